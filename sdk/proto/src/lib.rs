@@ -1,0 +1,13 @@
+//! Apportion's gRPC API: the generated messages, clients and servers, and [`convert`], which turns
+//! messages into checked [`apportion_types`] and back.
+
+pub mod convert;
+
+/// The package `apportion.v1`.
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("apportion.v1");
+}
+
+/// The encoded descriptors of [`v1`], for server reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");

@@ -1,0 +1,71 @@
+//! Resources, roles and attributes as people write them, with exact arithmetic.
+//!
+//! Every type here is valid once built, and parses from and prints as Mesos's text syntax.
+//!
+//! ```
+//! use apportion_types::Resources;
+//!
+//! let agent: Resources = "cpus:0.3;mem(web):512;ports:[80-81]".parse()?;
+//! let left = agent.checked_sub(&"cpus:0.1;ports:[80-80]".parse()?).unwrap();
+//! assert_eq!(left.to_string(), "cpus:0.2;mem(web):512;ports:[81-81]");
+//! # Ok::<(), apportion_types::Invalid>(())
+//! ```
+
+#![warn(missing_docs)]
+
+/// Reads and writes a type as its text form.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+mod attribute;
+mod name;
+mod quantities;
+mod quantity;
+mod ranges;
+mod resources;
+mod role;
+mod task;
+mod text;
+
+pub use attribute::{Attributes, Constraint};
+pub use name::{check_id, check_label};
+pub use quantities::Quantities;
+pub use quantity::Quantity;
+pub use ranges::Ranges;
+pub use resources::{Resource, Resources, Value};
+pub use role::Role;
+pub use task::{Command, JobState, TaskState};
+
+/// The resource that is counted in devices, each of which can be shared in thousandths.
+pub const GPUS: &str = "gpus";
+
+/// A value that was refused. The message names the place and the cause.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    /// An error with this cause.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self(cause.into())
+    }
+
+    /// Says where the error was found.
+    #[must_use]
+    pub fn at(self, place: impl std::fmt::Display) -> Self {
+        Self(format!("{place}: {}", self.0))
+    }
+}

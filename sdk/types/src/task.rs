@@ -1,0 +1,112 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use crate::Invalid;
+use crate::name::quoted;
+
+/// What a task runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Command {
+    /// The program and its arguments. No shell is involved.
+    pub argv: Vec<String>,
+    /// Variables to set.
+    pub env: BTreeMap<String, String>,
+    /// The time between SIGTERM and SIGKILL when the task is killed, if not the agent's default.
+    pub kill_grace: Option<Duration>,
+}
+
+impl Command {
+    /// The most that arguments and variables may take up together.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// A program and its arguments.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Checks that an operating system could start this command.
+    pub fn check(&self) -> Result<(), Invalid> {
+        if self.argv.first().is_none_or(String::is_empty) {
+            return Err(Invalid::new("the command names no program"));
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            return Err(Invalid::new(format!("{} cannot name an environment variable", quoted(name))));
+        }
+        let texts = || self.argv.iter().chain(self.env.keys()).chain(self.env.values());
+        if let Some(text) = texts().find(|text| text.contains('\0')) {
+            return Err(Invalid::new(format!("{} contains a NUL byte", quoted(text))));
+        }
+        if texts().map(|text| text.len() + 1).sum::<usize>() > Self::MAX_BYTES {
+            return Err(Invalid::new("the command and its environment are larger than 1 MiB"));
+        }
+        Ok(())
+    }
+}
+
+/// Where a task is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TaskState {
+    /// Sent to its agent, which has not started it yet.
+    Staging,
+    /// Its process has started.
+    Running,
+    /// It has been told to stop and is within its grace period.
+    Killing,
+    /// It exited with code 0.
+    Finished,
+    /// It exited with another code, died of a signal or could not be started.
+    Failed,
+    /// It was stopped on request.
+    Killed,
+    /// The launch was invalid, and trying it again will not help.
+    Error,
+    /// It was never started, because its offer was no longer good.
+    Dropped,
+    /// Its agent went away or no longer knows it.
+    Lost,
+}
+
+impl TaskState {
+    /// Whether the task has ended for good.
+    pub fn is_terminal(self) -> bool {
+        !matches!(self, Self::Staging | Self::Running | Self::Killing)
+    }
+}
+
+/// Where a job is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobState {
+    /// None of its tasks is running, and some are still to start.
+    Waiting,
+    /// Some of its tasks hold resources.
+    Running,
+    /// Every task finished.
+    Finished,
+    /// Every task ended, and some did not finish.
+    Failed,
+    /// It was killed, and every task has ended.
+    Killed,
+}
+
+impl JobState {
+    /// Whether the job has ended for good.
+    pub fn is_terminal(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
