@@ -41,7 +41,7 @@ mod task;
 mod text;
 
 pub use attribute::{Attributes, Constraint};
-pub use name::{check_id, check_label};
+pub use name::{check_id, check_label, printable};
 pub use quantities::Quantities;
 pub use quantity::Quantity;
 pub use ranges::Ranges;

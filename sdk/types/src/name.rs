@@ -39,6 +39,17 @@ pub(crate) fn check_word(what: &str, word: &str) -> Result<(), Invalid> {
     }
 }
 
+/// Makes untrusted text safe for a log or a terminal: control characters are escaped, and it is cut
+/// after `max_chars` characters.
+pub fn printable(text: &str, max_chars: usize) -> String {
+    let mut safe = String::new();
+    let mut chars = text.chars();
+    for c in chars.by_ref().take(max_chars) {
+        if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe + if chars.next().is_some() { "..." } else { "" }
+}
+
 /// Quotes a user's text for an error message, escaped and cut short.
 pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(60) {
@@ -50,6 +61,11 @@ pub(crate) fn quoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn printable_text_is_one_short_line() {
+        assert_eq!(printable("é\n\u{1b}[2Jmore", 6), "é\\n\\u{1b}[2J...");
+    }
 
     #[test]
     fn an_id_cannot_leave_its_directory() {

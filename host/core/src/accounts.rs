@@ -1,0 +1,98 @@
+//! An account is one framework in one role. It lasts while it is subscribed or has anything at all.
+
+use apportion_abi::{AccountId, FilterId, OfferId, RoleId, SelectorId};
+use apportion_types::Role;
+use rustc_hash::FxHashSet;
+
+use crate::Cluster;
+use crate::frameworks::FrameworkId;
+use crate::ledger::Books;
+use crate::round::Reason;
+
+#[derive(Debug)]
+pub(crate) struct Account {
+    pub(crate) framework: FrameworkId,
+    pub(crate) role: RoleId,
+    pub(crate) subscribed: bool,
+    /// Whether it has open demand right now.
+    pub(crate) open: bool,
+    /// The agents that open demand may be offered.
+    pub(crate) selector: Option<SelectorId>,
+    pub(crate) books: Books,
+    pub(crate) grants: u64,
+    pub(crate) offers: Vec<OfferId>,
+    pub(crate) filters: FxHashSet<FilterId>,
+    pub(crate) tasks: u32,
+    pub(crate) requests: u32,
+    /// Declines with no filter since it last launched anything.
+    pub(crate) idle_declines: u32,
+    pub(crate) reason: Option<Reason>,
+}
+
+impl Cluster {
+    pub(crate) fn find_account(&self, framework: FrameworkId, role: &Role) -> Option<AccountId> {
+        self.frameworks[framework].accounts.get(&self.roles.find(role)?).copied()
+    }
+
+    /// Finds or makes an account. The caller gives it a reason to exist.
+    pub(crate) fn ensure_account(&mut self, framework: FrameworkId, role: &Role) -> AccountId {
+        self.find_account(framework, role).unwrap_or_else(|| {
+            let role = self.roles.ensure(role);
+            self.roles.join(role);
+            let id = self.accounts.insert(Account {
+                framework,
+                role,
+                subscribed: false,
+                open: false,
+                selector: None,
+                books: Books::default(),
+                grants: 0,
+                offers: Vec::new(),
+                filters: FxHashSet::default(),
+                tasks: 0,
+                requests: 0,
+                idle_declines: 0,
+                reason: None,
+            });
+            self.frameworks[framework].accounts.insert(role, id);
+            self.feed.mark().accounts.insert(id);
+            id
+        })
+    }
+
+    /// Removes the account if nothing is left in it, and likewise its role and its framework.
+    pub(crate) fn prune_account(&mut self, id: AccountId) {
+        let account = &self.accounts[id];
+        if account.subscribed || account.tasks > 0 || account.requests > 0 || !account.offers.is_empty() {
+            return;
+        }
+        self.clear_filters(id);
+        let account = self.accounts.remove(id);
+        self.selectors.release(account.selector);
+        self.roles.leave(account.role);
+        self.frameworks[account.framework].accounts.remove(&account.role);
+        self.frameworks.prune(account.framework);
+        self.feed.call_for_round();
+    }
+
+    pub(crate) fn set_open(&mut self, id: AccountId, open: bool) {
+        self.accounts[id].open = open;
+        self.feed.mark().accounts.insert(id);
+    }
+
+    /// Has the usage of an account and its roles described again, although it has not changed.
+    pub(crate) fn restate_usage(&mut self, id: AccountId) {
+        self.feed.mark().account_usage.insert(id);
+        self.feed.mark().role_usage.extend(self.roles.path(self.accounts[id].role).map(|(role, _)| role));
+    }
+
+    /// Counts a grant, for allocators that break ties by it. It goes with a [`Cluster::book`].
+    #[inline]
+    pub(crate) fn count_grant(&mut self, id: AccountId) {
+        let account = &mut self.accounts[id];
+        account.grants += 1;
+        account.reason = None;
+        self.roles[account.role].own_grants += 1;
+        self.roles.for_path(account.role, |_, role| role.grants += 1);
+    }
+}

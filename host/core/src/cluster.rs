@@ -1,0 +1,137 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use apportion_abi::{AccountId, AgentId, FilterId, OfferId, RequestId, ResourceId, TaskId};
+use rustc_hash::FxHashMap;
+
+use crate::accounts::Account;
+use crate::agents::Agent;
+use crate::arena::Arena;
+use crate::filters::Filter;
+use crate::frameworks::{FrameworkId, Frameworks};
+use crate::jobs::Jobs;
+use crate::ledger::{Catalog, Roles};
+use crate::offers::Offer;
+use crate::requests::{Request, Shapes};
+use crate::round::{Feed, Reason};
+use crate::selectors::Selectors;
+use crate::tasks::{Task, TaskInfo};
+use crate::{Config, Effect, Error, RescindCause, Time};
+
+/// Everything that the master knows.
+#[derive(Debug)]
+pub struct Cluster {
+    pub(crate) config: Config,
+    pub(crate) minimum_offer: Vec<Vec<(ResourceId, i64)>>,
+    pub(crate) now: Time,
+    pub(crate) timers: BTreeSet<(Time, Timer)>,
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) feed: Feed,
+    pub(crate) serials: Serials,
+
+    pub(crate) catalog: Catalog,
+    pub(crate) roles: Roles,
+    pub(crate) agents: Arena<AgentId, Agent>,
+    pub(crate) agents_by_id: FxHashMap<Arc<str>, AgentId>,
+    pub(crate) frameworks: Frameworks,
+    pub(crate) accounts: Arena<AccountId, Account>,
+    pub(crate) selectors: Selectors,
+    pub(crate) shapes: Shapes,
+    pub(crate) requests: Arena<RequestId, Request>,
+    pub(crate) filters: Arena<FilterId, Filter>,
+    pub(crate) offers: Arena<OfferId, Offer>,
+    pub(crate) tasks: Arena<TaskId, Task>,
+    pub(crate) ended_tasks: std::collections::VecDeque<TaskInfo>,
+    pub(crate) jobs: Jobs,
+    /// Why those with no reason of their own are waiting.
+    pub(crate) general_reason: Option<Reason>,
+}
+
+/// The last number given to each kind of thing.
+#[derive(Debug, Default)]
+pub(crate) struct Serials {
+    pub(crate) framework: u64,
+    pub(crate) job: u64,
+    pub(crate) request: u64,
+    pub(crate) offer: u64,
+    pub(crate) launch: u64,
+    pub(crate) round: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    Filter(FilterId),
+    Offer(OfferId),
+    Agent(AgentId),
+    Framework(FrameworkId),
+    Round,
+}
+
+impl Cluster {
+    /// An empty cluster at time `now`.
+    pub fn new(config: Config, now: Time) -> Result<Self, Error> {
+        let mut catalog = Catalog::default();
+        let minimum_offer = config.minimum_offer.iter().map(|size| catalog.intern_amounts(size));
+        Ok(Self {
+            minimum_offer: minimum_offer.collect::<Result<_, _>>()?,
+            config,
+            now,
+            timers: BTreeSet::new(),
+            effects: Vec::new(),
+            feed: Feed::default(),
+            // Agents may still hold launches of an earlier master, whose numbers are below this.
+            serials: Serials { launch: now.as_millis().unsigned_abs() << 12, ..Serials::default() },
+            catalog,
+            roles: Roles::default(),
+            agents: Arena::default(),
+            agents_by_id: FxHashMap::default(),
+            frameworks: Frameworks::new(),
+            accounts: Arena::default(),
+            selectors: Selectors::default(),
+            shapes: Shapes::default(),
+            requests: Arena::default(),
+            filters: Arena::default(),
+            offers: Arena::default(),
+            tasks: Arena::default(),
+            ended_tasks: Default::default(),
+            jobs: Jobs::default(),
+            general_reason: None,
+        })
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Moves the clock, which never goes back, and acts on every deadline that has come.
+    pub fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        while self.next_deadline().is_some_and(|deadline| deadline <= self.now)
+            && let Some((_, timer)) = self.timers.pop_first()
+        {
+            match timer {
+                Timer::Filter(filter) => self.remove_filter(filter),
+                Timer::Offer(offer) => self.rescind(offer, RescindCause::TimedOut),
+                Timer::Agent(agent) => self.drop_agent(agent, "its agent stayed away for too long"),
+                Timer::Framework(framework) => self.remove_framework(framework),
+                Timer::Round => self.feed.call_for_round(),
+            }
+        }
+    }
+
+    /// When [`Cluster::advance`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// The effects of the calls since the last time, in order.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub(crate) fn cancel(&mut self, deadline: Option<Time>, timer: Timer) {
+        if let Some(deadline) = deadline {
+            self.timers.remove(&(deadline, timer));
+        }
+    }
+}

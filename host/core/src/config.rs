@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use apportion_types::{Quantities, Quantity};
+
+/// How a [`Cluster`](crate::Cluster) behaves.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Goes into every id, so that the ids of two runs of the master never meet.
+    pub instance: String,
+    /// An offer to open demand must hold at least one of these. With none, any offer will do.
+    pub minimum_offer: Vec<Quantities>,
+    /// How long an offer may go unanswered before it is rescinded, if not for ever.
+    pub offer_timeout: Option<Duration>,
+    /// A framework that keeps declining with no filter is paused on those agents, for a time that
+    /// doubles up to this. Zero lets it spin.
+    pub max_decline_pause: Duration,
+    /// How long an agent may be away before its tasks are given up for lost.
+    pub agent_timeout: Duration,
+    /// How long the tasks of a framework that is known only from agents wait for it to subscribe.
+    pub unclaimed_task_timeout: Duration,
+    /// How many ended tasks are remembered for listing.
+    pub ended_tasks_kept: usize,
+    /// How many ended jobs are remembered for listing.
+    pub ended_jobs_kept: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let at_least = |name: &str, amount| Quantities::from_iter([(name.to_owned(), amount)]);
+        Self {
+            instance: "0".to_owned(),
+            minimum_offer: vec![at_least("cpus", Quantity::from_thousandths(10)), at_least("mem", Quantity::whole(32))],
+            offer_timeout: None,
+            max_decline_pause: Duration::from_secs(1),
+            agent_timeout: Duration::from_secs(75),
+            unclaimed_task_timeout: Duration::from_secs(600),
+            ended_tasks_kept: 10_000,
+            ended_jobs_kept: 1000,
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! Frameworks arriving, going away and saying which roles they want offers in.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_abi::{AccountId, RequestId, RoleId, TaskId};
+use apportion_types::{Constraint, Role, check_id, check_label};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::arena::{Arena, sorted};
+use crate::cluster::Timer;
+use crate::selectors::Conditions;
+use crate::tasks::Unacknowledged;
+use crate::{Cluster, Effect, Error, RescindCause, Time};
+
+/// The id of the built-in framework that runs jobs.
+pub const JOBS_FRAMEWORK: &str = "jobs";
+
+/// How many removed frameworks are remembered, so that their ids are refused and their tasks killed.
+const RETIRED_IDS_KEPT: usize = 10_000;
+
+apportion_abi::ids!(pub(crate) FrameworkId);
+
+/// What a framework says when it subscribes.
+#[derive(Debug, Clone, Default)]
+pub struct Subscription {
+    /// The id of an earlier subscription to take over from, or `None` for a new framework.
+    pub id: Option<String>,
+    pub name: String,
+    /// Empty means `*`.
+    pub roles: Vec<Role>,
+    /// Those of `roles` with no open demand.
+    pub suppressed: Vec<Role>,
+    /// How long tasks outlive the connection.
+    pub failover: Duration,
+    /// Whether open demand may be offered agents that have GPUs.
+    pub gpu_aware: bool,
+    /// Conditions on the agents offered to open demand.
+    pub constraints: Vec<Constraint>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Connected,
+    Away {
+        until: Time,
+    },
+    /// It lingers only until its tasks have really ended.
+    Removed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Framework {
+    pub(crate) id: Arc<str>,
+    pub(crate) name: String,
+    pub(crate) presence: Presence,
+    failover: Duration,
+    pub(crate) accounts: FxHashMap<RoleId, AccountId>,
+    pub(crate) requests: FxHashMap<Arc<str>, RequestId>,
+    pub(crate) tasks: FxHashMap<Arc<str>, TaskId>,
+    pub(crate) unacknowledged: BTreeMap<Arc<str>, Unacknowledged>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Frameworks {
+    pub(crate) all: Arena<FrameworkId, Framework>,
+    by_id: FxHashMap<Arc<str>, FrameworkId>,
+    retired: FxHashSet<Arc<str>>,
+    retired_order: VecDeque<Arc<str>>,
+}
+
+impl Frameworks {
+    pub(crate) const JOBS: FrameworkId = FrameworkId(0);
+
+    pub(crate) fn new() -> Self {
+        let mut frameworks = Self {
+            all: Arena::default(),
+            by_id: FxHashMap::default(),
+            retired: FxHashSet::default(),
+            retired_order: VecDeque::new(),
+        };
+        frameworks.insert(JOBS_FRAMEWORK, Presence::Connected);
+        frameworks
+    }
+
+    fn insert(&mut self, id: &str, presence: Presence) -> FrameworkId {
+        let id = Arc::<str>::from(id);
+        let framework = self.all.insert(Framework {
+            id: id.clone(),
+            name: String::new(),
+            presence,
+            failover: Duration::ZERO,
+            accounts: FxHashMap::default(),
+            requests: FxHashMap::default(),
+            tasks: FxHashMap::default(),
+            unacknowledged: BTreeMap::new(),
+        });
+        self.by_id.insert(id, framework);
+        framework
+    }
+
+    pub(crate) fn find(&self, id: &str) -> Option<FrameworkId> {
+        self.by_id.get(id).copied()
+    }
+
+    /// The framework on whose behalf a call is made.
+    pub(crate) fn caller(&self, id: &str) -> Result<FrameworkId, Error> {
+        self.find(id)
+            .filter(|&found| found != Self::JOBS && self[found].presence == Presence::Connected)
+            .ok_or_else(|| Error::NotFound(format!("no framework with the id {id:?} is subscribed")))
+    }
+
+    fn retire(&mut self, id: Arc<str>) {
+        self.retired.insert(id.clone());
+        self.retired_order.push_back(id);
+        if self.retired_order.len() > RETIRED_IDS_KEPT {
+            self.retired_order.pop_front().map(|oldest| self.retired.remove(&oldest));
+        }
+    }
+
+    pub(crate) fn prune(&mut self, id: FrameworkId) {
+        if self[id].presence == Presence::Removed && self[id].accounts.is_empty() {
+            self.by_id.remove(&self.all.remove(id).id);
+            // Policies never see these ids, so there is nobody to tell first.
+            self.all.recycle();
+        }
+    }
+}
+
+impl Index<FrameworkId> for Frameworks {
+    type Output = Framework;
+
+    fn index(&self, id: FrameworkId) -> &Framework {
+        &self.all[id]
+    }
+}
+
+impl IndexMut<FrameworkId> for Frameworks {
+    fn index_mut(&mut self, id: FrameworkId) -> &mut Framework {
+        &mut self.all[id]
+    }
+}
+
+impl Subscription {
+    fn check(&self) -> Result<(), Error> {
+        check_label(&self.name).map_err(|error| error.at("name"))?;
+        if let Some(id) = &self.id {
+            check_id(id).map_err(|error| error.at("framework id"))?;
+            if id == JOBS_FRAMEWORK {
+                return Err(Error::Invalid(format!("the framework id {id:?} belongs to the master")));
+            }
+        }
+        let mut roles = FxHashSet::default();
+        if let Some(role) = self.roles.iter().find(|&role| !roles.insert(role)) {
+            return Err(Error::Invalid(format!("the role {role} is listed twice")));
+        }
+        match self.suppressed.iter().find(|role| !roles.contains(role)) {
+            Some(role) => {
+                Err(Error::Invalid(format!("the suppressed role {role} is not one of the framework's roles")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Cluster {
+    /// Adds a framework, or hands an existing one to a new connection. Returns its id.
+    pub fn subscribe(&mut self, mut subscription: Subscription) -> Result<Arc<str>, Error> {
+        if subscription.roles.is_empty() {
+            subscription.roles.push(Role::default());
+        }
+        subscription.check()?;
+        let conditions = Conditions::new(&subscription.constraints, subscription.gpu_aware)?;
+        let id = subscription.id.unwrap_or_else(|| self.new_framework_id());
+        let known = self.frameworks.find(&id);
+        if self.frameworks.retired.contains(id.as_str())
+            || known.is_some_and(|known| self.frameworks[known].presence == Presence::Removed)
+        {
+            return Err(Error::Conflict(format!("the framework {id:?} has been removed; subscribe without an id")));
+        }
+
+        let framework = known.unwrap_or_else(|| self.frameworks.insert(&id, Presence::Connected));
+        self.deactivate(framework, Presence::Connected);
+        self.frameworks[framework].name = subscription.name;
+        self.frameworks[framework].failover = subscription.failover;
+        let former = self.unsubscribe_accounts(framework);
+        let suppressed: FxHashSet<_> = subscription.suppressed.iter().collect();
+        for role in &subscription.roles {
+            let (id, selector) = (self.ensure_account(framework, role), self.acquire_selector(&conditions));
+            self.accounts[id].subscribed = true;
+            self.selectors.release(std::mem::replace(&mut self.accounts[id].selector, selector));
+            self.set_open(id, !suppressed.contains(role));
+        }
+        former.into_iter().for_each(|account| self.prune_account(account));
+        Ok(self.frameworks[framework].id.clone())
+    }
+
+    fn new_framework_id(&mut self) -> String {
+        loop {
+            self.serials.framework += 1;
+            let id = format!("framework-{}-{}", self.config.instance, self.serials.framework);
+            // A framework may have chosen this id for itself.
+            if self.frameworks.find(&id).is_none() && !self.frameworks.retired.contains(id.as_str()) {
+                return id;
+            }
+        }
+    }
+
+    /// The framework's connection has closed. Its tasks carry on for its failover time.
+    pub fn disconnect_framework(&mut self, id: &str) -> Result<(), Error> {
+        let framework = self.frameworks.caller(id)?;
+        let until = self.now + self.frameworks[framework].failover;
+        self.deactivate(framework, Presence::Away { until });
+        self.advance(self.now);
+        Ok(())
+    }
+
+    /// Removes the framework. Its tasks are killed, and stay charged to it until they have ended.
+    pub fn teardown(&mut self, id: &str) -> Result<(), Error> {
+        self.remove_framework(self.frameworks.caller(id)?);
+        Ok(())
+    }
+
+    /// Stops open demand in `roles`, or in all of the framework's roles if there are none.
+    pub fn suppress(&mut self, framework: &str, roles: &[Role]) -> Result<(), Error> {
+        self.subscribed_accounts(framework, roles)?.into_iter().for_each(|account| self.set_open(account, false));
+        Ok(())
+    }
+
+    /// Resumes open demand and drops filters in `roles`, or in all roles if there are none.
+    pub fn revive(&mut self, framework: &str, roles: &[Role]) -> Result<(), Error> {
+        for account in self.subscribed_accounts(framework, roles)? {
+            self.set_open(account, true);
+            self.clear_filters(account);
+        }
+        Ok(())
+    }
+
+    fn subscribed_accounts(&self, framework: &str, roles: &[Role]) -> Result<Vec<AccountId>, Error> {
+        let framework = self.frameworks.caller(framework)?;
+        if roles.is_empty() {
+            let all = self.frameworks[framework].accounts.values();
+            return Ok(sorted(all.filter(|&&account| self.accounts[account].subscribed)));
+        }
+        roles.iter().map(|role| self.subscribed_account(framework, role)).collect()
+    }
+
+    pub(crate) fn subscribed_account(&self, framework: FrameworkId, role: &Role) -> Result<AccountId, Error> {
+        self.find_account(framework, role)
+            .filter(|&account| self.accounts[account].subscribed)
+            .ok_or_else(|| Error::Invalid(format!("the framework is not subscribed to the role {role}")))
+    }
+
+    /// The framework of a task that an agent reports, which the master may never have heard of.
+    pub(crate) fn framework_for_adoption(&mut self, id: &str) -> FrameworkId {
+        self.frameworks.find(id).unwrap_or_else(|| {
+            let framework = self.frameworks.insert(id, Presence::Removed);
+            if !self.frameworks.retired.contains(id) {
+                self.deactivate(framework, Presence::Away { until: self.now + self.config.unclaimed_task_timeout });
+            }
+            framework
+        })
+    }
+
+    /// Takes away all that belongs to a connection, which is everything but tasks.
+    fn deactivate(&mut self, id: FrameworkId, presence: Presence) {
+        if let Presence::Away { until } = std::mem::replace(&mut self.frameworks[id].presence, presence) {
+            self.cancel(Some(until), Timer::Framework(id));
+        }
+        if let Presence::Away { until } = presence {
+            self.timers.insert((until, Timer::Framework(id)));
+        }
+        for request in sorted(self.frameworks[id].requests.values()) {
+            self.cancel_request(request, &RescindCause::FrameworkGone);
+        }
+        for account in sorted(self.frameworks[id].accounts.values()) {
+            for offer in sorted(&self.accounts[account].offers) {
+                self.rescind(offer, RescindCause::FrameworkGone);
+            }
+            self.clear_filters(account);
+            self.set_open(account, false);
+        }
+    }
+
+    fn unsubscribe_accounts(&mut self, id: FrameworkId) -> Vec<AccountId> {
+        let accounts = sorted(self.frameworks[id].accounts.values());
+        accounts.iter().for_each(|&account| self.accounts[account].subscribed = false);
+        accounts
+    }
+
+    pub(crate) fn remove_framework(&mut self, id: FrameworkId) {
+        self.deactivate(id, Presence::Removed);
+        self.acknowledge_all(id);
+        for task in sorted(self.frameworks[id].tasks.values()) {
+            self.kill(task);
+        }
+        let framework = self.frameworks[id].id.clone();
+        self.frameworks.retire(framework.clone());
+        self.effects.push(Effect::FrameworkRemoved { framework });
+        let accounts = self.unsubscribe_accounts(id);
+        // With accounts, the framework goes when the last of them does.
+        self.frameworks.prune(id);
+        accounts.into_iter().for_each(|account| self.prune_account(account));
+    }
+}

@@ -1,0 +1,236 @@
+//! Jobs: shaped demand with a command, whose tasks the master launches itself.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use apportion_abi::{AgentId, RequestId, TaskId};
+use apportion_types::{Command, JobState, TaskState, check_label};
+use rustc_hash::FxHashSet;
+
+use crate::arena::sorted;
+use crate::frameworks::Frameworks;
+use crate::ledger::Bundle;
+use crate::requests::Owner;
+use crate::tasks::NewTask;
+use crate::{Cause, Cluster, Demand, Effect, Error, RescindCause, TaskStatus, Time};
+
+#[derive(Debug, Clone, Default)]
+pub struct JobSpec {
+    pub name: String,
+    pub demand: Demand,
+    pub command: Arc<Command>,
+}
+
+/// What never changes about a job.
+#[derive(Debug)]
+pub struct SubmittedJob {
+    pub id: String,
+    /// Counts jobs from 1, in order of submission.
+    pub serial: u64,
+    pub name: Arc<str>,
+    pub demand: Demand,
+    pub command: Arc<Command>,
+    pub at: Time,
+}
+
+#[derive(Debug, Clone)]
+pub struct JobInfo {
+    pub job: Arc<SubmittedJob>,
+    pub state: JobState,
+    pub waiting: u32,
+    pub live: u32,
+    pub finished: u32,
+    /// Tasks that ended in any other way.
+    pub failed: u32,
+    pub ended_at: Option<Time>,
+    /// Once it has ended: 0, or the code of the first task that did not finish, which is never 0.
+    pub exit_code: Option<i32>,
+    pub waiting_for: Option<Cause>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Job {
+    submitted: Arc<SubmittedJob>,
+    /// Present while tasks are waiting.
+    pub(crate) request: Option<RequestId>,
+    pub(crate) live: FxHashSet<TaskId>,
+    state: JobState,
+    finished: u32,
+    failed: u32,
+    first_failure: Option<i32>,
+    killed: bool,
+    ended_at: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Jobs {
+    pub(crate) by_serial: BTreeMap<u64, Job>,
+    /// Oldest first.
+    ended: VecDeque<u64>,
+}
+
+impl Jobs {
+    pub(crate) fn live(&self) -> usize {
+        self.by_serial.len() - self.ended.len()
+    }
+}
+
+impl Index<u64> for Jobs {
+    type Output = Job;
+
+    fn index(&self, serial: u64) -> &Job {
+        &self.by_serial[&serial]
+    }
+}
+
+impl IndexMut<u64> for Jobs {
+    fn index_mut(&mut self, serial: u64) -> &mut Job {
+        self.by_serial.get_mut(&serial).expect("a job outlives its request and its tasks")
+    }
+}
+
+impl Job {
+    pub(crate) fn id(&self) -> &str {
+        &self.submitted.id
+    }
+
+    fn due_state(&self) -> JobState {
+        match (self.live.is_empty(), self.request) {
+            (false, _) => JobState::Running,
+            (true, Some(_)) => JobState::Waiting,
+            (true, None) if self.finished == self.submitted.demand.count => JobState::Finished,
+            (true, None) if self.killed => JobState::Killed,
+            (true, None) => JobState::Failed,
+        }
+    }
+}
+
+impl Cluster {
+    /// Queues a job.
+    pub fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
+        check_label(&spec.name).map_err(|error| error.at("name"))?;
+        spec.command.check()?;
+        let needs = self.check_demand(&spec.demand)?;
+        self.serials.job += 1;
+        let serial = self.serials.job;
+        let account = self.ensure_account(Frameworks::JOBS, &spec.demand.role);
+        let request = self.add_request(account, Owner::Job(serial), &spec.demand, needs);
+        let id = format!("{}{serial}", self.job_id_prefix());
+        let JobSpec { name, demand, command } = spec;
+        let job = Job {
+            submitted: Arc::new(SubmittedJob { id, serial, name: name.into(), demand, command, at: self.now }),
+            request: Some(request),
+            live: FxHashSet::default(),
+            state: JobState::Waiting,
+            finished: 0,
+            failed: 0,
+            first_failure: None,
+            killed: false,
+            ended_at: None,
+        };
+        let info = self.job_info(&job);
+        self.jobs.by_serial.insert(serial, job);
+        Ok(info)
+    }
+
+    /// Cancels a job's waiting tasks and starts to stop its live ones.
+    pub fn kill_job(&mut self, id_or_name: &str) -> Result<(), Error> {
+        let job =
+            self.find_job(id_or_name).ok_or_else(|| Error::NotFound(format!("there is no job {id_or_name:?}")))?;
+        let serial = job.submitted.serial;
+        self.jobs[serial].killed = true;
+        if let Some(request) = self.jobs[serial].request {
+            self.cancel_request(request, &RescindCause::Withdrawn);
+        }
+        for task in sorted(&self.jobs[serial].live) {
+            self.kill(task);
+        }
+        self.review_job(serial);
+        Ok(())
+    }
+
+    /// The job with this id, or else the newest with this name.
+    pub fn job(&self, id_or_name: &str) -> Option<JobInfo> {
+        self.find_job(id_or_name).map(|job| self.job_info(job))
+    }
+
+    /// Live jobs and the most recently ended ones, oldest first.
+    pub fn jobs(&self) -> Vec<JobInfo> {
+        self.jobs.by_serial.values().map(|job| self.job_info(job)).collect()
+    }
+
+    pub(crate) fn job_id_prefix(&self) -> String {
+        format!("job-{}-", self.config.instance)
+    }
+
+    fn find_job(&self, id_or_name: &str) -> Option<&Job> {
+        let serial = id_or_name.rsplit_once('-').and_then(|(_, serial)| serial.parse().ok());
+        let by_id = serial.and_then(|serial| self.jobs.by_serial.get(&serial)).filter(|job| job.id() == id_or_name);
+        by_id.or_else(|| self.jobs.by_serial.values().rev().find(|job| *job.submitted.name == *id_or_name))
+    }
+
+    fn job_info(&self, job: &Job) -> JobInfo {
+        JobInfo {
+            job: job.submitted.clone(),
+            state: job.state,
+            waiting: job.request.map_or(0, |request| self.requests[request].waiting),
+            live: job.live.len() as u32,
+            finished: job.finished,
+            failed: job.failed,
+            ended_at: job.ended_at,
+            exit_code: job.ended_at.map(|_| job.first_failure.unwrap_or((job.state != JobState::Finished).into())),
+            waiting_for: job.request.and_then(|request| self.why_waiting(request)),
+        }
+    }
+
+    /// Launches a job's next task on a bundle that is already booked as used.
+    pub(crate) fn launch_job_task(&mut self, serial: u64, request: RequestId, agent: AgentId, bundle: Bundle) {
+        let (job, waiting) = (self.jobs[serial].submitted.clone(), &self.requests[request]);
+        let index = job.demand.count - waiting.waiting - 1;
+        let task = self.launch(NewTask {
+            account: waiting.account,
+            agent,
+            bundle,
+            id: format!("{}.{index}", job.id).into(),
+            name: job.name.clone(),
+            command: job.command.clone(),
+            origin: waiting.origin,
+            job: Some((job, index)),
+        });
+        self.jobs[serial].live.insert(task);
+        self.prune_request(request);
+        self.review_job(serial);
+    }
+
+    pub(crate) fn job_task_ended(&mut self, serial: u64, task: TaskId, status: &TaskStatus) {
+        let job = &mut self.jobs[serial];
+        job.live.remove(&task);
+        if status.state == TaskState::Finished {
+            job.finished += 1;
+        } else {
+            job.failed += 1;
+            job.first_failure.get_or_insert(status.exit_code.filter(|&code| code != 0).unwrap_or(1));
+        }
+        self.review_job(serial);
+    }
+
+    /// Moves the job to the state that its tasks call for.
+    fn review_job(&mut self, serial: u64) {
+        let job = &mut self.jobs[serial];
+        let state = job.due_state();
+        if job.state.is_terminal() || job.state == state {
+            return;
+        }
+        job.state = state;
+        job.ended_at = state.is_terminal().then_some(self.now);
+        self.effects.push(Effect::JobChanged(self.job_info(&self.jobs[serial])));
+        if state.is_terminal() {
+            self.jobs[serial].live.shrink_to_fit();
+            self.jobs.ended.push_back(serial);
+            if self.jobs.ended.len() > self.config.ended_jobs_kept {
+                self.jobs.ended.pop_front().map(|oldest| self.jobs.by_serial.remove(&oldest));
+            }
+        }
+    }
+}

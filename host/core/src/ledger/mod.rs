@@ -1,0 +1,72 @@
+//! The books.
+//!
+//! Every resource sits in exactly one [`Bundle`]: an agent's free one, an offer's or a task's.
+//! Bundles are moved rather than copied, and the counters of accounts and roles follow through
+//! [`Cluster::book`] and [`Cluster::unbook`] alone.
+
+mod books;
+mod bundle;
+mod catalog;
+mod devices;
+mod draw;
+mod roles;
+
+use apportion_abi::{AccountId, AgentId, ResourceId, RoleId};
+
+pub(crate) use self::books::{Books, Held, Tally};
+pub(crate) use self::bundle::{Bundle, Lot};
+pub(crate) use self::catalog::{Catalog, Form};
+pub use self::devices::{GpuShare, MAX_GPUS};
+pub(crate) use self::devices::{check_gpu_amount, device_amounts};
+pub(crate) use self::draw::Draw;
+pub use self::draw::DrawOrder;
+pub(crate) use self::roles::{RoleNode, Roles};
+use crate::Cluster;
+
+impl Cluster {
+    /// Charges `bundle` to an account, its role and that role's ancestors.
+    #[inline]
+    pub(crate) fn book(&mut self, account: AccountId, bundle: &Bundle, state: Held) {
+        self.adjust(account, bundle, state, 1);
+    }
+
+    /// Undoes [`Cluster::book`].
+    #[inline]
+    pub(crate) fn unbook(&mut self, account: AccountId, bundle: &Bundle, state: Held) {
+        self.adjust(account, bundle, state, -1);
+    }
+
+    fn adjust(&mut self, id: AccountId, bundle: &Bundle, state: Held, sign: i64) {
+        let account = &mut self.accounts[id];
+        account.books.adjust(&self.catalog, bundle, state, sign);
+        self.feed.mark().account_usage.insert(id);
+        self.roles.for_path(account.role, |id, role| {
+            role.books.adjust(&self.catalog, bundle, state, sign);
+            self.feed.mark().role_usage.insert(id);
+        });
+    }
+
+    /// Makes a bundle that is charged to nobody free again.
+    pub(crate) fn free(&mut self, agent: AgentId, bundle: Bundle) {
+        self.agents[agent].free.merge(bundle);
+        self.feed.mark().free.insert(agent);
+    }
+
+    /// The first limit of `role` or an ancestor that `bundle` would break, on top of `consumed`.
+    #[inline]
+    pub(crate) fn broken_limit(
+        &self,
+        role: RoleId,
+        bundle: &Bundle,
+        consumed: impl Fn(Tally) -> i64,
+    ) -> Option<(RoleId, ResourceId)> {
+        self.roles.path(role).find_map(|(id, role)| {
+            let &(resource, _) = role.limit.iter().find(|&&(resource, limit)| {
+                let lots = bundle.iter().filter(|lot| lot.resource == resource && !self.catalog.is_reserved(lot.pool));
+                let more: i64 = lots.map(|lot| lot.amount).sum();
+                more > 0 && consumed(role.books.tally(resource)) + more > limit
+            })?;
+            Some((id, resource))
+        })
+    }
+}

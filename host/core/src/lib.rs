@@ -1,0 +1,46 @@
+//! The master's state machine: the ledger, roles, offers, tasks and jobs.
+//!
+//! It does no I/O and reads no clock. A driver calls the methods of [`Cluster`] as things happen,
+//! tells it the time with [`Cluster::advance`], and carries out the [`Effect`]s after each call.
+//!
+//! It also holds no policy. A round starts with [`Cluster::begin_round`], which yields what has
+//! changed. A [`Policy`] turns that into a [`Proposal`], perhaps on another thread while the cluster
+//! moves on, and [`Cluster::commit`] applies the parts that are still valid.
+
+mod accounts;
+mod agents;
+mod arena;
+mod audit;
+mod cluster;
+mod config;
+mod effect;
+mod error;
+mod filters;
+mod frameworks;
+mod jobs;
+mod ledger;
+mod offers;
+mod quota;
+mod requests;
+mod round;
+mod selectors;
+mod tasks;
+mod time;
+mod views;
+
+pub use agents::{AgentSpec, KnownTask, Registration};
+pub use audit::Audit;
+pub use cluster::Cluster;
+pub use config::Config;
+pub use effect::Effect;
+pub use error::Error;
+pub use frameworks::{JOBS_FRAMEWORK, Subscription};
+pub use jobs::{JobInfo, JobSpec, SubmittedJob};
+pub use ledger::{DrawOrder, GpuShare, MAX_GPUS};
+pub use offers::{Accept, OfferInfo, OfferKey, RescindCause, TaskSpec};
+pub use quota::Quota;
+pub use requests::Demand;
+pub use round::{Cause, Fault, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted};
+pub use tasks::{Launch, TaskInfo, TaskStatus};
+pub use time::Time;
+pub use views::{AgentInfo, FrameworkInfo, RoleInfo, Summary};

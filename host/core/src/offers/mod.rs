@@ -1,0 +1,164 @@
+//! The life of an offer.
+
+mod answer;
+
+use std::fmt;
+use std::sync::Arc;
+
+use apportion_abi::{AccountId, AgentId, OfferId, RequestId};
+use apportion_types::{Resources, Role};
+
+pub use self::answer::{Accept, TaskSpec};
+use crate::cluster::Timer;
+use crate::ledger::{Bundle, Held};
+use crate::requests::Owner;
+use crate::{AgentSpec, Cause, Cluster, Effect, Time};
+
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub(crate) bundle: Bundle,
+    pub(crate) account: AccountId,
+    pub(crate) agent: AgentId,
+    /// The request that it answers, unless it is for open demand.
+    pub(crate) request: Option<RequestId>,
+    pub(crate) serial: u64,
+    pub(crate) made_at: Time,
+    /// Its index in the account's list, so that it can leave that list at once.
+    position: u32,
+}
+
+/// A cheap handle on an offer, which never comes to mean another one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OfferKey {
+    slot: OfferId,
+    serial: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct OfferInfo {
+    pub id: String,
+    pub framework: Arc<str>,
+    pub role: Role,
+    pub agent: Arc<AgentSpec>,
+    pub resources: Resources,
+    /// The id of the request that it answers, unless it is for open demand.
+    pub request: Option<Arc<str>>,
+    pub made_at: Time,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RescindCause {
+    TimedOut,
+    AgentGone,
+    FrameworkGone,
+    /// The framework withdrew the request.
+    Withdrawn,
+    /// The reclaimer took it back.
+    Reclaimed(Cause),
+}
+
+impl fmt::Display for RescindCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimedOut => f.write_str("it was not answered in time"),
+            Self::AgentGone => f.write_str("its agent lost contact with the master"),
+            Self::FrameworkGone => f.write_str("its framework disconnected"),
+            Self::Withdrawn => f.write_str("its request was withdrawn"),
+            Self::Reclaimed(cause) => write!(f, "it was taken back: {cause}"),
+        }
+    }
+}
+
+impl Cluster {
+    /// Describes an offer, if it is still outstanding.
+    pub fn offer(&self, key: OfferKey) -> Option<OfferInfo> {
+        self.offers.get(key.slot).filter(|offer| offer.serial == key.serial).map(|_| self.offer_info(key.slot))
+    }
+
+    /// The outstanding offers, oldest first.
+    pub fn offers(&self) -> Vec<OfferInfo> {
+        let mut ids: Vec<_> = self.offers.ids().collect();
+        ids.sort_unstable_by_key(|&id| self.offers[id].serial);
+        ids.into_iter().map(|id| self.offer_info(id)).collect()
+    }
+
+    /// An offer's id ends in its slot, which spares every round the upkeep of a table of ids.
+    fn offer_name(&self, id: OfferId) -> String {
+        format!("offer-{}-{}.{}", self.config.instance, self.offers[id].serial, id.0)
+    }
+
+    fn find_offer(&self, name: &str) -> Option<OfferId> {
+        let id = OfferId(name.rsplit_once('.')?.1.parse().ok()?);
+        (self.offers.get(id).is_some() && self.offer_name(id) == name).then_some(id)
+    }
+
+    fn offer_info(&self, id: OfferId) -> OfferInfo {
+        let offer = &self.offers[id];
+        let account = &self.accounts[offer.account];
+        OfferInfo {
+            id: self.offer_name(id),
+            framework: self.frameworks[account.framework].id.clone(),
+            role: self.roles[account.role].name.clone(),
+            agent: self.agents[offer.agent].spec.clone(),
+            resources: self.catalog.resources_of(&offer.bundle, &self.roles),
+            request: offer.request.and_then(|request| match &self.requests[request].owner {
+                Owner::Framework(name) => Some(name.clone()),
+                Owner::Job(_) => None,
+            }),
+            made_at: offer.made_at,
+        }
+    }
+
+    /// Makes an offer of a bundle that is already booked as offered.
+    #[inline]
+    pub(crate) fn open_offer(
+        &mut self,
+        account: AccountId,
+        agent: AgentId,
+        request: Option<RequestId>,
+        bundle: Bundle,
+    ) -> OfferKey {
+        self.serials.offer += 1;
+        let (serial, made_at) = (self.serials.offer, self.now);
+        let listed = &mut self.accounts[account].offers;
+        let position = listed.len() as u32;
+        let slot = self.offers.insert(Offer { bundle, account, agent, request, serial, made_at, position });
+        listed.push(slot);
+        self.agents[agent].offers.push(slot);
+        if let Some(timeout) = self.config.offer_timeout {
+            self.timers.insert((made_at + timeout, Timer::Offer(slot)));
+        }
+        self.feed.mark().offers.insert(slot);
+        OfferKey { slot, serial }
+    }
+
+    /// Ends an offer. Its bundle is then charged to nobody, and its task, if it has a request, waits again.
+    fn close_offer(&mut self, id: OfferId) -> Offer {
+        let offer = self.offers.remove(id);
+        let listed = &mut self.accounts[offer.account].offers;
+        listed.swap_remove(offer.position as usize);
+        if let Some(&moved) = listed.get(offer.position as usize) {
+            self.offers[moved].position = offer.position;
+        }
+        self.agents[offer.agent].offers.retain(|other| *other != id);
+        self.cancel(self.config.offer_timeout.map(|timeout| offer.made_at + timeout), Timer::Offer(id));
+        self.unbook(offer.account, &offer.bundle, Held::Offered);
+        if let Some(request) = offer.request {
+            self.requests[request].offered -= 1;
+            self.requests[request].waiting += 1;
+            self.feed.mark().waiting.insert(request);
+        }
+        offer
+    }
+
+    pub(crate) fn rescind(&mut self, id: OfferId, cause: RescindCause) {
+        self.effects.push(Effect::Rescinded { offer: Box::new(self.offer_info(id)), cause });
+        self.release_offer(id);
+    }
+
+    /// Ends an offer and frees its resources, with no filter.
+    fn release_offer(&mut self, id: OfferId) {
+        let offer = self.close_offer(id);
+        self.free(offer.agent, offer.bundle);
+    }
+}

@@ -1,0 +1,128 @@
+//! Setting quota and weights.
+
+use std::collections::BTreeMap;
+
+use apportion_types::{Quantities, Quantity, Role};
+
+use crate::ledger::Tally;
+use crate::{Cluster, Error};
+
+const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
+
+/// Both parts cover the role's whole subtree.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Quota {
+    /// What the subtree should be able to get.
+    pub guarantee: Quantities,
+    /// The most that it may consume. A resource that is not listed has no limit.
+    pub limit: Quantities,
+}
+
+impl Cluster {
+    pub fn quota(&self, role: &Role) -> Quota {
+        self.roles.find(role).map_or_else(Quota::default, |id| Quota {
+            guarantee: self.catalog.quantities_of(self.roles[id].guarantee.iter().copied()),
+            limit: self.catalog.quantities_of(self.roles[id].limit.iter().copied()),
+        })
+    }
+
+    /// Replaces a role's quota. `force` allows a limit below present use and guarantees beyond the
+    /// cluster's capacity, but never quota that contradicts itself.
+    pub fn set_quota(&mut self, role: &Role, quota: &Quota, force: bool) -> Result<(), Error> {
+        let former = self.quota(role);
+        // What is left as it was has been allowed before, perhaps by force.
+        for (name, limit) in quota.limit.iter().filter(|&(name, limit)| former.limit.get(name) != Some(limit)) {
+            let committed = self.tally_of(role, name).committed();
+            if committed > limit.thousandths() && !force {
+                let committed = Quantity::from_thousandths(committed);
+                return Err(Error::Conflict(format!(
+                    "the tasks and reservations of {role} already take {name}:{committed}, more than a limit of \
+                     {limit}; force it to set the limit anyway, which kills no task"
+                )));
+            }
+        }
+        let mut names: Vec<_> = quota.guarantee.iter().chain(quota.limit.iter()).map(|(name, _)| name).collect();
+        names.sort_unstable();
+        names.dedup();
+        for name in names {
+            let is_raised = quota.guarantee.get(name) > former.guarantee.get(name);
+            let guaranteed = self.check_guarantees(role, quota, name)?;
+            let capacity = self.catalog.find_resource(name).map_or(0, |id| self.catalog.resource(id).total);
+            if guaranteed > capacity && is_raised && !force {
+                let [guaranteed, capacity] = [guaranteed, capacity].map(Quantity::from_thousandths);
+                return Err(Error::Conflict(format!(
+                    "all guarantees together would come to {name}:{guaranteed}, and the cluster has {capacity}; \
+                     force it to set the guarantee anyway"
+                )));
+            }
+        }
+
+        let mut guarantee = self.catalog.intern_amounts(&quota.guarantee)?;
+        guarantee.retain(|&(_, amount)| amount > 0);
+        let limit = self.catalog.intern_amounts(&quota.limit)?;
+        self.change_role(role, |role| (role.guarantee, role.limit) = (guarantee, limit));
+        Ok(())
+    }
+
+    /// Sets a role's weight among its siblings. The default is 1.
+    pub fn set_weight(&mut self, role: &Role, weight: f64) -> Result<(), Error> {
+        if !WEIGHTS.contains(&weight) {
+            let (least, most) = (WEIGHTS.start(), WEIGHTS.end());
+            return Err(Error::Invalid(format!("a weight must be from {least} to {most}, not {weight}")));
+        }
+        self.change_role(role, |role| role.weight = weight);
+        Ok(())
+    }
+
+    fn change_role(&mut self, role: &Role, change: impl FnOnce(&mut crate::ledger::RoleNode)) {
+        let id = self.roles.ensure(role);
+        change(&mut self.roles[id]);
+        self.roles.changed.insert(id);
+        self.roles.prune(id);
+        self.feed.call_for_round();
+    }
+
+    fn tally_of(&self, role: &Role, name: &str) -> Tally {
+        let found = self.roles.find(role).zip(self.catalog.find_resource(name));
+        found.map(|(role, resource)| self.roles[role].books.tally(resource)).unwrap_or_default()
+    }
+
+    /// Checks that, with `quota` on `changed`, the guarantees of one resource nest within each other
+    /// and within limits. Returns how much is then guaranteed in the whole cluster.
+    fn check_guarantees(&self, changed: &Role, quota: &Quota, name: &str) -> Result<i64, Error> {
+        let resource = self.catalog.find_resource(name);
+        let of = |amounts: &[(_, i64)]| amounts.iter().find(|entry| Some(entry.0) == resource).map(|entry| entry.1);
+        let limit_of = |role: &Role| match role == changed {
+            true => quota.limit.get(name).map(Quantity::thousandths),
+            false => self.roles.find(role).and_then(|id| of(&self.roles[id].limit)),
+        };
+
+        // For each role, its own guarantee and the sum of those below it.
+        let others = self.roles.nodes.values().filter(|role| role.name != *changed);
+        let mut pending: BTreeMap<Role, (i64, i64)> =
+            others.filter_map(|role| Some((role.name.clone(), (of(&role.guarantee)?, 0)))).collect();
+        pending.insert(changed.clone(), (quota.guarantee.get(name).unwrap_or_default().thousandths(), 0));
+
+        let mut total = 0i64;
+        // A parent sorts before its descendants, so taking the last role first sums bottom up.
+        while let Some((role, (own, below))) = pending.pop_last() {
+            let amount = |thousandths| format!("{name}:{}", Quantity::from_thousandths(thousandths));
+            let guaranteed = own.max(below);
+            if own > 0 && below > own {
+                let (own, below) = (amount(own), amount(below));
+                return Err(Error::Invalid(format!(
+                    "{role} would be guaranteed {own}, less than the {below} guaranteed below it"
+                )));
+            }
+            if let Some(limit) = limit_of(&role).filter(|&limit| guaranteed > limit) {
+                let (limit, guaranteed) = (amount(limit), amount(guaranteed));
+                return Err(Error::Invalid(format!(
+                    "{role} would be limited to {limit}, less than the {guaranteed} guaranteed within it"
+                )));
+            }
+            let sum = role.parent().map_or(&mut total, |parent| &mut pending.entry(parent).or_default().1);
+            *sum = sum.saturating_add(guaranteed);
+        }
+        Ok(total)
+    }
+}

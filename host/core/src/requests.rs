@@ -1,0 +1,208 @@
+//! Shaped demand: some tasks of one size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_abi::{AccountId, FilterId, RequestId, ResourceId, SelectorId, ShapeId};
+use apportion_types::{Constraint, GPUS, Quantities, Role, check_id};
+use rustc_hash::FxHashMap;
+
+use crate::arena::{Arena, sorted};
+use crate::ledger::check_gpu_amount;
+use crate::round::Reason;
+use crate::selectors::Conditions;
+use crate::{Cluster, Error, RescindCause, Time};
+
+/// A number of tasks of one size.
+#[derive(Debug, Clone, Default)]
+pub struct Demand {
+    pub role: Role,
+    /// What each task needs. For a range or set resource, it is the number of items.
+    pub size: Quantities,
+    pub count: u32,
+    /// Orders the demand of one framework in one role, highest first.
+    pub priority: i32,
+    pub constraints: Vec<Constraint>,
+    pub estimate: Option<Duration>,
+    /// Whether all the tasks must be placed at once.
+    pub gang: bool,
+}
+
+impl Demand {
+    /// The most tasks that one job or request may ask for.
+    pub const MAX_COUNT: u32 = 1_000_000;
+}
+
+type Size = Vec<(ResourceId, i64)>;
+
+#[derive(Debug)]
+pub(crate) struct Shape {
+    pub(crate) size: Size,
+    pub(crate) selector: Option<SelectorId>,
+    pub(crate) reason: Option<Reason>,
+    requests: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Shapes {
+    pub(crate) all: Arena<ShapeId, Shape>,
+    by_needs: FxHashMap<(Size, Option<SelectorId>), ShapeId>,
+}
+
+/// The part of a [`Demand`] that has been checked and turned into ids.
+pub(crate) struct Needs {
+    size: Size,
+    conditions: Conditions,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Owner {
+    /// A job's tasks are launched as soon as they are placed.
+    Job(u64),
+    /// A framework, which has given the request this id, gets an offer for each task.
+    Framework(Arc<str>),
+}
+
+/// How a task came to be, as far as policies care.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Origin {
+    /// The request's serial, or 0 if the task came from open demand.
+    pub(crate) serial: u64,
+    pub(crate) priority: i32,
+    pub(crate) estimate: Duration,
+}
+
+/// It lasts while any of its tasks is waiting or offered.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub(crate) account: AccountId,
+    pub(crate) shape: ShapeId,
+    pub(crate) waiting: u32,
+    pub(crate) offered: u32,
+    pub(crate) gang: bool,
+    pub(crate) owner: Owner,
+    pub(crate) origin: Origin,
+    pub(crate) arrived_at: Time,
+    pub(crate) filters: Vec<FilterId>,
+    pub(crate) reason: Option<Reason>,
+}
+
+impl Cluster {
+    /// Asks for an offer of exactly the right size for each task.
+    pub fn request(&mut self, framework: &str, id: &str, demand: &Demand) -> Result<(), Error> {
+        let framework = self.frameworks.caller(framework)?;
+        let account = self.subscribed_account(framework, &demand.role)?;
+        check_id(id).map_err(|error| error.at("request id"))?;
+        if self.frameworks[framework].requests.contains_key(id) {
+            return Err(Error::Conflict(format!("the request {id:?} is still being served")));
+        }
+        let (needs, id) = (self.check_demand(demand)?, Arc::<str>::from(id));
+        let request = self.add_request(account, Owner::Framework(id.clone()), demand, needs);
+        self.frameworks[framework].requests.insert(id, request);
+        Ok(())
+    }
+
+    /// Cancels what is left of a request, and rescinds its offers.
+    pub fn withdraw(&mut self, framework: &str, id: &str) -> Result<(), Error> {
+        let request = self.frameworks[self.frameworks.caller(framework)?].requests.get(id).copied();
+        let request = request.ok_or_else(|| Error::NotFound(format!("there is no unserved request {id:?}")))?;
+        self.cancel_request(request, &RescindCause::Withdrawn);
+        Ok(())
+    }
+
+    pub(crate) fn check_demand(&mut self, demand: &Demand) -> Result<Needs, Error> {
+        if !(1..=Demand::MAX_COUNT).contains(&demand.count) {
+            return Err(Error::Invalid(format!("count: {} is not from 1 to {}", demand.count, Demand::MAX_COUNT)));
+        }
+        check_gpu_amount(demand.size.get(GPUS).unwrap_or_default())?;
+        let is_items =
+            |name| self.catalog.find_resource(name).is_some_and(|id| self.catalog.resource(id).form.is_items());
+        if let Some((name, amount)) = demand.size.iter().find(|&(name, amount)| !amount.is_whole() && is_items(name)) {
+            return Err(Error::Invalid(format!("{name}:{amount} is not a whole number of items")));
+        }
+        let conditions = Conditions::new(&demand.constraints, true)?;
+        let mut size = self.catalog.intern_amounts(&demand.size)?;
+        size.retain(|&(_, amount)| amount > 0);
+        size.sort_unstable();
+        if size.is_empty() {
+            return Err(Error::Invalid("a task must ask for some of at least one resource".to_owned()));
+        }
+        Ok(Needs { size, conditions })
+    }
+
+    pub(crate) fn add_request(&mut self, account: AccountId, owner: Owner, demand: &Demand, needs: Needs) -> RequestId {
+        let shape = self.acquire_shape(needs);
+        self.serials.request += 1;
+        self.accounts[account].requests += 1;
+        let estimate = demand.estimate.unwrap_or_default();
+        let id = self.requests.insert(Request {
+            account,
+            shape,
+            waiting: demand.count,
+            offered: 0,
+            gang: demand.gang,
+            owner,
+            origin: Origin { serial: self.serials.request, priority: demand.priority, estimate },
+            arrived_at: self.now,
+            filters: Vec::new(),
+            reason: None,
+        });
+        self.feed.mark().requests.insert(id);
+        self.feed.mark().waiting.insert(id);
+        id
+    }
+
+    fn acquire_shape(&mut self, needs: Needs) -> ShapeId {
+        let selector = self.acquire_selector(&needs.conditions);
+        let id = *self.shapes.by_needs.entry((needs.size, selector)).or_insert_with_key(|(size, _)| {
+            let id = self.shapes.all.insert(Shape { size: size.clone(), selector, reason: None, requests: 0 });
+            self.feed.mark().shapes.insert(id);
+            id
+        });
+        self.shapes.all[id].requests += 1;
+        id
+    }
+
+    fn release_shape(&mut self, id: ShapeId) {
+        let shape = &mut self.shapes.all[id];
+        shape.requests -= 1;
+        self.selectors.release(shape.selector);
+        if shape.requests == 0 {
+            let shape = self.shapes.all.remove(id);
+            self.shapes.by_needs.remove(&(shape.size, shape.selector));
+        }
+    }
+
+    pub(crate) fn cancel_request(&mut self, id: RequestId, cause: &RescindCause) {
+        if self.requests[id].offered > 0 {
+            let offers = self.accounts[self.requests[id].account].offers.iter();
+            for offer in sorted(offers.filter(|&&offer| self.offers[offer].request == Some(id))) {
+                self.rescind(offer, cause.clone());
+            }
+        }
+        self.requests[id].waiting = 0;
+        self.prune_request(id);
+    }
+
+    /// Removes the request if none of its tasks is waiting or offered.
+    pub(crate) fn prune_request(&mut self, id: RequestId) {
+        if self.requests[id].waiting > 0 || self.requests[id].offered > 0 {
+            return;
+        }
+        for filter in std::mem::take(&mut self.requests[id].filters) {
+            self.remove_filter(filter);
+        }
+        let request = self.requests.remove(id);
+        self.release_shape(request.shape);
+        match &request.owner {
+            Owner::Job(job) => self.jobs[*job].request = None,
+            Owner::Framework(name) => {
+                self.frameworks[self.accounts[request.account].framework].requests.remove(name);
+            }
+        }
+        self.accounts[request.account].requests -= 1;
+        // A round that is under way may be placing it, and counting that against the account.
+        self.restate_usage(request.account);
+        self.prune_account(request.account);
+    }
+}

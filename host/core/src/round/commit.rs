@@ -1,0 +1,265 @@
+//! Checking a proposal against the ledger as it is now, and applying what passes.
+
+use std::time::Duration;
+
+use apportion_abi::{AccountId, AgentId, PoolId, RequestId, SelectorId};
+use smallvec::SmallVec;
+
+use super::proposal::Grant;
+use crate::ledger::{Bundle, Draw, Held, Tally};
+use crate::requests::Owner;
+use crate::{Cause, Cluster, DrawOrder, Effect, Fault, OfferKey, PolicyKind, Proposal, RescindCause};
+
+/// Policies hear how their proposal went in the next round, which comes by then at the latest. It
+/// does not come at once, because a policy that repeats a bad proposal would spin.
+const FOLLOW_UP: Duration = Duration::from_secs(1);
+
+/// How a round went.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub granted: usize,
+    pub rescinded: usize,
+    /// How many grants and rescinds were dropped.
+    pub rejected: usize,
+    pub first_rejection: Option<Rejection>,
+    /// Whether the cluster changed during the round, in which case a rejection is nobody's fault.
+    pub stale: bool,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the {by} proposed {what}")]
+pub struct Rejection {
+    pub by: PolicyKind,
+    pub what: &'static str,
+}
+
+const fn by_allocator(what: &'static str) -> Rejection {
+    Rejection { by: PolicyKind::Allocator, what }
+}
+
+const fn by_placer(what: &'static str) -> Rejection {
+    Rejection { by: PolicyKind::Placer, what }
+}
+
+impl Outcome {
+    fn reject(&mut self, count: usize, rejection: Rejection) {
+        self.rejected += count;
+        self.first_rejection.get_or_insert(rejection);
+    }
+}
+
+/// The offers of the commit that is under way.
+struct NewOffers {
+    keys: Vec<OfferKey>,
+    /// Their serials are above this.
+    after_serial: u64,
+}
+
+impl Cluster {
+    /// Ends a round.
+    pub fn commit(&mut self, proposal: Proposal) -> Outcome {
+        let Proposal { rescinds, grants, lots, reasons, wake_at, faults } = proposal;
+        let mut outcome = Outcome { stale: self.feed.is_round_due(), faults, ..Outcome::default() };
+
+        for (offer, cause) in rescinds {
+            if self.offers.get(offer).is_none() {
+                outcome.reject(1, Rejection { by: PolicyKind::Reclaimer, what: "to rescind an unknown offer" });
+                continue;
+            }
+            let cause = self.look_up(cause).unwrap_or_else(|| Cause::Other("the reclaimer gave no valid cause".into()));
+            self.rescind(offer, RescindCause::Reclaimed(cause));
+            outcome.rescinded += 1;
+        }
+
+        let mut new = NewOffers { keys: Vec::with_capacity(grants.len()), after_serial: self.serials.offer };
+        let mut rest = grants.as_slice();
+        while !rest.is_empty() {
+            let (together, later) = rest.split_at(self.indivisible_len(rest));
+            let result = match together[0] {
+                Grant::Open { account, agent, lots: ref range } => {
+                    self.grant_open(account, agent, &lots[range.start as usize..range.end as usize], &mut new)
+                }
+                Grant::Shaped { request, .. } => self.grant_shaped(request, together, &mut new),
+            };
+            match result {
+                Ok(()) => outcome.granted += together.len(),
+                Err(rejection) => {
+                    together.iter().for_each(|grant| self.restate(grant));
+                    outcome.reject(together.len(), rejection);
+                }
+            }
+            rest = later;
+        }
+        if !new.keys.is_empty() {
+            self.effects.push(Effect::Offered(new.keys));
+        }
+        if outcome.granted > 0 {
+            self.general_reason = None;
+        }
+        reasons.into_iter().for_each(|reason| self.record_reason(reason));
+
+        let follow_up = (!grants.is_empty()).then(|| self.now + FOLLOW_UP);
+        let wake_at = wake_at.into_iter().chain(follow_up).min();
+        self.set_alarm(wake_at.filter(|&time| time > self.now));
+        self.feed.set_round_due(outcome.stale || outcome.rescinded > 0 || wake_at.is_some_and(|time| time <= self.now));
+        outcome
+    }
+
+    /// How many grants from the front stand or fall together: a gang's placements, or just one.
+    #[inline]
+    fn indivisible_len(&self, grants: &[Grant]) -> usize {
+        match grants[0] {
+            Grant::Shaped { request: gang, .. } if self.requests.get(gang).is_some_and(|request| request.gang) => {
+                grants
+                    .iter()
+                    .take_while(|grant| matches!(grant, Grant::Shaped { request, .. } if *request == gang))
+                    .count()
+            }
+            _ => 1,
+        }
+    }
+
+    #[inline]
+    fn grant_open(
+        &mut self,
+        id: AccountId,
+        agent: AgentId,
+        lots: &[(PoolId, i64)],
+        new: &mut NewOffers,
+    ) -> Result<(), Rejection> {
+        let account = self.accounts.get(id).filter(|account| account.open);
+        let account = account.ok_or(by_allocator("an offer to an account with no open demand"))?;
+        self.check_agent(agent, account.selector).map_err(by_allocator)?;
+        let (role, order) = (account.role, DrawOrder::default());
+        let draw = Draw { catalog: &self.catalog, roles: &self.roles, role, order, devices: 0 };
+        let bundle = draw.lots(&mut self.agents[agent].free, lots);
+        let bundle = bundle.map_err(|_| by_allocator("an amount that is not free, or not the role's to have"))?;
+
+        let meets = |size: &Vec<_>| size.iter().all(|&(resource, least)| bundle.amount_of(resource) >= least);
+        let verdict = if bundle.is_empty() || !(self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets)) {
+            Err(by_allocator("less than the minimum offer"))
+        } else if self.is_filtered(id, agent, &bundle) {
+            Err(by_allocator("what the framework has declined"))
+        } else {
+            Ok(())
+        };
+        let bundle = self.charge(id, agent, bundle, Held::Offered, verdict)?;
+        self.count_grant(id);
+
+        let made_now =
+            self.agents[agent].offers.iter().rev().take_while(|&&made| self.offers[made].serial > new.after_serial);
+        match made_now.copied().find(|&made| self.offers[made].account == id && self.offers[made].request.is_none()) {
+            Some(earlier) => self.offers[earlier].bundle.merge(bundle),
+            None => new.keys.push(self.open_offer(id, agent, None, bundle)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn grant_shaped(&mut self, id: RequestId, placements: &[Grant], new: &mut NewOffers) -> Result<(), Rejection> {
+        let request = self.requests.get(id).filter(|request| request.waiting as usize >= placements.len());
+        let request = request.ok_or(by_allocator("a task that is not waiting"))?;
+        if request.gang && request.waiting as usize > placements.len() {
+            return Err(by_allocator("part of a gang"));
+        }
+        let (account, shape) = (request.account, request.shape);
+        let job = if let Owner::Job(job) = request.owner { Some(job) } else { None };
+        let state = if job.is_some() { Held::Used } else { Held::Offered };
+
+        let mut claimed = SmallVec::<[(AgentId, Bundle); 1]>::new();
+        for placement in placements {
+            let &Grant::Shaped { agent, devices, .. } = placement else { continue };
+            match self.claim(id, agent, devices, state) {
+                Ok(bundle) => claimed.push((agent, bundle)),
+                Err(rejection) => {
+                    for (agent, bundle) in claimed {
+                        self.unbook(account, &bundle, state);
+                        self.free(agent, bundle);
+                    }
+                    return Err(rejection);
+                }
+            }
+        }
+
+        self.shapes.all[shape].reason = None;
+        self.feed.mark().waiting.insert(id);
+        for (agent, bundle) in claimed {
+            self.count_grant(account);
+            let request = &mut self.requests[id];
+            request.waiting -= 1;
+            request.reason = None;
+            match job {
+                Some(job) => self.launch_job_task(job, id, agent, bundle),
+                None => {
+                    request.offered += 1;
+                    new.keys.push(self.open_offer(account, agent, Some(id), bundle));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes one task's worth of resources off an agent and charges them.
+    #[inline]
+    fn claim(&mut self, id: RequestId, agent: AgentId, devices: u64, state: Held) -> Result<Bundle, Rejection> {
+        let request = &self.requests[id];
+        let (account, shape) = (request.account, &self.shapes.all[request.shape]);
+        self.check_agent(agent, shape.selector).map_err(by_placer)?;
+        if request.filters.iter().any(|&filter| self.filters[filter].agent == agent) {
+            return Err(by_placer("an agent that the framework has declined"));
+        }
+        let (role, order) = (self.accounts[account].role, DrawOrder::ReservedFirst);
+        let draw = Draw { catalog: &self.catalog, roles: &self.roles, role, order, devices };
+        let bundle = draw.size(&mut self.agents[agent].free, &shape.size);
+        let bundle = bundle.map_err(|_| by_placer("an agent or a GPU that has no room for the task"))?;
+        self.charge(account, agent, bundle, state, Ok(()))
+    }
+
+    #[inline]
+    fn check_agent(&self, id: AgentId, selector: Option<SelectorId>) -> Result<(), &'static str> {
+        match self.agents.get(id) {
+            None => Err("an unknown agent"),
+            Some(agent) if !agent.is_connected() => Err("an agent that is away"),
+            Some(_) if !self.selectors.admits(selector, id) => Err("an agent that constraints rule out"),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Books a bundle that has been drawn from an agent, or puts it back if the verdict or a limit is against it.
+    #[inline]
+    fn charge(
+        &mut self,
+        account: AccountId,
+        agent: AgentId,
+        bundle: Bundle,
+        state: Held,
+        verdict: Result<(), Rejection>,
+    ) -> Result<Bundle, Rejection> {
+        let broken = self.broken_limit(self.accounts[account].role, &bundle, Tally::consumed);
+        if let Err(rejection) = verdict.and(broken.map_or(Ok(()), |_| Err(by_allocator("a grant past a limit")))) {
+            self.free(agent, bundle);
+            return Err(rejection);
+        }
+        self.book(account, &bundle, state);
+        self.feed.mark().free.insert(agent);
+        Ok(bundle)
+    }
+
+    /// Policies have assumed that this grant holds, so all that it touched must be described again. If
+    /// its request or account has gone meanwhile, the removal has seen to that.
+    fn restate(&mut self, grant: &Grant) {
+        let (account, agent) = match *grant {
+            Grant::Open { account, agent, .. } => (Some(account), agent),
+            Grant::Shaped { request, agent, .. } => {
+                let account = self.requests.get(request).map(|request| request.account);
+                self.feed.mark().waiting.extend(account.map(|_| request));
+                (account, agent)
+            }
+        };
+        self.feed.mark().free.extend(self.agents.get(agent).map(|_| agent));
+        if let Some(account) = account.filter(|&id| self.accounts.get(id).is_some()) {
+            self.restate_usage(account);
+        }
+    }
+}

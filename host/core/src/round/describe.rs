@@ -1,0 +1,237 @@
+//! Describing things to policies, in the layouts that `wit/types.wit` lays down.
+
+use apportion_abi::wire::{self, Change, Rows, Topics};
+use apportion_abi::{Id, PoolId, ResourceId, UNIT};
+use smallvec::SmallVec;
+
+use super::feed::Selection;
+use crate::Cluster;
+use crate::agents::Agent;
+use crate::filters::Refused;
+use crate::ledger::{Form, Lot, Tally};
+use crate::time::millis;
+
+pub(super) fn amounts(amounts: &[(ResourceId, i64)]) -> Vec<wire::Amount> {
+    amounts.iter().map(|&(resource, amount)| wire::Amount { resource: resource.0, amount }).collect()
+}
+
+fn list<T>(out: &mut Vec<Change>, change: fn(Vec<T>) -> Change, items: impl Iterator<Item = T>) {
+    let items: Vec<T> = items.collect();
+    out.extend((!items.is_empty()).then(|| change(items)));
+}
+
+/// Adds a table for which `write` writes at most one row for each of `ids`.
+#[inline]
+fn table<I>(out: &mut Vec<Change>, change: fn(Rows) -> Change, width: u32, ids: &[I], write: impl FnOnce(&mut Rows)) {
+    const USUAL_PAIRS: usize = 4;
+    if ids.is_empty() {
+        return;
+    }
+    let mut rows = Rows::new(width);
+    rows.cells.reserve(ids.len() * (width as usize + 1 + 2 * USUAL_PAIRS));
+    write(&mut rows);
+    out.extend((!rows.cells.is_empty()).then(|| change(rows)));
+}
+
+impl Cluster {
+    /// Things come before whatever refers to them.
+    pub(super) fn describe(&self, ids: &Selection, topics: Topics, out: &mut Vec<Change>) {
+        self.describe_roles(ids, out);
+        self.describe_agents(ids, out);
+        self.describe_accounts(ids, out);
+        if topics.contains(Topics::REQUESTS) {
+            self.describe_requests(ids, out);
+        }
+        if topics.contains(Topics::FREE) {
+            self.describe_free(ids, out);
+        }
+        if topics.contains(Topics::USAGE) {
+            self.describe_usage(ids, out);
+        }
+        if topics.contains(Topics::WAITING) {
+            table(out, Change::Waiting, 2, &ids.waiting, |rows| {
+                for (id, request) in self.requests.select(&ids.waiting) {
+                    rows.push([id.into(), request.waiting.into()], [(0, 0); 0]);
+                }
+            });
+        }
+        if topics.contains(Topics::FILTERS) {
+            self.describe_filters(ids, out);
+        }
+        if topics.contains(Topics::OFFERS) {
+            table(out, Change::Offers, 5, &ids.offers, |rows| {
+                for (id, offer) in self.offers.select(&ids.offers) {
+                    let serial = offer.request.map_or(0, |request| self.requests[request].origin.serial as i64);
+                    let header =
+                        [id.into(), offer.account.into(), offer.agent.into(), serial, offer.made_at.as_millis()];
+                    rows.push(header, offer.bundle.amounts());
+                }
+            });
+        }
+        if topics.contains(Topics::TASKS) {
+            table(out, Change::Tasks, 7, &ids.tasks, |rows| {
+                for (id, task) in self.tasks.select(&ids.tasks) {
+                    let (serial, at) = (task.origin.serial as i64, task.launch.at.as_millis());
+                    let (priority, estimate) = (task.origin.priority.into(), millis(task.origin.estimate));
+                    let header = [id.into(), task.account.into(), task.agent.into(), serial, at, priority, estimate];
+                    rows.push(header, task.bundle.amounts());
+                }
+            });
+        }
+    }
+
+    fn describe_roles(&self, ids: &Selection, out: &mut Vec<Change>) {
+        let resources = ids.resources.iter().map(|&id| {
+            let resource = self.catalog.resource(id);
+            let kind = match resource.form {
+                Form::Scalar => wire::ResourceKind::Scalar,
+                Form::Devices => wire::ResourceKind::Devices,
+                Form::Ranges | Form::Set => wire::ResourceKind::Items,
+            };
+            wire::ResourceInfo { id: id.0, name: resource.name.to_string(), kind }
+        });
+        list(out, Change::Resources, resources);
+
+        let mut roles: Vec<_> = self.roles.nodes.select(&ids.roles).collect();
+        roles.sort_by_key(|(_, role)| role.depth);
+        let roles = roles.into_iter().map(|(id, role)| wire::RoleInfo {
+            id: id.0,
+            name: role.name.to_string(),
+            parent: role.parent.map(|parent| parent.0),
+            weight: role.weight,
+            guarantee: amounts(&role.guarantee),
+            limit: amounts(&role.limit),
+        });
+        list(out, Change::Roles, roles);
+
+        let pools = self.catalog.pools.select(&ids.pools).map(|(id, pool)| wire::PoolInfo {
+            id: id.0,
+            resource: pool.resource.0,
+            reserved_for: pool.reserved_for.map(|role| role.0),
+        });
+        list(out, Change::Pools, pools);
+    }
+
+    fn describe_agents(&self, ids: &Selection, out: &mut Vec<Change>) {
+        let attribute = |(name, value): (&str, &str)| wire::Attribute { name: name.into(), value: value.into() };
+        let agents = self.agents.select(&ids.agents).map(|(id, agent)| wire::AgentInfo {
+            id: id.0,
+            hostname: agent.spec.hostname.clone(),
+            attributes: agent.spec.attributes.iter().map(attribute).collect(),
+        });
+        list(out, Change::Agents, agents);
+        table(out, Change::Totals, 1, &ids.agents, |rows| {
+            self.agents.select(&ids.agents).for_each(|(id, agent)| rows.push([id.into()], agent.total.amounts()));
+        });
+
+        // A new selector is sent whole. Of the others, only the words that cover new agents are.
+        let mut words: Vec<_> = self.agents.select(&ids.agents).map(|(id, _)| id.index() / 64).collect();
+        words.sort_unstable();
+        words.dedup();
+        let selectors: Vec<_> =
+            if words.is_empty() { ids.selectors.to_vec() } else { self.selectors.all.ids().collect() };
+        table(out, Change::Selectors, 1, &selectors, |rows| {
+            for (id, selector) in self.selectors.all.select(&selectors) {
+                let word = |index: usize| (index as i64, selector.words[index] as i64);
+                if ids.selectors.contains(id) {
+                    rows.push([id.into()], (0..selector.words.len()).map(word));
+                } else {
+                    rows.push([id.into()], words.iter().copied().map(word));
+                }
+            }
+        });
+    }
+
+    fn describe_accounts(&self, ids: &Selection, out: &mut Vec<Change>) {
+        let accounts = self.accounts.select(&ids.accounts).map(|(id, account)| wire::AccountInfo {
+            id: id.0,
+            role: account.role.0,
+            framework: self.frameworks[account.framework].id.to_string(),
+            open: account.open.then(|| wire::OpenDemand { selector: account.selector.map(|selector| selector.0) }),
+        });
+        list(out, Change::Accounts, accounts);
+    }
+
+    fn describe_requests(&self, ids: &Selection, out: &mut Vec<Change>) {
+        let shapes = self.shapes.all.select(&ids.shapes).map(|(id, shape)| wire::ShapeInfo {
+            id: id.0,
+            size: amounts(&shape.size),
+            selector: shape.selector.map(|selector| selector.0),
+        });
+        list(out, Change::Shapes, shapes);
+        let requests = self.requests.select(&ids.requests).map(|(id, request)| wire::RequestInfo {
+            id: id.0,
+            account: request.account.0,
+            shape: request.shape.0,
+            serial: request.origin.serial,
+            arrived_at: request.arrived_at.as_millis(),
+            priority: request.origin.priority,
+            estimate: millis(request.origin.estimate),
+            gang: request.gang,
+        });
+        list(out, Change::Requests, requests);
+        table(out, Change::Avoided, 1, &ids.avoided, |rows| {
+            for (id, request) in self.requests.select(&ids.avoided) {
+                rows.push([id.into()], request.filters.iter().map(|&filter| (self.filters[filter].agent, 1)));
+            }
+        });
+    }
+
+    fn describe_free(&self, ids: &Selection, out: &mut Vec<Change>) {
+        let mut with_gpus = Vec::new();
+        table(out, Change::Free, 1, &ids.free, |rows| {
+            for (id, agent) in self.agents.select(&ids.free) {
+                rows.push([id.into()], agent.free.amounts().take(if agent.is_connected() { usize::MAX } else { 0 }));
+                with_gpus.extend(agent.has_gpus.then_some(id));
+            }
+        });
+        table(out, Change::Devices, 1, &with_gpus, |rows| {
+            self.agents.select(&with_gpus).for_each(|(id, agent)| rows.push([id.into()], self.devices(agent)));
+        });
+    }
+
+    fn devices(&self, agent: &Agent) -> SmallVec<[(PoolId, i64); 8]> {
+        let mut all: SmallVec<[_; 8]> = self.catalog.gpus_of(&agent.total).collect();
+        all.sort_unstable_by_key(|(_, share)| share.device);
+        let mut devices: SmallVec<[_; 8]> = all.iter().map(|&(pool, _)| (pool, 0)).collect();
+        for (_, share) in self.catalog.gpus_of(&agent.free).filter(|_| agent.is_connected()) {
+            devices[share.device as usize].1 = share.thousandths.into();
+        }
+        devices
+    }
+
+    fn describe_usage(&self, ids: &Selection, out: &mut Vec<Change>) {
+        table(out, Change::AccountUsage, 2, &ids.account_usage, |rows| {
+            for (id, account) in self.accounts.select(&ids.account_usage) {
+                rows.push([id.into(), account.grants as i64], account.books.column(Tally::total_held));
+            }
+        });
+        table(out, Change::RoleUsage, 3, &ids.role_usage, |rows| {
+            for (id, role) in self.roles.nodes.select(&ids.role_usage) {
+                rows.push([id.into(), role.grants as i64, role.own_grants as i64], role.books.column(Tally::consumed));
+            }
+        });
+    }
+
+    fn describe_filters(&self, ids: &Selection, out: &mut Vec<Change>) {
+        table(out, Change::Filters, 3, &ids.filters, |rows| {
+            for (id, filter) in self.filters.select(&ids.filters) {
+                let Refused::Resources(refused) = &filter.refused else { continue };
+                let free_items = &self.agents[filter.agent].filters.described_against;
+                let lots = refused.iter().map(|lot| (lot.pool, covered_amount(lot, free_items)));
+                rows.push([id.into(), filter.account.into(), filter.agent.into()], lots);
+            }
+        });
+    }
+}
+
+/// The most of a pool that could be offered and still be within `refused`. An offer of ranges or a set
+/// takes the lowest free items, so it is the number of those that come before the first new one.
+fn covered_amount(refused: &Lot, free_items: &[Lot]) -> i64 {
+    let free = free_items.iter().find(|free| free.pool == refused.pool && *free != refused);
+    let Some((free, items)) = free.and_then(|free| free.items.as_ref().zip(refused.items.as_ref())) else {
+        return refused.amount;
+    };
+    let Some(&(first_new, _)) = free.difference(items).intervals().first() else { return refused.amount };
+    free.intersection(&apportion_types::Ranges::span(0, first_new)).len() as i64 * UNIT
+}

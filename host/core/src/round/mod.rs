@@ -1,0 +1,97 @@
+//! A round: changes go out to the policies, and a proposal comes back.
+
+mod commit;
+mod describe;
+mod feed;
+mod proposal;
+mod reasons;
+
+use std::fmt;
+
+use apportion_abi::wire::{Change, Topics};
+
+pub use self::commit::{Outcome, Rejection};
+pub(crate) use self::feed::Feed;
+pub use self::proposal::Proposal;
+pub use self::reasons::Cause;
+pub(crate) use self::reasons::Reason;
+use crate::{Cluster, Time};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum PolicyKind {
+    Allocator,
+    Placer,
+    Reclaimer,
+}
+
+impl PolicyKind {
+    pub const ALL: [Self; 3] = [Self::Allocator, Self::Placer, Self::Reclaimer];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allocator => "allocator",
+            Self::Placer => "placer",
+            Self::Reclaimer => "reclaimer",
+        }
+    }
+}
+
+impl fmt::Display for PolicyKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// What the policies need to be told at the start of the next round.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Wanted {
+    /// The topics of those that are up to date as of the last round, if there are any.
+    pub changes: Option<Topics>,
+    /// The topics of those that know nothing yet, if there are any.
+    pub snapshot: Option<Topics>,
+}
+
+#[derive(Debug, Default)]
+pub struct RoundInput {
+    pub now: Time,
+    /// What has changed since the last round.
+    pub changes: Vec<Change>,
+    /// Everything, as of the same moment.
+    pub snapshot: Option<Vec<Change>>,
+}
+
+/// A call to a policy that did not return as it should.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the {kind} {policy} failed: {cause}")]
+pub struct Fault {
+    pub kind: PolicyKind,
+    pub policy: String,
+    pub cause: String,
+}
+
+/// An allocator, a placer and a reclaimer, working together.
+pub trait Policy {
+    fn wanted(&self, now: Time) -> Wanted;
+
+    fn propose(&mut self, input: RoundInput) -> Proposal;
+}
+
+impl Cluster {
+    /// Whether anything has happened that policies should act on.
+    pub fn wants_round(&self) -> bool {
+        self.feed.is_round_due()
+    }
+
+    /// Starts a round. Its proposal must be committed before the next one starts.
+    pub fn begin_round(&mut self, wanted: Wanted) -> RoundInput {
+        self.serials.round += 1;
+        let changes = self.take_changes(wanted.changes);
+        RoundInput { now: self.now, changes, snapshot: wanted.snapshot.map(|topics| self.snapshot(topics)) }
+    }
+
+    /// Runs a whole round on this thread.
+    pub fn run_round(&mut self, policy: &mut (impl Policy + ?Sized)) -> Outcome {
+        let input = self.begin_round(policy.wanted(self.now));
+        self.commit(policy.propose(input))
+    }
+}

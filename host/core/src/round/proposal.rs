@@ -1,0 +1,76 @@
+use std::ops::Range;
+
+use apportion_abi::wire::{self, Rows};
+use apportion_abi::{AccountId, AgentId, OfferId, PoolId, RequestId};
+
+use crate::{Fault, Time};
+
+#[derive(Debug, Clone)]
+pub(super) enum Grant {
+    Open { account: AccountId, agent: AgentId, lots: Range<u32> },
+    Shaped { request: RequestId, agent: AgentId, devices: u64 },
+}
+
+/// What the policies want done, in order. None of it is trusted.
+#[derive(Debug, Default)]
+pub struct Proposal {
+    pub(super) rescinds: Vec<(OfferId, wire::Cause)>,
+    pub(super) grants: Vec<Grant>,
+    pub(super) lots: Vec<(PoolId, i64)>,
+    pub(super) reasons: Vec<wire::Reason>,
+    pub(super) wake_at: Option<Time>,
+    pub(super) faults: Vec<Fault>,
+}
+
+impl Proposal {
+    pub fn rescind(&mut self, offer: OfferId, cause: wire::Cause) {
+        self.rescinds.push((offer, cause));
+    }
+
+    /// Adds offers to open demand, given as `[account, agent] (pool, amount)`.
+    pub fn offer(&mut self, offers: &Rows) {
+        for row in offers.iter::<2>() {
+            let first = self.lots.len() as u32;
+            self.lots.extend(row.pairs::<PoolId>());
+            self.grants.push(Grant::Open { account: row.id(0), agent: row.id(1), lots: first..self.lots.len() as u32 });
+        }
+    }
+
+    #[inline]
+    pub fn place(&mut self, request: RequestId, placement: wire::Placement) {
+        self.grants.push(Grant::Shaped { request, agent: AgentId(placement.agent), devices: placement.devices });
+    }
+
+    /// Takes back the latest `count` grants, provided that they are all placements.
+    #[must_use]
+    pub fn withdraw(&mut self, count: usize) -> bool {
+        let are_placements =
+            |&kept: &usize| self.grants[kept..].iter().all(|grant| matches!(grant, Grant::Shaped { .. }));
+        let kept = self.grants.len().checked_sub(count).filter(are_placements);
+        kept.inspect(|&kept| self.grants.truncate(kept)).is_some()
+    }
+
+    /// Drops every grant, for when the allocator did not finish.
+    pub fn abandon_grants(&mut self) {
+        self.grants.clear();
+        self.lots.clear();
+    }
+
+    pub fn explain(&mut self, reasons: impl IntoIterator<Item = wire::Reason>) {
+        self.reasons.extend(reasons);
+    }
+
+    /// Asks for a round by `time`, even if nothing changes.
+    pub fn wake_at(&mut self, time: Time) {
+        self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn report(&mut self, fault: Fault) {
+        self.faults.push(fault);
+    }
+
+    /// The number of grants and of the lots in them, for bounding its memory.
+    pub fn size(&self) -> usize {
+        self.grants.len() + self.lots.len()
+    }
+}

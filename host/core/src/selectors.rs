@@ -1,0 +1,93 @@
+//! Constraints, worked out once for each agent and kept as bit sets.
+
+use apportion_abi::{AgentId, Id, SelectorId};
+use apportion_types::Constraint;
+use rustc_hash::FxHashMap;
+
+use crate::agents::Agent;
+use crate::arena::Arena;
+use crate::{Cluster, Error};
+
+const MAX_CONSTRAINTS: usize = 64;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Conditions {
+    constraints: Vec<Constraint>,
+    allow_gpu_agents: bool,
+}
+
+impl Conditions {
+    pub(crate) fn new(constraints: &[Constraint], allow_gpu_agents: bool) -> Result<Self, Error> {
+        if constraints.len() > MAX_CONSTRAINTS {
+            return Err(Error::Invalid(format!("there are more than {MAX_CONSTRAINTS} constraints")));
+        }
+        let mut constraints = constraints.to_vec();
+        constraints.sort_unstable();
+        Ok(Self { constraints, allow_gpu_agents })
+    }
+
+    fn admit(&self, agent: &Agent) -> bool {
+        (self.allow_gpu_agents || !agent.has_gpus)
+            && self.constraints.iter().all(|constraint| constraint.admits(&agent.spec.hostname, &agent.spec.attributes))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Selector {
+    conditions: Conditions,
+    pub(crate) words: Vec<u64>,
+    users: u32,
+}
+
+impl Selector {
+    fn evaluate(&mut self, id: AgentId, agent: &Agent) {
+        let (word, bit) = (id.index() / 64, id.index() % 64);
+        if word >= self.words.len() {
+            self.words.resize(word + 1, 0);
+        }
+        self.words[word] = self.words[word] & !(1 << bit) | u64::from(self.conditions.admit(agent)) << bit;
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Selectors {
+    pub(crate) all: Arena<SelectorId, Selector>,
+    by_conditions: FxHashMap<Conditions, SelectorId>,
+}
+
+impl Selectors {
+    #[inline]
+    pub(crate) fn admits(&self, selector: Option<SelectorId>, agent: AgentId) -> bool {
+        selector.is_none_or(|id| self.all[id].words[agent.index() / 64] >> (agent.index() % 64) & 1 == 1)
+    }
+
+    pub(crate) fn add_agent(&mut self, id: AgentId, agent: &Agent) {
+        self.all.values_mut().for_each(|selector| selector.evaluate(id, agent));
+    }
+
+    pub(crate) fn release(&mut self, selector: Option<SelectorId>) {
+        let Some(id) = selector else { return };
+        self.all[id].users -= 1;
+        if self.all[id].users == 0 {
+            self.by_conditions.remove(&self.all.remove(id).conditions);
+        }
+    }
+}
+
+impl Cluster {
+    /// A selector to give back with [`Selectors::release`], or `None` if every agent will do.
+    pub(crate) fn acquire_selector(&mut self, conditions: &Conditions) -> Option<SelectorId> {
+        if conditions.constraints.is_empty() && conditions.allow_gpu_agents {
+            return None;
+        }
+        let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {
+            let mut selector = Selector { conditions: conditions.clone(), words: Vec::new(), users: 0 };
+            self.agents.iter().for_each(|(id, agent)| selector.evaluate(id, agent));
+            let id = self.selectors.all.insert(selector);
+            self.feed.mark().selectors.insert(id);
+            id
+        });
+        self.selectors.all[id].users += 1;
+        Some(id)
+    }
+}

@@ -1,0 +1,203 @@
+//! The life of a task, from its launch until it has given back its resources.
+
+mod adoption;
+mod updates;
+
+use std::sync::Arc;
+
+use apportion_abi::{AccountId, AgentId, TaskId};
+use apportion_types::{Command, Resources, Role, TaskState};
+
+pub use self::updates::TaskStatus;
+pub(crate) use self::updates::Unacknowledged;
+use crate::frameworks::Frameworks;
+use crate::ledger::{Bundle, Held};
+use crate::requests::Origin;
+use crate::{AgentSpec, Cluster, Effect, Error, GpuShare, SubmittedJob, Time};
+
+/// What never changes about a task.
+#[derive(Debug)]
+pub struct Launch {
+    /// Tells apart launches that share a task id.
+    pub id: u64,
+    pub framework: Arc<str>,
+    pub task: Arc<str>,
+    pub name: Arc<str>,
+    /// Its job and its index there, unless it is a framework's own.
+    pub job: Option<(Arc<SubmittedJob>, u32)>,
+    pub role: Role,
+    pub agent: Arc<AgentSpec>,
+    pub resources: Resources,
+    pub gpus: Vec<GpuShare>,
+    pub command: Arc<Command>,
+    pub at: Time,
+}
+
+#[derive(Debug, Clone)]
+pub struct TaskInfo {
+    pub launch: Arc<Launch>,
+    pub state: TaskState,
+    pub message: String,
+    pub exit_code: Option<i32>,
+    pub ended_at: Option<Time>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Task {
+    pub(crate) launch: Arc<Launch>,
+    pub(crate) account: AccountId,
+    pub(crate) agent: AgentId,
+    pub(crate) bundle: Bundle,
+    pub(crate) origin: Origin,
+    pub(crate) state: TaskState,
+    /// Whether its agent has been told to kill it.
+    pub(crate) killed: bool,
+    /// Nobody wants it any more. It is counted until it has ended, but its updates go nowhere.
+    stray: bool,
+    /// The number of the last update from its agent.
+    sequence: u64,
+}
+
+impl Task {
+    pub(crate) fn info(&self) -> TaskInfo {
+        TaskInfo {
+            launch: self.launch.clone(),
+            state: self.state,
+            message: String::new(),
+            exit_code: None,
+            ended_at: None,
+        }
+    }
+}
+
+/// A task whose bundle is already booked as used.
+pub(crate) struct NewTask {
+    pub(crate) account: AccountId,
+    pub(crate) agent: AgentId,
+    pub(crate) bundle: Bundle,
+    pub(crate) id: Arc<str>,
+    pub(crate) name: Arc<str>,
+    pub(crate) command: Arc<Command>,
+    pub(crate) origin: Origin,
+    pub(crate) job: Option<(Arc<SubmittedJob>, u32)>,
+}
+
+impl Cluster {
+    pub(crate) fn launch(&mut self, new: NewTask) -> TaskId {
+        // An adopted task may carry any number, including the next one.
+        self.serials.launch += 1;
+        while self.agents[new.agent].tasks.contains_key(&self.serials.launch) {
+            self.serials.launch += 1;
+        }
+        let id = self.insert_task(new, self.serials.launch, TaskState::Staging, false);
+        self.effects.push(Effect::Launch(self.tasks[id].launch.clone()));
+        id
+    }
+
+    fn insert_task(&mut self, new: NewTask, launch_id: u64, state: TaskState, stray: bool) -> TaskId {
+        let NewTask { account, agent, bundle, id: name, origin, .. } = new;
+        let framework = self.accounts[account].framework;
+        let launch = Arc::new(Launch {
+            id: launch_id,
+            framework: self.frameworks[framework].id.clone(),
+            task: name.clone(),
+            name: new.name,
+            job: new.job,
+            role: self.roles[self.accounts[account].role].name.clone(),
+            agent: self.agents[agent].spec.clone(),
+            resources: self.catalog.resources_of(&bundle, &self.roles),
+            gpus: self.catalog.gpus_of(&bundle).map(|(_, share)| share).collect(),
+            command: new.command,
+            at: self.now,
+        });
+        let task = Task { launch, account, agent, bundle, origin, state, killed: false, stray, sequence: 0 };
+        self.effects.push(Effect::TaskChanged(task.info()));
+        let id = self.tasks.insert(task);
+        self.accounts[account].tasks += 1;
+        self.agents[agent].tasks.insert(launch_id, id);
+        if !stray {
+            self.frameworks[framework].tasks.insert(name, id);
+        }
+        self.feed.mark().tasks.insert(id);
+        id
+    }
+
+    /// Starts to stop a task. Its resources come back when its agent says that it has ended.
+    pub fn kill_task(&mut self, framework: &str, task: &str) -> Result<(), Error> {
+        let id = self.frameworks.find(framework).and_then(|framework| self.frameworks[framework].tasks.get(task));
+        let id =
+            *id.ok_or_else(|| Error::NotFound(format!("the framework {framework:?} has no live task {task:?}")))?;
+        self.kill(id);
+        Ok(())
+    }
+
+    pub(crate) fn kill(&mut self, id: TaskId) {
+        let task = &mut self.tasks[id];
+        task.killed = true;
+        self.effects.push(Effect::Kill(task.launch.clone()));
+    }
+
+    /// Ends a task on the master's own word.
+    pub(crate) fn lose_task(&mut self, id: TaskId, why: &str) {
+        let status = TaskStatus::of(&self.tasks[id].launch, TaskState::Lost, why.to_owned());
+        if self.has_listener(id) {
+            self.effects.push(Effect::Status(status.clone()));
+        }
+        self.end_task(id, &status);
+    }
+
+    /// The one way in which a task gives back its resources.
+    fn end_task(&mut self, id: TaskId, status: &TaskStatus) {
+        let task = self.tasks.remove(id);
+        let info = TaskInfo {
+            state: status.state,
+            message: status.message.clone(),
+            exit_code: status.exit_code,
+            ended_at: Some(self.now),
+            ..task.info()
+        };
+        self.agents[task.agent].tasks.remove(&task.launch.id);
+        if !task.stray {
+            self.frameworks[self.accounts[task.account].framework].tasks.remove(&task.launch.task);
+        }
+        self.unbook(task.account, &task.bundle, Held::Used);
+        self.free(task.agent, task.bundle);
+        self.accounts[task.account].tasks -= 1;
+        self.prune_account(task.account);
+
+        self.ended_tasks.push_back(info.clone());
+        if self.ended_tasks.len() > self.config.ended_tasks_kept {
+            self.ended_tasks.pop_front();
+        }
+        self.effects.push(Effect::TaskChanged(info));
+        if let Some((job, _)) = &task.launch.job {
+            self.job_task_ended(job.serial, id, status);
+        }
+    }
+
+    /// Whether a framework wants to hear about this task.
+    fn has_listener(&self, id: TaskId) -> bool {
+        let task = &self.tasks[id];
+        let framework = self.accounts[task.account].framework;
+        let is_removed = self.frameworks[framework].presence == crate::frameworks::Presence::Removed;
+        !task.stray && framework != Frameworks::JOBS && !is_removed
+    }
+
+    /// Live tasks and the most recently ended ones that pass `keep`, oldest first.
+    pub fn tasks(&self, keep: impl Fn(&Launch) -> bool) -> Vec<TaskInfo> {
+        let ended = self.ended_tasks.iter().filter(|task| keep(&task.launch)).cloned();
+        let live = self.tasks.values().filter(|task| keep(&task.launch)).map(Task::info);
+        let mut tasks: Vec<_> = ended.chain(live).collect();
+        tasks.sort_by_key(|task| task.launch.id);
+        tasks
+    }
+
+    /// The newest task of a framework with this id, live or recently ended.
+    pub fn task(&self, framework: &str, id: &str) -> Option<TaskInfo> {
+        let live = self.frameworks.find(framework).and_then(|framework| self.frameworks[framework].tasks.get(id));
+        live.map(|&task| self.tasks[task].info()).or_else(|| {
+            let is_it = |task: &&TaskInfo| *task.launch.task == *id && *task.launch.framework == *framework;
+            self.ended_tasks.iter().rev().find(is_it).cloned()
+        })
+    }
+}

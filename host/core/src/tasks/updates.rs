@@ -1,0 +1,150 @@
+//! Status updates on their way from an agent to a framework, and acknowledgements on the way back.
+//!
+//! An agent repeats an update until it is acknowledged, and the master acknowledges it only once the
+//! framework has. So no update is lost, whichever of the connections breaks.
+
+use std::sync::Arc;
+
+use apportion_types::TaskState;
+
+use crate::frameworks::FrameworkId;
+use crate::{Cluster, Effect, Error, Launch};
+
+/// A longer message from an agent is cut to this, since ended tasks are remembered.
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TaskStatus {
+    pub framework: Arc<str>,
+    pub task: Arc<str>,
+    /// `None` if the task never reached an agent.
+    pub agent: Option<Arc<str>>,
+    pub launch_id: u64,
+    /// Counts the agent's updates from 1. It is 0 if the master made this one.
+    pub sequence: u64,
+    pub state: TaskState,
+    pub message: String,
+    pub exit_code: Option<i32>,
+}
+
+impl TaskStatus {
+    /// A status that no agent has sent.
+    pub fn from_master(framework: Arc<str>, task: Arc<str>, state: TaskState, message: String) -> Self {
+        Self { framework, task, agent: None, launch_id: 0, sequence: 0, state, message, exit_code: None }
+    }
+
+    /// A status of `launch` with no sequence number.
+    pub fn of(launch: &Launch, state: TaskState, message: String) -> Self {
+        Self {
+            agent: Some(launch.agent.id.clone()),
+            launch_id: launch.id,
+            ..Self::from_master(launch.framework.clone(), launch.task.clone(), state, message)
+        }
+    }
+
+    fn acknowledgement(&self) -> Option<Effect> {
+        let (agent, framework, task) = (self.agent.clone()?, self.framework.clone(), self.task.clone());
+        Some(Effect::Acknowledge { agent, framework, task, sequence: self.sequence })
+    }
+}
+
+/// One task's updates that its framework has not confirmed, oldest first. It is never empty.
+pub(crate) type Unacknowledged = Vec<TaskStatus>;
+
+impl Cluster {
+    /// Takes an update from the agent that `status` names. Repeats are harmless.
+    pub fn update_task(&mut self, mut status: TaskStatus) -> Result<(), Error> {
+        let agent = self.find_agent(status.agent.as_deref().unwrap_or_default())?;
+        if status.sequence == 0 || status.state == TaskState::Staging {
+            return Err(Error::Invalid(format!("the update of {:?} has no sequence number or no state", status.task)));
+        }
+        status.message.truncate(status.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+
+        let live = self.agents[agent].tasks.get(&status.launch_id).copied().filter(|&id| {
+            let launch = &self.tasks[id].launch;
+            (&launch.framework, &launch.task) == (&status.framework, &status.task)
+        });
+        let Some(id) = live.filter(|&id| status.sequence > self.tasks[id].sequence) else {
+            if self.may_acknowledge_repeat(&status) {
+                self.effects.extend(status.acknowledgement());
+            }
+            return Ok(());
+        };
+
+        if self.has_listener(id) {
+            let framework = &mut self.frameworks[self.accounts[self.tasks[id].account].framework];
+            framework.unacknowledged.entry(status.task.clone()).or_default().push(status.clone());
+            self.effects.push(Effect::Status(status.clone()));
+        } else {
+            self.effects.extend(status.acknowledgement());
+        }
+        if status.state.is_terminal() {
+            self.end_task(id, &status);
+        } else {
+            let task = &mut self.tasks[id];
+            (task.sequence, task.state) = (status.sequence, status.state);
+            self.effects.push(Effect::TaskChanged(task.info()));
+        }
+        Ok(())
+    }
+
+    /// Not while the framework has yet to confirm it, nor if the agent would apply the
+    /// acknowledgement to a newer launch with the same task id.
+    fn may_acknowledge_repeat(&self, status: &TaskStatus) -> bool {
+        let Some(framework) = self.frameworks.find(&status.framework).map(|id| &self.frameworks[id]) else {
+            return true;
+        };
+        let mut pending = framework.unacknowledged.get(&status.task).into_iter().flatten();
+        let newer = framework.tasks.get(&status.task).map(|&id| &self.tasks[id].launch);
+        !pending.any(|sent| sent.launch_id == status.launch_id && sent.sequence <= status.sequence)
+            && !newer.is_some_and(|new| new.id != status.launch_id && Some(&new.agent.id) == status.agent.as_ref())
+    }
+
+    /// The framework confirms a task's updates up to and including `sequence`.
+    pub fn acknowledge(&mut self, framework: &str, task: &str, sequence: u64) -> Result<(), Error> {
+        let framework = self.frameworks.caller(framework)?;
+        let unacknowledged = &mut self.frameworks[framework].unacknowledged;
+        if let Some(pending) = unacknowledged.get_mut(task) {
+            let confirmed = pending.extract_if(.., |status| status.sequence <= sequence).last();
+            self.effects.extend(confirmed.and_then(|status| status.acknowledgement()));
+            if pending.is_empty() {
+                unacknowledged.remove(task);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn acknowledge_all(&mut self, framework: FrameworkId) {
+        let unacknowledged = std::mem::take(&mut self.frameworks[framework].unacknowledged);
+        self.effects.extend(unacknowledged.values().filter_map(|pending| pending.last()?.acknowledgement()));
+    }
+
+    /// The updates to send again when a framework comes back.
+    pub fn unacknowledged(&self, framework: &str) -> impl Iterator<Item = &TaskStatus> {
+        self.frameworks.find(framework).into_iter().flat_map(|id| self.frameworks[id].unacknowledged.values().flatten())
+    }
+
+    /// Reports the state of `tasks`, or of all the framework's live tasks if there are none.
+    pub fn reconcile(&mut self, framework: &str, tasks: &[String]) -> Result<(), Error> {
+        let framework = &self.frameworks[self.frameworks.caller(framework)?];
+        let mut names: Vec<Arc<str>> = tasks.iter().map(|task| task.as_str().into()).collect();
+        if names.is_empty() {
+            names.extend(framework.tasks.keys().cloned());
+            names.sort_unstable();
+        }
+        let status_of = |name: Arc<str>| {
+            if let Some(task) = framework.tasks.get(&name).map(|&id| &self.tasks[id]) {
+                return TaskStatus::of(&task.launch, task.state, String::new());
+            }
+            match framework.unacknowledged.get(&name).and_then(|pending| pending.last()) {
+                Some(last) if last.state.is_terminal() => TaskStatus { sequence: 0, ..last.clone() },
+                _ => {
+                    let message = "the master knows no such task".to_owned();
+                    TaskStatus::from_master(framework.id.clone(), name, TaskState::Lost, message)
+                }
+            }
+        };
+        self.effects.extend(names.into_iter().map(status_of).map(Effect::Status));
+        Ok(())
+    }
+}
