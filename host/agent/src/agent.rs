@@ -1,0 +1,143 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_proto::convert::{write_attributes, write_resources};
+use apportion_proto::v1::agent_call::Register;
+use apportion_proto::v1::sandbox_service_server::SandboxServiceServer;
+use apportion_types::{Invalid, Resources, check_label};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tracing::{info, instrument};
+use uuid::Uuid;
+
+use crate::dispatcher::Dispatcher;
+use crate::environment::Environment;
+use crate::gpus::{Gpus, VisibleDevices};
+use crate::launcher::Launcher;
+use crate::link::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Link};
+use crate::output::OutputService;
+use crate::sandbox::Sandboxes;
+use crate::work_dir::WorkDir;
+use crate::{AgentOptions, Error, detect};
+
+/// How long readers have to take the last of the output once the agent has stopped.
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// An agent that holds its port and its work directory, and is ready to [`run`](Agent::run).
+#[derive(Debug)]
+pub struct Agent {
+    work_dir: WorkDir,
+    listener: TcpListener,
+    local_addr: SocketAddr,
+    resources: Resources,
+    registration: Register,
+    launcher: Launcher,
+    link: Link,
+}
+
+impl Agent {
+    /// Checks the options, locks the work directory, finds the resources and binds the port.
+    pub async fn start(options: AgentOptions) -> Result<Self, Error> {
+        let link = Link::new(&options.masters).map_err(|error| error.at("--master"))?;
+        let hostname = options.hostname.unwrap_or_else(detect::hostname);
+        check_hostname(&hostname).map_err(|error| error.at("--hostname"))?;
+
+        let work_dir = WorkDir::lock(&options.work_dir)?;
+        let visible_devices = VisibleDevices::from_env();
+        let resources = match options.resources {
+            Some(listed) => listed,
+            None => detect::resources(work_dir.path(), &visible_devices).map_err(Error::Detect)?,
+        };
+        let gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;
+        let agent_id = work_dir.agent_id()?;
+
+        let cannot_listen = |cause| Error::Listen { address: options.listen.clone(), cause };
+        let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
+        let local_addr = listener.local_addr().map_err(cannot_listen)?;
+
+        let launcher = Launcher {
+            environment: Environment::new(agent_id.clone(), gpus),
+            sandboxes: Arc::new(Sandboxes::new(work_dir.path())),
+            default_kill_grace: options.kill_grace,
+        };
+        let registration = Register {
+            agent_id,
+            incarnation: Uuid::new_v4().to_string(),
+            hostname,
+            address: local_addr.to_string(),
+            resources: write_resources(&resources),
+            attributes: write_attributes(&options.attributes),
+            tasks: Vec::new(),
+        };
+        Ok(Self { work_dir, listener, local_addr, resources, registration, launcher, link })
+    }
+
+    /// The id, which stays the same for as long as the work directory lasts.
+    pub fn id(&self) -> &str {
+        &self.registration.agent_id
+    }
+
+    /// Where the agent serves tasks' output.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    /// What the agent offers, as listed or detected.
+    pub fn resources(&self) -> &Resources {
+        &self.resources
+    }
+
+    /// Runs tasks for the master until `shutdown` is cancelled or the master refuses the agent, and
+    /// returns once every task has ended. If the future is dropped instead, the tasks are still
+    /// killed, but nobody waits for them or reports on them.
+    #[instrument(name = "agent", skip_all, fields(id = self.id()))]
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
+        info!(address = %self.local_addr, resources = %self.resources, work_dir = ?self.work_dir.path(), "started");
+        let routes = routes(self.launcher.sandboxes.clone()).await.map_err(|error| Error::Serve(error.into()))?;
+        let stop_serving = CancellationToken::new();
+        let _stop_when_dropped = stop_serving.clone().drop_guard();
+        let server = tokio::spawn(
+            Server::builder()
+                .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+                .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+                .add_routes(routes)
+                .serve_with_incoming_shutdown(
+                    TcpIncoming::from(self.listener).with_nodelay(Some(true)),
+                    stop_serving.clone().cancelled_owned(),
+                ),
+        );
+
+        let outcome = Dispatcher::start(self.registration, self.launcher, self.link).run(shutdown).await;
+        stop_serving.cancel();
+        match timeout(READER_TIMEOUT, server).await {
+            Ok(Ok(Err(error))) => outcome.and(Err(Error::Serve(error.into()))),
+            _ => outcome,
+        }
+    }
+}
+
+fn check_hostname(hostname: &str) -> Result<(), Invalid> {
+    if hostname.is_empty() { Err(Invalid::new("the name is empty")) } else { check_label(hostname) }
+}
+
+async fn routes(sandboxes: Arc<Sandboxes>) -> Result<Routes, tonic_reflection::server::Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<SandboxServiceServer<OutputService>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(apportion_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // The descriptors also hold the master's services, which must not be listed here.
+            .with_service_name(apportion_proto::v1::sandbox_service_server::SERVICE_NAME)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+    };
+    Ok(Routes::new(SandboxServiceServer::new(OutputService(sandboxes)))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}

@@ -1,0 +1,37 @@
+use std::io;
+use std::path::PathBuf;
+
+use apportion_types::Invalid;
+
+/// Why an agent could not start, or could not go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(transparent)]
+    Options(#[from] Invalid),
+
+    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
+    Listen { address: String, cause: io::Error },
+
+    #[error("cannot use {path:?}: {cause}")]
+    WorkDir { path: PathBuf, cause: io::Error },
+
+    #[error("another agent is using {path:?}; give each agent its own --work-dir")]
+    WorkDirInUse { path: PathBuf },
+
+    #[error("{path:?} is damaged: {cause}; remove it to start as a new agent")]
+    DamagedIdentity { path: PathBuf, cause: String },
+
+    #[error("{path:?} has format version {version}, which is too new; upgrade Apportion or use another --work-dir")]
+    NewerIdentity { path: PathBuf, version: u64 },
+
+    #[error("cannot detect this machine's resources: {0}; list them with --resources")]
+    Detect(io::Error),
+
+    #[error("cannot serve tasks' output: {0}")]
+    Serve(Box<dyn std::error::Error + Send + Sync>),
+
+    #[error("the master at {master} refused this agent: {message}")]
+    Refused { master: String, message: String },
+}

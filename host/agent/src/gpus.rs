@@ -1,0 +1,89 @@
+//! What CUDA calls the GPUs that the master knows by position.
+
+use std::collections::BTreeSet;
+
+use apportion_proto::v1::GpuShare;
+use apportion_types::{GPUS, Invalid, Quantity, Resources, Value};
+
+pub(crate) const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
+const MAX_GPUS: usize = 64;
+
+/// The entries of the agent's own `CUDA_VISIBLE_DEVICES`, if it has one.
+pub(crate) struct VisibleDevices(Option<Vec<String>>);
+
+impl VisibleDevices {
+    pub(crate) fn from_env() -> Self {
+        Self::parse(std::env::var(CUDA_VISIBLE_DEVICES).ok().as_deref())
+    }
+
+    fn parse(variable: Option<&str>) -> Self {
+        // CUDA stops at the first entry that is no device, which is why `-1` hides them all.
+        let is_device = |entry: &&str| !entry.is_empty() && !entry.starts_with('-');
+        Self(variable.map(|list| list.split(',').map(str::trim).take_while(is_device).map(String::from).collect()))
+    }
+
+    /// How many of the machine's devices the agent may offer.
+    pub(crate) fn usable(&self, installed: usize) -> usize {
+        installed.min(self.0.as_ref().map_or(MAX_GPUS, Vec::len)).min(MAX_GPUS)
+    }
+}
+
+/// CUDA's name for each of the agent's GPUs.
+#[derive(Debug)]
+pub(crate) struct Gpus(Vec<String>);
+
+impl Gpus {
+    pub(crate) fn new(resources: &Resources, visible: VisibleDevices) -> Result<Self, Invalid> {
+        let count = count_devices(resources)?;
+        let mut names = visible.0.unwrap_or_else(|| (0..count).map(|device| device.to_string()).collect());
+        if names.len() < count {
+            let listed = names.len();
+            let cause = format!("{GPUS} is {count}, but {CUDA_VISIBLE_DEVICES} lists {listed}; extend or unset it");
+            return Err(Invalid::new(cause));
+        }
+        names.truncate(count);
+        Ok(Self(names))
+    }
+
+    /// The value of `CUDA_VISIBLE_DEVICES` for a task with these shares.
+    pub(crate) fn visible_to(&self, shares: &[GpuShare]) -> Result<String, Invalid> {
+        let name = |device: u32| {
+            let missing =
+                || Invalid::new(format!("there is no GPU {device} on this agent, which has {}", self.0.len()));
+            self.0.get(device as usize).map(String::as_str).ok_or_else(missing)
+        };
+        let devices: BTreeSet<_> = shares.iter().map(|share| share.device).collect();
+        Ok(devices.into_iter().map(name).collect::<Result<Vec<_>, _>>()?.join(","))
+    }
+}
+
+fn count_devices(resources: &Resources) -> Result<usize, Invalid> {
+    let mut count = 0;
+    for entry in resources.iter().filter(|entry| entry.name == GPUS) {
+        match &entry.value {
+            Value::Scalar(amount) if amount.is_whole() => count += amount.thousandths() / Quantity::ONE.thousandths(),
+            other => return Err(Invalid::new(format!("{GPUS} must be a whole number of devices, not {other}"))),
+        }
+    }
+    let allowed = usize::try_from(count).ok().filter(|&count| count <= MAX_GPUS);
+    allowed.ok_or_else(|| Invalid::new(format!("{GPUS} is {count}, and an agent can have at most {MAX_GPUS}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agents_own_variable_narrows_detection() {
+        for (variable, usable) in [(None, 4), (Some("2, 3"), 2), (Some(""), 0), (Some("1,-1,2"), 1)] {
+            assert_eq!(VisibleDevices::parse(variable).usable(4), usable, "{variable:?}");
+        }
+    }
+
+    #[test]
+    fn an_agent_cannot_offer_more_than_it_may_see() {
+        let error = Gpus::new(&"gpus:1;gpus(ml):2".parse().unwrap(), VisibleDevices::parse(Some("4,5"))).unwrap_err();
+        assert_eq!(error.to_string(), "gpus is 3, but CUDA_VISIBLE_DEVICES lists 2; extend or unset it");
+    }
+}

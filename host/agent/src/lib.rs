@@ -1,0 +1,39 @@
+//! The agent: it offers one machine's resources to the master and runs tasks there as processes.
+//!
+//! Each task runs under a supervisor, which is the current executable started again. A program
+//! that contains an agent must therefore call [`supervise_if_asked`] before it does anything else.
+//!
+//! ```no_run
+//! use apportion_agent::{Agent, AgentOptions};
+//! use tokio_util::sync::CancellationToken;
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     apportion_agent::supervise_if_asked();
+//!     tokio::runtime::Runtime::new()?.block_on(async {
+//!         let agent = Agent::start(AgentOptions::new("/var/lib/apportion")).await?;
+//!         Ok(agent.run(CancellationToken::new()).await?)
+//!     })
+//! }
+//! ```
+
+#![warn(missing_docs)]
+
+mod agent;
+mod detect;
+mod dispatcher;
+mod environment;
+mod error;
+mod gpus;
+mod launcher;
+mod link;
+mod options;
+mod output;
+mod sandbox;
+mod supervisor;
+mod tasks;
+mod work_dir;
+
+pub use agent::Agent;
+pub use error::Error;
+pub use options::AgentOptions;
+pub use supervisor::supervise_if_asked;

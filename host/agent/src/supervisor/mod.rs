@@ -1,0 +1,70 @@
+//! The process that stands between the agent and each task.
+//!
+//! A supervisor is a child subreaper, so whatever the task leaves behind becomes its child, however
+//! it detached itself. The agent could not be the subreaper: it could not tell whose an orphan was,
+//! and it could not clean up after its own death.
+//!
+//! The two talk in lines of JSON over a socket, which is the supervisor's standard input. The agent
+//! sends a [`Spec`], and ends its side of the stream to have the task killed, so that a kill and the
+//! agent's death look the same. The supervisor sends [`Report`]s. Both are the same executable, so
+//! the messages need no version.
+
+mod capture;
+mod family;
+mod handle;
+mod process;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::handle::Supervisor;
+use crate::environment::Variables;
+
+const HIDDEN_ARGUMENT: &str = "__supervise";
+
+/// Acts as a task's supervisor and exits, if an agent started this process as one. Otherwise it
+/// returns at once. Call it first in `main`, before parsing arguments or starting a runtime.
+pub fn supervise_if_asked() {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == HIDDEN_ARGUMENT) {
+        if let Err(error) = process::main() {
+            eprintln!("error: {HIDDEN_ARGUMENT} is only for the agent's use: {error}");
+            std::process::exit(1);
+        }
+        std::process::exit(0);
+    }
+}
+
+/// What to run.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub(crate) argv: Vec<String>,
+    /// The whole environment.
+    pub(crate) env: Variables,
+    pub(crate) sandbox: PathBuf,
+    pub(crate) kill_grace: Duration,
+}
+
+/// Each comes at most once, in this order.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    Started {
+        process_group: i32,
+    },
+    Killing,
+    /// No process is left, and the output files are complete.
+    Ended(Ending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) message: String,
+}
+
+fn to_line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,148 @@
+//! The supervisor's own `main`. Helper threads only wait; every decision is made on the first.
+
+use std::io::{self, BufRead, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitStatus, getpid, set_child_subreaper, setsid};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::capture::Capture;
+use super::family::Family;
+use super::{Ending, Report, Spec, to_line};
+use crate::sandbox::{STDERR, STDOUT};
+
+/// Adopting an orphan raises no signal, so the last processes are also searched for on a timer.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
+
+enum Event {
+    ChildChanged,
+    Kill,
+}
+
+pub(super) fn main() -> io::Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    socket.local_addr()?;
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line)?;
+    let spec = serde_json::from_str(&line)?;
+
+    // The task must be seen to its end even if the agent is no longer there to hear of it.
+    let report = |report: Report| drop(to_line(&report).and_then(|line| (&socket).write_all(&line)));
+    let failed = |error| Ending { exit_code: None, message: format!("cannot supervise the task: {error}") };
+    report(Report::Ended(supervise(&spec, report).unwrap_or_else(failed)));
+    Ok(())
+}
+
+/// Everything that can fail comes before the task starts, so that an error leaves nothing running.
+fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
+    // Away from the terminal, Ctrl-C reaches only the agent, and no task can stall on a prompt.
+    setsid()?;
+    set_child_subreaper(Some(getpid()))?;
+    // Otherwise `top` would call it "exe".
+    let _ = fs::write("/proc/self/comm", "supervisor");
+    let events = listen()?;
+
+    let (program, arguments) = spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let (stdout, stdout_pipe) = Capture::start(&spec.sandbox.join(STDOUT))?;
+    let (stderr, stderr_pipe) = Capture::start(&spec.sandbox.join(STDERR))?;
+    let spawned = Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .envs(&spec.env)
+        .current_dir(&spec.sandbox)
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(stdout_pipe)
+        .stderr(stderr_pipe)
+        .spawn();
+    let leader = match spawned {
+        Ok(child) => Pid::from_child(&child),
+        Err(error) => return Ok(not_started(program, &error)),
+    };
+    report(Report::Started { process_group: leader.as_raw_pid() });
+
+    let mut family = Family::new(leader);
+    if wait_for_exit_or_kill(&mut family, &events).is_none() {
+        family.terminate();
+        report(Report::Killing);
+        wait_out_grace(&mut family, &events, spec.kill_grace);
+    }
+    while family.reap() {
+        family.kill_children();
+        let _ = events.recv_timeout(SWEEP_INTERVAL);
+        events.try_iter().for_each(drop);
+    }
+
+    let mut ending = describe(family.leader_status());
+    if let Err(error) = stdout.finish().and(stderr.finish()) {
+        ending.message += &format!("; some output was lost: {error}");
+    }
+    Ok(ending)
+}
+
+fn listen() -> io::Result<Receiver<Event>> {
+    let (sender, events) = mpsc::channel();
+    // Dying of a signal would abandon the task. Handling them also undoes, for the task, any
+    // "ignore" that the agent inherited from a shell or from nohup.
+    let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let for_signals = Sender::clone(&sender);
+    thread::Builder::new().spawn(move || {
+        let event = |signal| if signal == SIGCHLD { Event::ChildChanged } else { Event::Kill };
+        signals.forever().try_for_each(|signal| for_signals.send(event(signal)))
+    })?;
+    thread::Builder::new().spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        sender.send(Event::Kill)
+    })?;
+    Ok(events)
+}
+
+/// Returns the main process's status, or nothing if it is still running and is to be killed.
+fn wait_for_exit_or_kill(family: &mut Family, events: &Receiver<Event>) -> Option<WaitStatus> {
+    for event in events {
+        family.reap();
+        if family.leader_status().is_some() || matches!(event, Event::Kill) {
+            break;
+        }
+    }
+    family.leader_status()
+}
+
+/// Waits for the whole group: a wrapper script often dies at once, while its child is still tidying up.
+fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, grace: Duration) {
+    let since = Instant::now();
+    while family.reap()
+        && !family.has_group_ended()
+        && let Some(left) = grace.checked_sub(since.elapsed())
+        && events.recv_timeout(left).is_ok()
+    {}
+}
+
+/// Uses a shell's exit codes.
+fn not_started(program: &str, error: &io::Error) -> Ending {
+    let is_not_executable = matches!(Errno::from_io_error(error), Some(Errno::ACCESS | Errno::NOEXEC));
+    let program: String = program.chars().take(255).collect();
+    Ending {
+        exit_code: Some(if is_not_executable { 126 } else { 127 }),
+        message: format!("cannot start {program:?}: {error}"),
+    }
+}
+
+fn describe(status: Option<WaitStatus>) -> Ending {
+    if let Some(code) = status.and_then(WaitStatus::exit_status) {
+        Ending { exit_code: Some(code), message: format!("exited with code {code}") }
+    } else if let Some(signal) = status.and_then(WaitStatus::terminating_signal) {
+        let name = signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from);
+        Ending { exit_code: Some(128 + signal), message: format!("died of {name}") }
+    } else {
+        Ending { exit_code: None, message: "ended with no status".into() }
+    }
+}

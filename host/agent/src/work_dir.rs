@@ -1,0 +1,99 @@
+//! The agent's directory: its lock, and the id that lasts as long as it does.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use apportion_types::check_id;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Error;
+
+const IDENTITY_FILE: &str = "agent.json";
+const IDENTITY_VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    version: u64,
+    agent_id: String,
+}
+
+/// The part of [`Identity`] that every version will have.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+/// A directory that no other agent can use until this is dropped.
+#[derive(Debug)]
+pub(crate) struct WorkDir {
+    path: PathBuf,
+    lock: File,
+}
+
+impl WorkDir {
+    pub(crate) fn lock(path: &Path) -> Result<Self, Error> {
+        let unusable = |cause| Error::WorkDir { path: path.into(), cause };
+        fs::create_dir_all(path).map_err(unusable)?;
+        let path = path.canonicalize().map_err(unusable)?;
+        if path.to_str().is_none() {
+            return Err(unusable(io::Error::other("its path is not UTF-8")));
+        }
+        let lock = File::create(path.join("agent.lock")).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::WorkDirInUse { path }),
+            Err(TryLockError::Error(cause)) => Err(unusable(cause)),
+        }
+    }
+
+    /// An absolute path in UTF-8.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Reads the agent's id, making one the first time.
+    pub(crate) fn agent_id(&self) -> Result<String, Error> {
+        let path = self.path.join(IDENTITY_FILE);
+        match fs::read(&path) {
+            Ok(json) => parse_identity(&path, &json),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.create_identity(&path).map_err(|cause| Error::WorkDir { path, cause })
+            }
+            Err(cause) => Err(Error::WorkDir { path, cause }),
+        }
+    }
+
+    fn create_identity(&self, path: &Path) -> io::Result<String> {
+        let agent_id = format!("agent-{:.12}", Uuid::new_v4().simple().to_string());
+        let identity = Identity { version: IDENTITY_VERSION, agent_id };
+        // A crash must leave the whole file or none.
+        let draft = path.with_extension("new");
+        let mut file = File::create(&draft)?;
+        writeln!(file, "{}", serde_json::to_string(&identity)?)?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(&self.path)?.sync_all()?;
+        Ok(identity.agent_id)
+    }
+}
+
+impl Drop for WorkDir {
+    fn drop(&mut self) {
+        // Closing is not enough: a process that is being spawned shares the lock until it execs.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn parse_identity(path: &Path, json: &[u8]) -> Result<String, Error> {
+    let damaged =
+        |cause: &dyn std::error::Error| Error::DamagedIdentity { path: path.into(), cause: cause.to_string() };
+    let Versioned { version } = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
+    if version > IDENTITY_VERSION {
+        return Err(Error::NewerIdentity { path: path.into(), version });
+    }
+    let Identity { agent_id, .. } = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
+    check_id(&agent_id).map_err(|error| damaged(&error))?;
+    Ok(agent_id)
+}

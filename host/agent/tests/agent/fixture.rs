@@ -1,0 +1,172 @@
+//! Agents to test, in this process or in their own, and ways to wait for them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use apportion_agent::{Agent, AgentOptions, Error};
+use apportion_proto::v1::agent_call::Register;
+use clap::Parser;
+use rustix::process::Pid;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::master::{FRAMEWORK, Master, Session};
+
+pub(crate) const BE_AGENT: &str = "APPORTION_TEST_BE_AGENT";
+
+/// How long anything may take before it counts as never.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Longer than [`PATIENCE`], so a test that passes did not wait for it.
+const LONG_GRACE: Duration = Duration::from_secs(60);
+
+pub(crate) async fn soon<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+pub(crate) async fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let mut ticks = tokio::time::interval(Duration::from_millis(5));
+    let search = async {
+        loop {
+            ticks.tick().await;
+            if let Some(found) = probe() {
+                return found;
+            }
+        }
+    };
+    soon(what, search).await
+}
+
+/// Whether the process exists, even as a zombie.
+pub(crate) fn exists(pid: Pid) -> bool {
+    rustix::process::test_kill_process(pid).is_ok()
+}
+
+/// For a process whose parent has gone, which leaves reaping it to whatever is init here.
+pub(crate) async fn wait_until_dead(pid: Pid) {
+    let is_alive = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    eventually("a process to die", || (!is_alive()).then_some(())).await;
+}
+
+pub(crate) struct WorkDir(TempDir);
+
+impl WorkDir {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn options(&self, master: &Master) -> AgentOptions {
+        AgentOptions {
+            masters: vec![master.address.clone()],
+            listen: "127.0.0.1:0".into(),
+            resources: Some("cpus:1".parse().unwrap()),
+            kill_grace: LONG_GRACE,
+            ..AgentOptions::new(self.path())
+        }
+    }
+
+    /// The directory of a task's first run.
+    pub(crate) fn sandbox(&self, task_id: &str) -> PathBuf {
+        self.path().canonicalize().unwrap().join("sandboxes").join(FRAMEWORK).join(task_id).join("1")
+    }
+
+    pub(crate) fn read(&self, task_id: &str, file: &str) -> String {
+        fs::read_to_string(self.sandbox(task_id).join(file)).unwrap()
+    }
+
+    /// Waits for a task to write a process id to a file.
+    pub(crate) async fn pid(&self, task_id: &str, file: &str) -> Pid {
+        let path = self.sandbox(task_id).join(file);
+        eventually(file, || Pid::from_raw(fs::read_to_string(&path).ok()?.strip_suffix('\n')?.parse().ok()?)).await
+    }
+
+    /// Lets a script get past [`UNTIL_RELEASED`].
+    pub(crate) fn release(&self, task_id: &str) {
+        fs::write(self.sandbox(task_id).join("released"), "").unwrap();
+    }
+}
+
+/// Also gives up if the sandbox goes, so that a failed test leaves nothing spinning.
+pub(crate) const UNTIL_RELEASED: &str = "while [ -e stdout ] && [ ! -e released ]; do sleep 0.01; done";
+
+/// An agent that runs in this process.
+pub(crate) struct Running {
+    pub(crate) shutdown: CancellationToken,
+    outcome: JoinHandle<Result<(), Error>>,
+}
+
+impl Running {
+    pub(crate) async fn start(options: AgentOptions) -> Self {
+        let shutdown = CancellationToken::new();
+        Self { outcome: tokio::spawn(Agent::start(options).await.unwrap().run(shutdown.clone())), shutdown }
+    }
+
+    pub(crate) async fn outcome(self) -> Result<(), Error> {
+        soon("the agent to stop", self.outcome).await.unwrap()
+    }
+}
+
+/// A master with one registered agent.
+pub(crate) struct Cluster<A = Running> {
+    pub(crate) agent: A,
+    pub(crate) master: Master,
+    pub(crate) session: Session,
+    pub(crate) registration: Register,
+    pub(crate) dir: WorkDir,
+}
+
+impl Cluster {
+    pub(crate) async fn start() -> Self {
+        let (dir, mut master) = (WorkDir::new(), Master::start());
+        let agent = Running::start(dir.options(&master)).await;
+        let (session, registration) = master.register().await;
+        Self { agent, master, session, registration, dir }
+    }
+}
+
+impl Cluster<Child> {
+    /// Starts the agent as a process that leads its own group, from `apportion` in its work directory.
+    pub(crate) async fn spawn(configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let (dir, mut master) = (WorkDir::new(), Master::start());
+        let executable = dir.path().join("apportion");
+        fs::hard_link(std::env::current_exe().unwrap(), &executable).unwrap();
+        let mut command = Command::new(executable);
+        command.args(["--master", &master.address, "--listen", "127.0.0.1:0", "--work-dir"]).arg(dir.path());
+        command.env_clear().env(BE_AGENT, "1").process_group(0).kill_on_drop(true);
+        let agent = configure(&mut command).spawn().unwrap();
+        let (session, registration) = master.register().await;
+        Self { agent, master, session, registration, dir }
+    }
+}
+
+impl<A> Cluster<A> {
+    /// Ends the session once the agent has read what was sent, and returns its next registration.
+    pub(crate) async fn reconnect(&mut self) -> Register {
+        self.session.end(tonic::Status::unavailable("restarting"));
+        let (session, registration) = self.master.register().await;
+        self.session = session;
+        registration
+    }
+}
+
+#[derive(Parser)]
+pub(crate) struct CommandLine {
+    #[command(flatten)]
+    pub(crate) options: AgentOptions,
+}
+
+pub(crate) async fn be_agent() {
+    let mut interrupts = signal(SignalKind::interrupt()).unwrap();
+    let agent = Running::start(CommandLine::parse().options).await;
+    interrupts.recv().await;
+    agent.shutdown.cancel();
+    agent.outcome().await.unwrap();
+}

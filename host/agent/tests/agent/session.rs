@@ -1,0 +1,129 @@
+use apportion_agent::AgentOptions;
+use apportion_proto::v1::agent_call::{Call, Register, Unregister};
+use apportion_proto::v1::{Launch, TaskState};
+use tokio::net::TcpSocket;
+use tonic::Status;
+
+use crate::fixture::{Cluster, Running, UNTIL_RELEASED, WorkDir, exists, wait_until_dead};
+use crate::master::{Master, shell};
+
+trials![
+    updates_are_sent_again_until_acknowledged,
+    tasks_carry_on_without_a_master,
+    a_repeated_launch_is_ignored,
+    a_new_launch_stands_for_a_lost_acknowledgement,
+    masters_are_tried_in_turn,
+    a_refusal_ends_the_agent_and_its_tasks,
+    shutdown_kills_reports_and_unregisters,
+    shutdown_does_not_depend_on_the_master,
+];
+
+fn known(registration: &Register) -> Vec<(&str, TaskState)> {
+    registration.tasks.iter().map(|task| (task.launch.as_ref().unwrap().task_id.as_str(), task.state())).collect()
+}
+
+async fn updates_are_sent_again_until_acknowledged() {
+    let mut cluster = Cluster::start().await;
+    let running = cluster.session.start(shell("t", "true")).await;
+    let finished = cluster.session.expect("t", TaskState::Finished).await;
+
+    let registration = cluster.reconnect().await;
+    assert_eq!(known(&registration), [("t", TaskState::Finished)]);
+    assert_eq!(registration.incarnation, cluster.registration.incarnation);
+    assert_eq!(cluster.session.update().await, running);
+    assert_eq!(cluster.session.update().await, finished);
+
+    cluster.session.acknowledge(&running);
+    cluster.reconnect().await;
+    assert_eq!(cluster.session.update().await, finished);
+
+    cluster.session.acknowledge(&finished);
+    assert_eq!(known(&cluster.reconnect().await), []);
+}
+
+async fn tasks_carry_on_without_a_master() {
+    let mut cluster = Cluster::start().await;
+    let running = cluster.session.start(shell("t", &format!("echo $PPID > supervisor; {UNTIL_RELEASED}"))).await;
+    cluster.session.acknowledge(&running);
+    cluster.session.end(Status::unavailable("restarting"));
+    let (unanswered, registration) = cluster.master.accept().await;
+    assert_eq!(known(&registration), [("t", TaskState::Running)]);
+
+    cluster.dir.release("t");
+    wait_until_dead(cluster.dir.pid("t", "supervisor").await).await;
+    cluster.session = unanswered;
+    cluster.reconnect().await;
+    assert_eq!(cluster.session.expect("t", TaskState::Finished).await.sequence, 2);
+}
+
+async fn a_repeated_launch_is_ignored() {
+    let mut cluster = Cluster::start().await;
+    let launch = shell("t", UNTIL_RELEASED);
+    cluster.session.launch(launch.clone());
+    cluster.session.start(launch.clone()).await;
+    cluster.dir.release("t");
+    cluster.session.expect("t", TaskState::Finished).await;
+    cluster.session.launch(launch);
+    assert_eq!(cluster.session.run(shell("next", "true")).await.task_id, "next");
+    assert!(!cluster.dir.sandbox("t").with_file_name("2").exists());
+}
+
+async fn a_new_launch_stands_for_a_lost_acknowledgement() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(shell("t", "true")).await;
+    cluster.session.expect("t", TaskState::Finished).await;
+    let running = cluster.session.start(Launch { launch_id: 8, ..shell("t", "true") }).await;
+    assert_eq!((running.launch_id, running.sequence), (8, 1));
+}
+
+async fn masters_are_tried_in_turn() {
+    // Bound but not listening, so that it refuses connections and nobody else can take the port.
+    let down = TcpSocket::new_v4().unwrap();
+    down.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (dir, mut first, mut second) = (WorkDir::new(), Master::start(), Master::start());
+    let masters = vec![down.local_addr().unwrap().to_string(), first.address.clone(), second.address.clone()];
+    let _agent = Running::start(AgentOptions { masters, ..dir.options(&first) }).await;
+
+    first.accept().await.0.end(Status::unavailable("not the leader"));
+    // Only a registration is refused for good.
+    second.register().await.0.end(Status::invalid_argument("a bad update"));
+    first.register().await;
+}
+
+async fn a_refusal_ends_the_agent_and_its_tasks() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(shell("t", "echo $$ > main; exec sleep 100")).await;
+    let task = cluster.dir.pid("t", "main").await;
+    cluster.session.end(Status::unavailable("restarting"));
+    cluster.master.accept().await.0.end(Status::invalid_argument("too many resources"));
+
+    let error = cluster.agent.outcome().await.unwrap_err().to_string();
+    assert_eq!(error, format!("the master at {} refused this agent: too many resources", cluster.master.address));
+    assert!(!exists(task));
+}
+
+async fn shutdown_kills_reports_and_unregisters() {
+    let Cluster { agent, mut session, dir, master: _master, .. } = Cluster::start().await;
+    session.start(shell("t", &format!("trap '' TERM; echo $$ > main; {UNTIL_RELEASED}"))).await;
+    dir.pid("t", "main").await;
+    agent.shutdown.cancel();
+    session.expect("t", TaskState::Killing).await;
+    assert_eq!(session.run(shell("late", "true")).await.state(), TaskState::Dropped);
+
+    dir.release("t");
+    let end = session.expect("t", TaskState::Killed).await;
+    session.acknowledge(&end);
+    assert_eq!(session.call().await, Some(Call::Unregister(Unregister {})));
+    assert_eq!(session.call().await, None);
+    drop(session);
+    agent.outcome().await.unwrap();
+}
+
+async fn shutdown_does_not_depend_on_the_master() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(shell("t", "echo $$ > main; exec sleep 100")).await;
+    let task = cluster.dir.pid("t", "main").await;
+    cluster.agent.shutdown.cancel();
+    cluster.agent.outcome().await.unwrap();
+    assert!(!exists(task));
+}

@@ -1,0 +1,87 @@
+use std::fs;
+
+use apportion_agent::{Agent, AgentOptions, Error};
+use apportion_proto::convert::{read_attributes, read_resources};
+use clap::Parser;
+
+use crate::fixture::{Cluster, CommandLine, WorkDir};
+use crate::master::Master;
+
+trials![
+    the_registration_says_what_the_flags_say,
+    resources_are_detected_unless_listed,
+    the_library_has_the_command_lines_defaults,
+    a_work_dir_has_one_agent_and_keeps_its_id,
+    a_bad_identity_is_refused_and_left_alone,
+    bad_options_name_their_flag,
+];
+
+async fn the_registration_says_what_the_flags_say() {
+    let flags = ["--resources", "cpus:4;mem(web):64", "--attributes", "rack:r1", "--hostname", "node1"];
+    let Cluster { registration, agent: _agent, .. } = Cluster::spawn(|agent| agent.args(flags)).await;
+    assert_eq!(read_resources(&registration.resources).unwrap().to_string(), "cpus:4;mem(web):64");
+    assert_eq!(read_attributes(&registration.attributes).unwrap().to_string(), "rack:r1");
+    assert_eq!(registration.hostname, "node1");
+}
+
+async fn resources_are_detected_unless_listed() {
+    let dir = WorkDir::new();
+    let agent = Agent::start(AgentOptions { resources: None, ..dir.options(&Master::start()) }).await.unwrap();
+    let names: Vec<_> = agent.resources().iter().map(|entry| &entry.name).filter(|name| *name != "gpus").collect();
+    assert_eq!(names, ["cpus", "disk", "mem", "ports"]);
+    assert!(agent.resources().to_string().ends_with("ports:[31000-32000]"));
+}
+
+async fn the_library_has_the_command_lines_defaults() {
+    // The master is given because its default depends on the environment.
+    let parsed = CommandLine::parse_from(["agent", "--work-dir", "dir", "--master", "a:1,b:2"]).options;
+    let built = AgentOptions { masters: vec!["a:1".into(), "b:2".into()], ..AgentOptions::new("dir") };
+    assert_eq!(format!("{parsed:?}"), format!("{built:?}"));
+}
+
+async fn a_work_dir_has_one_agent_and_keeps_its_id() {
+    let dir = WorkDir::new();
+    let options = dir.options(&Master::start());
+    let first = Agent::start(options.clone()).await.unwrap();
+    let id = first.id().to_owned();
+    let digits = id.strip_prefix("agent-").unwrap();
+    assert!(digits.len() == 12 && digits.chars().all(|c| c.is_ascii_hexdigit()), "{id}");
+
+    assert!(matches!(Agent::start(options.clone()).await, Err(Error::WorkDirInUse { .. })));
+    drop(first);
+    assert_eq!(Agent::start(options).await.unwrap().id(), id);
+}
+
+async fn a_bad_identity_is_refused_and_left_alone() {
+    let (dir, master) = (WorkDir::new(), Master::start());
+    let path = dir.path().join("agent.json");
+    for (json, expected) in [
+        ("", "is damaged"),
+        (r#"{"version": 1}"#, "is damaged: missing field `agent_id`"),
+        (r#"{"version": 1, "agent_id": "../x"}"#, "contains a slash"),
+        (r#"{"version": 2}"#, "has format version 2, which is too new"),
+    ] {
+        fs::write(&path, json).unwrap();
+        let error = Agent::start(dir.options(&master)).await.unwrap_err().to_string();
+        assert!(error.contains("agent.json") && error.contains(expected), "{error}");
+        assert_eq!(fs::read_to_string(&path).unwrap(), json);
+    }
+}
+
+async fn bad_options_name_their_flag() {
+    let (dir, master) = (WorkDir::new(), Master::start());
+    let good = || dir.options(&master);
+    let listing = |text: &str| AgentOptions { resources: Some(text.parse().unwrap()), ..good() };
+    for (options, expected) in [
+        (listing("gpus:1.5"), "--resources: gpus must be a whole number of devices, not 1.5"),
+        (listing("gpus:{a}"), "--resources: gpus must be a whole number of devices, not {a}"),
+        (listing("gpus:60;gpus(ml):5"), "--resources: gpus is 65, and an agent can have at most 64"),
+        (AgentOptions { masters: vec![], ..good() }, "--master: no address is given"),
+        (AgentOptions { masters: vec!["no-port".into()], ..good() }, r#"--master: "no-port" is not HOST:PORT"#),
+        (AgentOptions { hostname: Some(String::new()), ..good() }, "--hostname: the name is empty"),
+        (AgentOptions { listen: master.address.clone(), ..good() }, "choose another address with --listen"),
+    ] {
+        let error = Agent::start(options).await.unwrap_err().to_string();
+        assert!(error.ends_with(expected), "{error}");
+    }
+}
