@@ -1,0 +1,52 @@
+//! An async client for writing Apportion frameworks: schedulers that take offers and launch their
+//! own tasks.
+//!
+//! Describe the framework in a [`Subscription`], connect it as a [`Framework`], and answer its
+//! [`Event`]s. One that holds on to offers keeps them in an [`OfferPool`].
+//!
+//! ```no_run
+//! use apportion_client::types::Command;
+//! use apportion_client::{Demand, Event, Filter, Framework, Subscription, Task};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let subscription = Subscription::new("hello").suppressed_role("*".parse()?);
+//! let mut framework = Framework::connect("127.0.0.1:5050", subscription).await?;
+//! framework.request("greeting", Demand::new("cpus:0.5".parse()?)).await?;
+//! loop {
+//!     match framework.next().await? {
+//!         Event::Offers(offers) => {
+//!             let task = Task::new("hello", "cpus:0.5".parse()?, Command::new(["echo", "hello"]));
+//!             framework.accept(offers, [task], Filter::default()).await?;
+//!         }
+//!         Event::Update(update) if update.state.is_terminal() => break,
+//!         _ => {}
+//!     }
+//! }
+//! framework.teardown().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod address;
+mod demand;
+mod error;
+mod event;
+mod filter;
+mod framework;
+mod pool;
+mod session;
+mod subscription;
+mod task;
+
+pub use address::{DEFAULT_MASTER, open_channel};
+pub use apportion_types as types;
+pub use demand::Demand;
+pub use error::Error;
+pub use event::{Event, Offer, Update};
+pub use filter::Filter;
+pub use framework::Framework;
+pub use pool::OfferPool;
+pub use subscription::Subscription;
+pub use task::Task;
