@@ -1,0 +1,132 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::kill::Kill;
+use crate::logs::Logs;
+use crate::master::Options;
+use crate::quota::Quota;
+use crate::report::{agents, audit, frameworks, jobs, offers, roles, status, tasks};
+use crate::run::Run;
+use crate::weight::Weight;
+
+/// A command that talks to a running master.
+#[derive(Debug, Subcommand)]
+#[non_exhaustive]
+pub enum Command {
+    /// Run a command on the cluster
+    #[command(after_help = "Examples:
+  apportion run -- echo hello
+  apportion run --cpus 0.5 --mem 4GiB --count 8 -- sh -c 'echo $APPORTION_TASK_INDEX'
+  apportion run --role ml --gpus 1 --count 4 --gang --detach -- python train.py")]
+    Run(Box<Run>),
+    /// Summarise the cluster
+    #[command(after_help = "Example:\n  apportion status --master 10.0.0.1:5050")]
+    Status(Options),
+    /// List agents and their resources
+    #[command(after_help = "Example:\n  apportion agents --json | jq '.agents[].free.cpus'")]
+    Agents(Options),
+    /// List roles with their shares and quotas
+    #[command(after_help = "Example:\n  apportion roles --json | jq '.roles[] | {name, share}'")]
+    Roles(Options),
+    /// List frameworks
+    #[command(after_help = "Example:\n  apportion frameworks --json | jq '.frameworks[] | {name, offered}'")]
+    Frameworks(Options),
+    /// List live and recently ended jobs
+    #[command(after_help = "Example:\n  apportion jobs --json | jq '.jobs[] | select(.state == \"waiting\")'")]
+    Jobs(Options),
+    /// List live and recently ended tasks
+    #[command(after_help = "Examples:\n  apportion tasks\n  apportion tasks train")]
+    Tasks(tasks::Query),
+    /// List the offers that frameworks have yet to answer
+    #[command(after_help = "Example:\n  apportion offers --json | jq '.offers[].framework_id'")]
+    Offers(Options),
+    /// Print the output of a job or a task
+    #[command(after_help = "Examples:\n  apportion logs train\n  apportion logs --follow train")]
+    Logs(Logs),
+    /// Stop a job or a task
+    #[command(after_help = "Example:\n  apportion kill train")]
+    Kill(Kill),
+    /// Change what a role is guaranteed and what it is limited to
+    #[command(after_help = "Examples:\n  apportion quota set eng --limit 'cpus:8'\n  apportion quota remove eng")]
+    Quota(Quota),
+    /// Change a role's weight in fair sharing
+    #[command(after_help = "Example:\n  apportion weight set eng 2.5")]
+    Weight(Weight),
+    /// Recount everything, and exit with 0 only if the result matches the ledger
+    #[command(after_help = "Example:\n  apportion audit --json | jq .discrepancies")]
+    Audit(Options),
+}
+
+impl Command {
+    /// Carries the command out. The caller prints any error.
+    pub async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(run) => return run.run().await,
+            Self::Logs(logs) => return logs.run().await,
+            Self::Audit(options) => return audit::show(&options).await,
+            Self::Status(options) => status::show(&options).await?,
+            Self::Agents(options) => agents::show(&options).await?,
+            Self::Roles(options) => roles::show(&options).await?,
+            Self::Frameworks(options) => frameworks::show(&options).await?,
+            Self::Jobs(options) => jobs::show(&options).await?,
+            Self::Tasks(query) => tasks::show(query).await?,
+            Self::Offers(options) => offers::show(&options).await?,
+            Self::Kill(kill) => kill.run().await?,
+            Self::Quota(quota) => quota.run().await?,
+            Self::Weight(weight) => weight.run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn parse(line: &str) -> Result<Command, String> {
+    let app = Command::augment_subcommands(clap::Command::new("apportion").no_binary_name(true));
+    let matches = app.try_get_matches_from(line.split(' ')).map_err(|error| error.to_string())?;
+    Ok(clap::FromArgMatches::from_arg_matches(&matches).unwrap())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        Command::augment_subcommands(clap::Command::new("apportion")).debug_assert();
+    }
+
+    #[test]
+    fn common_options_go_anywhere_after_the_command() {
+        for line in [
+            "quota --master m:1 --json set r --limit cpus:1",
+            "quota set --master m:1 r --limit cpus:1 --json",
+            "weight --json set r 2 --master m:1",
+            "tasks --master m:1 job --json",
+            "run --json --cpus 2 --master m:1 -- ls --master other",
+        ] {
+            let command = format!("{:?}", parse(line).unwrap());
+            assert!(command.contains(r#"Options { master: "m:1", json: true }"#), "{command}");
+        }
+    }
+
+    #[test]
+    fn bad_values_are_explained() {
+        for (line, cause) in [
+            ("run --cpus -1 -- true", "-1 is negative"),
+            ("run --mem -4GiB -- true", "-4 is negative"),
+            ("run --count -1 -- true", "-1 is not in 1.."),
+            ("run --count 0 -- true", "0 is not in 1.."),
+            ("run --estimate -5m -- true", "cannot be negative"),
+            ("run --env A -- true", "expected NAME=VALUE"),
+            ("quota set r", "--guarantee <TEXT>|--limit <TEXT>"),
+            ("quota set r --limit cpus(a):1", "no reservation"),
+            ("weight set r -2", "greater than 0"),
+            ("weight set r NaN", "greater than 0"),
+        ] {
+            let error = parse(line).unwrap_err();
+            assert!(error.contains(cause), "{line}: {error}");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Bringing tasks' output to the terminal, for `run` and `logs`.
+//!
+//! A [`JobWatch`] says which tasks there are, a [`Relay`] gives each a [`TaskOutput`] to read, and
+//! the [`Console`] writes what they read.
+
+mod console;
+mod lines;
+mod relay;
+mod task_output;
+mod watch;
+
+pub(crate) use console::{Console, Stream};
+pub(crate) use relay::{Lines, Relay};
+pub(crate) use task_output::{TaskOutput, has_ended, may_have_output};
+pub(crate) use watch::JobWatch;

@@ -1,0 +1,120 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use apportion_proto::convert;
+use apportion_proto::v1::{self, TaskState};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+
+use super::lines::LineBuffer;
+use super::{Console, Stream, TaskOutput, has_ended, may_have_output};
+use crate::Master;
+use crate::report::state_name;
+
+/// The output of further tasks stays on their agents until one of these streams ends.
+const MAX_STREAMS: usize = 128;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lines {
+    /// Bytes are passed on as they come, so that a prompt or a progress bar shows.
+    AsTheyCome,
+    /// A line is held until it is complete, so that no other task can tear it.
+    Whole,
+}
+
+impl Lines {
+    pub(crate) fn for_tasks(count: usize) -> Self {
+        if count > 1 { Self::Whole } else { Self::AsTheyCome }
+    }
+}
+
+/// Copies the output of any number of live tasks to the console. Dropping it stops the copying.
+pub(crate) struct Relay {
+    copier: Copier,
+    /// By framework and task id.
+    tasks: HashMap<(String, String), watch::Sender<v1::Task>>,
+    copies: JoinSet<bool>,
+}
+
+#[derive(Clone)]
+struct Copier {
+    master: Master,
+    console: Console,
+    lines: Lines,
+    streams: Arc<Semaphore>,
+}
+
+impl Relay {
+    /// A slow console stalls the connection to `master`, so nothing else should depend on it.
+    pub(crate) fn new(master: Master, console: Console, lines: Lines) -> Self {
+        let copier = Copier { master, console, lines, streams: Arc::new(Semaphore::new(MAX_STREAMS)) };
+        Self { copier, tasks: HashMap::new(), copies: JoinSet::new() }
+    }
+
+    /// Takes the news of a task. This never waits, however far behind the copying is.
+    pub(crate) fn observe(&mut self, task: v1::Task) {
+        let key = (task.framework_id.clone(), task.id.clone());
+        if let Some(news) = self.tasks.get(&key) {
+            news.send_replace(task);
+        } else if task.state() != TaskState::Staging {
+            let (news, task) = watch::channel(task);
+            self.copies.spawn(self.copier.clone().follow(self.tasks.len(), task));
+            self.tasks.insert(key, news);
+        }
+    }
+
+    /// Waits for the rest of the output once the tasks have ended. Returns whether none is missing.
+    pub(crate) async fn finish(self) -> bool {
+        drop(self.tasks);
+        self.copies.join_all().await.into_iter().all(|complete| complete)
+    }
+}
+
+impl Copier {
+    /// Copies a task's output and says how it ended. Returns whether the output is complete.
+    async fn follow(self, number: usize, mut task: watch::Receiver<v1::Task>) -> bool {
+        let has_output = may_have_output(&task.borrow());
+        let copied = if has_output { self.copy(number, task.clone()).await } else { Ok(()) };
+        let _ = task.wait_for(has_ended).await;
+        let task = task.borrow().clone();
+        // That a lost task's output is gone too needs no line of its own.
+        if let Some(error) = copied.as_ref().err().filter(|_| task.state() != TaskState::Lost) {
+            self.console.note(format!("{error:#}")).await;
+        }
+        if let Some(ending) = abnormal_ending(&task) {
+            self.console.note(ending).await;
+        }
+        copied.is_ok()
+    }
+
+    async fn copy(&self, number: usize, task: watch::Receiver<v1::Task>) -> anyhow::Result<()> {
+        let _slot = self.streams.acquire().await?;
+        let mut output = TaskOutput::following(self.master.clone(), task);
+        let mut buffers = <[LineBuffer; 2]>::default();
+        let outcome = loop {
+            match output.next().await {
+                Ok(Some((stream, data))) => {
+                    let data = if self.lines == Lines::Whole { buffers[stream as usize].push(&data) } else { data };
+                    self.console.write(number, stream, data).await;
+                }
+                end => break end.map(drop),
+            }
+        };
+        for (stream, buffer) in [Stream::Stdout, Stream::Stderr].into_iter().zip(buffers) {
+            self.console.write(number, stream, buffer.into_rest()).await;
+        }
+        outcome
+    }
+}
+
+/// A line about any ending other than the process's own exit, which speaks for itself.
+fn abnormal_ending(task: &v1::Task) -> Option<String> {
+    let says_no_more = |code| task.message.is_empty() || task.message == format!("exited with code {code}");
+    let just_exited = task.state() == TaskState::Failed && task.exit_code.is_some_and(says_no_more);
+    if !has_ended(task) || task.state() == TaskState::Finished || just_exited {
+        return None;
+    }
+    let state = state_name(convert::read_task_state(task.state));
+    let separator = if task.message.is_empty() { "" } else { ": " };
+    Some(format!("task {} {state}{separator}{}", task.id, task.message))
+}

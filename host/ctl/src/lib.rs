@@ -1,0 +1,22 @@
+//! The commands that talk to a running master, and the [`output`] helpers that all commands share.
+
+#![warn(missing_docs)]
+
+mod amounts;
+mod command;
+mod follow;
+mod kill;
+mod logs;
+mod master;
+#[cfg(test)]
+mod mock;
+pub mod output;
+mod quota;
+mod report;
+mod run;
+mod units;
+mod weight;
+
+pub use command::Command;
+pub use master::Master;
+pub use report::roles::roles_table;

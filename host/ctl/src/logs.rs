@@ -1,0 +1,220 @@
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use apportion_proto::v1;
+use clap::Args;
+use serde::Serialize;
+use tonic::Code;
+
+use crate::follow::{Console, JobWatch, Lines, Relay, Stream, TaskOutput, has_ended, may_have_output};
+use crate::master::{Master, Options};
+use crate::output::{escape, print_json, unless_closed};
+
+/// Only jobs can be watched, so the state of a single task is polled.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Args)]
+pub struct Logs {
+    /// A job's id or name, or a task's id
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: String,
+    /// Keep printing until the job or task has ended
+    #[arg(long, short)]
+    follow: bool,
+    /// Whose task it is, if several frameworks have one with this id
+    #[arg(long, value_name = "ID")]
+    framework: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize)]
+struct Report {
+    logs: Vec<Log>,
+}
+
+#[derive(Serialize)]
+struct Log {
+    task_id: String,
+    framework_id: String,
+    stdout: String,
+    stderr: String,
+    error: Option<String>,
+}
+
+/// What there is to follow.
+enum Live {
+    Job(Box<v1::Job>),
+    Task,
+}
+
+impl Logs {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        let master = self.options.connect().await?;
+        let complete = if self.options.json {
+            let report = self.collect(&master).await?;
+            print_json(&report)?;
+            report.logs.iter().all(|log| log.error.is_none())
+        } else {
+            self.print(&master, &Console::new(io::stdout(), io::stderr())).await?
+        };
+        Ok(if complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// Returns whether all of the output could be read.
+    async fn print(&self, master: &Master, console: &Console) -> Result<bool> {
+        let copy = async {
+            let Some(live) = self.live(master).await? else { return self.copy_in_order(master, console).await };
+            let count = match &live {
+                Live::Job(job) => job.demand.as_ref().map_or(1, |demand| demand.count as usize),
+                Live::Task => 1,
+            };
+            let mut relay = Relay::new(master.connect_again().await?, console.clone(), Lines::for_tasks(count));
+            self.until_ended(master, live, |task| relay.observe(task)).await?;
+            Ok(relay.finish().await)
+        };
+        let complete = tokio::select! {
+            complete = copy => complete,
+            () = console.stdout_failed() => Ok(true),
+        };
+        unless_closed(console.flush().await)?;
+        complete
+    }
+
+    async fn copy_in_order(&self, master: &Master, console: &Console) -> Result<bool> {
+        let mut complete = true;
+        for (number, task) in self.tasks(master).await?.into_iter().filter(may_have_output).enumerate() {
+            let mut output = TaskOutput::so_far(master.clone(), task);
+            while let Some(chunk) = output.next().await.transpose() {
+                match chunk {
+                    Ok((stream, data)) => console.write(number, stream, data).await,
+                    Err(error) => {
+                        console.note(format!("{error:#}")).await;
+                        complete = false;
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(complete)
+    }
+
+    async fn collect(&self, master: &Master) -> Result<Report> {
+        if let Some(live) = self.live(master).await? {
+            self.until_ended(master, live, drop).await?;
+        }
+        let mut logs = Vec::new();
+        for task in self.tasks(master).await?.into_iter().filter(may_have_output) {
+            logs.push(Log::read(master, task).await);
+        }
+        Ok(Report { logs })
+    }
+
+    /// What to follow, or `None` if the output so far is all that is wanted or all that there will be.
+    async fn live(&self, master: &Master) -> Result<Option<Live>> {
+        if !self.follow {
+            return Ok(None);
+        }
+        match JobWatch::snapshot(master, &self.id).await {
+            Ok(job) => Ok(job.ended_at.is_none().then(|| Live::Job(job.into()))),
+            Err(status) if status.code() == Code::NotFound => Ok(Some(Live::Task)),
+            Err(status) => Err(master.error(&status)),
+        }
+    }
+
+    async fn until_ended(&self, master: &Master, live: Live, mut observe: impl FnMut(v1::Task)) -> Result<()> {
+        if let Live::Job(job) = live {
+            let watch = JobWatch::open(master, &job.id).await.map_err(|status| master.error(&status))?;
+            let ended = watch.until_ended(observe).await;
+            return ended.map(drop).with_context(|| format!("lost track of job {}", escape(&job.id)));
+        }
+        loop {
+            let tasks = self.tasks(master).await?;
+            let all_ended = tasks.iter().all(has_ended);
+            tasks.into_iter().for_each(&mut observe);
+            if all_ended {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn tasks(&self, master: &Master) -> Result<Vec<v1::Task>> {
+        let request = v1::ListTasksRequest { id: self.id.clone() };
+        let mut tasks = master.answer(master.client().list_tasks(request)).await?.tasks;
+        if let Some(framework) = &self.framework {
+            tasks.retain(|task| task.framework_id == *framework);
+            ensure!(!tasks.is_empty(), "the framework {framework:?} has no task {:?}", self.id);
+        }
+        Ok(tasks)
+    }
+}
+
+impl Log {
+    async fn read(master: &Master, task: v1::Task) -> Self {
+        let (task_id, framework_id) = (task.id.clone(), task.framework_id.clone());
+        let mut output = TaskOutput::so_far(master.clone(), task);
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let error = loop {
+            match output.next().await {
+                Ok(Some((Stream::Stdout, data))) => stdout.extend(data),
+                Ok(Some((Stream::Stderr, data))) => stderr.extend(data),
+                end => break end.err().map(|error| format!("{error:#}")),
+            }
+        };
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { task_id, framework_id, stdout, stderr, error }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Status;
+    use v1::TaskState::{Finished, Running, Staging};
+
+    use super::*;
+    use crate::command::{Command, parse};
+    use crate::mock::{Capture, Mock, soon, stdout, task};
+
+    fn logs(line: &str) -> Logs {
+        let Ok(Command::Logs(logs)) = parse(line) else { panic!("{line} did not parse") };
+        logs
+    }
+
+    #[tokio::test]
+    async fn tasks_are_printed_in_order_and_one_failure_hides_no_other() {
+        let (mut mock, master) = Mock::start().await;
+        let (console, out, err) = Capture::console();
+        let script = async {
+            let tasks = vec![task("a", Finished), task("b", Finished), task("c", Staging), task("d", Running)];
+            mock.lists.next().await.reply(v1::ListTasksResponse { tasks });
+            mock.reads.next().await.reply(stdout("first"));
+            mock.reads.next().await.fail(Status::unavailable("the agent is gone"));
+            let read = mock.reads.next().await;
+            assert_eq!((read.request.task_id.as_str(), read.request.follow), ("d", false));
+            read.reply(stdout("last\n"));
+        };
+        let logs = logs("logs job");
+        assert!(!tokio::join!(soon(logs.print(&master, &console)), script).0.unwrap());
+        assert_eq!(out.text(), "first\nlast\n");
+        assert_eq!(err.text(), "apportion: cannot read the output of task b: the agent is gone\n");
+    }
+
+    #[tokio::test]
+    async fn following_a_task_waits_for_it_to_start() {
+        let (mut mock, master) = Mock::start().await;
+        let (console, out, _) = Capture::console();
+        let script = async {
+            mock.watches.next().await.fail(Status::not_found("no such job"));
+            for state in [Staging, Finished] {
+                mock.lists.next().await.reply(v1::ListTasksResponse { tasks: vec![task("t", state)] });
+            }
+            mock.reads.next().await.reply(stdout("hi\n"));
+        };
+        let logs = logs("logs t --follow");
+        assert!(tokio::join!(soon(logs.print(&master, &console)), script).0.unwrap());
+        assert_eq!(out.text(), "hi\n");
+    }
+}

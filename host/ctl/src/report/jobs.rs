@@ -1,0 +1,108 @@
+use anyhow::Result;
+use apportion_proto::{convert, v1};
+use serde::Serialize;
+
+use super::cells::{elapsed, optional};
+use super::{non_empty, state_name};
+use crate::amounts::Amounts;
+use crate::master::Options;
+use crate::output::Table;
+
+#[derive(Serialize)]
+struct Jobs {
+    jobs: Vec<Job>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Job {
+    id: String,
+    name: String,
+    state: String,
+    role: String,
+    command: Vec<String>,
+    size: Amounts,
+    count: u32,
+    gang: bool,
+    priority: i32,
+    constraints: Vec<String>,
+    estimate_seconds: Option<f64>,
+    waiting_tasks: u32,
+    live_tasks: u32,
+    finished_tasks: u32,
+    failed_tasks: u32,
+    submitted_at: f64,
+    ended_at: Option<f64>,
+    exit_code: Option<i32>,
+    waiting_reason: Option<String>,
+}
+
+pub(crate) async fn show(options: &Options) -> Result<()> {
+    let master = options.connect().await?;
+    let jobs = master.answer(master.client().list_jobs(v1::ListJobsRequest {})).await?.jobs;
+    options.print(&Jobs { jobs: jobs.into_iter().map(Job::from).collect() }, |report| {
+        Table::new(["ID", "NAME", "ROLE", "STATE", "LIVE", "FINISHED", "EXIT", "AGE", "SIZE", "REASON"])
+            .align_right(4..8)
+            .with_rows(report.jobs.iter().map(Job::row))
+            .or_if_empty("No jobs. Submit one with `apportion run`.")
+    })
+}
+
+impl From<v1::Job> for Job {
+    fn from(job: v1::Job) -> Self {
+        let demand = job.demand.unwrap_or_default();
+        Self {
+            id: job.id,
+            name: job.name,
+            state: state_name(convert::read_job_state(job.state)),
+            role: non_empty(demand.role).unwrap_or_else(|| "*".to_owned()),
+            command: job.argv,
+            size: Amounts(demand.size),
+            count: demand.count,
+            gang: demand.gang,
+            priority: demand.priority,
+            constraints: demand.constraints,
+            estimate_seconds: demand.estimate_seconds,
+            waiting_tasks: job.waiting_tasks,
+            live_tasks: job.live_tasks,
+            finished_tasks: job.finished_tasks,
+            failed_tasks: job.failed_tasks,
+            submitted_at: job.submitted_at,
+            ended_at: job.ended_at,
+            exit_code: job.exit_code,
+            waiting_reason: non_empty(job.waiting_reason),
+        }
+    }
+}
+
+impl Job {
+    fn row(&self) -> [String; 10] {
+        [
+            self.id.clone(),
+            self.name.clone(),
+            self.role.clone(),
+            self.state.clone(),
+            self.live_tasks.to_string(),
+            format!("{}/{}", self.finished_tasks, self.count),
+            optional(self.exit_code),
+            elapsed(self.submitted_at, None),
+            self.size.to_string(),
+            optional(self.waiting_reason.as_ref()),
+        ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn json_names_states_in_words_and_absence_as_null() {
+        let job = |state| json!(Job::from(v1::Job { state, ..Default::default() }));
+        let waiting = job(v1::JobState::Waiting.into());
+        assert_eq!((&waiting["state"], &waiting["role"]), (&json!("waiting"), &json!("*")));
+        assert_eq!(waiting.get("waiting_reason"), Some(&json!(null)));
+        assert_eq!(job(99)["state"], "unknown");
+    }
+}

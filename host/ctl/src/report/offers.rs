@@ -1,0 +1,73 @@
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use apportion_proto::v1;
+use serde::Serialize;
+
+use super::cells::{elapsed, optional};
+use super::{attribute_map, non_empty};
+use crate::amounts::Amounts;
+use crate::master::Options;
+use crate::output::Table;
+
+#[derive(Serialize)]
+struct Offers {
+    offers: Vec<Offer>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Offer {
+    id: String,
+    framework_id: String,
+    role: String,
+    agent_id: String,
+    hostname: String,
+    attributes: BTreeMap<String, String>,
+    resources: Amounts,
+    resources_text: String,
+    request_id: Option<String>,
+    made_at: f64,
+}
+
+pub(crate) async fn show(options: &Options) -> Result<()> {
+    let master = options.connect().await?;
+    let offers = master.answer(master.client().list_offers(v1::ListOffersRequest {})).await?.offers;
+    let offers = offers.into_iter().map(Offer::read).collect::<Result<_>>()?;
+    options.print(&Offers { offers }, |report| table(&report.offers).or_if_empty("No outstanding offers."))
+}
+
+pub(crate) fn table(offers: &[Offer]) -> Table {
+    Table::new(["ID", "FRAMEWORK", "ROLE", "HOST", "AGE", "REQUEST", "RESOURCES"])
+        .align_right([4])
+        .with_rows(offers.iter().map(Offer::row))
+}
+
+impl Offer {
+    pub(crate) fn read(offer: v1::Offer) -> Result<Self> {
+        let (resources, resources_text) = Amounts::with_text(&offer.resources)?;
+        Ok(Self {
+            id: offer.id,
+            framework_id: offer.framework_id,
+            role: offer.role,
+            agent_id: offer.agent_id,
+            hostname: offer.hostname,
+            attributes: attribute_map(offer.attributes),
+            resources,
+            resources_text,
+            request_id: non_empty(offer.request_id),
+            made_at: offer.made_at,
+        })
+    }
+
+    fn row(&self) -> [String; 7] {
+        [
+            self.id.clone(),
+            self.framework_id.clone(),
+            self.role.clone(),
+            self.hostname.clone(),
+            elapsed(self.made_at, None),
+            optional(self.request_id.as_ref()),
+            self.resources_text.clone(),
+        ]
+    }
+}

@@ -1,0 +1,52 @@
+//! `apportion run`.
+
+mod interrupts;
+mod spec;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use spec::Spec;
+use supervisor::Supervisor;
+
+use crate::follow::Console;
+use crate::master::Options;
+use crate::output::{escape, print, print_json};
+use crate::report::jobs::Job;
+
+#[derive(Debug, Args)]
+pub struct Run {
+    #[command(flatten)]
+    spec: Spec,
+    /// Print the job's id and leave it to run
+    #[arg(long, short)]
+    detach: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Run {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        let request = self.spec.into_request()?;
+        let master = self.options.connect().await?;
+        let console = if self.options.json {
+            Console::new(io::stderr(), io::stderr())
+        } else {
+            Console::new(io::stdout(), io::stderr())
+        };
+        // Before the job exists, so that there is no moment at which Ctrl-C would leave it behind.
+        let interrupts = interrupts::listen().context("cannot listen for signals")?;
+        let outcome = Supervisor::new(master, console).run(request, self.detach, interrupts).await?;
+        match outcome.job {
+            Some(job) if self.options.json => print_json(&Job::from(job))?,
+            Some(job) if self.detach => print(escape(&job.id))?,
+            _ => {}
+        }
+        Ok(outcome.exit_code.into())
+    }
+}

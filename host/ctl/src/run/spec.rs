@@ -1,0 +1,130 @@
+//! From flags to a job.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use apportion_proto::{convert, v1};
+use apportion_types::{Command, Constraint, GPUS, Quantities, Quantity, Role};
+use clap::Args;
+
+use crate::units;
+
+#[derive(Debug, Args)]
+pub(super) struct Spec {
+    /// The job's name [default: the program's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The role that is charged
+    #[arg(long, default_value = "*")]
+    role: Role,
+    /// CPUs for each task [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    cpus: Option<Quantity>,
+    /// Memory for each task, in mebibytes or with a unit, such as 4GiB
+    #[arg(long, value_name = "MB", value_parser = units::mebibytes, allow_hyphen_values = true)]
+    mem: Option<Quantity>,
+    /// Disk space for each task, in mebibytes or with a unit
+    #[arg(long, value_name = "MB", value_parser = units::mebibytes, allow_hyphen_values = true)]
+    disk: Option<Quantity>,
+    /// GPUs for each task: a share of one device, or a whole number of devices
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    gpus: Option<Quantity>,
+    /// Other amounts for each task, such as 'ports:2;licences:1'
+    #[arg(long, value_name = "TEXT")]
+    resources: Option<Quantities>,
+    /// How many tasks
+    #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+    /// Start all of the tasks at once, or none
+    #[arg(long)]
+    gang: bool,
+    /// A condition on agents: rack, '!rack', rack=a,b or 'rack!=a,b'. May be repeated
+    #[arg(long = "constraint", value_name = "CONDITION")]
+    constraints: Vec<Constraint>,
+    /// Orders the jobs of one role, highest first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    /// How long each task should take, such as 90s or 2h. Policies may plan with it
+    #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
+    estimate: Option<Duration>,
+    /// An environment variable for the tasks. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// The time between SIGTERM and SIGKILL when a task is killed [default: the agent's]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
+    kill_grace: Option<Duration>,
+    /// The program and its arguments. No shell is involved
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+impl Spec {
+    pub(super) fn into_request(self) -> Result<v1::SubmitJobRequest> {
+        let demand = v1::Demand {
+            role: self.role.to_string(),
+            size: convert::write_quantities(&self.size()?),
+            count: self.count,
+            priority: self.priority,
+            constraints: self.constraints.iter().map(Constraint::to_string).collect(),
+            estimate_seconds: self.estimate.map(|estimate| estimate.as_secs_f64()),
+            gang: self.gang,
+        };
+        let mut command = Command::new(self.command);
+        command.env.extend(self.env);
+        command.kill_grace = self.kill_grace;
+        command.check()?;
+        let command = Some(convert::write_command(&command));
+        Ok(v1::SubmitJobRequest { name: self.name.unwrap_or_default(), demand: Some(demand), command })
+    }
+
+    fn size(&self) -> Result<Quantities> {
+        let mut size = self.resources.clone().unwrap_or_default();
+        for (name, amount) in [("cpus", self.cpus), ("mem", self.mem), ("disk", self.disk), (GPUS, self.gpus)] {
+            if let Some(amount) = amount {
+                ensure!(size.get(name).is_none(), "{name} is given both by --{name} and in --resources");
+                size.set(name, amount)?;
+            }
+        }
+        // Memory has no default, or a job would wait for ever on agents that list none.
+        if size.get("cpus").is_none() {
+            size.set("cpus", Quantity::ONE)?;
+        }
+        Ok(size)
+    }
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::amounts::Amounts;
+    use crate::command::parse;
+
+    fn request(line: &str) -> Result<v1::SubmitJobRequest> {
+        let Ok(crate::Command::Run(run)) = parse(line) else { panic!("{line} did not parse") };
+        run.spec.into_request()
+    }
+
+    fn size(line: &str) -> String {
+        request(line).map_or_else(|error| error.to_string(), |job| Amounts(job.demand.unwrap().size).to_string())
+    }
+
+    #[test]
+    fn only_cpus_have_a_default() {
+        assert_eq!(size("run -- true"), "cpus:1");
+        assert_eq!(size("run --mem 1GiB --gpus 0.5 --resources ports:2 -- true"), "cpus:1;gpus:0.5;mem:1024;ports:2");
+        assert_eq!(size("run --resources cpus:3 -- true"), "cpus:3");
+        assert_eq!(size("run --cpus 2 --resources cpus:3 -- true"), "cpus is given both by --cpus and in --resources");
+    }
+
+    #[test]
+    fn the_command_is_taken_as_it_is() {
+        let command = request("run --env A=b=c --kill-grace 1m -- ls --json --").unwrap().command.unwrap();
+        assert_eq!(command.argv, ["ls", "--json", "--"]);
+        assert_eq!((command.env["A"].as_str(), command.kill_grace_seconds), ("b=c", Some(60.0)));
+    }
+}

@@ -1,0 +1,140 @@
+//! A job from submission to exit code.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use apportion_proto::v1;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::Master;
+use crate::follow::{Console, JobWatch, Lines, Relay};
+use crate::output::{escape, unless_closed};
+
+/// What a shell reports for a command that died of SIGINT, and of SIGPIPE.
+const INTERRUPTED: u8 = 130;
+const STDOUT_CLOSED: u8 = 141;
+
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(2);
+/// How long a second interrupt waits for a kill that is on its way. Signals often come in pairs.
+const PARTING_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Outcome {
+    /// `None` if the user would not wait for it.
+    pub(super) job: Option<v1::Job>,
+    pub(super) exit_code: u8,
+}
+
+pub(super) struct Supervisor {
+    master: Master,
+    console: Console,
+    job_id: OnceLock<String>,
+    interrupted: CancellationToken,
+    kill_accepted: CancellationToken,
+}
+
+impl Supervisor {
+    pub(super) fn new(master: Master, console: Console) -> Self {
+        let (interrupted, kill_accepted) = Default::default();
+        Self { master, console, job_id: OnceLock::new(), interrupted, kill_accepted }
+    }
+
+    pub(super) async fn run(
+        &self,
+        request: v1::SubmitJobRequest,
+        detach: bool,
+        interrupts: mpsc::Receiver<()>,
+    ) -> Result<Outcome> {
+        tokio::select! {
+            biased;
+            () = self.handle_interrupts(interrupts) => Ok(Outcome { job: None, exit_code: INTERRUPTED }),
+            outcome = self.see_through(request, detach) => outcome,
+        }
+    }
+
+    /// The first interrupt has the job killed. The second makes this return.
+    async fn handle_interrupts(&self, mut interrupts: mpsc::Receiver<()>) {
+        for _ in 0..2 {
+            if interrupts.recv().await.is_none() {
+                return pending().await;
+            }
+            self.interrupted.cancel();
+        }
+        if timeout(PARTING_GRACE, self.kill_accepted.cancelled()).await.is_err() {
+            let job = self.job_id.get().map_or("the job".to_owned(), |id| format!("job {id}"));
+            let warn = async {
+                self.console.note(format!("the master has not confirmed the kill, so {job} may still run")).await;
+                self.console.flush().await
+            };
+            let _ = timeout(PARTING_GRACE, warn).await;
+        }
+    }
+
+    async fn see_through(&self, request: v1::SubmitJobRequest, detach: bool) -> Result<Outcome> {
+        let lines = Lines::for_tasks(request.demand.as_ref().map_or(1, |demand| demand.count as usize));
+        let job = self.master.answer(self.master.client().submit_job(request)).await?;
+        let id = self.job_id.get_or_init(|| job.id.clone());
+        if detach && !self.interrupted.is_cancelled() {
+            return Ok(Outcome { job: Some(job), exit_code: 0 });
+        }
+        let ended = tokio::select! {
+            ended = self.attach(id, lines) => ended,
+            Err(error) = self.kill_when_unwanted(id) => Err(error),
+        };
+        let written = self.console.flush().await;
+        let job = ended.with_context(|| format!("lost track of job {}, which may still be running", escape(id)))?;
+        let exit_code = if self.interrupted.is_cancelled() {
+            INTERRUPTED
+        } else if written.is_err() {
+            unless_closed(written)?;
+            STDOUT_CLOSED
+        } else {
+            job.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(1)
+        };
+        Ok(Outcome { job: Some(job), exit_code })
+    }
+
+    /// Relays the job's output, and returns the job once it has ended and all of that is queued.
+    async fn attach(&self, id: &str, lines: Lines) -> Result<v1::Job> {
+        let watch = JobWatch::open(&self.master, id).await.map_err(|status| self.master.error(&status))?;
+        let mut relay = Relay::new(self.master.connect_again().await?, self.console.clone(), lines);
+        let job = tokio::select! {
+            job = watch.until_ended(|task| relay.observe(task)) => job?,
+            never = self.explain_wait(id) => match never {},
+        };
+        relay.finish().await;
+        Ok(job)
+    }
+
+    /// Kills the job on an interrupt, or when its output has nowhere to go, as in `run yes | head`.
+    async fn kill_when_unwanted(&self, id: &str) -> Result<Infallible> {
+        tokio::select! {
+            () = self.interrupted.cancelled() => {}
+            () = self.console.stdout_failed() => {}
+        }
+        let request = v1::KillRequest { id: id.to_owned(), ..Default::default() };
+        let response = self.master.answer(self.master.client().kill(request)).await.context("cannot kill it")?;
+        self.kill_accepted.cancel();
+        if self.interrupted.is_cancelled() && !response.already_ended {
+            self.console.note(format!("killing job {id}; press Ctrl-C again to leave without waiting")).await;
+        }
+        pending().await
+    }
+
+    async fn explain_wait(&self, id: &str) -> Infallible {
+        sleep(EXPLAIN_WAIT_AFTER).await;
+        // A watch does not announce changes of reason, so ask afresh.
+        if let Ok(job) = JobWatch::snapshot(&self.master, id).await
+            && job.state() == v1::JobState::Waiting
+        {
+            let reason = if job.waiting_reason.is_empty() { "no reason is known yet" } else { &job.waiting_reason };
+            self.console.note(format!("job {id} is waiting: {reason}")).await;
+        }
+        pending().await
+    }
+}

@@ -1,0 +1,184 @@
+//! An attached run against a scripted master.
+
+use std::io;
+
+use anyhow::Result;
+use apportion_proto::v1::TaskState::{Dropped, Failed, Finished, Lost, Running, Staging};
+use apportion_proto::v1::job_event::Event;
+use apportion_proto::v1::{self, JobState};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tonic::Status;
+
+use super::supervisor::{Outcome, Supervisor};
+use crate::follow::Console;
+use crate::mock::{Call, Capture, Mock, soon, stderr, stdout, task};
+
+type Watch = Call<v1::WatchJobRequest, v1::JobEvent>;
+
+struct Run {
+    mock: Mock,
+    interrupts: mpsc::Sender<()>,
+    outcome: JoinHandle<Result<Outcome>>,
+}
+
+impl Run {
+    async fn start(count: u32, detach: bool, console: Console) -> Self {
+        let (mock, master) = Mock::start().await;
+        let (interrupts, receiver) = mpsc::channel(2);
+        let demand = Some(v1::Demand { count, ..Default::default() });
+        let request = v1::SubmitJobRequest { demand, ..Default::default() };
+        let outcome =
+            tokio::spawn(async move { Supervisor::new(master, console).run(request, detach, receiver).await });
+        Self { mock, interrupts, outcome }
+    }
+
+    async fn attached(count: u32, console: Console) -> (Self, Watch) {
+        let mut run = Self::start(count, false, console).await;
+        run.mock.submits.next().await.reply(job(JobState::Waiting));
+        let watch = run.mock.watches.next().await;
+        (run, watch)
+    }
+
+    async fn exit_code(self) -> u8 {
+        soon(self.outcome).await.unwrap().unwrap().exit_code
+    }
+}
+
+impl Watch {
+    fn task(&self, task: v1::Task) {
+        self.reply(v1::JobEvent { event: Some(Event::Task(task)) });
+    }
+
+    fn job(&self, job: v1::Job) {
+        self.reply(v1::JobEvent { event: Some(Event::Job(job)) });
+    }
+
+    fn end(self, state: JobState, exit_code: i32) {
+        self.job(v1::Job { exit_code: Some(exit_code), ..job(state) });
+    }
+}
+
+fn job(state: JobState) -> v1::Job {
+    v1::Job { id: "j1".into(), state: state.into(), ..Default::default() }
+}
+
+#[tokio::test]
+async fn output_that_arrives_after_the_job_has_ended_is_printed() {
+    let (console, out, err) = Capture::console();
+    let (mut run, watch) = Run::attached(1, console).await;
+    watch.task(task("t", Staging));
+    watch.task(v1::Task { exit_code: Some(3), message: "exited with code 3".into(), ..task("t", Failed) });
+    watch.end(JobState::Failed, 3);
+    let read = run.mock.reads.next().await;
+    read.reply(stdout("hi"));
+    out.wait_for("hi").await;
+    read.reply(stderr("oops\n"));
+    drop(read);
+    assert_eq!(run.exit_code().await, 3);
+    assert_eq!([out.text(), err.text()], ["hi", "oops\n"]);
+}
+
+#[tokio::test]
+async fn one_task_does_not_tear_anothers_line() {
+    let (console, out, _) = Capture::console();
+    let (mut run, watch) = Run::attached(2, console).await;
+    watch.task(task("a", Running));
+    watch.task(task("b", Running));
+    let (a, b) = (run.mock.reads.next().await, run.mock.reads.next().await);
+    a.reply(stdout("one\ntw"));
+    out.wait_for("one\n").await;
+    b.reply(stdout("other\n"));
+    out.wait_for("other\n").await;
+    a.reply(stdout("o\nthree"));
+    drop((a, b));
+    watch.end(JobState::Finished, 0);
+    assert_eq!(run.exit_code().await, 0);
+    assert_eq!(out.text(), "one\nother\ntwo\nthree");
+}
+
+#[tokio::test]
+async fn a_broken_stream_resumes_without_repeating_itself() {
+    let (console, out, err) = Capture::console();
+    let (mut run, watch) = Run::attached(1, console).await;
+    watch.task(task("t", Running));
+    let read = run.mock.reads.next().await;
+    read.reply(stdout("abc"));
+    out.wait_for("abc").await;
+    read.fail(Status::unavailable("reset"));
+    watch.task(task("t", Finished));
+    watch.end(JobState::Finished, 0);
+    let read = run.mock.reads.next().await;
+    [stderr("e"), stdout("ab"), stdout("cde")].into_iter().for_each(|output| read.reply(output));
+    drop(read);
+    assert_eq!(run.exit_code().await, 0);
+    assert_eq!([out.text(), err.text()], ["abcde", "e"]);
+}
+
+#[tokio::test]
+async fn a_dead_agent_does_not_hang_the_command() {
+    let (console, _, err) = Capture::console();
+    let (mut run, watch) = Run::attached(2, console).await;
+    watch.task(task("a", Dropped));
+    err.wait_for("dropped").await;
+    watch.task(task("b", Running));
+    let silent = run.mock.reads.next().await;
+    assert_eq!(silent.request.task_id, "b");
+    watch.task(v1::Task { message: "agent\ngone".into(), ..task("b", Lost) });
+    watch.end(JobState::Failed, 1);
+    assert_eq!(run.exit_code().await, 1);
+    assert_eq!(err.text(), "apportion: task a dropped\napportion: task b lost: agent\\ngone\n");
+}
+
+#[tokio::test]
+async fn a_long_wait_is_explained_with_a_fresh_reason() {
+    let (console, _, err) = Capture::console();
+    let (mut run, watch) = Run::attached(1, console).await;
+    watch.job(job(JobState::Waiting));
+    run.mock.watches.next().await.job(v1::Job { waiting_reason: "no agent has gpus".into(), ..job(JobState::Waiting) });
+    err.wait_for("apportion: job j1 is waiting: no agent has gpus\n").await;
+}
+
+#[tokio::test]
+async fn an_interrupt_during_submission_still_kills_the_job() {
+    for detach in [false, true] {
+        let mut run = Run::start(1, detach, Capture::console().0).await;
+        let submit = run.mock.submits.next().await;
+        run.interrupts.send(()).await.unwrap();
+        submit.reply(job(JobState::Waiting));
+        let kill = run.mock.kills.next().await;
+        assert_eq!(kill.request.id, "j1");
+        kill.reply(v1::KillResponse::default());
+        run.mock.watches.next().await.end(JobState::Killed, 1);
+        let outcome = soon(run.outcome).await.unwrap().unwrap();
+        assert_eq!((outcome.exit_code, outcome.job.unwrap().state()), (130, JobState::Killed));
+    }
+}
+
+#[tokio::test]
+async fn a_second_interrupt_does_not_wait_for_the_job_to_end() {
+    let (mut run, _watch) = Run::attached(1, Capture::console().0).await;
+    run.interrupts.send(()).await.unwrap();
+    run.mock.kills.next().await.reply(v1::KillResponse::default());
+    run.interrupts.send(()).await.unwrap();
+    assert_eq!(run.exit_code().await, 130);
+}
+
+#[tokio::test]
+async fn a_closed_pipe_kills_the_job() {
+    let (_, closed) = io::pipe().unwrap();
+    let (mut run, watch) = Run::attached(1, Console::new(closed, io::sink())).await;
+    watch.task(task("t", Running));
+    run.mock.reads.next().await.reply(stdout("y\n"));
+    run.mock.kills.next().await.reply(v1::KillResponse::default());
+    watch.end(JobState::Killed, 143);
+    assert_eq!(run.exit_code().await, 141);
+}
+
+#[tokio::test]
+async fn losing_the_master_names_the_job() {
+    let (run, watch) = Run::attached(1, Capture::console().0).await;
+    watch.fail(Status::unavailable("the master is shutting down"));
+    let error = soon(run.outcome).await.unwrap().unwrap_err();
+    assert_eq!(format!("{error:#}"), "lost track of job j1, which may still be running: the master is shutting down");
+}
