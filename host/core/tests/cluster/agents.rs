@@ -1,0 +1,147 @@
+//! Agents going away, coming back, and bringing tasks that the master does not know.
+
+use apportion_core::{Config, KnownTask, Launch, Registration};
+use apportion_types::TaskState::{Killed, Running};
+
+use crate::world::*;
+
+fn back_with(resources: &str, launches: &[&Launch]) -> Registration {
+    Registration { tasks: launches.iter().map(|launch| running(launch)).collect(), ..agent("a", resources) }
+}
+
+/// A new master, and an agent that ran a task of `f` for the one before.
+fn after_a_restart(resources: &str, task: &str) -> World {
+    let launch = World::new(resources).start("t", task);
+    let mut world = World::empty(Config::default());
+    world.set_quota(&role("eng"), &quota("", "cpus:0"), false).unwrap();
+    world.register_agent(back_with(resources, &[&launch])).unwrap();
+    world
+}
+
+#[test]
+fn an_agent_that_stays_away_loses_its_offers_at_once_and_its_tasks_later() {
+    let mut world = World::new("cpus:4;cpus(db):1");
+    world.start("t", "cpus:1");
+    world.make_offer("cpus:2");
+    world.disconnect_agent("a").unwrap();
+    assert_eq!(world.events(), ["rescind cpus:2: its agent lost contact with the master"]);
+    world.round(|round| assert_eq!(round.picture.free(round.agent("a")), []));
+
+    world.wait(secs(74));
+    assert_eq!(world.events(), NOTHING);
+    world.wait(secs(1));
+    assert_eq!(world.events(), ["t lost: its agent stayed away for too long", "lost a"]);
+    assert_eq!(world.role_names(), ["eng", "eng/web"]);
+    assert!(world.summary().total.is_empty());
+}
+
+#[test]
+fn an_agent_that_returns_in_time_carries_on() {
+    let mut world = World::new("cpus:4");
+    let launch = world.start("t", "cpus:1");
+    world.disconnect_agent("a").unwrap();
+    world.register_agent(back_with("cpus:4", &[&launch])).unwrap();
+    world.wait(secs(3600));
+    assert_eq!(world.events(), NOTHING);
+    assert_eq!(world.free(), "cpus:3");
+    world.make_offer("cpus:3");
+}
+
+#[test]
+fn a_returning_agent_is_told_again_what_it_missed() {
+    let mut world = World::new("cpus:4");
+    let [doomed, _, forgotten] = ["doomed", "unheard", "forgotten"].map(|id| world.start(id, "cpus:1"));
+    world.report(&forgotten, 1, Running);
+    world.disconnect_agent("a").unwrap();
+    world.kill_task("f", "doomed").unwrap();
+    world.take_effects();
+    world.register_agent(back_with("cpus:4", &[&doomed])).unwrap();
+    let lost = "forgotten lost: its agent no longer knows it";
+    assert_eq!(world.events(), ["kill doomed", "launch unheard with cpus:1", lost]);
+}
+
+#[test]
+fn a_launch_is_not_repeated_to_an_agent_that_has_restarted() {
+    let mut world = World::new("cpus:4");
+    world.start("t", "cpus:1");
+    let mut restarted = agent("a", "cpus:4");
+    restarted.spec.incarnation = "second".to_owned();
+    world.register_agent(restarted).unwrap();
+    assert_eq!(world.events(), ["t lost: its agent no longer knows it"]);
+}
+
+#[test]
+fn an_agent_with_other_resources_is_a_new_agent() {
+    let mut world = World::new("cpus:4");
+    world.start("t", "cpus:1");
+    world.register_agent(agent("a", "cpus:2")).unwrap();
+    assert_eq!(world.events(), ["t lost: its agent came back with other resources or attributes", "lost a"]);
+    assert_eq!(world.summary().total.to_string(), "cpus:2");
+}
+
+#[test]
+fn an_adopted_task_is_charged_whatever_the_limit_and_waits_for_its_framework() {
+    let mut world = after_a_restart("cpus:4;ports:[80-81]", "cpus:1;ports:[80-80]");
+    assert_eq!(world.free(), "cpus:3;ports:[81-81]");
+    assert_eq!(world.role(&role("eng")).used.to_string(), "cpus:1;ports:1");
+    world.wait(secs(599));
+    world.subscribe(framework("f", &["eng/web"])).unwrap();
+    world.wait(secs(3600));
+    world.reconcile("f", &[]).unwrap();
+    assert_eq!(world.events(), ["t running"]);
+}
+
+#[test]
+fn an_adopted_task_that_nobody_claims_is_killed() {
+    let mut world = after_a_restart("cpus:4", "cpus:1");
+    world.wait(secs(600));
+    assert_eq!(world.events(), ["kill t", "removed f"]);
+}
+
+#[test]
+fn an_adopted_task_keeps_its_gpu() {
+    let mut launch = running(&World::new("cpus:1;gpus:2").start("t", "cpus:1;gpus:1"));
+    launch.gpus[0].device = 1;
+    let mut world = World::empty(Config::default());
+    world.register_agent(Registration { tasks: vec![launch], ..agent("a", "cpus:1;gpus:2") }).unwrap();
+    assert_eq!(world.task("f", "t").unwrap().launch.gpus[0].device, 1);
+}
+
+#[test]
+fn a_lost_task_that_was_replaced_is_killed_on_its_return_without_a_word_to_the_framework() {
+    let mut world = World::new("cpus:4");
+    let old = world.start("t", "cpus:1");
+    world.remove_agent("a").unwrap();
+    world.register_agent(agent("b", "cpus:4")).unwrap();
+    let offers = world.granted(|round| round.offer("f", "b", "cpus:1"));
+    world.accept("f", accept(&offers[0], [task("t", "cpus:1")])).unwrap();
+    world.take_effects();
+
+    world.register_agent(back_with("cpus:4", &[&old])).unwrap();
+    assert_eq!(world.free(), "cpus:3");
+    world.report(&old, 1, Killed);
+    assert_eq!(world.events(), ["kill t", "acknowledge t 1"]);
+    assert_eq!(&*world.task("f", "t").unwrap().launch.agent.id, "b");
+}
+
+#[test]
+fn an_invalid_registration_changes_nothing() {
+    let mut world = World::new("cpus:4;ports:[80-81]");
+    let launch = world.start("t", "cpus:3");
+    let trespasser = KnownTask { resources: "cpus(ops):1".parse().unwrap(), ..running(&launch) };
+    let before = world.books();
+    for (invalid, cause) in [
+        (agent("", "cpus:1"), "agent id"),
+        (agent("b", "gpus:0.5"), "a whole number of devices"),
+        (agent("b", "gpus:65"), "at most 64 GPUs"),
+        (agent("b", "ports:2"), "ports is a number here but ranges on other agents"),
+        (agent("b", "ports:[1-2];ports(ops):[2-3]"), "listed under two reservations"),
+        (back_with("cpus:2", &[&launch]), "does not fit"),
+        (back_with("cpus:8", &[&launch, &launch]), "the launch id of another"),
+        (Registration { tasks: vec![trespasser], ..agent("b", "cpus(ops):1") }, "another role's reservation"),
+    ] {
+        let error = world.register_agent(invalid).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(world.books(), before);
+}
