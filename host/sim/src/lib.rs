@@ -1,0 +1,17 @@
+//! Runs the core and real policies in virtual time.
+//!
+//! The master's own state machine and the same components make every decision. Only the clock, the
+//! agents and the frameworks are played.
+
+#![warn(missing_docs)]
+
+mod agents;
+mod compare;
+mod round;
+mod scenario;
+#[cfg(test)]
+mod testing;
+mod text;
+
+pub use compare::CompareCommand;
+pub use scenario::ScenarioCommand;

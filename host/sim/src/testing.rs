@@ -1,0 +1,42 @@
+//! Policies for tests.
+
+use std::sync::LazyLock;
+
+use apportion_core::{Fault, Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
+use apportion_runtime::{Choice, Limits, Plugin, Runtime};
+
+/// A shipped plugin, compiled once for all tests.
+pub(crate) fn shipped(name: &str) -> Plugin {
+    static PLUGINS: LazyLock<Vec<Plugin>> = LazyLock::new(|| {
+        let runtime = Runtime::new(Limits::default()).unwrap();
+        let [allocator, placer, reclaimer] = PolicyKind::ALL;
+        let used = [(allocator, "drf"), (allocator, "fifo"), (placer, "pack"), (reclaimer, "limits")];
+        used.map(|(kind, name)| runtime.load(kind, &Choice::named(name)).unwrap()).into()
+    });
+    PLUGINS.iter().find(|plugin| plugin.info().name == name).unwrap().clone()
+}
+
+/// A policy that knows nothing but the time.
+pub(crate) struct Blind(pub(crate) fn(Time, &mut Proposal));
+
+impl Blind {
+    pub(crate) const FAULTY: Self = Self(|_, proposal| {
+        proposal.report(Fault { kind: PolicyKind::Allocator, policy: "broken".into(), cause: "it trapped".into() });
+    });
+
+    pub(crate) const OVERREACHING: Self = Self(|_, proposal| {
+        proposal.place(u32::MAX.into(), apportion_abi::wire::Placement { agent: 0, devices: 0 });
+    });
+}
+
+impl Policy for Blind {
+    fn wanted(&self, _: Time) -> Wanted {
+        Wanted::default()
+    }
+
+    fn propose(&mut self, input: RoundInput) -> Proposal {
+        let mut proposal = Proposal::default();
+        self.0(input.now, &mut proposal);
+        proposal
+    }
+}
