@@ -1,0 +1,122 @@
+//! The config file, and the cluster and plugins that it describes.
+
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use apportion_core::{Cluster, PolicyKind, Quota, Time};
+use apportion_runtime::{Choice, Plugin, Runtime};
+use apportion_types::printable;
+use toml::Spanned;
+
+use self::schema::Tables;
+use crate::Error;
+
+/// A message can quote the file, which may be anything.
+const MAX_CAUSE_CHARS: usize = 1000;
+
+/// How a master behaves. The default is that of an empty config file.
+#[derive(Debug, Default)]
+pub struct Config {
+    tables: Tables,
+    /// Kept so that an error that shows only later can still name its line.
+    path: PathBuf,
+    text: String,
+}
+
+impl Config {
+    /// Reads a TOML file. The policies that it names are checked when the master starts.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let text = fs::read_to_string(path).map_err(|cause| Error::ReadConfig { path: path.to_owned(), cause })?;
+        Self::parse(path, &text)
+    }
+
+    fn parse(path: &Path, text: &str) -> Result<Self, Error> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let mut config = Self { tables: Tables::default(), path: path.to_owned(), text: text.to_owned() };
+        config.tables = toml::from_str(text).map_err(|error| config.error(error.span(), error.message()))?;
+        // Only a cluster can tell whether the roles' quotas fit together.
+        config.cluster(String::new(), Time::default())?;
+        Ok(config)
+    }
+
+    /// An empty cluster with the configured roles.
+    pub(crate) fn cluster(&self, instance: String, now: Time) -> Result<Cluster, Error> {
+        let mut cluster = Cluster::new(self.core(instance), now).map_err(|error| self.error(None, error))?;
+        for (role, settings) in &self.tables.roles {
+            if let Some(weight) = &settings.weight {
+                let set = cluster.set_weight(role.get_ref(), *weight.get_ref());
+                set.map_err(|error| self.error(Some(weight.span()), error))?;
+            }
+            // By force, because there are no agents yet to cover any guarantee.
+            let quota = Quota { guarantee: settings.guarantee.clone(), limit: settings.limit.clone() };
+            cluster.set_quota(role.get_ref(), &quota, true).map_err(|error| self.error(Some(role.span()), error))?;
+        }
+        Ok(cluster)
+    }
+
+    fn core(&self, instance: String) -> apportion_core::Config {
+        let Tables { offers, agents, frameworks, history, .. } = &self.tables;
+        let default = apportion_core::Config::default();
+        apportion_core::Config {
+            instance,
+            minimum_offer: offers.minimum.clone().unwrap_or(default.minimum_offer),
+            offer_timeout: offers.timeout.or(default.offer_timeout),
+            max_decline_pause: offers.max_decline_pause.unwrap_or(default.max_decline_pause),
+            agent_timeout: agents.timeout.unwrap_or(default.agent_timeout),
+            unclaimed_task_timeout: frameworks.unclaimed_task_timeout.unwrap_or(default.unclaimed_task_timeout),
+            ended_tasks_kept: history.tasks.map_or(default.ended_tasks_kept, NonZeroUsize::get),
+            ended_jobs_kept: history.jobs.map_or(default.ended_jobs_kept, NonZeroUsize::get),
+        }
+    }
+
+    pub(crate) fn runtime(&self) -> Result<Runtime, Error> {
+        let table = self.tables.sandbox.as_ref();
+        let limits = table.map(|limits| limits.get_ref().clone()).unwrap_or_default();
+        Runtime::new(limits).map_err(|error| self.error(table.map(Spanned::span), error))
+    }
+
+    /// Compiles the configured policy of this kind, which blocks.
+    pub(crate) fn plugin(&self, runtime: &Runtime, kind: PolicyKind) -> Result<Plugin, Error> {
+        let span = self.policy_table(kind).map(Spanned::span);
+        runtime.load(kind, &self.choice(kind)).map_err(|error| self.error(span, error))
+    }
+
+    fn policy_table(&self, kind: PolicyKind) -> Option<&Spanned<schema::Policy>> {
+        match kind {
+            PolicyKind::Allocator => self.tables.allocator.as_ref(),
+            PolicyKind::Placer => self.tables.placer.as_ref(),
+            PolicyKind::Reclaimer => self.tables.reclaimer.as_ref(),
+        }
+    }
+
+    fn choice(&self, kind: PolicyKind) -> Choice {
+        let table = self.policy_table(kind).map(Spanned::get_ref);
+        let named = table.and_then(|table| table.policy.as_deref()).map(Choice::named);
+        let mut choice = named.unwrap_or_else(|| Choice::default_for(kind));
+        choice.settings = table.map(|table| table.settings.clone()).unwrap_or_default();
+        if choice.is_file()
+            && let Some(directory) = self.path.parent()
+        {
+            choice.source = directory.join(&choice.source).display().to_string();
+        }
+        choice
+    }
+
+    /// An error about the part of the file that `span` covers.
+    fn error(&self, span: Option<Range<usize>>, cause: impl Display) -> Error {
+        let line_of = |offset| self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let place = match span {
+            Some(span) => format!("{}:{}", self.path.display(), line_of(span.start)),
+            None if self.path.as_os_str().is_empty() => "the default config".to_owned(),
+            None => self.path.display().to_string(),
+        };
+        Error::Config { place, cause: printable(&cause.to_string(), MAX_CAUSE_CHARS) }
+    }
+}

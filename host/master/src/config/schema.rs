@@ -1,0 +1,81 @@
+//! The keys of the config file. What is left out is `None`, and gets its default elsewhere.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use apportion_runtime::Limits;
+use apportion_types::{Quantities, Role};
+use serde::{Deserialize, Deserializer, de};
+use toml::Spanned;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Tables {
+    pub(super) allocator: Option<Spanned<Policy>>,
+    pub(super) placer: Option<Spanned<Policy>>,
+    pub(super) reclaimer: Option<Spanned<Policy>>,
+    pub(super) sandbox: Option<Spanned<Limits>>,
+    pub(super) offers: Offers,
+    pub(super) agents: Agents,
+    pub(super) frameworks: Frameworks,
+    pub(super) history: History,
+    /// Parents sort before their children.
+    pub(super) roles: BTreeMap<Spanned<Role>, RoleSettings>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `policy` and `settings`")]
+pub(super) struct Policy {
+    pub(super) policy: Option<String>,
+    pub(super) settings: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Offers {
+    #[serde(deserialize_with = "timeout")]
+    pub(super) timeout: Option<Duration>,
+    pub(super) minimum: Option<Vec<Quantities>>,
+    #[serde(with = "humantime_serde")]
+    pub(super) max_decline_pause: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Agents {
+    #[serde(deserialize_with = "timeout")]
+    pub(super) timeout: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Frameworks {
+    #[serde(deserialize_with = "timeout")]
+    pub(super) unclaimed_task_timeout: Option<Duration>,
+}
+
+/// With no history at all, a client could never learn how a quick job ended.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct History {
+    pub(super) tasks: Option<NonZeroUsize>,
+    pub(super) jobs: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `weight`, `guarantee` and `limit`")]
+pub(super) struct RoleSettings {
+    pub(super) weight: Option<Spanned<f64>>,
+    pub(super) guarantee: Quantities,
+    pub(super) limit: Quantities,
+}
+
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let timeout: Duration = humantime_serde::deserialize(deserializer)?;
+    // The cluster's clock counts milliseconds.
+    if timeout.as_millis() == 0 {
+        return Err(de::Error::custom("a timeout must be at least 1ms"));
+    }
+    Ok(Some(timeout))
+}

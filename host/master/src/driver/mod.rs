@@ -1,0 +1,117 @@
+//! The thread that owns the cluster. It knows nothing of gRPC.
+//!
+//! Users' text is logged as string fields, never with `%`, so that either log format escapes it.
+
+mod agents;
+mod effects;
+mod frameworks;
+mod handle;
+mod jobs;
+mod operator;
+mod peers;
+mod rounds;
+#[cfg(test)]
+mod tests;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::thread;
+use std::time::Duration;
+
+use apportion_core::{Cluster, Time};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::agents::{AgentCall, AgentEvent};
+pub(crate) use self::frameworks::{FrameworkCall, FrameworkEvent};
+use self::handle::Message;
+pub(crate) use self::handle::{Handle, Stopped};
+pub(crate) use self::jobs::JobEvent;
+use self::jobs::Watchers;
+pub(crate) use self::operator::{Killed, QuotaChange};
+pub(crate) use self::peers::Connection;
+use self::peers::Peers;
+pub(crate) use self::rounds::{PolicyStatus, Rounds};
+use crate::Error;
+use crate::clock::Clock;
+
+/// Connections stop reading from their sockets while this many messages are waiting.
+const MAX_QUEUED_MESSAGES: usize = 1024;
+/// The most messages that are handled before timers and rounds get a turn.
+const MAX_BATCH: usize = 256;
+/// Plugins run on the policy thread's stack.
+const POLICY_STACK_BYTES: usize = 8 << 20;
+
+const CORE_PANICKED: Error = Error::Panicked { thread: "core" };
+
+pub(crate) struct Driver {
+    cluster: Cluster,
+    clock: Clock,
+    rounds: Rounds,
+    frameworks: Peers<FrameworkEvent>,
+    agents: Peers<AgentEvent>,
+    watchers: Watchers,
+}
+
+impl Driver {
+    pub(crate) fn new(cluster: Cluster, clock: Clock, rounds: Rounds) -> Self {
+        Self { cluster, clock, rounds, frameworks: Peers::new(), agents: Peers::new(), watchers: Watchers::default() }
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub(crate) fn started_at(&self) -> Time {
+        self.clock.started_at()
+    }
+
+    /// Moves to a thread of its own. The future says how that thread ended.
+    pub(crate) fn spawn(
+        self,
+        stop: CancellationToken,
+    ) -> Result<(Handle, impl Future<Output = Result<(), Error>>), Error> {
+        // This runtime's only blocking thread is the policy thread.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .max_blocking_threads(1)
+            .thread_name("policy")
+            .thread_stack_size(POLICY_STACK_BYTES)
+            .thread_keep_alive(Duration::from_hours(24))
+            .build()
+            .map_err(Error::Spawn)?;
+        let (sender, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        let (report, outcome) = oneshot::channel();
+        let drive = move || {
+            // Caught here, because dropping the runtime would wait for a round that may be stuck.
+            let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(self.run(inbox, stop))));
+            let _ = report.send(outcome.unwrap_or(Err(CORE_PANICKED)));
+            runtime.shutdown_background();
+        };
+        thread::Builder::new().name("core".to_owned()).spawn(drive).map_err(Error::Spawn)?;
+        Ok((Handle::new(sender), async { outcome.await.unwrap_or(Err(CORE_PANICKED)) }))
+    }
+
+    async fn run(mut self, mut inbox: mpsc::Receiver<Message>, stop: CancellationToken) -> Result<(), Error> {
+        let mut stop = pin!(stop.cancelled());
+        let mut batch = Vec::with_capacity(MAX_BATCH);
+        loop {
+            self.begin_round_if_due();
+            let proposal = tokio::select! {
+                () = &mut stop => return Ok(()),
+                proposal = self.rounds.proposal() => Some(proposal?),
+                1.. = inbox.recv_many(&mut batch, MAX_BATCH) => None,
+                () = self.clock.sleep_towards(self.cluster.next_deadline()) => None,
+            };
+            self.cluster.advance(self.clock.now());
+            self.carry_out_effects();
+            if let Some(proposal) = proposal {
+                self.commit(proposal);
+            }
+            for message in batch.drain(..) {
+                message(&mut self);
+                self.carry_out_effects();
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Operators' requests that take more than one call on the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, Quota, RoleInfo, TaskInfo};
+use apportion_types::{Quantities, Role};
+use tokio::sync::oneshot;
+use tracing::info;
+
+use super::Driver;
+use super::rounds::Reclaimed;
+
+/// How many frameworks an error names when a task's id is ambiguous.
+const MAX_OWNERS_NAMED: usize = 5;
+
+/// A part that is `None` stays as it is.
+#[derive(Debug)]
+pub(crate) struct QuotaChange {
+    pub(crate) role: Role,
+    pub(crate) guarantee: Option<Quantities>,
+    pub(crate) limit: Option<Quantities>,
+    pub(crate) force: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Killed {
+    Job { id: String, already_ended: bool },
+    Task { id: Arc<str>, already_ended: bool },
+}
+
+impl Driver {
+    /// The receiver gets its answer once a round that knows of the change has been committed.
+    pub(crate) fn set_quota(&mut self, change: QuotaChange) -> Result<oneshot::Receiver<Reclaimed>, Error> {
+        let QuotaChange { role, guarantee, limit, force } = change;
+        let former = self.cluster.quota(&role);
+        let quota = Quota { guarantee: guarantee.unwrap_or(former.guarantee), limit: limit.unwrap_or(former.limit) };
+        self.cluster.set_quota(&role, &quota, force)?;
+        let (guarantee, limit) = (quota.guarantee.to_string(), quota.limit.to_string());
+        info!(role = role.as_str(), guarantee, limit, force, "quota set");
+        Ok(self.rounds.await_next())
+    }
+
+    pub(crate) fn set_weight(&mut self, role: &Role, weight: f64) -> Result<RoleInfo, Error> {
+        self.cluster.set_weight(role, weight)?;
+        info!(role = role.as_str(), weight, "weight set");
+        Ok(self.cluster.role(role))
+    }
+
+    /// The tasks of the job with this id or name, else those with this id. With no id, all of them.
+    pub(crate) fn list_tasks(&self, id: Option<&str>) -> Result<Vec<TaskInfo>, Error> {
+        let Some(id) = id else { return Ok(self.cluster.tasks(|_| true)) };
+        if let Some(job) = self.cluster.job(id) {
+            return Ok(self.tasks_of(&job));
+        }
+        let tasks = self.cluster.tasks(|launch| *launch.task == *id);
+        if tasks.is_empty() { Err(no_job_or_task(id)) } else { Ok(tasks) }
+    }
+
+    /// Starts to stop the job with this id or name, or else the task with this id.
+    pub(crate) fn kill(&mut self, framework: Option<&str>, id: &str) -> Result<Killed, Error> {
+        if framework.is_none_or(|framework| framework == JOBS_FRAMEWORK)
+            && let Some(job) = self.cluster.job(id)
+        {
+            let (id, already_ended) = (job.job.id.clone(), job.state.is_terminal());
+            if !already_ended {
+                self.cluster.kill_job(&id)?;
+                info!(job = id, "job killed by an operator");
+            }
+            return Ok(Killed::Job { id, already_ended });
+        }
+        let TaskInfo { launch, state, .. } = self.find_task(framework, id)?.ok_or_else(|| no_job_or_task(id))?;
+        if !state.is_terminal() {
+            self.cluster.kill_task(&launch.framework, &launch.task)?;
+            info!(framework = launch.framework.as_ref(), task = launch.task.as_ref(), "task killed by an operator");
+        }
+        Ok(Killed::Task { id: launch.task.clone(), already_ended: state.is_terminal() })
+    }
+
+    /// A task's launch, and its agent as last heard from, since a restart can change the address.
+    pub(crate) fn locate_task(
+        &self,
+        framework: Option<&str>,
+        id: &str,
+    ) -> Result<(Arc<Launch>, Arc<AgentSpec>), Error> {
+        let task = self.find_task(framework, id)?.ok_or_else(|| Error::NotFound(format!("there is no task {id:?}")))?;
+        let agent = self.cluster.agent_spec(&task.launch.agent.id).unwrap_or(&task.launch.agent).clone();
+        Ok((task.launch, agent))
+    }
+
+    /// The newest task with this id. The framework may be left out if only one has such a task.
+    fn find_task(&self, framework: Option<&str>, id: &str) -> Result<Option<TaskInfo>, Error> {
+        if let Some(framework) = framework {
+            return Ok(self.cluster.task(framework, id));
+        }
+        let mut tasks = self.cluster.tasks(|launch| *launch.task == *id);
+        let owners: BTreeSet<&str> = tasks.iter().map(|task| &*task.launch.framework).collect();
+        if owners.len() > 1 {
+            let (count, named) = (owners.len(), Vec::from_iter(owners.into_iter().take(MAX_OWNERS_NAMED)).join(", "));
+            return Err(Error::Conflict(format!("{count} frameworks have a task {id:?}; name one, such as {named}")));
+        }
+        Ok(tasks.pop())
+    }
+}
+
+fn no_job_or_task(id: &str) -> Error {
+    Error::NotFound(format!("there is no job or task {id:?}"))
+}

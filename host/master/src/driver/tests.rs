@@ -1,0 +1,120 @@
+//! Orders of events that are hard to force from outside the process.
+
+use std::sync::mpsc as blocking;
+
+use apportion_core::{
+    AgentSpec, Config, Fault, Policy, PolicyKind, Proposal, Registration, RoundInput, Subscription, Wanted,
+};
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::*;
+use crate::outbox::{self, Ending};
+
+/// A policy that announces each round, and then waits to be told what to propose.
+struct Puppet {
+    began: mpsc::UnboundedSender<()>,
+    proposals: blocking::Receiver<Proposal>,
+}
+
+impl Policy for Puppet {
+    fn wanted(&self, _: Time) -> Wanted {
+        Wanted::default()
+    }
+
+    fn propose(&mut self, _: RoundInput) -> Proposal {
+        let _ = self.began.send(());
+        self.proposals.recv().expect("the puppet's strings were cut")
+    }
+}
+
+struct Strings {
+    began: mpsc::UnboundedReceiver<()>,
+    proposals: blocking::Sender<Proposal>,
+}
+
+fn driver() -> (Driver, Strings) {
+    let ((announce, began), (proposals, orders)) = (mpsc::unbounded_channel(), blocking::channel());
+    let clock = Clock::start();
+    let rounds = Rounds::new(Box::new(Puppet { began: announce, proposals: orders }), []);
+    (Driver::new(Cluster::new(Config::default(), clock.now()).unwrap(), clock, rounds), Strings { began, proposals })
+}
+
+fn limit(text: &str) -> QuotaChange {
+    QuotaChange { role: "r".parse().unwrap(), guarantee: None, limit: Some(text.parse().unwrap()), force: false }
+}
+
+#[test]
+fn a_superseded_framework_connection_changes_nothing() {
+    let (mut driver, _) = driver();
+    let subscription = Subscription { id: Some("f".into()), ..Subscription::default() };
+    let ((first, mut old_events), (second, mut new_events)) = (outbox::channel(), outbox::channel());
+    let old = driver.subscribe(subscription.clone(), first).unwrap();
+    driver.subscribe(subscription, second).unwrap();
+
+    driver.framework_called(&old, "teardown", Ok(FrameworkCall::Teardown));
+    driver.framework_disconnected(&old, Ending::Done);
+    driver.carry_out_effects();
+
+    assert_eq!(old_events.drain().1, Some(Ending::Superseded));
+    assert!(matches!(new_events.drain(), (events, None) if matches!(events[..], [FrameworkEvent::Subscribed { .. }])));
+    assert!(driver.cluster.frameworks()[0].connected);
+}
+
+#[test]
+fn a_superseded_agent_connection_changes_nothing() {
+    let (mut driver, _) = driver();
+    let spec = AgentSpec { id: "a".into(), ..AgentSpec::default() };
+    let registration = Registration { spec, resources: "cpus:1".parse().unwrap(), tasks: Vec::new() };
+    let ((first, mut old_events), (second, mut new_events)) = (outbox::channel(), outbox::channel());
+    let old = driver.register(registration.clone(), first).unwrap();
+    driver.register(registration, second).unwrap();
+
+    driver.agent_called(&old, Ok(AgentCall::Unregister));
+    driver.agent_disconnected(&old, Ending::Done);
+    driver.carry_out_effects();
+
+    assert_eq!((old_events.drain().1, new_events.drain().1), (Some(Ending::Superseded), None));
+    assert!(driver.cluster.agents()[0].connected);
+}
+
+#[tokio::test]
+async fn a_quota_change_is_answered_by_a_round_that_began_after_it() {
+    let (driver, mut strings) = driver();
+    let (handle, _ended) = driver.spawn(CancellationToken::new()).unwrap();
+    let first = handle.ask(|driver| driver.set_quota(limit("cpus:2"))).await.unwrap().unwrap();
+    strings.began.recv().await.unwrap();
+
+    // The policy is stuck in its round, and the driver still answers.
+    let mut second = handle.ask(|driver| driver.set_quota(limit("cpus:1"))).await.unwrap().unwrap();
+    strings.proposals.send(Proposal::default()).unwrap();
+    assert!(first.await.unwrap().is_ok());
+    strings.began.recv().await.unwrap();
+    assert_eq!(second.try_recv().unwrap_err(), TryRecvError::Empty);
+
+    let fault = Fault { kind: PolicyKind::Reclaimer, policy: "puppet".into(), cause: "it trapped".into() };
+    let mut proposal = Proposal::default();
+    proposal.report(fault.clone());
+    strings.proposals.send(proposal).unwrap();
+    assert_eq!(second.await.unwrap().unwrap_err(), fault);
+}
+
+#[tokio::test]
+async fn a_panic_on_the_policy_thread_ends_the_driver() {
+    let (driver, strings) = driver();
+    drop(strings);
+    let (handle, ended) = driver.spawn(CancellationToken::new()).unwrap();
+    handle.tell(|driver| drop(driver.set_quota(limit("cpus:1")))).await.unwrap();
+    assert!(matches!(ended.await, Err(Error::Panicked { thread: "policy" })));
+}
+
+#[tokio::test]
+async fn a_panic_on_the_core_thread_ends_the_driver_and_its_streams() {
+    let (mut driver, _strings) = driver();
+    let (outbox, mut events) = outbox::channel();
+    driver.subscribe(Subscription::default(), outbox).unwrap();
+    let (handle, ended) = driver.spawn(CancellationToken::new()).unwrap();
+    assert!(handle.ask::<()>(|_| panic!("a bug")).await.is_err());
+    handle.stopped().await;
+    assert!(matches!(ended.await, Err(Error::Panicked { thread: "core" })));
+    assert_eq!(events.drain().1, Some(Ending::MasterStopped));
+}

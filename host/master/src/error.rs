@@ -1,0 +1,33 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why a master could not start, or could not go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("cannot read the config file {path:?}: {cause}")]
+    ReadConfig { path: PathBuf, cause: io::Error },
+
+    /// `place` is `FILE:LINE`, as far as those are known.
+    #[error("{place}: {cause}")]
+    Config { place: String, cause: String },
+
+    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
+    Listen { address: String, cause: io::Error },
+
+    #[error("cannot use {path:?}: {cause}")]
+    WorkDir { path: PathBuf, cause: io::Error },
+
+    #[error("another master is using {path:?}; give each master its own --work-dir")]
+    WorkDirInUse { path: PathBuf },
+
+    #[error("cannot start the master's threads: {0}")]
+    Spawn(io::Error),
+
+    #[error("cannot serve gRPC: {0}")]
+    Serve(Box<dyn std::error::Error + Send + Sync>),
+
+    #[error("the master's {thread} thread panicked, which is a bug in Apportion")]
+    Panicked { thread: &'static str },
+}

@@ -1,0 +1,188 @@
+//! `AgentService`.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use apportion_core::{AgentSpec, GpuShare, KnownTask, Launch, Registration, TaskStatus};
+use apportion_proto::convert::{
+    read_attributes, read_resources, read_role, read_task_state, write_command, write_resources,
+};
+use apportion_proto::v1::agent_call::{self as call, Call};
+use apportion_proto::v1::agent_event::{self as event, Event};
+use apportion_proto::v1::{self, agent_service_server::AgentService};
+use apportion_types::{Invalid, check_id};
+use tonic::{Request, Response, Status, Streaming};
+use tracing::warn;
+
+use super::session::{self, EventStream};
+use super::write;
+use crate::driver::{AgentCall, AgentEvent, Driver, Handle};
+use crate::outbox::{self, Ending, Outbox};
+
+pub(super) struct Service(pub(super) Handle);
+
+#[tonic::async_trait]
+impl AgentService for Service {
+    type SessionStream = EventStream<AgentEvent, v1::AgentEvent>;
+
+    async fn session(
+        &self,
+        request: Request<Streaming<v1::AgentCall>>,
+    ) -> Result<Response<Self::SessionStream>, Status> {
+        let (outbox, events) = outbox::channel();
+        // A task of its own cannot be cancelled between registering and reporting the disconnection.
+        tokio::spawn(serve(request.remote_addr(), request.into_inner(), outbox, self.0.clone()));
+        Ok(Response::new(EventStream::new(events, write_event)))
+    }
+}
+
+async fn serve(
+    origin: Option<SocketAddr>,
+    mut calls: Streaming<v1::AgentCall>,
+    outbox: Outbox<AgentEvent>,
+    driver: Handle,
+) {
+    let registration = session::first_call(&mut calls, &driver).await.and_then(|call| {
+        read_registration(call, origin).map_err(|error| {
+            warn!(cause = error.to_string(), "registration refused");
+            Ending::Refused(error.into())
+        })
+    });
+    let registration = match registration {
+        Ok(registration) => registration,
+        Err(ending) => return outbox.close(ending),
+    };
+    let closed = outbox.closed();
+    let Ok(Some(connection)) = driver.ask(|driver| driver.register(registration, outbox)).await else { return };
+    let ending = session::relay(calls, closed, &driver, |call| {
+        let (connection, call) = (connection.clone(), read_call(call, &connection.peer));
+        move |driver: &mut Driver| driver.agent_called(&connection, call)
+    })
+    .await;
+    let _ = driver.tell(move |driver| driver.agent_disconnected(&connection, ending)).await;
+}
+
+fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>) -> Result<Registration, Invalid> {
+    let Some(Call::Register(register)) = call.call else {
+        return Err(Invalid::new("the first call must be `register`"));
+    };
+    let read_task = |(index, task)| read_known_task(task).map_err(|error| error.at(format_args!("tasks[{index}]")));
+    Ok(Registration {
+        spec: AgentSpec {
+            id: register.agent_id.into(),
+            incarnation: register.incarnation,
+            hostname: register.hostname,
+            address: reachable_address(register.address, origin),
+            attributes: read_attributes(&register.attributes)?,
+        },
+        resources: read_resources(&register.resources)?,
+        tasks: register.tasks.into_iter().enumerate().map(read_task).collect::<Result<_, _>>()?,
+    })
+}
+
+/// An agent that listens on every interface can be reached on the one that it called from.
+fn reachable_address(address: String, origin: Option<SocketAddr>) -> String {
+    match (address.parse::<SocketAddr>(), origin) {
+        (Ok(listening), Some(origin)) if listening.ip().is_unspecified() => {
+            SocketAddr::new(origin.ip().to_canonical(), listening.port()).to_string()
+        }
+        _ => address,
+    }
+}
+
+fn read_known_task(task: call::KnownTask) -> Result<KnownTask, Invalid> {
+    let launch = task.launch.ok_or_else(|| Invalid::new("it has no launch"))?;
+    let read_share = |share: &v1::GpuShare| GpuShare { device: share.device, thousandths: share.thousandths };
+    Ok(KnownTask {
+        launch_id: launch.launch_id,
+        framework: launch.framework_id,
+        id: launch.task_id,
+        name: launch.name,
+        role: read_role(&launch.role)?,
+        resources: read_resources(&launch.resources)?,
+        gpus: launch.gpus.iter().map(read_share).collect(),
+        state: read_task_state(task.state)?,
+    })
+}
+
+fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid> {
+    match call.call {
+        Some(Call::Update(status)) => read_update(status, agent).map(AgentCall::Update),
+        Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
+        Some(Call::Register(_)) => Err(Invalid::new("this stream is registered already")),
+        None => Err(Invalid::new("the call is empty, or of a kind that this master does not know")),
+    }
+}
+
+/// An agent speaks only for itself, whichever one the update names.
+fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, Invalid> {
+    check_id(&status.framework_id).map_err(|error| error.at("framework id"))?;
+    check_id(&status.task_id).map_err(|error| error.at("task id"))?;
+    Ok(TaskStatus {
+        framework: status.framework_id.into(),
+        task: status.task_id.into(),
+        agent: Some(agent.clone()),
+        launch_id: status.launch_id,
+        sequence: status.sequence,
+        state: read_task_state(status.state)?,
+        message: status.message,
+        exit_code: status.exit_code,
+    })
+}
+
+fn write_event(event: AgentEvent, messages: &mut VecDeque<v1::AgentEvent>) {
+    let event = match event {
+        AgentEvent::Registered => Event::Registered(event::Registered {}),
+        AgentEvent::Launch(launch) => Event::Launch(write_launch(&launch)),
+        AgentEvent::Kill(launch) => Event::Kill(event::Kill {
+            framework_id: launch.framework.as_ref().into(),
+            task_id: launch.task.as_ref().into(),
+        }),
+        AgentEvent::Acknowledge { framework, task, sequence } => Event::Acknowledge(event::Acknowledge {
+            framework_id: framework.as_ref().into(),
+            task_id: task.as_ref().into(),
+            sequence,
+        }),
+    };
+    messages.push_back(v1::AgentEvent { event: Some(event) });
+}
+
+fn write_launch(launch: &Launch) -> v1::Launch {
+    let mut command = write_command(&launch.command);
+    if let Some((job, index)) = &launch.job {
+        command.env.extend([
+            ("APPORTION_JOB_ID".to_owned(), job.id.clone()),
+            ("APPORTION_TASK_INDEX".to_owned(), index.to_string()),
+            ("APPORTION_TASK_COUNT".to_owned(), job.demand.count.to_string()),
+        ]);
+    }
+    v1::Launch {
+        framework_id: launch.framework.as_ref().into(),
+        task_id: launch.task.as_ref().into(),
+        name: launch.name.as_ref().into(),
+        role: launch.role.as_str().into(),
+        resources: write_resources(&launch.resources),
+        gpus: write::gpus(&launch.gpus),
+        command: Some(command),
+        launch_id: launch.id,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unspecified_host_is_replaced() {
+        for (listening, origin, expected) in [
+            ("0.0.0.0:5051", "127.0.0.2:9", "127.0.0.2:5051"),
+            ("[::]:5051", "[::ffff:127.0.0.2]:9", "127.0.0.2:5051"),
+            ("[::]:5051", "[::1]:9", "[::1]:5051"),
+            ("127.0.0.3:5051", "127.0.0.2:9", "127.0.0.3:5051"),
+            ("localhost:5051", "127.0.0.2:9", "localhost:5051"),
+        ] {
+            assert_eq!(reachable_address(listening.into(), origin.parse().ok()), expected);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! `OperatorService`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_core::{Cluster, Error, JobSpec};
+use apportion_proto::convert::{read_command, read_quantities};
+use apportion_proto::v1::{self, job_event, operator_service_server::OperatorService};
+use apportion_types::{Command, Invalid, Role};
+use tokio::time::timeout;
+use tonic::{Request, Response, Status};
+
+use super::output::{self, OutputStream};
+use super::session::EventStream;
+use super::status::refusal;
+use super::{read, write};
+use crate::driver::{Driver, Handle, JobEvent, Killed, QuotaChange, Stopped};
+
+/// How long a quota change waits for the reclaimer.
+const RECLAIM_TIMEOUT: Duration = Duration::from_secs(30);
+/// Short enough to be a valid name, however wide the characters.
+const MAX_DEFAULT_NAME_CHARS: usize = 60;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(super) struct Service(pub(super) Handle);
+
+impl Service {
+    /// Makes a request that the driver may refuse.
+    async fn request<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.0.ask(work).await?.map_err(refusal)
+    }
+
+    /// Takes a list on the driver's thread, and writes its messages on this one.
+    async fn list<T: Send + 'static, M>(
+        &self,
+        take: fn(&Cluster) -> Vec<T>,
+        write: fn(T) -> M,
+    ) -> Result<Vec<M>, Status> {
+        Ok(self.0.ask(move |driver| take(driver.cluster())).await?.into_iter().map(write).collect())
+    }
+}
+
+#[tonic::async_trait]
+impl OperatorService for Service {
+    type WatchJobStream = EventStream<JobEvent, v1::JobEvent>;
+    type ReadTaskOutputStream = OutputStream;
+
+    async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
+        let view = |driver: &mut Driver| (driver.cluster().summary(), driver.started_at(), driver.policies().to_vec());
+        let (summary, started_at, policies) = self.0.ask(view).await?;
+        Ok(Response::new(write::cluster_status(&summary, started_at, policies)))
+    }
+
+    async fn list_agents(&self, _: Request<v1::ListAgentsRequest>) -> Reply<v1::ListAgentsResponse> {
+        Ok(Response::new(v1::ListAgentsResponse { agents: self.list(Cluster::agents, write::agent).await? }))
+    }
+
+    async fn list_roles(&self, _: Request<v1::ListRolesRequest>) -> Reply<v1::ListRolesResponse> {
+        Ok(Response::new(v1::ListRolesResponse { roles: self.list(Cluster::roles, write::role).await? }))
+    }
+
+    async fn list_frameworks(&self, _: Request<v1::ListFrameworksRequest>) -> Reply<v1::ListFrameworksResponse> {
+        let frameworks = self.list(Cluster::frameworks, write::framework).await?;
+        Ok(Response::new(v1::ListFrameworksResponse { frameworks }))
+    }
+
+    async fn list_offers(&self, _: Request<v1::ListOffersRequest>) -> Reply<v1::ListOffersResponse> {
+        Ok(Response::new(v1::ListOffersResponse { offers: self.list(Cluster::offers, write::offer).await? }))
+    }
+
+    async fn list_jobs(&self, _: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
+        Ok(Response::new(v1::ListJobsResponse { jobs: self.list(Cluster::jobs, write::job).await? }))
+    }
+
+    async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
+        let id = read::non_empty(request.into_inner().id);
+        let tasks = self.request(move |driver| driver.list_tasks(id.as_deref())).await?;
+        Ok(Response::new(v1::ListTasksResponse { tasks: tasks.into_iter().map(write::task).collect() }))
+    }
+
+    async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::Job> {
+        let spec = read_job(request.into_inner()).map_err(refusal)?;
+        Ok(Response::new(write::job(self.request(|driver| driver.submit_job(spec)).await?)))
+    }
+
+    async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
+        let id = request.into_inner().id;
+        let events = self.request(move |driver| driver.watch_job(&id)).await?;
+        Ok(Response::new(EventStream::new(events, write_job_event)))
+    }
+
+    async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
+        let v1::KillRequest { id, framework_id } = request.into_inner();
+        let id = read::non_empty(id).ok_or_else(|| Status::invalid_argument("no job or task is named"))?;
+        let framework = read::non_empty(framework_id);
+        Ok(Response::new(match self.request(move |driver| driver.kill(framework.as_deref(), &id)).await? {
+            Killed::Job { id, already_ended } => v1::KillResponse { job_id: id, task_id: String::new(), already_ended },
+            Killed::Task { id, already_ended } => {
+                v1::KillResponse { job_id: String::new(), task_id: id.as_ref().into(), already_ended }
+            }
+        }))
+    }
+
+    async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Self::ReadTaskOutputStream> {
+        let v1::ReadOutputRequest { framework_id, task_id, follow } = request.into_inner();
+        let framework = read::non_empty(framework_id);
+        let (launch, agent) = self.request(move |driver| driver.locate_task(framework.as_deref(), &task_id)).await?;
+        let (framework_id, task_id) = (launch.framework.as_ref().into(), launch.task.as_ref().into());
+        Ok(Response::new(output::fetch(agent, v1::ReadOutputRequest { framework_id, task_id, follow }, self.0.clone())))
+    }
+
+    async fn set_quota(&self, request: Request<v1::SetQuotaRequest>) -> Reply<v1::SetQuotaResponse> {
+        let change = read_quota_change(request.into_inner()).map_err(refusal)?;
+        let role = change.role.clone();
+        let reclaimed = self.request(|driver| driver.set_quota(change)).await?;
+        let rescinded = timeout(RECLAIM_TIMEOUT, reclaimed)
+            .await
+            .map_err(|_| Status::deadline_exceeded("the quota is set, but the policies have yet to act on it"))?
+            .map_err(|_| Stopped)?
+            .map_err(|fault| Status::unavailable(format!("the quota is set, but {fault}")))?;
+        let role = self.0.ask(move |driver| driver.cluster().role(&role)).await?;
+        let rescinded = rescinded.into_iter().map(write::offer).collect();
+        Ok(Response::new(v1::SetQuotaResponse { role: Some(write::role(role)), rescinded }))
+    }
+
+    async fn set_weight(&self, request: Request<v1::SetWeightRequest>) -> Reply<v1::SetWeightResponse> {
+        let v1::SetWeightRequest { role, weight } = request.into_inner();
+        let role = role.parse::<Role>().map_err(refusal)?;
+        let role = self.request(move |driver| driver.set_weight(&role, weight)).await?;
+        Ok(Response::new(v1::SetWeightResponse { role: Some(write::role(role)) }))
+    }
+
+    async fn audit(&self, _: Request<v1::AuditRequest>) -> Reply<v1::AuditResponse> {
+        Ok(Response::new(write::audit(self.0.ask(|driver| driver.cluster().audit()).await?)))
+    }
+}
+
+fn read_job(request: v1::SubmitJobRequest) -> Result<JobSpec, Invalid> {
+    let (demand, command) = (read::demand(request.demand)?, read_command(request.command)?);
+    let name = read::non_empty(request.name).unwrap_or_else(|| program_name(&command));
+    Ok(JobSpec { name, demand, command: Arc::new(command) })
+}
+
+fn program_name(command: &Command) -> String {
+    let file = command.argv.first().and_then(|program| program.rsplit('/').find(|part| !part.is_empty()));
+    file.unwrap_or("job").chars().filter(|c| !c.is_control()).take(MAX_DEFAULT_NAME_CHARS).collect()
+}
+
+fn read_quota_change(request: v1::SetQuotaRequest) -> Result<QuotaChange, Invalid> {
+    let read_part = |field, part: Option<v1::Amounts>| {
+        part.map(|part| read_quantities(&part.amounts).map_err(|error| error.at(field))).transpose()
+    };
+    Ok(QuotaChange {
+        role: request.role.parse()?,
+        guarantee: read_part("guarantee", request.guarantee)?,
+        limit: read_part("limit", request.limit)?,
+        force: request.force,
+    })
+}
+
+fn write_job_event(event: JobEvent, messages: &mut VecDeque<v1::JobEvent>) {
+    let event = match event {
+        JobEvent::Job(job) => job_event::Event::Job(write::job(*job)),
+        JobEvent::Task(task) => job_event::Event::Task(write::task(task)),
+    };
+    messages.push_back(v1::JobEvent { event: Some(event) });
+}

@@ -1,0 +1,39 @@
+//! Errors as gRPC statuses.
+
+use apportion_core::Error;
+use apportion_types::printable;
+use tonic::{Code, Status};
+
+use crate::driver::Stopped;
+use crate::outbox::{Ending, MAX_BACKLOG_BYTES};
+
+/// A status travels in a header, whose size clients limit, and can quote a request of any size.
+const MAX_MESSAGE_CHARS: usize = 500;
+
+pub(super) fn refusal(error: impl Into<Error>) -> Status {
+    let (code, message) = match error.into() {
+        Error::Invalid(message) => (Code::InvalidArgument, message),
+        Error::NotFound(message) => (Code::NotFound, message),
+        Error::Conflict(message) => (Code::FailedPrecondition, message),
+    };
+    Status::new(code, printable(&message, MAX_MESSAGE_CHARS))
+}
+
+/// `None` for a stream that ends well.
+pub(super) fn of_ending(ending: Ending) -> Option<Status> {
+    Some(match ending {
+        Ending::Done => return None,
+        Ending::Refused(error) => refusal(error),
+        Ending::Superseded => Status::aborted("a newer connection with the same id has taken over"),
+        Ending::Overflowed => {
+            Status::resource_exhausted(format!("more than {} MiB of events went unread", MAX_BACKLOG_BYTES >> 20))
+        }
+        Ending::MasterStopped => Stopped.into(),
+    })
+}
+
+impl From<Stopped> for Status {
+    fn from(stopped: Stopped) -> Self {
+        Self::unavailable(stopped.to_string())
+    }
+}

@@ -1,0 +1,178 @@
+//! The core's descriptions as messages.
+
+use apportion_core::{
+    AgentInfo, Audit, Demand, FrameworkInfo, GpuShare, JobInfo, OfferInfo, RoleInfo, Summary, TaskInfo, TaskStatus,
+    Time,
+};
+use apportion_proto::convert::{
+    write_attributes, write_job_state, write_quantities, write_resources, write_task_state,
+};
+use apportion_proto::v1;
+
+use crate::driver::PolicyStatus;
+
+pub(super) fn cluster_status(summary: &Summary, started_at: Time, policies: Vec<PolicyStatus>) -> v1::ClusterStatus {
+    v1::ClusterStatus {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        started_at: started_at.as_secs_f64(),
+        agents: summary.agents as u64,
+        frameworks: summary.frameworks as u64,
+        offers: summary.offers as u64,
+        live_jobs: summary.live_jobs as u64,
+        live_tasks: summary.live_tasks as u64,
+        waiting_tasks: summary.waiting_tasks,
+        total: write_quantities(&summary.total),
+        used: write_quantities(&summary.used),
+        offered: write_quantities(&summary.offered),
+        policies: policies.into_iter().map(policy).collect(),
+        rounds: summary.rounds,
+    }
+}
+
+fn policy(PolicyStatus { plugin, faults, last_fault }: PolicyStatus) -> v1::Policy {
+    v1::Policy {
+        kind: plugin.kind.to_string(),
+        name: plugin.name,
+        version: plugin.version,
+        digest: plugin.digest,
+        settings: plugin.settings,
+        faults,
+        last_fault: last_fault.unwrap_or_default(),
+    }
+}
+
+pub(super) fn agent(agent: AgentInfo) -> v1::Agent {
+    v1::Agent {
+        id: agent.spec.id.as_ref().into(),
+        hostname: agent.spec.hostname.clone(),
+        address: agent.spec.address.clone(),
+        connected: agent.connected,
+        attributes: write_attributes(&agent.spec.attributes),
+        total: write_resources(&agent.total),
+        used: write_resources(&agent.used),
+        offered: write_resources(&agent.offered),
+        free: write_resources(&agent.free),
+        live_tasks: agent.live_tasks as u64,
+    }
+}
+
+pub(super) fn role(role: RoleInfo) -> v1::Role {
+    v1::Role {
+        name: role.name.to_string(),
+        weight: role.weight,
+        guarantee: write_quantities(&role.quota.guarantee),
+        limit: write_quantities(&role.quota.limit),
+        used: write_quantities(&role.used),
+        offered: write_quantities(&role.offered),
+        reserved: write_quantities(&role.reserved),
+        share: role.share,
+        waiting_tasks: role.waiting_tasks,
+    }
+}
+
+pub(super) fn framework(framework: FrameworkInfo) -> v1::Framework {
+    v1::Framework {
+        id: framework.id.as_ref().into(),
+        name: framework.name,
+        connected: framework.connected,
+        roles: texts(&framework.roles),
+        suppressed_roles: texts(&framework.suppressed),
+        used: write_quantities(&framework.used),
+        offered: write_quantities(&framework.offered),
+        live_tasks: framework.live_tasks as u64,
+    }
+}
+
+pub(super) fn offer(offer: OfferInfo) -> v1::Offer {
+    v1::Offer {
+        id: offer.id,
+        framework_id: offer.framework.as_ref().into(),
+        role: offer.role.as_str().into(),
+        agent_id: offer.agent.id.as_ref().into(),
+        hostname: offer.agent.hostname.clone(),
+        attributes: write_attributes(&offer.agent.attributes),
+        resources: write_resources(&offer.resources),
+        request_id: offer.request.as_deref().unwrap_or_default().into(),
+        made_at: offer.made_at.as_secs_f64(),
+    }
+}
+
+pub(super) fn job(info: JobInfo) -> v1::Job {
+    v1::Job {
+        id: info.job.id.clone(),
+        name: info.job.name.as_ref().into(),
+        state: write_job_state(info.state),
+        demand: Some(demand(&info.job.demand)),
+        argv: info.job.command.argv.clone(),
+        waiting_tasks: info.waiting,
+        live_tasks: info.live,
+        finished_tasks: info.finished,
+        failed_tasks: info.failed,
+        submitted_at: info.job.at.as_secs_f64(),
+        ended_at: info.ended_at.map(Time::as_secs_f64),
+        exit_code: info.exit_code,
+        waiting_reason: info.waiting_for.map(|cause| cause.to_string()).unwrap_or_default(),
+    }
+}
+
+fn demand(demand: &Demand) -> v1::Demand {
+    v1::Demand {
+        role: demand.role.as_str().into(),
+        size: write_quantities(&demand.size),
+        count: demand.count,
+        priority: demand.priority,
+        constraints: texts(&demand.constraints),
+        estimate_seconds: demand.estimate.map(|estimate| estimate.as_secs_f64()),
+        gang: demand.gang,
+    }
+}
+
+pub(super) fn task(TaskInfo { launch, state, message, exit_code, ended_at }: TaskInfo) -> v1::Task {
+    v1::Task {
+        id: launch.task.as_ref().into(),
+        name: launch.name.as_ref().into(),
+        framework_id: launch.framework.as_ref().into(),
+        job_id: launch.job.as_ref().map(|(job, _)| job.id.clone()).unwrap_or_default(),
+        role: launch.role.as_str().into(),
+        agent_id: launch.agent.id.as_ref().into(),
+        hostname: launch.agent.hostname.clone(),
+        resources: write_resources(&launch.resources),
+        gpus: gpus(&launch.gpus),
+        state: write_task_state(state),
+        message,
+        exit_code,
+        launched_at: launch.at.as_secs_f64(),
+        ended_at: ended_at.map(Time::as_secs_f64),
+    }
+}
+
+pub(super) fn task_status(status: TaskStatus) -> v1::TaskStatus {
+    v1::TaskStatus {
+        framework_id: status.framework.as_ref().into(),
+        task_id: status.task.as_ref().into(),
+        agent_id: status.agent.as_deref().unwrap_or_default().into(),
+        state: write_task_state(status.state),
+        message: status.message,
+        exit_code: status.exit_code,
+        sequence: status.sequence,
+        launch_id: status.launch_id,
+    }
+}
+
+pub(super) fn gpus(shares: &[GpuShare]) -> Vec<v1::GpuShare> {
+    shares.iter().map(|share| v1::GpuShare { device: share.device, thousandths: share.thousandths }).collect()
+}
+
+pub(super) fn audit(audit: Audit) -> v1::AuditResponse {
+    v1::AuditResponse {
+        discrepancies: audit.discrepancies,
+        agents: audit.agents as u64,
+        roles: audit.roles as u64,
+        offers: audit.offers as u64,
+        tasks: audit.tasks as u64,
+    }
+}
+
+fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}

@@ -1,0 +1,205 @@
+//! The ordered queue of events from the driver to one peer.
+//!
+//! It differs from a channel in that the sender never waits, and frees the whole backlog of a peer
+//! that has stopped reading.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use tokio_util::sync::CancellationToken;
+
+/// A peer with more than this waiting for it is cut off. It is room for some 250,000 offers, or
+/// the launches of the largest job.
+pub(crate) const MAX_BACKLOG_BYTES: usize = 128 << 20;
+
+/// The capacity that a queue keeps once a burst has been read.
+const IDLE_CAPACITY: usize = 64;
+
+/// Something that can wait in an outbox.
+pub(crate) trait Event: Sized {
+    /// Roughly the memory that it owns, beyond its own size.
+    fn heap_bytes(&self) -> usize;
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.heap_bytes()
+    }
+}
+
+/// Why no more events will come.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The peer asked for it, or there is nothing more to tell.
+    Done,
+    Refused(apportion_core::Error),
+    /// A newer connection has the same id.
+    Superseded,
+    Overflowed,
+    MasterStopped,
+}
+
+struct Queue<E> {
+    events: VecDeque<E>,
+    bytes: usize,
+    ending: Option<Ending>,
+    reader: Option<Waker>,
+}
+
+impl<E> Queue<E> {
+    fn discard_backlog(&mut self) {
+        (self.events, self.bytes) = (VecDeque::new(), 0);
+    }
+}
+
+type Shared<E> = Arc<Mutex<Queue<E>>>;
+
+fn lock<E>(queue: &Shared<E>) -> MutexGuard<'_, Queue<E>> {
+    // After a panic elsewhere, the peer should still see its stream end.
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn wake_reader<E>(mut queue: MutexGuard<'_, Queue<E>>) {
+    let reader = queue.reader.take();
+    drop(queue);
+    if let Some(reader) = reader {
+        reader.wake();
+    }
+}
+
+/// The driver's end. Dropping it tells the peer that the master has stopped.
+pub(crate) struct Outbox<E> {
+    queue: Shared<E>,
+    closed: CancellationToken,
+}
+
+/// The connection's end.
+pub(crate) struct Events<E>(Shared<E>);
+
+pub(crate) fn channel<E>() -> (Outbox<E>, Events<E>) {
+    let queue = Arc::new(Mutex::new(Queue { events: VecDeque::new(), bytes: 0, ending: None, reader: None }));
+    (Outbox { queue: queue.clone(), closed: CancellationToken::new() }, Events(queue))
+}
+
+impl<E: Event> Outbox<E> {
+    pub(crate) fn send(&self, event: E) {
+        let mut queue = lock(&self.queue);
+        if queue.ending.is_some() {
+            return;
+        }
+        queue.bytes += event.bytes();
+        if queue.bytes > MAX_BACKLOG_BYTES {
+            queue.discard_backlog();
+            drop(queue);
+            return self.close(Ending::Overflowed);
+        }
+        queue.events.push_back(event);
+        wake_reader(queue);
+    }
+}
+
+impl<E> Outbox<E> {
+    /// Ends the stream after the events that are waiting. The first ending stands.
+    pub(crate) fn close(&self, ending: Ending) {
+        let mut queue = lock(&self.queue);
+        queue.ending.get_or_insert(ending);
+        wake_reader(queue);
+        self.closed.cancel();
+    }
+
+    /// `None` for as long as events are being delivered.
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        lock(&self.queue).ending.clone()
+    }
+
+    /// Cancelled once this end has closed, by choice or by overflowing.
+    pub(crate) fn closed(&self) -> CancellationToken {
+        self.closed.clone()
+    }
+}
+
+impl<E> Drop for Outbox<E> {
+    fn drop(&mut self) {
+        self.close(Ending::MasterStopped);
+    }
+}
+
+impl<E: Event> Events<E> {
+    pub(crate) fn poll_next(&mut self, context: &Context<'_>) -> Poll<Result<E, Ending>> {
+        let mut queue = lock(&self.0);
+        if let Some(event) = queue.events.pop_front() {
+            queue.bytes -= event.bytes();
+            return Poll::Ready(Ok(event));
+        }
+        if let Some(ending) = &queue.ending {
+            return Poll::Ready(Err(ending.clone()));
+        }
+        queue.events.shrink_to(IDLE_CAPACITY);
+        queue.reader = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl<E> Drop for Events<E> {
+    fn drop(&mut self) {
+        let mut queue = lock(&self.0);
+        queue.ending.get_or_insert(Ending::Done);
+        let unread = mem::take(&mut queue.events);
+        // Freeing a long backlog must not keep the driver waiting for the lock.
+        drop(queue);
+        drop(unread);
+    }
+}
+
+#[cfg(test)]
+impl<E: Event> Events<E> {
+    /// What can be read now, and the ending if there is one.
+    pub(crate) fn drain(&mut self) -> (Vec<E>, Option<Ending>) {
+        let mut events = Vec::new();
+        loop {
+            match self.poll_next(&Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(event)) => events.push(event),
+                Poll::Ready(Err(ending)) => return (events, Some(ending)),
+                Poll::Pending => return (events, None),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const THIRD: usize = MAX_BACKLOG_BYTES / 3;
+
+    /// An event that claims to be this large.
+    impl Event for usize {
+        fn heap_bytes(&self) -> usize {
+            *self
+        }
+    }
+
+    #[test]
+    fn the_ending_comes_after_the_events_and_the_first_one_stands() {
+        let (outbox, mut events) = channel();
+        outbox.send(1);
+        outbox.send(2);
+        outbox.close(Ending::Superseded);
+        outbox.send(3);
+        drop(outbox);
+        assert_eq!(events.drain(), (vec![1, 2], Some(Ending::Superseded)));
+    }
+
+    #[test]
+    fn only_what_is_unread_counts_towards_the_limit() {
+        let (outbox, mut events) = channel();
+        for _ in 0..3 {
+            outbox.send(THIRD);
+            outbox.send(THIRD);
+            assert_eq!(events.drain(), (vec![THIRD; 2], None));
+        }
+        (0..4).for_each(|_| outbox.send(THIRD));
+        assert!(outbox.closed().is_cancelled());
+        assert_eq!(events.drain(), (vec![], Some(Ending::Overflowed)));
+    }
+}
