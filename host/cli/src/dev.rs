@@ -1,0 +1,65 @@
+//! `apportion dev`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use apportion_client::DEFAULT_MASTER;
+use apportion_ctl::output::print;
+use apportion_master::Config;
+use apportion_types::Resources;
+
+use crate::local_cluster::LocalCluster;
+use crate::{logging, signals};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Where the master listens; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_MASTER)]
+    listen: String,
+
+    /// How many agents to run
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    agents: u16,
+
+    /// What each agent offers, such as 'cpus:4;mem:4096', instead of the whole machine
+    #[arg(long, value_name = "TEXT")]
+    resources: Option<Resources>,
+
+    /// Where to keep tasks' directories, instead of a temporary one that is removed at the end
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+
+    /// The master's config file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    logging: logging::Options,
+}
+
+pub(crate) async fn run(options: Options) -> Result<ExitCode> {
+    options.logging.install();
+    let shutdown = signals::shutdown_token()?;
+    let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let start = LocalCluster::start(&options.listen, options.work_dir.as_deref(), config);
+    let Some(cluster) = shutdown.run_until_cancelled(start).await else { return Ok(ExitCode::SUCCESS) };
+    let mut cluster = cluster?;
+
+    let serve = async {
+        cluster.add_agents(options.agents, options.resources.as_ref()).await?;
+        print(welcome(&cluster.address(), options.agents))?;
+        Err(cluster.failure().await)
+    };
+    let served = shutdown.run_until_cancelled(serve).await.unwrap_or(Ok(()));
+    served.and(cluster.stop().await).map(|()| ExitCode::SUCCESS)
+}
+
+fn welcome(address: &str, agents: u16) -> String {
+    let plural = if agents == 1 { "" } else { "s" };
+    let flag = if address == DEFAULT_MASTER { String::new() } else { format!(" --master {address}") };
+    format!(
+        "A master and {agents} agent{plural} are ready at {address}. In another terminal, try:\n\n  \
+         apportion run{flag} --cpus 0.1 -- echo hello\n\nCtrl-C stops the cluster and its tasks."
+    )
+}

@@ -1,0 +1,130 @@
+//! A master and its agents in this process.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use apportion_agent::{Agent, AgentOptions};
+use apportion_master::{Config, Master};
+use apportion_proto::v1::ListAgentsRequest;
+use apportion_types::Resources;
+use tempfile::TempDir;
+use tokio::task::{JoinError, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+/// A free port on the loopback interface.
+pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
+
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(crate) struct LocalCluster {
+    address: SocketAddr,
+    master: Daemons,
+    agents: Daemons,
+    agent_ids: Vec<String>,
+    work_dir: PathBuf,
+    /// Removed once everything has stopped.
+    temporary: Option<TempDir>,
+}
+
+/// Daemons that are stopped together.
+#[derive(Default)]
+struct Daemons {
+    running: JoinSet<Result<()>>,
+    shutdown: CancellationToken,
+}
+
+impl Daemons {
+    async fn stop(&mut self) -> Result<()> {
+        self.shutdown.cancel();
+        let mut outcome = Ok(());
+        while let Some(ended) = self.running.join_next().await {
+            outcome = outcome.and(flatten(ended));
+        }
+        outcome
+    }
+}
+
+fn flatten(ended: Result<Result<()>, JoinError>) -> Result<()> {
+    ended?
+}
+
+impl LocalCluster {
+    /// Starts the master. With no `work_dir`, everything is kept in a temporary one.
+    pub(crate) async fn start(listen: &str, work_dir: Option<&Path>, config: Config) -> Result<Self> {
+        let (work_dir, temporary) = match work_dir {
+            Some(work_dir) => (work_dir.to_owned(), None),
+            None => {
+                let temporary = TempDir::with_prefix("apportion-").context("cannot make a temporary directory")?;
+                (temporary.path().to_owned(), Some(temporary))
+            }
+        };
+        let started = Master::start(listen, &work_dir.join("master"), config).await?;
+        let address = dialable(started.local_addr());
+        let mut master = Daemons::default();
+        let running = started.run(master.shutdown.clone());
+        master.running.spawn(async { Ok(running.await?) });
+        Ok(Self { address, master, agents: Daemons::default(), agent_ids: Vec::new(), work_dir, temporary })
+    }
+
+    /// The master's address, as clients should use it.
+    pub(crate) fn address(&self) -> String {
+        self.address.to_string()
+    }
+
+    /// Starts agents, which detect their resources if given none, and waits until they have registered.
+    pub(crate) async fn add_agents(&mut self, count: u16, resources: Option<&Resources>) -> Result<()> {
+        for _ in 0..count {
+            let name = format!("agent-{}", self.agent_ids.len() + 1);
+            let mut options = AgentOptions::new(self.work_dir.join(&name));
+            (options.masters, options.listen) = (vec![self.address()], ANY_PORT.to_owned());
+            (options.hostname, options.resources) = (Some(name), resources.cloned());
+            let agent = Agent::start(options).await?;
+            self.agent_ids.push(agent.id().to_owned());
+            let running = agent.run(self.agents.shutdown.clone());
+            self.agents.running.spawn(async { Ok(running.await?) });
+        }
+        let (address, ids) = (self.address(), self.agent_ids.clone());
+        tokio::select! {
+            registered = until_registered(&address, &ids) => registered,
+            error = self.failure() => Err(error),
+        }
+    }
+
+    /// Returns if the master or an agent stops of its own accord.
+    pub(crate) async fn failure(&mut self) -> anyhow::Error {
+        let ended = tokio::select! {
+            Some(ended) = self.master.running.join_next() => flatten(ended),
+            Some(ended) = self.agents.running.join_next() => flatten(ended),
+            else => Ok(()),
+        };
+        ended.err().unwrap_or_else(|| anyhow!("the cluster has stopped"))
+    }
+
+    /// Stops the agents first, so that the master is there to hear how their tasks ended.
+    pub(crate) async fn stop(mut self) -> Result<()> {
+        let stopped = self.agents.stop().await.and(self.master.stop().await);
+        let removed = self.temporary.map_or(Ok(()), TempDir::close);
+        stopped.and(removed.with_context(|| format!("cannot remove {:?}", self.work_dir)))
+    }
+}
+
+async fn until_registered(address: &str, agent_ids: &[String]) -> Result<()> {
+    let master = apportion_ctl::Master::connect(address).await?;
+    loop {
+        let agents = master.answer(master.client().list_agents(ListAgentsRequest {})).await?.agents;
+        if agent_ids.iter().all(|id| agents.iter().any(|agent| agent.id == *id)) {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// A master that listens on every interface is called on loopback.
+fn dialable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}

@@ -1,0 +1,75 @@
+//! The `apportion` command.
+
+mod agent;
+mod demo;
+mod dev;
+mod local_cluster;
+mod logging;
+mod master;
+mod signals;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use apportion_ctl::output;
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A cluster resource manager whose policies are WebAssembly components
+#[derive(Debug, Parser)]
+#[command(name = "apportion", version, after_help = "New here? Try `apportion demo`.")]
+enum Command {
+    /// Watch a small local cluster share its resources, for a few seconds
+    Demo,
+    /// Run a master and some agents in one process
+    #[command(after_help = "Example:\n  apportion dev --agents 3 --resources 'cpus:4;mem:4096'")]
+    Dev(dev::Options),
+    /// Run the master, which keeps the books and runs the policies
+    #[command(after_help = "Example:\n  apportion master --work-dir /var/lib/apportion --config apportion.toml")]
+    Master(master::Options),
+    /// Run an agent, which offers this machine to the master and runs tasks on it
+    #[command(after_help = "Example:\n  apportion agent --master 127.0.0.1:5050 --work-dir /var/lib/apportion")]
+    Agent(agent::Options),
+    #[command(flatten)]
+    Client(apportion_ctl::Command),
+}
+
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Demo => block_on(demo::run()),
+            Self::Dev(options) => block_on(dev::run(options)),
+            Self::Master(options) => block_on(master::run(options)),
+            Self::Agent(options) => block_on(agent::run(options)),
+            Self::Client(command) => block_on(command.run()),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    apportion_agent::supervise_if_asked();
+    Command::parse().run().unwrap_or_else(|error| {
+        output::note(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let outcome = runtime.block_on(command);
+    // Blocking work that the command gave up on, such as compiling a policy, must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        super::Command::command().debug_assert();
+    }
+}

@@ -1,0 +1,50 @@
+//! `apportion master`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use apportion_client::DEFAULT_MASTER;
+use apportion_master::{Config, Master};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::debug;
+
+use crate::{logging, signals};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Where to serve frameworks, agents and operators; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_MASTER)]
+    listen: String,
+
+    /// The master's own directory
+    #[arg(long, value_name = "DIR")]
+    work_dir: PathBuf,
+
+    /// A TOML file that chooses policies, timeouts and roles' quotas
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    logging: logging::Options,
+}
+
+pub(crate) async fn run(options: Options) -> Result<ExitCode> {
+    options.logging.install();
+    let shutdown = signals::shutdown_token()?;
+    let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    allow_many_connections();
+    if let Some(master) = shutdown.run_until_cancelled(Master::start(&options.listen, &options.work_dir, config)).await
+    {
+        master?.run(shutdown).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Each agent takes a file descriptor, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,170 @@
+//! A cluster of processes, and the ways to talk to it.
+
+use std::fs;
+use std::path::Path;
+
+use apportion_client::{Event, Framework, Offer, Subscription, Task, Update, open_channel};
+use apportion_proto::v1::operator_service_client::OperatorServiceClient;
+use apportion_types::{Command, TaskState};
+use serde_json::Value;
+use tempfile::TempDir;
+use tonic::transport::Channel;
+
+use crate::process::{Exit, PATIENCE, Process, apportion, wait_for, wait_until};
+
+/// A script that prints its process id, and then outlasts the test.
+pub(crate) const LINGER: &str = "echo $$; exec sleep 600";
+
+pub(crate) struct Cluster {
+    pub(crate) agents: Vec<Process>,
+    pub(crate) master: Process,
+    pub(crate) address: String,
+    pub(crate) dir: TempDir,
+}
+
+impl Cluster {
+    /// A master with the default config, and an agent for each of `resources`.
+    pub(crate) fn start(resources: &[&str]) -> Self {
+        Self::with_config("", resources)
+    }
+
+    pub(crate) fn with_config(config: &str, resources: &[&str]) -> Self {
+        Self::in_dir(TempDir::new().unwrap(), config, resources)
+    }
+
+    pub(crate) fn in_dir(dir: TempDir, config: &str, resources: &[&str]) -> Self {
+        fs::write(dir.path().join("config.toml"), config).unwrap();
+        let (master, address) = start_master(dir.path(), "127.0.0.1:0");
+        let mut cluster = Self { agents: Vec::new(), master, address, dir };
+        for (index, resources) in resources.iter().enumerate() {
+            let agent = cluster.start_agent(index, resources);
+            cluster.agents.push(agent);
+        }
+        wait_until("the agents to register", || cluster.list("agents").len() == resources.len());
+        cluster
+    }
+
+    /// An agent named `agent-INDEX`, with the id of any earlier one of that name.
+    pub(crate) fn start_agent(&self, index: usize, resources: &str) -> Process {
+        let line = format!("agent --listen 127.0.0.1:0 --hostname agent-{index} --resources {resources}");
+        let work_dir = self.dir.path().join(format!("agent-{index}"));
+        Process::spawn(apportion(&line).args(["--master", &self.address, "--work-dir"]).arg(work_dir))
+    }
+
+    /// Starts a master where the last one, which must have ended, was.
+    pub(crate) fn restart_master(&mut self) {
+        self.master = start_master(self.dir.path(), &self.address).0;
+    }
+
+    /// Starts a client command.
+    pub(crate) fn spawn(&self, line: &str) -> Process {
+        Process::spawn(apportion(line).env("APPORTION_MASTER", &self.address))
+    }
+
+    #[track_caller]
+    pub(crate) fn run(&self, line: &str) -> Exit {
+        self.spawn(line).wait()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --json")).success()).unwrap()
+    }
+
+    /// The items of a report, such as `tasks`.
+    #[track_caller]
+    pub(crate) fn list(&self, report: &str) -> Vec<Value> {
+        self.json(report)[report].as_array().unwrap().clone()
+    }
+
+    /// Waits until there are `count` tasks, all in `state`.
+    #[track_caller]
+    pub(crate) fn wait_for_tasks(&self, count: usize, state: &str) -> Vec<Value> {
+        wait_for(&format!("{count} {state} tasks"), || {
+            let tasks = self.list("tasks");
+            (tasks.len() == count && tasks.iter().all(|task| task["state"] == state)).then_some(tasks)
+        })
+    }
+
+    /// The first line that a job or task prints.
+    #[track_caller]
+    pub(crate) fn first_line(&self, id: &str) -> String {
+        wait_for("a line of output", || Some(self.run(&format!("logs {id}")).stdout.split_once('\n')?.0.to_owned()))
+    }
+
+    #[track_caller]
+    pub(crate) fn audit(&self) {
+        self.run("audit").success();
+    }
+
+    pub(crate) async fn subscribe(&self, subscription: Subscription) -> Framework {
+        Framework::connect(&self.address, subscription).await.unwrap()
+    }
+
+    pub(crate) async fn channel(&self) -> Channel {
+        open_channel(&self.address).await.unwrap()
+    }
+
+    pub(crate) async fn operator(&self) -> OperatorServiceClient<Channel> {
+        OperatorServiceClient::new(self.channel().await)
+    }
+}
+
+fn start_master(dir: &Path, listen: &str) -> (Process, String) {
+    let mut command = apportion(&format!("master --listen {listen} --log-format json --log-level debug"));
+    command.arg("--work-dir").arg(dir.join("master")).arg("--config").arg(dir.join("config.toml"));
+    let mut master = Process::spawn(&mut command);
+    let address = master.wait_for("the master to listen", |master| {
+        Some(log_of(master).into_iter().find(|line| line["message"] == "listening")?["address"].as_str()?.to_owned())
+    });
+    (master, address)
+}
+
+/// The complete lines of a log in JSON.
+pub(crate) fn log_of(daemon: &Process) -> Vec<Value> {
+    daemon.stderr().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("gave up waiting")
+}
+
+/// Skips events until `pick` takes one.
+pub(crate) async fn next_event<T>(framework: &mut Framework, pick: impl Fn(Event) -> Option<T>) -> T {
+    soon(async {
+        loop {
+            if let Some(picked) = pick(framework.next().await.unwrap()) {
+                return picked;
+            }
+        }
+    })
+    .await
+}
+
+pub(crate) async fn next_offers(framework: &mut Framework) -> Vec<Offer> {
+    next_event(framework, |event| if let Event::Offers(offers) = event { Some(offers) } else { None }).await
+}
+
+pub(crate) async fn next_update(framework: &mut Framework) -> Update {
+    next_event(framework, |event| if let Event::Update(update) = event { Some(update) } else { None }).await
+}
+
+/// The id of the next offer that is rescinded, and the reason.
+pub(crate) async fn next_rescind(framework: &mut Framework) -> (String, String) {
+    next_event(framework, |event| match event {
+        Event::Rescinded { offer_id, reason, .. } => Some((offer_id, reason)),
+        _ => None,
+    })
+    .await
+}
+
+pub(crate) fn task(id: &str, script: &str) -> Task {
+    Task::new(id, "cpus:1".parse().unwrap(), Command::new(["sh", "-c", script]))
+}
+
+/// Launches a task on the next offer and waits until it runs. That update is not yet acknowledged.
+pub(crate) async fn launch(framework: &mut Framework, task: Task) {
+    let offers = next_offers(framework).await;
+    framework.accept(offers, [task], apportion_client::Filter::NONE).await.unwrap();
+    assert_eq!(next_update(framework).await.state, TaskState::Running);
+}

@@ -1,0 +1,156 @@
+//! What clients other than our own can see and do.
+
+use std::collections::BTreeMap;
+
+use apportion_client::Subscription;
+use apportion_proto::convert::write_resources;
+use apportion_proto::v1::agent_service_client::AgentServiceClient;
+use apportion_proto::v1::framework_service_client::FrameworkServiceClient;
+use apportion_proto::v1::{self, agent_call, agent_event, framework_call, framework_event};
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Code, Status, Streaming};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::fixture::{Cluster, log_of, next_offers, soon};
+use crate::process::wait_until;
+
+/// A stream of calls that stays open after the last.
+fn open_ended<T>(calls: impl IntoIterator<Item = T>) -> impl Stream<Item = T> {
+    tokio_stream::iter(calls).chain(tokio_stream::pending())
+}
+
+async fn framework_session(cluster: &Cluster, calls: Vec<framework_call::Call>) -> Streaming<v1::FrameworkEvent> {
+    let calls = open_ended(calls).map(|call| v1::FrameworkCall { call: Some(call) });
+    FrameworkServiceClient::new(cluster.channel().await).session(calls).await.unwrap().into_inner()
+}
+
+async fn agent_session(cluster: &Cluster, id: &str, resources: &str) -> Streaming<v1::AgentEvent> {
+    let resources = write_resources(&resources.parse().unwrap());
+    let register = agent_call::Register { agent_id: id.into(), resources, ..Default::default() };
+    let calls = open_ended([v1::AgentCall { call: Some(agent_call::Call::Register(register)) }]);
+    AgentServiceClient::new(cluster.channel().await).session(calls).await.unwrap().into_inner()
+}
+
+/// Reads a stream to its end, which must be an error.
+async fn ending<T>(mut events: Streaming<T>) -> Status {
+    loop {
+        match soon(events.message()).await {
+            Ok(event) => assert!(event.is_some(), "the stream ended without an error"),
+            Err(status) => return status,
+        }
+    }
+}
+
+fn job(cpus: f64, count: u32) -> v1::SubmitJobRequest {
+    let demand = v1::Demand { size: BTreeMap::from([("cpus".into(), cpus)]), count, ..Default::default() };
+    let command = v1::Command { argv: vec!["true".into()], ..Default::default() };
+    v1::SubmitJobRequest { name: String::new(), demand: Some(demand), command: Some(command) }
+}
+
+macro_rules! services_by_reflection {
+    ($version:ident, $channel:expr) => {{
+        use tonic_reflection::pb::$version::{
+            ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+            server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
+        };
+        let message_request = Some(MessageRequest::ListServices(String::new()));
+        let request = tokio_stream::once(ServerReflectionRequest { host: String::new(), message_request });
+        let mut replies = ServerReflectionClient::new($channel).server_reflection_info(request).await.unwrap();
+        match replies.get_mut().message().await.unwrap().unwrap().message_response {
+            Some(MessageResponse::ListServicesResponse(list)) => {
+                Vec::from_iter(list.service.into_iter().map(|s| s.name))
+            }
+            other => panic!("{other:?}"),
+        }
+    }};
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn reflection_lists_the_services_and_each_is_healthy() {
+    let cluster = Cluster::start(&[]);
+    let ours = ["Agent", "Framework", "Operator"].map(|name| format!("apportion.v1.{name}Service"));
+    let all = Vec::from_iter(["grpc.health.v1.Health".to_owned()].into_iter().chain(ours.clone()));
+    assert_eq!(services_by_reflection!(v1, cluster.channel().await), all);
+    assert_eq!(services_by_reflection!(v1alpha, cluster.channel().await), all);
+
+    let mut health = HealthClient::new(cluster.channel().await);
+    for service in ours.into_iter().chain([String::new()]) {
+        let reply = health.check(HealthCheckRequest { service }).await.unwrap();
+        assert_eq!(reply.get_ref().status(), ServingStatus::Serving);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn malformed_requests_get_a_code_and_a_short_cause() {
+    let cluster = Cluster::start(&[]);
+    let mut operator = cluster.operator().await;
+    let huge_id = v1::KillRequest { id: "x".repeat(1 << 20), ..Default::default() };
+    let no_weight = v1::SetWeightRequest { role: "r".into(), weight: f64::NAN };
+    let unsubscribed = framework_session(&cluster, vec![framework_call::Call::Teardown(Default::default())]).await;
+    for (status, code, cause) in [
+        (operator.submit_job(job(f64::NAN, 1)).await.unwrap_err(), Code::InvalidArgument, "size: cpus: NaN"),
+        (operator.submit_job(job(1.0, u32::MAX)).await.unwrap_err(), Code::InvalidArgument, "count: "),
+        (operator.submit_job(v1::SubmitJobRequest::default()).await.unwrap_err(), Code::InvalidArgument, "no demand"),
+        (operator.set_quota(v1::SetQuotaRequest::default()).await.unwrap_err(), Code::InvalidArgument, "is empty"),
+        (operator.set_weight(no_weight).await.unwrap_err(), Code::InvalidArgument, "a weight must be"),
+        (operator.kill(huge_id).await.unwrap_err(), Code::NotFound, "there is no job or task"),
+        (ending(unsubscribed).await, Code::InvalidArgument, "the first call must be `subscribe`"),
+        (ending(agent_session(&cluster, "..", "cpus:1").await).await, Code::InvalidArgument, "agent id: "),
+    ] {
+        assert!(status.code() == code && status.message().contains(cause), "{cause}: {status:?}");
+    }
+    cluster.audit();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_framework_that_stops_reading_is_cut_off_and_its_offer_goes_to_another() {
+    let cluster = Cluster::start(&["cpus:1"]);
+    let mut patient = cluster.subscribe(Subscription::new("patient").suppressed_role("*".parse().unwrap())).await;
+    // An answer repeats the task's id, which makes this the quickest way to a large backlog.
+    let reconcile = framework_call::Reconcile { task_ids: vec!["x".repeat(1 << 20)] };
+    let mut calls = vec![framework_call::Call::Subscribe(Default::default())];
+    calls.resize(140, framework_call::Call::Reconcile(reconcile));
+    let events = framework_session(&cluster, calls).await;
+
+    let was_cut_off = |line: &serde_json::Value| line["message"] == "framework cut off, because it stopped reading";
+    wait_until("the framework to be cut off", || log_of(&cluster.master).iter().any(was_cut_off));
+    patient.revive(&[]).await.unwrap();
+    assert_eq!(next_offers(&mut patient).await[0].resources.to_string(), "cpus:1");
+    assert_eq!(ending(events).await.code(), Code::ResourceExhausted);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_burst_of_launches_waits_for_an_agent_that_is_slow_to_read() {
+    const TASKS: u32 = 100_000;
+    let cluster = Cluster::start(&[]);
+    let mut events = agent_session(&cluster, "large", "cpus:100000").await;
+    cluster.operator().await.submit_job(job(1.0, TASKS)).await.unwrap();
+    wait_until("every task to be placed", || cluster.json("status")["live_tasks"] == TASKS);
+
+    let mut next = async || soon(events.message()).await.unwrap().unwrap().event.unwrap();
+    assert!(matches!(next().await, agent_event::Event::Registered(_)));
+    for index in 0..TASKS {
+        let agent_event::Event::Launch(launch) = next().await else { panic!("event {index} is not a launch") };
+        assert_eq!(launch.command.unwrap().env["APPORTION_TASK_INDEX"], index.to_string());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_burst_of_offers_reaches_a_client_with_the_default_limit_on_messages() {
+    const OFFERS: u32 = 50_000;
+    let cluster = Cluster::start(&[]);
+    let _agent = agent_session(&cluster, "large", "cpus:50000").await;
+    let subscribe = framework_call::Subscribe { suppressed_roles: vec!["*".into()], ..Default::default() };
+    let request = framework_call::Request { request_id: "many".into(), demand: job(1.0, OFFERS).demand };
+    let calls = vec![framework_call::Call::Subscribe(subscribe), framework_call::Call::Request(request)];
+    let mut events = framework_session(&cluster, calls).await;
+    wait_until("every offer to be made", || cluster.json("status")["offers"] == OFFERS);
+
+    let mut received = 0;
+    while received < OFFERS as usize {
+        if let Some(framework_event::Event::Offers(batch)) = soon(events.message()).await.unwrap().unwrap().event {
+            received += batch.offers.len();
+        }
+    }
+}

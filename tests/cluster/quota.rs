@@ -1,0 +1,53 @@
+use apportion_client::{Filter, Subscription};
+use apportion_types::TaskState;
+
+use crate::fixture::{Cluster, LINGER, log_of, next_offers, next_rescind, next_update, task};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_lower_limit_rescinds_offers_before_the_call_returns() {
+    let cluster = Cluster::start(&["cpus:1;mem:1024", "cpus:1;mem:1024"]);
+    let mut framework = cluster.subscribe(Subscription::new("hoarder").role("r/child".parse().unwrap())).await;
+    let offers = next_offers(&mut framework).await;
+    assert_eq!(offers.len(), 2);
+    assert_eq!(cluster.json("quota set r --limit cpus:2;mem:2048")["rescinded"], serde_json::json!([]));
+
+    let reply = cluster.json("quota set r --limit cpus:1;mem:1024");
+    let (id, reason) = next_rescind(&mut framework).await;
+    assert_eq!((reply["rescinded"].as_array().unwrap().len(), &reply["rescinded"][0]["id"]), (1, &id.clone().into()));
+    assert_eq!(reply["role"]["offered"]["cpus"], 1.0);
+    assert!(reason.contains("role r would be over its limit"), "{reason}");
+
+    let rescinded = offers.into_iter().filter(|offer| offer.id == id);
+    framework.accept(rescinded, [task("late", "true")], Filter::NONE).await.unwrap();
+    assert_eq!(next_update(&mut framework).await.state, TaskState::Dropped);
+    cluster.audit();
+
+    let log = log_of(&cluster.master);
+    let life: Vec<_> = log.iter().filter(|line| line["offer"] == id).map(|line| &line["message"]).collect();
+    assert_eq!(life, ["offer made", "offer rescinded", "offer accepted"]);
+}
+
+#[test]
+fn a_configured_limit_holds_tasks_back_until_it_is_raised() {
+    let cluster = Cluster::with_config("[roles.eng]\nlimit = 'cpus:1'\nguarantee = 'cpus:1'", &["cpus:3"]);
+    cluster.run(&format!("run --detach --role eng/web --count 3 -- sh -c {LINGER}")).success();
+    cluster.wait_for_tasks(1, "running");
+    assert_eq!(cluster.list("jobs")[0]["waiting_reason"], "role eng would be over its limit on cpus");
+
+    let reply = cluster.json("quota set eng --limit cpus:3");
+    assert_eq!(reply["role"]["guarantee"]["cpus"], 1.0);
+    cluster.wait_for_tasks(3, "running");
+    cluster.audit();
+}
+
+#[test]
+fn weights_divide_a_new_agent() {
+    let mut cluster = Cluster::start(&[]);
+    cluster.run("weight set heavy 3").success();
+    for role in ["heavy", "light"] {
+        cluster.run(&format!("run --detach --role {role} --count 4 -- sh -c {LINGER}")).success();
+    }
+    cluster.agents.push(cluster.start_agent(0, "cpus:4"));
+    let tasks = cluster.wait_for_tasks(4, "running");
+    assert_eq!(tasks.iter().filter(|task| task["role"] == "heavy").count(), 3);
+}
