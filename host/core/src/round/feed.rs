@@ -152,9 +152,8 @@ impl Cluster {
         all.avoided.extend(self.requests.iter().filter(|(_, request)| !request.filters.is_empty()).map(|(id, _)| id));
 
         let minimum = self.minimum_offer.iter().map(|size| super::describe::amounts(size)).collect();
-        let mut changes = Vec::new();
+        let mut changes = vec![Change::MinimumOffer(minimum)];
         self.describe(&all, topics, &mut changes);
-        changes.push(Change::MinimumOffer(minimum));
         changes
     }
 }

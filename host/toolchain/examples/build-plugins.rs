@@ -1,0 +1,30 @@
+//! `cargo build-plugins` rebuilds the checked-in components that are stale. With `--check` it builds
+//! all of them from source, and changes nothing.
+//!
+//! This is an example and not a binary, because `cargo install --git` needs the repository to have only one.
+
+use std::path::Path;
+
+use anyhow::bail;
+use apportion_toolchain::{Compiler, Shipped};
+
+fn main() -> anyhow::Result<()> {
+    let check = match std::env::args().nth(1).as_deref() {
+        None => false,
+        Some("--check") => true,
+        Some(other) => bail!("unknown argument {other:?}; the only one is --check"),
+    };
+    let shipped = Shipped::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
+    let names = if check { shipped.names()? } else { shipped.stale()? };
+    if names.is_empty() {
+        println!("every component is fresh");
+        return Ok(());
+    }
+    for (name, component) in names.iter().zip(shipped.build(&Compiler::find_or_install()?, &names)?) {
+        if !check {
+            shipped.store(name, &component)?;
+        }
+        println!("built {name} ({} KiB)", component.len() / 1024);
+    }
+    Ok(())
+}

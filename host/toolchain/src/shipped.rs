@@ -1,0 +1,84 @@
+//! The shipped policies' components are checked in, so that installing needs no WebAssembly toolchain.
+//! Beside each is one hash over its sources and itself, which shows when it has gone stale.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::{Compiler, Error, about};
+
+/// What every component is built from, besides its own package.
+const SHARED_SOURCES: [&str; 5] =
+    ["wit", "sdk/abi/Cargo.toml", "sdk/abi/src", "sdk/plugin/Cargo.toml", "sdk/plugin/src"];
+
+/// The shipped policies of a checkout.
+#[derive(Debug)]
+pub struct Shipped {
+    root: PathBuf,
+}
+
+impl Shipped {
+    pub fn at(root: &Path) -> Result<Self, Error> {
+        Ok(Self { root: root.canonicalize().map_err(about(root))? })
+    }
+
+    pub fn names(&self) -> Result<Vec<String>, Error> {
+        let packages = entries(&self.root.join("plugins"))?.into_iter().filter(|dir| dir.join("Cargo.toml").exists());
+        Ok(packages.filter_map(|dir| Some(dir.file_name()?.to_str()?.to_owned())).collect())
+    }
+
+    /// The policies whose checked-in component was not built from today's sources.
+    pub fn stale(&self) -> Result<Vec<String>, Error> {
+        let is_fresh = |name: &str| {
+            let recorded = fs::read_to_string(self.built(name, "hash"));
+            recorded.ok().zip(self.hash(name).ok()).is_some_and(|(recorded, hash)| recorded == hash)
+        };
+        Ok(self.names()?.into_iter().filter(|name| !is_fresh(name)).collect())
+    }
+
+    /// Builds the named policies from source, without touching what is checked in.
+    pub fn build(&self, compiler: &Compiler, names: &[String]) -> Result<Vec<Vec<u8>>, Error> {
+        compiler.build(&self.root, names)
+    }
+
+    /// Replaces a policy's checked-in component.
+    pub fn store(&self, name: &str, component: &[u8]) -> Result<(), Error> {
+        let (wasm, hash) = (self.built(name, "wasm"), self.built(name, "hash"));
+        fs::write(&wasm, component).map_err(about(&wasm))?;
+        fs::write(&hash, self.hash(name)?).map_err(about(&hash))
+    }
+
+    fn built(&self, name: &str, extension: &str) -> PathBuf {
+        self.root.join(format!("plugins/built/{name}.{extension}"))
+    }
+
+    fn hash(&self, name: &str) -> Result<String, Error> {
+        let own = [format!("plugins/{name}/Cargo.toml"), format!("plugins/{name}/src")];
+        let sources = SHARED_SOURCES.into_iter().chain(own.iter().map(String::as_str));
+        let mut pending: Vec<_> =
+            sources.map(|source| self.root.join(source)).chain([self.built(name, "wasm")]).collect();
+        let mut hash = Sha256::new();
+        while let Some(path) = pending.pop() {
+            if path.is_dir() {
+                pending.extend(entries(&path)?);
+            } else {
+                hash.update(path.strip_prefix(&self.root).unwrap_or(&path).as_os_str().as_encoded_bytes());
+                hash.update(Sha256::digest(fs::read(&path).map_err(about(&path))?));
+            }
+        }
+        Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).chain(["\n".to_owned()]).collect())
+    }
+}
+
+/// A directory's entries in order, without hidden ones such as an editor's.
+fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    let entries: Result<Vec<_>, _> = fs::read_dir(dir).map_err(about(dir))?.collect();
+    let visible = entries
+        .map_err(about(dir))?
+        .into_iter()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut paths: Vec<_> = visible.map(|entry| entry.path()).collect();
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,136 @@
+//! How much must be kept free for guarantees, and who may draw on it.
+//!
+//! A role *needs* what it is short of its guarantee, or what its children need together if that is more.
+//! The part that no child needs is the role's *slack*, which anybody in its subtree may take. So a role
+//! has a *claim* on the slack of itself and its ancestors, and beyond that only on the surplus: what is
+//! free after all top-level needs.
+
+use apportion_plugin::{Amounts, Budget, Changes, Cluster, ResourceId, RoleId, Slots};
+
+#[derive(Default)]
+struct Need {
+    parent: Option<RoleId>,
+    total: Amounts,
+    of_children: Amounts,
+}
+
+impl Need {
+    #[inline]
+    fn slack(&self, resource: ResourceId) -> i64 {
+        self.total[resource] - self.of_children[resource]
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Guarantees {
+    needs: Slots<RoleId, Need>,
+    /// The needs of all top-level roles.
+    required: Amounts,
+    /// The resources that anybody has been guaranteed.
+    resources: Vec<ResourceId>,
+}
+
+impl Guarantees {
+    /// Returns the roles that have slack in a resource in which they had none.
+    pub(crate) fn catch_up(&mut self, cluster: &Cluster, changes: &Changes) -> Vec<RoleId> {
+        for (id, role) in changes.roles.iter().filter_map(|&id| Some((id, cluster.roles().get(id)?))) {
+            self.needs.slot(id).get_or_insert_default().parent = role.parent;
+            for (resource, _) in &role.guarantee {
+                if !self.resources.contains(resource) {
+                    self.resources.push(*resource);
+                }
+            }
+        }
+        let mut newly_owed = Vec::new();
+        for &role in changes.roles.iter().filter(|_| !self.resources.is_empty()).collect::<Vec<_>>() {
+            self.recount_noting(cluster, role, |role| newly_owed.push(role));
+        }
+        newly_owed
+    }
+
+    /// Takes in a change of what `role` and its ancestors consume.
+    #[inline]
+    pub(crate) fn recount(&mut self, cluster: &Cluster, role: RoleId) {
+        // Consuming more cannot raise a need, so with none there is nothing to lower.
+        if self.is_keeping_any() {
+            self.recount_noting(cluster, role, |_| {});
+        }
+    }
+
+    fn recount_noting(&mut self, cluster: &Cluster, role: RoleId, mut newly_owed: impl FnMut(RoleId)) {
+        for &resource in &self.resources {
+            let (mut next, mut from_child) = (Some(role), 0);
+            while let Some(id) = next {
+                let short = cluster.roles().get(id).map_or(0, |role| {
+                    let guarantee = role.guarantee.iter().find(|entry| entry.0 == resource);
+                    guarantee.map_or(0, |&(_, amount)| amount - role.consumed[resource])
+                });
+                let need = &mut self.needs[id];
+                let had_slack = need.slack(resource) > 0;
+                need.of_children[resource] += from_child;
+                from_child = short.max(need.of_children[resource]) - need.total[resource];
+                need.total[resource] += from_child;
+                if !had_slack && need.slack(resource) > 0 {
+                    newly_owed(id);
+                }
+                next = need.parent;
+            }
+            self.required[resource] += from_child;
+        }
+    }
+
+    #[inline]
+    fn path(&self, role: RoleId) -> impl Iterator<Item = &Need> {
+        std::iter::successors(Some(&self.needs[role]), |need| need.parent.map(|parent| &self.needs[parent]))
+    }
+
+    #[inline]
+    pub(crate) fn is_keeping_any(&self) -> bool {
+        !self.required.is_zero()
+    }
+
+    #[inline]
+    pub(crate) fn required(&self, resource: ResourceId) -> i64 {
+        self.required[resource]
+    }
+
+    #[inline]
+    pub(crate) fn claim(&self, role: RoleId, resource: ResourceId) -> i64 {
+        self.path(role).map(|need| need.slack(resource)).sum()
+    }
+
+    pub(crate) fn is_owed(&self, role: RoleId) -> bool {
+        self.required.iter().any(|(resource, _)| self.claim(role, resource) > 0)
+    }
+
+    /// How much of `resource` anybody may have. It is unbounded if no guarantee needs any.
+    #[inline]
+    pub(crate) fn spare(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
+        match self.required[resource] {
+            0 => i64::MAX,
+            required => (cluster.unreserved_free()[resource] - required).max(0),
+        }
+    }
+
+    pub(crate) fn surplus(&self, cluster: &Cluster) -> Amounts {
+        self.resources.iter().map(|&resource| (resource, self.spare(cluster, resource))).collect()
+    }
+
+    /// What `role` may take without breaking a limit or anybody else's guarantee.
+    #[inline]
+    pub(crate) fn budget(&self, cluster: &Cluster, role: RoleId) -> Budget {
+        let mut budget = cluster.budget(role);
+        for (resource, _) in self.required.iter() {
+            let mut claim = 0;
+            for (need, (_, role)) in self.path(role).zip(cluster.path(role)) {
+                claim += need.slack(resource);
+                // Room under a limit is shared with the guarantees below it, just as the cluster is.
+                if let Some(&(_, limit)) = role.limit.iter().find(|entry| entry.0 == resource) {
+                    budget.restrict(resource, claim + (limit - role.consumed[resource] - need.total[resource]).max(0));
+                }
+            }
+            budget.restrict(resource, claim + self.spare(cluster, resource));
+        }
+        budget
+    }
+}

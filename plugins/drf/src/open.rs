@@ -1,0 +1,84 @@
+//! Offering one agent to open demand.
+
+use apportion_plugin::{AccountId, AgentId, Candidate, Cause, Cluster, ResourceId, Round, Waiter};
+use smallvec::SmallVec;
+
+use crate::order::Lane;
+use crate::{Drf, Stage};
+
+impl Drf {
+    /// What an account would be offered in this stage, unless it has no part in it on this agent.
+    #[inline]
+    fn candidate(&self, cluster: &Cluster, account: AccountId, agent: AgentId, stage: Stage) -> Option<Candidate> {
+        let role = cluster[account].role;
+        let mut unreserved = cluster[agent].free().iter().filter(|lot| lot.reserved_for().is_none());
+        (stage == Stage::Everyone || unreserved.any(|lot| self.guarantees.claim(role, lot.resource) > 0))
+            .then(|| cluster.candidate(account, agent, &self.guarantees.budget(cluster, role)))
+    }
+
+    pub(crate) fn first_taker(&self, cluster: &Cluster, agent: AgentId, stage: Stage) -> Option<AccountId> {
+        let takes =
+            |&account: &AccountId| self.candidate(cluster, account, agent, stage).is_some_and(|it| it.unfit.is_none());
+        if cluster.is_offerable(agent) { self.order.walk(stage.open()).find(takes) } else { None }
+    }
+
+    /// Goes through the accounts in the order that they have at the start, for as long as anything is left.
+    #[inline]
+    pub(crate) fn offer(&mut self, round: &mut Round<'_>, agent: AgentId, stage: Stage) {
+        if !self.is_worth_a_walk(round, agent, stage) {
+            return;
+        }
+        let mut served = SmallVec::<[AccountId; 4]>::new();
+        let mut leaving = SmallVec::<[(AccountId, Lane); 4]>::new();
+        for account in self.order.walk(stage.open()) {
+            let role = round[account].role;
+            let Some(candidate) = self.candidate(round, account, agent, stage) else {
+                leaving.extend((!self.guarantees.is_owed(role)).then_some((account, Lane::OpenOwed)));
+                continue;
+            };
+            if candidate.cut.is_some() {
+                self.agenda.note_cut(round, account);
+                if self.guarantees.is_keeping_any() {
+                    self.held_back.insert(agent);
+                }
+            }
+            if candidate.unfit.is_some() {
+                round.explain_unfit(account, agent, &candidate);
+                if candidate.cut.is_some() && round.is_capped(account) {
+                    leaving.extend([(account, Lane::Open), (account, Lane::OpenOwed)]);
+                }
+                continue;
+            }
+            round.offer(account, agent, &candidate.lots);
+            self.guarantees.recount(round, role);
+            served.push(account);
+            if !round.is_offerable(agent) {
+                break;
+            }
+        }
+        leaving.into_iter().for_each(|(account, lane)| self.order.set(account, lane, false));
+        served.into_iter().for_each(|account| self.order.rerank(round, account));
+    }
+
+    /// Rules out, without asking each account, an agent that guarantees leave nothing of.
+    #[inline]
+    fn is_worth_a_walk(&mut self, round: &mut Round<'_>, agent: AgentId, stage: Stage) -> bool {
+        if !round.is_offerable(agent) || !self.guarantees.is_keeping_any() {
+            return round.is_offerable(agent) && stage == Stage::Everyone;
+        }
+        let free = round[agent].free();
+        if stage == Stage::Guarantees {
+            return free.iter().any(|lot| self.guarantees.required(lot.resource) > 0);
+        }
+        // Whoever has a claim on what is here has had their turn in the first stage.
+        let spare = |resource: ResourceId| free.amount_of(resource).min(self.guarantees.spare(round, resource));
+        if round.meets_minimum(spare) || free.iter().any(|lot| lot.reserved_for().is_some()) {
+            return true;
+        }
+        if let Some(kept) = free.iter().find(|lot| spare(lot.resource) < lot.amount).map(|lot| lot.resource) {
+            round.explain(Waiter::Everyone, Cause::Headroom(kept));
+        }
+        self.held_back.insert(agent);
+        false
+    }
+}

@@ -1,0 +1,90 @@
+use apportion_abi::{AccountId, AgentId, IdSet};
+
+use crate::{Changes, Cluster, Waitlist};
+
+/// The agents that are worth offering to open demand.
+///
+/// An agent that nobody took last time is left alone until something changes that might make somebody
+/// take it. So a round costs what has changed, however many agents sit idle.
+#[derive(Debug, Default)]
+pub struct Agenda {
+    agents: IdSet<AgentId>,
+    /// Accounts that have yet to be tried on the agents that have not changed.
+    fresh: IdSet<AccountId>,
+    limited: Waitlist<AccountId>,
+    /// How far the current pass has got, in `agents` and in ids.
+    cursor: (usize, u32),
+}
+
+impl Agenda {
+    /// Takes in a round's changes. Returns the accounts that may now want agents that have not changed.
+    pub fn note(&mut self, cluster: &Cluster, changes: &Changes) -> &[AccountId] {
+        self.agents.extend(changes.freed.iter().chain(changes.unfiltered.iter()).copied());
+        self.fresh.extend(changes.opened.iter().copied().chain(self.limited.release(changes)));
+        if changes.pools {
+            self.fresh.extend(cluster.accounts().iter().map(|(id, _)| id));
+        }
+        self.fresh.retain(|id| cluster.accounts().get(id).is_some_and(|account| account.is_open()));
+        &self.fresh
+    }
+
+    /// Puts an agent on the agenda for a reason of the allocator's own. Call it before a pass.
+    pub fn add(&mut self, agent: AgentId) {
+        self.agents.insert(agent);
+    }
+
+    /// Says that quota has cut what `account` could be offered, so that it is tried on every agent
+    /// again once that quota loosens.
+    pub fn note_cut(&mut self, cluster: &Cluster, account: AccountId) {
+        self.limited.add(cluster, cluster[account].role, account);
+    }
+
+    /// Starts a pass over the agenda. A round may make several.
+    pub fn rewind(&mut self) {
+        self.agents.sort();
+        self.cursor = (0, 0);
+    }
+
+    /// The next agent of this pass, in order of id.
+    #[inline]
+    pub fn next(&mut self, cluster: &Cluster) -> Option<AgentId> {
+        loop {
+            let listed = self.agents.get(self.cursor.0).copied();
+            let any = if self.fresh.is_empty() { None } else { cluster.offerable.next(self.cursor.1) };
+            let agent = listed.into_iter().chain(any).min()?;
+            self.cursor = (self.cursor.0 + usize::from(listed == Some(agent)), agent.0 + 1);
+            if cluster.is_offerable(agent) && (listed == Some(agent) || self.suits_fresh_account(cluster, agent)) {
+                return Some(agent);
+            }
+        }
+    }
+
+    fn suits_fresh_account(&mut self, cluster: &Cluster, agent: AgentId) -> bool {
+        let mut any_capped = false;
+        let suits = self.fresh.iter().any(|&account| {
+            let role = cluster[account].role;
+            let candidate = cluster.candidate(account, agent, &cluster.budget(role));
+            if candidate.cut.is_some() {
+                self.limited.add(cluster, role, account);
+                any_capped |= cluster.is_capped(account);
+            }
+            candidate.unfit.is_none()
+        });
+        if any_capped {
+            self.fresh.retain(|account| {
+                let is_capped = cluster.is_capped(account);
+                if is_capped {
+                    self.limited.add(cluster, cluster[account].role, account);
+                }
+                !is_capped
+            });
+        }
+        suits
+    }
+
+    /// Empties the agenda, once every agent on it has been offered to all who might take it.
+    pub fn finish(&mut self) {
+        self.agents.clear();
+        self.fresh.clear();
+    }
+}

@@ -1,0 +1,140 @@
+//! Writing an allocator.
+
+mod agenda;
+mod budget;
+mod open;
+mod shaped;
+mod waitlist;
+
+use apportion_abi::RequestId;
+use apportion_abi::wire::{self, Rows};
+use serde::de::DeserializeOwned;
+
+pub use self::agenda::Agenda;
+pub use self::budget::Budget;
+pub use self::open::{Candidate, Unfit};
+pub use self::shaped::Refusal;
+pub use self::waitlist::Waitlist;
+use crate::export::Driver;
+use crate::report::Notes;
+use crate::{Cause, Changes, Cluster, Setting, Topics, Waiter, settings};
+
+/// Decides who is served next, and how much.
+pub trait Allocator: Sized {
+    /// Read from the operator's settings.
+    type Settings: DeserializeOwned;
+
+    /// Describes the settings to operators.
+    const SETTINGS: &'static [Setting] = &[];
+
+    /// What it wants to know besides free resources, requests, usage and filters.
+    const EXTRA_TOPICS: Topics = Topics::empty();
+
+    /// An error refuses the settings. `seed` is the only source of randomness that there is.
+    fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
+
+    /// Runs one round, calling [`Round::serve`] for shaped demand and [`Round::offer`] for open demand.
+    fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes);
+}
+
+/// The host's `grants` interface.
+#[doc(hidden)]
+pub trait Grants {
+    fn offer(&mut self, offers: &Rows);
+
+    fn place(&mut self, request: RequestId, bounds: Option<wire::Bounds>) -> Result<wire::Placement, wire::Refusal>;
+
+    fn withdraw(&mut self, count: u32);
+}
+
+/// One round of an [`Allocator`]. It dereferences to the [`Cluster`], in which each grant counts at once.
+pub struct Round<'a> {
+    cluster: &'a mut Cluster,
+    host: &'a mut dyn Grants,
+    notes: &'a mut Notes,
+    /// Offers cross to the host in batches.
+    unsent: &'a mut Rows,
+    now: i64,
+}
+
+impl Round<'_> {
+    /// The time on the master's clock.
+    pub fn now(&self) -> i64 {
+        self.now
+    }
+
+    /// Records why somebody is not served, in place of any earlier reason.
+    pub fn explain(&mut self, about: Waiter, cause: Cause) {
+        self.notes.explain(about, cause);
+    }
+
+    /// Asks for a round by `time` even if nothing changes. It holds until the next round.
+    pub fn wake_at(&mut self, time: i64) {
+        self.notes.wake_by(time);
+    }
+
+    #[inline]
+    fn send_offers(&mut self) {
+        if !self.unsent.cells.is_empty() {
+            self.host.offer(self.unsent);
+            self.unsent.cells.clear();
+        }
+    }
+}
+
+impl std::ops::Deref for Round<'_> {
+    type Target = Cluster;
+
+    #[inline]
+    fn deref(&self) -> &Cluster {
+        self.cluster
+    }
+}
+
+#[doc(hidden)]
+pub struct AllocatorDriver<A> {
+    policy: A,
+    cluster: Cluster,
+    changes: Changes,
+    notes: Notes,
+    unsent: Rows,
+}
+
+impl<A: Allocator> Driver for AllocatorDriver<A> {
+    const SETTINGS: &'static [Setting] = A::SETTINGS;
+    const TOPICS: Topics = A::EXTRA_TOPICS
+        .union(Topics::FREE)
+        .union(Topics::REQUESTS)
+        .union(Topics::WAITING)
+        .union(Topics::USAGE)
+        .union(Topics::FILTERS);
+
+    fn new(settings: &str, seed: u64) -> Result<Self, String> {
+        Ok(Self {
+            policy: A::new(settings::parse(settings)?, seed)?,
+            cluster: Cluster::with_topics(Self::TOPICS),
+            changes: Changes::default(),
+            notes: Notes::default(),
+            unsent: Rows::new(2),
+        })
+    }
+
+    fn update(&mut self, change: &wire::Change) {
+        self.cluster.update(change, &mut self.changes);
+    }
+
+    fn notes(&mut self) -> &mut Notes {
+        &mut self.notes
+    }
+}
+
+#[doc(hidden)]
+impl<A: Allocator> AllocatorDriver<A> {
+    pub fn allocate(&mut self, now: i64, host: &mut dyn Grants) {
+        let mut round =
+            Round { cluster: &mut self.cluster, host, notes: &mut self.notes, unsent: &mut self.unsent, now };
+        self.policy.allocate(&mut round, &self.changes);
+        round.send_offers();
+        self.changes.clear();
+    }
+}

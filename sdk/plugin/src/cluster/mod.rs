@@ -1,0 +1,229 @@
+//! A policy's picture of the cluster.
+
+mod changes;
+mod fit;
+mod lots;
+mod things;
+mod update;
+
+use std::ops::Index;
+
+use apportion_abi::wire::{Subject, Topics};
+use apportion_abi::{
+    AccountId, AgentId, Amounts, FilterId, Id, OfferId, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId,
+    TaskId,
+};
+use rustc_hash::FxHashMap;
+
+pub use self::changes::Changes;
+pub(crate) use self::fit::Taken;
+pub use self::lots::{Lot, Lots};
+pub(crate) use self::things::Filter;
+pub use self::things::{Account, Agent, Device, Offer, Pool, Request, Resource, Role, Shape, Task};
+use crate::Slots;
+
+/// The cluster as the host last described it, with this round's proposals counted in.
+///
+/// Index it with any id, as in `cluster[agent].free()`. That panics if the thing has gone, so look up
+/// an id from [`Changes`] or an earlier round in its table, as in `cluster.agents().get(agent)`.
+/// A table is empty unless the policy has the [`Topics`] for it.
+#[derive(Debug, Default)]
+pub struct Cluster {
+    resources: Slots<ResourceId, Resource>,
+    pools: Slots<PoolId, Pool>,
+    roles: Slots<RoleId, Role>,
+    agents: Slots<AgentId, Agent>,
+    accounts: Slots<AccountId, Account>,
+    shapes: Slots<ShapeId, Shape>,
+    requests: Slots<RequestId, Request>,
+    offers: Slots<OfferId, Offer>,
+    tasks: Slots<TaskId, Task>,
+    pub(crate) filters: Slots<FilterId, Filter>,
+    selectors: Slots<SelectorId, Bits>,
+    properties: FxHashMap<String, FxHashMap<(u8, u32), i64>>,
+
+    gpus: Option<ResourceId>,
+    total: Amounts,
+    unreserved_free: Amounts,
+    minimum_offer: Vec<Vec<(ResourceId, i64)>>,
+    /// The agents whose free resources would make a minimum offer.
+    pub(crate) offerable: Bits,
+    /// The selectors of open demand, each with the number of accounts that use it.
+    open_selectors: Vec<(Option<SelectorId>, u32)>,
+    /// For each request's serial, how many of its tasks and offers are on each agent.
+    siblings: FxHashMap<u64, FxHashMap<AgentId, u32>>,
+    tracks_siblings: bool,
+}
+
+macro_rules! tables {
+    ($($(#[$doc:meta])* $table:ident: $id:ty => $thing:ty,)+) => {$(
+        impl Cluster {
+            $(#[$doc])*
+            #[inline]
+            pub fn $table(&self) -> &Slots<$id, $thing> {
+                &self.$table
+            }
+        }
+
+        impl Index<$id> for Cluster {
+            type Output = $thing;
+
+            #[inline]
+            fn index(&self, id: $id) -> &$thing {
+                &self.$table[id]
+            }
+        }
+    )+};
+}
+
+tables! {
+    /// Every resource name that the master has met.
+    resources: ResourceId => Resource,
+    /// The pools that some agent has.
+    pools: PoolId => Pool,
+    /// The role tree.
+    roles: RoleId => Role,
+    /// The agents, including any that are away.
+    agents: AgentId => Agent,
+    /// Each framework in each of its roles.
+    accounts: AccountId => Account,
+    /// The shapes of the requests.
+    shapes: ShapeId => Shape,
+    /// The requests that have tasks waiting or offered.
+    requests: RequestId => Request,
+    /// The outstanding offers.
+    offers: OfferId => Offer,
+    /// The tasks that hold resources.
+    tasks: TaskId => Task,
+}
+
+impl Cluster {
+    pub(crate) fn with_topics(topics: Topics) -> Self {
+        Self { tracks_siblings: topics.contains(Topics::TASKS | Topics::OFFERS), ..Self::default() }
+    }
+
+    /// The id of a resource, if the master has met it.
+    pub fn resource_named(&self, name: &str) -> Option<ResourceId> {
+        self.resources.iter().find(|(_, resource)| resource.name == name).map(|(id, _)| id)
+    }
+
+    /// The resource that is counted in devices, if the master has met it.
+    #[inline]
+    pub fn gpus(&self) -> Option<ResourceId> {
+        self.gpus
+    }
+
+    /// What all agents have together.
+    #[inline]
+    pub fn total(&self) -> &Amounts {
+        &self.total
+    }
+
+    /// What is free and unreserved on all agents together.
+    #[inline]
+    pub fn unreserved_free(&self) -> &Amounts {
+        &self.unreserved_free
+    }
+
+    /// A role and then its ancestors.
+    #[inline]
+    pub fn path(&self, role: RoleId) -> impl Iterator<Item = (RoleId, &Role)> {
+        std::iter::successors(Some((role, &self[role])), |(_, role)| role.parent.map(|id| (id, &self[id])))
+    }
+
+    /// Whether `role` is `ancestor` or below it.
+    #[inline]
+    pub fn is_within(&self, role: RoleId, ancestor: RoleId) -> bool {
+        self.path(role).any(|(id, _)| id == ancestor)
+    }
+
+    /// Whether `lot` is unreserved, or reserved for `role` or one of its ancestors.
+    #[inline]
+    pub fn may_use(&self, role: RoleId, lot: &Lot) -> bool {
+        lot.reserved_for().is_none_or(|owner| self.is_within(role, owner))
+    }
+
+    /// Whether anything at all is reserved for `role` or one of its ancestors.
+    #[inline]
+    pub fn has_reservations(&self, role: RoleId) -> bool {
+        self.path(role).any(|(_, role)| role.reserved_pools > 0)
+    }
+
+    /// Whether `agent` passes the constraints of `shape`.
+    #[inline]
+    pub fn admits(&self, shape: ShapeId, agent: AgentId) -> bool {
+        self.selects(self[shape].selector, agent)
+    }
+
+    #[inline]
+    pub(crate) fn selects(&self, selector: Option<SelectorId>, agent: AgentId) -> bool {
+        selector.is_none_or(|selector| self.selectors[selector].contains(agent))
+    }
+
+    /// Whether these amounts are enough for an offer to open demand.
+    #[inline]
+    pub fn meets_minimum(&self, amount_of: impl Fn(ResourceId) -> i64) -> bool {
+        let meets = |size: &Vec<(ResourceId, i64)>| size.iter().all(|&(resource, least)| amount_of(resource) >= least);
+        self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets)
+    }
+
+    /// Whether `agent` has enough free for an offer, and some open demand does not rule it out.
+    #[inline]
+    pub fn is_offerable(&self, agent: AgentId) -> bool {
+        self.offerable.contains(agent) && self.open_selectors.iter().any(|&(selector, _)| self.selects(selector, agent))
+    }
+
+    /// How many tasks and offers of `request` each agent has. It takes the topics for both.
+    pub fn siblings(&self, request: RequestId) -> impl Iterator<Item = (AgentId, u32)> + '_ {
+        self.siblings.get(&self[request].serial).into_iter().flatten().map(|(&agent, &count)| (agent, count))
+    }
+
+    /// A named number about an agent, from a host that is newer than this SDK.
+    pub fn agent_property(&self, agent: AgentId, name: &str) -> Option<i64> {
+        self.property(Subject::Agent, agent.0, name)
+    }
+
+    /// A named number about a role, from a host that is newer than this SDK.
+    pub fn role_property(&self, role: RoleId, name: &str) -> Option<i64> {
+        self.property(Subject::Role, role.0, name)
+    }
+
+    fn property(&self, subject: Subject, id: u32, name: &str) -> Option<i64> {
+        self.properties.get(name)?.get(&(subject as u8, id)).copied()
+    }
+}
+
+/// A set of agents.
+#[derive(Debug, Default)]
+pub(crate) struct Bits(Vec<u64>);
+
+impl Bits {
+    #[inline]
+    pub(crate) fn contains(&self, agent: AgentId) -> bool {
+        self.0.get(agent.index() / 64).is_some_and(|word| word >> (agent.0 % 64) & 1 == 1)
+    }
+
+    #[inline]
+    fn word_mut(&mut self, index: usize) -> &mut u64 {
+        if index >= self.0.len() {
+            self.0.resize(index + 1, 0);
+        }
+        &mut self.0[index]
+    }
+
+    #[inline]
+    fn set(&mut self, agent: AgentId, present: bool) {
+        let (word, bit) = (self.word_mut(agent.index() / 64), agent.0 % 64);
+        *word = *word & !(1 << bit) | u64::from(present) << bit;
+    }
+
+    /// The lowest member that is at least `from`.
+    pub(crate) fn next(&self, from: u32) -> Option<AgentId> {
+        let first = from / 64;
+        let mut words = (first..).zip(self.0.get(first as usize..)?);
+        words.find_map(|(index, &word)| {
+            let word = if index == first { word >> (from % 64) << (from % 64) } else { word };
+            (word != 0).then(|| AgentId(index * 64 + word.trailing_zeros()))
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! The things in a [`Cluster`](super::Cluster).
+
+use apportion_abi::wire::ResourceKind;
+use apportion_abi::{AccountId, AgentId, Amounts, FilterId, PoolId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
+
+use super::Lots;
+
+/// A resource name, such as `cpus`.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Resource {
+    /// Its name.
+    pub name: String,
+    /// How it can be divided.
+    pub kind: ResourceKind,
+}
+
+/// The part of a resource that has one reservation.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pool {
+    /// Its resource.
+    pub resource: ResourceId,
+    /// The role whose subtree alone may use it, if it is reserved.
+    pub reserved_for: Option<RoleId>,
+}
+
+/// A node of the role tree.
+#[derive(Debug, Default)]
+pub struct Role {
+    /// The full path, such as `eng/web`.
+    pub name: String,
+    /// `None` for a top-level role.
+    pub parent: Option<RoleId>,
+    /// Its weight among its siblings.
+    pub weight: f64,
+    /// What the subtree should be able to get.
+    pub guarantee: Vec<(ResourceId, i64)>,
+    /// What the subtree may consume. A resource that is not listed has no limit.
+    pub limit: Vec<(ResourceId, i64)>,
+    /// What is offered to the subtree or used by it.
+    pub held: Amounts,
+    /// The part of `held` that the role's own accounts hold.
+    pub own_held: Amounts,
+    /// What counts against quota: the subtree's reservations, and the unreserved part of `held`.
+    pub consumed: Amounts,
+    /// How many grants the subtree has had.
+    pub grants: u64,
+    /// How many of those went to the role's own accounts.
+    pub own_grants: u64,
+    pub(crate) reserved_pools: u32,
+}
+
+/// One GPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Device {
+    /// The pool that it belongs to.
+    pub pool: PoolId,
+    /// In thousandths, so [`UNIT`] if it is untouched.
+    pub free: i64,
+}
+
+/// A machine.
+#[derive(Debug, Default)]
+pub struct Agent {
+    pub(crate) free: Lots,
+    pub(crate) devices: Vec<Device>,
+    /// Sorted.
+    pub(crate) filters: Vec<(AccountId, FilterId)>,
+    /// Boxed, so that a walk over agents touches little memory.
+    pub(crate) details: Box<AgentDetails>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct AgentDetails {
+    pub(crate) hostname: String,
+    pub(crate) attributes: Vec<(String, String)>,
+    pub(crate) total: Lots,
+}
+
+impl Agent {
+    /// What can be granted now.
+    #[inline]
+    pub fn free(&self) -> &Lots {
+        &self.free
+    }
+
+    /// All that it has.
+    pub fn total(&self) -> &Lots {
+        &self.details.total
+    }
+
+    /// Its GPUs, in order.
+    #[inline]
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// The most `gpus` that one task could have here: all the untouched devices, or else a share of one.
+    #[inline]
+    pub fn largest_gpu_task(&self) -> i64 {
+        let untouched = self.devices.iter().filter(|device| device.free == UNIT).count() as i64;
+        (untouched * UNIT).max(self.devices.iter().map(|device| device.free).max().unwrap_or(0))
+    }
+
+    /// Its host name.
+    pub fn hostname(&self) -> &str {
+        &self.details.hostname
+    }
+
+    /// The first attribute called `name`.
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.details.attributes.iter().find(|attribute| attribute.0 == name).map(|attribute| attribute.1.as_str())
+    }
+}
+
+/// One framework in one role.
+#[derive(Debug)]
+pub struct Account {
+    /// Its role.
+    pub role: RoleId,
+    /// Its framework's id.
+    pub framework: String,
+    /// What is offered to it or used by it.
+    pub held: Amounts,
+    /// How many grants it has had.
+    pub grants: u64,
+    /// The selector of its open demand, if it has any.
+    pub(crate) open: Option<Option<SelectorId>>,
+}
+
+impl Account {
+    /// Whether it wants whatever can be had.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+}
+
+/// What one task needs.
+#[derive(Debug)]
+pub struct Shape {
+    /// Its amounts, none of them zero.
+    pub size: Vec<(ResourceId, i64)>,
+    pub(crate) selector: Option<SelectorId>,
+}
+
+impl Shape {
+    /// How much of `resource` it needs.
+    #[inline]
+    pub fn amount_of(&self, resource: ResourceId) -> i64 {
+        self.size.iter().find(|entry| entry.0 == resource).map_or(0, |entry| entry.1)
+    }
+}
+
+/// Some tasks of one shape.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// Who asks.
+    pub account: AccountId,
+    /// What each task needs.
+    pub shape: ShapeId,
+    /// How many tasks are still to be placed.
+    pub waiting: u32,
+    /// Rises with each arrival, and is never used again.
+    pub serial: u64,
+    /// When it arrived.
+    pub arrived_at: i64,
+    /// Orders the requests of one account, highest first.
+    pub priority: i32,
+    /// How long each task is expected to run, if anybody knows.
+    pub estimate: Option<i64>,
+    /// Whether all the waiting tasks must be placed at once.
+    pub gang: bool,
+    /// Agents on which its tasks were declined, and may not go.
+    pub avoided: Vec<AgentId>,
+}
+
+/// An outstanding offer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Offer {
+    /// Whose it is.
+    pub account: AccountId,
+    /// Where it is.
+    pub agent: AgentId,
+    /// The serial of the request that it answers, or 0.
+    pub serial: u64,
+    /// When it was made.
+    pub made_at: i64,
+    /// What is in it.
+    pub lots: Lots,
+}
+
+/// A task that holds resources.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Task {
+    /// Whose it is.
+    pub account: AccountId,
+    /// Where it is.
+    pub agent: AgentId,
+    /// The serial of the request that it came from, or 0.
+    pub serial: u64,
+    /// When it was launched.
+    pub launched_at: i64,
+    /// Its request's priority.
+    pub priority: i32,
+    /// How long it is expected to run, if anybody knows.
+    pub estimate: Option<i64>,
+    /// What it holds.
+    pub lots: Lots,
+}
+
+#[derive(Debug)]
+pub(crate) struct Filter {
+    pub(crate) agent: AgentId,
+    pub(crate) refused: Lots,
+}

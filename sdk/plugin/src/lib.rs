@@ -1,0 +1,64 @@
+//! Write a policy for Apportion: implement [`Allocator`], [`Placer`] or [`Reclaimer`], and export it
+//! with the macro of the same name.
+//!
+//! Each is handed a [`Cluster`] that is always current, with its own proposals already counted.
+//! Amounts are in thousandths, so one CPU is [`UNIT`], and times are in milliseconds.
+//!
+//! ```
+//! use apportion_plugin::{NoSettings, Pick, Placer, Placing};
+//!
+//! /// Puts each task where the most CPU is free.
+//! struct Roomiest;
+//!
+//! impl Placer for Roomiest {
+//!     type Settings = NoSettings;
+//!
+//!     fn new(_: NoSettings, _seed: u64) -> Result<Self, String> {
+//!         Ok(Self)
+//!     }
+//!
+//!     fn place(&mut self, task: &Placing<'_>) -> Pick {
+//!         let cpus = task.cluster.resource_named("cpus");
+//!         task.candidates().max_by_key(|&id| cpus.map(|cpus| task.cluster[id].free().amount_of(cpus))).into()
+//!     }
+//! }
+//!
+//! apportion_plugin::placer!(Roomiest);
+//! ```
+
+#![warn(missing_docs)]
+
+mod allocator;
+mod cluster;
+mod export;
+mod placer;
+mod reclaimer;
+mod report;
+mod settings;
+mod slots;
+
+pub use allocator::{Agenda, Allocator, Budget, Candidate, Refusal, Round, Unfit, Waitlist};
+pub use apportion_abi::wire::{ResourceKind, Topics};
+pub use apportion_abi::{
+    AccountId, AgentId, Amounts, Id, IdSet, OfferId, PoolId, RequestId, ResourceId, RoleId, ShapeId, TaskId, UNIT,
+};
+pub use cluster::{
+    Account, Agent, Changes, Cluster, Device, Lot, Lots, Offer, Pool, Request, Resource, Role, Shape, Task,
+};
+pub use placer::{Pick, Placer, Placing};
+pub use reclaimer::{Reclaimer, Reclaiming};
+pub use report::{Cause, Level, Waiter, log};
+pub use settings::{NoSettings, Setting};
+pub use slots::Slots;
+
+/// What the export macros and native harnesses are built on. It is not for policies, and may change.
+#[doc(hidden)]
+pub mod internal {
+    pub use apportion_abi::{bindings, wire};
+
+    pub use crate::allocator::{AllocatorDriver, Grants};
+    pub use crate::export::{Component, Driver, Imports, Metadata, metadata};
+    pub use crate::placer::PlacerDriver;
+    pub use crate::reclaimer::ReclaimerDriver;
+    pub use crate::report::Notes;
+}

@@ -1,0 +1,164 @@
+//! Writing a placer.
+
+use apportion_abi::{AgentId, RequestId, wire};
+use serde::de::DeserializeOwned;
+
+use crate::cluster::Taken;
+use crate::export::Driver;
+use crate::report::Notes;
+use crate::{Cause, Changes, Cluster, Setting, Shape, Topics, Waiter, settings};
+
+/// Decides on which agent a task goes, and on which of its GPUs.
+pub trait Placer: Sized {
+    /// Read from the operator's settings.
+    type Settings: DeserializeOwned;
+
+    /// Describes the settings to operators.
+    const SETTINGS: &'static [Setting] = &[];
+
+    /// What it wants to know besides free resources and requests.
+    const EXTRA_TOPICS: Topics = Topics::empty();
+
+    /// An error refuses the settings. `seed` is the only source of randomness that there is.
+    fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
+
+    /// Chooses among the agents that the task [fits](Placing::fits).
+    fn place(&mut self, task: &Placing<'_>) -> Pick;
+}
+
+/// A placer's answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pick {
+    /// This agent. A GPU share goes on its fullest device that has room.
+    Agent(AgentId),
+    /// This agent, and the GPUs whose bits are set.
+    Devices(AgentId, u64),
+    /// The task fits nowhere. Others of its shape may not be tried until resources are freed.
+    NoRoom,
+    /// It may fit, but is not to be placed now, for a reason that users get to read.
+    Decline(String),
+}
+
+impl From<Option<AgentId>> for Pick {
+    fn from(agent: Option<AgentId>) -> Self {
+        agent.map_or(Self::NoRoom, Self::Agent)
+    }
+}
+
+/// One task to place.
+pub struct Placing<'a> {
+    /// The cluster, with all earlier placements counted in.
+    pub cluster: &'a Cluster,
+    /// What is different since the last task, its placement included.
+    pub changes: &'a Changes,
+    /// The request that the task belongs to.
+    pub request: RequestId,
+    /// The time on the master's clock.
+    pub now: i64,
+    bounds: Option<&'a wire::Bounds>,
+}
+
+impl Placing<'_> {
+    /// What the task needs.
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        &self.cluster[self.cluster[self.request].shape]
+    }
+
+    /// Whether the task may go on `agent`, as far as room, reservations, constraints and quota go.
+    #[inline]
+    pub fn fits(&self, agent: AgentId) -> bool {
+        let is_within = |bounds: &wire::Bounds, taken: &Taken| {
+            !bounds.avoid.contains(&agent.0)
+                && bounds.unreserved.iter().all(|bound| taken.lots.unreserved(bound.resource.into()) <= bound.amount)
+        };
+        self.cluster.selects(self.shape().selector, agent)
+            && (self.cluster.plan(self.request, agent, 0))
+                .is_some_and(|taken| self.bounds.is_none_or(|b| is_within(b, &taken)))
+    }
+
+    /// The agents that the task fits. It looks at every agent, so a placer for large clusters keeps an index.
+    pub fn candidates(&self) -> impl Iterator<Item = AgentId> + '_ {
+        self.cluster.agents().iter().map(|(id, _)| id).filter(|&id| self.fits(id))
+    }
+}
+
+#[doc(hidden)]
+pub struct PlacerDriver<P> {
+    policy: P,
+    cluster: Cluster,
+    changes: Changes,
+    notes: Notes,
+    /// This round's placements, each with its request's serial.
+    placed: Vec<(u64, AgentId, Taken)>,
+}
+
+impl<P: Placer> Driver for PlacerDriver<P> {
+    const SETTINGS: &'static [Setting] = P::SETTINGS;
+    const TOPICS: Topics = P::EXTRA_TOPICS.union(Topics::FREE).union(Topics::REQUESTS);
+
+    fn new(settings: &str, seed: u64) -> Result<Self, String> {
+        Ok(Self {
+            policy: P::new(settings::parse(settings)?, seed)?,
+            cluster: Cluster::with_topics(Self::TOPICS),
+            changes: Changes::default(),
+            notes: Notes::default(),
+            placed: Vec::new(),
+        })
+    }
+
+    fn update(&mut self, change: &wire::Change) {
+        // A new round has begun. The placements that held come back as tasks and offers.
+        if !matches!(change, wire::Change::Taken(_)) {
+            self.placed.drain(..).for_each(|(serial, agent, _)| self.cluster.count_sibling(serial, agent, -1));
+        }
+        self.cluster.update(change, &mut self.changes);
+    }
+
+    fn notes(&mut self) -> &mut Notes {
+        &mut self.notes
+    }
+}
+
+#[doc(hidden)]
+impl<P: Placer> PlacerDriver<P> {
+    #[inline]
+    pub fn place(
+        &mut self,
+        now: i64,
+        request: RequestId,
+        bounds: Option<&wire::Bounds>,
+    ) -> Result<wire::Placement, wire::Refusal> {
+        // The id comes from the allocator, whose mistakes are not the placer's.
+        let serial = self.cluster.requests().get(request).ok_or(wire::Refusal::Declined)?.serial;
+        let pick = self.policy.place(&Placing { cluster: &self.cluster, changes: &self.changes, request, now, bounds });
+        self.changes.clear();
+        let (agent, allowed) = match pick {
+            Pick::Agent(agent) => (agent, 0),
+            Pick::Devices(agent, devices) => (agent, devices),
+            Pick::NoRoom => return Err(wire::Refusal::NoRoom),
+            Pick::Decline(why) => {
+                self.notes.explain(Waiter::Request(request), Cause::Other(why));
+                return Err(wire::Refusal::Declined);
+            }
+        };
+        let taken =
+            self.cluster.plan(request, agent, allowed).expect("the placer picked a place that the task does not fit");
+        let placement = wire::Placement { agent: agent.0, devices: taken.devices };
+        self.cluster.take_task(agent, &taken, 1);
+        self.cluster.count_sibling(serial, agent, 1);
+        self.changes.agents.insert(agent);
+        self.placed.push((serial, agent, taken));
+        Ok(placement)
+    }
+
+    pub fn withdraw(&mut self, count: u32) {
+        for (serial, agent, taken) in self.placed.drain(self.placed.len().saturating_sub(count as usize)..) {
+            self.cluster.take_task(agent, &taken, -1);
+            self.cluster.count_sibling(serial, agent, -1);
+            self.changes.agents.insert(agent);
+            self.changes.restated = true;
+        }
+    }
+}

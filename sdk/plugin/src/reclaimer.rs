@@ -1,0 +1,89 @@
+//! Writing a reclaimer.
+
+use apportion_abi::bindings::reclaimer::exports::apportion::policy::reclaiming::Rescind;
+use apportion_abi::{OfferId, wire};
+use serde::de::DeserializeOwned;
+
+use crate::export::Driver;
+use crate::report::Notes;
+use crate::{Cause, Changes, Cluster, Setting, Topics, settings};
+
+/// Decides what is taken back.
+pub trait Reclaimer: Sized {
+    /// Read from the operator's settings.
+    type Settings: DeserializeOwned;
+
+    /// Describes the settings to operators.
+    const SETTINGS: &'static [Setting] = &[];
+
+    /// What it wants to know besides usage and offers.
+    const EXTRA_TOPICS: Topics = Topics::empty();
+
+    /// An error refuses the settings. `seed` is the only source of randomness that there is.
+    fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
+
+    /// Runs at the start of each round. What it takes back is free in the next one.
+    fn reclaim(&mut self, round: &mut Reclaiming<'_>);
+}
+
+/// One round of a [`Reclaimer`].
+pub struct Reclaiming<'a> {
+    /// The cluster. This round's rescinds are not counted in.
+    pub cluster: &'a Cluster,
+    /// What is different since the last round.
+    pub changes: &'a Changes,
+    /// The time on the master's clock.
+    pub now: i64,
+    notes: &'a mut Notes,
+    rescinds: Vec<Rescind>,
+}
+
+impl Reclaiming<'_> {
+    /// Takes an offer back. Its framework is told the cause.
+    pub fn rescind(&mut self, offer: OfferId, cause: Cause) {
+        self.rescinds.push(Rescind { offer: offer.0, cause: cause.into_wire() });
+    }
+
+    /// Asks for a round by `time` even if nothing changes. It holds until the next round.
+    pub fn wake_at(&mut self, time: i64) {
+        self.notes.wake_by(time);
+    }
+}
+
+#[doc(hidden)]
+pub struct ReclaimerDriver<R> {
+    policy: R,
+    cluster: Cluster,
+    changes: Changes,
+    notes: Notes,
+}
+
+impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
+    const SETTINGS: &'static [Setting] = R::SETTINGS;
+    const TOPICS: Topics = R::EXTRA_TOPICS.union(Topics::USAGE).union(Topics::OFFERS);
+
+    fn new(settings: &str, seed: u64) -> Result<Self, String> {
+        let (policy, cluster) = (R::new(settings::parse(settings)?, seed)?, Cluster::with_topics(Self::TOPICS));
+        Ok(Self { policy, cluster, changes: Changes::default(), notes: Notes::default() })
+    }
+
+    fn update(&mut self, change: &wire::Change) {
+        self.cluster.update(change, &mut self.changes);
+    }
+
+    fn notes(&mut self) -> &mut Notes {
+        &mut self.notes
+    }
+}
+
+#[doc(hidden)]
+impl<R: Reclaimer> ReclaimerDriver<R> {
+    pub fn reclaim(&mut self, now: i64) -> Vec<Rescind> {
+        let (cluster, changes) = (&self.cluster, &self.changes);
+        let mut round = Reclaiming { cluster, changes, now, notes: &mut self.notes, rescinds: Vec::new() };
+        self.policy.reclaim(&mut round);
+        let rescinds = round.rescinds;
+        self.changes.clear();
+        rescinds
+    }
+}
