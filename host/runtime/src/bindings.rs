@@ -1,0 +1,49 @@
+//! The generated host side of the worlds. What they share is generated once, apart from each one's own
+//! export, so that one piece of code can drive all three.
+
+#![allow(unreachable_pub, reason = "generated code")]
+
+pub(crate) use self::allocator::exports::apportion::policy::allocation;
+pub(crate) use self::placer::exports::apportion::policy::placing;
+pub(crate) use self::reclaimer::exports::apportion::policy::reclaiming;
+pub(crate) use self::shared::apportion::policy::{grants, host, types};
+pub(crate) use self::shared::exports::apportion::policy::lifecycle;
+
+/// The start of the name of each of our interfaces.
+pub(crate) const PACKAGE: &str = "apportion:policy/";
+pub(crate) const VERSION: &str = "0.1.0";
+
+pub(crate) mod shared {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "package apportion:shared; world shared {
+            import apportion:policy/host@0.1.0;
+            import apportion:policy/grants@0.1.0;
+            export apportion:policy/lifecycle@0.1.0;
+        }",
+        imports: { default: trappable },
+    });
+}
+
+pub(crate) mod allocator {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@0.1.0; }",
+    });
+}
+
+pub(crate) mod placer {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "package apportion:placer; world placer { export apportion:policy/placing@0.1.0; }",
+        with: { "apportion:policy/types": super::shared::apportion::policy::types },
+    });
+}
+
+pub(crate) mod reclaimer {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@0.1.0; }",
+        with: { "apportion:policy/types": super::shared::apportion::policy::types },
+    });
+}

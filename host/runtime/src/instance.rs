@@ -1,0 +1,115 @@
+//! One running component, and calls into it.
+
+use apportion_abi::wire::Topics;
+use wasmtime::{Store, Trap};
+
+use crate::bindings::{self, allocation, lifecycle, placing, reclaiming, types};
+use crate::imports::State;
+use crate::limits::MIB;
+use crate::runtime::TICK;
+use crate::{Plugin, convert};
+
+/// The export that makes a component one kind of policy.
+pub(crate) trait Export: Sized {
+    fn find(store: &mut Store<State>, instance: &wasmtime::component::Instance) -> wasmtime::Result<Self>;
+}
+
+pub(crate) type Allocator = allocation::Guest;
+pub(crate) type Placer = placing::Guest;
+pub(crate) type Reclaimer = reclaiming::Guest;
+
+impl Export for Allocator {
+    fn find(store: &mut Store<State>, instance: &wasmtime::component::Instance) -> wasmtime::Result<Self> {
+        Ok(bindings::allocator::Allocator::new(store, instance)?.apportion_policy_allocation().clone())
+    }
+}
+
+impl Export for Placer {
+    fn find(store: &mut Store<State>, instance: &wasmtime::component::Instance) -> wasmtime::Result<Self> {
+        Ok(bindings::placer::Placer::new(store, instance)?.apportion_policy_placing().clone())
+    }
+}
+
+impl Export for Reclaimer {
+    fn find(store: &mut Store<State>, instance: &wasmtime::component::Instance) -> wasmtime::Result<Self> {
+        Ok(bindings::reclaimer::Reclaimer::new(store, instance)?.apportion_policy_reclaiming().clone())
+    }
+}
+
+/// After any error it is of no further use, and must be dropped. Errors are causes, for a person to read.
+pub(crate) struct Instance<E> {
+    store: Store<State>,
+    lifecycle: lifecycle::Guest,
+    export: E,
+    topics: Topics,
+}
+
+impl<E: Export> Instance<E> {
+    pub(crate) fn start(plugin: &Plugin, seed: u64) -> Result<Self, String> {
+        let limits = &plugin.runtime.limits;
+        let mut store = Store::new(&plugin.runtime.engine, State::new(plugin));
+        store.limiter(|state| &mut state.memory);
+        store.set_hostcall_fuel(limits.reply_mib as usize * MIB);
+        let (lifecycle, export) = guarded(&mut store, |store| {
+            let instance = plugin.component.instantiate(&mut *store)?;
+            let shared = bindings::shared::Shared::new(&mut *store, &instance)?;
+            Ok((shared.apportion_policy_lifecycle().clone(), E::find(store, &instance)?))
+        })?;
+        let topics = guarded(&mut store, |store| lifecycle.call_configure(store, &plugin.info.settings, seed))?;
+        let topics = topics.map_err(|cause| format!("it refused its settings: {cause}"))?;
+        Ok(Self { store, lifecycle, export, topics: convert::topics(topics) })
+    }
+
+    pub(crate) fn topics(&self) -> Topics {
+        self.topics
+    }
+
+    pub(crate) fn state(&mut self) -> &mut State {
+        self.store.data_mut()
+    }
+
+    pub(crate) fn describe(&mut self) -> Result<lifecycle::Metadata, String> {
+        guarded(&mut self.store, |store| self.lifecycle.call_describe(store))
+    }
+
+    pub(crate) fn update(&mut self, change: &types::Change) -> Result<(), String> {
+        guarded(&mut self.store, |store| self.lifecycle.call_update(store, change))
+    }
+
+    #[inline]
+    pub(crate) fn call<T>(
+        &mut self,
+        call: impl FnOnce(&E, &mut Store<State>) -> wasmtime::Result<T>,
+    ) -> Result<T, String> {
+        guarded(&mut self.store, |store| call(&self.export, store))
+    }
+}
+
+/// The only way into a component, so that no call is without a deadline.
+#[inline]
+fn guarded<T>(
+    store: &mut Store<State>,
+    call: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
+) -> Result<T, String> {
+    store.set_epoch_deadline(store.data().deadline_ticks);
+    store.data_mut().last_error = None;
+    call(store).map_err(|error| cause(&error, store.data_mut()))
+}
+
+pub(crate) fn deadline_ticks(timeout: std::time::Duration) -> u64 {
+    // One more, because the present tick is already under way.
+    timeout.as_millis().div_ceil(TICK.as_millis()) as u64 + 1
+}
+
+#[cold]
+fn cause(error: &wasmtime::Error, state: &mut State) -> String {
+    match (error.downcast_ref::<Trap>(), state.last_error.take()) {
+        (Some(Trap::Interrupt), _) => {
+            format!("it ran for longer than {:?} (sandbox.call_timeout)", state.limits.call_timeout)
+        }
+        (Some(Trap::StackOverflow), _) => "it overflowed its stack".to_owned(),
+        (Some(_), Some(last_words)) => last_words,
+        (Some(trap), None) => trap.to_string(),
+        (None, _) => error.root_cause().to_string(),
+    }
+}

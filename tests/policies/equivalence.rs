@@ -1,0 +1,212 @@
+//! The tuned `drf` and `pack` decide exactly as their plain versions do.
+//!
+//! Two clusters live through the same random history. One runs the real components, which keep their
+//! indexes from round to round. The other starts the plain versions from a snapshot in every round, so
+//! a change that the feed or an index misses shows too.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_core::{Accept, Cluster, Demand, JobSpec, Policy, Quota, Subscription, TaskSpec};
+use apportion_native::Native;
+use apportion_types::{Command, Role};
+use fastrand::Rng;
+
+use crate::reference::{PlainDrf, PlainPack};
+use crate::rig::{empty_cluster, finished, policies, registration};
+
+const ROLES: [&str; 7] = ["a", "a/x", "a/y", "a/y/deep", "b", "b/x", "*"];
+
+fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> Option<T> {
+    rng.choice(items).cloned()
+}
+
+fn role(rng: &mut Rng) -> Role {
+    ROLES[rng.usize(..ROLES.len())].parse().unwrap()
+}
+
+/// Some of `entries`, each with its own chance in a hundred.
+fn some_of(rng: &mut Rng, entries: &[(u32, String)]) -> String {
+    entries.iter().filter(|entry| rng.u32(..100) < entry.0).map(|entry| entry.1.as_str()).collect::<Vec<_>>().join(";")
+}
+
+fn add_agent(cluster: &mut Cluster, rng: &mut Rng) {
+    let owner = ROLES[rng.usize(..5)];
+    let entries = [
+        (95, format!("cpus:{}", rng.u32(1..17))),
+        (95, format!("mem:{}", rng.u32(1..9) * 512)),
+        (30, format!("disk:{}", rng.u32(1..5) * 100)),
+        (15, format!("fpga:{}", rng.u32(1..3))),
+        (30, format!("gpus:{}", rng.u32(1..5))),
+        (40, format!("ports:[1-{}]", rng.u32(1..6))),
+        (8, format!("cpus({owner}):{};mem({owner}):1024", rng.u32(1..5))),
+        (4, format!("gpus({owner}):1")),
+    ];
+    let resources = some_of(rng, &entries);
+    cluster
+        .register_agent(registration(&format!("n{}", rng.u64(..)), &resources, &format!("rack:{}", rng.u32(..3))))
+        .unwrap();
+}
+
+fn demand(rng: &mut Rng, role: Role, most: u32) -> Demand {
+    let entries = [
+        (100, format!("cpus:{}", [0.5, 1.0, 2.0, 3.0, 7.0][rng.usize(..5)])),
+        (60, format!("mem:{}", [128, 512, 2048][rng.usize(..3)])),
+        (20, format!("gpus:{}", [0.3, 0.5, 1.0, 2.0][rng.usize(..4)])),
+        (10, "ports:2".to_owned()),
+        (5, "fpga:1;disk:50".to_owned()),
+    ];
+    Demand {
+        role,
+        size: some_of(rng, &entries).parse().unwrap(),
+        count: rng.u32(1..=most),
+        priority: rng.i32(0..3),
+        constraints: Vec::from_iter((rng.u32(..6) == 0).then(|| "rack!=0".parse().unwrap())),
+        gang: rng.u32(..8) == 0,
+        estimate: None,
+    }
+}
+
+fn quota(rng: &mut Rng) -> Quota {
+    let mut amounts = |chance, scale: u32| {
+        let entries = [
+            (chance, format!("cpus:{}", rng.u32(..6 * scale))),
+            (chance / 2, format!("mem:{}", rng.u32(..6 * scale) * 256)),
+            (chance / 4, format!("gpus:{}", rng.u32(..2 * scale))),
+        ];
+        some_of(rng, &entries).parse().unwrap()
+    };
+    Quota { guarantee: amounts(50, 2), limit: amounts(50, 4) }
+}
+
+/// Does one random thing. Refused calls are as good as any other, since both clusters refuse them.
+fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Option<()> {
+    let framework = format!("f{}", rng.u32(..5));
+    match rng.u32(..100) {
+        0..6 => add_agent(cluster, rng),
+        6..8 => cluster.remove_agent(&pick(rng, &cluster.agents())?.spec.id).ok()?,
+        8..9 => cluster.disconnect_agent(&pick(rng, &cluster.agents())?.spec.id).ok()?,
+        9..15 => {
+            let mut roles = vec![role(rng), role(rng)];
+            roles.dedup();
+            let suppressed = roles.iter().filter(|_| rng.u32(..3) == 0).cloned().collect();
+            let (failover, gpu_aware) = (Duration::from_secs(3600), rng.bool());
+            let constraints = Vec::from_iter((rng.u32(..5) == 0).then(|| "rack=1".parse().unwrap()));
+            let subscription = Subscription {
+                id: Some(framework),
+                roles,
+                suppressed,
+                failover,
+                gpu_aware,
+                constraints,
+                name: String::new(),
+            };
+            cluster.subscribe(subscription).ok()?;
+        }
+        15..17 => cluster.disconnect_framework(&framework).ok()?,
+        17..20 => cluster.suppress(&framework, &[]).ok()?,
+        20..22 => cluster.revive(&framework, &[]).ok()?,
+        22..29 => cluster.set_quota(&role(rng), &quota(rng), true).ok()?,
+        29..31 => cluster.set_weight(&role(rng), [0.5, 1.0, 3.0][rng.usize(..3)]).ok()?,
+        31..43 => {
+            let role = role(rng);
+            let (demand, command) = (demand(rng, role, most_tasks), Arc::new(Command::new(["true"])));
+            cluster.submit_job(JobSpec { name: String::new(), demand, command }).ok()?;
+        }
+        43..48 => {
+            let framework = pick(rng, &cluster.frameworks())?;
+            let role = pick(rng, &framework.roles)?;
+            cluster.request(&framework.id, &rng.u64(..).to_string(), &demand(rng, role, most_tasks)).ok()?;
+        }
+        48..50 => cluster.kill_job(&pick(rng, &cluster.jobs())?.job.id).ok()?,
+        50..70 => {
+            let offer = pick(rng, &cluster.offers())?;
+            cluster
+                .decline(&offer.framework, &[offer.id], Some(Duration::from_secs([0, 2, 500][rng.usize(..3)])))
+                .ok()?;
+        }
+        70..77 => {
+            let offer = pick(rng, &cluster.offers())?;
+            let resources = if rng.bool() { offer.resources } else { "cpus:0.5;ports:1".parse().unwrap() };
+            let task = TaskSpec {
+                id: rng.u64(..).to_string(),
+                resources,
+                command: Command::new(["true"]),
+                name: String::new(),
+            };
+            cluster
+                .accept(&offer.framework, Accept { offers: vec![offer.id], tasks: vec![task], ..Accept::default() })
+                .ok()?;
+        }
+        77..96 => {
+            let mut live = cluster.tasks(|_| true);
+            live.retain(|task| !task.state.is_terminal());
+            rng.shuffle(&mut live);
+            live.iter()
+                .take(rng.u32(1..=most_tasks.div_ceil(3)) as usize)
+                .for_each(|task| cluster.update_task(finished(&task.launch)).unwrap());
+        }
+        _ => cluster.advance(cluster.now() + Duration::from_secs(rng.u64(1..30))),
+    }
+    Some(())
+}
+
+/// Runs a round, and describes what it has handed out and taken back.
+fn decide(cluster: &mut Cluster, policy: &mut dyn Policy, when: &str) -> Vec<String> {
+    cluster.take_effects();
+    let outcome = cluster.run_round(policy);
+    assert_eq!((outcome.faults, outcome.first_rejection), (Vec::new(), None), "{when}");
+    let mut decisions = Vec::new();
+    for effect in cluster.take_effects() {
+        match effect {
+            apportion_core::Effect::Launch(it) => {
+                decisions.push(format!("{} {} {} {:?}", it.task, it.agent.id, it.resources, it.gpus))
+            }
+            apportion_core::Effect::Rescinded { offer, .. } => decisions.push(format!("rescind {}", offer.id)),
+            apportion_core::Effect::Offered(keys) => decisions.extend(keys.into_iter().map(|key| {
+                let it = cluster.offer(key).unwrap();
+                format!("{} {} {} {} {:?}", it.framework, it.role, it.agent.id, it.resources, it.request)
+            })),
+            _ => {}
+        }
+    }
+    decisions
+}
+
+/// Returns the number of decisions that were compared.
+fn compare(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usize {
+    let mut compared = 0;
+    for seed in seeds {
+        let mut tuned = policies("drf", "pack");
+        let mut worlds = [(); 2].map(|()| (empty_cluster(), Rng::with_seed(seed)));
+        for round in 0..rounds {
+            for (cluster, rng) in &mut worlds {
+                (0..if round == 0 { agents } else { 0 }).for_each(|_| add_agent(cluster, rng));
+                (0..rng.u32(1..5)).for_each(|_| _ = act(cluster, rng, most_tasks));
+            }
+            let when = format!("seed {seed}, round {round}");
+            let mut plain = Native::<PlainDrf, PlainPack, ::limits::Limits>::new().unwrap();
+            let expected = decide(&mut worlds[1].0, &mut plain, &when);
+            assert_eq!(decide(&mut worlds[0].0, &mut tuned, &when), expected, "{when}");
+            compared += expected.len();
+        }
+        assert_eq!(worlds[0].0.audit().discrepancies, [""; 0], "seed {seed}");
+    }
+    compared
+}
+
+/// `APPORTION_SEEDS` multiplies the number of seeds, for a long run.
+fn seeds(usual: u64) -> Range<u64> {
+    0..usual * std::env::var("APPORTION_SEEDS").map_or(1, |times| times.parse().unwrap())
+}
+
+#[test]
+fn on_small_crowded_clusters() {
+    assert!(compare(seeds(20), 4, 6, 80) > 1000);
+}
+
+#[test]
+fn on_clusters_large_enough_for_the_indexes_to_split_and_merge() {
+    assert!(compare(seeds(1), 700, 400, 25) > 1000);
+}

@@ -1,0 +1,235 @@
+//! Components that misbehave. They are written in WebAssembly text, so that no toolchain is needed.
+
+use std::time::Duration;
+
+use apportion_core::PolicyKind::{self, Allocator, Placer, Reclaimer};
+use apportion_core::{Outcome, Time};
+use apportion_runtime::{Choice, Error, Limits, Plugin, Policies, Runtime};
+
+use crate::rig::{RUNTIME, Rig, choice, shipped};
+
+/// A component whose decision, or other call, is the given instructions.
+#[derive(Clone, Copy)]
+struct Rogue {
+    kind: PolicyKind,
+    start: &'static str,
+    update: &'static str,
+    decide: &'static str,
+    imports: &'static str,
+    /// Replaces one piece of text in the WIT and the module alike.
+    rewrite: (&'static str, &'static str),
+}
+
+fn rogue(kind: PolicyKind, decide: &'static str) -> Rogue {
+    Rogue { kind, start: "", update: "", decide, imports: "", rewrite: ("@0.1.0", "@0.1.0") }
+}
+
+impl Rogue {
+    fn component(self) -> Vec<u8> {
+        let Self { kind, start, update, decide, imports, rewrite: (from, to) } = self;
+        // Address 0 holds zeros, which read as empty lists. Address 64 is for `decide` to fill.
+        let exports = match kind {
+            Allocator => {
+                format!(r#"(func (export "apportion:policy/allocation@0.1.0#allocate") (param i64) {decide})"#)
+            }
+            Placer => format!(
+                r#"(func (export "apportion:policy/placing@0.1.0#place") (param i64 i32 i32 i32 i32 i32 i32) (result i32)
+                    {decide} i32.const 64)
+                (func (export "apportion:policy/placing@0.1.0#withdraw") (param i32))"#
+            ),
+            Reclaimer => format!(
+                r#"(func (export "apportion:policy/reclaiming@0.1.0#reclaim") (param i64) (result i32) {decide} i32.const 64)"#
+            ),
+        };
+        let text = format!(
+            r#"(module
+                (import "apportion:policy/host@0.1.0" "log" (func $log (param i32 i32 i32)))
+                {imports}
+                (memory (export "memory") 16)
+                (data (i32.const 128) "\80\01\00\00\05\00\00\00")
+                (data (i32.const 384) "rogue")
+                (data (i32.const 400) "last\0awords")
+                (global $next (mut i32) (i32.const 4096))
+                (func $recurse (call $recurse))
+                (func $start {start})
+                (start $start)
+                (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
+                    (global.get $next)
+                    (global.set $next (i32.and (i32.add (global.get $next) (i32.add (local.get 3) (i32.const 7))) (i32.const -8))))
+                (func (export "apportion:policy/lifecycle@0.1.0#describe") (result i32) i32.const 128)
+                (func (export "apportion:policy/lifecycle@0.1.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
+                (func (export "apportion:policy/lifecycle@0.1.0#update") (param i32 i32 i32 i32 i32 i32 i32) {update})
+                {exports})"#
+        );
+        let types = include_str!("../../wit/types.wit");
+        let worlds = include_str!("../../wit/worlds.wit").replace("package apportion:policy@0.1.0;", "");
+        let mut resolve = wit_parser::Resolve::default();
+        let package = resolve.push_str("policy.wit", &format!("{types}{worlds}").replace(from, to)).unwrap();
+        let world = resolve.select_world(&[package], Some(kind.as_str())).unwrap();
+        let mut module = wat::parse_str(text.replace(from, to)).unwrap();
+        wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8)
+            .unwrap();
+        wit_component::ComponentEncoder::default().validate(true).module(&module).unwrap().encode().unwrap()
+    }
+
+    fn load(self) -> Result<Plugin, Error> {
+        load(self.kind, &self.component())
+    }
+
+    /// A cluster with a job and a framework, under this policy and two sound ones.
+    fn rig(self) -> Rig {
+        let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| {
+            if kind == self.kind { self.load().unwrap() } else { shipped(kind, &Choice::default_for(kind).source) }
+        });
+        let mut rig = Rig::under(Policies::new(allocator, placer, reclaimer, 0));
+        rig.agent("n", "cpus:4").job("j", "a", "cpus:1", 1).framework("f", "b");
+        rig
+    }
+
+    fn first_round(self) -> Outcome {
+        round(&mut self.rig())
+    }
+}
+
+fn load(kind: PolicyKind, bytes: &[u8]) -> Result<Plugin, Error> {
+    let file = tempfile::Builder::new().suffix(".wasm").tempfile().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let limits =
+        Limits { call_timeout: Duration::from_secs(1), memory_mib: 8, reply_mib: 1, file_mib: 1, ..Limits::default() };
+    Runtime::new(limits)?.load(kind, &Choice::named(file.path().to_str().unwrap()))
+}
+
+fn round(rig: &mut Rig) -> Outcome {
+    let outcome = rig.cluster.run_round(&mut rig.policies);
+    assert_eq!(rig.cluster.audit().discrepancies, [""; 0]);
+    outcome
+}
+
+fn faults(outcome: &Outcome) -> Vec<String> {
+    outcome.faults.iter().map(ToString::to_string).collect()
+}
+
+#[track_caller]
+fn assert_refused(loaded: Result<Plugin, Error>, expected: &str) {
+    let Err(Error::Refused { cause, .. }) = loaded else { panic!("it was not refused: {loaded:?}") };
+    assert!(cause.starts_with(expected), "{cause}");
+}
+
+const OFFER: &str = r#"(import "apportion:policy/grants@0.1.0" "offer" (func $offer (param i32 i32 i32)))"#;
+
+#[test]
+fn each_way_to_fail_is_stopped_and_named() {
+    for (decide, cause) in [
+        ("(loop br 0)", "it ran for longer than 1s (sandbox.call_timeout)"),
+        (
+            "(loop (drop (memory.grow (i32.const 16))) br 0)",
+            "it needed more than its 8 MiB of memory (sandbox.memory_mib)",
+        ),
+        ("(call $recurse)", "it overflowed its stack"),
+        ("unreachable", "wasm trap: wasm `unreachable` instruction executed"),
+        ("(call $log (i32.const 3) (i32.const 400) (i32.const 10)) unreachable", "last\\nwords"),
+    ] {
+        let outcome = rogue(Allocator, decide).first_round();
+        assert_eq!((faults(&outcome), outcome.granted), (vec![format!("the allocator rogue failed: {cause}")], 0));
+    }
+}
+
+#[test]
+fn a_placers_fault_is_not_blamed_on_the_allocator() {
+    let outcome = rogue(Placer, "(call $recurse)").first_round();
+    assert_eq!(faults(&outcome), ["the placer rogue failed: it overflowed its stack"]);
+}
+
+#[test]
+fn allocation_goes_on_without_a_reclaimer_that_fails() {
+    let huge_reply = "(drop (memory.grow (i32.const 100))) (i32.store (i32.const 68) (i32.const 400000))";
+    for failing in [rogue(Reclaimer, huge_reply), Rogue { update: "unreachable", ..rogue(Reclaimer, "") }] {
+        let outcome = failing.first_round();
+        assert_eq!((outcome.faults.len(), outcome.granted), (1, 2), "{:?}", outcome.faults);
+    }
+}
+
+#[test]
+fn a_failed_policy_is_started_again_from_the_ledger_after_a_growing_wait() {
+    // It fails until the clock has passed 250 ms, and then picks agent 0.
+    let mut rig = rogue(Placer, "(if (i64.lt_s (local.get 0) (i64.const 250)) (then unreachable))").rig();
+    let mut failed_at = Vec::new();
+    while rig.placed("j").is_empty() && failed_at.len() < 10 {
+        if !rig.cluster.wants_round() {
+            rig.cluster.advance(rig.cluster.next_deadline().unwrap());
+        }
+        failed_at.extend(round(&mut rig).faults.first().map(|_| rig.cluster.now().as_millis()));
+    }
+    assert_eq!((failed_at, rig.cluster.now()), (vec![0, 0, 100], Time::from_millis(300)));
+    assert_eq!(rig.offers(), ["f n cpus:3"]);
+}
+
+#[test]
+fn an_invalid_placement_is_dropped_and_the_rest_of_the_round_stands() {
+    let mut rig = rogue(Placer, "(i32.store (i32.const 72) (i32.const 999))").rig();
+    let outcome = round(&mut rig);
+    assert_eq!(outcome.first_rejection.unwrap().to_string(), "the placer proposed an unknown agent");
+    assert_eq!((outcome.faults.len(), rig.placed("j").len(), rig.offers().len()), (0, 0, 1));
+    assert!(!rig.cluster.wants_round(), "a policy that repeats its mistake must not spin");
+}
+
+#[test]
+fn malformed_or_endless_offers_are_a_fault() {
+    for (decide, cause) in [
+        ("(call $offer (i32.const 2) (i32.const 0) (i32.const 4))", "it proposed offers that are not rows"),
+        ("(loop (call $offer (i32.const 2) (i32.const 65536) (i32.const 30000)) br 0)", "it proposed more than 1 MiB"),
+    ] {
+        let outcome = Rogue { imports: OFFER, ..rogue(Allocator, decide) }.first_round();
+        assert!(outcome.faults[0].cause.starts_with(cause), "{:?}", outcome.faults);
+        assert_eq!(outcome.granted + outcome.rejected, 0);
+    }
+    let update = "(call $offer (i32.const 2) (i32.const 0) (i32.const 3))";
+    let outcome = Rogue { imports: OFFER, update, ..rogue(Allocator, "") }.first_round();
+    assert_eq!(faults(&outcome), ["the allocator rogue failed: it proposed a grant outside `allocate`"]);
+}
+
+#[test]
+fn a_component_that_hangs_as_it_starts_is_refused() {
+    assert_refused(Rogue { start: "(loop br 0)", ..rogue(Placer, "") }.load(), "it ran for longer than 1s");
+}
+
+#[test]
+fn a_component_gets_the_imports_of_its_own_world_and_no_others() {
+    let rewrite = ("world placer {", "world placer { import grants;");
+    let granting_placer = Rogue { imports: OFFER, rewrite, ..rogue(Placer, "") };
+    assert_refused(granting_placer.load(), "it imports apportion:policy/grants@0.1.0, which a placer may not use");
+
+    let rewrite = ("world placer {", "world placer { import clock: func();");
+    let clock_reader = Rogue { imports: r#"(import "$root" "clock" (func))"#, rewrite, ..rogue(Placer, "") };
+    assert_refused(clock_reader.load(), "it imports clock, which a placer may not use");
+}
+
+#[test]
+fn a_compatible_version_of_the_wit_loads_and_another_is_refused() {
+    assert_eq!(Rogue { rewrite: ("@0.1.0", "@0.1.7"), ..rogue(Placer, "") }.first_round().granted, 2);
+    let newer = Rogue { rewrite: ("@0.1.0", "@2.0.0"), ..rogue(Placer, "") };
+    assert_refused(newer.load(), "it is built for version 2.0.0 of the WIT and this host has 0.1.0; rebuild it");
+}
+
+#[test]
+fn a_file_that_is_no_such_policy_is_refused_with_the_cause() {
+    let placer = rogue(Placer, "").component();
+    assert_refused(load(Allocator, &placer), "its kind is placer");
+    assert_refused(load(Placer, &placer[..placer.len() / 2]), "it is not a valid component");
+    assert_refused(load(Placer, b"(component)"), "it is not a WebAssembly file");
+    assert_refused(load(Placer, &wat::parse_str("(module)").unwrap()), "it is a core WebAssembly module");
+    assert_refused(load(Placer, &wat::parse_str("(component)").unwrap()), "it is not a policy");
+    assert_refused(load(Placer, &vec![0; (1 << 20) + 1]), "it is larger than 1 MiB (sandbox.file_mib)");
+    assert_refused(RUNTIME.load(Placer, &Choice::named("/")), "it is not a regular file");
+    assert_refused(
+        RUNTIME.load(Placer, &Choice::named("pak")),
+        "no shipped policy has that name; choose from pack, spread",
+    );
+}
+
+#[test]
+fn a_policy_refuses_settings_that_it_does_not_understand() {
+    let refused = |settings| RUNTIME.load(Placer, &choice("spread", settings));
+    assert_refused(refused(r#"{"atribute": "rack"}"#), "it refused its settings: atribute: unknown field `atribute`");
+    assert_refused(refused(r#"{"attribute": 7}"#), "it refused its settings: attribute: invalid type: integer `7`");
+}
