@@ -34,6 +34,9 @@ enum Command {
     Agent(agent::Options),
     #[command(flatten)]
     Client(apportion_ctl::Command),
+    Compare(apportion_sim::CompareCommand),
+    Scenario(apportion_sim::ScenarioCommand),
+    Bench(apportion_bench::BenchCommand),
 }
 
 impl Command {
@@ -44,6 +47,9 @@ impl Command {
             Self::Master(options) => block_on(master::run(options)),
             Self::Agent(options) => block_on(agent::run(options)),
             Self::Client(command) => block_on(command.run()),
+            Self::Compare(command) => command.run(),
+            Self::Scenario(command) => command.run(),
+            Self::Bench(command) => command.run(),
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use apportion_abi::wire::{Change, Topics};
-use apportion_core::{Fault, Policy, Proposal, RoundInput, Time, Wanted};
+use apportion_core::{Fault, Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
 
 use crate::bindings::types;
 use crate::imports::Granting;
 use crate::instance::{Allocator, Export, Instance, Placer, Reclaimer};
-use crate::{Plugin, convert};
+use crate::{Choice, Error, Plugin, Runtime, convert};
 
 /// A policy that fails is started again at once. If it keeps failing, the wait doubles from this.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -35,6 +35,12 @@ struct Seat<E> {
 impl Policies {
     pub fn new(allocator: Plugin, placer: Plugin, reclaimer: Plugin, seed: u64) -> Self {
         Self { reclaimer: Some(Seat::new(reclaimer, seed)), ..Self::without_reclaimer(allocator, placer, seed) }
+    }
+
+    /// The shipped default of each kind.
+    pub fn defaults(runtime: &Runtime, seed: u64) -> Result<Self, Error> {
+        let load = |kind| runtime.load(kind, &Choice::default_for(kind));
+        Ok(Self::new(load(PolicyKind::Allocator)?, load(PolicyKind::Placer)?, load(PolicyKind::Reclaimer)?, seed))
     }
 
     /// Policies that never take anything back.
