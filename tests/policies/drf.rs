@@ -131,3 +131,37 @@ fn a_declined_request_is_offered_elsewhere() {
     rig.cluster.advance(apportion_core::Time::from_millis(10_000));
     assert_eq!(rig.settle().offers(), ["f a cpus:1"]);
 }
+
+#[test]
+fn every_job_in_a_line_has_the_reason_that_holds_now() {
+    let mut rig = rig();
+    rig.agent("n", "cpus:3").job("filler", "other", "cpus:3", 1).settle();
+    rig.job("one", "r", "cpus:2", 1).job("two", "r", "cpus:2", 1).settle();
+    let reasons = |rig: &Rig| [rig.reason("one"), rig.reason("two")];
+    let (no_room, limit) = ("no suitable agent has enough free resources", "role r would be over its limit on cpus");
+    assert_eq!(reasons(&rig), [no_room; 2]);
+    assert_eq!(reasons(rig.quota("r", "", "cpus:1").finish("filler", 1).settle()), [limit; 2]);
+    rig.job("filler", "other", "cpus:2", 2).settle();
+    assert_eq!(reasons(rig.quota("r", "", "").settle()), [no_room; 2]);
+}
+
+#[test]
+fn a_job_that_no_agent_could_ever_take_says_so() {
+    let mut rig = rig();
+    rig.job("large", "r", "cpus:5", 1).job("typo", "r", "gpu:1", 1);
+    rig.submit("picky", Demand { constraints: vec!["rak=a".parse().unwrap()], ..demand("r", "cpus:1", 1) });
+    assert_eq!(rig.reason("large"), "the cluster has no agents");
+    rig.agent("small", "cpus:2;cpus(r):2").agent_with("gone", "cpus:8", "rak:a").cluster.remove_agent("gone").unwrap();
+    assert_eq!(rig.reason("large"), "no agent has more than cpus:4");
+    assert_eq!(rig.reason("typo"), "no agent has a resource called gpu");
+    assert_eq!(rig.reason("picky"), "no agent matches rak=a");
+}
+
+#[test]
+fn names_that_nobody_uses_any_more_make_room_for_others() {
+    let mut rig = rig();
+    let names = |prefix: &str| (0..200).map(|n| format!("{prefix}{n}:1")).collect::<Vec<_>>().join(";");
+    rig.job("kept", "r", "fpga:1", 1).job("typos", "r", &names("x"), 1).settle().cluster.kill_job("typos").unwrap();
+    rig.job("next", "r", &names("y"), 1).settle().agent("n", &(names("y") + ";fpga:1")).settle();
+    assert_eq!((rig.placed("kept").len(), rig.placed("next").len()), (1, 1));
+}

@@ -19,8 +19,9 @@ impl Allocator for PlainDrf {
     }
 
     fn allocate(&mut self, round: &mut Round<'_>, _: &Changes) {
-        let agents: Vec<_> = round.agents().iter().map(|(id, _)| id).collect();
         for only_owed in [true, false] {
+            let mut agents: Vec<_> = round.agents().iter().map(|(id, _)| id).collect();
+            agents.sort_by_key(|&id| (id < round.first_agent(), id));
             for &agent in &agents {
                 loop {
                     let order = fair_order(round, None);
@@ -46,7 +47,7 @@ impl Allocator for PlainDrf {
 
 fn offer(cluster: &Cluster, account: AccountId, agent: AgentId, only_owed: bool) -> Option<Lots> {
     let (role, free) = (cluster[account].role, cluster[agent].free());
-    if !cluster[account].is_open() || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved(it) > 0)
+    if !cluster[account].is_open() || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved[it] > 0)
     {
         return None;
     }
@@ -60,7 +61,7 @@ fn place_one(round: &mut Round<'_>, account: AccountId, only_owed: bool) -> bool
         round.requests().iter().filter(|(_, it)| it.account == account).map(|(id, _)| id).collect();
     if only_owed {
         let claimed = claimed(round, role);
-        requests.retain(|&id| round[round[id].shape].size.iter().any(|(resource, _)| claimed.contains(resource)));
+        requests.retain(|&id| round[round[id].shape].size.iter().any(|(resource, _)| claimed.contains(&resource)));
     }
     requests.sort_by_key(|&id| (Reverse(round[id].priority), round[id].serial));
     let Some(budget) = (!requests.is_empty()).then(|| budget(round, role)) else { return false };
@@ -139,7 +140,7 @@ fn budget(cluster: &Cluster, role: RoleId) -> Budget {
             claim(cluster, role, resource, scope) + (room - need(cluster, scope, resource, (role, 0))).max(0)
         };
         if need(cluster, None, resource, (role, 0)) > 0 {
-            let free = cluster.agents().iter().map(|(_, agent)| agent.free().unreserved(resource)).sum();
+            let free = cluster.agents().iter().map(|(_, agent)| agent.free().unreserved[resource]).sum();
             budget.restrict(resource, allowed(None, free));
         }
         for (id, ancestor) in cluster.path(role) {

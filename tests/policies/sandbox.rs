@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use apportion_core::PolicyKind::{self, Allocator, Placer, Reclaimer};
-use apportion_core::{Outcome, Time};
+use apportion_core::{Demand, Outcome, Time};
 use apportion_runtime::{Choice, Error, Limits, Plugin, Policies, Runtime};
 
-use crate::rig::{RUNTIME, Rig, choice, shipped};
+use crate::rig::{RUNTIME, Rig, choice, demand, shipped};
 
 /// A component whose decision, or other call, is the given instructions.
 #[derive(Clone, Copy)]
@@ -171,6 +171,42 @@ fn an_invalid_placement_is_dropped_and_the_rest_of_the_round_stands() {
     assert_eq!(outcome.first_rejection.unwrap().to_string(), "the placer proposed an unknown agent");
     assert_eq!((outcome.faults.len(), rig.placed("j").len(), rig.offers().len()), (0, 0, 1));
     assert!(!rig.cluster.wants_round(), "a policy that repeats its mistake must not spin");
+}
+
+#[test]
+fn a_request_that_the_placer_declines_holds_up_no_other_and_is_tried_again() {
+    // It declines request 0 until the clock has passed 500 ms.
+    let decide =
+        "(i32.store8 (i32.const 64) (i32.and (i32.eqz (local.get 1)) (i64.lt_s (local.get 0) (i64.const 500))))
+        (i32.store8 (i32.const 72) (i32.load8_u (i32.const 64)))";
+    let mut rig = rogue(Placer, decide).rig();
+    rig.cluster.suppress("f", &[]).unwrap();
+    rig.job("later", "a", "cpus:1", 1).settle();
+    assert_eq!((rig.placed("j").len(), rig.placed("later").len()), (0, 1));
+    rig.cluster.advance(rig.cluster.next_deadline().unwrap());
+    assert_eq!((rig.settle().placed("j").len(), rig.cluster.now()), (1, Time::from_millis(1000)));
+}
+
+#[test]
+fn a_gang_that_cannot_fit_is_never_put_to_the_placer() {
+    let mut rig = rogue(Placer, "unreachable").rig();
+    rig.cluster.kill_job("j").unwrap();
+    rig.submit("gang", Demand { gang: true, ..demand("a", "cpus:0.001", 4001) }).settle();
+    assert_eq!(rig.reason("gang"), "no suitable agent has enough free resources");
+}
+
+#[test]
+fn a_gang_that_outlasts_a_round_steps_aside_for_other_work() {
+    // Each placement takes a million turns of a loop, so that no machine places this many in time.
+    let slow = "(local.set 2 (i32.const 1000000)) (loop (br_if 0 (local.tee 2 (i32.sub (local.get 2) (i32.const 1)))))";
+    let runtime = Runtime::new(Limits { call_timeout: Duration::from_secs(4), ..Limits::default() }).unwrap();
+    let allocator = runtime.load(Allocator, &Choice::named("drf")).unwrap();
+    let mut rig = Rig::under(Policies::without_reclaimer(allocator, rogue(Placer, slow).load().unwrap(), 0));
+    rig.agent("n", "cpus:4").job("j", "a", "cpus:1", 1);
+    rig.agent("large", "cpus:1000")
+        .submit("gang", Demand { gang: true, priority: 1, ..demand("a", "cpus:0.001", 999_999) });
+    assert_eq!(rig.settle().placed("j"), ["n"]);
+    assert!(rig.reason("gang").starts_with("the gang takes longer to place than a round may"));
 }
 
 #[test]

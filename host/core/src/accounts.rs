@@ -1,8 +1,8 @@
 //! An account is one framework in one role. It lasts while it is subscribed or has anything at all.
 
-use apportion_abi::{AccountId, FilterId, OfferId, RoleId, SelectorId};
+use apportion_abi::{AccountId, FilterId, OfferId, RoleId, SelectorId, ShapeId};
 use apportion_types::Role;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Cluster;
 use crate::frameworks::FrameworkId;
@@ -27,6 +27,8 @@ pub(crate) struct Account {
     /// Declines with no filter since it last launched anything.
     pub(crate) idle_declines: u32,
     pub(crate) reason: Option<Reason>,
+    /// For its requests of each shape. One may outlast them, but never holds for a later arrival.
+    pub(crate) line_reasons: FxHashMap<ShapeId, Reason>,
 }
 
 impl Cluster {
@@ -53,6 +55,7 @@ impl Cluster {
                 requests: 0,
                 idle_declines: 0,
                 reason: None,
+                line_reasons: FxHashMap::default(),
             });
             self.frameworks[framework].accounts.insert(role, id);
             self.feed.mark().accounts.insert(id);

@@ -213,6 +213,7 @@ impl Cluster {
         let agent = self.agents.remove(id);
         self.cancel(agent.away_until, Timer::Agent(id));
         self.agents_by_id.remove(&agent.spec.id);
+        self.selectors.remove_agent(&agent);
         self.catalog.remove_total(&agent.total, &mut self.roles);
         self.feed.call_for_round();
         self.effects.push(Effect::AgentLost { agent: agent.spec.id.clone() });

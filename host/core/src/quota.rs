@@ -57,9 +57,12 @@ impl Cluster {
             }
         }
 
-        let mut guarantee = self.catalog.intern_amounts(&quota.guarantee)?;
+        // Together, so that making room for the names of one cannot take those of the other.
+        self.intern_amounts(
+            &quota.guarantee.iter().chain(quota.limit.iter()).map(|(name, _)| (name.into(), Quantity::ZERO)).collect(),
+        )?;
+        let (mut guarantee, limit) = (self.intern_amounts(&quota.guarantee)?, self.intern_amounts(&quota.limit)?);
         guarantee.retain(|&(_, amount)| amount > 0);
-        let limit = self.catalog.intern_amounts(&quota.limit)?;
         self.change_role(role, |role| (role.guarantee, role.limit) = (guarantee, limit));
         Ok(())
     }

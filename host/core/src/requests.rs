@@ -83,6 +83,8 @@ pub(crate) struct Request {
     pub(crate) owner: Owner,
     pub(crate) origin: Origin,
     pub(crate) arrived_at: Time,
+    /// The last round that had begun when it arrived.
+    pub(crate) arrived_after_round: u64,
     pub(crate) filters: Vec<FilterId>,
     pub(crate) reason: Option<Reason>,
 }
@@ -121,7 +123,7 @@ impl Cluster {
             return Err(Error::Invalid(format!("{name}:{amount} is not a whole number of items")));
         }
         let conditions = Conditions::new(&demand.constraints, true)?;
-        let mut size = self.catalog.intern_amounts(&demand.size)?;
+        let mut size = self.intern_amounts(&demand.size)?;
         size.retain(|&(_, amount)| amount > 0);
         size.sort_unstable();
         if size.is_empty() {
@@ -144,6 +146,7 @@ impl Cluster {
             owner,
             origin: Origin { serial: self.serials.request, priority: demand.priority, estimate },
             arrived_at: self.now,
+            arrived_after_round: self.serials.round,
             filters: Vec::new(),
             reason: None,
         });
@@ -200,7 +203,11 @@ impl Cluster {
                 self.frameworks[self.accounts[request.account].framework].requests.remove(name);
             }
         }
-        self.accounts[request.account].requests -= 1;
+        let account = &mut self.accounts[request.account];
+        account.requests -= 1;
+        if account.requests == 0 {
+            account.line_reasons = FxHashMap::default();
+        }
         // A round that is under way may be placing it, and counting that against the account.
         self.restate_usage(request.account);
         self.prune_account(request.account);

@@ -36,6 +36,8 @@ impl Conditions {
 pub(crate) struct Selector {
     conditions: Conditions,
     pub(crate) words: Vec<u64>,
+    /// The number of agents that it admits.
+    matches: u32,
     users: u32,
 }
 
@@ -45,7 +47,9 @@ impl Selector {
         if word >= self.words.len() {
             self.words.resize(word + 1, 0);
         }
-        self.words[word] = self.words[word] & !(1 << bit) | u64::from(self.conditions.admit(agent)) << bit;
+        let is_admitted = self.conditions.admit(agent);
+        self.words[word] = self.words[word] & !(1 << bit) | u64::from(is_admitted) << bit;
+        self.matches += u32::from(is_admitted);
     }
 }
 
@@ -65,6 +69,16 @@ impl Selectors {
         self.all.values_mut().for_each(|selector| selector.evaluate(id, agent));
     }
 
+    pub(crate) fn remove_agent(&mut self, agent: &Agent) {
+        self.all.values_mut().for_each(|selector| selector.matches -= u32::from(selector.conditions.admit(agent)));
+    }
+
+    /// The selector's constraints, if no agent passes them.
+    pub(crate) fn unmatched(&self, selector: Option<SelectorId>) -> Option<String> {
+        let constraints = selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions.constraints.iter();
+        Some(constraints.map(Constraint::to_string).collect::<Vec<_>>().join(" and "))
+    }
+
     pub(crate) fn release(&mut self, selector: Option<SelectorId>) {
         let Some(id) = selector else { return };
         self.all[id].users -= 1;
@@ -81,7 +95,7 @@ impl Cluster {
             return None;
         }
         let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {
-            let mut selector = Selector { conditions: conditions.clone(), words: Vec::new(), users: 0 };
+            let mut selector = Selector { conditions: conditions.clone(), words: Vec::new(), matches: 0, users: 0 };
             self.agents.iter().for_each(|(id, agent)| selector.evaluate(id, agent));
             let id = self.selectors.all.insert(selector);
             self.feed.mark().selectors.insert(id);

@@ -95,6 +95,7 @@ pub(crate) fn topics(topics: types::Topics) -> wire::Topics {
 pub(crate) fn reason(reason: types::Reason) -> wire::Reason {
     let about = match reason.about {
         types::Waiter::Request(id) => wire::Waiter::Request(id),
+        types::Waiter::Line(line) => wire::Waiter::Line(line),
         types::Waiter::Shape(id) => wire::Waiter::Shape(id),
         types::Waiter::Account(id) => wire::Waiter::Account(id),
         types::Waiter::Everyone => wire::Waiter::Everyone,

@@ -113,6 +113,7 @@ pub(crate) struct Granting {
     pub(crate) placer: Instance<Placer>,
     /// Set if it was the placer that made the round fail.
     pub(crate) placer_fault: Option<String>,
+    pub(crate) gangs: Gangs,
     now: Time,
     /// Offers that the placer has not heard of. With no shaped demand it never needs to.
     untold: Vec<types::Rows>,
@@ -120,16 +121,16 @@ pub(crate) struct Granting {
 }
 
 impl Granting {
-    pub(crate) fn new(proposal: Proposal, placer: Instance<Placer>, now: Time, limits: &Limits) -> Self {
+    pub(crate) fn new(proposal: Proposal, placer: Instance<Placer>, gangs: Gangs, now: Time, limits: &Limits) -> Self {
         let (started, latest) = (Instant::now(), limits.call_timeout / 2);
         let clock = RoundClock {
-            soft_end: started + limits.round_slice.min(latest),
+            soft_end: started + limits.round_slice.min(latest / 2),
             hard_end: started + latest,
             read: started,
             placements: 0,
             last_request: None,
         };
-        Self { proposal, placer, placer_fault: None, now, untold: Vec::new(), clock }
+        Self { proposal, placer, placer_fault: None, gangs, now, untold: Vec::new(), clock }
     }
 
     #[inline]
@@ -138,6 +139,25 @@ impl Granting {
             self.placer_fault = Some(cause);
             format_err!("its placer failed")
         })
+    }
+}
+
+/// Which requests are gangs.
+#[derive(Default)]
+pub(crate) struct Gangs(Vec<bool>);
+
+impl Gangs {
+    pub(crate) fn note(&mut self, change: &wire::Change) {
+        let wire::Change::Requests(requests) = change else { return };
+        for request in requests {
+            self.0.resize(self.0.len().max(request.id as usize + 1), false);
+            self.0[request.id as usize] = request.gang;
+        }
+    }
+
+    #[inline]
+    fn contains(&self, request: u32) -> bool {
+        self.0.get(request as usize) == Some(&true)
     }
 }
 
@@ -152,7 +172,7 @@ struct RoundClock {
 
 impl RoundClock {
     #[inline]
-    fn is_over(&mut self, request: u32) -> bool {
+    fn is_over(&mut self, request: u32, is_gang: bool) -> bool {
         self.placements = self.placements.wrapping_add(1);
         // The first few are timed singly, in case the placer is very slow.
         if self.placements < PLACEMENTS_PER_CLOCK_READING
@@ -160,10 +180,9 @@ impl RoundClock {
         {
             self.read = Instant::now();
         }
-        // A run of placements for one request may be a gang, which an early end would undo every time.
-        let is_over = self
-            .last_request
-            .is_some_and(|last| self.read >= if last == request { self.hard_end } else { self.soft_end });
+        // Ending in the middle of a gang undoes it, so one that has begun gets all the time there is.
+        let end = |last| if is_gang && last == request { self.hard_end } else { self.soft_end };
+        let is_over = self.last_request.is_some_and(|last| self.read >= end(last));
         if !is_over {
             self.last_request = Some(request);
         }
@@ -191,7 +210,7 @@ impl grants::Host for State {
         bounds: Option<types::Bounds>,
     ) -> Result<Result<types::Placement, types::Refusal>> {
         let granting = self.granting()?;
-        if granting.clock.is_over(request) {
+        if granting.clock.is_over(request, granting.gangs.contains(request)) {
             granting.proposal.wake_at(granting.now);
             return Ok(Err(types::Refusal::RoundOver));
         }

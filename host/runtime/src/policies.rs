@@ -1,12 +1,13 @@
 //! An allocator, a placer and a reclaimer working through rounds, and recovering from faults.
 
+use std::mem::take;
 use std::time::Duration;
 
 use apportion_abi::wire::{Change, Topics};
 use apportion_core::{Fault, Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
 
 use crate::bindings::types;
-use crate::imports::Granting;
+use crate::imports::{Gangs, Granting};
 use crate::instance::{Allocator, Export, Instance, Placer, Reclaimer};
 use crate::{Choice, Error, Plugin, Runtime, convert};
 
@@ -19,6 +20,7 @@ pub struct Policies {
     allocator: Seat<Allocator>,
     placer: Seat<Placer>,
     reclaimer: Option<Seat<Reclaimer>>,
+    gangs: Gangs,
 }
 
 /// A plugin and its instance, if it has one.
@@ -45,7 +47,12 @@ impl Policies {
 
     /// Policies that never take anything back.
     pub fn without_reclaimer(allocator: Plugin, placer: Plugin, seed: u64) -> Self {
-        Self { allocator: Seat::new(allocator, seed), placer: Seat::new(placer, seed), reclaimer: None }
+        Self {
+            allocator: Seat::new(allocator, seed),
+            placer: Seat::new(placer, seed),
+            reclaimer: None,
+            gangs: Gangs::default(),
+        }
     }
 
     fn may_start_granting(&self, now: Time) -> bool {
@@ -54,6 +61,7 @@ impl Policies {
 
     fn update(&mut self, changes: Vec<Change>, is_snapshot: bool, round: &mut Round) {
         for change in changes {
+            self.gangs.note(&change);
             let allocator = self.allocator.wants(&change, is_snapshot);
             let placer = self.placer.wants(&change, is_snapshot);
             let reclaimer = self.reclaimer.as_mut().filter(|seat| seat.wants(&change, is_snapshot));
@@ -74,12 +82,12 @@ impl Policies {
             return;
         };
         let limits = &self.allocator.plugin.runtime.limits;
-        let granting = Granting::new(std::mem::take(&mut round.proposal), placer, round.now, limits);
+        let granting = Granting::new(take(&mut round.proposal), placer, take(&mut self.gangs), round.now, limits);
         allocator.state().granting = Some(Box::new(granting));
         let result = allocator.call(|allocator, store| allocator.call_allocate(store, round.now.as_millis()));
-        let Granting { proposal, placer, placer_fault, .. } =
+        let Granting { proposal, placer, placer_fault, gangs, .. } =
             *allocator.state().granting.take().expect("it was just set");
-        round.proposal = proposal;
+        (round.proposal, self.gangs) = (proposal, gangs);
 
         match (result, placer_fault) {
             (Ok(()), _) => {
@@ -174,7 +182,7 @@ impl<E: Export> Seat<E> {
     fn finish(&mut self, mut instance: Instance<E>, round: &mut Round) {
         instance.state().drain_notes(&mut round.proposal);
         // A first round may pass only because it has little to do, so it does not end a run of faults.
-        if !std::mem::take(&mut self.is_new) {
+        if !take(&mut self.is_new) {
             self.faults_in_a_row = 0;
         }
         self.instance = Some(instance);

@@ -17,6 +17,8 @@ use crate::watch::{Threshold, Watch};
 /// With more freed agents than this, shapes are tested once against the best of them all.
 const AGENTS_TESTED_SINGLY: usize = 16;
 
+const RETRY_DECLINED_MS: i64 = 1000;
+
 /// A request's place in its account: by priority, then by arrival.
 type Rank = (Reverse<i32>, u64);
 
@@ -26,7 +28,7 @@ type LineId = usize;
 struct LineKey {
     account: AccountId,
     shape: ShapeId,
-    /// A gang, or a request that avoids agents, can fail where others of its shape would not.
+    /// A gang, or a request that avoids agents or has been declined, can fail where others of its shape would not.
     alone: Option<RequestId>,
 }
 
@@ -71,19 +73,34 @@ pub(crate) struct Backlog {
     for_quota: Waitlist<LineId>,
     /// Accounts that have had a line made ready.
     woken: Vec<AccountId>,
+    woken_but_stuck: Vec<LineId>,
+    /// Lines that were declined, and when they are all tried again.
+    declined: FxHashSet<LineId>,
+    retry_declined_at: i64,
 }
 
 impl Backlog {
     /// Returns the accounts that may have something new to try.
-    pub(crate) fn catch_up(&mut self, cluster: &Cluster, changes: &Changes, guarantees: &Guarantees) -> Vec<AccountId> {
+    pub(crate) fn catch_up(
+        &mut self,
+        round: &mut Round<'_>,
+        changes: &Changes,
+        guarantees: &Guarantees,
+    ) -> Vec<AccountId> {
+        let cluster: &Cluster = round;
         for &id in changes.requests.iter() {
             self.dequeue(id);
-            if cluster.requests().get(id).is_some_and(|request| request.waiting > 0) {
-                self.enqueue(cluster, id);
+            if let Some(request) = cluster.requests().get(id).filter(|request| request.waiting > 0) {
+                let line = self.enqueue(cluster, id, request.gang || !request.avoided.is_empty());
+                // Trying a line again is cheap, and gives the newcomer a reason if it has to wait.
+                self.wake(cluster, line);
             }
         }
         let mut lines = self.for_surplus.reached(|resource| guarantees.spare(cluster, resource));
         lines.extend(self.for_quota.release(changes));
+        if round.now() >= self.retry_declined_at {
+            lines.extend(self.declined.drain());
+        }
         if changes.pools {
             lines.extend(self.line_ids.values());
         }
@@ -96,10 +113,20 @@ impl Backlog {
             } else {
                 let mut most = Amounts::default();
                 for &agent in freed() {
-                    room(cluster, agent).iter().for_each(|(resource, free)| most[resource] = most[resource].max(free));
+                    most.merge(&room(cluster, agent), i64::max);
                 }
                 self.note_room(cluster, &most, None);
             }
+        }
+        // A line that quota has let go of may not be tried at all, and its old reason must not stand.
+        for id in self.woken_but_stuck.drain(..) {
+            let LineKey { account, shape, .. } = self.lines[id].key;
+            if self.shapes[shape].is_stuck {
+                round.explain(Waiter::Line(account, shape), Cause::NoRoom);
+            }
+        }
+        if !self.declined.is_empty() {
+            round.wake_at(self.retry_declined_at);
         }
         std::mem::take(&mut self.woken)
     }
@@ -129,9 +156,9 @@ impl Backlog {
         threshold.into_iter().for_each(|threshold| self.for_room.insert(threshold, id));
     }
 
-    fn enqueue(&mut self, cluster: &Cluster, id: RequestId) {
-        let request = &cluster[id];
-        let alone = (request.gang || !request.avoided.is_empty()).then_some(id);
+    /// Returns the request's line, which is then on no list.
+    fn enqueue(&mut self, cluster: &Cluster, id: RequestId, alone: bool) -> LineId {
+        let (request, alone) = (&cluster[id], alone.then_some(id));
         let key = LineKey { account: request.account, shape: request.shape, alone };
         let line = *self.line_ids.entry(key).or_insert_with(|| {
             self.shapes.slot(key.shape).get_or_insert_default().lines += 1;
@@ -148,8 +175,7 @@ impl Backlog {
         *self.requests.slot(id) = Some((line, rank));
         self.retire(line);
         self.lines[line].requests.insert((rank, id));
-        // Trying a line again is cheap, and gives the newcomer a reason if it has to wait.
-        self.wake(cluster, line);
+        line
     }
 
     fn dequeue(&mut self, id: RequestId) {
@@ -205,7 +231,11 @@ impl Backlog {
         line.state = LineState::Ready { plain };
         self.ready.slot(account).get_or_insert_default().insert((line.first_rank(), id));
         self.shapes[shape].ready_plain_lines += usize::from(plain);
-        self.hopeful += usize::from(!(plain && self.shapes[shape].is_stuck));
+        if plain && self.shapes[shape].is_stuck {
+            self.woken_but_stuck.push(id);
+        } else {
+            self.hopeful += 1;
+        }
         if self.woken.last() != Some(&account) {
             self.woken.push(account);
         }
@@ -250,16 +280,27 @@ impl Backlog {
         refusal: Refusal,
         guarantees: &Guarantees,
     ) {
+        if refusal == Refusal::Declined {
+            self.dequeue(request);
+            let line = self.enqueue(round, request, true);
+            if self.declined.is_empty() {
+                self.retry_declined_at = round.now() + RETRY_DECLINED_MS;
+            }
+            self.declined.insert(line);
+        }
         let (id, _) = self.requests[request];
-        let Line { key: LineKey { account, shape, .. }, state, .. } = self.lines[id];
+        let Line { key: LineKey { account, shape, alone }, state, .. } = self.lines[id];
         self.retire(id);
+        if alone.is_none() {
+            round.explain_line(request);
+        }
 
         if let Refusal::OverBudget(resource) | Refusal::NoReservedRoom(resource) = refusal {
             let role = round[account].role;
             self.for_quota.add(round, role, id);
             let tasks = if round[request].gang { round[request].waiting } else { 1 };
             let unclaimed =
-                round[shape].amount_of(resource).saturating_mul(tasks.into()) - guarantees.claim(role, resource);
+                round[shape].size[resource].saturating_mul(tasks.into()) - guarantees.claims(role)[resource];
             let spare = guarantees.spare(round, resource);
             if unclaimed > spare {
                 // With reservations, a little more surplus may be enough.
@@ -292,7 +333,7 @@ impl Line {
 
 /// The most of each resource that one task could have on `agent`, whoever it is reserved for.
 fn room(cluster: &Cluster, agent: AgentId) -> Amounts {
-    let mut room: Amounts = cluster[agent].free().iter().map(|lot| (lot.resource, lot.amount)).collect();
+    let mut room = cluster[agent].free().amounts();
     if let Some(gpus) = cluster.gpus() {
         room[gpus] = cluster[agent].largest_gpu_task();
     }
@@ -304,5 +345,5 @@ fn most_lacking(cluster: &Cluster, shape: ShapeId, available: &Amounts) -> Optio
     let pressure = |&(resource, amount): &Threshold| {
         (amount > available[resource], (amount as f64 / available[resource] as f64).to_bits())
     };
-    cluster[shape].size.iter().copied().max_by_key(pressure)
+    cluster[shape].size.iter().max_by_key(pressure)
 }

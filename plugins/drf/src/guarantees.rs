@@ -90,17 +90,22 @@ impl Guarantees {
     }
 
     #[inline]
-    pub(crate) fn required(&self, resource: ResourceId) -> i64 {
-        self.required[resource]
+    pub(crate) fn required(&self) -> &Amounts {
+        &self.required
     }
 
     #[inline]
-    pub(crate) fn claim(&self, role: RoleId, resource: ResourceId) -> i64 {
-        self.path(role).map(|need| need.slack(resource)).sum()
+    pub(crate) fn claims(&self, role: RoleId) -> Amounts {
+        let mut claims = Amounts::default();
+        for need in self.path(role) {
+            claims += &need.total;
+            claims -= &need.of_children;
+        }
+        claims
     }
 
     pub(crate) fn is_owed(&self, role: RoleId) -> bool {
-        self.required.iter().any(|(resource, _)| self.claim(role, resource) > 0)
+        !self.claims(role).is_zero()
     }
 
     /// How much of `resource` anybody may have. It is unbounded if no guarantee needs any.
@@ -117,10 +122,10 @@ impl Guarantees {
     }
 
     /// What `role` may take without breaking a limit or anybody else's guarantee.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn budget(&self, cluster: &Cluster, role: RoleId) -> Budget {
         let mut budget = cluster.budget(role);
-        for (resource, _) in self.required.iter() {
+        for &resource in self.resources.iter().filter(|&&resource| self.required[resource] > 0) {
             let mut claim = 0;
             for (need, (_, role)) in self.path(role).zip(cluster.path(role)) {
                 claim += need.slack(resource);

@@ -81,7 +81,8 @@ impl Allocator for Drf {
 }
 
 impl Drf {
-    fn catch_up(&mut self, cluster: &Cluster, changes: &Changes) {
+    fn catch_up(&mut self, round: &mut Round<'_>, changes: &Changes) {
+        let cluster: &Cluster = round;
         self.order.catch_up(cluster, changes);
         let newly_owed = self.guarantees.catch_up(cluster, changes);
         let surplus = self.guarantees.surplus(cluster);
@@ -90,7 +91,8 @@ impl Drf {
             self.held_back.iter().for_each(|&agent| self.agenda.add(agent));
             self.held_back.clear();
         }
-        let mut reviewed = self.backlog.catch_up(cluster, changes, &self.guarantees);
+        let mut reviewed = self.backlog.catch_up(round, changes, &self.guarantees);
+        let cluster: &Cluster = round;
         reviewed.extend_from_slice(self.agenda.note(cluster, changes));
         newly_owed.into_iter().for_each(|role| self.order.collect_accounts(role, &mut reviewed));
         // An account that stays open keeps its place, or its absence if limits have put it aside.
@@ -110,7 +112,7 @@ impl Drf {
     }
 
     fn run(&mut self, round: &mut Round<'_>, stage: Stage) -> Result<(), RoundOver> {
-        self.agenda.rewind();
+        self.agenda.rewind(round.first_agent());
         while !self.order.is_empty(stage.open())
             && let Some(agent) = self.agenda.next(round)
         {
@@ -131,15 +133,15 @@ impl Drf {
 
     #[inline]
     fn next_shaped(&self, stage: Stage) -> Option<AccountId> {
-        if self.backlog.has_hope() { self.order.walk(stage.shaped()).next() } else { None }
+        if self.backlog.has_hope() { self.order.first(stage.shaped()) } else { None }
     }
 
     /// Places an account's next task, or else sets aside what cannot be placed.
     #[inline]
     fn serve(&mut self, round: &mut Round<'_>, account: AccountId, stage: Stage) -> Result<(), RoundOver> {
         let role = round[account].role;
-        let is_claimed = |&(resource, _): &(_, i64)| self.guarantees.claim(role, resource) > 0;
-        let is_eligible = |shape: ShapeId| stage == Stage::Everyone || round[shape].size.iter().any(is_claimed);
+        let is_eligible =
+            |shape: ShapeId| stage == Stage::Everyone || self.guarantees.claims(role).overlaps(&round[shape].size);
         let Some(request) = self.backlog.next(account, is_eligible) else {
             self.order.set(account, stage.shaped(), false);
             return Ok(());

@@ -1,6 +1,6 @@
 //! Offering one agent to open demand.
 
-use apportion_plugin::{AccountId, AgentId, Candidate, Cause, Cluster, ResourceId, Round, Waiter};
+use apportion_plugin::{AccountId, AgentId, Candidate, Cause, Cluster, Round, Waiter};
 use smallvec::SmallVec;
 
 use crate::order::Lane;
@@ -8,12 +8,13 @@ use crate::{Drf, Stage};
 
 impl Drf {
     /// What an account would be offered in this stage, unless it has no part in it on this agent.
-    #[inline]
+    #[inline(always)]
     fn candidate(&self, cluster: &Cluster, account: AccountId, agent: AgentId, stage: Stage) -> Option<Candidate> {
         let role = cluster[account].role;
-        let mut unreserved = cluster[agent].free().iter().filter(|lot| lot.reserved_for().is_none());
-        (stage == Stage::Everyone || unreserved.any(|lot| self.guarantees.claim(role, lot.resource) > 0))
-            .then(|| cluster.candidate(account, agent, &self.guarantees.budget(cluster, role)))
+        if stage == Stage::Guarantees && !self.guarantees.claims(role).overlaps(&cluster[agent].free().unreserved) {
+            return None;
+        }
+        Some(cluster.candidate(account, agent, &self.guarantees.budget(cluster, role)))
     }
 
     pub(crate) fn first_taker(&self, cluster: &Cluster, agent: AgentId, stage: Stage) -> Option<AccountId> {
@@ -68,14 +69,16 @@ impl Drf {
         }
         let free = round[agent].free();
         if stage == Stage::Guarantees {
-            return free.iter().any(|lot| self.guarantees.required(lot.resource) > 0);
+            return self.guarantees.required().overlaps(&free.unreserved);
         }
         // Whoever has a claim on what is here has had their turn in the first stage.
-        let spare = |resource: ResourceId| free.amount_of(resource).min(self.guarantees.spare(round, resource));
-        if round.meets_minimum(spare) || free.iter().any(|lot| lot.reserved_for().is_some()) {
+        let spare =
+            free.unreserved.iter().map(|(id, amount)| (id, amount.min(self.guarantees.spare(round, id)))).collect();
+        if round.meets_minimum(&spare) || !free.reserved.is_empty() {
             return true;
         }
-        if let Some(kept) = free.iter().find(|lot| spare(lot.resource) < lot.amount).map(|lot| lot.resource) {
+        let kept = free.unreserved.iter().find(|&(resource, amount)| spare[resource] < amount);
+        if let Some((kept, _)) = kept {
             round.explain(Waiter::Everyone, Cause::Headroom(kept));
         }
         self.held_back.insert(agent);

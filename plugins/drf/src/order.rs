@@ -65,9 +65,14 @@ struct Keys {
 }
 
 impl Keys {
-    #[inline]
+    #[inline(always)]
     fn compare(&self, a: NodeId, b: NodeId) -> Ordering {
-        self.keys[a].cmp(&self.keys[b]).then_with(|| self.names[a].cmp(&self.names[b]).then(a.cmp(&b)))
+        self.keys[a].cmp(&self.keys[b]).then_with(|| self.compare_names(a, b))
+    }
+
+    #[inline(never)]
+    fn compare_names(&self, a: NodeId, b: NodeId) -> Ordering {
+        self.names[a].cmp(&self.names[b]).then(a.cmp(&b))
     }
 
     #[inline]
@@ -282,29 +287,13 @@ impl FairOrder {
     /// The accounts in a lane, poorest first: all of a poorer subtree comes before any of a richer one.
     #[inline]
     pub(crate) fn walk(&self, lane: Lane) -> impl Iterator<Item = AccountId> + '_ {
-        let mut last: Option<NodeId> = None;
-        let mut positions = SmallVec::<[usize; 8]>::new();
-        std::iter::from_fn(move || {
-            let mut node = match last {
-                None => ROOT,
-                Some(mut node) => loop {
-                    let (position, parent) = (positions.pop()? + 1, self.nodes[node].parent);
-                    if let Some(&sibling) = self.nodes[parent].lanes[lane as usize].get(position) {
-                        positions.push(position);
-                        break sibling;
-                    }
-                    node = parent;
-                },
-            };
-            loop {
-                if let Subject::Account(account) = self.nodes[node].subject {
-                    last = Some(node);
-                    return Some(account);
-                }
-                node = *self.nodes[node].lanes[lane as usize].front()?;
-                positions.push(0);
-            }
-        })
+        Walk { nodes: &self.nodes, lane: lane as usize, last: None, positions: SmallVec::new() }
+    }
+
+    /// The first account of [`FairOrder::walk`].
+    #[inline]
+    pub(crate) fn first(&self, lane: Lane) -> Option<AccountId> {
+        descend(&self.nodes, ROOT, lane as usize).map(|(_, account)| account)
     }
 
     /// Whether `a` comes strictly before `b`.
@@ -325,5 +314,54 @@ impl FairOrder {
                 _ => pending.extend_from_slice(&self.nodes[node].children),
             }
         }
+    }
+}
+
+/// The first account at or below `node`.
+#[inline(always)]
+fn descend(nodes: &[Node], mut node: NodeId, lane: usize) -> Option<(NodeId, AccountId)> {
+    loop {
+        if let Subject::Account(account) = nodes[node].subject {
+            return Some((node, account));
+        }
+        node = *nodes[node].lanes[lane].front()?;
+    }
+}
+
+struct Walk<'a> {
+    nodes: &'a [Node],
+    lane: usize,
+    last: Option<NodeId>,
+    /// Where the last account and its ancestors stand in their lanes, for those that are not at the
+    /// front, deepest last. Most walks end at their first account, and never need it.
+    positions: SmallVec<[(NodeId, usize); 4]>,
+}
+
+impl Walk<'_> {
+    /// The node that follows all of `node`'s subtree.
+    fn after(&mut self, mut node: NodeId) -> Option<NodeId> {
+        while node != ROOT {
+            let is_noted = self.positions.last().is_some_and(|entry| entry.0 == node);
+            let position = if is_noted { self.positions.pop()?.1 } else { 0 };
+            let parent = self.nodes[node].parent;
+            if let Some(&sibling) = self.nodes[parent].lanes[self.lane].get(position + 1) {
+                self.positions.push((sibling, position + 1));
+                return Some(sibling);
+            }
+            node = parent;
+        }
+        None
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = AccountId;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<AccountId> {
+        let from = self.last.map_or(Some(ROOT), |last| self.after(last))?;
+        let (node, account) = descend(self.nodes, from, self.lane)?;
+        self.last = Some(node);
+        Some(account)
     }
 }

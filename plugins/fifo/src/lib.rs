@@ -40,7 +40,7 @@ impl Allocator for Fifo {
             }
         }
 
-        self.agenda.rewind();
+        self.agenda.rewind(round.first_agent());
         while let Some(agent) = self.agenda.next(round) {
             self.offer(round, agent);
         }

@@ -12,7 +12,7 @@ mod shelf;
 
 use apportion_plugin::{AgentId, Cluster, NoSettings, Pick, Placer, Placing, Slots};
 
-use crate::measure::{Measure, PLAIN_LANES};
+use crate::measure::{LANES, Measure};
 use crate::shelf::{Key, Shelf};
 
 const WITHOUT_GPUS: usize = 0;
@@ -24,7 +24,7 @@ pub struct Pack {
     measure: Measure,
     /// By tier, and then by the resource that the agent is shortest of. Nearly full agents lack
     /// different things, and kept apart like this they can be passed over in whole runs.
-    shelves: [[Shelf; PLAIN_LANES]; 3],
+    shelves: [[Shelf; LANES]; 3],
     shelved: Slots<AgentId, (u8, u8, Key)>,
 }
 
@@ -38,12 +38,12 @@ impl Placer for Pack {
     fn place(&mut self, task: &Placing<'_>) -> Pick {
         self.catch_up(task);
         let (size, needs) = self.measure.of_shape(task.shape());
-        let needs_gpus = task.cluster.gpus().is_some_and(|gpus| task.shape().amount_of(gpus) > 0);
+        let needs_gpus = task.cluster.gpus().is_some_and(|gpus| task.shape().size[gpus] > 0);
         let tiers = &mut self.shelves[if needs_gpus { GPUS_FREE } else { WITHOUT_GPUS }..];
-        let tightest = |shelves: &mut [Shelf; PLAIN_LANES]| {
+        let tightest = |shelves: &mut [Shelf; LANES]| {
             let search = |best: Option<Key>, shelf: &mut Shelf| {
                 let range = Key::new(size, AgentId(0))..best.unwrap_or(Key::MAX);
-                shelf.first(range, needs, |agent| task.fits(agent)).or(best)
+                shelf.first(&range, needs, &|agent| task.fits(agent)).or(best)
             };
             shelves.iter_mut().fold(None, search)
         };

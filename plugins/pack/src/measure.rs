@@ -1,16 +1,17 @@
 //! Boiling resources down to one number for ordering, and four for a quick test of fit.
 
-use apportion_plugin::{Agent, Amounts, Cluster, Id, ResourceId, ResourceKind, Shape};
+use apportion_plugin::{Agent, Amounts, Cluster, ResourceId, ResourceKind, Shape};
 
-/// The lanes for scalars. The last lane is for GPUs.
-pub(crate) const PLAIN_LANES: usize = 3;
+pub(crate) const LANES: usize = 4;
+/// The last lane. The others are for the first scalars.
+const GPU_LANE: usize = LANES - 1;
 
 /// What the largest agent's capacity of one resource counts for.
 const FULL: f64 = (1 << 20) as f64;
 
 /// The amounts of a few resources. Rounding keeps their order, so room that is enough never looks short.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Lanes([f32; PLAIN_LANES + 1]);
+pub(crate) struct Lanes([f32; LANES]);
 
 impl Lanes {
     #[inline]
@@ -26,43 +27,33 @@ impl Lanes {
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Measure {
-    /// By resource: what one thousandth counts for, and its lane if it has one. Ranges and sets count
-    /// for nothing.
-    resources: Vec<(f64, Option<usize>)>,
+    /// Each resource that counts, which ranges and sets do not: what one thousandth counts for, and its
+    /// lane if it has one.
+    resources: Vec<(ResourceId, f64, Option<usize>)>,
     /// By lane: what one thousandth counts for, if the lane is in use.
-    plain_lanes: [Option<f32>; PLAIN_LANES],
+    lane_weights: [Option<f32>; LANES],
 }
 
 impl Measure {
     pub(crate) fn of(cluster: &Cluster) -> Self {
         let mut largest = Amounts::default();
-        for total in cluster.agents().iter().map(|(_, agent)| agent.total()) {
-            total
-                .iter()
-                .for_each(|lot| largest[lot.resource] = largest[lot.resource].max(total.amount_of(lot.resource)));
-        }
+        cluster.agents().iter().for_each(|(_, agent)| largest.merge(&agent.total().amounts(), i64::max));
         let mut measure = Self::default();
-        let mut unused_lanes = 0..PLAIN_LANES;
-        for (id, resource) in cluster.resources().iter() {
-            let weight =
-                if largest[id] == 0 || resource.kind == ResourceKind::Items { 0.0 } else { FULL / largest[id] as f64 };
-            let lane = match resource.kind {
-                ResourceKind::Devices => Some(PLAIN_LANES),
-                _ if weight > 0.0 => {
-                    unused_lanes.next().inspect(|&lane| measure.plain_lanes[lane] = Some(weight as f32))
-                }
-                _ => None,
-            };
-            measure.resources.push((weight, lane));
+        let mut unused_lanes = 0..GPU_LANE;
+        for (id, largest) in largest.iter().filter(|&(id, _)| cluster[id].kind != ResourceKind::Items) {
+            let weight = FULL / largest as f64;
+            let lane = if cluster[id].kind == ResourceKind::Devices { Some(GPU_LANE) } else { unused_lanes.next() };
+            lane.into_iter().for_each(|lane| measure.lane_weights[lane] = Some(weight as f32));
+            measure.resources.push((id, weight, lane));
         }
         measure
     }
 
     #[inline]
-    fn of_amounts(&self, amounts: impl Iterator<Item = (ResourceId, i64)>) -> (u32, Lanes) {
+    fn of_amounts(&self, amounts: &Amounts) -> (u32, Lanes) {
         let (mut size, mut lanes) = (0u32, Lanes::default());
-        for (resource, amount) in amounts {
-            let (weight, lane) = self.resources.get(resource.index()).copied().unwrap_or_default();
+        for &(resource, weight, lane) in &self.resources {
+            let amount = amounts[resource];
             size = size.saturating_add((amount as f64 * weight) as u32);
             if let Some(lane) = lane {
                 lanes.0[lane] = amount as f32;
@@ -73,25 +64,23 @@ impl Measure {
 
     #[inline]
     pub(crate) fn of_shape(&self, shape: &Shape) -> (u32, Lanes) {
-        self.of_amounts(shape.size.iter().copied())
+        self.of_amounts(&shape.size)
     }
 
     #[inline]
     pub(crate) fn of_agent(&self, agent: &Agent) -> (u32, Lanes) {
-        let free = agent.free();
-        let (size, mut lanes) = if free.iter().all(|lot| lot.reserved_for().is_none()) {
-            self.of_amounts(free.iter().map(|lot| (lot.resource, lot.amount)))
-        } else {
-            self.of_amounts(free.iter().map(|lot| (lot.resource, lot.amount)).collect::<Amounts>().iter())
-        };
-        lanes.0[PLAIN_LANES] = agent.largest_gpu_task() as f32;
+        let (size, mut lanes) = self.of_amounts(&agent.free().amounts());
+        lanes.0[GPU_LANE] = agent.largest_gpu_task() as f32;
         (size, lanes)
     }
 
-    /// The plain lane in which there is the least room.
+    /// The lane in which there is the least room. Having no GPUs free is a matter for the tier.
     #[inline]
     pub(crate) fn scarcest(&self, room: Lanes) -> usize {
-        let fraction = |lane: usize| self.plain_lanes[lane].map_or(f32::MAX, |weight| room.0[lane] * weight);
-        (1..PLAIN_LANES).fold(0, |least, lane| if fraction(lane) < fraction(least) { lane } else { least })
+        let counts = |lane: usize| lane != GPU_LANE || room.0[lane] > 0.0;
+        let fraction = |lane: usize| {
+            self.lane_weights[lane].filter(|_| counts(lane)).map_or(f32::MAX, |weight| room.0[lane] * weight)
+        };
+        (1..LANES).fold(0, |least, lane| if fraction(lane) < fraction(least) { lane } else { least })
     }
 }

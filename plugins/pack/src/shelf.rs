@@ -1,4 +1,4 @@
-//! Agents in order, in short runs that each know the most room that any of their agents has.
+//! Agents in order, in a tree whose nodes each know the most room that any agent below them has.
 
 use std::ops::Range;
 
@@ -6,8 +6,8 @@ use apportion_plugin::AgentId;
 
 use crate::measure::Lanes;
 
-/// A search skips runs and scans entries, so this balances the two.
-const LONGEST_RUN: usize = 128;
+/// A node with more children than this is split.
+const WIDEST: usize = 24;
 
 /// How much an agent has free, and then its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,84 +27,94 @@ impl Key {
     }
 }
 
-struct Run {
-    /// No key in this run is above it, and every key in later runs is.
+/// An agent, or a subtree.
+struct Entry {
+    /// An agent's key. For a subtree, no key in it is above this and every later key is.
     last: Key,
-    /// At least the room of each entry. Removals leave it too high until a search finds that out.
+    /// An agent's room. For a subtree, at least that of each child: a removal leaves it too high until
+    /// a search finds that out.
     most: Lanes,
-    entries: Vec<(Key, Lanes)>,
+    /// `None` for an agent. A subtree is never empty.
+    below: Option<Box<Shelf>>,
 }
 
-impl Run {
-    fn new(last: Key, entries: Vec<(Key, Lanes)>) -> Self {
-        let mut run = Self { last, most: Lanes::default(), entries };
-        run.tighten();
-        run
-    }
+#[derive(Default)]
+pub(crate) struct Shelf(Vec<Entry>);
 
-    fn tighten(&mut self) {
-        self.most = self.entries.iter().fold(Lanes::default(), |most, entry| most.max(entry.1));
-    }
-}
-
-/// It always has a run, and the last one reaches to [`Key::MAX`].
-pub(crate) struct Shelf(Vec<Run>);
-
-impl Default for Shelf {
-    fn default() -> Self {
-        Self(vec![Run::new(Key::MAX, Vec::new())])
+impl Entry {
+    fn above(shelf: Shelf) -> Self {
+        Self { last: shelf.0[shelf.0.len() - 1].last, most: shelf.most(), below: Some(Box::new(shelf)) }
     }
 }
 
 impl Shelf {
+    fn most(&self) -> Lanes {
+        self.0.iter().fold(Lanes::default(), |most, entry| most.max(entry.most))
+    }
+
     #[inline]
-    fn run_of(&self, key: Key) -> usize {
-        self.0.partition_point(|run| run.last < key)
+    fn position(&self, key: Key) -> usize {
+        self.0.partition_point(|entry| entry.last < key)
     }
 
     #[inline]
     pub(crate) fn insert(&mut self, key: Key, room: Lanes) {
-        let index = self.run_of(key);
-        let run = &mut self.0[index];
-        run.entries.insert(run.entries.partition_point(|entry| entry.0 < key), (key, room));
-        run.most = run.most.max(room);
-        if run.entries.len() > LONGEST_RUN {
-            let upper = Run::new(run.last, run.entries.split_off(LONGEST_RUN / 2));
-            run.last = run.entries[LONGEST_RUN / 2 - 1].0;
-            run.tighten();
-            self.0.insert(index + 1, upper);
+        if let Some(upper) = self.insert_below(key, room) {
+            self.0 = vec![Entry::above(std::mem::take(self)), Entry::above(upper)];
         }
+    }
+
+    /// Returns its upper half if it had to split.
+    fn insert_below(&mut self, key: Key, room: Lanes) -> Option<Self> {
+        let (position, last) = (self.position(key), self.0.len().saturating_sub(1));
+        match self.0.get_mut(position.min(last)) {
+            Some(Entry { last: bound, most, below: Some(below) }) => {
+                (*bound, *most) = (key.max(*bound), most.max(room));
+                let upper = below.insert_below(key, room)?;
+                let lower = Entry::above(std::mem::take(below));
+                self.0.splice(position.min(last)..=position.min(last), [lower, Entry::above(upper)]);
+            }
+            _ => self.0.insert(position, Entry { last: key, most: room, below: None }),
+        }
+        (self.0.len() > WIDEST).then(|| Self(self.0.split_off(WIDEST / 2)))
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) {
-        let index = self.run_of(key);
-        let entries = &mut self.0[index].entries;
-        entries.remove(entries.partition_point(|entry| entry.0 < key));
-        let left = entries.len();
-        if self.0.get(index + 1).is_some_and(|next| left == 0 || left + next.entries.len() <= LONGEST_RUN / 4) {
-            let run = self.0.remove(index);
-            let next = &mut self.0[index];
-            next.entries.splice(..0, run.entries);
-            next.tighten();
+        self.remove_below(key);
+        // Nodes go only once they are empty, so a tree that has shrunk is made shallower from the top.
+        while let [Entry { below: Some(only), .. }] = self.0.as_mut_slice() {
+            *self = std::mem::take(only);
         }
     }
 
+    fn remove_below(&mut self, key: Key) {
+        let position = self.position(key);
+        if let Some(below) = &mut self.0[position].below {
+            below.remove_below(key);
+            if !below.0.is_empty() {
+                return;
+            }
+        }
+        self.0.remove(position);
+    }
+
     /// The lowest key in `range` whose agent has the room and is accepted by `fits`.
-    #[inline]
-    pub(crate) fn first(&mut self, range: Range<Key>, needs: Lanes, fits: impl Fn(AgentId) -> bool) -> Option<Key> {
-        let start = self.run_of(range.start);
-        for run in &mut self.0[start..] {
-            if run.most.covers(needs) {
-                let entries = run.entries.iter().take_while(|entry| entry.0 < range.end);
-                if let Some(entry) = entries.into_iter().find(|entry| entry.1.covers(needs) && fits(entry.0.agent())) {
-                    return Some(entry.0);
-                }
-                if run.last < range.end || range.end == Key::MAX {
-                    run.tighten();
+    pub(crate) fn first(&mut self, range: &Range<Key>, needs: Lanes, fits: &impl Fn(AgentId) -> bool) -> Option<Key> {
+        for entry in &mut self.0 {
+            if entry.most.covers(needs) && entry.last >= range.start {
+                let found = match &mut entry.below {
+                    None => Some(entry.last).filter(|key| *key < range.end && fits(key.agent())),
+                    Some(below) => below.first(range, needs, fits).or_else(|| {
+                        entry.most = below.most();
+                        None
+                    }),
+                };
+                if found.is_some() {
+                    return found;
                 }
             }
-            if run.last >= range.end {
+            if entry.last >= range.end {
                 break;
             }
         }

@@ -125,10 +125,8 @@ impl Spread {
 }
 
 fn load(agent: &Agent) -> Load {
-    let taken = agent
-        .total()
-        .iter()
-        .map(|lot| 1.0 - agent.free().amount_of(lot.resource) as f64 / agent.total().amount_of(lot.resource) as f64);
+    let (free, total) = (agent.free().amounts(), agent.total().amounts());
+    let taken = total.iter().map(|(resource, total)| 1.0 - free[resource] as f64 / total as f64);
     (taken.fold(0.0, f64::max) * 1e6) as Load
 }
 

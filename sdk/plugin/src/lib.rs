@@ -43,7 +43,7 @@ pub use apportion_abi::{
     AccountId, AgentId, Amounts, Id, IdSet, OfferId, PoolId, RequestId, ResourceId, RoleId, ShapeId, TaskId, UNIT,
 };
 pub use cluster::{
-    Account, Agent, Changes, Cluster, Device, Lot, Lots, Offer, Pool, Request, Resource, Role, Shape, Task,
+    Account, Agent, Changes, Cluster, Device, Lots, Offer, Pool, Request, Reservation, Resource, Role, Shape, Task,
 };
 pub use placer::{Pick, Placer, Placing};
 pub use reclaimer::{Reclaimer, Reclaiming};

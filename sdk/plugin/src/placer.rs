@@ -36,7 +36,8 @@ pub enum Pick {
     Devices(AgentId, u64),
     /// The task fits nowhere. Others of its shape may not be tried until resources are freed.
     NoRoom,
-    /// It may fit, but is not to be placed now, for a reason that users get to read.
+    /// It may fit, but is not to be placed now, for a reason that users get to read. The shipped
+    /// allocators ask again within a second.
     Decline(String),
 }
 
@@ -71,7 +72,7 @@ impl Placing<'_> {
     pub fn fits(&self, agent: AgentId) -> bool {
         let is_within = |bounds: &wire::Bounds, taken: &Taken| {
             !bounds.avoid.contains(&agent.0)
-                && bounds.unreserved.iter().all(|bound| taken.lots.unreserved(bound.resource.into()) <= bound.amount)
+                && bounds.unreserved.iter().all(|bound| taken.lots.unreserved[bound.resource.into()] <= bound.amount)
         };
         self.cluster.selects(self.shape().selector, agent)
             && (self.cluster.plan(self.request, agent, 0))

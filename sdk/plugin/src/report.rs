@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 pub enum Waiter {
     /// One request.
     Request(RequestId),
+    /// Every request of this account that has this shape.
+    Line(AccountId, ShapeId),
     /// Every request of this shape.
     Shape(ShapeId),
     /// An account's open demand, and its requests that have no reason of their own.
@@ -68,6 +70,12 @@ impl Notes {
         self.reasons.insert(about, cause);
     }
 
+    pub(crate) fn widen(&mut self, from: Waiter, to: Waiter) {
+        if let Some(cause) = self.reasons.remove(&from) {
+            self.explain(to, cause);
+        }
+    }
+
     /// Somebody has been served since a reason was given.
     #[inline]
     pub(crate) fn retract(&mut self, about: Waiter) {
@@ -87,6 +95,7 @@ impl Notes {
         }
         let about = |waiter| match waiter {
             Waiter::Request(id) => wire::Waiter::Request(id.0),
+            Waiter::Line(account, shape) => wire::Waiter::Line((account.0, shape.0)),
             Waiter::Shape(id) => wire::Waiter::Shape(id.0),
             Waiter::Account(id) => wire::Waiter::Account(id.0),
             Waiter::Everyone => wire::Waiter::Everyone,

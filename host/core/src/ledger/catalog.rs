@@ -1,8 +1,9 @@
 //! Turns names into ids and back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use apportion_abi::{Id, IdSet, PoolId, ResourceId, RoleId, UNIT};
+use apportion_abi::{Amounts, Id, IdSet, PoolId, ResourceId, RoleId, UNIT};
 use apportion_types::{GPUS, Quantities, Quantity, Ranges, Resource, Resources, Value};
 use rustc_hash::FxHashMap;
 
@@ -54,6 +55,15 @@ pub(crate) struct ResourceEntry {
     pub(crate) form: Form,
     /// On all agents together.
     pub(crate) total: i64,
+    /// How many agents have each amount.
+    agents_by_amount: BTreeMap<i64, u32>,
+}
+
+impl ResourceEntry {
+    /// The most that any one agent has.
+    pub(crate) fn largest(&self) -> i64 {
+        self.agents_by_amount.last_key_value().map_or(0, |(&amount, _)| amount)
+    }
 }
 
 #[derive(Debug)]
@@ -67,6 +77,8 @@ pub(crate) struct Pool {
 pub(crate) struct Catalog {
     resources: Vec<ResourceEntry>,
     resource_ids: FxHashMap<Arc<str>, ResourceId>,
+    /// Ids whose name has been forgotten, and which can be given another.
+    nameless: Vec<ResourceId>,
     pub(crate) pools: Arena<PoolId, Pool>,
     pool_ids: FxHashMap<(ResourceId, Option<RoleId>), PoolId>,
     set_items: Vec<Arc<str>>,
@@ -104,9 +116,14 @@ impl Catalog {
 
     fn intern_resource(&mut self, name: &str) -> ResourceId {
         self.find_resource(name).unwrap_or_else(|| {
-            let (id, name) = (ResourceId(self.resources.len() as u32), Arc::<str>::from(name));
+            let (id, name) =
+                (self.nameless.pop().unwrap_or(ResourceId(self.resources.len() as u32)), Arc::<str>::from(name));
             let form = if &*name == GPUS { Form::Devices } else { Form::Scalar };
-            self.resources.push(ResourceEntry { name: name.clone(), form, total: 0 });
+            let entry = ResourceEntry { name: name.clone(), form, total: 0, agents_by_amount: BTreeMap::new() };
+            match self.resources.get_mut(id.index()) {
+                Some(former) => *former = entry,
+                None => self.resources.push(entry),
+            }
             self.resource_ids.insert(name, id);
             self.changed_resources.insert(id);
             id
@@ -117,8 +134,9 @@ impl Catalog {
     pub(crate) fn intern_amounts(&mut self, amounts: &Quantities) -> Result<Vec<(ResourceId, i64)>, Error> {
         let new_names: Vec<_> = amounts.iter().filter(|(name, _)| self.find_resource(name).is_none()).collect();
         if let Some((name, _)) = new_names.first() {
-            let unsupplied = self.resources.iter().filter(|resource| resource.total == 0).count();
-            if new_names.len() + unsupplied > MAX_UNSUPPLIED_NAMES || new_names.len() + self.resources.len() > MAX_NAMES
+            let unsupplied = self.resource_ids.values().filter(|&&id| self.resource(id).total == 0).count();
+            if new_names.len() + unsupplied > MAX_UNSUPPLIED_NAMES
+                || new_names.len() + self.resource_ids.len() > MAX_NAMES
             {
                 let limit = format!("the master keeps track of at most {MAX_UNSUPPLIED_NAMES} such names");
                 return Err(Error::Conflict(format!("no agent has a resource called {name:?}, and {limit}")));
@@ -127,11 +145,20 @@ impl Catalog {
         Ok(amounts.iter().map(|(name, amount)| (self.intern_resource(name), amount.thousandths())).collect())
     }
 
+    /// Makes room, so that names that were mistyped once do not count for ever. Policies keep the id of
+    /// `gpus`, so it stays.
+    pub(super) fn forget_names_except(&mut self, in_use: &IdSet<ResourceId>) {
+        let is_idle = |id: ResourceId| !in_use.contains(id) && self.resources[id.index()].total == 0;
+        self.nameless
+            .extend(self.resource_ids.extract_if(|name, id| is_idle(*id) && &**name != GPUS).map(|(_, id)| id));
+        self.nameless.sort_unstable_by(|a, b| b.cmp(a));
+    }
+
     /// Checks that [`Catalog::add_total`] can take an agent's resources, in place of `replaced`.
     pub(crate) fn check_total(&self, total: &Resources, replaced: &Bundle) -> Result<(), Error> {
         let refuse = |cause: String| Err(Error::Invalid(format!("resources: {cause}")));
         let quantities = total.quantities();
-        if quantities.iter().filter(|(name, _)| self.find_resource(name).is_none()).count() + self.resources.len()
+        if quantities.iter().filter(|(name, _)| self.find_resource(name).is_none()).count() + self.resource_ids.len()
             > MAX_NAMES
         {
             return refuse(format!("the cluster would have more than {MAX_NAMES} resource names"));
@@ -186,11 +213,24 @@ impl Catalog {
             };
             Lot { pool: self.join_pool(id, reserved_for), resource: id, amount, items: items.map(Arc::new) }
         };
-        total.iter().map(&mut add).collect()
+        let total = total.iter().map(&mut add).collect();
+        self.count_agent(&total, 1);
+        total
+    }
+
+    fn count_agent(&mut self, total: &Bundle, more: i32) {
+        for (resource, amount) in total.iter().map(|lot| (lot.resource, lot.amount)).collect::<Amounts>().iter() {
+            let counts = &mut self.resources[resource.index()].agents_by_amount;
+            match counts.remove(&amount).unwrap_or(0).saturating_add_signed(more) {
+                0 => {}
+                agents => _ = counts.insert(amount, agents),
+            }
+        }
     }
 
     /// Undoes [`Catalog::add_total`].
     pub(crate) fn remove_total(&mut self, total: &Bundle, roles: &mut Roles) {
+        self.count_agent(total, -1);
         for lot in total.iter() {
             self.resources[lot.resource.index()].total -= lot.amount;
             let pool = &mut self.pools[lot.pool];

@@ -11,7 +11,8 @@ mod devices;
 mod draw;
 mod roles;
 
-use apportion_abi::{AccountId, AgentId, ResourceId, RoleId};
+use apportion_abi::{AccountId, AgentId, IdSet, ResourceId, RoleId};
+use apportion_types::Quantities;
 
 pub(crate) use self::books::{Books, Held, Tally};
 pub(crate) use self::bundle::{Bundle, Lot};
@@ -21,7 +22,7 @@ pub(crate) use self::devices::{check_gpu_amount, device_amounts};
 pub(crate) use self::draw::Draw;
 pub use self::draw::DrawOrder;
 pub(crate) use self::roles::{RoleNode, Roles};
-use crate::Cluster;
+use crate::{Cluster, Error};
 
 impl Cluster {
     /// Charges `bundle` to an account, its role and that role's ancestors.
@@ -50,6 +51,19 @@ impl Cluster {
     pub(crate) fn free(&mut self, agent: AgentId, bundle: Bundle) {
         self.agents[agent].free.merge(bundle);
         self.feed.mark().free.insert(agent);
+    }
+
+    /// Amounts by id, for resources that no agent need have yet.
+    pub(crate) fn intern_amounts(&mut self, amounts: &Quantities) -> Result<Vec<(ResourceId, i64)>, Error> {
+        self.catalog.intern_amounts(amounts).or_else(|_| {
+            let quota = self.roles.nodes.values().flat_map(|role| [&role.guarantee, &role.limit]);
+            let sizes = self.shapes.all.values().map(|shape| &shape.size).chain(&self.minimum_offer);
+            let mut in_use = IdSet::default();
+            in_use.extend(quota.chain(sizes).flatten().map(|&(resource, _)| resource));
+            in_use.extend(amounts.iter().filter_map(|(name, _)| self.catalog.find_resource(name)));
+            self.catalog.forget_names_except(&in_use);
+            self.catalog.intern_amounts(amounts)
+        })
     }
 
     /// The first limit of `role` or an ancestor that `bundle` would break, on top of `consumed`.

@@ -23,8 +23,8 @@ pub(crate) struct Offer {
     pub(crate) request: Option<RequestId>,
     pub(crate) serial: u64,
     pub(crate) made_at: Time,
-    /// Its index in the account's list, so that it can leave that list at once.
-    position: u32,
+    /// Its index in the account's list and in the agent's, so that it can leave them at once.
+    positions: [u32; 2],
 }
 
 /// A cheap handle on an offer, which never comes to mean another one.
@@ -121,8 +121,8 @@ impl Cluster {
         self.serials.offer += 1;
         let (serial, made_at) = (self.serials.offer, self.now);
         let listed = &mut self.accounts[account].offers;
-        let position = listed.len() as u32;
-        let slot = self.offers.insert(Offer { bundle, account, agent, request, serial, made_at, position });
+        let positions = [listed.len() as u32, self.agents[agent].offers.len() as u32];
+        let slot = self.offers.insert(Offer { bundle, account, agent, request, serial, made_at, positions });
         listed.push(slot);
         self.agents[agent].offers.push(slot);
         if let Some(timeout) = self.config.offer_timeout {
@@ -135,12 +135,14 @@ impl Cluster {
     /// Ends an offer. Its bundle is then charged to nobody, and its task, if it has a request, waits again.
     fn close_offer(&mut self, id: OfferId) -> Offer {
         let offer = self.offers.remove(id);
-        let listed = &mut self.accounts[offer.account].offers;
-        listed.swap_remove(offer.position as usize);
-        if let Some(&moved) = listed.get(offer.position as usize) {
-            self.offers[moved].position = offer.position;
+        let (of_account, on_agent) = (&mut self.accounts[offer.account].offers, &mut self.agents[offer.agent].offers);
+        of_account.swap_remove(offer.positions[0] as usize);
+        on_agent.swap_remove(offer.positions[1] as usize);
+        for (list, listed) in [of_account.as_slice(), on_agent].into_iter().enumerate() {
+            if let Some(&moved) = listed.get(offer.positions[list] as usize) {
+                self.offers[moved].positions[list] = offer.positions[list];
+            }
         }
-        self.agents[offer.agent].offers.retain(|other| *other != id);
         self.cancel(self.config.offer_timeout.map(|timeout| offer.made_at + timeout), Timer::Offer(id));
         self.unbook(offer.account, &offer.bundle, Held::Offered);
         if let Some(request) = offer.request {

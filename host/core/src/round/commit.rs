@@ -183,6 +183,7 @@ impl Cluster {
         }
 
         self.shapes.all[shape].reason = None;
+        self.accounts[account].line_reasons.remove(&shape);
         self.feed.mark().waiting.insert(id);
         for (agent, bundle) in claimed {
             self.count_grant(account);

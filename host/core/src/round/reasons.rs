@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use apportion_abi::{RequestId, ResourceId, RoleId, wire};
-use apportion_types::Role;
+use apportion_types::{Quantity, Role};
 
 use crate::Cluster;
-use crate::requests::Owner;
+use crate::requests::{Owner, Shape};
 
 const MAX_TEXT_CHARS: usize = 300;
 
@@ -26,6 +26,15 @@ pub enum Cause {
     TooSmall,
     /// The id of the job or request that must be served first.
     Behind(Arc<str>),
+    /// The master itself sees this and the next two, which no task's end can cure.
+    NoAgents,
+    /// One task asks for more than any agent has.
+    TooLarge {
+        resource: Arc<str>,
+        largest: Quantity,
+    },
+    /// No agent passes these constraints.
+    Unmatched(String),
     /// A policy's own words, with control characters escaped.
     Other(Arc<str>),
 }
@@ -39,6 +48,12 @@ impl fmt::Display for Cause {
             Self::Filtered => f.write_str("the framework has declined what is free"),
             Self::TooSmall => f.write_str("what is free is less than the minimum offer"),
             Self::Behind(first) => write!(f, "{first} must be served first"),
+            Self::NoAgents => f.write_str("the cluster has no agents"),
+            Self::TooLarge { resource, largest: Quantity::ZERO } => {
+                write!(f, "no agent has a resource called {resource}")
+            }
+            Self::TooLarge { resource, largest } => write!(f, "no agent has more than {resource}:{largest}"),
+            Self::Unmatched(constraints) => write!(f, "no agent matches {constraints}"),
             Self::Other(text) => f.write_str(text),
         }
     }
@@ -82,6 +97,13 @@ impl Cluster {
         let round = self.serials.round;
         let recorded = self.look_up(reason.cause).map(|cause| Reason { round, cause: Box::new(cause) });
         let place = match reason.about {
+            wire::Waiter::Line((account, shape)) => {
+                let account =
+                    self.accounts.get_mut(account.into()).filter(|_| self.shapes.all.get(shape.into()).is_some());
+                return account
+                    .into_iter()
+                    .for_each(|it| it.line_reasons.extend(recorded.clone().map(|why| (shape.into(), why))));
+            }
             wire::Waiter::Request(id) => self.requests.get_mut(id.into()).map(|request| &mut request.reason),
             wire::Waiter::Shape(id) => self.shapes.all.get_mut(id.into()).map(|shape| &mut shape.reason),
             wire::Waiter::Account(id) => self.accounts.get_mut(id.into()).map(|account| &mut account.reason),
@@ -92,12 +114,31 @@ impl Cluster {
         }
     }
 
-    /// The newer of the request's own reason and its shape's, or else a more general one.
+    /// What rules the request out on today's agents, else the newest reason that is about it, else a
+    /// more general one.
     pub(crate) fn why_waiting(&self, id: RequestId) -> Option<Cause> {
         let request = &self.requests[id];
-        let specific = [&self.shapes.all[request.shape].reason, &request.reason];
-        let reason = specific.into_iter().flatten().max_by_key(|reason| reason.round);
+        let shape = &self.shapes.all[request.shape];
+        if let Some(cause) = self.why_impossible(shape) {
+            return Some(cause);
+        }
+        let line = self.accounts[request.account].line_reasons.get(&request.shape);
+        let line = line.filter(|reason| reason.round > request.arrived_after_round);
+        let reason =
+            [shape.reason.as_ref(), line, request.reason.as_ref()].into_iter().flatten().max_by_key(|it| it.round);
         let reason = reason.or(self.accounts[request.account].reason.as_ref()).or(self.general_reason.as_ref());
         reason.map(|reason| Cause::clone(&reason.cause))
+    }
+
+    fn why_impossible(&self, shape: &Shape) -> Option<Cause> {
+        if self.agents.len() == 0 {
+            return Some(Cause::NoAgents);
+        }
+        let mut resources = shape.size.iter().map(|&(id, asked)| (self.catalog.resource(id), asked));
+        if let Some((resource, _)) = resources.find(|(resource, asked)| *asked > resource.largest()) {
+            let largest = Quantity::from_thousandths(resource.largest());
+            return Some(Cause::TooLarge { resource: resource.name.clone(), largest });
+        }
+        self.selectors.unmatched(shape.selector).map(Cause::Unmatched)
     }
 }

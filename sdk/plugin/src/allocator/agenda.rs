@@ -14,6 +14,9 @@ pub struct Agenda {
     limited: Waitlist<AccountId>,
     /// How far the current pass has got, in `agents` and in ids.
     cursor: (usize, u32),
+    /// The pass runs from this agent to the last, and then from the start up to it.
+    first: u32,
+    has_wrapped: bool,
 }
 
 impl Agenda {
@@ -39,19 +42,28 @@ impl Agenda {
         self.limited.add(cluster, cluster[account].role, account);
     }
 
-    /// Starts a pass over the agenda. A round may make several.
-    pub fn rewind(&mut self) {
+    /// Starts a pass over the agenda, at `first`. A round may make several.
+    pub fn rewind(&mut self, first: AgentId) {
         self.agents.sort();
-        self.cursor = (0, 0);
+        self.cursor = (self.agents.partition_point(|&agent| agent < first), first.0);
+        (self.first, self.has_wrapped) = (first.0, false);
     }
 
-    /// The next agent of this pass, in order of id.
+    /// The next agent of this pass, going round in order of id.
     #[inline]
     pub fn next(&mut self, cluster: &Cluster) -> Option<AgentId> {
         loop {
             let listed = self.agents.get(self.cursor.0).copied();
             let any = if self.fresh.is_empty() { None } else { cluster.offerable.next(self.cursor.1) };
-            let agent = listed.into_iter().chain(any).min()?;
+            let next = listed.zip(any).map(|(listed, any)| listed.min(any)).or(listed).or(any);
+            let agent = match next {
+                _ if self.has_wrapped => next.filter(|agent| agent.0 < self.first)?,
+                Some(agent) => agent,
+                None => {
+                    (self.cursor, self.has_wrapped) = ((0, 0), true);
+                    continue;
+                }
+            };
             self.cursor = (self.cursor.0 + usize::from(listed == Some(agent)), agent.0 + 1);
             if cluster.is_offerable(agent) && (listed == Some(agent) || self.suits_fresh_account(cluster, agent)) {
                 return Some(agent);

@@ -14,6 +14,7 @@ pub use self::agenda::Agenda;
 pub use self::budget::Budget;
 pub use self::open::{Candidate, Unfit};
 pub use self::shaped::Refusal;
+use self::shaped::SlowGangs;
 pub use self::waitlist::Waitlist;
 use crate::export::Driver;
 use crate::report::Notes;
@@ -54,6 +55,7 @@ pub struct Round<'a> {
     notes: &'a mut Notes,
     /// Offers cross to the host in batches.
     unsent: &'a mut Rows,
+    slow_gangs: &'a mut SlowGangs,
     now: i64,
 }
 
@@ -66,6 +68,12 @@ impl Round<'_> {
     /// Records why somebody is not served, in place of any earlier reason.
     pub fn explain(&mut self, about: Waiter, cause: Cause) {
         self.notes.explain(about, cause);
+    }
+
+    /// Makes this round's reason for a request stand for all those of its account and shape.
+    pub fn explain_line(&mut self, request: RequestId) {
+        let line = Waiter::Line(self[request].account, self[request].shape);
+        self.notes.widen(Waiter::Request(request), line);
     }
 
     /// Asks for a round by `time` even if nothing changes. It holds until the next round.
@@ -98,6 +106,7 @@ pub struct AllocatorDriver<A> {
     changes: Changes,
     notes: Notes,
     unsent: Rows,
+    slow_gangs: SlowGangs,
 }
 
 impl<A: Allocator> Driver for AllocatorDriver<A> {
@@ -116,6 +125,7 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
             changes: Changes::default(),
             notes: Notes::default(),
             unsent: Rows::new(2),
+            slow_gangs: SlowGangs::default(),
         })
     }
 
@@ -131,8 +141,9 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
 #[doc(hidden)]
 impl<A: Allocator> AllocatorDriver<A> {
     pub fn allocate(&mut self, now: i64, host: &mut dyn Grants) {
-        let mut round =
-            Round { cluster: &mut self.cluster, host, notes: &mut self.notes, unsent: &mut self.unsent, now };
+        self.slow_gangs.retain(|_, retry_at| *retry_at > now);
+        let Self { cluster, notes, unsent, slow_gangs, .. } = self;
+        let mut round = Round { cluster, host, notes, unsent, slow_gangs, now };
         self.policy.allocate(&mut round, &self.changes);
         round.send_offers();
         self.changes.clear();

@@ -1,8 +1,8 @@
 //! Serving open demand.
 
-use apportion_abi::{AccountId, AgentId, ResourceId, UNIT};
+use apportion_abi::{AccountId, AgentId, Amounts, ResourceId, UNIT};
 
-use crate::{Agent, Budget, Cause, Cluster, Lot, Lots, ResourceKind, Round, Waiter};
+use crate::{Agent, Budget, Cause, Cluster, Lots, ResourceKind, Round, Waiter};
 
 /// The most that an account could be offered on an agent.
 #[derive(Debug, Clone)]
@@ -33,49 +33,47 @@ const BATCH_CELLS: usize = 4096;
 
 impl Cluster {
     /// All that `account` may use of what is free on `agent`, with the unreserved part cut to `budget`.
-    #[inline]
+    #[inline(always)]
     pub fn candidate(&self, account: AccountId, agent: AgentId, budget: &Budget) -> Candidate {
         let mut candidate = Candidate { lots: Lots::default(), cut: None, unfit: Some(Unfit::Unwanted) };
         if !self[account].open.is_some_and(|selector| self.selects(selector, agent)) {
             return candidate;
         }
-        let (role, agent) = (self[account].role, &self[agent]);
-        for lot in agent.free.iter().filter(|lot| self.may_use(role, lot)) {
-            let mut amount = self.offerable_amount(agent, lot);
-            let bound = if lot.reserved_for().is_none() { budget.of(lot.resource) } else { i64::MAX };
-            if bound < amount {
-                amount = if self[lot.resource].kind == ResourceKind::Scalar { bound } else { bound - bound % UNIT };
-                candidate.cut.get_or_insert(lot.resource);
-            }
-            if amount > 0 {
-                candidate.lots.0.push(lot.with_amount(amount));
+        let (agent, lots) = (&self[agent], &mut candidate.lots);
+        lots.unreserved = agent.free.unreserved.clone();
+        if !agent.free.reserved.is_empty() | !agent.devices.is_empty() {
+            self.add_usable(account, agent, lots);
+        }
+        for (resource, bound) in budget.iter() {
+            if bound < lots.unreserved[resource] {
+                let is_divisible = self[resource].kind == ResourceKind::Scalar;
+                lots.unreserved[resource] = if is_divisible { bound } else { bound - bound % UNIT };
+                candidate.cut.get_or_insert(resource);
             }
         }
-        let lots = &candidate.lots;
-        candidate.unfit = if lots.is_empty() || !self.meets_minimum(|resource| lots.amount_of(resource)) {
-            Some(Unfit::TooSmall)
+        candidate.unfit = if self.makes_an_offer(lots) {
+            agent.refusals.block(account, lots).then_some(Unfit::Filtered)
         } else {
-            let first = agent.filters.partition_point(|entry| entry.0 < account);
-            let mut filters = agent.filters[first..].iter().take_while(|entry| entry.0 == account);
-            filters.any(|&(_, filter)| self.filters[filter].refused.covers(lots)).then_some(Unfit::Filtered)
+            Some(Unfit::TooSmall)
         };
         candidate
     }
 
-    /// Of GPUs, only untouched devices are offered.
-    #[inline]
-    fn offerable_amount(&self, agent: &Agent, lot: &Lot) -> i64 {
-        if Some(lot.resource) != self.gpus() {
-            return lot.amount;
+    /// Adds the reservations that the account may use, and leaves out the GPUs that are partly taken.
+    fn add_usable(&self, account: AccountId, agent: &Agent, lots: &mut Lots) {
+        let role = self[account].role;
+        lots.reserved.extend(agent.free.reserved.iter().filter(|lot| self.is_within(role, lot.role)));
+        for device in agent.devices.iter().filter(|device| (1..UNIT).contains(&device.free)) {
+            self.add_lot(lots, device.pool, -device.free);
         }
-        agent.devices.iter().filter(|device| device.pool == lot.pool && device.free == UNIT).count() as i64 * UNIT
     }
 
     /// Whether limits leave `account` too little for an offer on any agent.
     pub fn is_capped(&self, account: AccountId) -> bool {
         let role = self[account].role;
         let budget = self.budget(role);
-        !self.meets_minimum(|resource| budget.of(resource)) && !self.has_reservations(role)
+        let allowed: Amounts = self.resources().iter().map(|(resource, _)| (resource, budget.of(resource))).collect();
+        !self.meets_minimum(&allowed) && !self.has_reservations(role)
     }
 }
 
@@ -83,7 +81,7 @@ impl Round<'_> {
     /// Offers `lots` on `agent` to an account's open demand. They are a [`Candidate`]'s, or less.
     #[inline]
     pub fn offer(&mut self, account: AccountId, agent: AgentId, lots: &Lots) {
-        self.unsent.push([account.into(), agent.into()], lots.iter().map(|lot| (lot.pool, lot.amount)));
+        self.unsent.push([account.into(), agent.into()], self.cluster.by_pool(lots));
         self.cluster.take_offer(agent, lots);
         self.cluster.charge(account, lots, 1);
         self.notes.retract(Waiter::Account(account));
@@ -100,7 +98,7 @@ impl Round<'_> {
             (Some(Unfit::Filtered), _) => Cause::Filtered,
             (Some(Unfit::TooSmall), None) => Cause::TooSmall,
             (Some(Unfit::TooSmall), Some(resource)) => self
-                .limit_against(self[account].role, resource, self[agent].free.unreserved(resource))
+                .limit_against(self[account].role, resource, self[agent].free.unreserved[resource])
                 .unwrap_or(Cause::Headroom(resource)),
         };
         self.explain(Waiter::Account(account), cause);

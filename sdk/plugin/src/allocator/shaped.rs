@@ -2,8 +2,20 @@
 
 use apportion_abi::{AgentId, RequestId, ResourceId, wire};
 
+use rustc_hash::FxHashMap;
+
 use crate::cluster::Taken;
-use crate::{Budget, Cause, Round, Waiter};
+use crate::{Agent, Budget, Cause, Round, Waiter};
+
+/// How long after a refusal that may pass by itself there is another round.
+const RETRY_DECLINED_MS: i64 = 1000;
+/// A gang that has used up a whole round holds everybody up, so it is not tried again for this long.
+const RETRY_SLOW_GANG_MS: i64 = 60_000;
+/// For a gang of this size, counting the room on every agent is cheaper than finding out by trial.
+const LARGE_GANG: u32 = 64;
+
+/// When each gang that was too slow to place may be tried again, by serial.
+pub(super) type SlowGangs = FxHashMap<u64, i64>;
 
 /// Why a request was not served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,7 +27,7 @@ pub enum Refusal {
     NoReservedRoom(ResourceId),
     /// No agent has room. Nothing but freed resources can change that.
     NoRoom,
-    /// There may be room, but the placer will not use it for this request.
+    /// There may be room, but this request cannot have it now. A round follows in a second, to try again.
     Declined,
     /// None of its tasks is waiting.
     NothingWaits,
@@ -43,16 +55,18 @@ impl Round<'_> {
         match result {
             Ok(()) => {
                 self.cluster.count_placed(id, count);
-                [Waiter::Request(id), Waiter::Shape(shape)].into_iter().for_each(|served| self.notes.retract(served));
+                let served = [Waiter::Request(id), Waiter::Line(account, shape), Waiter::Shape(shape)];
+                served.into_iter().for_each(|served| self.notes.retract(served));
             }
             Err(Refusal::OverBudget(resource) | Refusal::NoReservedRoom(resource)) => {
-                let amount = self[shape].amount_of(resource).saturating_mul(count.into());
+                let amount = self[shape].size[resource].saturating_mul(count.into());
                 let cause = self.limit_against(self[account].role, resource, amount);
                 self.explain(Waiter::Request(id), cause.unwrap_or(Cause::Headroom(resource)));
             }
             Err(Refusal::NoRoom) => self.explain(Waiter::Request(id), Cause::NoRoom),
             // The placer gives its own reason for declining.
-            Err(Refusal::Declined | Refusal::NothingWaits | Refusal::RoundOver) => {}
+            Err(Refusal::Declined) => self.wake_at(self.now + RETRY_DECLINED_MS),
+            Err(Refusal::NothingWaits | Refusal::RoundOver) => {}
         }
         result
     }
@@ -60,13 +74,36 @@ impl Round<'_> {
     /// A resource of which `count` tasks need more than the budget allows.
     #[inline]
     fn shortage(&self, id: RequestId, count: u32, budget: &Budget) -> Option<ResourceId> {
-        let needed = |resource| self[self[id].shape].amount_of(resource).saturating_mul(count.into());
+        let needed = |resource| self[self[id].shape].size[resource].saturating_mul(count.into());
         budget.iter().find(|&(resource, bound)| needed(resource) > bound).map(|(resource, _)| resource)
+    }
+
+    /// Rules out a gang without asking the placer, which would place and withdraw most of it each time.
+    fn check_gang(&mut self, id: RequestId, count: u32) -> Result<(), Refusal> {
+        if self.slow_gangs.contains_key(&self[id].serial) {
+            let why = "the gang takes longer to place than a round may (half of sandbox.call_timeout)";
+            self.explain(Waiter::Request(id), Cause::Other(why.to_owned()));
+            return Err(Refusal::Declined);
+        }
+        let shape = self[id].shape;
+        let room = |agent: &Agent| {
+            let free = agent.free().amounts();
+            self[shape].size.iter().map(|(resource, each)| free[resource] / each).min().unwrap_or(0)
+        };
+        let agents = self.agents().iter().filter(|&(id, _)| self.admits(shape, id));
+        let mut sums = agents.scan(0, |sum, (_, agent)| {
+            *sum += room(agent).min(count.into());
+            Some(*sum)
+        });
+        (count < LARGE_GANG || sums.any(|sum| sum >= count.into())).then_some(()).ok_or(Refusal::NoRoom)
     }
 
     /// Places `count` tasks or none.
     #[inline]
     fn place(&mut self, id: RequestId, count: u32, mut budget: Option<Budget>) -> Result<(), Refusal> {
+        if count > 1 {
+            self.check_gang(id, count)?;
+        }
         self.send_offers();
         let account = self[id].account;
         let mut placed: Vec<(AgentId, Taken)> = Vec::new();
@@ -82,7 +119,7 @@ impl Round<'_> {
             self.cluster.charge(account, &taken.lots, 1);
             if let Some(budget) = &mut budget {
                 for (resource, bound) in budget.clone().iter() {
-                    budget.restrict(resource, bound - taken.lots.unreserved(resource));
+                    budget.restrict(resource, bound - taken.lots.unreserved[resource]);
                 }
             }
             if done + 1 < count {
@@ -114,7 +151,12 @@ impl Round<'_> {
         match refusal {
             wire::Refusal::NoRoom => Refusal::NoRoom,
             wire::Refusal::Declined => Refusal::Declined,
-            wire::Refusal::RoundOver => Refusal::RoundOver,
+            wire::Refusal::RoundOver => {
+                if done > 0 {
+                    self.slow_gangs.insert(self.cluster[id].serial, self.now + RETRY_SLOW_GANG_MS);
+                }
+                Refusal::RoundOver
+            }
         }
     }
 }

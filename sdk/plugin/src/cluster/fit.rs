@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use apportion_abi::{AccountId, AgentId, RequestId, ResourceId, RoleId, UNIT};
+use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, RoleId, UNIT};
 
-use super::{Agent, Cluster, Lot, Lots};
+use super::{Agent, Cluster, Lots};
 
 /// What one task takes from an agent.
 #[derive(Debug, Clone, Default)]
@@ -21,66 +21,57 @@ impl Cluster {
     #[inline]
     pub(crate) fn plan(&self, request: RequestId, agent: AgentId, allowed: u64) -> Option<Taken> {
         let (request, agent) = (&self[request], self.agents.get(agent)?);
-        let role = self[request.account].role;
         let mut taken = Taken::default();
-        for &(resource, amount) in &self[request.shape].size {
-            if Some(resource) == self.gpus {
-                self.plan_devices(agent, role, amount, allowed, &mut taken)?;
-            } else {
-                self.plan_amount(agent, role, resource, amount, &mut taken.lots)?;
+        taken.lots.unreserved = self[request.shape].size.clone();
+        let gpus = self.gpus.map_or(0, |gpus| taken.lots.unreserved[gpus]);
+        if !agent.free.reserved.is_empty() {
+            self.plan_reserved(agent, self[request.account].role, &mut taken.lots);
+        }
+        if gpus > 0 {
+            self.plan_devices(agent, self[request.account].role, gpus, allowed, &mut taken)?;
+        }
+        agent.free.unreserved.covers(&taken.lots.unreserved).then_some(taken)
+    }
+
+    /// Higher for the pools that a task draws on first, or `None` if `role` may not use the pool.
+    #[inline]
+    fn precedence(&self, role: RoleId, pool: PoolId) -> Option<usize> {
+        self[pool].reserved_for.map_or(Some(0), |owner| self.is_within(role, owner).then(|| self.path(owner).count()))
+    }
+
+    /// Moves as much as it can of `lots`, GPUs aside, over to the role's reservations.
+    #[cold]
+    fn plan_reserved(&self, agent: &Agent, role: RoleId, lots: &mut Lots) {
+        for (owner, _) in self.path(role) {
+            for lot in agent.free.reserved.iter().filter(|lot| lot.role == owner && Some(lot.resource) != self.gpus) {
+                let amount = lot.amount.min(lots.unreserved[lot.resource]);
+                lots.unreserved[lot.resource] -= amount;
+                self.add_lot(lots, lot.pool, amount);
             }
         }
-        Some(taken)
-    }
-
-    /// Higher for the pools that a task draws on first.
-    #[inline]
-    fn precedence(&self, lot: &Lot) -> usize {
-        lot.reserved_for().map_or(0, |role| self.path(role).count())
-    }
-
-    #[inline]
-    fn plan_amount(
-        &self,
-        agent: &Agent,
-        role: RoleId,
-        resource: ResourceId,
-        mut amount: i64,
-        taken: &mut Lots,
-    ) -> Option<()> {
-        let mut below = usize::MAX;
-        while amount > 0 {
-            let usable = agent.free.iter().filter(|lot| lot.resource == resource && self.may_use(role, lot));
-            let ranked = usable.map(|lot| (self.precedence(lot), lot));
-            let (precedence, lot) = ranked.filter(|entry| entry.0 < below).max_by_key(|entry| entry.0)?;
-            taken.add(lot.with_amount(amount.min(lot.amount)));
-            amount -= lot.amount;
-            below = precedence;
-        }
-        Some(())
     }
 
     /// A share goes on the fullest device that has room, and whole devices are the lowest untouched ones.
     fn plan_devices(&self, agent: &Agent, role: RoleId, amount: i64, allowed: u64, taken: &mut Taken) -> Option<()> {
         let (count, each) = if amount < UNIT { (1, amount) } else { (amount / UNIT, UNIT) };
         let allowed = if allowed == 0 { u64::MAX } else { allowed };
+        taken.lots.unreserved[self.gpus?] = 0;
         for _ in 0..count {
             let with_room = (0..).zip(&agent.devices).filter(|&(index, device): &(u32, _)| {
                 device.free >= each && (allowed & !taken.devices) >> index & 1 == 1
             });
-            let lots =
-                with_room.map(|(index, device)| (index, device.free, Lot::new(device.pool, &self[device.pool], each)));
-            let usable = lots.filter(|(.., lot)| self.may_use(role, lot));
-            let (index, _, lot) = usable.min_by_key(|(_, free, lot)| (Reverse(self.precedence(lot)), *free))?;
+            let usable =
+                with_room.filter_map(|(index, it)| Some((Reverse(self.precedence(role, it.pool)?), it.free, index)));
+            let (.., index) = usable.min()?;
             taken.devices |= 1 << index;
-            taken.lots.add(lot);
+            self.add_lot(&mut taken.lots, agent.devices[index as usize].pool, each);
         }
         taken.per_device = each;
         Some(())
     }
 
     /// Takes a task off an agent with a `sign` of 1, or puts it back with -1.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_task(&mut self, id: AgentId, taken: &Taken, sign: i64) {
         let mut devices = taken.devices;
         while devices != 0 {
@@ -92,50 +83,44 @@ impl Cluster {
 
     #[inline]
     pub(crate) fn take_offer(&mut self, id: AgentId, lots: &Lots) {
-        let devices = &mut self.agents[id].devices;
-        for lot in lots.iter().filter(|lot| Some(lot.resource) == self.gpus) {
-            let untouched = devices.iter_mut().filter(|device| device.pool == lot.pool && device.free == UNIT);
-            untouched.take((lot.amount / UNIT) as usize).for_each(|device| device.free = 0);
+        if !self.agents[id].devices.is_empty() {
+            self.take_whole_devices(id, lots);
         }
         self.take_lots(id, lots, 1);
     }
 
-    #[inline]
+    fn take_whole_devices(&mut self, id: AgentId, lots: &Lots) {
+        let gpus: Vec<_> = self.by_pool(lots).filter(|&(pool, _)| Some(self[pool].resource) == self.gpus).collect();
+        for (pool, amount) in gpus {
+            let untouched = self.agents[id].devices.iter_mut().filter(|it| it.pool == pool && it.free == UNIT);
+            untouched.take((amount / UNIT) as usize).for_each(|device| device.free = 0);
+        }
+    }
+
+    #[inline(always)]
     fn take_lots(&mut self, id: AgentId, lots: &Lots, sign: i64) {
-        for lot in lots.iter().filter(|lot| lot.reserved_for().is_none()) {
-            self.unreserved_free[lot.resource] -= sign * lot.amount;
-        }
-        let free = &mut self.agents[id].free;
-        if sign > 0 && free == lots {
-            free.0.clear();
-        } else {
-            lots.iter().for_each(|lot| free.add(lot.with_amount(-sign * lot.amount)));
-        }
+        self.unreserved_free.merge(&lots.unreserved, |free, taken| free - sign * taken);
+        self.agents[id].free.adjust(lots, -sign);
         self.review_offerable(id);
     }
 
     /// Counts a grant to an account and its roles with a `sign` of 1, or takes it back with -1.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(&mut self, id: AccountId, lots: &Lots, sign: i64) {
-        let account = &mut self.accounts[id];
+        let add = |sum: &mut Amounts, amounts: &Amounts| sum.merge(amounts, |sum, amount| sum + sign * amount);
+        let (account, amounts) = (&mut self.accounts[id], lots.amounts());
         account.grants = account.grants.wrapping_add_signed(sign);
-        let own = &mut self.roles[account.role];
-        own.own_grants = own.own_grants.wrapping_add_signed(sign);
-        for lot in lots.iter() {
-            account.held[lot.resource] += sign * lot.amount;
-            own.own_held[lot.resource] += sign * lot.amount;
-        }
-        let mut next = Some(account.role);
-        while let Some(id) = next {
-            let role = &mut self.roles[id];
+        self.grants = self.grants.wrapping_add_signed(sign);
+        add(&mut account.held, &amounts);
+        let mut role = &mut self.roles[account.role];
+        role.own_grants = role.own_grants.wrapping_add_signed(sign);
+        add(&mut role.own_held, &amounts);
+        loop {
             role.grants = role.grants.wrapping_add_signed(sign);
-            for lot in lots.iter() {
-                role.held[lot.resource] += sign * lot.amount;
-                if lot.reserved_for().is_none() {
-                    role.consumed[lot.resource] += sign * lot.amount;
-                }
-            }
-            next = role.parent;
+            add(&mut role.held, &amounts);
+            add(&mut role.consumed, &lots.unreserved);
+            let Some(parent) = role.parent else { break };
+            role = &mut self.roles[parent];
         }
     }
 

@@ -1,98 +1,73 @@
-use apportion_abi::{PoolId, ResourceId, RoleId};
-use smallvec::SmallVec;
+use apportion_abi::{Amounts, PoolId, ResourceId, RoleId};
 
-const UNRESERVED: u32 = u32::MAX;
-
-/// An amount of one pool.
+/// An amount of one reserved pool.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Lot {
+#[non_exhaustive]
+pub struct Reservation {
     /// The pool.
     pub pool: PoolId,
     /// The pool's resource.
     pub resource: ResourceId,
-    /// The pool's reservation, copied here because nearly every use of a lot asks for it.
-    owner: u32,
+    /// The role whose subtree alone may use it.
+    pub role: RoleId,
     /// In thousandths.
     pub amount: i64,
 }
 
-impl Lot {
-    #[inline]
-    pub(crate) fn new(id: PoolId, pool: &super::Pool, amount: i64) -> Self {
-        Self { pool: id, resource: pool.resource, owner: pool.reserved_for.map_or(UNRESERVED, |role| role.0), amount }
-    }
-
-    /// The role whose subtree alone may use it, if it is reserved.
-    #[inline]
-    pub fn reserved_for(&self) -> Option<RoleId> {
-        (self.owner != UNRESERVED).then_some(RoleId(self.owner))
-    }
-
-    /// Another amount of the same pool.
-    #[inline]
-    #[must_use]
-    pub fn with_amount(self, amount: i64) -> Self {
-        Self { amount, ..self }
-    }
+/// Resources on one agent.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lots {
+    /// What anybody may use, and quota restricts.
+    pub unreserved: Amounts,
+    /// At most one entry for each pool, none of them empty.
+    pub reserved: Vec<Reservation>,
 }
 
-/// Resources on one agent, with at most one [`Lot`] for each pool.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Lots(pub(crate) SmallVec<[Lot; 4]>);
-
 impl Lots {
+    /// Whether there is nothing.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.unreserved.is_zero() & self.reserved.is_empty()
+    }
+
     /// The amount of `resource`, reserved or not.
     #[inline]
     pub fn amount_of(&self, resource: ResourceId) -> i64 {
-        self.iter().map(|lot| if lot.resource == resource { lot.amount } else { 0 }).sum()
+        let reserved = self.reserved.iter().filter(|lot| lot.resource == resource);
+        self.unreserved[resource] + reserved.map(|lot| lot.amount).sum::<i64>()
     }
 
-    /// The unreserved amount of `resource`, which is what quota restricts.
+    /// The amount of each resource, reserved or not.
     #[inline]
-    pub fn unreserved(&self, resource: ResourceId) -> i64 {
-        self.iter().find(|lot| lot.resource == resource && lot.owner == UNRESERVED).map_or(0, |lot| lot.amount)
-    }
-
-    /// The amount in `pool`.
-    #[inline]
-    pub fn amount_in(&self, pool: PoolId) -> i64 {
-        self.iter().find(|lot| lot.pool == pool).map_or(0, |lot| lot.amount)
+    pub fn amounts(&self) -> Amounts {
+        let mut amounts = self.unreserved.clone();
+        self.reserved.iter().for_each(|lot| amounts[lot.resource] += lot.amount);
+        amounts
     }
 
     /// Whether there is at least as much of every pool as in `other`.
     #[inline]
     pub fn covers(&self, other: &Self) -> bool {
-        other.iter().all(|lot| self.amount_in(lot.pool) >= lot.amount)
+        let has =
+            |lot: &Reservation| self.reserved.iter().any(|mine| mine.pool == lot.pool && mine.amount >= lot.amount);
+        self.unreserved.covers(&other.unreserved) && other.reserved.iter().all(has)
     }
 
-    /// Adds a lot, whose amount may be negative. Lots stay in order of pool, as the host keeps them.
-    #[inline]
-    pub(crate) fn add(&mut self, lot: Lot) {
-        let index = self.iter().take_while(|mine| mine.pool < lot.pool).count();
-        let is_last = index == self.len();
-        match self.0.get_mut(index).filter(|mine| mine.pool == lot.pool) {
-            Some(mine) if mine.amount + lot.amount > 0 => mine.amount += lot.amount,
-            Some(_) => drop(self.0.remove(index)),
-            None if lot.amount <= 0 => {}
-            None if is_last => self.0.push(lot),
-            None => self.0.insert(index, lot),
+    /// Adds `other` with a `sign` of 1, or takes it away with -1.
+    #[inline(always)]
+    pub(crate) fn adjust(&mut self, other: &Self, sign: i64) {
+        self.unreserved.merge(&other.unreserved, |mine, theirs| mine + sign * theirs);
+        other.reserved.iter().for_each(|&lot| self.add_reserved(Reservation { amount: sign * lot.amount, ..lot }));
+    }
+
+    /// The amount may be negative. Entries stay in order of pool, so that equal lots compare equal.
+    #[cold]
+    pub(crate) fn add_reserved(&mut self, lot: Reservation) {
+        match self.reserved.binary_search_by_key(&lot.pool, |mine| mine.pool) {
+            Ok(index) => self.reserved[index].amount += lot.amount,
+            Err(index) => self.reserved.insert(index, lot),
         }
-    }
-}
-
-impl std::ops::Deref for Lots {
-    type Target = [Lot];
-
-    #[inline]
-    fn deref(&self) -> &[Lot] {
-        &self.0
-    }
-}
-
-impl FromIterator<Lot> for Lots {
-    fn from_iter<T: IntoIterator<Item = Lot>>(lots: T) -> Self {
-        let mut all = Self::default();
-        lots.into_iter().for_each(|lot| all.add(lot));
-        all
+        self.reserved.retain(|lot| lot.amount > 0);
     }
 }

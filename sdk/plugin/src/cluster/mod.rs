@@ -3,6 +3,7 @@
 mod changes;
 mod fit;
 mod lots;
+mod refusals;
 mod things;
 mod update;
 
@@ -17,8 +18,8 @@ use rustc_hash::FxHashMap;
 
 pub use self::changes::Changes;
 pub(crate) use self::fit::Taken;
-pub use self::lots::{Lot, Lots};
-pub(crate) use self::things::Filter;
+pub use self::lots::{Lots, Reservation};
+use self::refusals::Refusals;
 pub use self::things::{Account, Agent, Device, Offer, Pool, Request, Resource, Role, Shape, Task};
 use crate::Slots;
 
@@ -38,14 +39,19 @@ pub struct Cluster {
     requests: Slots<RequestId, Request>,
     offers: Slots<OfferId, Offer>,
     tasks: Slots<TaskId, Task>,
-    pub(crate) filters: Slots<FilterId, Filter>,
+    /// The agent of each filter.
+    filters: Slots<FilterId, AgentId>,
     selectors: Slots<SelectorId, Bits>,
     properties: FxHashMap<String, FxHashMap<(u8, u32), i64>>,
 
     gpus: Option<ResourceId>,
+    agent_count: u32,
+    grants: u64,
     total: Amounts,
     unreserved_free: Amounts,
-    minimum_offer: Vec<Vec<(ResourceId, i64)>>,
+    minimum_offer: Vec<Amounts>,
+    /// In order of pool.
+    unreserved_pools: Vec<(PoolId, ResourceId)>,
     /// The agents whose free resources would make a minimum offer.
     pub(crate) offerable: Bits,
     /// The selectors of open demand, each with the number of accounts that use it.
@@ -53,6 +59,7 @@ pub struct Cluster {
     /// For each request's serial, how many of its tasks and offers are on each agent.
     siblings: FxHashMap<u64, FxHashMap<AgentId, u32>>,
     tracks_siblings: bool,
+    tracks_offerable: bool,
 }
 
 macro_rules! tables {
@@ -99,7 +106,11 @@ tables! {
 
 impl Cluster {
     pub(crate) fn with_topics(topics: Topics) -> Self {
-        Self { tracks_siblings: topics.contains(Topics::TASKS | Topics::OFFERS), ..Self::default() }
+        Self {
+            tracks_siblings: topics.contains(Topics::TASKS | Topics::OFFERS),
+            tracks_offerable: topics.contains(Topics::FILTERS),
+            ..Self::default()
+        }
     }
 
     /// The id of a resource, if the master has met it.
@@ -125,6 +136,13 @@ impl Cluster {
         &self.unreserved_free
     }
 
+    /// Where to start going round the agents, so that the same account is not always first at the same
+    /// agent, only to have declined it last time. It moves with each grant.
+    pub fn first_agent(&self) -> AgentId {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        AgentId((((self.grants.wrapping_mul(GOLDEN_RATIO) >> 32) * u64::from(self.agent_count)) >> 32) as u32)
+    }
+
     /// A role and then its ancestors.
     #[inline]
     pub fn path(&self, role: RoleId) -> impl Iterator<Item = (RoleId, &Role)> {
@@ -135,12 +153,6 @@ impl Cluster {
     #[inline]
     pub fn is_within(&self, role: RoleId, ancestor: RoleId) -> bool {
         self.path(role).any(|(id, _)| id == ancestor)
-    }
-
-    /// Whether `lot` is unreserved, or reserved for `role` or one of its ancestors.
-    #[inline]
-    pub fn may_use(&self, role: RoleId, lot: &Lot) -> bool {
-        lot.reserved_for().is_none_or(|owner| self.is_within(role, owner))
     }
 
     /// Whether anything at all is reserved for `role` or one of its ancestors.
@@ -162,12 +174,35 @@ impl Cluster {
 
     /// Whether these amounts are enough for an offer to open demand.
     #[inline]
-    pub fn meets_minimum(&self, amount_of: impl Fn(ResourceId) -> i64) -> bool {
-        let meets = |size: &Vec<(ResourceId, i64)>| size.iter().all(|&(resource, least)| amount_of(resource) >= least);
-        self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets)
+    pub fn meets_minimum(&self, amounts: &Amounts) -> bool {
+        self.minimum_offer.is_empty() || self.minimum_offer.iter().any(|least| amounts.covers(least))
     }
 
-    /// Whether `agent` has enough free for an offer, and some open demand does not rule it out.
+    #[inline(always)]
+    pub(crate) fn makes_an_offer(&self, lots: &Lots) -> bool {
+        !lots.is_empty() && self.meets_minimum(&lots.amounts())
+    }
+
+    /// Adds an amount of a pool, which may be negative.
+    #[inline(always)]
+    pub(crate) fn add_lot(&self, lots: &mut Lots, pool: PoolId, amount: i64) {
+        match self[pool] {
+            Pool { resource, reserved_for: None } => lots.unreserved[resource] += amount,
+            Pool { resource, reserved_for: Some(role) } => {
+                lots.add_reserved(Reservation { pool, resource, role, amount })
+            }
+        }
+    }
+
+    /// The amounts of `lots` as the host takes them.
+    #[inline]
+    pub(crate) fn by_pool<'a>(&'a self, lots: &'a Lots) -> impl Iterator<Item = (PoolId, i64)> + 'a {
+        let unreserved = self.unreserved_pools.iter().map(|&(pool, resource)| (pool, lots.unreserved[resource]));
+        unreserved.filter(|&(_, amount)| amount != 0).chain(lots.reserved.iter().map(|lot| (lot.pool, lot.amount)))
+    }
+
+    /// Whether `agent` has enough free for an offer, and some open demand does not rule it out. It takes
+    /// the topic for filters, which every allocator has.
     #[inline]
     pub fn is_offerable(&self, agent: AgentId) -> bool {
         self.offerable.contains(agent) && self.open_selectors.iter().any(|&(selector, _)| self.selects(selector, agent))

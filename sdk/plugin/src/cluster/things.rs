@@ -1,9 +1,9 @@
 //! The things in a [`Cluster`](super::Cluster).
 
 use apportion_abi::wire::ResourceKind;
-use apportion_abi::{AccountId, AgentId, Amounts, FilterId, PoolId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
+use apportion_abi::{AccountId, AgentId, Amounts, PoolId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
 
-use super::Lots;
+use super::{Lots, Refusals};
 
 /// A resource name, such as `cpus`.
 #[derive(Debug)]
@@ -66,8 +66,7 @@ pub struct Device {
 pub struct Agent {
     pub(crate) free: Lots,
     pub(crate) devices: Vec<Device>,
-    /// Sorted.
-    pub(crate) filters: Vec<(AccountId, FilterId)>,
+    pub(crate) refusals: Refusals,
     /// Boxed, so that a walk over agents touches little memory.
     pub(crate) details: Box<AgentDetails>,
 }
@@ -141,17 +140,9 @@ impl Account {
 /// What one task needs.
 #[derive(Debug)]
 pub struct Shape {
-    /// Its amounts, none of them zero.
-    pub size: Vec<(ResourceId, i64)>,
+    /// Its amounts.
+    pub size: Amounts,
     pub(crate) selector: Option<SelectorId>,
-}
-
-impl Shape {
-    /// How much of `resource` it needs.
-    #[inline]
-    pub fn amount_of(&self, resource: ResourceId) -> i64 {
-        self.size.iter().find(|entry| entry.0 == resource).map_or(0, |entry| entry.1)
-    }
 }
 
 /// Some tasks of one shape.
@@ -212,10 +203,4 @@ pub struct Task {
     pub estimate: Option<i64>,
     /// What it holds.
     pub lots: Lots,
-}
-
-#[derive(Debug)]
-pub(crate) struct Filter {
-    pub(crate) agent: AgentId,
-    pub(crate) refused: Lots,
 }

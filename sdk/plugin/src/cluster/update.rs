@@ -3,9 +3,9 @@
 use apportion_abi::wire::{self, Change, ResourceKind, Subject};
 use apportion_abi::{AccountId, AgentId, Amounts, FilterId, PoolId, RequestId, ResourceId, RoleId, Row, SelectorId};
 
-use super::{Account, Changes, Cluster, Device, Filter, Lot, Lots, Offer, Pool, Request, Resource, Role, Shape, Task};
+use super::{Account, Changes, Cluster, Device, Lots, Offer, Pool, Request, Resource, Role, Shape, Task};
 
-fn amounts(amounts: &[wire::Amount]) -> Vec<(ResourceId, i64)> {
+fn amounts<T: FromIterator<(ResourceId, i64)>>(amounts: &[wire::Amount]) -> T {
     amounts.iter().map(|entry| (entry.resource.into(), entry.amount)).collect()
 }
 
@@ -46,10 +46,10 @@ impl Cluster {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lots<const W: usize>(&self, row: Row<'_, W>) -> Lots {
         let mut lots = Lots::default();
-        row.pairs().for_each(|(pool, amount)| lots.0.push(Lot::new(pool, &self.pools[pool], amount)));
+        row.pairs().for_each(|(pool, amount)| self.add_lot(&mut lots, pool, amount));
         lots
     }
 
@@ -64,7 +64,7 @@ impl Cluster {
         let id = RoleId(info.id);
         let role = self.roles.slot(id).get_or_insert_with(|| Role { name: info.name.clone(), ..Role::default() });
         (role.parent, role.weight) = (info.parent.map(RoleId), info.weight);
-        let (guarantee, limit) = (amounts(&info.guarantee), amounts(&info.limit));
+        let (guarantee, limit): (Vec<_>, Vec<_>) = (amounts(&info.guarantee), amounts(&info.limit));
         if (&role.guarantee, &role.limit) != (&guarantee, &limit) {
             (role.guarantee, role.limit) = (guarantee, limit);
             changes.loosened.extend(self.path(id).map(|(id, _)| id));
@@ -75,11 +75,16 @@ impl Cluster {
     fn add_pool(&mut self, info: &wire::PoolInfo, changes: &mut Changes) {
         let reserved_for = info.reserved_for.map(RoleId);
         *self.pools.slot(info.id.into()) = Some(Pool { resource: info.resource.into(), reserved_for });
-        reserved_for.into_iter().for_each(|role| self.roles[role].reserved_pools += 1);
+        match reserved_for {
+            Some(role) => self.roles[role].reserved_pools += 1,
+            None => self.unreserved_pools.push((info.id.into(), info.resource.into())),
+        }
+        self.unreserved_pools.sort_unstable();
         changes.pools = true;
     }
 
     fn set_agent(&mut self, info: &wire::AgentInfo, changes: &mut Changes) {
+        self.agent_count += u32::from(self.agents.get(info.id.into()).is_none());
         let details = &mut self.agents.slot(info.id.into()).get_or_insert_default().details;
         details.hostname.clone_from(&info.hostname);
         details.attributes = info.attributes.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
@@ -91,9 +96,8 @@ impl Cluster {
     }
 
     fn replace_total(&mut self, id: AgentId, total: Lots, changes: &mut Changes) {
-        self.total.extend(total.iter().map(|lot| (lot.resource, lot.amount)));
-        let former = std::mem::replace(&mut self.agents[id].details.total, total);
-        self.total.extend(former.iter().map(|lot| (lot.resource, -lot.amount)));
+        self.total += &total.amounts();
+        self.total -= &std::mem::replace(&mut self.agents[id].details.total, total).amounts();
         changes.capacity = true;
     }
 
@@ -169,11 +173,10 @@ impl Cluster {
     #[inline]
     fn set_free(&mut self, row: Row<'_, 1>, changes: &mut Changes) {
         let id: AgentId = row.id(0);
-        let free = &self.agents[id].free;
-        if free.len() == row.pairs::<PoolId>().len() && free.iter().map(|lot| (lot.pool, lot.amount)).eq(row.pairs()) {
+        let (free, now_free) = (&self.agents[id].free, self.lots(row));
+        if *free == now_free {
             return;
         }
-        let now_free = self.lots(row);
         if !free.covers(&now_free) {
             changes.freed.insert(id);
         }
@@ -181,22 +184,20 @@ impl Cluster {
         self.replace_free(id, now_free);
     }
 
-    #[inline]
+    #[inline(always)]
     fn replace_free(&mut self, id: AgentId, free: Lots) {
         let agent = &mut self.agents[id];
-        for (lots, sign) in [(&agent.free, -1), (&free, 1)] {
-            for lot in lots.iter().filter(|lot| lot.reserved_for().is_none()) {
-                self.unreserved_free[lot.resource] += sign * lot.amount;
-            }
-        }
+        self.unreserved_free -= &agent.free.unreserved;
+        self.unreserved_free += &free.unreserved;
         agent.free = free;
         self.review_offerable(id);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn review_offerable(&mut self, id: AgentId) {
-        let free = &self.agents[id].free;
-        self.offerable.set(id, !free.is_empty() && self.meets_minimum(|resource| free.amount_of(resource)));
+        if self.tracks_offerable {
+            self.offerable.set(id, self.makes_an_offer(&self.agents[id].free));
+        }
     }
 
     fn set_devices(&mut self, row: Row<'_, 1>, changes: &mut Changes) {
@@ -214,36 +215,35 @@ impl Cluster {
         // These come from the allocator unchecked, and a bad one must not bring the placer down.
         let id: AgentId = row.id(1);
         let Some(agent) = self.agents.get(id) else { return };
-        let lots = agent.free.iter().filter_map(|lot| {
-            let (_, amount) = row.pairs::<PoolId>().find(|&(pool, _)| pool == lot.pool)?;
-            Some(lot.with_amount(amount.min(lot.amount)))
-        });
-        self.take_offer(id, &lots.collect());
+        let mut lots = Lots::default();
+        for (pool, free) in self.by_pool(&agent.free) {
+            let taken = row.pairs::<PoolId>().find(|entry| entry.0 == pool).map_or(0, |entry| entry.1);
+            self.add_lot(&mut lots, pool, taken.clamp(0, free));
+        }
+        self.take_offer(id, &lots);
         changes.agents.insert(id);
     }
 
     fn set_account_usage(&mut self, row: Row<'_, 2>, changes: &mut Changes) {
         let id: AccountId = row.id(0);
         let account = &mut self.accounts[id];
-        let grants = row.header[1] as u64;
-        if account.grants == grants && account.held.iter().eq(row.pairs()) {
-            return;
+        let (grants, mut difference): (_, Amounts) = (row.header[1] as u64, row.pairs().collect());
+        difference -= &account.held;
+        self.grants = self.grants - account.grants + grants;
+        if std::mem::replace(&mut account.grants, grants) != grants || !difference.is_zero() {
+            self.add_held(id, &difference, changes);
         }
-        account.grants = grants;
-        let difference: Amounts =
-            row.pairs().chain(account.held.iter().map(|(resource, held)| (resource, -held))).collect();
-        self.add_held(id, &difference, changes);
     }
 
     fn add_held(&mut self, id: AccountId, difference: &Amounts, changes: &mut Changes) {
         let account = &mut self.accounts[id];
-        account.held.extend(difference.iter());
+        account.held += difference;
         changes.accounts.insert(id);
-        self.roles[account.role].own_held.extend(difference.iter());
+        self.roles[account.role].own_held += difference;
         let mut next = Some(account.role);
         while let Some(id) = next {
             let role = &mut self.roles[id];
-            role.held.extend(difference.iter());
+            role.held += difference;
             changes.roles.insert(id);
             next = role.parent;
         }
@@ -253,10 +253,10 @@ impl Cluster {
         let id: RoleId = row.id(0);
         let role = &mut self.roles[id];
         let grants = (row.header[1] as u64, row.header[2] as u64);
-        if (role.grants, role.own_grants) == grants && role.consumed.iter().eq(row.pairs()) {
+        let consumed: Amounts = row.pairs().collect();
+        if (role.grants, role.own_grants) == grants && role.consumed == consumed {
             return;
         }
-        let consumed: Amounts = row.pairs().collect();
         if role.limit.iter().chain(&role.guarantee).any(|&(resource, _)| consumed[resource] < role.consumed[resource]) {
             changes.loosened.insert(id);
         }
@@ -266,12 +266,18 @@ impl Cluster {
 
     fn set_filter(&mut self, row: Row<'_, 3>, changes: &mut Changes) {
         let (id, account, agent): (FilterId, AccountId, AgentId) = (row.id(0), row.id(1), row.id(2));
-        let filter = Filter { agent, refused: self.lots(row) };
-        if self.filters.slot(id).replace(filter).is_some() {
-            return changes.unfiltered.insert(agent);
+        self.remove_filter(id, changes);
+        let refused = self.lots(row);
+        self.agents[agent].refusals.insert(account, id, refused);
+        *self.filters.slot(id) = Some(agent);
+    }
+
+    #[inline]
+    fn remove_filter(&mut self, id: FilterId, changes: &mut Changes) {
+        if let Some(agent) = self.filters.remove(id) {
+            self.agents[agent].refusals.remove(id);
+            changes.unfiltered.insert(agent);
         }
-        let filters = &mut self.agents[agent].filters;
-        filters.insert(filters.partition_point(|&entry| entry < (account, id)), (account, id));
     }
 
     #[inline]
@@ -320,12 +326,7 @@ impl Cluster {
     fn remove(&mut self, subject: Subject, id: u32, changes: &mut Changes) {
         self.properties.values_mut().for_each(|values| _ = values.remove(&(subject as u8, id)));
         match subject {
-            Subject::Filter => {
-                if let Some(filter) = self.filters.remove(id.into()) {
-                    self.agents[filter.agent].filters.retain(|entry| entry.1.0 != id);
-                    changes.unfiltered.insert(filter.agent);
-                }
-            }
+            Subject::Filter => self.remove_filter(id.into(), changes),
             Subject::Offer => {
                 if let Some(offer) = self.offers.remove(id.into()) {
                     self.count_sibling(offer.serial, offer.agent, -1);
@@ -344,6 +345,7 @@ impl Cluster {
             Subject::Pool => {
                 let owner = self.pools.remove(id.into()).and_then(|pool| pool.reserved_for);
                 owner.into_iter().for_each(|role| self.roles[role].reserved_pools -= 1);
+                self.unreserved_pools.retain(|entry| entry.0.0 != id);
                 changes.pools = true;
             }
             Subject::Role => self.remove_role(id.into(), changes),
@@ -352,6 +354,7 @@ impl Cluster {
 
     fn remove_account(&mut self, id: AccountId, changes: &mut Changes) {
         let Some(account) = self.accounts.get(id) else { return };
+        self.grants -= account.grants;
         self.add_held(id, &account.held.iter().map(|(resource, held)| (resource, -held)).collect(), changes);
         self.set_open(id, None);
         self.accounts.remove(id);
@@ -362,6 +365,7 @@ impl Cluster {
             self.replace_free(id, Lots::default());
             self.replace_total(id, Lots::default(), changes);
             self.agents.remove(id);
+            self.agent_count -= 1;
             changes.agents.insert(id);
         }
     }
