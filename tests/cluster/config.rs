@@ -37,7 +37,7 @@ fn a_bad_config_stops_the_master_and_names_the_place() {
     start().assert_error("cannot read the config file \"my.toml\"");
     for (config, error) in [
         ("[offers]\ntimeout = '0s'", "my.toml:2: a timeout must be at least 1ms"),
-        ("\n[sandbox]\nmemory_mib = 0", "my.toml:2: sandbox.memory_mib"),
+        ("\n[sandbox]\nmemory_mib = 0", "my.toml:3: sandbox.memory_mib"),
         ("\n\n[allocator]\npolicy = 'best'", "my.toml:3: the allocator \"best\" cannot be used"),
         ("[allocator]\npolicy = 'missing.wasm'", "my.toml:1: the allocator \"missing.wasm\" cannot be used"),
         ("[allocator.settings]\ncolour = 'red'", "unknown field `colour`"),

@@ -1,7 +1,7 @@
 use rustix::process::Signal;
 
 use crate::fixture::{Cluster, LINGER};
-use crate::process::is_alive;
+use crate::process::{is_alive, wait_until};
 
 fn sorted_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
@@ -28,6 +28,21 @@ fn count_runs_more_tasks_than_fit_at_once_and_tells_each_which_it_is() {
     let id = jobs[0]["id"].as_str().unwrap();
     assert_eq!(sorted_lines(&output), Vec::from_iter((0..5).map(|index| format!("{id} {index}/5"))));
     cluster.audit();
+}
+
+#[test]
+fn run_prints_the_output_of_forgotten_tasks_and_logs_admits_that_it_cannot() {
+    let cluster = Cluster::with_config("history.tasks = 3", &[]);
+    let mut run = cluster.spawn("run --count 20 -- echo hi");
+    wait_until("the job to be submitted", || !cluster.list("jobs").is_empty());
+    let _agent = cluster.start_agent(0, "cpus:20");
+    assert_eq!(run.wait().success(), "hi\n".repeat(20));
+
+    let logs = cluster.run("logs echo");
+    assert_eq!((logs.code, &logs.stdout), (Some(1), &"hi\n".repeat(3)));
+    assert!(logs.stderr.contains("has forgotten 17 of the job's tasks"), "{logs:?}");
+    let logs = cluster.run("logs echo --json");
+    assert!(logs.code == Some(1) && logs.stdout.contains(r#""forgotten_tasks": 17"#), "{logs:?}");
 }
 
 #[test]

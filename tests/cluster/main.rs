@@ -7,6 +7,7 @@ mod frameworks;
 mod jobs;
 mod local;
 mod master;
+mod offline;
 mod process;
 mod protocol;
 mod quota;

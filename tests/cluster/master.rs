@@ -37,9 +37,13 @@ fn after_a_crash_the_master_adopts_running_tasks_and_forgets_jobs() {
     assert_eq!(cluster.list("roles")[0]["used"]["cpus"], 1.0);
     assert!(cluster.list("jobs").is_empty());
     assert_eq!(cluster.first_line(&task), pid);
+    assert_eq!(cluster.first_line(&job), pid);
 
-    cluster.run(&format!("kill {task}")).success();
+    assert_eq!(cluster.json(&format!("kill {job}"))["already_ended"], false);
     cluster.wait_for_tasks(1, "killed");
+    for id in [&job, &task] {
+        assert_eq!(cluster.json(&format!("kill {id}"))["already_ended"], true);
+    }
     assert_eq!(cluster.run("run --cpus 2 -- echo again").success(), "again\n");
     cluster.audit();
 }

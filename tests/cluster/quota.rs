@@ -34,6 +34,9 @@ fn a_configured_limit_holds_tasks_back_until_it_is_raised() {
     cluster.wait_for_tasks(1, "running");
     assert_eq!(cluster.list("jobs")[0]["waiting_reason"], "role eng would be over its limit on cpus");
 
+    let slip = cluster.run("quota set other --limit cpu:3");
+    assert!(slip.code == Some(0) && slip.stderr.ends_with("did you mean \"cpus\"?\n"), "{slip:?}");
+
     let reply = cluster.json("quota set eng --limit cpus:3");
     assert_eq!(reply["role"]["guarantee"]["cpus"], 1.0);
     cluster.wait_for_tasks(3, "running");

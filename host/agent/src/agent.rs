@@ -50,6 +50,11 @@ impl Agent {
         let work_dir = WorkDir::lock(&options.work_dir)?;
         let visible_devices = VisibleDevices::from_env();
         let resources = match options.resources {
+            Some(listed) if listed.is_empty() => {
+                return Err(Invalid::new("nothing is listed; leave the flag out to detect them")
+                    .at("--resources")
+                    .into());
+            }
             Some(listed) => listed,
             None => detect::resources(work_dir.path(), &visible_devices).map_err(Error::Detect)?,
         };

@@ -1,5 +1,6 @@
 //! Keeps a session open with one of the masters, until one refuses the agent for good.
 
+use std::mem;
 use std::time::Duration;
 
 use apportion_proto::v1::agent_event::Event;
@@ -149,11 +150,12 @@ fn root_cause(error: &dyn std::error::Error) -> String {
 struct Retry {
     delay: Duration,
     last_warning: Option<Instant>,
+    warned_of_id: bool,
 }
 
 impl Retry {
     fn new() -> Self {
-        Self { delay: MIN_RETRY_DELAY, last_warning: None }
+        Self { delay: MIN_RETRY_DELAY, last_warning: None, warned_of_id: false }
     }
 
     /// Jitter keeps a cluster's agents from all coming back at the same moment.
@@ -165,7 +167,13 @@ impl Retry {
 
     fn log(&mut self, master: &Master, ending: &Status) {
         let (master, cause) = (&master.address, ending.message());
-        if self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+        // This one needs a person, so an earlier warning about something else must not hide it.
+        let is_due = if ending.code() == Code::AlreadyExists {
+            !mem::replace(&mut self.warned_of_id, true)
+        } else {
+            self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
+        };
+        if is_due {
             self.last_warning = Some(Instant::now());
             warn!(master, ?cause, "no session with the master; will keep trying");
         } else {

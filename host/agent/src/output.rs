@@ -37,7 +37,7 @@ impl SandboxService for OutputService {
         &self,
         request: Request<ReadOutputRequest>,
     ) -> Result<Response<Self::ReadOutputStream>, Status> {
-        let ReadOutputRequest { framework_id, task_id, follow } = request.into_inner();
+        let ReadOutputRequest { framework_id, task_id, follow, .. } = request.into_inner();
         let key = TaskKey { framework_id, task_id };
         key.check().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let run = self.0.open(&key).await.map_err(|error| match error.kind() {

@@ -15,6 +15,9 @@ use crate::requests::Owner;
 use crate::tasks::NewTask;
 use crate::{Cause, Cluster, Demand, Effect, Error, RescindCause, TaskStatus, Time};
 
+/// How many ids an error lists when a job's name is ambiguous.
+const MAX_NAMESAKES_LISTED: usize = 10;
+
 #[derive(Debug, Clone, Default)]
 pub struct JobSpec {
     pub name: String,
@@ -74,6 +77,11 @@ impl Jobs {
     pub(crate) fn live(&self) -> usize {
         self.by_serial.len() - self.ended.len()
     }
+
+    /// Oldest first.
+    fn named(&self, name: &str) -> impl DoubleEndedIterator<Item = &Job> {
+        self.by_serial.values().filter(move |job| *job.submitted.name == *name)
+    }
 }
 
 impl Index<u64> for Jobs {
@@ -107,7 +115,7 @@ impl Job {
 }
 
 impl Cluster {
-    /// Queues a job.
+    /// Queues a job. The answer has a reason to wait only if the job cannot fit today's agents.
     pub fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
         check_label(&spec.name).map_err(|error| error.at("name"))?;
         spec.command.check()?;
@@ -129,15 +137,21 @@ impl Cluster {
             killed: false,
             ended_at: None,
         };
-        let info = self.job_info(&job);
+        let mut info = self.job_info(&job);
+        // Any other reason is from a round that did not know of this job, which may well start at once.
+        info.waiting_for.take_if(|why| !matches!(why, Cause::NoAgents | Cause::TooLarge { .. } | Cause::Unmatched(_)));
         self.jobs.by_serial.insert(serial, job);
         Ok(info)
     }
 
-    /// Cancels a job's waiting tasks and starts to stop its live ones.
+    /// Cancels a job's waiting tasks and starts to stop its live ones. Refuses a name that several live
+    /// jobs have.
     pub fn kill_job(&mut self, id_or_name: &str) -> Result<(), Error> {
         let job =
             self.find_job(id_or_name).ok_or_else(|| Error::NotFound(format!("there is no job {id_or_name:?}")))?;
+        if job.id() != id_or_name {
+            self.check_unambiguous(id_or_name)?;
+        }
         let serial = job.submitted.serial;
         self.jobs[serial].killed = true;
         if let Some(request) = self.jobs[serial].request {
@@ -150,7 +164,17 @@ impl Cluster {
         Ok(())
     }
 
-    /// The job with this id, or else the newest with this name.
+    fn check_unambiguous(&self, name: &str) -> Result<(), Error> {
+        let ids: Vec<_> = self.jobs.named(name).filter(|job| !job.state.is_terminal()).map(Job::id).collect();
+        let listed = match ids.len() {
+            0 | 1 => return Ok(()),
+            2..=MAX_NAMESAKES_LISTED => ids.join(", "),
+            count => format!("{} and {} more", ids[..MAX_NAMESAKES_LISTED].join(", "), count - MAX_NAMESAKES_LISTED),
+        };
+        Err(Error::Conflict(format!("{} live jobs are named {name:?}; give one's id: {listed}", ids.len())))
+    }
+
+    /// The job with this id, else the newest live one with this name, else the newest with this name.
     pub fn job(&self, id_or_name: &str) -> Option<JobInfo> {
         self.find_job(id_or_name).map(|job| self.job_info(job))
     }
@@ -167,7 +191,9 @@ impl Cluster {
     fn find_job(&self, id_or_name: &str) -> Option<&Job> {
         let serial = id_or_name.rsplit_once('-').and_then(|(_, serial)| serial.parse().ok());
         let by_id = serial.and_then(|serial| self.jobs.by_serial.get(&serial)).filter(|job| job.id() == id_or_name);
-        by_id.or_else(|| self.jobs.by_serial.values().rev().find(|job| *job.submitted.name == *id_or_name))
+        by_id
+            .or_else(|| self.jobs.named(id_or_name).rfind(|job| !job.state.is_terminal()))
+            .or_else(|| self.jobs.named(id_or_name).next_back())
     }
 
     fn job_info(&self, job: &Job) -> JobInfo {

@@ -116,8 +116,9 @@ mod tests {
         for (line, cause) in [
             ("run --cpus -1 -- true", "-1 is negative"),
             ("run --mem -4GiB -- true", "-4 is negative"),
-            ("run --count -1 -- true", "-1 is not in 1.."),
-            ("run --count 0 -- true", "0 is not in 1.."),
+            ("run --count -1 -- true", "from 1 to 1,000,000"),
+            ("run --count 0 -- true", "from 1 to 1,000,000"),
+            ("run --count 1000001 -- true", "from 1 to 1,000,000"),
             ("run --estimate -5m -- true", "cannot be negative"),
             ("run --env A -- true", "expected NAME=VALUE"),
             ("quota set r", "--guarantee <TEXT>|--limit <TEXT>"),

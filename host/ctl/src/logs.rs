@@ -8,9 +8,9 @@ use clap::Args;
 use serde::Serialize;
 use tonic::Code;
 
-use crate::follow::{Console, JobWatch, Lines, Relay, Stream, TaskOutput, has_ended, may_have_output};
+use crate::follow::{Console, JobWatch, Lines, Relay, Stream, TaskOutput, forgotten_note, has_ended, may_have_output};
 use crate::master::{Master, Options};
-use crate::output::{escape, print_json, unless_closed};
+use crate::output::{escape, note, print_json, unless_closed};
 
 /// Only jobs can be watched, so the state of a single task is polled.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,6 +33,7 @@ pub struct Logs {
 #[derive(Serialize)]
 struct Report {
     logs: Vec<Log>,
+    forgotten_tasks: u32,
 }
 
 #[derive(Serialize)]
@@ -47,7 +48,8 @@ struct Log {
 /// What there is to follow.
 enum Live {
     Job(Box<v1::Job>),
-    Task,
+    /// One task, or as many as are left of a job that the master has forgotten.
+    Tasks(usize),
 }
 
 impl Logs {
@@ -56,7 +58,10 @@ impl Logs {
         let complete = if self.options.json {
             let report = self.collect(&master).await?;
             print_json(&report)?;
-            report.logs.iter().all(|log| log.error.is_none())
+            if report.forgotten_tasks > 0 {
+                note(format_args!("apportion: {}", forgotten_note(report.forgotten_tasks)));
+            }
+            report.forgotten_tasks == 0 && report.logs.iter().all(|log| log.error.is_none())
         } else {
             self.print(&master, &Console::new(io::stdout(), io::stderr())).await?
         };
@@ -69,11 +74,11 @@ impl Logs {
             let Some(live) = self.live(master).await? else { return self.copy_in_order(master, console).await };
             let count = match &live {
                 Live::Job(job) => job.demand.as_ref().map_or(1, |demand| demand.count as usize),
-                Live::Task => 1,
+                Live::Tasks(count) => *count,
             };
             let mut relay = Relay::new(master.connect_again().await?, console.clone(), Lines::for_tasks(count));
-            self.until_ended(master, live, |task| relay.observe(task)).await?;
-            Ok(relay.finish().await)
+            let job = self.until_ended(master, live, |task| relay.observe(task)).await?;
+            Ok(relay.finish(job.as_ref()).await)
         };
         let complete = tokio::select! {
             complete = copy => complete,
@@ -84,8 +89,9 @@ impl Logs {
     }
 
     async fn copy_in_order(&self, master: &Master, console: &Console) -> Result<bool> {
-        let mut complete = true;
-        for (number, task) in self.tasks(master).await?.into_iter().filter(may_have_output).enumerate() {
+        let v1::ListTasksResponse { tasks, forgotten_tasks } = self.tasks(master).await?;
+        let mut complete = forgotten_tasks == 0;
+        for (number, task) in tasks.into_iter().filter(may_have_output).enumerate() {
             let mut output = TaskOutput::so_far(master.clone(), task);
             while let Some(chunk) = output.next().await.transpose() {
                 match chunk {
@@ -98,6 +104,9 @@ impl Logs {
                 }
             }
         }
+        if forgotten_tasks > 0 {
+            console.note(forgotten_note(forgotten_tasks)).await;
+        }
         Ok(complete)
     }
 
@@ -105,11 +114,12 @@ impl Logs {
         if let Some(live) = self.live(master).await? {
             self.until_ended(master, live, drop).await?;
         }
+        let v1::ListTasksResponse { tasks, forgotten_tasks } = self.tasks(master).await?;
         let mut logs = Vec::new();
-        for task in self.tasks(master).await?.into_iter().filter(may_have_output) {
+        for task in tasks.into_iter().filter(may_have_output) {
             logs.push(Log::read(master, task).await);
         }
-        Ok(Report { logs })
+        Ok(Report { logs, forgotten_tasks })
     }
 
     /// What to follow, or `None` if the output so far is all that is wanted or all that there will be.
@@ -119,36 +129,44 @@ impl Logs {
         }
         match JobWatch::snapshot(master, &self.id).await {
             Ok(job) => Ok(job.ended_at.is_none().then(|| Live::Job(job.into()))),
-            Err(status) if status.code() == Code::NotFound => Ok(Some(Live::Task)),
+            Err(status) if status.code() == Code::NotFound => {
+                Ok(Some(Live::Tasks(self.tasks(master).await?.tasks.len())))
+            }
             Err(status) => Err(master.error(&status)),
         }
     }
 
-    async fn until_ended(&self, master: &Master, live: Live, mut observe: impl FnMut(v1::Task)) -> Result<()> {
+    /// Returns the job as it ended, if it was one.
+    async fn until_ended(
+        &self,
+        master: &Master,
+        live: Live,
+        mut observe: impl FnMut(v1::Task),
+    ) -> Result<Option<v1::Job>> {
         if let Live::Job(job) = live {
             let watch = JobWatch::open(master, &job.id).await.map_err(|status| master.error(&status))?;
             let ended = watch.until_ended(observe).await;
-            return ended.map(drop).with_context(|| format!("lost track of job {}", escape(&job.id)));
+            return ended.map(Some).with_context(|| format!("lost track of job {}", escape(&job.id)));
         }
         loop {
-            let tasks = self.tasks(master).await?;
+            let tasks = self.tasks(master).await?.tasks;
             let all_ended = tasks.iter().all(has_ended);
             tasks.into_iter().for_each(&mut observe);
             if all_ended {
-                return Ok(());
+                return Ok(None);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn tasks(&self, master: &Master) -> Result<Vec<v1::Task>> {
+    async fn tasks(&self, master: &Master) -> Result<v1::ListTasksResponse> {
         let request = v1::ListTasksRequest { id: self.id.clone() };
-        let mut tasks = master.answer(master.client().list_tasks(request)).await?.tasks;
+        let mut list = master.answer(master.client().list_tasks(request)).await?;
         if let Some(framework) = &self.framework {
-            tasks.retain(|task| task.framework_id == *framework);
-            ensure!(!tasks.is_empty(), "the framework {framework:?} has no task {:?}", self.id);
+            list.tasks.retain(|task| task.framework_id == *framework);
+            ensure!(!list.tasks.is_empty(), "the framework {framework:?} has no task {:?}", self.id);
         }
-        Ok(tasks)
+        Ok(list)
     }
 }
 
@@ -189,7 +207,7 @@ mod tests {
         let (console, out, err) = Capture::console();
         let script = async {
             let tasks = vec![task("a", Finished), task("b", Finished), task("c", Staging), task("d", Running)];
-            mock.lists.next().await.reply(v1::ListTasksResponse { tasks });
+            mock.lists.next().await.reply(v1::ListTasksResponse { tasks, forgotten_tasks: 0 });
             mock.reads.next().await.reply(stdout("first"));
             mock.reads.next().await.fail(Status::unavailable("the agent is gone"));
             let read = mock.reads.next().await;
@@ -208,8 +226,11 @@ mod tests {
         let (console, out, _) = Capture::console();
         let script = async {
             mock.watches.next().await.fail(Status::not_found("no such job"));
-            for state in [Staging, Finished] {
-                mock.lists.next().await.reply(v1::ListTasksResponse { tasks: vec![task("t", state)] });
+            for state in [Staging, Staging, Finished] {
+                mock.lists
+                    .next()
+                    .await
+                    .reply(v1::ListTasksResponse { tasks: vec![task("t", state)], forgotten_tasks: 0 });
             }
             mock.reads.next().await.reply(stdout("hi\n"));
         };

@@ -74,6 +74,10 @@ impl<Q, A> Call<Q, A> {
         assert!(self.answers.send(Ok(answer)).is_ok(), "the client hung up");
     }
 
+    pub(crate) async fn hung_up(&self) {
+        soon(self.answers.closed()).await;
+    }
+
     pub(crate) fn fail(self, status: Status) {
         assert!(self.answers.send(Err(status)).is_ok(), "the client hung up");
     }

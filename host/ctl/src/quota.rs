@@ -1,3 +1,5 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use apportion_proto::{convert, v1};
 use apportion_types::{Quantities, Role};
@@ -5,6 +7,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 
 use crate::master::Options;
+use crate::output::{escape, note};
 use crate::report::{offers, roles};
 
 #[derive(Debug, Args)]
@@ -52,7 +55,12 @@ struct Outcome {
 impl Quota {
     pub(crate) async fn run(self) -> Result<()> {
         let master = self.options.connect().await?;
-        let response = master.answer(master.client().set_quota(self.action.request())).await?;
+        let request = self.action.request();
+        let response = master.answer(master.client().set_quota(request.clone())).await?;
+        // The quota is set by now, so a failure to check it is no failure of the command.
+        if let Ok(status) = master.client().get_status(v1::GetStatusRequest {}).await {
+            warnings(&request, &status.get_ref().total).iter().for_each(|warning| note(escape(warning)));
+        }
         let rescinded = response.rescinded.into_iter().map(offers::Offer::read).collect::<Result<_>>()?;
         self.options.print(&Outcome { role: response.role.unwrap_or_default().into(), rescinded }, text)
     }
@@ -69,6 +77,19 @@ impl Action {
     }
 }
 
+/// A name that no agent has may be a slip, or may be meant for agents that are still to come.
+fn warnings(request: &v1::SetQuotaRequest, total: &BTreeMap<String, f64>) -> Vec<String> {
+    let names: BTreeSet<_> =
+        request.guarantee.iter().chain(&request.limit).flat_map(|half| half.amounts.keys()).collect();
+    let warning = |name: &String| {
+        let nearest =
+            total.keys().min_by_key(|known| strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()));
+        let suggestion = nearest.map(|nearest| format!("; did you mean {nearest:?}?")).unwrap_or_default();
+        format!("warning: the quota is set, but no agent has {name:?}{suggestion}")
+    };
+    names.into_iter().filter(|name| !total.contains_key(*name)).map(warning).collect()
+}
+
 fn text(Outcome { role, rescinded }: &Outcome) -> String {
     let rescinded = match rescinded.len() {
         0 => "No offers were rescinded.".to_owned(),
@@ -83,9 +104,13 @@ mod tests {
     use super::*;
     use crate::command::{Command, parse};
 
-    fn halves(line: &str) -> (Option<v1::Amounts>, Option<v1::Amounts>) {
+    fn request(line: &str) -> v1::SetQuotaRequest {
         let Ok(Command::Quota(quota)) = parse(line) else { panic!("{line} did not parse") };
-        let request = quota.action.request();
+        quota.action.request()
+    }
+
+    fn halves(line: &str) -> (Option<v1::Amounts>, Option<v1::Amounts>) {
+        let request = request(line);
         (request.guarantee, request.limit)
     }
 
@@ -96,5 +121,19 @@ mod tests {
         assert_eq!(halves("quota set r --limit gpus:0"), (None, no_gpus));
         assert_eq!(halves("quota set r --guarantee="), (cleared(), None));
         assert_eq!(halves("quota remove r"), (cleared(), cleared()));
+    }
+
+    #[test]
+    fn each_name_that_no_agent_has_gets_one_warning_with_the_nearest() {
+        let total = ["cpus", "gpus", "mem"].map(|name| (name.to_owned(), 1.0)).into();
+        assert_eq!(
+            warnings(&request("quota set r --guarantee gpu:1;memory:1 --limit cpus:2;gpu:2"), &total),
+            [
+                r#"warning: the quota is set, but no agent has "gpu"; did you mean "gpus"?"#,
+                r#"warning: the quota is set, but no agent has "memory"; did you mean "mem"?"#,
+            ]
+        );
+        let without_agents = warnings(&request("quota set r --limit cpus:2"), &BTreeMap::new());
+        assert_eq!(without_agents, [r#"warning: the quota is set, but no agent has "cpus""#]);
     }
 }

@@ -35,6 +35,8 @@ pub(crate) enum Ending {
     Refused(apportion_core::Error),
     /// A newer connection has the same id.
     Superseded,
+    /// Another agent is connected with the same id. Unlike a refusal, this can pass.
+    IdInUse(String),
     Overflowed,
     MasterStopped,
 }

@@ -129,10 +129,21 @@ fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, grace: Duration
 /// Uses a shell's exit codes.
 fn not_started(program: &str, error: &io::Error) -> Ending {
     let is_not_executable = matches!(Errno::from_io_error(error), Some(Errno::ACCESS | Errno::NOEXEC));
+    let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
     let program: String = program.chars().take(255).collect();
     Ending {
         exit_code: Some(if is_not_executable { 126 } else { 127 }),
-        message: format!("cannot start {program:?}: {error}"),
+        message: format!("cannot start {program:?}: {error}{hint}"),
+    }
+}
+
+fn why_not_found(program: &str) -> &'static str {
+    if program.contains(char::is_whitespace) {
+        "; no shell is involved, so give each argument separately or use sh -c"
+    } else if program.contains('/') && !program.starts_with('/') {
+        "; a task starts in an empty sandbox, so give an absolute path that exists on the agent"
+    } else {
+        ""
     }
 }
 
@@ -144,5 +155,24 @@ fn describe(status: Option<WaitStatus>) -> Ending {
         Ending { exit_code: Some(128 + signal), message: format!("died of {name}") }
     } else {
         Ending { exit_code: None, message: "ended with no status".into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_program_gets_the_hint_that_fits() {
+        for (program, errno, ending) in [
+            ("./script", Errno::NOENT, "empty sandbox, so give an absolute path that exists on the agent"),
+            ("ls /tmp", Errno::NOENT, "no shell is involved, so give each argument separately or use sh -c"),
+            ("/bin/missing", Errno::NOENT, "(os error 2)"),
+            ("missing", Errno::NOENT, "(os error 2)"),
+            ("./stdout", Errno::ACCESS, "(os error 13)"),
+        ] {
+            let message = not_started(program, &errno.into()).message;
+            assert!(message.ends_with(ending), "{message}");
+        }
     }
 }

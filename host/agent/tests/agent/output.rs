@@ -32,7 +32,8 @@ async fn connect(cluster: &Cluster) -> tonic::transport::Channel {
 }
 
 async fn open(cluster: &Cluster, task_id: &str, follow: bool) -> Result<Streaming<Output>, Status> {
-    let request = ReadOutputRequest { framework_id: FRAMEWORK.into(), task_id: task_id.into(), follow };
+    let request =
+        ReadOutputRequest { framework_id: FRAMEWORK.into(), task_id: task_id.into(), follow, ..Default::default() };
     let mut client = SandboxServiceClient::new(connect(cluster).await);
     Ok(soon("the output", client.read_output(request)).await?.into_inner())
 }

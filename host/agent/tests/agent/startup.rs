@@ -73,6 +73,7 @@ async fn bad_options_name_their_flag() {
     let good = || dir.options(&master);
     let listing = |text: &str| AgentOptions { resources: Some(text.parse().unwrap()), ..good() };
     for (options, expected) in [
+        (listing(""), "--resources: nothing is listed; leave the flag out to detect them"),
         (listing("gpus:1.5"), "--resources: gpus must be a whole number of devices, not 1.5"),
         (listing("gpus:{a}"), "--resources: gpus must be a whole number of devices, not {a}"),
         (listing("gpus:60;gpus(ml):5"), "--resources: gpus is 65, and an agent can have at most 64"),

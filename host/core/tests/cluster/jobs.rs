@@ -91,16 +91,36 @@ fn a_waiting_job_shows_the_most_specific_reason() {
     assert_eq!(explain(Waiter::Request(0), wire::Cause::Headroom(u32::MAX)), Some(Cause::NoRoom));
     assert_eq!(explain(Waiter::Request(0), wire::Cause::Behind(0)), Some(Cause::Behind("job-0-1".into())));
     assert_eq!(explain(Waiter::Everyone, wire::Cause::TooSmall), Some(Cause::Behind("job-0-1".into())));
+
+    // A new job inherits none of that, but is told at once if it can never fit.
+    let mut submit = |size| world.submit_job(job(demand("batch/night", size, 1))).unwrap().waiting_for;
+    assert_eq!(submit("cpus:1"), None);
+    assert_eq!(submit("cpus:5").unwrap().to_string(), "no agent has more than cpus:4");
 }
 
 #[test]
-fn a_name_means_the_newest_job_and_old_jobs_are_forgotten() {
+fn a_name_prefers_a_live_job_and_old_jobs_are_forgotten() {
     let (mut world, _) = with_job(1, 0);
     world.submit_job(job(demand("batch", "cpus:1", 1))).unwrap();
+    assert_eq!(world.job("job").unwrap().job.id, "job-0-2");
+    world.kill_job("job-0-2").unwrap();
+    assert_eq!(world.job("job").unwrap().job.id, "job-0-1");
     world.kill_job("job").unwrap();
-    assert_eq!(world.job("job-0-1").unwrap().state, JobState::Waiting);
-    world.kill_job("job-0-1").unwrap();
+    assert_eq!(state(&world).0, JobState::Killed);
     assert_eq!(world.jobs().iter().map(|job| job.job.serial).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_name_that_several_live_jobs_have_kills_none() {
+    let (mut world, _) = with_job(1, 0);
+    let mut refusal_with_one_more = || {
+        world.submit_job(job(demand("batch", "cpus:1", 1))).unwrap();
+        world.kill_job("job").unwrap_err().to_string()
+    };
+    assert_eq!(refusal_with_one_more(), "2 live jobs are named \"job\"; give one's id: job-0-1, job-0-2");
+    let refusals: Vec<_> = (0..10).map(|_| refusal_with_one_more()).collect();
+    assert!(refusals[9].ends_with("job-0-9, job-0-10 and 2 more"), "{refusals:?}");
+    assert_eq!(world.summary().live_jobs, 12);
 }
 
 #[test]

@@ -11,5 +11,5 @@ mod watch;
 
 pub(crate) use console::{Console, Stream};
 pub(crate) use relay::{Lines, Relay};
-pub(crate) use task_output::{TaskOutput, has_ended, may_have_output};
+pub(crate) use task_output::{TaskOutput, forgotten_note, has_ended, may_have_output};
 pub(crate) use watch::JobWatch;

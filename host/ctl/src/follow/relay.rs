@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use super::lines::LineBuffer;
-use super::{Console, Stream, TaskOutput, has_ended, may_have_output};
+use super::{Console, Stream, TaskOutput, forgotten_note, has_ended, may_have_output};
 use crate::Master;
 use crate::report::state_name;
 
@@ -63,10 +63,17 @@ impl Relay {
         }
     }
 
-    /// Waits for the rest of the output once the tasks have ended. Returns whether none is missing.
-    pub(crate) async fn finish(self) -> bool {
+    /// Waits for the rest of the output once the tasks, and their `job` if it is known, have ended.
+    /// Returns whether none is missing.
+    pub(crate) async fn finish(self, job: Option<&v1::Job>) -> bool {
+        let launched = job.map_or(0, |job| job.finished_tasks.saturating_add(job.failed_tasks));
+        let forgotten = launched.saturating_sub(self.tasks.len() as u32);
         drop(self.tasks);
-        self.copies.join_all().await.into_iter().all(|complete| complete)
+        let complete = self.copies.join_all().await.into_iter().all(|complete| complete);
+        if forgotten > 0 {
+            self.copier.console.note(forgotten_note(forgotten)).await;
+        }
+        complete && forgotten == 0
     }
 }
 

@@ -26,6 +26,10 @@ pub(crate) fn may_have_output(task: &v1::Task) -> bool {
     !task.agent_id.is_empty() && !matches!(task.state(), TaskState::Staging | TaskState::Error | TaskState::Dropped)
 }
 
+pub(crate) fn forgotten_note(count: u32) -> String {
+    format!("the master has forgotten {count} of the job's tasks (see history.tasks), so their output is missing")
+}
+
 /// Reads one task's output, each byte once, however often the stream has to be opened again.
 pub(crate) struct TaskOutput {
     source: Source,
@@ -47,8 +51,8 @@ impl TaskOutput {
     }
 
     fn new(master: Master, task: watch::Receiver<v1::Task>, follow: bool) -> Self {
-        let v1::Task { id, framework_id, .. } = task.borrow().clone();
-        let request = v1::ReadOutputRequest { framework_id, task_id: id, follow };
+        let v1::Task { id, framework_id, agent_id, .. } = task.borrow().clone();
+        let request = v1::ReadOutputRequest { framework_id, task_id: id, follow, agent_id };
         Self {
             source: Source { master, request, stream: None, progress: Default::default() },
             task,

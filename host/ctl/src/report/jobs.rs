@@ -39,12 +39,14 @@ pub(crate) struct Job {
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
     let jobs = master.answer(master.client().list_jobs(v1::ListJobsRequest {})).await?.jobs;
-    options.print(&Jobs { jobs: jobs.into_iter().map(Job::from).collect() }, |report| {
-        Table::new(["ID", "NAME", "ROLE", "STATE", "LIVE", "FINISHED", "EXIT", "AGE", "SIZE", "REASON"])
-            .align_right(4..8)
-            .with_rows(report.jobs.iter().map(Job::row))
-            .or_if_empty("No jobs. Submit one with `apportion run`.")
-    })
+    options.print(&Jobs { jobs: jobs.into_iter().map(Job::from).collect() }, text)
+}
+
+fn text(report: &Jobs) -> String {
+    Table::new(["ID", "NAME", "ROLE", "STATE", "LIVE", "FINISHED", "FAILED", "EXIT", "AGE", "SIZE", "REASON"])
+        .align_right(4..9)
+        .with_rows(report.jobs.iter().map(Job::row))
+        .or_if_empty("No jobs. Submit one with `apportion run`.")
 }
 
 impl From<v1::Job> for Job {
@@ -75,7 +77,7 @@ impl From<v1::Job> for Job {
 }
 
 impl Job {
-    fn row(&self) -> [String; 10] {
+    fn row(&self) -> [String; 11] {
         [
             self.id.clone(),
             self.name.clone(),
@@ -83,6 +85,7 @@ impl Job {
             self.state.clone(),
             self.live_tasks.to_string(),
             format!("{}/{}", self.finished_tasks, self.count),
+            self.failed_tasks.to_string(),
             optional(self.exit_code),
             elapsed(self.submitted_at, None),
             self.size.to_string(),
@@ -104,5 +107,14 @@ mod tests {
         assert_eq!((&waiting["state"], &waiting["role"]), (&json!("waiting"), &json!("*")));
         assert_eq!(waiting.get("waiting_reason"), Some(&json!(null)));
         assert_eq!(job(99)["state"], "unknown");
+    }
+
+    #[test]
+    fn the_table_counts_failed_tasks() {
+        let job =
+            v1::Job { id: "j".into(), name: "n".into(), finished_tasks: 1, failed_tasks: 7, ..Default::default() };
+        let table = text(&Jobs { jobs: vec![job.into()] });
+        let column: Vec<_> = table.lines().filter_map(|line| line.split_whitespace().nth(6)).collect();
+        assert_eq!(column, ["FAILED", "7"]);
     }
 }

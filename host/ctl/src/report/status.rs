@@ -13,6 +13,7 @@ struct Status {
     version: String,
     started_at: f64,
     agents: u64,
+    disconnected_agents: u64,
     frameworks: u64,
     offers: u64,
     live_jobs: u64,
@@ -45,6 +46,10 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
 fn text(status: &Status) -> String {
     let Status { agents, frameworks, offers, live_jobs, live_tasks, waiting_tasks, total, used, offered, .. } = status;
     let (version, uptime) = (escape(&status.version), elapsed(status.started_at, None));
+    let agents = match status.disconnected_agents {
+        0 => agents.to_string(),
+        away => format!("{agents} ({away} disconnected)"),
+    };
     let resources = Table::new(["RESOURCE", "TOTAL", "USED", "OFFERED"]).align_right(1..4).with_rows(
         total.0.iter().map(|(name, total)| {
             [name.clone(), total.to_string(), used.get(name).to_string(), offered.get(name).to_string()]
@@ -71,6 +76,7 @@ impl From<v1::ClusterStatus> for Status {
             version: status.version,
             started_at: status.started_at,
             agents: status.agents,
+            disconnected_agents: status.disconnected_agents,
             frameworks: status.frameworks,
             offers: status.offers,
             live_jobs: status.live_jobs,

@@ -33,16 +33,15 @@ pub(super) struct Spec {
     #[arg(long, value_name = "TEXT")]
     resources: Option<Quantities>,
     /// How many tasks
-    #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count, allow_negative_numbers = true)]
     count: u32,
     /// Start all of the tasks at once, or none
     #[arg(long)]
     gang: bool,
-    /// A condition on agents: rack, '!rack', rack=a,b or 'rack!=a,b'. May be repeated
+    /// A condition on agents: rack, '!rack', rack=a,b, 'rack!=a,b' or hostname=NAME. May be repeated
     #[arg(long = "constraint", value_name = "CONDITION")]
     constraints: Vec<Constraint>,
-    /// Orders the jobs of one role, highest first
+    /// Which of a role's jobs is tried first, the highest first. The fifo allocator ignores it
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
     /// How long each task should take, such as 90s or 2h. Policies may plan with it
@@ -92,6 +91,10 @@ impl Spec {
         }
         Ok(size)
     }
+}
+
+fn count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|count| (1..=1_000_000).contains(count)).ok_or("expected a number from 1 to 1,000,000")
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -79,11 +79,16 @@ impl Supervisor {
         let lines = Lines::for_tasks(request.demand.as_ref().map_or(1, |demand| demand.count as usize));
         let job = self.master.answer(self.master.client().submit_job(request)).await?;
         let id = self.job_id.get_or_init(|| job.id.clone());
+        if !job.waiting_reason.is_empty() {
+            self.note_wait(id, &job.waiting_reason).await;
+            // Nothing has gone to stdout, so this cannot fail.
+            let _ = self.console.flush().await;
+        }
         if detach && !self.interrupted.is_cancelled() {
             return Ok(Outcome { job: Some(job), exit_code: 0 });
         }
         let ended = tokio::select! {
-            ended = self.attach(id, lines) => ended,
+            ended = self.attach(id, lines, &job.waiting_reason) => ended,
             Err(error) = self.kill_when_unwanted(id) => Err(error),
         };
         let written = self.console.flush().await;
@@ -100,14 +105,14 @@ impl Supervisor {
     }
 
     /// Relays the job's output, and returns the job once it has ended and all of that is queued.
-    async fn attach(&self, id: &str, lines: Lines) -> Result<v1::Job> {
+    async fn attach(&self, id: &str, lines: Lines, reason_given: &str) -> Result<v1::Job> {
         let watch = JobWatch::open(&self.master, id).await.map_err(|status| self.master.error(&status))?;
         let mut relay = Relay::new(self.master.connect_again().await?, self.console.clone(), lines);
         let job = tokio::select! {
             job = watch.until_ended(|task| relay.observe(task)) => job?,
-            never = self.explain_wait(id) => match never {},
+            never = self.explain_wait(id, reason_given) => match never {},
         };
-        relay.finish().await;
+        relay.finish(Some(&job)).await;
         Ok(job)
     }
 
@@ -126,15 +131,21 @@ impl Supervisor {
         pending().await
     }
 
-    async fn explain_wait(&self, id: &str) -> Infallible {
+    async fn explain_wait(&self, id: &str, reason_given: &str) -> Infallible {
         sleep(EXPLAIN_WAIT_AFTER).await;
         // A watch does not announce changes of reason, so ask afresh.
         if let Ok(job) = JobWatch::snapshot(&self.master, id).await
             && job.state() == v1::JobState::Waiting
         {
             let reason = if job.waiting_reason.is_empty() { "no reason is known yet" } else { &job.waiting_reason };
-            self.console.note(format!("job {id} is waiting: {reason}")).await;
+            if reason_given.is_empty() || !["", reason_given].contains(&job.waiting_reason.as_str()) {
+                self.note_wait(id, reason).await;
+            }
         }
         pending().await
+    }
+
+    async fn note_wait(&self, id: &str, reason: &str) {
+        self.console.note(format!("job {id} is waiting: {reason}")).await;
     }
 }

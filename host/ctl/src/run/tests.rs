@@ -140,6 +140,38 @@ async fn a_long_wait_is_explained_with_a_fresh_reason() {
 }
 
 #[tokio::test]
+async fn a_reason_that_is_known_at_submission_is_given_once() {
+    let hopeless = || v1::Job { waiting_reason: "no agent has gpus".into(), ..job(JobState::Waiting) };
+    for detach in [true, false] {
+        let (console, _, err) = Capture::console();
+        let mut run = Run::start(1, detach, console).await;
+        run.mock.submits.next().await.reply(hopeless());
+        if !detach {
+            let watch = run.mock.watches.next().await;
+            assert!(err.text().contains("no agent has gpus"));
+            let second_look = run.mock.watches.next().await;
+            second_look.job(hopeless());
+            second_look.hung_up().await;
+            watch.end(JobState::Finished, 0);
+        }
+        assert_eq!(run.exit_code().await, 0);
+        assert_eq!(err.text(), "apportion: job j1 is waiting: no agent has gpus\n");
+    }
+}
+
+#[tokio::test]
+async fn tasks_that_were_forgotten_before_the_watch_began_are_mentioned() {
+    let (console, _, err) = Capture::console();
+    let (mut run, watch) = Run::attached(3, console).await;
+    watch.task(task("t", Finished));
+    watch.job(v1::Job { finished_tasks: 3, exit_code: Some(0), ..job(JobState::Finished) });
+    drop(watch);
+    assert_eq!(run.mock.reads.next().await.request.agent_id, "agent");
+    assert_eq!(run.exit_code().await, 0);
+    assert!(err.text().contains("has forgotten 2 of the job's tasks"), "{}", err.text());
+}
+
+#[tokio::test]
 async fn an_interrupt_during_submission_still_kills_the_job() {
     for detach in [false, true] {
         let mut run = Run::start(1, detach, Capture::console().0).await;

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 
 use apportion_core::{Cluster, PolicyKind, Quota, Time};
 use apportion_runtime::{Choice, Plugin, Runtime};
-use apportion_types::printable;
+use apportion_types::{Role, printable};
 use toml::Spanned;
+use toml::de::DeTable;
 
 use self::schema::Tables;
 use crate::Error;
@@ -40,7 +41,7 @@ impl Config {
     fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut config = Self { tables: Tables::default(), path: path.to_owned(), text: text.to_owned() };
-        config.tables = toml::from_str(text).map_err(|error| config.error(error.span(), error.message()))?;
+        config.tables = toml::from_str(text).map_err(|error| config.error(error.span(), explain(text, &error)))?;
         // Only a cluster can tell whether the roles' quotas fit together.
         config.cluster(String::new(), Time::default())?;
         Ok(config)
@@ -55,7 +56,7 @@ impl Config {
                 set.map_err(|error| self.error(Some(weight.span()), error))?;
             }
             // By force, because there are no agents yet to cover any guarantee.
-            let quota = Quota { guarantee: settings.guarantee.clone(), limit: settings.limit.clone() };
+            let quota = Quota { guarantee: settings.guarantee.0.clone(), limit: settings.limit.0.clone() };
             cluster.set_quota(role.get_ref(), &quota, true).map_err(|error| self.error(Some(role.span()), error))?;
         }
         Ok(cluster)
@@ -64,9 +65,10 @@ impl Config {
     fn core(&self, instance: String) -> apportion_core::Config {
         let Tables { offers, agents, frameworks, history, .. } = &self.tables;
         let default = apportion_core::Config::default();
+        let minimum = offers.minimum.as_ref().map(|sizes| sizes.iter().map(|size| size.0.clone()).collect());
         apportion_core::Config {
             instance,
-            minimum_offer: offers.minimum.clone().unwrap_or(default.minimum_offer),
+            minimum_offer: minimum.unwrap_or(default.minimum_offer),
             offer_timeout: offers.timeout.or(default.offer_timeout),
             max_decline_pause: offers.max_decline_pause.unwrap_or(default.max_decline_pause),
             agent_timeout: agents.timeout.unwrap_or(default.agent_timeout),
@@ -79,7 +81,18 @@ impl Config {
     pub(crate) fn runtime(&self) -> Result<Runtime, Error> {
         let table = self.tables.sandbox.as_ref();
         let limits = table.map(|limits| limits.get_ref().clone()).unwrap_or_default();
-        Runtime::new(limits).map_err(|error| self.error(table.map(Spanned::span), error))
+        Runtime::new(limits).map_err(|error| {
+            let key = if let apportion_runtime::Error::Limits { key, .. } = &error {
+                self.span_of("sandbox", key)
+            } else {
+                None
+            };
+            self.error(key.or(table.map(Spanned::span)), error)
+        })
+    }
+
+    fn span_of(&self, table: &str, key: &str) -> Option<Range<usize>> {
+        Some(DeTable::parse(&self.text).ok()?.get_ref().get(table)?.get_ref().get(key)?.span())
     }
 
     /// Compiles the configured policy of this kind, which blocks.
@@ -119,4 +132,26 @@ impl Config {
         };
         Error::Config { place, cause: printable(&cause.to_string(), MAX_CAUSE_CHARS) }
     }
+}
+
+/// The parser's message, with the right form where the mistake is a common one.
+fn explain(text: &str, error: &toml::de::Error) -> String {
+    let message = error.message();
+    let line = error.span().and_then(|span| {
+        let start = text.get(..span.start)?.rfind('\n').map_or(0, |newline| newline + 1);
+        text[start..].lines().next()
+    });
+    match line.and_then(unquoted_sub_role) {
+        Some(role) => format!("{message}; a sub-role is written as [roles.\"{role}\"]"),
+        None if message.ends_with("expected a duration") => format!("{message} such as \"30s\""),
+        None => message.to_owned(),
+    }
+}
+
+/// The role that a header such as `[roles.eng.web]` or `[roles.eng/web]` is meant for.
+fn unquoted_sub_role(line: &str) -> Option<Role> {
+    let (path, _) = line.trim_start().strip_prefix("[roles.")?.split_once(']')?;
+    let (_, last) = path.trim().rsplit_once(['.', '/'])?;
+    let is_other_mistake = path.contains(['"', '\'']) || ["weight", "guarantee", "limit"].contains(&last);
+    path.trim().replace('.', "/").parse().ok().filter(|_| !is_other_mistake)
 }

@@ -1,6 +1,7 @@
 //! The keys of the config file. What is left out is `None`, and gets its default elsewhere.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ pub(super) struct Policy {
 pub(super) struct Offers {
     #[serde(deserialize_with = "timeout")]
     pub(super) timeout: Option<Duration>,
-    pub(super) minimum: Option<Vec<Quantities>>,
+    pub(super) minimum: Option<Vec<ResourceText>>,
     #[serde(with = "humantime_serde")]
     pub(super) max_decline_pause: Option<Duration>,
 }
@@ -67,8 +68,32 @@ pub(super) struct History {
 #[serde(default, deny_unknown_fields, expecting = "a table with `weight`, `guarantee` and `limit`")]
 pub(super) struct RoleSettings {
     pub(super) weight: Option<Spanned<f64>>,
-    pub(super) guarantee: Quantities,
-    pub(super) limit: Quantities,
+    pub(super) guarantee: ResourceText,
+    pub(super) limit: ResourceText,
+}
+
+/// Amounts that show their form when they are given as a table or a number.
+#[derive(Debug, Default)]
+pub(super) struct ResourceText(pub(super) Quantities);
+
+impl<'de> Deserialize<'de> for ResourceText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl de::Visitor<'_> for Visitor {
+            type Value = ResourceText;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(r#"a string such as "cpus:4;mem:8192""#)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<ResourceText, E> {
+                text.parse().map(ResourceText).map_err(E::custom)
+            }
+        }
+
+        deserializer.deserialize_str(Visitor)
+    }
 }
 
 fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

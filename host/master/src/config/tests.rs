@@ -53,7 +53,11 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         ("placer = 'pack'", 1, "expected a table with `policy`"),
         ("[offers]\ntimeout = '0s'", 2, "at least 1ms"),
         ("[agents]\ntimeout = '10us'", 2, "at least 1ms"),
-        ("[agents]\ntimeout = 30", 2, "expected a duration"),
+        ("[agents]\ntimeout = 30", 2, r#"expected a duration such as "30s""#),
+        ("[sandbox]\ncall_timeout = 30", 2, r#"expected a duration such as "30s""#),
+        ("[roles.a]\nlimit = {cpus = 4}", 2, r#"expected a string such as "cpus:4;mem:8192""#),
+        ("\n[roles.eng.web]\nweight = 2", 2, r#"[roles."eng/web"]"#),
+        ("\n[roles.eng/web] # é\nweight = 2", 2, r#"[roles."eng/web"]"#),
         ("[offers]\nminimum = ['cpus:-1']", 2, "negative"),
         ("[history]\njobs = 0", 2, "nonzero"),
         ("\n\n[roles.'a//b']", 3, "doubled slash"),
@@ -65,4 +69,16 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         let error = parse(text).unwrap_err();
         assert!(error.starts_with(&format!("etc/a.toml:{line}: ")) && error.contains(cause), "{text:?}: {error}");
     }
+}
+
+#[test]
+fn a_limit_written_as_a_table_is_not_taken_for_a_sub_role() {
+    let error = parse("[roles.eng.limit]\ncpus = 4").unwrap_err();
+    assert!(error.ends_with(r#"expected a string such as "cpus:4;mem:8192""#), "{error}");
+}
+
+#[test]
+fn a_sandbox_limit_that_is_out_of_range_names_its_own_line() {
+    let error = parse("[sandbox]\nfile_mib = 1\nmemory_mib = 0").unwrap().runtime().err().unwrap().to_string();
+    assert!(error.starts_with("etc/a.toml:3: sandbox.memory_mib"), "{error}");
 }

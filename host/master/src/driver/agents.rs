@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use apportion_core::{Launch, Registration, TaskStatus};
+use apportion_core::{AgentSpec, Launch, Registration, TaskStatus};
 use apportion_types::Invalid;
 use tracing::{info, warn};
 
@@ -37,6 +37,14 @@ impl Driver {
     /// If the registration is refused, `outbox` says why.
     pub(crate) fn register(&mut self, registration: Registration, outbox: Outbox<AgentEvent>) -> Option<Connection> {
         let (spec, tasks) = (registration.spec.clone(), registration.tasks.len());
+        if let Some(cause) = self.id_in_use(&spec) {
+            // The refused agent tries again every second or two.
+            if self.agents.contest(&spec.id) {
+                warn!(agent = spec.id.as_ref(), cause, "registration refused");
+            }
+            outbox.close(Ending::IdInUse(cause));
+            return None;
+        }
         let resources = registration.resources.to_string();
         if let Err(error) = self.cluster.register_agent(registration) {
             warn!(cause = error.to_string(), "registration refused");
@@ -48,6 +56,22 @@ impl Driver {
         // The launches and kills that the registration calls for follow on the new stream.
         outbox.send(AgentEvent::Registered);
         Some(self.agents.admit(spec.id, outbox))
+    }
+
+    /// Two machines with one id would otherwise evict each other, and lose their tasks, for ever.
+    fn id_in_use(&self, new: &AgentSpec) -> Option<String> {
+        let holder = self.cluster.agent_spec(&new.id)?;
+        (holder.incarnation != new.incarnation && self.agents.is_listening(&new.id)).then(|| {
+            format!(
+                "{} at {} has the same agent id as {} at {}, which is connected; if its work directory is a copy, \
+                 remove agent.json from it and restart that agent",
+                new.hostname, new.address, holder.hostname, holder.address
+            )
+        })
+    }
+
+    pub(crate) fn connected_agents(&self) -> usize {
+        self.agents.len()
     }
 
     /// A call that is invalid is logged and skipped, so that it costs the agent's other tasks nothing.

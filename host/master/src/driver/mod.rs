@@ -28,7 +28,7 @@ use self::handle::Message;
 pub(crate) use self::handle::{Handle, Stopped};
 pub(crate) use self::jobs::JobEvent;
 use self::jobs::Watchers;
-pub(crate) use self::operator::{Killed, QuotaChange};
+pub(crate) use self::operator::{Killed, QuotaChange, TaskList};
 pub(crate) use self::peers::Connection;
 use self::peers::Peers;
 pub(crate) use self::rounds::{PolicyStatus, Rounds};

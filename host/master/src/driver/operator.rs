@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, Quota, RoleInfo, TaskInfo};
-use apportion_types::{Quantities, Role};
+use apportion_types::{Quantities, Role, check_id};
 use tokio::sync::oneshot;
 use tracing::info;
 
@@ -29,6 +29,13 @@ pub(crate) enum Killed {
     Task { id: Arc<str>, already_ended: bool },
 }
 
+#[derive(Debug)]
+pub(crate) struct TaskList {
+    pub(crate) tasks: Vec<TaskInfo>,
+    /// How many of a job's tasks have left the history.
+    pub(crate) forgotten: u32,
+}
+
 impl Driver {
     /// The receiver gets its answer once a round that knows of the change has been committed.
     pub(crate) fn set_quota(&mut self, change: QuotaChange) -> Result<oneshot::Receiver<Reclaimed>, Error> {
@@ -48,23 +55,23 @@ impl Driver {
     }
 
     /// The tasks of the job with this id or name, else those with this id. With no id, all of them.
-    pub(crate) fn list_tasks(&self, id: Option<&str>) -> Result<Vec<TaskInfo>, Error> {
-        let Some(id) = id else { return Ok(self.cluster.tasks(|_| true)) };
+    pub(crate) fn list_tasks(&self, id: Option<&str>) -> Result<TaskList, Error> {
+        let Some(id) = id else { return Ok(TaskList { tasks: self.cluster.tasks(|_| true), forgotten: 0 }) };
         if let Some(job) = self.cluster.job(id) {
-            return Ok(self.tasks_of(&job));
+            let tasks = self.tasks_of(&job);
+            let forgotten = (job.live + job.finished + job.failed).saturating_sub(tasks.len() as u32);
+            return Ok(TaskList { tasks, forgotten });
         }
-        let tasks = self.cluster.tasks(|launch| *launch.task == *id);
-        if tasks.is_empty() { Err(no_job_or_task(id)) } else { Ok(tasks) }
+        let tasks = self.cluster.tasks(|launch| *launch.task == *id || belongs_to_job(launch, id));
+        if tasks.is_empty() { Err(no_job_or_task(id)) } else { Ok(TaskList { tasks, forgotten: 0 }) }
     }
 
     /// Starts to stop the job with this id or name, or else the task with this id.
     pub(crate) fn kill(&mut self, framework: Option<&str>, id: &str) -> Result<Killed, Error> {
         if framework.is_none_or(|framework| framework == JOBS_FRAMEWORK)
-            && let Some(job) = self.cluster.job(id)
+            && let Some((id, already_ended)) = self.kill_job(id)?
         {
-            let (id, already_ended) = (job.job.id.clone(), job.state.is_terminal());
             if !already_ended {
-                self.cluster.kill_job(&id)?;
                 info!(job = id, "job killed by an operator");
             }
             return Ok(Killed::Job { id, already_ended });
@@ -77,15 +84,40 @@ impl Driver {
         Ok(Killed::Task { id: launch.task.clone(), already_ended: state.is_terminal() })
     }
 
-    /// A task's launch, and its agent as last heard from, since a restart can change the address.
+    /// The job's id and whether it had already ended, or `None` if there is no trace of such a job.
+    fn kill_job(&mut self, id_or_name: &str) -> Result<Option<(String, bool)>, Error> {
+        if let Some(job) = self.cluster.job(id_or_name) {
+            if !job.state.is_terminal() {
+                self.cluster.kill_job(id_or_name)?;
+            }
+            return Ok(Some((job.job.id.clone(), job.state.is_terminal())));
+        }
+        let tasks = self.cluster.tasks(|launch| belongs_to_job(launch, id_or_name));
+        let mut already_ended = true;
+        for task in tasks.iter().filter(|task| !task.state.is_terminal()) {
+            already_ended = false;
+            // This fails only for a stray, which is being killed already.
+            let _ = self.cluster.kill_task(JOBS_FRAMEWORK, &task.launch.task);
+        }
+        Ok((!tasks.is_empty()).then(|| (id_or_name.to_owned(), already_ended)))
+    }
+
+    /// A task's framework, and its agent as last heard from, since a restart can change the address. A
+    /// caller who knows both can reach a task that has left the history.
     pub(crate) fn locate_task(
         &self,
         framework: Option<&str>,
         id: &str,
-    ) -> Result<(Arc<Launch>, Arc<AgentSpec>), Error> {
+        agent: &str,
+    ) -> Result<(Arc<str>, Arc<AgentSpec>), Error> {
+        if let Some((framework, agent)) = framework.zip(self.cluster.agent_spec(agent)) {
+            check_id(framework).map_err(|error| error.at("framework id"))?;
+            check_id(id).map_err(|error| error.at("task id"))?;
+            return Ok((framework.into(), agent.clone()));
+        }
         let task = self.find_task(framework, id)?.ok_or_else(|| Error::NotFound(format!("there is no task {id:?}")))?;
         let agent = self.cluster.agent_spec(&task.launch.agent.id).unwrap_or(&task.launch.agent).clone();
-        Ok((task.launch, agent))
+        Ok((task.launch.framework.clone(), agent))
     }
 
     /// The newest task with this id. The framework may be left out if only one has such a task.
@@ -101,6 +133,11 @@ impl Driver {
         }
         Ok(tasks.pop())
     }
+}
+
+/// Goes by the task's id, which is all that is left of its job after a restart.
+fn belongs_to_job(launch: &Launch, job: &str) -> bool {
+    *launch.framework == *JOBS_FRAMEWORK && launch.task.rsplit_once('.').is_some_and(|(own, _index)| own == job)
 }
 
 fn no_job_or_task(id: &str) -> Error {

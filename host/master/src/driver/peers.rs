@@ -1,5 +1,6 @@
 //! The one current connection of each framework or agent.
 
+use std::mem;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -16,6 +17,8 @@ pub(crate) struct Connection {
 struct Peer<E> {
     epoch: u64,
     outbox: Outbox<E>,
+    /// Whether another has been refused this id during this connection.
+    contested: bool,
 }
 
 pub(super) struct Peers<E> {
@@ -32,12 +35,26 @@ impl<E: Event> Peers<E> {
     pub(super) fn admit(&mut self, id: Arc<str>, outbox: Outbox<E>) -> Connection {
         self.close(&id, Ending::Superseded);
         self.last_epoch += 1;
-        self.by_id.insert(id.clone(), Peer { epoch: self.last_epoch, outbox });
+        self.by_id.insert(id.clone(), Peer { epoch: self.last_epoch, outbox, contested: false });
         Connection { peer: id, epoch: self.last_epoch }
     }
 
     pub(super) fn contains(&self, id: &str) -> bool {
         self.by_id.contains_key(id)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    /// False as soon as the peer's stream has closed, which is before the driver is told.
+    pub(super) fn is_listening(&self, id: &str) -> bool {
+        self.by_id.get(id).is_some_and(|peer| peer.outbox.ending().is_none())
+    }
+
+    /// Notes that another wanted the peer's id. Returns whether that is news for this connection.
+    pub(super) fn contest(&mut self, id: &str) -> bool {
+        self.by_id.get_mut(id).is_some_and(|peer| !mem::replace(&mut peer.contested, true))
     }
 
     pub(super) fn is_current(&self, connection: &Connection) -> bool {

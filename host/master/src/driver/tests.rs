@@ -3,8 +3,10 @@
 use std::sync::mpsc as blocking;
 
 use apportion_core::{
-    AgentSpec, Config, Fault, Policy, PolicyKind, Proposal, Registration, RoundInput, Subscription, Wanted,
+    AgentSpec, Config, Fault, JOBS_FRAMEWORK, KnownTask, Policy, PolicyKind, Proposal, Registration, RoundInput,
+    Subscription, Wanted,
 };
+use apportion_types::TaskState;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
@@ -75,6 +77,66 @@ fn a_superseded_agent_connection_changes_nothing() {
 
     assert_eq!((old_events.drain().1, new_events.drain().1), (Some(Ending::Superseded), None));
     assert!(driver.cluster.agents()[0].connected);
+}
+
+/// The agent `a`, as it registers from this host.
+fn agent_on(host: &str) -> Registration {
+    let spec = AgentSpec { id: "a".into(), incarnation: host.into(), hostname: host.into(), ..AgentSpec::default() };
+    Registration { spec, resources: "cpus:4".parse().unwrap(), tasks: Vec::new() }
+}
+
+#[test]
+fn an_agents_id_is_its_own_until_its_stream_closes() {
+    let (mut driver, _) = driver();
+    let ((first, mut events), (second, mut refused)) = (outbox::channel(), outbox::channel());
+    let old = driver.register(agent_on("original"), first).unwrap();
+    assert!(driver.register(agent_on("clone"), second).is_none());
+    assert!(matches!(refused.drain().1, Some(Ending::IdInUse(_))));
+    assert_eq!((events.drain().1, driver.cluster.agents()[0].spec.hostname.as_str()), (None, "original"));
+
+    // The driver hears of the disconnection only after the restarted agent has called.
+    drop(events);
+    let (third, _events) = outbox::channel();
+    driver.register(agent_on("restarted"), third).unwrap();
+    driver.agent_disconnected(&old, Ending::Done);
+    assert!(driver.cluster.agents()[0].connected);
+}
+
+#[test]
+fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
+    let (mut driver, _) = driver();
+    let ids = ["job-x-1.0", "job-x-1.1", "job-x-10.0"].map(|id| (JOBS_FRAMEWORK, id));
+    let tasks = ids.into_iter().chain([("f", "job-x-1.2")]).zip(1..).map(|((framework, id), launch_id)| KnownTask {
+        launch_id,
+        framework: framework.into(),
+        id: id.into(),
+        name: "old".into(),
+        role: "r".parse().unwrap(),
+        resources: "cpus:1".parse().unwrap(),
+        gpus: Vec::new(),
+        state: TaskState::Running,
+    });
+    let (outbox, mut events) = outbox::channel();
+    driver.register(Registration { tasks: tasks.collect(), ..agent_on("host") }, outbox).unwrap();
+
+    let listed = driver.list_tasks(Some("job-x-1")).unwrap().tasks;
+    assert_eq!(Vec::from_iter(listed.iter().map(|task| &*task.launch.task)), ["job-x-1.0", "job-x-1.1"]);
+    assert!(matches!(driver.kill(None, "job-x-1"), Ok(Killed::Job { already_ended: false, .. })));
+    driver.kill(None, "job-x").unwrap_err();
+    driver.carry_out_effects();
+    let events = events.drain().0;
+    let killed =
+        events.iter().filter_map(|event| if let AgentEvent::Kill(launch) = event { Some(launch.id) } else { None });
+    assert_eq!(Vec::from_iter(killed), [1, 2]);
+}
+
+#[test]
+fn a_task_that_is_not_remembered_is_found_through_its_agent() {
+    let (mut driver, _) = driver();
+    driver.register(agent_on("host"), outbox::channel().0).unwrap();
+    assert_eq!(driver.locate_task(Some("f"), "t", "a").unwrap().1.hostname, "host");
+    assert!(matches!(driver.locate_task(Some("f"), "t", "b"), Err(apportion_core::Error::NotFound(_))));
+    assert!(matches!(driver.locate_task(Some("f"), "..", "a"), Err(apportion_core::Error::Invalid(_))));
 }
 
 #[tokio::test]

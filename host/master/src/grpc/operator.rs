@@ -15,7 +15,7 @@ use super::output::{self, OutputStream};
 use super::session::EventStream;
 use super::status::refusal;
 use super::{read, write};
-use crate::driver::{Driver, Handle, JobEvent, Killed, QuotaChange, Stopped};
+use crate::driver::{Driver, Handle, JobEvent, Killed, QuotaChange, Stopped, TaskList};
 
 /// How long a quota change waits for the reclaimer.
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,9 +51,11 @@ impl OperatorService for Service {
     type ReadTaskOutputStream = OutputStream;
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
-        let view = |driver: &mut Driver| (driver.cluster().summary(), driver.started_at(), driver.policies().to_vec());
-        let (summary, started_at, policies) = self.0.ask(view).await?;
-        Ok(Response::new(write::cluster_status(&summary, started_at, policies)))
+        let view = |driver: &mut Driver| {
+            (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies().to_vec())
+        };
+        let (summary, connected_agents, started_at, policies) = self.0.ask(view).await?;
+        Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies)))
     }
 
     async fn list_agents(&self, _: Request<v1::ListAgentsRequest>) -> Reply<v1::ListAgentsResponse> {
@@ -79,8 +81,9 @@ impl OperatorService for Service {
 
     async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
         let id = read::non_empty(request.into_inner().id);
-        let tasks = self.request(move |driver| driver.list_tasks(id.as_deref())).await?;
-        Ok(Response::new(v1::ListTasksResponse { tasks: tasks.into_iter().map(write::task).collect() }))
+        let TaskList { tasks, forgotten } = self.request(move |driver| driver.list_tasks(id.as_deref())).await?;
+        let tasks = tasks.into_iter().map(write::task).collect();
+        Ok(Response::new(v1::ListTasksResponse { tasks, forgotten_tasks: forgotten }))
     }
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::Job> {
@@ -107,11 +110,13 @@ impl OperatorService for Service {
     }
 
     async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Self::ReadTaskOutputStream> {
-        let v1::ReadOutputRequest { framework_id, task_id, follow } = request.into_inner();
-        let framework = read::non_empty(framework_id);
-        let (launch, agent) = self.request(move |driver| driver.locate_task(framework.as_deref(), &task_id)).await?;
-        let (framework_id, task_id) = (launch.framework.as_ref().into(), launch.task.as_ref().into());
-        Ok(Response::new(output::fetch(agent, v1::ReadOutputRequest { framework_id, task_id, follow }, self.0.clone())))
+        let v1::ReadOutputRequest { framework_id, task_id, follow, agent_id } = request.into_inner();
+        let (framework, id) = (read::non_empty(framework_id), task_id.clone());
+        let locate = move |driver: &mut Driver| driver.locate_task(framework.as_deref(), &id, &agent_id);
+        let (framework, agent) = self.request(locate).await?;
+        let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
+        let request = v1::ReadOutputRequest { framework_id, task_id, follow, agent_id };
+        Ok(Response::new(output::fetch(agent, request, self.0.clone())))
     }
 
     async fn set_quota(&self, request: Request<v1::SetQuotaRequest>) -> Reply<v1::SetQuotaResponse> {

@@ -25,6 +25,7 @@ pub(super) fn of_ending(ending: Ending) -> Option<Status> {
         Ending::Done => return None,
         Ending::Refused(error) => refusal(error),
         Ending::Superseded => Status::aborted("a newer connection with the same id has taken over"),
+        Ending::IdInUse(cause) => Status::already_exists(printable(&cause, MAX_MESSAGE_CHARS)),
         Ending::Overflowed => {
             Status::resource_exhausted(format!("more than {} MiB of events went unread", MAX_BACKLOG_BYTES >> 20))
         }

@@ -11,11 +11,17 @@ use apportion_proto::v1;
 
 use crate::driver::PolicyStatus;
 
-pub(super) fn cluster_status(summary: &Summary, started_at: Time, policies: Vec<PolicyStatus>) -> v1::ClusterStatus {
+pub(super) fn cluster_status(
+    summary: &Summary,
+    connected_agents: usize,
+    started_at: Time,
+    policies: Vec<PolicyStatus>,
+) -> v1::ClusterStatus {
     v1::ClusterStatus {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         started_at: started_at.as_secs_f64(),
         agents: summary.agents as u64,
+        disconnected_agents: summary.agents.saturating_sub(connected_agents) as u64,
         frameworks: summary.frameworks as u64,
         offers: summary.offers as u64,
         live_jobs: summary.live_jobs as u64,
