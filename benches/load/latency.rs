@@ -52,7 +52,8 @@ async fn end_tasks(fleet: &Fleet, latencies: &Latencies, rate: u32) -> f64 {
     while ended < total {
         tokio::time::sleep(Duration::from_millis(1)).await;
         let due = total.min((began.elapsed().as_secs_f64() * f64::from(rate)) as usize);
-        for _ in ended..due {
+        let behind = due - ended;
+        for _ in 0..behind {
             let agent = &fleet.agents[rng.usize(..fleet.agents.len())];
             if agent.end_task() {
                 agent.freed_at.lock().unwrap().push_back(Instant::now());

@@ -38,7 +38,7 @@ macro_rules! ids {
 ids! {
     /// A resource name, such as `cpus`.
     pub ResourceId,
-    /// The part of a resource that has one reservation.
+    /// A part of a resource that is all on the same terms.
     pub PoolId,
     /// A role.
     pub RoleId,
@@ -58,6 +58,8 @@ ids! {
     pub OfferId,
     /// A task that holds resources.
     pub TaskId,
+    /// Room that is held for a waiting task.
+    pub PlaceholderId,
 }
 
 /// A list of distinct ids, in order of insertion. Clearing it costs as much as it holds.

@@ -6,10 +6,11 @@ mod ids;
 mod rows;
 
 pub use amounts::Amounts;
+pub use bindings::reclaimer::exports::apportion::policy::reclaiming;
 pub use bindings::shared::apportion::policy::types as wire;
 pub use ids::{
-    AccountId, AgentId, FilterId, Id, IdSet, OfferId, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId,
-    TaskId,
+    AccountId, AgentId, FilterId, Id, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, SelectorId,
+    ShapeId, TaskId,
 };
 pub use rows::Row;
 
@@ -80,6 +81,7 @@ impl wire::Change {
             Subject::Filter => Topics::FILTERS,
             Subject::Offer => Topics::OFFERS,
             Subject::Task => Topics::TASKS,
+            Subject::Placeholder => Topics::WAITING,
             Subject::Pool | Subject::Role | Subject::Agent | Subject::Account | Subject::Selector => Topics::empty(),
         };
         topics.contains(match self {
@@ -87,7 +89,7 @@ impl wire::Change {
             Self::Properties(property) => of_subject(property.subject),
             Self::Free(_) | Self::Devices(_) | Self::Taken(_) => Topics::FREE,
             Self::Shapes(_) | Self::Requests(_) | Self::Avoided(_) => Topics::REQUESTS,
-            Self::Waiting(_) => Topics::WAITING,
+            Self::Waiting(_) | Self::Placeholders(_) => Topics::WAITING,
             Self::AccountUsage(_) | Self::RoleUsage(_) => Topics::USAGE,
             Self::Filters(_) => Topics::FILTERS,
             Self::Offers(_) => Topics::OFFERS,

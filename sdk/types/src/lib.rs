@@ -1,6 +1,6 @@
 //! Resources, roles and attributes as people write them, with exact arithmetic.
 //!
-//! Every type here is valid once built, and parses from and prints as Mesos's text syntax.
+//! They parse from and print as Mesos's text syntax, with additions for what that cannot say.
 //!
 //! ```
 //! use apportion_types::Resources;
@@ -32,25 +32,32 @@ macro_rules! serde_as_text {
 
 mod attribute;
 mod name;
+mod operation;
 mod quantities;
 mod quantity;
 mod ranges;
 mod resources;
 mod role;
 mod task;
+mod terms;
 mod text;
 
 pub use attribute::{Attributes, Constraint};
 pub use name::{check_id, check_label, printable};
+pub use operation::{Conversion, Operation, OperationState};
 pub use quantities::Quantities;
 pub use quantity::Quantity;
 pub use ranges::Ranges;
 pub use resources::{Resource, Resources, Value};
 pub use role::Role;
-pub use task::{Command, JobState, TaskState};
+pub use task::{Command, JobState, TaskReason, TaskState};
+pub use terms::{DiskKind, DiskSource, Reservation, Terms, Volume};
 
 /// The resource that is counted in devices, each of which can be shared in thousandths.
 pub const GPUS: &str = "gpus";
+
+/// The resource that volumes and disks are made of.
+pub const DISK: &str = "disk";
 
 /// A value that was refused. The message names the place and the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

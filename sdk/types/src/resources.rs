@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::name::check_word;
-use crate::{Invalid, Quantities, Quantity, Ranges, Role};
+use crate::{DISK, GPUS, Invalid, Quantities, Quantity, Ranges, Reservation, Role, Terms};
 
 /// How much of a resource there is, or which items of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,8 +58,8 @@ impl Value {
 pub struct Resource {
     /// Any name. `mem` and `disk` are in mebibytes.
     pub name: String,
-    /// The role whose subtree alone may use it, or `None` if it is unreserved.
-    pub reserved_for: Option<Role>,
+    /// Its reservations, and whatever else sets it apart.
+    pub terms: Terms,
     /// How much, or which.
     pub value: Value,
 }
@@ -67,23 +67,50 @@ pub struct Resource {
 impl Resource {
     /// An unreserved resource.
     pub fn new(name: impl Into<String>, value: Value) -> Self {
-        Self { name: name.into(), reserved_for: None, value }
+        Self { name: name.into(), terms: Terms::default(), value }
     }
 
-    /// The same resource, reserved for `role`. No role, or `*`, leaves it unreserved.
+    /// The same resource, statically reserved for `role` alone. No role, or `*`, makes it unreserved.
     #[must_use]
-    pub fn reserved(self, role: Option<Role>) -> Self {
-        Self { reserved_for: role.filter(|role| !role.is_default()), ..self }
+    pub fn reserved(mut self, role: Option<Role>) -> Self {
+        self.terms.reservations = role.filter(|role| !role.is_default()).map(Reservation::fixed).into_iter().collect();
+        self
     }
 
-    fn key(&self) -> (&str, Option<&Role>) {
-        (&self.name, self.reserved_for.as_ref())
+    /// The same resource on other terms.
+    #[must_use]
+    pub fn on(self, terms: Terms) -> Self {
+        Self { terms, ..self }
+    }
+
+    /// The role whose subtree alone may use it, or `None` if it is unreserved.
+    pub fn reserved_for(&self) -> Option<&Role> {
+        self.terms.reserved_for()
+    }
+
+    fn key(&self) -> (&str, &Terms) {
+        (&self.name, &self.terms)
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        check_word("resource name", &self.name)?;
+        if let Value::Set(items) = &self.value {
+            items.iter().try_for_each(|item| check_word("set item", item))?;
+        }
+        let is_scalar = matches!(self.value, Value::Scalar(_));
+        if !self.terms.is_general() && (self.name != DISK || !is_scalar) {
+            return Err(Invalid::new("only an amount of disk can be a volume or have a source"));
+        }
+        if self.terms.revocable && (self.name == GPUS || !is_scalar) {
+            return Err(Invalid::new("GPUs, ranges and sets cannot be revocable"));
+        }
+        self.terms.check()
     }
 }
 
 /// A collection of resources, such as an agent's total or an offer.
 ///
-/// Entries with the same name and reservation are merged, empty ones vanish, and a name has one type.
+/// Entries with the same name and terms are merged, empty ones vanish, and a name has one type.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Resources(Vec<Resource>);
 
@@ -93,10 +120,7 @@ impl Resources {
 
     /// Adds one entry. On error the collection is unchanged.
     pub fn add(&mut self, mut resource: Resource) -> Result<(), Invalid> {
-        check_word("resource name", &resource.name)?;
-        if let Value::Set(items) = &resource.value {
-            items.iter().try_for_each(|item| check_word("set item", item))?;
-        }
+        resource.check()?;
         let name = &resource.name;
         let namesake = self.0.get(self.0.partition_point(|entry| &entry.name < name));
         if let Some(earlier) = namesake.filter(|entry| &entry.name == name) {
@@ -108,6 +132,9 @@ impl Resources {
         let too_large = || Invalid::new(format!("{name} comes to more than the largest amount, 2^40"));
         let position = self.position(&resource);
         if let Ok(index) = position {
+            if resource.terms.is_indivisible() {
+                return Err(Invalid::new(format!("{resource} would be there twice")));
+            }
             resource.value = self.0[index].value.sum(&resource.value).ok_or_else(too_large)?;
         }
         match (resource.value.quantity(), position) {
@@ -126,7 +153,7 @@ impl Resources {
         self.0.binary_search_by(|entry| entry.key().cmp(&resource.key()))
     }
 
-    /// The entries, by name and then by reservation.
+    /// The entries, by name and then by terms.
     pub fn iter(&self) -> std::slice::Iter<'_, Resource> {
         self.0.iter()
     }
@@ -136,16 +163,26 @@ impl Resources {
         self.0.is_empty()
     }
 
-    /// The amount of each name, whatever its reservation. Ranges and sets count their items.
+    /// The amount of each name, whatever its terms. Ranges and sets count their items.
     pub fn quantities(&self) -> Quantities {
         self.iter().map(|entry| (entry.name.clone(), entry.value.quantity())).collect()
     }
 
-    /// What is left after taking `other`, unless some of it is missing. Reservations must match.
+    /// The entries that pass `keep`.
+    #[must_use]
+    pub fn filtered(&self, keep: impl Fn(&Resource) -> bool) -> Self {
+        Self(self.iter().filter(|entry| keep(entry)).cloned().collect())
+    }
+
+    /// What is left after taking `other`, unless some of it is missing. Terms must match, and
+    /// what is indivisible must be taken whole.
     pub fn checked_sub(&self, other: &Self) -> Option<Self> {
         let mut left = self.clone();
         for taken in other {
             let entry = &mut left.0[self.position(taken).ok()?];
+            if taken.terms.is_indivisible() && entry.value != taken.value {
+                return None;
+            }
             entry.value = entry.value.checked_sub(&taken.value)?;
         }
         left.0.retain(|entry| entry.value.quantity() > Quantity::ZERO);

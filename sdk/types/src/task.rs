@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::Invalid;
 use crate::name::quoted;
+use crate::{Invalid, check_id, check_label};
 
 /// What a task runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -15,11 +15,16 @@ pub struct Command {
     pub env: BTreeMap<String, String>,
     /// The time between SIGTERM and SIGKILL when the task is killed, if not the agent's default.
     pub kill_grace: Option<Duration>,
+    /// By volume id, where each appears in the task's sandbox. A volume among the task's resources that
+    /// is not listed appears under its id.
+    pub volumes: BTreeMap<String, String>,
 }
 
 impl Command {
     /// The most that arguments and variables may take up together.
     pub const MAX_BYTES: usize = 1 << 20;
+
+    const MAX_VOLUMES: usize = 256;
 
     /// A program and its arguments.
     pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -41,7 +46,14 @@ impl Command {
         if texts().map(|text| text.len() + 1).sum::<usize>() > Self::MAX_BYTES {
             return Err(Invalid::new("the command and its environment are larger than 1 MiB"));
         }
-        Ok(())
+        if self.volumes.len() > Self::MAX_VOLUMES {
+            return Err(Invalid::new(format!("there are more than {} volumes", Self::MAX_VOLUMES)));
+        }
+        self.volumes.iter().try_for_each(|(id, path)| {
+            check_id(id).map_err(|error| error.at("volume id"))?;
+            let inside = check_label(path).and_then(|()| path.split('/').try_for_each(check_id));
+            inside.map_err(|_| Invalid::new(format!("{} is not a plain path inside the sandbox", quoted(path))))
+        })
     }
 }
 
@@ -65,15 +77,42 @@ pub enum TaskState {
     Error,
     /// It was never started, because its offer was no longer good.
     Dropped,
-    /// Its agent went away or no longer knows it.
+    /// Its agent was removed or no longer knows it.
     Lost,
+    /// Its agent has been away for too long. It no longer counts against its role, but may be running,
+    /// and is reported again if the agent comes back.
+    Unreachable,
+    /// An operator has said that its agent is gone for good.
+    Gone,
 }
 
 impl TaskState {
     /// Whether the task has ended for good.
     pub fn is_terminal(self) -> bool {
-        !matches!(self, Self::Staging | Self::Running | Self::Killing)
+        !matches!(self, Self::Staging | Self::Running | Self::Killing | Self::Unreachable)
     }
+}
+
+/// Why a task has its state, where a program may want to act on that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TaskReason {
+    /// An offer that it was launched on was not outstanding, or the offers did not go together.
+    InvalidOffer,
+    /// It would have taken a role past its limit.
+    OverLimit,
+    /// It is about to be killed, or has been, to make room for another.
+    Preempted,
+    /// It was to be preempted, and no longer is.
+    Spared,
+    /// Its agent is being drained.
+    AgentDraining,
+    /// Its agent is unreachable, gone or removed.
+    AgentRemoved,
+    /// Its agent is back after being unreachable.
+    AgentReturned,
+    /// The framework has asked for its state.
+    Reconciliation,
 }
 
 /// Where a job is in its life.
@@ -84,8 +123,10 @@ pub enum JobState {
     Waiting,
     /// Some of its tasks hold resources.
     Running,
+    /// Every task finished a moment ago. The job still keeps its role in the tree.
+    Completing,
     /// Every task finished.
-    Finished,
+    Completed,
     /// Every task ended, and some did not finish.
     Failed,
     /// It was killed, and every task has ended.
@@ -93,8 +134,8 @@ pub enum JobState {
 }
 
 impl JobState {
-    /// Whether the job has ended for good.
-    pub fn is_terminal(self) -> bool {
+    /// Whether all of the job's tasks have ended, so that its outcome is known.
+    pub fn has_ended(self) -> bool {
         !matches!(self, Self::Waiting | Self::Running)
     }
 }

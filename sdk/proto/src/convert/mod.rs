@@ -1,54 +1,20 @@
 //! Conversions between messages and checked types. Reading a message is where it is validated.
 
+mod resources;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use apportion_types::{
-    Attributes, Command, Constraint, Invalid, JobState, Quantities, Quantity, Ranges, Resource, Resources, Role,
-    TaskState, Value,
+    Attributes, Command, Constraint, DiskKind, Invalid, JobState, OperationState, Quantities, Quantity, Role,
+    TaskReason, TaskState,
 };
 
+pub use self::resources::{read_operation, read_resources, write_operation, write_resources};
 use crate::v1;
 
 /// The longest duration that a message can state. Longer ones are cut to it.
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
-pub fn read_resources(resources: &[v1::Resource]) -> Result<Resources, Invalid> {
-    let mut checked = Resources::default();
-    for (index, resource) in resources.iter().enumerate() {
-        read_resource(resource)
-            .and_then(|resource| checked.add(resource))
-            .map_err(|error| error.at(format_args!("resources[{index}]")))?;
-    }
-    Ok(checked)
-}
-
-fn read_resource(resource: &v1::Resource) -> Result<Resource, Invalid> {
-    let value = match &resource.value {
-        Some(v1::resource::Value::Scalar(amount)) => Value::Scalar(Quantity::from_f64(*amount)?),
-        Some(v1::resource::Value::Ranges(ranges)) => {
-            Value::Ranges(Ranges::new(ranges.ranges.iter().map(|range| (range.begin, range.end)))?)
-        }
-        Some(v1::resource::Value::Set(set)) => Value::Set(set.items.iter().cloned().collect()),
-        None => return Err(Invalid::new("it has no scalar, ranges or set")),
-    };
-    Ok(Resource::new(&resource.name, value).reserved(Some(read_role(&resource.reserved_for)?)))
-}
-
-pub fn write_resources(resources: &Resources) -> Vec<v1::Resource> {
-    let write = |resource: &Resource| v1::Resource {
-        name: resource.name.clone(),
-        reserved_for: resource.reserved_for.as_ref().map(Role::to_string).unwrap_or_default(),
-        value: Some(match &resource.value {
-            Value::Scalar(amount) => v1::resource::Value::Scalar(amount.to_f64()),
-            Value::Ranges(ranges) => v1::resource::Value::Ranges(v1::Ranges {
-                ranges: ranges.intervals().iter().map(|&(begin, end)| v1::Range { begin, end }).collect(),
-            }),
-            Value::Set(items) => v1::resource::Value::Set(v1::Set { items: items.iter().cloned().collect() }),
-        }),
-    };
-    resources.iter().map(write).collect()
-}
 
 pub fn read_quantities(amounts: &BTreeMap<String, f64>) -> Result<Quantities, Invalid> {
     let mut checked = Quantities::default();
@@ -96,6 +62,7 @@ pub fn read_command(command: Option<v1::Command>) -> Result<Command, Invalid> {
     let command = command.unwrap_or_default();
     let mut checked = Command::new(command.argv);
     checked.env = command.env;
+    checked.volumes = command.volumes;
     checked.kill_grace = command.kill_grace_seconds.map(|s| read_seconds("kill_grace_seconds", s)).transpose()?;
     checked.check()?;
     Ok(checked)
@@ -105,6 +72,7 @@ pub fn write_command(command: &Command) -> v1::Command {
     v1::Command {
         argv: command.argv.clone(),
         env: command.env.clone(),
+        volumes: command.volumes.clone(),
         kill_grace_seconds: command.kill_grace.map(|grace| grace.as_secs_f64()),
     }
 }
@@ -129,26 +97,17 @@ macro_rules! same_cases {
 }
 
 same_cases!(read_task_state, write_task_state, TaskState:
-    Staging, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost);
-same_cases!(read_job_state, write_job_state, JobState: Waiting, Running, Finished, Failed, Killed);
+    Staging, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost, Unreachable, Gone);
+same_cases!(read_task_reason, write_task_reason, TaskReason:
+    InvalidOffer, OverLimit, Preempted, Spared, AgentDraining, AgentRemoved, AgentReturned, Reconciliation);
+same_cases!(read_job_state, write_job_state, JobState: Waiting, Running, Completing, Completed, Failed, Killed);
+same_cases!(read_operation_state, write_operation_state, OperationState:
+    Pending, Finished, Failed, Error, Dropped, Gone, Unreachable, Unknown);
+same_cases!(read_disk_kind, write_disk_kind, DiskKind: Raw, Mount, Block);
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn resources_survive_the_wire() {
-        let resources: Resources = "cpus:0.1;mem(a/b):1099511627775.999;ports:[1-2,9-9];zones:{a}".parse().unwrap();
-        assert_eq!(read_resources(&write_resources(&resources)), Ok(resources));
-    }
-
-    #[test]
-    fn a_bad_resource_is_named_by_its_position() {
-        let mut resources = write_resources(&"cpus:1;mem:1".parse().unwrap());
-        resources[1].value = Some(v1::resource::Value::Scalar(f64::NAN));
-        let error = read_resources(&resources).unwrap_err();
-        assert_eq!(error.to_string(), "resources[1]: NaN is not a finite number");
-    }
 
     #[test]
     fn durations_are_bounded() {

@@ -1,5 +1,7 @@
 //! Mesos's text syntax: `cpus:4;mem(eng):2048;ports:[31000-31099];zones:{a,b}`.
 
+mod terms;
+
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -35,11 +37,8 @@ impl FromStr for Resources {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let mut resources = Self::default();
         for_each_entry(text, |key, value| {
-            let (name, role) = match key.split_once('(') {
-                Some((name, rest)) => (name.trim(), Some(closed_by(rest, ')')?.trim().parse()?)),
-                None => (key, None),
-            };
-            resources.add(Resource::new(name, parse_value(value)?).reserved(role))
+            let (name, terms) = key.split_at(key.find(['(', '[']).unwrap_or(key.len()));
+            resources.add(Resource::new(name.trim(), parse_value(value)?).on(terms.parse()?))
         })?;
         Ok(resources)
     }
@@ -84,13 +83,15 @@ impl Display for Value {
     }
 }
 
+impl Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}:{}", self.name, self.terms, self.value)
+    }
+}
+
 impl Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let key = |entry: &Resource| match &entry.reserved_for {
-            Some(role) => format!("{}({role})", entry.name),
-            None => entry.name.clone(),
-        };
-        write_entries(f, self.iter().map(|entry| (key(entry), &entry.value)))
+        f.pad(&Vec::from_iter(self.iter().map(Resource::to_string)).join(";"))
     }
 }
 
