@@ -47,7 +47,7 @@ impl Allocator for PlainDrf {
 
 fn offer(cluster: &Cluster, account: AccountId, agent: AgentId, only_owed: bool) -> Option<Lots> {
     let (role, free) = (cluster[account].role, cluster[agent].free());
-    if !cluster[account].is_open() || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved[it] > 0)
+    if !cluster[account].is_open() || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved()[it] > 0)
     {
         return None;
     }
@@ -140,7 +140,7 @@ fn budget(cluster: &Cluster, role: RoleId) -> Budget {
             claim(cluster, role, resource, scope) + (room - need(cluster, scope, resource, (role, 0))).max(0)
         };
         if need(cluster, None, resource, (role, 0)) > 0 {
-            let free = cluster.agents().iter().map(|(_, agent)| agent.free().unreserved[resource]).sum();
+            let free = cluster.agents().iter().map(|(_, agent)| agent.free().unreserved()[resource]).sum();
             budget.restrict(resource, allowed(None, free));
         }
         for (id, ancestor) in cluster.path(role) {

@@ -3,7 +3,7 @@
 
 use apportion_core::{Policy, Proposal, RoundInput, Time, Wanted};
 use apportion_plugin::internal::{AllocatorDriver, Driver, Grants, PlacerDriver, ReclaimerDriver, wire};
-use apportion_plugin::{Allocator, Placer, Reclaimer, RequestId};
+use apportion_plugin::{AgentId, Allocator, Placer, Reclaimer, RequestId};
 
 /// Three policies with their default settings.
 pub struct Native<A, P, R> {
@@ -40,9 +40,7 @@ impl<A: Allocator, P: Placer, R: Reclaimer> Policy for Native<A, P, R> {
         }
         let now = input.now.as_millis();
         let mut round = Round { proposal: Proposal::default(), placer: &mut self.placer, untold: Vec::new(), now };
-        for rescind in self.reclaimer.reclaim(now) {
-            round.proposal.rescind(rescind.offer.into(), rescind.cause);
-        }
+        self.reclaimer.reclaim(now).into_iter().for_each(|action| round.proposal.reclaim(action));
         self.allocator.allocate(now, &mut round);
 
         let mut proposal = round.proposal;
@@ -84,5 +82,13 @@ impl<P: Placer> Grants for Round<'_, P> {
     fn withdraw(&mut self, count: u32) {
         assert!(self.proposal.withdraw(count as usize), "the allocator withdrew more than it had placed");
         self.placer.withdraw(count);
+    }
+
+    fn hold(&mut self, request: RequestId, agent: AgentId) {
+        self.proposal.hold(request, agent);
+    }
+
+    fn release(&mut self, request: RequestId) {
+        self.proposal.release(request);
     }
 }

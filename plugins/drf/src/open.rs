@@ -11,7 +11,7 @@ impl Drf {
     #[inline(always)]
     fn candidate(&self, cluster: &Cluster, account: AccountId, agent: AgentId, stage: Stage) -> Option<Candidate> {
         let role = cluster[account].role;
-        if stage == Stage::Guarantees && !self.guarantees.claims(role).overlaps(&cluster[agent].free().unreserved) {
+        if stage == Stage::Guarantees && !self.guarantees.claims(role).overlaps(&cluster[agent].free().unreserved()) {
             return None;
         }
         Some(cluster.candidate(account, agent, &self.guarantees.budget(cluster, role)))
@@ -67,17 +67,16 @@ impl Drf {
         if !round.is_offerable(agent) || !self.guarantees.is_keeping_any() {
             return round.is_offerable(agent) && stage == Stage::Everyone;
         }
-        let free = round[agent].free();
+        let (free, unreserved) = (round[agent].free(), round[agent].free().unreserved());
         if stage == Stage::Guarantees {
-            return self.guarantees.required().overlaps(&free.unreserved);
+            return self.guarantees.required().overlaps(&unreserved);
         }
         // Whoever has a claim on what is here has had their turn in the first stage.
-        let spare =
-            free.unreserved.iter().map(|(id, amount)| (id, amount.min(self.guarantees.spare(round, id)))).collect();
-        if round.meets_minimum(&spare) || !free.reserved.is_empty() {
+        let spare = unreserved.iter().map(|(id, amount)| (id, amount.min(self.guarantees.spare(round, id)))).collect();
+        if round.meets_minimum(&spare) || !free.special.is_empty() {
             return true;
         }
-        let kept = free.unreserved.iter().find(|&(resource, amount)| spare[resource] < amount);
+        let kept = unreserved.iter().find(|&(resource, amount)| spare[resource] < amount);
         if let Some((kept, _)) = kept {
             round.explain(Waiter::Everyone, Cause::Headroom(kept));
         }

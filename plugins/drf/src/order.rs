@@ -129,8 +129,8 @@ impl FairOrder {
         if changes.capacity {
             let counts =
                 |id: ResourceId| cluster[id].kind != ResourceKind::Items && !self.ignored.contains(&cluster[id].name);
-            self.totals =
-                cluster.total().iter().filter(|&(id, _)| counts(id)).map(|(id, total)| (id, total as f64)).collect();
+            let total = cluster.fold_revocable(cluster.total());
+            self.totals = total.iter().filter(|&(id, _)| counts(id)).map(|(id, total)| (id, total as f64)).collect();
         }
         self.reshape(cluster, changes);
 
@@ -222,6 +222,7 @@ impl FairOrder {
             Subject::OwnAccounts(id) => (&cluster[id].own_held, 1.0, cluster[id].own_grants),
             Subject::Account(id) => (&cluster[id].held, 1.0, cluster[id].grants),
         };
+        let held = cluster.fold_revocable(held);
         // One division rounds once, so shares that are equal as fractions come out equal.
         let shares = self.totals.iter().map(|&(resource, total)| (held[resource] as f64 / (total * weight)).to_bits());
         Key { share: shares.max().unwrap_or(0), grants, ..self.keys.keys[node] }

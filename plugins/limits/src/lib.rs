@@ -58,8 +58,8 @@ type Relief = Vec<((RoleId, ResourceId), i64)>;
 fn relief(cluster: &Cluster, offer: &Offer, excess: &Excess) -> Relief {
     // A reservation counts as consumed whether or not it is offered, so rescinding it gains nothing.
     let path = cluster.path(cluster[offer.account].role);
-    let limits = path
-        .flat_map(|(role, _)| offer.lots.unreserved.iter().map(move |(resource, amount)| ((role, resource), amount)));
+    let unreserved = &offer.lots.unreserved();
+    let limits = path.flat_map(|(role, _)| unreserved.iter().map(move |(resource, amount)| ((role, resource), amount)));
     limits.filter(|(limit, _)| excess.contains_key(limit)).collect()
 }
 

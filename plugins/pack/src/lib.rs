@@ -54,7 +54,7 @@ impl Placer for Pack {
 impl Pack {
     fn catch_up(&mut self, task: &Placing<'_>) {
         let cluster = task.cluster;
-        match task.changes.capacity.then(|| Measure::of(cluster)).filter(|measure| *measure != self.measure) {
+        match task.changes.fleet.then(|| Measure::of(cluster)).filter(|measure| *measure != self.measure) {
             Some(measure) => {
                 *self = Self { measure, ..Self::default() };
                 cluster.agents().iter().for_each(|(id, _)| self.reshelve(cluster, id));

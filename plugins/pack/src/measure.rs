@@ -27,8 +27,8 @@ impl Lanes {
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Measure {
-    /// Each resource that counts, which ranges and sets do not: what one thousandth counts for, and its
-    /// lane if it has one.
+    /// Each resource that counts, which ranges, sets and ever-changing revocable ones do not: what one
+    /// thousandth counts for, and its lane if it has one.
     resources: Vec<(ResourceId, f64, Option<usize>)>,
     /// By lane: what one thousandth counts for, if the lane is in use.
     lane_weights: [Option<f32>; LANES],
@@ -40,7 +40,8 @@ impl Measure {
         cluster.agents().iter().for_each(|(_, agent)| largest.merge(&agent.total().amounts(), i64::max));
         let mut measure = Self::default();
         let mut unused_lanes = 0..GPU_LANE;
-        for (id, largest) in largest.iter().filter(|&(id, _)| cluster[id].kind != ResourceKind::Items) {
+        let counts = |id: ResourceId| cluster[id].kind != ResourceKind::Items && cluster[id].revocable_of.is_none();
+        for (id, largest) in largest.iter().filter(|&(id, _)| counts(id)) {
             let weight = FULL / largest as f64;
             let lane = if cluster[id].kind == ResourceKind::Devices { Some(GPU_LANE) } else { unused_lanes.next() };
             lane.into_iter().for_each(|lane| measure.lane_weights[lane] = Some(weight as f32));

@@ -96,7 +96,7 @@ impl Placer for Spread {
 
 impl Spread {
     fn catch_up(&mut self, task: &Placing<'_>) {
-        if task.changes.capacity {
+        if task.changes.fleet {
             self.number_domains(task.cluster);
         }
         if task.changes.restated {

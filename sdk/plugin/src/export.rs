@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use apportion_abi::bindings::shared::apportion::policy::{grants, host};
 use apportion_abi::bindings::shared::exports::apportion::policy::lifecycle;
 pub use apportion_abi::bindings::shared::exports::apportion::policy::lifecycle::Metadata;
-use apportion_abi::{RequestId, wire};
+use apportion_abi::{AgentId, RequestId, wire};
 
 use crate::allocator::Grants;
 use crate::report::Notes;
@@ -81,6 +81,14 @@ impl Grants for Imports {
 
     fn withdraw(&mut self, count: u32) {
         grants::withdraw(count);
+    }
+
+    fn hold(&mut self, request: RequestId, agent: AgentId) {
+        grants::hold(request.0, agent.0);
+    }
+
+    fn release(&mut self, request: RequestId) {
+        grants::release(request.0);
     }
 }
 
@@ -178,7 +186,7 @@ macro_rules! reclaimer {
             $crate::internal::ReclaimerDriver<$policy>,
 
             impl bindings::reclaimer::exports::apportion::policy::reclaiming::Guest for Exported {
-                fn reclaim(now: i64) -> Vec<bindings::reclaimer::exports::apportion::policy::reclaiming::Rescind> {
+                fn reclaim(now: i64) -> Vec<bindings::reclaimer::exports::apportion::policy::reclaiming::Action> {
                     STATE.with(|state| state.call(|driver| driver.reclaim(now)))
                 }
             }

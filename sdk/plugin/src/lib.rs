@@ -40,10 +40,12 @@ mod slots;
 pub use allocator::{Agenda, Allocator, Budget, Candidate, Refusal, Round, Unfit, Waitlist};
 pub use apportion_abi::wire::{ResourceKind, Topics};
 pub use apportion_abi::{
-    AccountId, AgentId, Amounts, Id, IdSet, OfferId, PoolId, RequestId, ResourceId, RoleId, ShapeId, TaskId, UNIT,
+    AccountId, AgentId, Amounts, Id, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, ShapeId,
+    TaskId, UNIT,
 };
 pub use cluster::{
-    Account, Agent, Changes, Cluster, Device, Lots, Offer, Pool, Request, Reservation, Resource, Role, Shape, Task,
+    Account, Agent, Changes, Cluster, Device, Fate, Lot, Lots, Offer, Placeholder, Pool, Request, Resource, Role,
+    Shape, Task,
 };
 pub use placer::{Pick, Placer, Placing};
 pub use reclaimer::{Reclaimer, Reclaiming};

@@ -72,7 +72,7 @@ impl Placing<'_> {
     pub fn fits(&self, agent: AgentId) -> bool {
         let is_within = |bounds: &wire::Bounds, taken: &Taken| {
             !bounds.avoid.contains(&agent.0)
-                && bounds.unreserved.iter().all(|bound| taken.lots.unreserved[bound.resource.into()] <= bound.amount)
+                && bounds.unreserved.iter().all(|bound| taken.lots.plain[bound.resource.into()] <= bound.amount)
         };
         self.cluster.selects(self.shape().selector, agent)
             && (self.cluster.plan(self.request, agent, 0))

@@ -36,6 +36,10 @@ pub enum Cause {
     TooSmall,
     /// This request must be served first.
     Behind(RequestId),
+    /// The offer has gone unused for this long, while others wait.
+    Idle(i64),
+    /// This role is short of its guarantee of this resource.
+    Guarantee(RoleId, ResourceId),
     /// Anything else, in a short sentence.
     Other(String),
 }
@@ -51,6 +55,10 @@ impl Cause {
             Self::Filtered => wire::Cause::Filtered,
             Self::TooSmall => wire::Cause::TooSmall,
             Self::Behind(request) => wire::Cause::Behind(request.0),
+            Self::Idle(time) => wire::Cause::Idle(time),
+            Self::Guarantee(role, resource) => {
+                wire::Cause::Guarantee(wire::RoleResource { role: role.0, resource: resource.0 })
+            }
             Self::Other(text) => wire::Cause::Other(text),
         }
     }

@@ -6,8 +6,8 @@ mod open;
 mod shaped;
 mod waitlist;
 
-use apportion_abi::RequestId;
 use apportion_abi::wire::{self, Rows};
+use apportion_abi::{AgentId, RequestId};
 use serde::de::DeserializeOwned;
 
 pub use self::agenda::Agenda;
@@ -46,6 +46,10 @@ pub trait Grants {
     fn place(&mut self, request: RequestId, bounds: Option<wire::Bounds>) -> Result<wire::Placement, wire::Refusal>;
 
     fn withdraw(&mut self, count: u32);
+
+    fn hold(&mut self, request: RequestId, agent: AgentId);
+
+    fn release(&mut self, request: RequestId);
 }
 
 /// One round of an [`Allocator`]. It dereferences to the [`Cluster`], in which each grant counts at once.

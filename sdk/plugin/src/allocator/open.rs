@@ -2,7 +2,7 @@
 
 use apportion_abi::{AccountId, AgentId, Amounts, ResourceId, UNIT};
 
-use crate::{Agent, Budget, Cause, Cluster, Lots, ResourceKind, Round, Waiter};
+use crate::{Account, Budget, Cause, Cluster, Device, Lot, Lots, ResourceKind, Round, Waiter};
 
 /// The most that an account could be offered on an agent.
 #[derive(Debug, Clone)]
@@ -35,44 +35,88 @@ impl Cluster {
     /// All that `account` may use of what is free on `agent`, with the unreserved part cut to `budget`.
     #[inline(always)]
     pub fn candidate(&self, account: AccountId, agent: AgentId, budget: &Budget) -> Candidate {
+        let on = &self[agent];
+        self.candidate_from(&on.free, &on.devices, account, agent, budget)
+    }
+
+    /// As [`Cluster::candidate`], supposing that `free` and `devices` were what is free on `agent`.
+    #[inline(always)]
+    pub(crate) fn candidate_from(
+        &self,
+        free: &Lots,
+        devices: &[Device],
+        account: AccountId,
+        agent: AgentId,
+        budget: &Budget,
+    ) -> Candidate {
         let mut candidate = Candidate { lots: Lots::default(), cut: None, unfit: Some(Unfit::Unwanted) };
         if !self[account].open.is_some_and(|selector| self.selects(selector, agent)) {
             return candidate;
         }
-        let (agent, lots) = (&self[agent], &mut candidate.lots);
-        lots.unreserved = agent.free.unreserved.clone();
-        if !agent.free.reserved.is_empty() | !agent.devices.is_empty() {
-            self.add_usable(account, agent, lots);
+        candidate.lots.plain = free.plain.clone();
+        if !free.special.is_empty() | !devices.is_empty() | !self.gated.is_empty() {
+            self.keep_usable(&self[account], free, devices, &mut candidate.lots);
         }
         for (resource, bound) in budget.iter() {
-            if bound < lots.unreserved[resource] {
-                let is_divisible = self[resource].kind == ResourceKind::Scalar;
-                lots.unreserved[resource] = if is_divisible { bound } else { bound - bound % UNIT };
+            if !candidate.lots.special.is_empty() {
+                self.cut_named(&mut candidate, resource, bound);
+            } else if bound < candidate.lots.plain[resource] {
+                candidate.lots.plain[resource] = self.round_down(resource, bound);
                 candidate.cut.get_or_insert(resource);
             }
         }
-        candidate.unfit = if self.makes_an_offer(lots) {
-            agent.refusals.block(account, lots).then_some(Unfit::Filtered)
+        candidate.unfit = if self.makes_an_offer(&candidate.lots) {
+            self[agent].refusals.block(account, &candidate.lots).then_some(Unfit::Filtered)
         } else {
             Some(Unfit::TooSmall)
         };
         candidate
     }
 
-    /// Adds the reservations that the account may use, and leaves out the GPUs that are partly taken.
-    fn add_usable(&self, account: AccountId, agent: &Agent, lots: &mut Lots) {
-        let role = self[account].role;
-        lots.reserved.extend(agent.free.reserved.iter().filter(|lot| self.is_within(role, lot.role)));
-        for device in agent.devices.iter().filter(|device| (1..UNIT).contains(&device.free)) {
+    #[inline]
+    fn round_down(&self, resource: ResourceId, amount: i64) -> i64 {
+        if self[resource].kind == ResourceKind::Scalar { amount } else { amount - amount % UNIT }
+    }
+
+    /// Adds the special lots that the account may use, and leaves out the GPUs that are partly taken
+    /// and the pools for which it lacks a capability.
+    fn keep_usable(&self, account: &Account, free: &Lots, devices: &[Device], lots: &mut Lots) {
+        let is_capable = |needs: u32| needs & !account.capabilities == 0;
+        lots.special.extend(free.special.iter().filter(|Lot { terms, .. }| {
+            is_capable(terms.needs) && terms.reserved_for.is_none_or(|owner| self.is_within(account.role, owner))
+        }));
+        for device in devices.iter().filter(|device| (1..UNIT).contains(&device.free)) {
             self.add_lot(lots, device.pool, -device.free);
         }
+        self.gated.iter().filter(|gate| !is_capable(gate.1)).for_each(|&(resource, _)| lots.plain[resource] = 0);
+    }
+
+    /// Applies a bound where there may be unreserved named lots. They draw on it first, so that it is
+    /// the plain amount that gets cut, and an indivisible one that does not fit is left out.
+    #[cold]
+    fn cut_named(&self, candidate: &mut Candidate, resource: ResourceId, mut bound: i64) {
+        let Candidate { lots, cut, .. } = candidate;
+        let mut take = |amount: &mut i64, indivisible: bool| {
+            if *amount > bound {
+                *amount = if indivisible { 0 } else { self.round_down(resource, bound) };
+                cut.get_or_insert(resource);
+            }
+            bound -= *amount;
+        };
+        for lot in lots.special.iter_mut().filter(|it| it.terms.resource == resource && it.terms.reserved_for.is_none())
+        {
+            take(&mut lot.amount, lot.terms.indivisible);
+        }
+        take(&mut lots.plain[resource], false);
+        lots.special.retain(|lot| lot.amount > 0);
     }
 
     /// Whether limits leave `account` too little for an offer on any agent.
     pub fn is_capped(&self, account: AccountId) -> bool {
-        let role = self[account].role;
+        let Account { role, capabilities, .. } = self[account];
         let budget = self.budget(role);
-        let allowed: Amounts = self.resources().iter().map(|(resource, _)| (resource, budget.of(resource))).collect();
+        let mut allowed: Amounts = self.resources().iter().map(|(id, _)| (id, budget.of(id))).collect();
+        self.gated.iter().filter(|gate| gate.1 & !capabilities != 0).for_each(|&(resource, _)| allowed[resource] = 0);
         !self.meets_minimum(&allowed) && !self.has_reservations(role)
     }
 }
@@ -98,7 +142,7 @@ impl Round<'_> {
             (Some(Unfit::Filtered), _) => Cause::Filtered,
             (Some(Unfit::TooSmall), None) => Cause::TooSmall,
             (Some(Unfit::TooSmall), Some(resource)) => self
-                .limit_against(self[account].role, resource, self[agent].free.unreserved[resource])
+                .limit_against(self[account].role, resource, self[agent].free.unreserved()[resource])
                 .unwrap_or(Cause::Headroom(resource)),
         };
         self.explain(Waiter::Account(account), cause);

@@ -71,6 +71,19 @@ impl Round<'_> {
         result
     }
 
+    /// Has the host gather room on `agent` for one waiting task of `request`. That starts after this
+    /// round's grants, and the placeholder is in the picture from the next round on.
+    pub fn hold(&mut self, request: RequestId, agent: AgentId) {
+        self.send_offers();
+        self.host.hold(request, agent);
+    }
+
+    /// Gives up the placeholders of `request`. What they held is free in the next round.
+    pub fn release(&mut self, request: RequestId) {
+        self.send_offers();
+        self.host.release(request);
+    }
+
     /// A resource of which `count` tasks need more than the budget allows.
     #[inline]
     fn shortage(&self, id: RequestId, count: u32, budget: &Budget) -> Option<ResourceId> {
@@ -119,7 +132,7 @@ impl Round<'_> {
             self.cluster.charge(account, &taken.lots, 1);
             if let Some(budget) = &mut budget {
                 for (resource, bound) in budget.clone().iter() {
-                    budget.restrict(resource, bound - taken.lots.unreserved[resource]);
+                    budget.restrict(resource, bound - taken.lots.plain[resource]);
                 }
             }
             if done + 1 < count {

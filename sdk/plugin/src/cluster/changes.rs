@@ -5,12 +5,18 @@ use apportion_abi::{AccountId, AgentId, IdSet, RequestId, RoleId};
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Changes {
-    /// Agents came or went, so the cluster's total is different.
+    /// An agent has more or less of some resource in total.
     pub capacity: bool,
-    /// Pools came or went, so who has reservations is different.
+    /// Agents came or went, or differ in their attributes or in capacity that is not revocable.
+    pub fleet: bool,
+    /// A plain pool came or went, or a role has its first reservation or has lost its last.
     pub pools: bool,
-    /// Agents that came or went, or whose free resources are different.
+    /// Some role's guarantee or limit is different.
+    pub quota: bool,
+    /// Agents that are different in any way.
     pub agents: IdSet<AgentId>,
+    /// Agents that are new, have become active, or have more of some pool in total.
+    pub grown: IdSet<AgentId>,
     /// Agents that have more of something free.
     pub freed: IdSet<AgentId>,
     /// Agents on which a filter has ended or covers less.
@@ -21,11 +27,13 @@ pub struct Changes {
     pub loosened: IdSet<RoleId>,
     /// Accounts that are different in any way.
     pub accounts: IdSet<AccountId>,
-    /// Accounts whose open demand is new, or selects other agents.
+    /// Accounts whose open demand is new, selects other agents or has other capabilities.
     pub opened: IdSet<AccountId>,
-    /// Requests that came or went, or that have more or fewer tasks waiting or agents to avoid.
+    /// Requests that came or went, or that differ in tasks waiting, placeholders or agents to avoid.
     pub requests: IdSet<RequestId>,
-    /// For a placer: something has happened besides its own last placement.
+    /// When the oldest of the new offers was made.
+    pub offered_since: Option<i64>,
+    /// Anything at all has happened. For a placer, its own last placement does not count.
     pub restated: bool,
 }
 
@@ -34,7 +42,9 @@ impl Changes {
     pub(crate) fn clear(&mut self) {
         self.agents.clear();
         if std::mem::take(&mut self.restated) {
-            (self.capacity, self.pools) = (false, false);
+            (self.capacity, self.fleet, self.pools, self.quota) = (false, false, false, false);
+            self.offered_since = None;
+            self.grown.clear();
             self.freed.clear();
             self.unfiltered.clear();
             self.roles.clear();

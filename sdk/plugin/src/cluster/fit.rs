@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, RoleId, UNIT};
+use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, ResourceId, RoleId, UNIT};
 
-use super::{Agent, Cluster, Lots};
+use super::{Agent, Cluster, Lots, Pool};
 
 /// What one task takes from an agent.
 #[derive(Debug, Clone, Default)]
@@ -22,46 +22,50 @@ impl Cluster {
     pub(crate) fn plan(&self, request: RequestId, agent: AgentId, allowed: u64) -> Option<Taken> {
         let (request, agent) = (&self[request], self.agents.get(agent)?);
         let mut taken = Taken::default();
-        taken.lots.unreserved = self[request.shape].size.clone();
-        let gpus = self.gpus.map_or(0, |gpus| taken.lots.unreserved[gpus]);
-        if !agent.free.reserved.is_empty() {
-            self.plan_reserved(agent, self[request.account].role, &mut taken.lots);
+        taken.lots.plain = self[request.shape].size.clone();
+        let gpus = self.gpus.map_or(0, |gpus| taken.lots.plain[gpus]);
+        if !agent.free.special.is_empty() {
+            self.plan_reserved(&agent.free, self[request.account].role, self.gpus, &mut taken.lots);
         }
         if gpus > 0 {
             self.plan_devices(agent, self[request.account].role, gpus, allowed, &mut taken)?;
         }
-        agent.free.unreserved.covers(&taken.lots.unreserved).then_some(taken)
+        agent.free.plain.covers(&taken.lots.plain).then_some(taken)
     }
 
     /// Higher for the pools that a task draws on first, or `None` if `role` may not use the pool.
     #[inline]
-    fn precedence(&self, role: RoleId, pool: PoolId) -> Option<usize> {
-        self[pool].reserved_for.map_or(Some(0), |owner| self.is_within(role, owner).then(|| self.path(owner).count()))
+    pub(crate) fn precedence(&self, role: RoleId, pool: PoolId) -> Option<usize> {
+        let Pool { reserved_for, named: false, .. } = self[pool] else { return None };
+        reserved_for.map_or(Some(0), |owner| self.is_within(role, owner).then(|| self.path(owner).count()))
     }
 
-    /// Moves as much as it can of `lots`, GPUs aside, over to the role's reservations.
+    /// Moves as much as it can of `lots`, one resource aside, over to the role's reservations in `room`.
     #[cold]
-    fn plan_reserved(&self, agent: &Agent, role: RoleId, lots: &mut Lots) {
+    pub(crate) fn plan_reserved(&self, room: &Lots, role: RoleId, aside: Option<ResourceId>, lots: &mut Lots) {
         for (owner, _) in self.path(role) {
-            for lot in agent.free.reserved.iter().filter(|lot| lot.role == owner && Some(lot.resource) != self.gpus) {
-                let amount = lot.amount.min(lots.unreserved[lot.resource]);
-                lots.unreserved[lot.resource] -= amount;
-                self.add_lot(lots, lot.pool, amount);
+            for lot in &room.special {
+                let Pool { resource, reserved_for, named, .. } = lot.terms;
+                if reserved_for == Some(owner) && !named && Some(resource) != aside {
+                    let amount = lot.amount.min(lots.plain[resource]);
+                    lots.plain[resource] -= amount;
+                    lots.add_special(lot.pool, &lot.terms, amount);
+                }
             }
         }
     }
 
-    /// A share goes on the fullest device that has room, and whole devices are the lowest untouched ones.
+    /// Within a pool, a share goes on the fullest device that has room, and whole devices are the lowest untouched ones.
     fn plan_devices(&self, agent: &Agent, role: RoleId, amount: i64, allowed: u64, taken: &mut Taken) -> Option<()> {
         let (count, each) = if amount < UNIT { (1, amount) } else { (amount / UNIT, UNIT) };
         let allowed = if allowed == 0 { u64::MAX } else { allowed };
-        taken.lots.unreserved[self.gpus?] = 0;
+        taken.lots.plain[self.gpus?] = 0;
         for _ in 0..count {
             let with_room = (0..).zip(&agent.devices).filter(|&(index, device): &(u32, _)| {
                 device.free >= each && (allowed & !taken.devices) >> index & 1 == 1
             });
-            let usable =
-                with_room.filter_map(|(index, it)| Some((Reverse(self.precedence(role, it.pool)?), it.free, index)));
+            let usable = with_room
+                .filter_map(|(index, it)| Some((Reverse(self.precedence(role, it.pool)?), it.pool, it.free, index)));
             let (.., index) = usable.min()?;
             taken.devices |= 1 << index;
             self.add_lot(&mut taken.lots, agent.devices[index as usize].pool, each);
@@ -99,7 +103,7 @@ impl Cluster {
 
     #[inline(always)]
     fn take_lots(&mut self, id: AgentId, lots: &Lots, sign: i64) {
-        self.unreserved_free.merge(&lots.unreserved, |free, taken| free - sign * taken);
+        lots.count_unreserved(&mut self.unreserved_free, -sign);
         self.agents[id].free.adjust(lots, -sign);
         self.review_offerable(id);
     }
@@ -118,7 +122,7 @@ impl Cluster {
         loop {
             role.grants = role.grants.wrapping_add_signed(sign);
             add(&mut role.held, &amounts);
-            add(&mut role.consumed, &lots.unreserved);
+            lots.count_unreserved(&mut role.consumed, sign);
             let Some(parent) = role.parent else { break };
             role = &mut self.roles[parent];
         }

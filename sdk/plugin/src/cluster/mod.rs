@@ -7,20 +7,22 @@ mod refusals;
 mod things;
 mod update;
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Index;
 
 use apportion_abi::wire::{Subject, Topics};
 use apportion_abi::{
-    AccountId, AgentId, Amounts, FilterId, Id, OfferId, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId,
-    TaskId,
+    AccountId, AgentId, Amounts, FilterId, Id, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId,
+    SelectorId, ShapeId, TaskId,
 };
 use rustc_hash::FxHashMap;
 
 pub use self::changes::Changes;
 pub(crate) use self::fit::Taken;
-pub use self::lots::{Lots, Reservation};
+pub use self::lots::{Lot, Lots};
 use self::refusals::Refusals;
-pub use self::things::{Account, Agent, Device, Offer, Pool, Request, Resource, Role, Shape, Task};
+pub use self::things::{Account, Agent, Device, Fate, Offer, Placeholder, Pool, Request, Resource, Role, Shape, Task};
 use crate::Slots;
 
 /// The cluster as the host last described it, with this round's proposals counted in.
@@ -39,6 +41,8 @@ pub struct Cluster {
     requests: Slots<RequestId, Request>,
     offers: Slots<OfferId, Offer>,
     tasks: Slots<TaskId, Task>,
+    placeholders: Slots<PlaceholderId, Placeholder>,
+    placeholders_by_request: BTreeSet<(RequestId, PlaceholderId)>,
     /// The agent of each filter.
     filters: Slots<FilterId, AgentId>,
     selectors: Slots<SelectorId, Bits>,
@@ -51,7 +55,11 @@ pub struct Cluster {
     unreserved_free: Amounts,
     minimum_offer: Vec<Amounts>,
     /// In order of pool.
-    unreserved_pools: Vec<(PoolId, ResourceId)>,
+    plain_pools: Vec<(PoolId, ResourceId)>,
+    /// The plain pools that need capabilities, by resource.
+    pub(crate) gated: Vec<(ResourceId, u32)>,
+    /// Each revocable resource, and the one that it is a part of.
+    revocable: Vec<(ResourceId, ResourceId)>,
     /// The agents whose free resources would make a minimum offer.
     pub(crate) offerable: Bits,
     /// The selectors of open demand, each with the number of accounts that use it.
@@ -102,6 +110,8 @@ tables! {
     offers: OfferId => Offer,
     /// The tasks that hold resources.
     tasks: TaskId => Task,
+    /// The room that is held for waiting tasks. Those proposed in this round are not among them.
+    placeholders: PlaceholderId => Placeholder,
 }
 
 impl Cluster {
@@ -172,9 +182,30 @@ impl Cluster {
         selector.is_none_or(|selector| self.selectors[selector].contains(agent))
     }
 
-    /// Whether these amounts are enough for an offer to open demand.
+    /// The amounts with each revocable one added to the resource that it is a part of.
+    #[inline(always)]
+    pub fn fold_revocable<'a>(&self, amounts: &'a Amounts) -> Cow<'a, Amounts> {
+        if self.revocable.is_empty() { Cow::Borrowed(amounts) } else { Cow::Owned(self.folded(amounts)) }
+    }
+
+    #[cold]
+    fn folded(&self, amounts: &Amounts) -> Amounts {
+        let mut folded = amounts.clone();
+        for &(revocable, base) in &self.revocable {
+            folded[base] = folded[base].saturating_add(std::mem::take(&mut folded[revocable]));
+        }
+        folded
+    }
+
+    /// Whether these amounts are enough for an offer to open demand. Revocable ones count.
     #[inline]
     pub fn meets_minimum(&self, amounts: &Amounts) -> bool {
+        // Folding only adds, so what is enough without it needs none.
+        self.covers_a_minimum(amounts) || !self.revocable.is_empty() && self.covers_a_minimum(&self.folded(amounts))
+    }
+
+    #[inline(always)]
+    fn covers_a_minimum(&self, amounts: &Amounts) -> bool {
         self.minimum_offer.is_empty() || self.minimum_offer.iter().any(|least| amounts.covers(least))
     }
 
@@ -186,31 +217,34 @@ impl Cluster {
     /// Adds an amount of a pool, which may be negative.
     #[inline(always)]
     pub(crate) fn add_lot(&self, lots: &mut Lots, pool: PoolId, amount: i64) {
-        match self[pool] {
-            Pool { resource, reserved_for: None } => lots.unreserved[resource] += amount,
-            Pool { resource, reserved_for: Some(role) } => {
-                lots.add_reserved(Reservation { pool, resource, role, amount })
-            }
-        }
+        let terms = &self[pool];
+        if terms.is_plain() { lots.plain[terms.resource] += amount } else { lots.add_special(pool, terms, amount) }
     }
 
     /// The amounts of `lots` as the host takes them.
     #[inline]
     pub(crate) fn by_pool<'a>(&'a self, lots: &'a Lots) -> impl Iterator<Item = (PoolId, i64)> + 'a {
-        let unreserved = self.unreserved_pools.iter().map(|&(pool, resource)| (pool, lots.unreserved[resource]));
-        unreserved.filter(|&(_, amount)| amount != 0).chain(lots.reserved.iter().map(|lot| (lot.pool, lot.amount)))
+        let plain = self.plain_pools.iter().map(|&(pool, resource)| (pool, lots.plain[resource]));
+        plain.filter(|&(_, amount)| amount != 0).chain(lots.special.iter().map(|lot| (lot.pool, lot.amount)))
     }
 
-    /// Whether `agent` has enough free for an offer, and some open demand does not rule it out. It takes
-    /// the topic for filters, which every allocator has.
+    /// Whether `agent` has enough free for an offer, and some open demand does not rule it out. Only
+    /// allocators can tell.
     #[inline]
     pub fn is_offerable(&self, agent: AgentId) -> bool {
         self.offerable.contains(agent) && self.open_selectors.iter().any(|&(selector, _)| self.selects(selector, agent))
     }
 
-    /// How many tasks and offers of `request` each agent has. It takes the topics for both.
+    /// How many tasks and offers of `request` each agent has. It takes the topics for both, and a
+    /// reclaimer is not told.
     pub fn siblings(&self, request: RequestId) -> impl Iterator<Item = (AgentId, u32)> + '_ {
         self.siblings.get(&self[request].serial).into_iter().flatten().map(|(&agent, &count)| (agent, count))
+    }
+
+    /// The placeholders of `request`.
+    pub fn placeholders_of(&self, request: RequestId) -> impl Iterator<Item = &Placeholder> {
+        let own = self.placeholders_by_request.range((request, PlaceholderId(0))..=(request, PlaceholderId(u32::MAX)));
+        own.map(|&(_, id)| &self[id])
     }
 
     /// A named number about an agent, from a host that is newer than this SDK.

@@ -1,7 +1,7 @@
 //! The things in a [`Cluster`](super::Cluster).
 
 use apportion_abi::wire::ResourceKind;
-use apportion_abi::{AccountId, AgentId, Amounts, PoolId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
+use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
 
 use super::{Lots, Refusals};
 
@@ -13,16 +13,32 @@ pub struct Resource {
     pub name: String,
     /// How it can be divided.
     pub kind: ResourceKind,
+    /// If this is spare capacity, such as `cpus[revocable]`, the resource that it is a part of.
+    pub revocable_of: Option<ResourceId>,
 }
 
-/// The part of a resource that has one reservation.
-#[derive(Debug)]
+/// A part of a resource that is all on the same terms.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pool {
     /// Its resource.
     pub resource: ResourceId,
     /// The role whose subtree alone may use it, if it is reserved.
     pub reserved_for: Option<RoleId>,
+    /// Whether it is a volume or a provider's disk, on which no shape draws.
+    pub named: bool,
+    /// Whether it is offered whole or not at all.
+    pub indivisible: bool,
+    /// The capabilities that open demand must have to be offered it.
+    pub(crate) needs: u32,
+}
+
+impl Pool {
+    /// Whether it is neither reserved nor named. A resource has at most one such pool.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.reserved_for.is_none() & !self.named
+    }
 }
 
 /// A node of the role tree.
@@ -76,6 +92,7 @@ pub(crate) struct AgentDetails {
     pub(crate) hostname: String,
     pub(crate) attributes: Vec<(String, String)>,
     pub(crate) total: Lots,
+    pub(crate) is_active: bool,
 }
 
 impl Agent {
@@ -88,6 +105,11 @@ impl Agent {
     /// All that it has.
     pub fn total(&self) -> &Lots {
         &self.details.total
+    }
+
+    /// False while it is away or deactivated. It then has nothing free, and takes no placeholder.
+    pub fn is_active(&self) -> bool {
+        self.details.is_active
     }
 
     /// Its GPUs, in order.
@@ -121,12 +143,13 @@ pub struct Account {
     pub role: RoleId,
     /// Its framework's id.
     pub framework: String,
-    /// What is offered to it or used by it.
+    /// What is offered to it, used by it, or held by its placeholders and operations.
     pub held: Amounts,
     /// How many grants it has had.
     pub grants: u64,
     /// The selector of its open demand, if it has any.
     pub(crate) open: Option<Option<SelectorId>>,
+    pub(crate) capabilities: u32,
 }
 
 impl Account {
@@ -153,8 +176,10 @@ pub struct Request {
     pub account: AccountId,
     /// What each task needs.
     pub shape: ShapeId,
-    /// How many tasks are still to be placed.
+    /// How many tasks are still to be placed. One whose placeholder is full is not.
     pub waiting: u32,
+    /// It gets no placeholder before this time, because its last ones timed out.
+    pub may_hold_from: i64,
     /// Rises with each arrival, and is never used again.
     pub serial: u64,
     /// When it arrived.
@@ -201,6 +226,34 @@ pub struct Task {
     pub priority: i32,
     /// How long it is expected to run, if anybody knows.
     pub estimate: Option<i64>,
+    /// Whether it is on its way out.
+    pub fate: Fate,
     /// What it holds.
+    pub lots: Lots,
+}
+
+/// What is to become of a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It runs until it ends.
+    Running,
+    /// It is to be preempted after its grace period, but may yet be spared.
+    Marked,
+    /// It is being killed.
+    Dying,
+}
+
+/// Room that the host gathers on an agent for one task of a request.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Placeholder {
+    /// Whose it is.
+    pub request: RequestId,
+    /// Where it is.
+    pub agent: AgentId,
+    /// Whether it has all that the task needs.
+    pub is_full: bool,
+    /// What it has so far.
     pub lots: Lots,
 }

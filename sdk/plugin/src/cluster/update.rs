@@ -1,9 +1,13 @@
 //! Keeping the picture current.
 
 use apportion_abi::wire::{self, Change, ResourceKind, Subject};
-use apportion_abi::{AccountId, AgentId, Amounts, FilterId, PoolId, RequestId, ResourceId, RoleId, Row, SelectorId};
+use apportion_abi::{
+    AccountId, AgentId, Amounts, FilterId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, Row, SelectorId,
+};
 
-use super::{Account, Changes, Cluster, Device, Lots, Offer, Pool, Request, Resource, Role, Shape, Task};
+use super::{
+    Account, Changes, Cluster, Device, Fate, Lots, Offer, Placeholder, Pool, Request, Resource, Role, Shape, Task,
+};
 
 fn amounts<T: FromIterator<(ResourceId, i64)>>(amounts: &[wire::Amount]) -> T {
     amounts.iter().map(|entry| (entry.resource.into(), entry.amount)).collect()
@@ -34,9 +38,10 @@ impl Cluster {
             Change::AccountUsage(rows) => rows.iter().for_each(|row| self.set_account_usage(row, changes)),
             Change::RoleUsage(rows) => rows.iter().for_each(|row| self.set_role_usage(row, changes)),
             Change::Waiting(rows) => rows.iter().for_each(|row| self.set_waiting(row, changes)),
+            Change::Placeholders(rows) => rows.iter().for_each(|row| self.set_placeholder(row, changes)),
             Change::Avoided(rows) => rows.iter().for_each(|row| self.set_avoided(row, changes)),
             Change::Filters(rows) => rows.iter().for_each(|row| self.set_filter(row, changes)),
-            Change::Offers(rows) => rows.iter().for_each(|row| self.set_offer(row)),
+            Change::Offers(rows) => rows.iter().for_each(|row| self.set_offer(row, changes)),
             Change::Tasks(rows) => rows.iter().for_each(|row| self.set_task(row)),
             Change::Properties(property) => {
                 let values =
@@ -54,9 +59,12 @@ impl Cluster {
     }
 
     fn set_resource(&mut self, info: &wire::ResourceInfo) {
-        *self.resources.slot(info.id.into()) = Some(Resource { name: info.name.clone(), kind: info.kind });
-        if info.kind == ResourceKind::Devices {
-            self.gpus = Some(info.id.into());
+        let (id, revocable_of) = (ResourceId(info.id), info.revocable_of.map(ResourceId));
+        *self.resources.slot(id) = Some(Resource { name: info.name.clone(), kind: info.kind, revocable_of });
+        match revocable_of {
+            Some(base) => self.revocable.push((id, base)),
+            None if info.kind == ResourceKind::Devices => self.gpus = Some(id),
+            None => {}
         }
     }
 
@@ -67,28 +75,55 @@ impl Cluster {
         let (guarantee, limit): (Vec<_>, Vec<_>) = (amounts(&info.guarantee), amounts(&info.limit));
         if (&role.guarantee, &role.limit) != (&guarantee, &limit) {
             (role.guarantee, role.limit) = (guarantee, limit);
+            changes.quota = true;
             changes.loosened.extend(self.path(id).map(|(id, _)| id));
         }
         changes.roles.insert(id);
     }
 
     fn add_pool(&mut self, info: &wire::PoolInfo, changes: &mut Changes) {
-        let reserved_for = info.reserved_for.map(RoleId);
-        *self.pools.slot(info.id.into()) = Some(Pool { resource: info.resource.into(), reserved_for });
-        match reserved_for {
-            Some(role) => self.roles[role].reserved_pools += 1,
-            None => self.unreserved_pools.push((info.id.into(), info.resource.into())),
+        let &wire::PoolInfo { id, resource, reserved_for, named, indivisible, needs } = info;
+        let pool =
+            Pool { resource: resource.into(), reserved_for: reserved_for.map(RoleId), named, indivisible, needs };
+        self.remove_pool(id.into(), changes);
+        *self.pools.slot(id.into()) = Some(pool);
+        if let Some(role) = pool.reserved_for {
+            self.roles[role].reserved_pools += 1;
+            changes.pools |= self.roles[role].reserved_pools == 1;
+        } else if pool.is_plain() {
+            self.plain_pools.push((id.into(), pool.resource));
+            self.plain_pools.sort_unstable();
+            self.gated.extend((needs != 0).then_some((pool.resource, needs)));
+            changes.pools = true;
         }
-        self.unreserved_pools.sort_unstable();
-        changes.pools = true;
+    }
+
+    fn remove_pool(&mut self, id: PoolId, changes: &mut Changes) {
+        let Some(pool) = self.pools.remove(id) else { return };
+        if let Some(role) = pool.reserved_for {
+            self.roles[role].reserved_pools -= 1;
+            changes.pools |= self.roles[role].reserved_pools == 0;
+        } else if pool.is_plain() {
+            self.plain_pools.retain(|entry| entry.0 != id);
+            self.gated.retain(|entry| entry.0 != pool.resource);
+            changes.pools = true;
+        }
     }
 
     fn set_agent(&mut self, info: &wire::AgentInfo, changes: &mut Changes) {
-        self.agent_count += u32::from(self.agents.get(info.id.into()).is_none());
-        let details = &mut self.agents.slot(info.id.into()).get_or_insert_default().details;
+        let id = AgentId(info.id);
+        let is_new = self.agents.get(id).is_none();
+        self.agent_count += u32::from(is_new);
+        let details = &mut self.agents.slot(id).get_or_insert_default().details;
+        let attributes: Vec<_> = info.attributes.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
+        let is_other = is_new || details.attributes != attributes || details.hostname != info.hostname;
+        if is_other || info.active && !details.is_active {
+            changes.grown.insert(id);
+        }
+        (details.attributes, details.is_active) = (attributes, info.active);
         details.hostname.clone_from(&info.hostname);
-        details.attributes = info.attributes.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
-        changes.agents.insert(info.id.into());
+        changes.fleet |= is_other;
+        changes.agents.insert(id);
     }
 
     fn set_total(&mut self, row: Row<'_, 1>, changes: &mut Changes) {
@@ -96,9 +131,16 @@ impl Cluster {
     }
 
     fn replace_total(&mut self, id: AgentId, total: Lots, changes: &mut Changes) {
-        self.total += &total.amounts();
-        self.total -= &std::mem::replace(&mut self.agents[id].details.total, total).amounts();
-        changes.capacity = true;
+        let former = &mut self.agents[id].details.total;
+        if !former.covers(&total) {
+            changes.grown.insert(id);
+        }
+        let mut difference = total.amounts();
+        difference -= &std::mem::replace(former, total).amounts();
+        self.total += &difference;
+        changes.capacity |= !difference.is_zero();
+        changes.fleet |= difference.iter().any(|(resource, _)| self[resource].revocable_of.is_none());
+        changes.agents.insert(id);
     }
 
     fn set_selector(&mut self, row: Row<'_, 1>) {
@@ -114,9 +156,12 @@ impl Cluster {
             held: Amounts::default(),
             grants: 0,
             open: None,
+            capabilities: 0,
         });
         let open = info.open.map(|open| open.selector.map(SelectorId));
-        if open.is_some() && open != self.accounts[id].open {
+        let capabilities = info.open.map_or(0, |open| open.capabilities);
+        let former = (self.accounts[id].open, std::mem::replace(&mut self.accounts[id].capabilities, capabilities));
+        if open.is_some() && (open, capabilities) != former {
             changes.opened.insert(id);
         }
         self.set_open(id, open);
@@ -148,6 +193,7 @@ impl Cluster {
             account: info.account.into(),
             shape: info.shape.into(),
             waiting: 0,
+            may_hold_from: 0,
             serial: info.serial,
             arrived_at: info.arrived_at,
             priority: info.priority,
@@ -158,10 +204,27 @@ impl Cluster {
         changes.requests.insert(info.id.into());
     }
 
-    fn set_waiting(&mut self, row: Row<'_, 2>, changes: &mut Changes) {
-        let (id, waiting): (RequestId, _) = (row.id(0), row.header[1] as u32);
-        if std::mem::replace(&mut self.requests[id].waiting, waiting) != waiting {
-            changes.requests.insert(id);
+    fn set_waiting(&mut self, row: Row<'_, 3>, changes: &mut Changes) {
+        let (request, restated) = (&mut self.requests[row.id(0)], (row.header[1] as u32, row.header[2]));
+        if (request.waiting, request.may_hold_from) != restated {
+            (request.waiting, request.may_hold_from) = restated;
+            changes.requests.insert(row.id(0));
+        }
+    }
+
+    fn set_placeholder(&mut self, row: Row<'_, 4>, changes: &mut Changes) {
+        let (id, request) = (row.id(0), row.id(1));
+        let placeholder = Placeholder { request, agent: row.id(2), is_full: row.header[3] != 0, lots: self.lots(row) };
+        self.remove_placeholder(id, changes);
+        *self.placeholders.slot(id) = Some(placeholder);
+        self.placeholders_by_request.insert((request, id));
+        changes.requests.insert(request);
+    }
+
+    fn remove_placeholder(&mut self, id: PlaceholderId, changes: &mut Changes) {
+        if let Some(Placeholder { request, .. }) = self.placeholders.remove(id) {
+            self.placeholders_by_request.remove(&(request, id));
+            changes.requests.insert(request);
         }
     }
 
@@ -187,8 +250,8 @@ impl Cluster {
     #[inline(always)]
     fn replace_free(&mut self, id: AgentId, free: Lots) {
         let agent = &mut self.agents[id];
-        self.unreserved_free -= &agent.free.unreserved;
-        self.unreserved_free += &free.unreserved;
+        agent.free.count_unreserved(&mut self.unreserved_free, -1);
+        free.count_unreserved(&mut self.unreserved_free, 1);
         agent.free = free;
         self.review_offerable(id);
     }
@@ -281,17 +344,18 @@ impl Cluster {
     }
 
     #[inline]
-    fn set_offer(&mut self, row: Row<'_, 5>) {
+    fn set_offer(&mut self, row: Row<'_, 5>, changes: &mut Changes) {
         let [.., serial, made_at] = row.header;
         let offer =
             Offer { account: row.id(1), agent: row.id(2), serial: serial as u64, made_at, lots: self.lots(row) };
         if self.offers.slot(row.id(0)).replace(offer).is_none() {
+            changes.offered_since = Some(changes.offered_since.map_or(made_at, |since| since.min(made_at)));
             self.count_sibling(serial as u64, row.id(2), 1);
         }
     }
 
-    fn set_task(&mut self, row: Row<'_, 7>) {
-        let [.., serial, launched_at, priority, estimate] = row.header;
+    fn set_task(&mut self, row: Row<'_, 8>) {
+        let [.., serial, launched_at, priority, estimate, fate] = row.header;
         let task = Task {
             account: row.id(1),
             agent: row.id(2),
@@ -299,6 +363,11 @@ impl Cluster {
             launched_at,
             priority: priority as i32,
             estimate: known(estimate),
+            fate: match fate {
+                0 => Fate::Running,
+                1 => Fate::Marked,
+                _ => Fate::Dying,
+            },
             lots: self.lots(row),
         };
         if self.tasks.slot(row.id(0)).replace(task).is_none() {
@@ -342,12 +411,8 @@ impl Cluster {
             Subject::Selector => drop(self.selectors.remove(id.into())),
             Subject::Account => self.remove_account(id.into(), changes),
             Subject::Agent => self.remove_agent(id.into(), changes),
-            Subject::Pool => {
-                let owner = self.pools.remove(id.into()).and_then(|pool| pool.reserved_for);
-                owner.into_iter().for_each(|role| self.roles[role].reserved_pools -= 1);
-                self.unreserved_pools.retain(|entry| entry.0.0 != id);
-                changes.pools = true;
-            }
+            Subject::Placeholder => self.remove_placeholder(id.into(), changes),
+            Subject::Pool => self.remove_pool(id.into(), changes),
             Subject::Role => self.remove_role(id.into(), changes),
         }
     }
@@ -366,6 +431,7 @@ impl Cluster {
             self.replace_total(id, Lots::default(), changes);
             self.agents.remove(id);
             self.agent_count -= 1;
+            changes.fleet = true;
             changes.agents.insert(id);
         }
     }
@@ -374,6 +440,7 @@ impl Cluster {
         let Some(role) = self.roles.remove(id) else { return };
         changes.roles.insert(id);
         if !role.guarantee.is_empty() {
+            changes.quota = true;
             let ancestors = std::iter::successors(role.parent, |&id| self.roles.get(id)?.parent);
             changes.loosened.extend(ancestors);
         }

@@ -1,6 +1,6 @@
 //! Writing a reclaimer.
 
-use apportion_abi::bindings::reclaimer::exports::apportion::policy::reclaiming::Rescind;
+use apportion_abi::reclaiming::{Action, Rescind};
 use apportion_abi::{OfferId, wire};
 use serde::de::DeserializeOwned;
 
@@ -35,13 +35,13 @@ pub struct Reclaiming<'a> {
     /// The time on the master's clock.
     pub now: i64,
     notes: &'a mut Notes,
-    rescinds: Vec<Rescind>,
+    actions: Vec<Action>,
 }
 
 impl Reclaiming<'_> {
     /// Takes an offer back. Its framework is told the cause.
     pub fn rescind(&mut self, offer: OfferId, cause: Cause) {
-        self.rescinds.push(Rescind { offer: offer.0, cause: cause.into_wire() });
+        self.actions.push(Action::Rescind(Rescind { offer: offer.0, cause: cause.into_wire(), refuse_for: 0 }));
     }
 
     /// Asks for a round by `time` even if nothing changes. It holds until the next round.
@@ -78,12 +78,12 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
 
 #[doc(hidden)]
 impl<R: Reclaimer> ReclaimerDriver<R> {
-    pub fn reclaim(&mut self, now: i64) -> Vec<Rescind> {
+    pub fn reclaim(&mut self, now: i64) -> Vec<Action> {
         let (cluster, changes) = (&self.cluster, &self.changes);
-        let mut round = Reclaiming { cluster, changes, now, notes: &mut self.notes, rescinds: Vec::new() };
+        let mut round = Reclaiming { cluster, changes, now, notes: &mut self.notes, actions: Vec::new() };
         self.policy.reclaim(&mut round);
-        let rescinds = round.rescinds;
+        let actions = round.actions;
         self.changes.clear();
-        rescinds
+        actions
     }
 }
