@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use apportion_proto::{convert, v1};
@@ -14,6 +15,7 @@ pub struct Demand {
     constraints: Vec<Constraint>,
     estimate: Option<Duration>,
     gang: bool,
+    revocable: BTreeSet<String>,
 }
 
 impl Demand {
@@ -22,8 +24,16 @@ impl Demand {
     /// `gpus` is a share of one device or a whole number of devices. For a range or set resource,
     /// such as `ports`, the amount is a number of items.
     pub fn new(size: Quantities) -> Self {
-        let role = Role::default();
-        Self { size, count: 1, role, priority: 0, constraints: Vec::new(), estimate: None, gang: false }
+        Self {
+            size,
+            count: 1,
+            role: Role::default(),
+            priority: 0,
+            constraints: Vec::new(),
+            estimate: None,
+            gang: false,
+            revocable: BTreeSet::new(),
+        }
     }
 
     /// How many tasks.
@@ -57,6 +67,13 @@ impl Demand {
         Self { gang, ..self }
     }
 
+    /// Takes this resource of the size, such as `cpus`, from agents' spare capacity. Quota does not
+    /// count that, and a task that uses it is the first to be preempted.
+    pub fn revocable(mut self, name: impl Into<String>) -> Self {
+        self.revocable.insert(name.into());
+        self
+    }
+
     pub(crate) fn to_wire(&self) -> v1::Demand {
         v1::Demand {
             role: self.role.to_string(),
@@ -66,6 +83,7 @@ impl Demand {
             constraints: self.constraints.iter().map(Constraint::to_string).collect(),
             estimate_seconds: self.estimate.map(|estimate| estimate.as_secs_f64()),
             gang: self.gang,
+            revocable: self.revocable.iter().cloned().collect(),
         }
     }
 }

@@ -1,6 +1,8 @@
 use apportion_proto::v1::framework_event::{self as wire, AgentLost, Refused, Rescinded, Subscribed};
 use apportion_proto::{convert, v1};
-use apportion_types::{Attributes, Invalid, Resources, Role, TaskState};
+use apportion_types::{Attributes, Invalid, Resources, Role, TaskReason, TaskState};
+
+use crate::OperationUpdate;
 
 /// Something that the master tells a framework. Events arrive in the order in which they happened.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Event {
     },
     /// The state of a task. The same update can arrive more than once.
     Update(Update),
+    /// The state of an operation. The same update can arrive more than once.
+    OperationUpdate(OperationUpdate),
     /// An agent has left the cluster.
     #[non_exhaustive]
     AgentLost {
@@ -37,6 +41,8 @@ pub enum Event {
         call: String,
         /// What was wrong with it.
         message: String,
+        /// The request, task or operation that the call named, if it named one.
+        id: Option<String>,
     },
 }
 
@@ -70,6 +76,8 @@ pub struct Update {
     pub agent_id: Option<String>,
     /// Where it is in its life.
     pub state: TaskState,
+    /// Why, where a program may want to act on that. `None` also for a reason newer than this client.
+    pub reason: Option<TaskReason>,
     /// Details for people to read. May be empty.
     pub message: String,
     /// Set once the process has ended. Death by signal N gives 128 + N.
@@ -85,8 +93,9 @@ impl Event {
             }
             wire::Event::Rescinded(Rescinded { offer_id, reason }) => Self::Rescinded { offer_id, reason },
             wire::Event::Update(status) => Self::Update(Update::from_wire(status)?),
+            wire::Event::OperationUpdate(status) => Self::OperationUpdate(OperationUpdate::from_wire(status)?),
             wire::Event::AgentLost(AgentLost { agent_id }) => Self::AgentLost { agent_id },
-            wire::Event::Refused(Refused { call, message }) => Self::Refused { call, message },
+            wire::Event::Refused(Refused { call, message, id }) => Self::Refused { call, message, id: non_empty(id) },
         })
     }
 }
@@ -100,7 +109,7 @@ impl Offer {
             hostname: offer.hostname,
             attributes: convert::read_attributes(&offer.attributes)?,
             resources: convert::read_resources(&offer.resources)?,
-            request_id: Some(offer.request_id).filter(|id| !id.is_empty()),
+            request_id: non_empty(offer.request_id),
         })
     }
 }
@@ -109,10 +118,16 @@ impl Update {
     fn from_wire(status: v1::TaskStatus) -> Result<Self, Invalid> {
         Ok(Self {
             task_id: status.task_id,
-            agent_id: Some(status.agent_id).filter(|id| !id.is_empty()),
+            agent_id: non_empty(status.agent_id),
             state: convert::read_task_state(status.state)?,
+            reason: convert::read_task_reason(status.reason).ok(),
             message: status.message,
             exit_code: status.exit_code,
         })
     }
+}
+
+/// The wire says "none" with an empty string.
+pub(crate) fn non_empty(id: String) -> Option<String> {
+    Some(id).filter(|id| !id.is_empty())
 }

@@ -4,7 +4,7 @@ use apportion_types::Role;
 
 use crate::session::Session;
 use crate::subscription::OpenDemand;
-use crate::{Demand, Error, Event, Filter, Offer, Subscription, Task};
+use crate::{Demand, Error, Event, Filter, Offer, OperationQuery, Step, Subscription};
 
 /// A framework's connection to the master.
 ///
@@ -23,7 +23,7 @@ pub struct Framework {
     /// Whether the caller has seen this session's [`Event::Subscribed`].
     announced: bool,
     /// Confirms the update that the caller is handling.
-    owed: Option<call::Acknowledge>,
+    owed: Option<Call>,
 }
 
 impl Framework {
@@ -49,7 +49,7 @@ impl Framework {
         &self.id
     }
 
-    /// Acknowledges the previous event if it was an update, and waits for the next.
+    /// Acknowledges the previous event if it was a task's or an operation's update, and waits for the next.
     ///
     /// This is cancel-safe: no event is lost if it loses a `select!` or times out.
     pub async fn next(&mut self) -> Result<Event, Error> {
@@ -59,12 +59,7 @@ impl Framework {
             return Ok(Event::Subscribed { framework_id: self.id.clone() });
         }
         let event = self.session.receive().await?;
-        let owed = match &event {
-            wire::Event::Update(status) if status.sequence > 0 => {
-                Some(call::Acknowledge { task_id: status.task_id.clone(), sequence: status.sequence })
-            }
-            _ => None,
-        };
+        let owed = acknowledgement(&event);
         let event = Event::from_wire(event).map_err(Error::Protocol)?;
         self.owed = owed;
         Ok(event)
@@ -72,25 +67,29 @@ impl Framework {
 
     /// Acknowledges the update in hand without waiting for [`next`](Self::next) to do it.
     ///
-    /// This is needed only to use a task's id again while handling its terminal update.
+    /// This is needed only to use a task's or an operation's id again while handling its terminal update.
     pub async fn acknowledge(&mut self) -> Result<(), Error> {
         if let Some(owed) = self.owed.clone() {
-            self.session.send(Call::Acknowledge(owed)).await?;
+            self.session.send(owed).await?;
             self.owed = None;
         }
         Ok(())
     }
 
-    /// Launches tasks on offers, which must be for one agent and one role. What the tasks leave
-    /// over is declined with `filter`.
+    /// Takes steps on offers, which must be for one agent and one role. What the steps leave over is
+    /// declined with `filter`.
+    ///
+    /// `steps` are [`Task`](crate::Task)s, [`Operation`](apportion_types::Operation)s or, to mix
+    /// the two, [`Step`]s. Each sees what the earlier ones made. One that is refused gets an update,
+    /// and does not stop the others.
     pub async fn accept(
         &mut self,
         offers: impl IntoIterator<Item = Offer>,
-        tasks: impl IntoIterator<Item = Task>,
+        steps: impl IntoIterator<Item = impl Into<Step>>,
         filter: Filter,
     ) -> Result<(), Error> {
-        let tasks = tasks.into_iter().map(Task::into_wire).collect();
-        let accept = call::Accept { offer_ids: ids(offers), tasks, refuse_seconds: filter.refuse_seconds() };
+        let steps = steps.into_iter().map(|step| step.into().into_wire()).collect();
+        let accept = call::Accept { offer_ids: ids(offers), steps, refuse_seconds: filter.refuse_seconds() };
         self.session.send(Call::Accept(accept)).await
     }
 
@@ -137,7 +136,14 @@ impl Framework {
         self.session.send(Call::Reconcile(call::Reconcile { task_ids: names(task_ids) })).await
     }
 
-    /// Kills the framework's tasks and retires its id. Returns once the master has closed the stream.
+    /// Asks for an update on each of these operations, or on all the framework's if none is listed.
+    pub async fn reconcile_operations(&mut self, operations: &[OperationQuery]) -> Result<(), Error> {
+        let operations = operations.iter().map(OperationQuery::to_wire).collect();
+        self.session.send(Call::ReconcileOperations(call::ReconcileOperations { operations })).await
+    }
+
+    /// Kills the framework's tasks and retires its id. Its reservations and volumes remain. Returns
+    /// once the master has closed the stream.
     pub async fn teardown(mut self) -> Result<(), Error> {
         self.acknowledge().await?;
         self.session.send(Call::Teardown(call::Teardown {})).await?;
@@ -148,6 +154,19 @@ impl Framework {
     pub async fn close(mut self) -> Result<(), Error> {
         self.acknowledge().await?;
         self.session.finish().await
+    }
+}
+
+/// The call that confirms `event`, if the master would otherwise deliver it again.
+fn acknowledgement(event: &wire::Event) -> Option<Call> {
+    match event {
+        wire::Event::Update(status) if status.sequence > 0 => {
+            Some(Call::Acknowledge(call::Acknowledge { task_id: status.task_id.clone(), sequence: status.sequence }))
+        }
+        wire::Event::OperationUpdate(status) if status.needs_acknowledgement => {
+            Some(Call::AcknowledgeOperation(call::AcknowledgeOperation { operation_id: status.operation_id.clone() }))
+        }
+        _ => None,
     }
 }
 

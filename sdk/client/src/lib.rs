@@ -31,12 +31,17 @@
 
 mod address;
 mod demand;
+mod departed;
+mod draw;
 mod error;
 mod event;
 mod filter;
 mod framework;
+mod operation;
 mod pool;
 mod session;
+mod shortfall;
+mod step;
 mod subscription;
 mod task;
 
@@ -47,6 +52,9 @@ pub use error::Error;
 pub use event::{Event, Offer, Update};
 pub use filter::Filter;
 pub use framework::Framework;
+pub use operation::{OperationQuery, OperationUpdate};
 pub use pool::OfferPool;
+pub use shortfall::{Missing, Shortfall};
+pub use step::Step;
 pub use subscription::Subscription;
 pub use task::Task;

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, HashMap};
 
+use crate::departed::{Departed, Departure};
 use crate::{Event, Offer};
 
 /// The offers that a framework holds, oldest first.
@@ -12,6 +13,8 @@ pub struct OfferPool {
     by_arrival: BTreeMap<u64, Offer>,
     arrival_of: HashMap<String, u64>,
     arrivals: u64,
+    departed: Departed,
+    unknown_offers: u64,
 }
 
 impl OfferPool {
@@ -23,23 +26,32 @@ impl OfferPool {
     /// Adds the offers that `event` makes, and removes those that it voids.
     pub fn apply(&mut self, event: &Event) {
         match event {
-            Event::Subscribed { .. } => *self = Self::new(),
-            Event::Offers(offers) => offers.iter().for_each(|offer| self.insert(offer.clone())),
-            Event::Rescinded { offer_id, .. } => drop(self.take(offer_id)),
-            Event::AgentLost { agent_id } => drop(self.take_all(|offer| offer.agent_id == *agent_id)),
-            Event::Update(_) | Event::Refused { .. } => {}
+            Event::Subscribed { .. } => {
+                // Another master may use the same ids, so nothing that is remembered may bar an offer.
+                self.departed = Departed::default();
+                self.remove_all(|_| true, Departure::SessionEnded);
+            }
+            Event::Offers(offers) => offers.iter().for_each(|offer| self.insert(offer)),
+            Event::Rescinded { offer_id, .. } => {
+                if self.remove(offer_id, Departure::Voided).is_none() {
+                    self.note_absence("rescind", offer_id);
+                    self.departed.record(offer_id, Departure::Voided);
+                }
+            }
+            Event::AgentLost { agent_id } => {
+                _ = self.remove_all(|offer| offer.agent_id == *agent_id, Departure::Voided)
+            }
+            Event::Update(_) | Event::OperationUpdate(_) | Event::Refused { .. } => {}
         }
-    }
-
-    fn insert(&mut self, offer: Offer) {
-        self.arrivals += 1;
-        let arrival = *self.arrival_of.entry(offer.id.clone()).or_insert(self.arrivals);
-        self.by_arrival.insert(arrival, offer);
     }
 
     /// Removes the offer with this id, if it is still good.
     pub fn take(&mut self, offer_id: &str) -> Option<Offer> {
-        self.by_arrival.remove(&self.arrival_of.remove(offer_id)?)
+        let offer = self.remove(offer_id, Departure::HandedOut);
+        if offer.is_none() {
+            self.note_absence("removal", offer_id);
+        }
+        offer
     }
 
     /// Removes the oldest offer that is `wanted`.
@@ -49,9 +61,8 @@ impl OfferPool {
     }
 
     /// Removes every offer that is `wanted`.
-    pub fn take_all(&mut self, mut wanted: impl FnMut(&Offer) -> bool) -> Vec<Offer> {
-        let ids: Vec<_> = self.iter().filter(|offer| wanted(offer)).map(|offer| offer.id.clone()).collect();
-        ids.iter().filter_map(|id| self.take(id)).collect()
+    pub fn take_all(&mut self, wanted: impl FnMut(&Offer) -> bool) -> Vec<Offer> {
+        self.remove_all(wanted, Departure::HandedOut)
     }
 
     /// The offers, oldest first.
@@ -68,6 +79,44 @@ impl OfferPool {
     pub fn is_empty(&self) -> bool {
         self.by_arrival.is_empty()
     }
+
+    /// How many rescinds and [`take`](Self::take)s have named an offer that the pool knows nothing of.
+    /// Each is also logged as a warning, and suggests that events are applied out of order or not at all.
+    ///
+    /// An offer that has lately left the pool does not count, since a rescind can cross an answer.
+    pub fn unknown_offers(&self) -> u64 {
+        self.unknown_offers
+    }
+
+    fn insert(&mut self, offer: &Offer) {
+        if self.departed.get(&offer.id) == Some(Departure::Voided) {
+            tracing::warn!(offer_id = offer.id, "ignoring an offer that is already void");
+            return;
+        }
+        self.arrivals += 1;
+        let arrival = *self.arrival_of.entry(offer.id.clone()).or_insert(self.arrivals);
+        self.by_arrival.insert(arrival, offer.clone());
+    }
+
+    fn remove(&mut self, offer_id: &str, departure: Departure) -> Option<Offer> {
+        let offer = self.by_arrival.remove(&self.arrival_of.remove(offer_id)?);
+        self.departed.record(offer_id, departure);
+        offer
+    }
+
+    fn remove_all(&mut self, mut wanted: impl FnMut(&Offer) -> bool, departure: Departure) -> Vec<Offer> {
+        let ids: Vec<_> = self.iter().filter(|offer| wanted(offer)).map(|offer| offer.id.clone()).collect();
+        ids.iter().filter_map(|id| self.remove(id, departure)).collect()
+    }
+
+    fn note_absence(&mut self, action: &str, offer_id: &str) {
+        if let Some(departure) = self.departed.get(offer_id) {
+            tracing::debug!(offer_id, ?departure, "{action} of an offer that has left the pool");
+        } else {
+            self.unknown_offers += 1;
+            tracing::warn!(offer_id, "{action} of an unknown offer");
+        }
+    }
 }
 
 #[cfg(test)]
@@ -80,6 +129,10 @@ mod tests {
         let mut pool = OfferPool::new();
         pool.apply(&Event::Offers(offers.iter().map(offer).collect()));
         pool
+    }
+
+    fn rescind(offer_id: &str) -> Event {
+        Event::Rescinded { offer_id: offer_id.into(), reason: String::new() }
     }
 
     fn ids(pool: &OfferPool) -> Vec<&str> {
@@ -98,10 +151,33 @@ mod tests {
     fn a_rescind_removes_only_its_offer() {
         let mut pool = pool(&[("o1", "a"), ("o2", "a")]);
         for offer_id in ["o1", "unknown"] {
-            pool.apply(&Event::Rescinded { offer_id: offer_id.into(), reason: String::new() });
+            pool.apply(&rescind(offer_id));
         }
         assert_eq!(pool.take("o1"), None);
         assert_eq!(ids(&pool), ["o2"]);
+    }
+
+    #[test]
+    fn only_offers_that_were_never_here_count_as_unknown() {
+        let mut pool = pool(&[("answered", "a"), ("rescinded", "a"), ("lost", "b"), ("old", "a")]);
+        pool.take("answered");
+        pool.apply(&Event::AgentLost { agent_id: "b".into() });
+        for id in ["answered", "rescinded", "lost"] {
+            pool.apply(&rescind(id));
+            assert_eq!((pool.take(id), pool.unknown_offers()), (None, 0), "{id}");
+        }
+        pool.apply(&rescind("stranger"));
+        pool.take("another");
+        pool.apply(&Event::Subscribed { framework_id: "f".into() });
+        assert_eq!((pool.take("old"), pool.unknown_offers()), (None, 2));
+    }
+
+    #[test]
+    fn an_offer_whose_rescind_was_applied_first_is_never_handed_out() {
+        let mut pool = OfferPool::new();
+        pool.apply(&rescind("o1"));
+        pool.apply(&Event::Offers(vec![Offer { id: "o1".into(), ..Offer::default() }]));
+        assert_eq!((pool.take_first(|_| true), pool.unknown_offers()), (None, 1));
     }
 
     #[test]

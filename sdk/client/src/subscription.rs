@@ -13,6 +13,8 @@ pub struct Subscription {
     roles: BTreeMap<Role, OpenDemand>,
     failover_timeout: Duration,
     gpu_aware: bool,
+    revocable_aware: bool,
+    shared_aware: bool,
     constraints: Vec<Constraint>,
 }
 
@@ -31,6 +33,8 @@ impl Subscription {
             roles: BTreeMap::new(),
             failover_timeout: Duration::ZERO,
             gpu_aware: false,
+            revocable_aware: false,
+            shared_aware: false,
             constraints: Vec::new(),
         }
     }
@@ -62,6 +66,16 @@ impl Subscription {
         Self { gpu_aware, ..self }
     }
 
+    /// Whether open demand may be offered revocable resources. The default is no.
+    pub fn revocable_aware(self, revocable_aware: bool) -> Self {
+        Self { revocable_aware, ..self }
+    }
+
+    /// Whether offers list shared volumes, and the framework may create them. The default is no.
+    pub fn shared_aware(self, shared_aware: bool) -> Self {
+        Self { shared_aware, ..self }
+    }
+
     /// Adds a condition on the agents that are offered to open demand.
     pub fn constraint(mut self, constraint: Constraint) -> Self {
         self.constraints.push(constraint);
@@ -89,6 +103,8 @@ impl Subscription {
             suppressed_roles: suppressed.map(|(role, _)| role.to_string()).collect(),
             failover_seconds: self.failover_timeout.as_secs_f64(),
             gpu_aware: self.gpu_aware,
+            revocable_aware: self.revocable_aware,
+            shared_aware: self.shared_aware,
             constraints: self.constraints.iter().map(Constraint::to_string).collect(),
         }
     }

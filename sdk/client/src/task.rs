@@ -16,6 +16,7 @@ impl Task {
     ///
     /// A resource that names no reservation is drawn from the role's reservations first, and from
     /// unreserved resources for the rest. A number for a range or set resource takes that many items.
+    /// [`Offer::draw`](crate::Offer::draw) shows that split beforehand.
     pub fn new(id: impl Into<String>, resources: Resources, command: Command) -> Self {
         let id = id.into();
         Self { name: id.clone(), id, resources, command }

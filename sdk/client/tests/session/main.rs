@@ -6,8 +6,9 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use apportion_client::types::{Command, Role};
-use apportion_client::{Demand, Error, Event, Filter, Framework, OfferPool, Subscription, Task};
+use apportion_client::types::{Command, Operation, OperationState, Role, TaskReason};
+use apportion_client::{Demand, Error, Event, Filter, Framework, OfferPool, OperationQuery, Step, Subscription, Task};
+use apportion_proto::convert::read_operation;
 use apportion_proto::v1::framework_call::{self as call, Call};
 use apportion_proto::v1::{self, framework_event as wire};
 use mock::{Master, soon};
@@ -33,6 +34,16 @@ fn kill(task_id: &str) -> Option<Call> {
 
 fn role(name: &str) -> Role {
     name.parse().unwrap()
+}
+
+fn steps(steps: &[v1::Step]) -> Vec<String> {
+    let describe = |step: &v1::Step| match step.step.as_ref().unwrap() {
+        v1::step::Step::Launch(task) => format!("launch {}", task.task_id),
+        v1::step::Step::Apply(spec) => {
+            format!("{} as {:?}", read_operation(spec.operation.as_ref()).unwrap(), spec.operation_id)
+        }
+    };
+    steps.iter().map(describe).collect()
 }
 
 fn poll_once_and_cancel(future: impl Future) {
@@ -99,23 +110,24 @@ async fn an_offer_rescinded_at_once_is_never_launched_on() {
 
     let Some(Call::Accept(accept)) = session.call().await else { panic!("expected an accept") };
     assert_eq!((accept.offer_ids, accept.refuse_seconds), (vec!["o2".to_owned()], Some(0.0)));
-    assert_eq!(accept.tasks[0].task_id, "t");
+    assert_eq!(steps(&accept.steps), ["launch t"]);
 }
 
 #[tokio::test]
 async fn a_request_carries_its_whole_shape() {
     let (mut framework, mut session) = Master::start().connect(Subscription::new("test")).await;
-    let demand = Demand::new("gpus:0.5".parse().unwrap()).count(3).role(role("ml")).priority(-1).gang(true);
-    let demand = demand.constraint("rack=a".parse().unwrap()).estimate(Duration::from_secs(9));
+    let demand = Demand::new("cpus:1;gpus:0.5".parse().unwrap()).count(3).role(role("ml")).priority(-1).gang(true);
+    let demand = demand.constraint("rack=a".parse().unwrap()).estimate(Duration::from_secs(9)).revocable("cpus");
     framework.request("r", demand).await.unwrap();
     let expected = v1::Demand {
         role: "ml".into(),
-        size: [("gpus".into(), 0.5)].into(),
+        size: [("cpus".into(), 1.0), ("gpus".into(), 0.5)].into(),
         count: 3,
         priority: -1,
         constraints: vec!["rack=a".into()],
         estimate_seconds: Some(9.0),
         gang: true,
+        revocable: vec!["cpus".into()],
     };
     let request = call::Request { request_id: "r".into(), demand: Some(expected) };
     assert_eq!(session.call().await, Some(Call::Request(request)));
@@ -124,7 +136,7 @@ async fn a_request_carries_its_whole_shape() {
 #[tokio::test]
 async fn reconnecting_keeps_the_id_and_the_suppressed_roles() {
     let mut master = Master::start();
-    let subscription = Subscription::new("test").role(role("a")).suppressed_role(role("b"));
+    let subscription = Subscription::new("test").role(role("a")).suppressed_role(role("b")).shared_aware(true);
     let (mut framework, session) = master.connect(subscription).await;
     framework.suppress(&[]).await.unwrap();
     framework.revive(&[role("b")]).await.unwrap();
@@ -137,6 +149,7 @@ async fn reconnecting_keeps_the_id_and_the_suppressed_roles() {
     let (reconnected, (_session, subscribe)) = tokio::join!(soon(framework.reconnect()), master.admit());
     assert_eq!(reconnected, Ok(()));
     assert_eq!((subscribe.framework_id.as_str(), subscribe.suppressed_roles), ("f1", vec!["a".to_owned()]));
+    assert_eq!((subscribe.shared_aware, subscribe.revocable_aware), (true, false));
     assert!(matches!(soon(framework.next()).await, Ok(Event::Subscribed { .. })));
 }
 
@@ -147,4 +160,46 @@ async fn a_rejected_subscription_gives_the_masters_reason() {
     let reject = async { master.session().await.events.send(Err(Status::invalid_argument("bad id"))).unwrap() };
     let (framework, ()) = tokio::join!(soon(Framework::connect(&address, Subscription::new("test"))), reject);
     assert_eq!(framework.unwrap_err(), Error::Rejected("bad id".into()));
+}
+
+#[tokio::test]
+async fn steps_keep_their_order() {
+    let (mut framework, mut session) = Master::start().connect(Subscription::new("test")).await;
+    let reserved = || "cpus(a dynamic):1".parse().unwrap();
+    let task = Task::new("t", "cpus:1".parse().unwrap(), Command::new(["true"]));
+    let plan =
+        [Step::operation("r", Operation::Reserve(reserved())), task.into(), Operation::Unreserve(reserved()).into()];
+    framework.accept([], plan, Filter::NONE).await.unwrap();
+    let Some(Call::Accept(accept)) = session.call().await else { panic!("expected an accept") };
+    let expected = [r#"reserve cpus(a dynamic):1 as "r""#, "launch t", r#"unreserve cpus(a dynamic):1 as """#];
+    assert_eq!(steps(&accept.steps), expected);
+}
+
+#[tokio::test]
+async fn an_operations_update_is_acknowledged_after_it_is_handled_and_only_if_it_needs_that() {
+    let (mut framework, mut session) = Master::start().connect(Subscription::new("test")).await;
+    for (id, needs_acknowledgement) in [("a", false), ("b", true), ("c", true)] {
+        let state = v1::OperationState::Finished.into();
+        let status =
+            v1::OperationStatus { operation_id: id.into(), state, needs_acknowledgement, ..Default::default() };
+        session.send(wire::Event::OperationUpdate(status));
+        let Ok(Event::OperationUpdate(update)) = soon(framework.next()).await else { panic!("expected an update") };
+        assert_eq!((update.operation_id.as_str(), update.state), (id, OperationState::Finished));
+    }
+    framework.reconcile_operations(&[OperationQuery::new("d").agent("agent")]).await.unwrap();
+    let acknowledge = call::AcknowledgeOperation { operation_id: "b".into() };
+    assert_eq!(session.call().await, Some(Call::AcknowledgeOperation(acknowledge)));
+    let operations = vec![call::reconcile_operations::Query { operation_id: "d".into(), agent_id: "agent".into() }];
+    assert_eq!(session.call().await, Some(Call::ReconcileOperations(call::ReconcileOperations { operations })));
+}
+
+#[tokio::test]
+async fn a_reason_that_is_newer_than_the_client_does_not_spoil_its_update() {
+    let (mut framework, session) = Master::start().connect(Subscription::new("test")).await;
+    for (reason, expected) in [(v1::TaskReason::Preempted.into(), Some(TaskReason::Preempted)), (999, None)] {
+        let state = v1::TaskState::Killed.into();
+        session.send(wire::Event::Update(v1::TaskStatus { state, reason, ..Default::default() }));
+        let Ok(Event::Update(update)) = soon(framework.next()).await else { panic!("expected an update") };
+        assert_eq!(update.reason, expected);
+    }
 }
