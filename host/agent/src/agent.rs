@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_proto::convert::{write_attributes, write_resources};
+use apportion_proto::convert::write_attributes;
 use apportion_proto::v1::agent_call::Register;
 use apportion_proto::v1::sandbox_service_server::SandboxServiceServer;
 use apportion_types::{Invalid, Resources, check_label};
@@ -19,11 +19,14 @@ use crate::dispatcher::Dispatcher;
 use crate::environment::Environment;
 use crate::gpus::{Gpus, VisibleDevices};
 use crate::launcher::Launcher;
+use crate::ledger::Ledger;
 use crate::link::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Link};
 use crate::output::OutputService;
+use crate::revocable::{self, Lenders, Meter};
 use crate::sandbox::Sandboxes;
+use crate::storage::Storage;
 use crate::work_dir::WorkDir;
-use crate::{AgentOptions, Error, detect};
+use crate::{AgentOptions, Error, Revocable, configured, detect};
 
 /// How long readers have to take the last of the output once the agent has stopped.
 const READER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,32 +37,36 @@ pub struct Agent {
     work_dir: WorkDir,
     listener: TcpListener,
     local_addr: SocketAddr,
-    resources: Resources,
+    ledger: Ledger,
+    meter: Option<Meter>,
     registration: Register,
     launcher: Launcher,
     link: Link,
 }
 
 impl Agent {
-    /// Checks the options, locks the work directory, finds the resources and binds the port.
+    /// Checks the options, locks the work directory, finds the resources, recovers what operations have
+    /// made of them, and binds the port.
     pub async fn start(options: AgentOptions) -> Result<Self, Error> {
         let link = Link::new(&options.masters).map_err(|error| error.at("--master"))?;
-        let hostname = options.hostname.unwrap_or_else(detect::hostname);
+        let hostname = options.hostname.clone().unwrap_or_else(detect::hostname);
         check_hostname(&hostname).map_err(|error| error.at("--hostname"))?;
+        revocable::check_interval(options.revocable_interval).map_err(|error| error.at("--revocable-interval"))?;
 
         let work_dir = WorkDir::lock(&options.work_dir)?;
         let visible_devices = VisibleDevices::from_env();
-        let resources = match options.resources {
-            Some(listed) if listed.is_empty() => {
-                return Err(Invalid::new("nothing is listed; leave the flag out to detect them")
-                    .at("--resources")
-                    .into());
-            }
-            Some(listed) => listed,
-            None => detect::resources(work_dir.path(), &visible_devices).map_err(Error::Detect)?,
-        };
+        let resources = configured::resources(&options, work_dir.path(), &visible_devices)?;
         let gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;
         let agent_id = work_dir.agent_id()?;
+
+        let storage = Storage::open(work_dir.path(), options.storage_dir.as_deref(), &resources)?;
+        let mut ledger = Ledger::open(work_dir.path(), resources, storage.clone())?;
+        if let Some(revocable) = &options.revocable {
+            ledger.set_revocable(revocable.at_start(ledger.total()).map_err(|error| error.at("--revocable"))?);
+        }
+        let lenders = Lenders::default();
+        let meter = (options.revocable == Some(Revocable::Measured))
+            .then(|| Meter { lenders: lenders.clone(), interval: options.revocable_interval });
 
         let cannot_listen = |cause| Error::Listen { address: options.listen.clone(), cause };
         let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
@@ -68,6 +75,8 @@ impl Agent {
         let launcher = Launcher {
             environment: Environment::new(agent_id.clone(), gpus),
             sandboxes: Arc::new(Sandboxes::new(work_dir.path())),
+            storage,
+            lenders,
             default_kill_grace: options.kill_grace,
         };
         let registration = Register {
@@ -75,11 +84,11 @@ impl Agent {
             incarnation: Uuid::new_v4().to_string(),
             hostname,
             address: local_addr.to_string(),
-            resources: write_resources(&resources),
+            report: None,
             attributes: write_attributes(&options.attributes),
             tasks: Vec::new(),
         };
-        Ok(Self { work_dir, listener, local_addr, resources, registration, launcher, link })
+        Ok(Self { work_dir, listener, local_addr, ledger, meter, registration, launcher, link })
     }
 
     /// The id, which stays the same for as long as the work directory lasts.
@@ -92,9 +101,10 @@ impl Agent {
         self.local_addr
     }
 
-    /// What the agent offers, as listed or detected.
+    /// What the agent offers, revocable resources aside: those listed or detected, as earlier operations
+    /// have left them.
     pub fn resources(&self) -> &Resources {
-        &self.resources
+        self.ledger.total()
     }
 
     /// Runs tasks for the master until `shutdown` is cancelled or the master refuses the agent, and
@@ -102,7 +112,7 @@ impl Agent {
     /// killed, but nobody waits for them or reports on them.
     #[instrument(name = "agent", skip_all, fields(id = self.id()))]
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        info!(address = %self.local_addr, resources = %self.resources, work_dir = ?self.work_dir.path(), "started");
+        info!(address = %self.local_addr, resources = %self.resources(), work_dir = ?self.work_dir.path(), "started");
         let routes = routes(self.launcher.sandboxes.clone()).await.map_err(|error| Error::Serve(error.into()))?;
         let stop_serving = CancellationToken::new();
         let _stop_when_dropped = stop_serving.clone().drop_guard();
@@ -117,7 +127,8 @@ impl Agent {
                 ),
         );
 
-        let outcome = Dispatcher::start(self.registration, self.launcher, self.link).run(shutdown).await;
+        let dispatcher = Dispatcher::start(self.registration, self.launcher, self.ledger, self.link, self.meter);
+        let outcome = dispatcher.run(shutdown).await;
         stop_serving.cancel();
         match timeout(READER_TIMEOUT, server).await {
             Ok(Ok(Err(error))) => outcome.and(Err(Error::Serve(error.into()))),

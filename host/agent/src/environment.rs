@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use apportion_proto::convert::read_resources;
 use apportion_proto::v1::Launch;
 use apportion_types::{Invalid, Ranges, Resources, Value};
 
@@ -38,7 +37,12 @@ impl Environment {
     }
 
     /// Everything but [`SANDBOX`], which is not known until the directory has been made.
-    pub(crate) fn for_task(&self, launch: &Launch, requested: Variables) -> Result<Variables, Invalid> {
+    pub(crate) fn for_task(
+        &self,
+        launch: &Launch,
+        resources: &Resources,
+        requested: Variables,
+    ) -> Result<Variables, Invalid> {
         let mut variables = self.inherited.clone();
         variables.extend(requested);
         variables.extend([
@@ -47,7 +51,7 @@ impl Environment {
             ("APPORTION_TASK_ID".into(), launch.task_id.clone()),
             (CUDA_VISIBLE_DEVICES.into(), self.gpus.visible_to(&launch.gpus)?),
         ]);
-        match list_ports(&read_resources(&launch.resources)?) {
+        match list_ports(resources) {
             Some(ports) => variables.insert(PORTS.into(), ports),
             None => variables.remove(PORTS),
         };

@@ -24,7 +24,19 @@ pub enum Error {
     DamagedIdentity { path: PathBuf, cause: String },
 
     #[error("{path:?} has format version {version}, which is too new; upgrade Apportion or use another --work-dir")]
-    NewerIdentity { path: PathBuf, version: u64 },
+    NewerFormat { path: PathBuf, version: u64 },
+
+    #[error("{path:?} is damaged: {cause}; restore it, or remove it to forget every reservation, volume and disk")]
+    DamagedState { path: PathBuf, cause: String },
+
+    #[error(
+        "the reservations, volumes and disks in {path:?} need {needed}, which the flags no longer give; \
+         start with the earlier --resources and --storage-* flags and undo them, or remove the file to forget them all"
+    )]
+    StateDoesNotFit { path: PathBuf, needed: String },
+
+    #[error("the data of {resource} is not at {path:?}; put it back, or make an empty directory there to go without")]
+    MissingData { resource: String, path: PathBuf },
 
     #[error("cannot detect this machine's resources: {0}; list them with --resources")]
     Detect(io::Error),

@@ -4,13 +4,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_proto::convert::read_command;
+use apportion_proto::convert::{read_command, read_resources};
 use apportion_proto::v1::Launch;
-use apportion_types::{Invalid, TaskState};
-use tokio::sync::oneshot;
+use apportion_types::{Invalid, Resources, TaskState};
 
 use crate::environment::{Environment, SANDBOX, Variables};
+use crate::live::KillOrders;
+use crate::mounts::Mounts;
+use crate::revocable::Lenders;
 use crate::sandbox::{Lease, Sandboxes};
+use crate::storage::Storage;
 use crate::supervisor::{Ending, Report, Spec, Supervisor};
 use crate::tasks::{Change, TaskKey};
 
@@ -18,67 +21,63 @@ use crate::tasks::{Change, TaskKey};
 pub(crate) struct Launcher {
     pub(crate) environment: Environment,
     pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) storage: Storage,
+    pub(crate) lenders: Lenders,
     pub(crate) default_kill_grace: Duration,
 }
 
 impl Launcher {
-    /// Checks a launch. Nothing touches the disk until the task is run.
-    pub(crate) fn prepare(&self, mut launch: Launch) -> Result<(PreparedTask, KillSwitch), Invalid> {
+    /// Checks a launch in itself. Nothing touches the disk until the task is run.
+    pub(crate) fn prepare(&self, mut launch: Launch) -> Result<PreparedTask, Invalid> {
         let key = TaskKey::of(&launch);
         key.check()?;
         let command = read_command(launch.command.take())?;
-        let (switch, kill_reason) = oneshot::channel();
-        let task = PreparedTask {
+        let resources = read_resources(&launch.resources)?;
+        Ok(PreparedTask {
             argv: command.argv,
-            env: self.environment.for_task(&launch, command.env)?,
+            env: self.environment.for_task(&launch, &resources, command.env)?,
+            mounts: Mounts::plan(&resources, &command.volumes, &self.storage)?,
+            resources,
             kill_grace: command.kill_grace.unwrap_or(self.default_kill_grace),
-            kill_reason,
+            lenders: self.lenders.clone(),
             lease: self.sandboxes.lease(key),
-        };
-        Ok((task, KillSwitch(Some(switch))))
-    }
-}
-
-pub(crate) struct KillSwitch(Option<oneshot::Sender<&'static str>>);
-
-impl KillSwitch {
-    /// Only the first call counts.
-    pub(crate) fn kill(&mut self, reason: &'static str) {
-        if let Some(switch) = self.0.take() {
-            let _ = switch.send(reason);
-        }
+        })
     }
 }
 
 pub(crate) struct PreparedTask {
+    pub(crate) resources: Resources,
     argv: Vec<String>,
     env: Variables,
+    mounts: Mounts,
     kill_grace: Duration,
-    kill_reason: oneshot::Receiver<&'static str>,
+    lenders: Lenders,
     lease: Lease,
 }
 
 impl PreparedTask {
     /// Reports each change, of which the last and only the last is terminal.
-    pub(crate) async fn run(self, report: impl Fn(Change)) {
-        let end = self.supervise(&report).await;
+    pub(crate) async fn run(self, orders: KillOrders, report: impl Fn(Change)) {
+        let end = self.supervise(orders, &report).await;
         report(end.unwrap_or_else(|error| Change::new(TaskState::Failed, error.to_string())));
     }
 
-    async fn supervise(self, report: &impl Fn(Change)) -> io::Result<Change> {
-        let Self { argv, mut env, kill_grace, mut kill_reason, lease } = self;
-        let sandbox = lease.create().await.map_err(failed_to("make the sandbox"))?;
+    async fn supervise(self, mut orders: KillOrders, report: &impl Fn(Change)) -> io::Result<Change> {
+        let Self { resources, argv, mut env, mounts, kill_grace, lenders, lease } = self;
+        let sandbox = lease.create(mounts).await.map_err(failed_to("make the sandbox"))?;
         env.insert(SANDBOX.into(), sandbox.display().to_string());
         let spec = Spec { argv, env, sandbox, kill_grace };
         let mut supervisor = Supervisor::spawn(spec).await.map_err(failed_to("start the task's supervisor"))?;
+        let _enrolment = supervisor.pid().and_then(|pid| lenders.enrol(pid, &resources));
 
         let mut reason = "its supervisor was told to stop";
         let mut killed_because = None;
         loop {
             tokio::select! {
-                Ok(given) = &mut kill_reason, if !kill_reason.is_terminated() => {
-                    reason = given;
-                    supervisor.kill_task().await;
+                Ok(()) = orders.changed() => {
+                    let Some(order) = *orders.borrow_and_update() else { continue };
+                    reason = order.reason;
+                    supervisor.kill_task(order.max_grace).await;
                 }
                 next = supervisor.next_report() => match next? {
                     Report::Started { .. } => report(Change::new(TaskState::Running, "")),

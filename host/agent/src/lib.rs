@@ -19,16 +19,24 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod configured;
 mod detect;
 mod dispatcher;
+mod durable;
 mod environment;
 mod error;
 mod gpus;
 mod launcher;
+mod ledger;
 mod link;
+mod live;
+mod mounts;
 mod options;
 mod output;
+mod processes;
+mod revocable;
 mod sandbox;
+mod storage;
 mod supervisor;
 mod tasks;
 mod work_dir;
@@ -36,4 +44,5 @@ mod work_dir;
 pub use agent::Agent;
 pub use error::Error;
 pub use options::AgentOptions;
+pub use revocable::Revocable;
 pub use supervisor::supervise_if_asked;

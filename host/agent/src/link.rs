@@ -29,9 +29,10 @@ const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub(crate) enum LinkEvent {
     /// A new session, which waits for a registration. Dropping the sender ends its stream of calls.
-    /// The queue needs no bound of its own: it holds at most a copy of each update.
+    /// The queue needs no bound of its own: it holds at most a copy of each update, and a report
+    /// for each operation or change of estimate.
     Opened(mpsc::UnboundedSender<AgentCall>),
-    Received(Event),
+    Received(Box<Event>),
     Closed,
     /// The last event of all.
     Refused(Error),
@@ -71,13 +72,13 @@ impl Link {
                         }
                         ending
                     }
-                    Err(status) if status.code() == Code::InvalidArgument => {
-                        let error = Error::Refused { master: master.address.clone(), message: status.message().into() };
-                        let _ = events.send(LinkEvent::Refused(error)).await;
-                        return;
-                    }
                     Err(status) => status,
                 };
+                if ending.code() == Code::InvalidArgument {
+                    let error = Error::Refused { master: master.address.clone(), message: ending.message().into() };
+                    let _ = events.send(LinkEvent::Refused(error)).await;
+                    return;
+                }
                 if events.send(LinkEvent::Closed).await.is_err() {
                     return;
                 }
@@ -112,7 +113,7 @@ impl Master {
             loop {
                 let event = next_event(&mut session).await?;
                 let is_registered = matches!(event, Event::Registered(_));
-                let _ = events.send(LinkEvent::Received(event)).await;
+                let _ = events.send(LinkEvent::Received(event.into())).await;
                 if is_registered {
                     return Ok(session);
                 }
@@ -126,7 +127,7 @@ impl Master {
 async fn relay(mut session: Streaming<AgentEvent>, events: &mpsc::Sender<LinkEvent>) -> Status {
     loop {
         match next_event(&mut session).await {
-            Ok(event) => drop(events.send(LinkEvent::Received(event)).await),
+            Ok(event) => drop(events.send(LinkEvent::Received(event.into())).await),
             Err(ending) => return ending,
         }
     }

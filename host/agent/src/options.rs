@@ -1,11 +1,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use apportion_types::{Attributes, Resources};
+use apportion_types::{Attributes, Quantity, Resources};
+
+use crate::Revocable;
 
 const DEFAULT_MASTER: &str = "127.0.0.1:5050";
 const DEFAULT_LISTEN: &str = "127.0.0.1:5051";
 const DEFAULT_KILL_GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_STORAGE_PROFILE: &str = "default";
+const DEFAULT_REVOCABLE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How to run an agent.
 #[derive(Debug, Clone, clap::Args)]
@@ -24,7 +28,7 @@ pub struct AgentOptions {
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
 
-    /// Where to keep the agent's id and the tasks' directories
+    /// Where to keep the agent's id, its reservations and volumes, and the tasks' directories
     #[arg(long, value_name = "DIR")]
     pub work_dir: PathBuf,
 
@@ -48,6 +52,26 @@ pub struct AgentOptions {
         default_value = "5s"
     )]
     pub kill_grace: Duration,
+
+    /// Offer this much raw capacity, from which frameworks can make disks
+    #[arg(long, value_name = "MIB")]
+    pub storage_size: Option<Quantity>,
+
+    /// Where to keep those disks, instead of `storage` in the work directory
+    #[arg(long, value_name = "DIR")]
+    pub storage_dir: Option<PathBuf>,
+
+    /// The profile of the raw capacity and its disks
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_STORAGE_PROFILE)]
+    pub storage_profile: String,
+
+    /// Also offer revocable resources: an amount such as 'cpus:4', or 'measured' for what tasks leave unused
+    #[arg(long, value_name = "TEXT")]
+    pub revocable: Option<Revocable>,
+
+    /// How often to measure, with '--revocable measured'
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "15s")]
+    pub revocable_interval: Duration,
 }
 
 impl AgentOptions {
@@ -61,6 +85,11 @@ impl AgentOptions {
             attributes: Attributes::default(),
             hostname: None,
             kill_grace: DEFAULT_KILL_GRACE,
+            storage_size: None,
+            storage_dir: None,
+            storage_profile: DEFAULT_STORAGE_PROFILE.into(),
+            revocable: None,
+            revocable_interval: DEFAULT_REVOCABLE_INTERVAL,
         }
     }
 }

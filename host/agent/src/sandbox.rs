@@ -11,6 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use crate::mounts::Mounts;
 use crate::tasks::TaskKey;
 
 pub(crate) const STDOUT: &str = "stdout";
@@ -65,10 +66,10 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// Makes the run's directory, with empty output files.
-    pub(crate) async fn create(&self) -> io::Result<PathBuf> {
+    /// Makes the run's directory, with empty output files and its mounts.
+    pub(crate) async fn create(&self, mounts: Mounts) -> io::Result<PathBuf> {
         let task_dir = task_dir(&self.sandboxes.root, &self.key);
-        let sandbox = spawn_blocking(move || create_run(&task_dir)).await??;
+        let sandbox = spawn_blocking(move || create_run(&task_dir, &mounts)).await??;
         self.is_created.send_replace(true);
         Ok(sandbox)
     }
@@ -106,12 +107,13 @@ fn newest_run(task_dir: &Path) -> io::Result<Option<u64>> {
     Ok(fs::read_dir(task_dir)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).max())
 }
 
-fn create_run(task_dir: &Path) -> io::Result<PathBuf> {
+fn create_run(task_dir: &Path, mounts: &Mounts) -> io::Result<PathBuf> {
     fs::create_dir_all(task_dir)?;
     let sandbox = task_dir.join(newest_run(task_dir)?.unwrap_or(0).saturating_add(1).to_string());
     fs::create_dir(&sandbox)?;
     File::create_new(sandbox.join(STDOUT))?;
     File::create_new(sandbox.join(STDERR))?;
+    mounts.link_into(&sandbox)?;
     Ok(sandbox)
 }
 

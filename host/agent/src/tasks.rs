@@ -91,6 +91,7 @@ impl Tasks {
             exit_code: change.exit_code,
             sequence: task.last_sequence,
             launch_id: task.launch.launch_id,
+            ..TaskStatus::default()
         };
         task.unacknowledged.push(update.clone());
         Some(update)

@@ -1,14 +1,14 @@
 //! The agent's directory: its lock, and the id that lasts as long as it does.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use apportion_types::check_id;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Error;
+use crate::{Error, durable};
 
 const IDENTITY_FILE: &str = "agent.json";
 const IDENTITY_VERSION: u64 = 1;
@@ -59,23 +59,10 @@ impl WorkDir {
         match fs::read(&path) {
             Ok(json) => parse_identity(&path, &json),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.create_identity(&path).map_err(|cause| Error::WorkDir { path, cause })
+                create_identity(&path).map_err(|cause| Error::WorkDir { path, cause })
             }
             Err(cause) => Err(Error::WorkDir { path, cause }),
         }
-    }
-
-    fn create_identity(&self, path: &Path) -> io::Result<String> {
-        let agent_id = format!("agent-{:.12}", Uuid::new_v4().simple().to_string());
-        let identity = Identity { version: IDENTITY_VERSION, agent_id };
-        // A crash must leave the whole file or none.
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        writeln!(file, "{}", serde_json::to_string(&identity)?)?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(&self.path)?.sync_all()?;
-        Ok(identity.agent_id)
     }
 }
 
@@ -86,12 +73,19 @@ impl Drop for WorkDir {
     }
 }
 
+fn create_identity(path: &Path) -> io::Result<String> {
+    let agent_id = format!("agent-{:.12}", Uuid::new_v4().simple().to_string());
+    let identity = Identity { version: IDENTITY_VERSION, agent_id };
+    durable::write(path, (serde_json::to_string(&identity)? + "\n").as_bytes())?;
+    Ok(identity.agent_id)
+}
+
 fn parse_identity(path: &Path, json: &[u8]) -> Result<String, Error> {
     let damaged =
         |cause: &dyn std::error::Error| Error::DamagedIdentity { path: path.into(), cause: cause.to_string() };
     let Versioned { version } = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
     if version > IDENTITY_VERSION {
-        return Err(Error::NewerIdentity { path: path.into(), version });
+        return Err(Error::NewerFormat { path: path.into(), version });
     }
     let Identity { agent_id, .. } = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
     check_id(&agent_id).map_err(|error| damaged(&error))?;

@@ -4,12 +4,12 @@
 //! cannot have passed to a stranger. They are sent without checking for errors: a process may have
 //! just ended, and there is nothing to do about one that is out of reach but wait.
 
-use std::fs;
-
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, test_kill_process_group, wait,
 };
+
+use crate::processes::processes;
 
 pub(super) struct Family {
     /// The main process, which gave its id to the task's process group.
@@ -59,43 +59,5 @@ impl Family {
             }
             let _ = kill_process(child.pid, Signal::KILL);
         }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-struct Process {
-    pid: Pid,
-    parent: Pid,
-    group: Pid,
-}
-
-/// Not every kernel lists a process's children, so this reads them all. It runs only for tasks that
-/// leave something behind.
-fn processes() -> impl Iterator<Item = Process> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-        let pid = parse_pid(entry.file_name().to_str()?)?;
-        parse_stat(pid, &fs::read(entry.path().join("stat")).ok()?)
-    })
-}
-
-/// Reads `PID (NAME) STATE PARENT GROUP ...`, where the name can hold any bytes.
-fn parse_stat(pid: Pid, stat: &[u8]) -> Option<Process> {
-    let stat = String::from_utf8_lossy(stat);
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(1);
-    Some(Process { pid, parent: parse_pid(fields.next()?)?, group: parse_pid(fields.next()?)? })
-}
-
-fn parse_pid(text: &str) -> Option<Pid> {
-    text.parse().ok().filter(|&pid| pid > 0).and_then(Pid::from_raw)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_process_cannot_hide_behind_its_name() {
-        let [pid, parent, group] = [30, 10, 20].map(|pid| Pid::from_raw(pid).unwrap());
-        assert_eq!(parse_stat(pid, b"30 (a\xff) S 1 1) S 10 20 10 0"), Some(Process { pid, parent, group }));
     }
 }

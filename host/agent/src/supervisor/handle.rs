@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
-use super::{HIDDEN_ARGUMENT, Report, Spec, to_line};
+use super::{HIDDEN_ARGUMENT, Kill, Report, Spec, to_line};
 
 /// Dropping this has the task killed.
 pub(crate) struct Supervisor {
@@ -37,9 +38,15 @@ impl Supervisor {
         Ok(Self { process, socket: BufReader::new(socket).lines(), task_group: None })
     }
 
-    pub(crate) async fn kill_task(&mut self) {
-        // This fails only if the supervisor has gone, which the next report will show.
-        let _ = self.socket.get_mut().shutdown().await;
+    pub(crate) fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.process.id()?.try_into().ok()?)
+    }
+
+    pub(crate) async fn kill_task(&mut self, max_grace: Duration) {
+        if let Ok(line) = to_line(&Kill { max_grace }) {
+            // This fails only if the supervisor has gone, which the next report will show.
+            let _ = self.socket.get_mut().write_all(&line).await;
+        }
     }
 
     /// Safe to cancel. Fails if the supervisor dies before it has reported the end.

@@ -5,8 +5,8 @@
 //! and it could not clean up after its own death.
 //!
 //! The two talk in lines of JSON over a socket, which is the supervisor's standard input. The agent
-//! sends a [`Spec`], and ends its side of the stream to have the task killed, so that a kill and the
-//! agent's death look the same. The supervisor sends [`Report`]s. Both are the same executable, so
+//! sends a [`Spec`], and then a [`Kill`] whenever it likes. The end of the stream is a kill too, so a
+//! task does not outlive its agent. The supervisor sends [`Report`]s. Both are the same executable, so
 //! the messages need no version.
 
 mod capture;
@@ -44,6 +44,12 @@ pub(crate) struct Spec {
     pub(crate) env: Variables,
     pub(crate) sandbox: PathBuf,
     pub(crate) kill_grace: Duration,
+}
+
+/// Starts the task's grace period unless it has started, and cuts its whole length to `max_grace`.
+#[derive(Serialize, Deserialize)]
+struct Kill {
+    max_grace: Duration,
 }
 
 /// Each comes at most once, in this order.

@@ -16,7 +16,7 @@ use signal_hook::iterator::Signals;
 
 use super::capture::Capture;
 use super::family::Family;
-use super::{Ending, Report, Spec, to_line};
+use super::{Ending, Kill, Report, Spec, to_line};
 use crate::sandbox::{STDERR, STDOUT};
 
 /// Adopting an orphan raises no signal, so the last processes are also searched for on a timer.
@@ -24,8 +24,10 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
 
 enum Event {
     ChildChanged,
-    Kill,
+    Kill(Kill),
 }
+
+const PLAIN_KILL: Event = Event::Kill(Kill { max_grace: Duration::MAX });
 
 pub(super) fn main() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -70,10 +72,10 @@ fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
     report(Report::Started { process_group: leader.as_raw_pid() });
 
     let mut family = Family::new(leader);
-    if wait_for_exit_or_kill(&mut family, &events).is_none() {
+    if let Some(Kill { max_grace }) = wait_for_exit_or_kill(&mut family, &events) {
         family.terminate();
         report(Report::Killing);
-        wait_out_grace(&mut family, &events, spec.kill_grace);
+        wait_out_grace(&mut family, &events, spec.kill_grace.min(max_grace));
     }
     while family.reap() {
         family.kill_children();
@@ -95,35 +97,41 @@ fn listen() -> io::Result<Receiver<Event>> {
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let for_signals = Sender::clone(&sender);
     thread::Builder::new().spawn(move || {
-        let event = |signal| if signal == SIGCHLD { Event::ChildChanged } else { Event::Kill };
+        let event = |signal| if signal == SIGCHLD { Event::ChildChanged } else { PLAIN_KILL };
         signals.forever().try_for_each(|signal| for_signals.send(event(signal)))
     })?;
     thread::Builder::new().spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        sender.send(Event::Kill)
+        let kills = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        kills.map(Event::Kill).chain([PLAIN_KILL]).try_for_each(|event| sender.send(event))
     })?;
     Ok(events)
 }
 
-/// Returns the main process's status, or nothing if it is still running and is to be killed.
-fn wait_for_exit_or_kill(family: &mut Family, events: &Receiver<Event>) -> Option<WaitStatus> {
+/// Returns the kill, if one comes while the main process is still running.
+fn wait_for_exit_or_kill(family: &mut Family, events: &Receiver<Event>) -> Option<Kill> {
     for event in events {
         family.reap();
-        if family.leader_status().is_some() || matches!(event, Event::Kill) {
-            break;
+        match event {
+            _ if family.leader_status().is_some() => break,
+            Event::Kill(kill) => return Some(kill),
+            Event::ChildChanged => {}
         }
     }
-    family.leader_status()
+    None
 }
 
 /// Waits for the whole group: a wrapper script often dies at once, while its child is still tidying up.
-fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, grace: Duration) {
+fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, mut grace: Duration) {
     let since = Instant::now();
     while family.reap()
         && !family.has_group_ended()
         && let Some(left) = grace.checked_sub(since.elapsed())
-        && events.recv_timeout(left).is_ok()
-    {}
+        && let Ok(event) = events.recv_timeout(left)
+    {
+        if let Event::Kill(Kill { max_grace }) = event {
+            grace = grace.min(max_grace);
+        }
+    }
 }
 
 /// Uses a shell's exit codes.

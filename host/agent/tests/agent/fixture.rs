@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use apportion_agent::{Agent, AgentOptions, Error};
-use apportion_proto::v1::agent_call::Register;
+use apportion_proto::convert::read_resources;
+use apportion_proto::v1::agent_call::{Register, Report};
+use apportion_proto::v1::{self, Launch, OperationState, TaskState};
+use apportion_types::{Operation, Resource, Resources};
 use clap::Parser;
 use rustix::process::Pid;
 use tempfile::TempDir;
@@ -50,6 +53,27 @@ pub(crate) fn exists(pid: Pid) -> bool {
 pub(crate) async fn wait_until_dead(pid: Pid) {
     let is_alive = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
     eventually("a process to die", || (!is_alive()).then_some(())).await;
+}
+
+pub(crate) async fn wait_until_empty(dir: &Path) {
+    eventually("a directory to empty", || fs::read_dir(dir).unwrap().next().is_none().then_some(())).await;
+}
+
+pub(crate) fn resources(text: &str) -> Resources {
+    text.parse().unwrap()
+}
+
+pub(crate) fn one(text: &str) -> Resource {
+    resources(text).iter().next().unwrap().clone()
+}
+
+pub(crate) fn text(resources: &[v1::Resource]) -> String {
+    read_resources(resources).unwrap().to_string()
+}
+
+/// Sets `--resources`.
+pub(crate) fn listing(text: &str) -> impl FnOnce(&mut AgentOptions) {
+    move |options| options.resources = Some(resources(text))
 }
 
 pub(crate) struct WorkDir(TempDir);
@@ -100,13 +124,15 @@ pub(crate) const UNTIL_RELEASED: &str = "while [ -e stdout ] && [ ! -e released 
 /// An agent that runs in this process.
 pub(crate) struct Running {
     pub(crate) shutdown: CancellationToken,
+    options: AgentOptions,
     outcome: JoinHandle<Result<(), Error>>,
 }
 
 impl Running {
     pub(crate) async fn start(options: AgentOptions) -> Self {
         let shutdown = CancellationToken::new();
-        Self { outcome: tokio::spawn(Agent::start(options).await.unwrap().run(shutdown.clone())), shutdown }
+        let outcome = tokio::spawn(Agent::start(options.clone()).await.unwrap().run(shutdown.clone()));
+        Self { shutdown, options, outcome }
     }
 
     pub(crate) async fn outcome(self) -> Result<(), Error> {
@@ -125,10 +151,36 @@ pub(crate) struct Cluster<A = Running> {
 
 impl Cluster {
     pub(crate) async fn start() -> Self {
-        let (dir, mut master) = (WorkDir::new(), Master::start());
-        let agent = Running::start(dir.options(&master)).await;
+        Self::with(|_| {}).await
+    }
+
+    pub(crate) async fn with(configure: impl FnOnce(&mut AgentOptions)) -> Self {
+        Self::start_in(WorkDir::new(), configure).await
+    }
+
+    pub(crate) async fn start_in(dir: WorkDir, configure: impl FnOnce(&mut AgentOptions)) -> Self {
+        let mut master = Master::start();
+        let mut options = dir.options(&master);
+        configure(&mut options);
+        let agent = Running::start(options).await;
         let (session, registration) = master.register().await;
         Self { agent, master, session, registration, dir }
+    }
+
+    /// Stops an agent that has no tasks.
+    pub(crate) async fn stop(self) -> (WorkDir, AgentOptions) {
+        let Self { agent, mut session, dir, .. } = self;
+        let options = agent.options.clone();
+        agent.shutdown.cancel();
+        while session.call().await.is_some() {}
+        drop(session);
+        agent.outcome().await.unwrap();
+        (dir, options)
+    }
+
+    pub(crate) async fn restart(self) -> Self {
+        let (dir, before) = self.stop().await;
+        Self::start_in(dir, |options| *options = AgentOptions { masters: options.masters.clone(), ..before }).await
     }
 }
 
@@ -148,6 +200,41 @@ impl Cluster<Child> {
 }
 
 impl<A> Cluster<A> {
+    /// The report that the agent first registered with.
+    pub(crate) fn report(&self) -> &Report {
+        self.registration.report.as_ref().unwrap()
+    }
+
+    /// Applies an operation that must finish, and returns the report of that.
+    pub(crate) async fn finish(&mut self, operation: Operation) -> Report {
+        self.apply(operation, OperationState::Finished).await
+    }
+
+    /// Applies an operation that must fail and change nothing, and returns why.
+    pub(crate) async fn fail(&mut self, operation: Operation) -> String {
+        let before = self.session.total.clone();
+        let mut report = self.apply(operation, OperationState::Failed).await;
+        assert_eq!(report.total, before);
+        report.operations.remove(0).message
+    }
+
+    async fn apply(&mut self, operation: Operation, ending: OperationState) -> Report {
+        self.session.apply(self.session.last_operation + 1, &operation);
+        let mut report = self.session.report().await;
+        if report.operations[0].state() == OperationState::Pending {
+            report = self.session.report().await;
+        }
+        assert_eq!(report.operations[0].state(), ending, "{report:?}");
+        report
+    }
+
+    /// Runs a task that must finish, and returns its output.
+    pub(crate) async fn output(&mut self, launch: Launch) -> String {
+        let end = self.session.run(launch).await;
+        assert_eq!(end.state(), TaskState::Finished, "{end:?}");
+        self.dir.read(&end.task_id, "stdout")
+    }
+
     /// Ends the session once the agent has read what was sent, and returns its next registration.
     pub(crate) async fn reconnect(&mut self) -> Register {
         self.session.end(tonic::Status::unavailable("restarting"));

@@ -8,6 +8,8 @@ trials![
     a_kill_is_sigterm_and_may_be_repeated,
     a_kill_can_follow_the_launch_at_once,
     sigkill_follows_the_grace_period,
+    a_kill_can_shorten_the_grace_period,
+    a_second_kill_can_shorten_it_too,
     the_whole_group_has_the_grace_period,
     nothing_outlives_the_main_process,
     tasks_die_with_their_agent,
@@ -53,6 +55,29 @@ async fn sigkill_follows_the_grace_period() {
     cluster.session.expect("t", TaskState::Killing).await;
     assert_eq!(cluster.session.expect("t", TaskState::Killed).await.exit_code, Some(137));
     assert_eq!(strays.map(exists), [false; 2]);
+}
+
+async fn with_deaf_task() -> Cluster {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(shell("t", "trap '' TERM; echo $$ > main; sleep 100")).await;
+    cluster.dir.pid("t", "main").await;
+    cluster
+}
+
+async fn a_kill_can_shorten_the_grace_period() {
+    let mut cluster = with_deaf_task().await;
+    cluster.session.kill_within("t", Some(0.0));
+    cluster.session.expect("t", TaskState::Killing).await;
+    assert_eq!(cluster.session.expect("t", TaskState::Killed).await.exit_code, Some(137));
+}
+
+async fn a_second_kill_can_shorten_it_too() {
+    let mut cluster = with_deaf_task().await;
+    cluster.session.kill_within("t", Some(f64::NAN));
+    cluster.session.expect("t", TaskState::Killing).await;
+    cluster.session.kill_within("t", Some(0.1));
+    cluster.session.kill_within("t", Some(1000.0));
+    assert_eq!(cluster.session.expect("t", TaskState::Killed).await.exit_code, Some(137));
 }
 
 async fn the_whole_group_has_the_grace_period() {

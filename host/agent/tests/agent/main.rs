@@ -16,13 +16,17 @@ macro_rules! trials {
     };
 }
 
+mod disks;
 mod fixture;
 mod killing;
 mod master;
+mod operations;
 mod output;
+mod revocable;
 mod running;
 mod session;
 mod startup;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -32,7 +36,17 @@ fn main() -> ExitCode {
         block_on(fixture::be_agent());
         return ExitCode::SUCCESS;
     }
-    let trials = [startup::trials, running::trials, killing::trials, session::trials, output::trials];
+    let trials = [
+        startup::trials,
+        running::trials,
+        killing::trials,
+        session::trials,
+        output::trials,
+        operations::trials,
+        volumes::trials,
+        disks::trials,
+        revocable::trials,
+    ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.iter().flat_map(|list| list()).collect())
         .exit_code()
 }

@@ -1,16 +1,18 @@
 //! A master that does only what a test tells it to.
 
-use apportion_proto::v1::agent_call::{Call, Register};
-use apportion_proto::v1::agent_event::{Acknowledge, Event, Kill, Registered};
+use apportion_proto::convert::{write_operation, write_resources};
+use apportion_proto::v1::agent_call::{Call, Register, Report};
+use apportion_proto::v1::agent_event::{Acknowledge, AcknowledgeOperation, Event, Kill, Registered};
 use apportion_proto::v1::agent_service_server::{AgentService, AgentServiceServer};
-use apportion_proto::v1::{AgentCall, AgentEvent, Command, Launch, TaskState, TaskStatus};
+use apportion_proto::v1::{AgentCall, AgentEvent, Apply, Command, Launch, Resource, TaskState, TaskStatus};
+use apportion_types::Operation;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::fixture::soon;
+use crate::fixture::{resources, soon};
 
 pub(crate) const FRAMEWORK: &str = "framework";
 
@@ -22,6 +24,10 @@ pub(crate) fn program(task_id: &str, argv: &[&str]) -> Launch {
 
 pub(crate) fn shell(task_id: &str, script: &str) -> Launch {
     program(task_id, &["sh", "-c", script])
+}
+
+pub(crate) fn holding(held: &str, launch: Launch) -> Launch {
+    Launch { resources: write_resources(&resources(held)), ..launch }
 }
 
 pub(crate) fn with_command(mut launch: Launch, change: impl FnOnce(&mut Command)) -> Launch {
@@ -47,7 +53,11 @@ impl Master {
     pub(crate) async fn accept(&mut self) -> (Session, Register) {
         let mut session = soon("a session", self.sessions.recv()).await.unwrap();
         match session.call().await {
-            Some(Call::Register(registration)) => (session, registration),
+            Some(Call::Register(registration)) => {
+                Report { last_operation: session.last_operation, total: session.total, .. } =
+                    registration.report.clone().unwrap();
+                (session, registration)
+            }
             other => panic!("expected a registration, got {other:?}"),
         }
     }
@@ -67,7 +77,8 @@ impl AgentService for Service {
 
     async fn session(&self, calls: Request<Streaming<AgentCall>>) -> Result<Response<Self::SessionStream>, Status> {
         let (events, stream) = mpsc::unbounded_channel();
-        self.0.send(Session { calls: calls.into_inner(), events }).map_err(|_| Status::unavailable("gone"))?;
+        let session = Session { calls: calls.into_inner(), events, last_operation: 0, total: Vec::new() };
+        self.0.send(session).map_err(|_| Status::unavailable("gone"))?;
         Ok(Response::new(stream.into()))
     }
 }
@@ -75,10 +86,13 @@ impl AgentService for Service {
 pub(crate) struct Session {
     calls: Streaming<AgentCall>,
     events: mpsc::UnboundedSender<Result<AgentEvent, Status>>,
+    pub(crate) last_operation: u64,
+    /// As last reported.
+    pub(crate) total: Vec<Resource>,
 }
 
 impl Session {
-    fn send(&self, event: Event) {
+    pub(crate) fn send(&self, event: Event) {
         self.events.send(Ok(AgentEvent { event: Some(event) })).unwrap();
     }
 
@@ -91,7 +105,20 @@ impl Session {
     }
 
     pub(crate) fn kill(&self, task_id: &str) {
-        self.send(Event::Kill(Kill { framework_id: FRAMEWORK.into(), task_id: task_id.into() }));
+        self.kill_within(task_id, None);
+    }
+
+    pub(crate) fn kill_within(&self, task_id: &str, max_grace_seconds: Option<f64>) {
+        self.send(Event::Kill(Kill { framework_id: FRAMEWORK.into(), task_id: task_id.into(), max_grace_seconds }));
+    }
+
+    pub(crate) fn apply(&mut self, number: u64, operation: &Operation) {
+        self.last_operation = number;
+        self.send(Event::Apply(Apply { number, operation: Some(write_operation(operation)), ..Apply::default() }));
+    }
+
+    pub(crate) fn acknowledge_operation(&self, number: u64) {
+        self.send(Event::AcknowledgeOperation(AcknowledgeOperation { number }));
     }
 
     pub(crate) fn acknowledge(&self, update: &TaskStatus) {
@@ -108,6 +135,16 @@ impl Session {
         match self.call().await {
             Some(Call::Update(update)) => update,
             other => panic!("expected an update, got {other:?}"),
+        }
+    }
+
+    pub(crate) async fn report(&mut self) -> Report {
+        match self.call().await {
+            Some(Call::Report(report)) => {
+                self.total.clone_from(&report.total);
+                report
+            }
+            other => panic!("expected a report, got {other:?}"),
         }
     }
 

@@ -1,10 +1,9 @@
 use std::fs;
 
-use apportion_proto::convert::write_resources;
 use apportion_proto::v1::{GpuShare, Launch, Resource, TaskState};
 
 use crate::fixture::Cluster;
-use crate::master::{program, shell, with_command};
+use crate::master::{holding, program, shell, with_command};
 
 trials![
     updates_are_numbered_and_name_their_launch,
@@ -49,12 +48,13 @@ async fn output_goes_to_the_sandbox() {
 }
 
 async fn the_environment_is_clean() {
-    let mut cluster = Cluster::spawn(|agent| agent.envs([("SECRET", "x"), ("TZ", "UTC"), ("HOME", "/agent")])).await;
-    let mut launch = with_command(program("t", &["env"]), |command| {
+    let held = "ports:[80-81];ports(web):[22-22];slots:[1-2]";
+    let variables = [("SECRET", "x"), ("TZ", "UTC"), ("HOME", "/agent")];
+    let mut cluster = Cluster::spawn(|agent| agent.args(["--resources", held]).envs(variables)).await;
+    let launch = with_command(holding(held, program("t", &["env"])), |command| {
         let requested = [("HOME", "/task"), ("CUDA_VISIBLE_DEVICES", "0"), ("APPORTION_TASK_ID", "other")];
         command.env = requested.map(|(name, value)| (name.into(), value.into())).into();
     });
-    launch.resources = write_resources(&"ports:[80-81];ports(web):[22-22];slots:[1-2]".parse().unwrap());
     cluster.session.run(launch).await;
     let expected = [
         &format!("APPORTION_AGENT_ID={}", cluster.registration.agent_id),

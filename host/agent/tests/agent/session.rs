@@ -14,6 +14,7 @@ trials![
     a_new_launch_stands_for_a_lost_acknowledgement,
     masters_are_tried_in_turn,
     a_refusal_ends_the_agent_and_its_tasks,
+    an_agent_that_is_marked_gone_ends_with_its_tasks,
     shutdown_kills_reports_and_unregisters,
     shutdown_does_not_depend_on_the_master,
 ];
@@ -85,8 +86,7 @@ async fn masters_are_tried_in_turn() {
     let _agent = Running::start(AgentOptions { masters, ..dir.options(&first) }).await;
 
     first.accept().await.0.end(Status::unavailable("not the leader"));
-    // Only a registration is refused for good.
-    second.register().await.0.end(Status::invalid_argument("a bad update"));
+    second.register().await.0.end(Status::internal("something broke"));
     first.register().await;
 }
 
@@ -99,6 +99,17 @@ async fn a_refusal_ends_the_agent_and_its_tasks() {
 
     let error = cluster.agent.outcome().await.unwrap_err().to_string();
     assert_eq!(error, format!("the master at {} refused this agent: too many resources", cluster.master.address));
+    assert!(!exists(task));
+}
+
+async fn an_agent_that_is_marked_gone_ends_with_its_tasks() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(shell("t", "echo $$ > main; exec sleep 100")).await;
+    let task = cluster.dir.pid("t", "main").await;
+    cluster.session.end(Status::invalid_argument("it was marked gone"));
+
+    let error = cluster.agent.outcome().await.unwrap_err().to_string();
+    assert!(error.ends_with("refused this agent: it was marked gone"), "{error}");
     assert!(!exists(task));
 }
 

@@ -1,10 +1,10 @@
 use std::fs;
 
 use apportion_agent::{Agent, AgentOptions, Error};
-use apportion_proto::convert::{read_attributes, read_resources};
+use apportion_proto::convert::read_attributes;
 use clap::Parser;
 
-use crate::fixture::{Cluster, CommandLine, WorkDir};
+use crate::fixture::{Cluster, CommandLine, WorkDir, text};
 use crate::master::Master;
 
 trials![
@@ -19,7 +19,7 @@ trials![
 async fn the_registration_says_what_the_flags_say() {
     let flags = ["--resources", "cpus:4;mem(web):64", "--attributes", "rack:r1", "--hostname", "node1"];
     let Cluster { registration, agent: _agent, .. } = Cluster::spawn(|agent| agent.args(flags)).await;
-    assert_eq!(read_resources(&registration.resources).unwrap().to_string(), "cpus:4;mem(web):64");
+    assert_eq!(text(&registration.report.unwrap().total), "cpus:4;mem(web):64");
     assert_eq!(read_attributes(&registration.attributes).unwrap().to_string(), "rack:r1");
     assert_eq!(registration.hostname, "node1");
 }
@@ -72,7 +72,20 @@ async fn bad_options_name_their_flag() {
     let (dir, master) = (WorkDir::new(), Master::start());
     let good = || dir.options(&master);
     let listing = |text: &str| AgentOptions { resources: Some(text.parse().unwrap()), ..good() };
+    let revocable = |text: &str| AgentOptions { revocable: Some(text.parse().unwrap()), ..good() };
+    let storage = |size: &str| AgentOptions { storage_size: size.parse().ok(), ..good() };
     for (options, expected) in [
+        (listing("cpus(a dynamic):1"), "cpus(a dynamic):1 is dynamically reserved, which only an operation can do"),
+        (listing("disk(a)[volume=v]:1"), "is a volume, which only an operation can make"),
+        (listing("cpus[revocable]:1"), "--resources: cpus[revocable]:1 is revocable; use --revocable"),
+        (listing("disk[raw]:1"), "is not a mount disk; use --storage-size"),
+        (listing("disk[mount=d]:1;disk(a)[mount=d]:1"), "has the id of another disk"),
+        (revocable("cpus(a):1"), "--revocable: cpus(a):1 is not a plain amount, such as cpus:4"),
+        (revocable("gpus:1"), "--revocable: GPUs, ranges and sets cannot be revocable"),
+        (AgentOptions { revocable_interval: Default::default(), ..good() }, "it must be at least 10ms"),
+        (storage("0"), "--storage-size: it must be more than 0"),
+        (AgentOptions { storage_profile: "".into(), ..storage("1") }, "--storage-profile: an id cannot be empty"),
+        (AgentOptions { storage_dir: Some(dir.path().into()), ..good() }, "--storage-dir: it needs --storage-size"),
         (listing(""), "--resources: nothing is listed; leave the flag out to detect them"),
         (listing("gpus:1.5"), "--resources: gpus must be a whole number of devices, not 1.5"),
         (listing("gpus:{a}"), "--resources: gpus must be a whole number of devices, not {a}"),

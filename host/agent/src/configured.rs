@@ -1,0 +1,59 @@
+//! The resources that the flags give an agent, before any operation.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use apportion_types::{DISK, DiskKind, DiskSource, Invalid, Quantity, Resource, Resources, Value, check_id};
+
+use crate::gpus::VisibleDevices;
+use crate::{AgentOptions, Error, detect};
+
+pub(crate) fn resources(options: &AgentOptions, work_dir: &Path, visible: &VisibleDevices) -> Result<Resources, Error> {
+    let mut resources = match &options.resources {
+        Some(listed) => check(listed).map(|()| listed.clone()).map_err(|error| error.at("--resources"))?,
+        None => detect::resources(work_dir, visible).map_err(Error::Detect)?,
+    };
+    if let Some(raw) = raw_capacity(options)? {
+        resources.add(raw).map_err(|error| error.at("--storage-size"))?;
+    }
+    Ok(resources)
+}
+
+fn check(listed: &Resources) -> Result<(), Invalid> {
+    if listed.is_empty() {
+        return Err(Invalid::new("nothing is listed; leave the flag out to detect them"));
+    }
+    let mut disk_ids = BTreeSet::new();
+    for entry in listed {
+        let terms = &entry.terms;
+        let cause = match terms.source.as_deref() {
+            _ if terms.revocable => "is revocable; use --revocable",
+            _ if terms.volume.is_some() => "is a volume, which only an operation can make",
+            _ if terms.reservations.iter().any(|it| it.dynamic) => {
+                "is dynamically reserved, which only an operation can do"
+            }
+            Some(source) if source.kind != DiskKind::Mount => "is not a mount disk; use --storage-size",
+            Some(source) if !disk_ids.insert(&source.id) => "has the id of another disk",
+            _ => continue,
+        };
+        return Err(Invalid::new(format!("{entry} {cause}")));
+    }
+    Ok(())
+}
+
+fn raw_capacity(options: &AgentOptions) -> Result<Option<Resource>, Invalid> {
+    let size = match options.storage_size {
+        None if options.storage_dir.is_some() => {
+            return Err(Invalid::new("it needs --storage-size").at("--storage-dir"));
+        }
+        None => return Ok(None),
+        Some(Quantity::ZERO) => return Err(Invalid::new("it must be more than 0").at("--storage-size")),
+        Some(size) => size,
+    };
+    check_id(&options.storage_profile).map_err(|error| error.at("--storage-profile"))?;
+    let mut source = DiskSource::new(DiskKind::Raw);
+    source.profile = Some(options.storage_profile.clone());
+    let mut raw = Resource::new(DISK, Value::Scalar(size));
+    raw.terms.source = Some(Box::new(source));
+    Ok(Some(raw))
+}

@@ -1,0 +1,101 @@
+//! Where volumes and disks are.
+//!
+//! ```text
+//! WORK/volumes/ROLE/ID     a volume on the agent's own disk
+//! WORK/disks/ID            a disk from --resources
+//! STORAGE/ID               a disk that the provider made
+//!     data                 what a task that holds the disk sees
+//!     volumes/ROLE/ID      a volume on the disk
+//! ```
+
+mod effect;
+mod trash;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use apportion_types::{Resource, Resources};
+
+pub(crate) use self::effect::{Effect, Place};
+use self::trash::Trash;
+use crate::{Error, durable};
+
+const DATA: &str = "data";
+const VOLUMES: &str = "volumes";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Storage {
+    work_dir: PathBuf,
+    provider_dir: PathBuf,
+    static_disks: BTreeSet<String>,
+}
+
+impl Storage {
+    /// Makes the directories that the flags call for.
+    pub(crate) fn open(work_dir: &Path, provider_dir: Option<&Path>, configured: &Resources) -> Result<Self, Error> {
+        let provider_dir = match provider_dir {
+            Some(dir) => std::path::absolute(dir)
+                .and_then(|dir| durable::create_dirs(&dir).map(|()| dir))
+                .map_err(unusable(dir))?,
+            None => work_dir.join("storage"),
+        };
+        let static_disks = configured.iter().filter_map(disk_id).map(String::from).collect();
+        let storage = Self { work_dir: work_dir.into(), provider_dir, static_disks };
+        for id in &storage.static_disks {
+            let data = storage.disk_dir(id).join(DATA);
+            durable::create_dirs(&data).map_err(unusable(&data))?;
+        }
+        Ok(storage)
+    }
+
+    /// Checks that the data of every volume and disk is there. Passing off an empty directory as one
+    /// would hide the loss.
+    pub(crate) fn verify(&self, total: &Resources) -> Result<(), Error> {
+        for entry in total {
+            for Place { path, .. } in [self.provided_disk(entry), self.volume(entry)].into_iter().flatten() {
+                if !path.try_exists().map_err(unusable(&path))? {
+                    return Err(Error::MissingData { resource: entry.to_string(), path });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts to delete what an earlier run left half made or half deleted.
+    pub(crate) fn clear_leftovers(&self, total: &Resources) {
+        let disks = total.iter().filter_map(disk_id).map(|id| self.disk_dir(id).join(VOLUMES));
+        let roots = disks.chain([self.work_dir.join(VOLUMES), self.provider_dir.clone()]);
+        trash::delete_later(roots.flat_map(|root| Trash::within(&root).contents()).collect());
+    }
+
+    /// The place of an entry that is a volume.
+    pub(crate) fn volume(&self, entry: &Resource) -> Option<Place> {
+        let (volume, role) = entry.terms.volume.as_ref().zip(entry.reserved_for())?;
+        let root = disk_id(entry).map_or_else(|| self.work_dir.clone(), |id| self.disk_dir(id)).join(VOLUMES);
+        // No role has a space, so each gets a name of its own that is no longer than the role.
+        Some(Place::new(&root, Path::new(&role.as_str().replace('/', " ")).join(&volume.id)))
+    }
+
+    /// The place of the disk that an entry is or is on, if the provider made it.
+    pub(crate) fn provided_disk(&self, entry: &Resource) -> Option<Place> {
+        disk_id(entry).filter(|id| !self.static_disks.contains(*id)).map(|id| Place::new(&self.provider_dir, id))
+    }
+
+    /// What a task that holds this entry gets to see.
+    pub(crate) fn contents(&self, entry: &Resource) -> Option<PathBuf> {
+        self.volume(entry).map(|place| place.path).or_else(|| Some(self.disk_dir(disk_id(entry)?).join(DATA)))
+    }
+
+    fn disk_dir(&self, id: &str) -> PathBuf {
+        if self.static_disks.contains(id) { self.work_dir.join("disks").join(id) } else { self.provider_dir.join(id) }
+    }
+}
+
+pub(crate) fn disk_id(entry: &Resource) -> Option<&str> {
+    entry.terms.source.as_ref()?.id.as_deref()
+}
+
+fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::WorkDir { path: path.into(), cause }
+}
