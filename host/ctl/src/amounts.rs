@@ -1,22 +1,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result};
-use apportion_proto::{convert, v1};
+use apportion_types::Quantity;
 use serde::{Serialize, Serializer};
-use serde_json::Number;
 
 /// An amount for each resource name: an object in JSON, and resource text in a table.
 #[derive(Debug, Default)]
 pub(crate) struct Amounts(pub(crate) BTreeMap<String, f64>);
 
-impl Amounts {
-    /// The amounts in a list of resources, and the list as text, which keeps reservations and ranges.
-    pub(crate) fn with_text(resources: &[v1::Resource]) -> Result<(Self, String)> {
-        let resources = convert::read_resources(resources).context("the master sent invalid resources")?;
-        Ok((Self(convert::write_quantities(&resources.quantities())), resources.to_string()))
-    }
+/// A number that JSON has as 4, not 4.0, if it is whole.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Amount(pub(crate) f64);
 
+impl Amounts {
     pub(crate) fn get(&self, name: &str) -> f64 {
         self.0.get(name).copied().unwrap_or_default()
     }
@@ -24,12 +20,7 @@ impl Amounts {
 
 impl Serialize for Amounts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // A whole amount is written as 4, not 4.0.
-        let number = |amount: f64| match amount as i64 {
-            whole if whole as f64 == amount => Some(Number::from(whole)),
-            _ => Number::from_f64(amount),
-        };
-        serializer.collect_map(self.0.iter().map(|(name, &amount)| (name, number(amount))))
+        serializer.collect_map(self.0.iter().map(|(name, &amount)| (name, Amount(amount))))
     }
 }
 
@@ -37,5 +28,20 @@ impl fmt::Display for Amounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries: Vec<_> = self.0.iter().map(|(name, amount)| format!("{name}:{amount}")).collect();
         f.pad(&entries.join(";"))
+    }
+}
+
+impl From<Quantity> for Amount {
+    fn from(quantity: Quantity) -> Self {
+        Self(quantity.to_f64())
+    }
+}
+
+impl Serialize for Amount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 as i64 {
+            whole if whole as f64 == self.0 => serializer.serialize_i64(whole),
+            _ => serializer.serialize_f64(self.0),
+        }
     }
 }

@@ -5,9 +5,11 @@ use clap::Subcommand;
 
 use crate::kill::Kill;
 use crate::logs::Logs;
+use crate::maintenance::{Drain, Maintenance};
 use crate::master::Options;
+use crate::operate::{Disk, Reserve, Unreserve, Volume};
 use crate::quota::Quota;
-use crate::report::{agents, audit, frameworks, jobs, offers, roles, status, tasks};
+use crate::report::{agents, audit, explain, frameworks, jobs, offers, operations, roles, status, tasks};
 use crate::run::Run;
 use crate::weight::Weight;
 
@@ -19,7 +21,8 @@ pub enum Command {
     #[command(after_help = "Examples:
   apportion run -- echo hello
   apportion run --cpus 0.5 --mem 4GiB --count 8 -- sh -c 'echo $APPORTION_TASK_INDEX'
-  apportion run --role ml --gpus 1 --count 4 --gang --detach -- python train.py")]
+  apportion run --role ml --gpus 1 --count 4 --gang --detach -- python train.py
+  apportion run --role ml --volume models:in --revocable cpus -- ls in")]
     Run(Box<Run>),
     /// Summarise the cluster
     #[command(after_help = "Example:\n  apportion status --master 10.0.0.1:5050")]
@@ -42,6 +45,12 @@ pub enum Command {
     /// List the offers that frameworks have yet to answer
     #[command(after_help = "Example:\n  apportion offers --json | jq '.offers[].framework_id'")]
     Offers(Options),
+    /// List the operations that are pending, or have ended and are not acknowledged
+    #[command(after_help = "Example:\n  apportion operations --json | jq '.operations[] | select(.orphaned)'")]
+    Operations(Options),
+    /// Tell the life of an offer, why a job waits, or how a task is doing
+    #[command(after_help = "Examples:\n  apportion explain train\n  apportion explain OFFER_ID")]
+    Explain(explain::Query),
     /// Print the output of a job or a task
     #[command(after_help = "Examples:\n  apportion logs train\n  apportion logs --follow train")]
     Logs(Logs),
@@ -54,6 +63,37 @@ pub enum Command {
     /// Change a role's weight in fair sharing
     #[command(after_help = "Example:\n  apportion weight set eng 2.5")]
     Weight(Weight),
+    /// Keep some of an agent's resources for a role
+    #[command(after_help = "Examples:
+  apportion reserve node1 'cpus(web):2;mem(web):1024'
+  apportion reserve node1 'cpus:2;mem:1024' --role web --label app=shop
+  apportion reserve node1 'cpus(eng/web):1' --from eng")]
+    Reserve(Reserve),
+    /// Undo a dynamic reservation, or part of one
+    #[command(after_help = "Examples:
+  apportion unreserve node1 'cpus(web):2'
+  apportion unreserve node1 'cpus(web dynamic label.app=shop):2'")]
+    Unreserve(Unreserve),
+    /// Manage volumes: directories whose data outlives tasks
+    #[command(
+        after_help = "Examples:\n  apportion volume create node1 data --role db --size 10GiB\n  apportion volume list"
+    )]
+    Volume(Volume),
+    /// Manage the disks that agents' storage providers make
+    #[command(after_help = "Examples:\n  apportion disk create node1 --size 10GiB\n  apportion disk list")]
+    Disk(Disk),
+    /// Give an agent no new work, and let its tasks carry on
+    #[command(after_help = "Example:\n  apportion deactivate node1")]
+    Deactivate(Maintenance),
+    /// Deactivate an agent and kill its tasks. Those of jobs run again elsewhere
+    #[command(after_help = "Example:\n  apportion drain node1 --max-grace 30s --wait")]
+    Drain(Drain),
+    /// Put a deactivated or drained agent back to work
+    #[command(after_help = "Example:\n  apportion reactivate node1")]
+    Reactivate(Maintenance),
+    /// Give an agent up for good, with its tasks, reservations and volumes
+    #[command(after_help = "Example:\n  apportion mark-gone node1")]
+    MarkGone(Maintenance),
     /// Recount everything, and exit with 0 only if the result matches the ledger
     #[command(after_help = "Example:\n  apportion audit --json | jq .discrepancies")]
     Audit(Options),
@@ -73,18 +113,30 @@ impl Command {
             Self::Jobs(options) => jobs::show(&options).await?,
             Self::Tasks(query) => tasks::show(query).await?,
             Self::Offers(options) => offers::show(&options).await?,
+            Self::Operations(options) => operations::show(&options).await?,
+            Self::Explain(query) => explain::show(query).await?,
             Self::Kill(kill) => kill.run().await?,
             Self::Quota(quota) => quota.run().await?,
             Self::Weight(weight) => weight.run().await?,
+            Self::Reserve(reserve) => reserve.run().await?,
+            Self::Unreserve(unreserve) => unreserve.run().await?,
+            Self::Volume(volume) => volume.run().await?,
+            Self::Disk(disk) => disk.run().await?,
+            Self::Deactivate(agent) => agent.deactivate().await?,
+            Self::Drain(drain) => drain.run().await?,
+            Self::Reactivate(agent) => agent.reactivate().await?,
+            Self::MarkGone(agent) => agent.mark_gone().await?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
+/// Words end at spaces, so a `~` stands for a space within one.
 #[cfg(test)]
 pub(crate) fn parse(line: &str) -> Result<Command, String> {
     let app = Command::augment_subcommands(clap::Command::new("apportion").no_binary_name(true));
-    let matches = app.try_get_matches_from(line.split(' ')).map_err(|error| error.to_string())?;
+    let words = line.split(' ').map(|word| word.replace('~', " "));
+    let matches = app.try_get_matches_from(words).map_err(|error| error.to_string())?;
     Ok(clap::FromArgMatches::from_arg_matches(&matches).unwrap())
 }
 
@@ -103,6 +155,8 @@ mod tests {
             "quota --master m:1 --json set r --limit cpus:1",
             "quota set --master m:1 r --limit cpus:1 --json",
             "weight --json set r 2 --master m:1",
+            "volume --json create h v --role r --size 1 --master m:1",
+            "drain --master m:1 h --json",
             "tasks --master m:1 job --json",
             "run --json --cpus 2 --master m:1 -- ls --master other",
         ] {
@@ -121,6 +175,8 @@ mod tests {
             ("run --count 1000001 -- true", "from 1 to 1,000,000"),
             ("run --estimate -5m -- true", "cannot be negative"),
             ("run --env A -- true", "expected NAME=VALUE"),
+            ("volume create h v --role r", "--size <SIZE>"),
+            ("disk create h --size 0", "more than 0"),
             ("quota set r", "--guarantee <TEXT>|--limit <TEXT>"),
             ("quota set r --limit cpus(a):1", "no reservation"),
             ("weight set r -2", "greater than 0"),

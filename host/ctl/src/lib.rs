@@ -5,11 +5,15 @@
 mod amounts;
 mod command;
 mod follow;
+mod inventory;
 mod kill;
+mod listing;
 mod logs;
+mod maintenance;
 mod master;
 #[cfg(test)]
 mod mock;
+mod operate;
 pub mod output;
 mod quota;
 mod report;

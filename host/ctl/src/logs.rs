@@ -8,7 +8,9 @@ use clap::Args;
 use serde::Serialize;
 use tonic::Code;
 
-use crate::follow::{Console, JobWatch, Lines, Relay, Stream, TaskOutput, forgotten_note, has_ended, may_have_output};
+use crate::follow::{
+    Console, JobWatch, Lines, Relay, Stream, TaskOutput, forgotten_note, has_ended, job_has_ended, may_have_output,
+};
 use crate::master::{Master, Options};
 use crate::output::{escape, note, print_json, unless_closed};
 
@@ -128,7 +130,7 @@ impl Logs {
             return Ok(None);
         }
         match JobWatch::snapshot(master, &self.id).await {
-            Ok(job) => Ok(job.ended_at.is_none().then(|| Live::Job(job.into()))),
+            Ok(job) => Ok((!job_has_ended(&job)).then(|| Live::Job(job.into()))),
             Err(status) if status.code() == Code::NotFound => {
                 Ok(Some(Live::Tasks(self.tasks(master).await?.tasks.len())))
             }

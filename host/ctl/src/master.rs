@@ -5,6 +5,7 @@ use std::iter::successors;
 
 use anyhow::{Result, anyhow, bail};
 use apportion_client::{DEFAULT_MASTER, Error, open_channel};
+use apportion_proto::v1;
 use apportion_proto::v1::operator_service_client::OperatorServiceClient;
 use clap::Args;
 use serde::Serialize;
@@ -70,6 +71,10 @@ impl Master {
     /// Awaits a call of the [`client`](Self::client), and turns a failure into an error for people.
     pub async fn answer<T>(&self, call: impl Future<Output = tonic::Result<Response<T>>>) -> Result<T> {
         call.await.map(Response::into_inner).map_err(|status| self.error(&status))
+    }
+
+    pub(crate) async fn agents(&self) -> Result<Vec<v1::Agent>> {
+        Ok(self.answer(self.client().list_agents(v1::ListAgentsRequest {})).await?.agents)
     }
 
     pub(crate) fn error(&self, status: &Status) -> anyhow::Error {

@@ -1,6 +1,7 @@
 //! For tests: a master on loopback whose every move is made by the test, and a console to read back.
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 use crate::Master;
+use crate::command::parse;
 use crate::follow::Console;
 
 /// Fails the test instead of hanging.
@@ -102,91 +104,95 @@ impl<Q, A> Method<Q, A> {
         (Self(sender), Calls(receiver))
     }
 
-    fn stream(&self, request: Request<Q>) -> tonic::Result<Response<Answers<A>>> {
+    async fn stream(&self, request: Request<Q>) -> tonic::Result<Response<Answers<A>>> {
         let (answers, stream) = mpsc::unbounded_channel();
         self.0.send(Call { request: request.into_inner(), answers }).map_err(|_| Status::aborted("test over"))?;
         Ok(Response::new(stream.into()))
     }
 
     async fn unary(&self, request: Request<Q>) -> tonic::Result<Response<A>> {
-        let mut answers = self.stream(request)?.into_inner();
+        let mut answers = self.stream(request).await?.into_inner();
         answers.next().await.ok_or_else(|| Status::aborted("no answer"))?.map(Response::new)
     }
 }
 
-pub(crate) struct Mock {
-    pub(crate) submits: Calls<v1::SubmitJobRequest, v1::Job>,
-    pub(crate) watches: Calls<v1::WatchJobRequest, v1::JobEvent>,
-    pub(crate) kills: Calls<v1::KillRequest, v1::KillResponse>,
-    pub(crate) reads: Calls<v1::ReadOutputRequest, v1::Output>,
-    pub(crate) lists: Calls<v1::ListTasksRequest, v1::ListTasksResponse>,
-}
+type Reply<T> = tonic::Result<Response<T>>;
 
-struct Service {
-    submit: Method<v1::SubmitJobRequest, v1::Job>,
-    watch: Method<v1::WatchJobRequest, v1::JobEvent>,
-    kill: Method<v1::KillRequest, v1::KillResponse>,
-    read: Method<v1::ReadOutputRequest, v1::Output>,
-    list: Method<v1::ListTasksRequest, v1::ListTasksResponse>,
-}
+/// Defines the [`Mock`], with a queue of calls for each scripted method, and the service behind it.
+macro_rules! mock {
+    (
+        scripted { $($queue:ident: $method:ident($request:ident) -> $answer:ident, as $how:ident $response:ty;)* }
+        refused { $($refused:ident($refused_request:ident) -> $refused_response:ident;)* }
+    ) => {
+        pub(crate) struct Mock {
+            address: String,
+            $(pub(crate) $queue: Calls<v1::$request, v1::$answer>,)*
+        }
 
-impl Mock {
-    pub(crate) async fn start() -> (Self, Master) {
-        let ((submit, submits), (watch, watches), (kill, kills)) = (Method::new(), Method::new(), Method::new());
-        let ((read, reads), (list, lists)) = (Method::new(), Method::new());
-        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let address = incoming.local_addr().unwrap().to_string();
-        let service = OperatorServiceServer::new(Service { submit, watch, kill, read, list });
-        tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
-        (Self { submits, watches, kills, reads, lists }, Master::connect(&address).await.unwrap())
-    }
-}
+        struct Service {
+            $($queue: Method<v1::$request, v1::$answer>,)*
+        }
 
-/// Implements the service, refusing the methods that are listed.
-macro_rules! serve_all_but {
-    ($($method:ident($request:ident) -> $response:ident,)*) => {
+        fn pair(address: String) -> (Mock, Service) {
+            $(let $queue = Method::new();)*
+            (Mock { address, $($queue: $queue.1,)* }, Service { $($queue: $queue.0,)* })
+        }
+
         #[tonic::async_trait]
         impl OperatorService for Service {
             type WatchJobStream = Answers<v1::JobEvent>;
             type ReadTaskOutputStream = Answers<v1::Output>;
 
-            async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::Job> {
-                self.submit.unary(request).await
-            }
+            $(async fn $method(&self, request: Request<v1::$request>) -> Reply<$response> {
+                self.$queue.$how(request).await
+            })*
 
-            async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Answers<v1::JobEvent>> {
-                self.watch.stream(request)
-            }
-
-            async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
-                self.kill.unary(request).await
-            }
-
-            async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Answers<v1::Output>> {
-                self.read.stream(request)
-            }
-
-            async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
-                self.list.unary(request).await
-            }
-
-            $(async fn $method(&self, _: Request<v1::$request>) -> Reply<v1::$response> {
-                Err(Status::unimplemented(stringify!($method)))
+            $(async fn $refused(&self, _: Request<v1::$refused_request>) -> Reply<v1::$refused_response> {
+                Err(Status::unimplemented(stringify!($refused)))
             })*
         }
     };
 }
 
-type Reply<T> = tonic::Result<Response<T>>;
+mock! {
+    scripted {
+        submits: submit_job(SubmitJobRequest) -> Job, as unary v1::Job;
+        watches: watch_job(WatchJobRequest) -> JobEvent, as stream Answers<v1::JobEvent>;
+        kills: kill(KillRequest) -> KillResponse, as unary v1::KillResponse;
+        reads: read_task_output(ReadOutputRequest) -> Output, as stream Answers<v1::Output>;
+        lists: list_tasks(ListTasksRequest) -> ListTasksResponse, as unary v1::ListTasksResponse;
+        agents: list_agents(ListAgentsRequest) -> ListAgentsResponse, as unary v1::ListAgentsResponse;
+        operations: operate(OperateRequest) -> OperateResponse, as unary v1::OperateResponse;
+        drains: drain_agent(DrainAgentRequest) -> Agent, as unary v1::Agent;
+        histories: explain_offer(ExplainOfferRequest) -> OfferHistory, as unary v1::OfferHistory;
+    }
+    refused {
+        get_status(GetStatusRequest) -> ClusterStatus;
+        list_roles(ListRolesRequest) -> ListRolesResponse;
+        list_frameworks(ListFrameworksRequest) -> ListFrameworksResponse;
+        list_offers(ListOffersRequest) -> ListOffersResponse;
+        list_jobs(ListJobsRequest) -> ListJobsResponse;
+        list_operations(ListOperationsRequest) -> ListOperationsResponse;
+        deactivate_agent(AgentRequest) -> Agent;
+        reactivate_agent(AgentRequest) -> Agent;
+        mark_agent_gone(AgentRequest) -> Agent;
+        set_quota(SetQuotaRequest) -> SetQuotaResponse;
+        set_weight(SetWeightRequest) -> SetWeightResponse;
+        audit(AuditRequest) -> AuditResponse;
+    }
+}
 
-serve_all_but! {
-    get_status(GetStatusRequest) -> ClusterStatus,
-    list_agents(ListAgentsRequest) -> ListAgentsResponse,
-    list_roles(ListRolesRequest) -> ListRolesResponse,
-    list_frameworks(ListFrameworksRequest) -> ListFrameworksResponse,
-    list_offers(ListOffersRequest) -> ListOffersResponse,
-    list_jobs(ListJobsRequest) -> ListJobsResponse,
-    set_quota(SetQuotaRequest) -> SetQuotaResponse,
-    set_weight(SetWeightRequest) -> SetWeightResponse,
-    audit(AuditRequest) -> AuditResponse,
+impl Mock {
+    pub(crate) async fn start() -> (Self, Master) {
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (mock, service) = pair(incoming.local_addr().unwrap().to_string());
+        tokio::spawn(Server::builder().serve_with_incoming(OperatorServiceServer::new(service), incoming));
+        let master = Master::connect(&mock.address).await.unwrap();
+        (mock, master)
+    }
+
+    /// A command line, run against this master.
+    pub(crate) fn command(&self, line: &str) -> impl Future<Output = anyhow::Result<ExitCode>> + use<> {
+        soon(parse(&format!("{line} --master {}", self.address)).unwrap().run())
+    }
 }

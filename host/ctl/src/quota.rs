@@ -24,7 +24,8 @@ enum Action {
     #[command(group = ArgGroup::new("change").required(true).multiple(true))]
     #[command(after_help = "Examples:
   apportion quota set eng --guarantee 'cpus:4;mem:8192' --limit 'cpus:16'
-  apportion quota set eng/web --limit ''")]
+  apportion quota set eng/web --limit ''
+  apportion quota set eng --limit 'cpus:4' --dry-run")]
     Set {
         /// The role, such as eng or eng/web. Its quota covers its sub-roles
         role: Role,
@@ -37,6 +38,9 @@ enum Action {
         /// Allow a limit below what the role uses, and guarantees beyond the cluster's capacity
         #[arg(long)]
         force: bool,
+        /// Change nothing, and show which offers would be rescinded
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Remove a role's guarantee and limit
     #[command(after_help = "Example:\n  apportion quota remove eng")]
@@ -50,6 +54,7 @@ enum Action {
 struct Outcome {
     role: roles::Role,
     rescinded: Vec<offers::Offer>,
+    dry_run: bool,
 }
 
 impl Quota {
@@ -62,18 +67,25 @@ impl Quota {
             warnings(&request, &status.get_ref().total).iter().for_each(|warning| note(escape(warning)));
         }
         let rescinded = response.rescinded.into_iter().map(offers::Offer::read).collect::<Result<_>>()?;
-        self.options.print(&Outcome { role: response.role.unwrap_or_default().into(), rescinded }, text)
+        let role = response.role.unwrap_or_default().into();
+        self.options.print(&Outcome { role, rescinded, dry_run: request.dry_run }, text)
     }
 }
 
 impl Action {
     fn request(self) -> v1::SetQuotaRequest {
-        let (role, guarantee, limit, force) = match self {
-            Self::Set { role, guarantee, limit, force } => (role, guarantee, limit, force),
-            Self::Remove { role } => (role, Some(Quantities::default()), Some(Quantities::default()), false),
+        let (role, guarantee, limit, force, dry_run) = match self {
+            Self::Set { role, guarantee, limit, force, dry_run } => (role, guarantee, limit, force, dry_run),
+            Self::Remove { role } => (role, Some(Quantities::default()), Some(Quantities::default()), false, false),
         };
         let write = |quantities| v1::Amounts { amounts: convert::write_quantities(&quantities) };
-        v1::SetQuotaRequest { role: role.to_string(), guarantee: guarantee.map(write), limit: limit.map(write), force }
+        v1::SetQuotaRequest {
+            role: role.to_string(),
+            guarantee: guarantee.map(write),
+            limit: limit.map(write),
+            force,
+            dry_run,
+        }
     }
 }
 
@@ -81,20 +93,23 @@ impl Action {
 fn warnings(request: &v1::SetQuotaRequest, total: &BTreeMap<String, f64>) -> Vec<String> {
     let names: BTreeSet<_> =
         request.guarantee.iter().chain(&request.limit).flat_map(|half| half.amounts.keys()).collect();
+    let but = if request.dry_run { "" } else { "the quota is set, but " };
     let warning = |name: &String| {
         let nearest =
             total.keys().min_by_key(|known| strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()));
         let suggestion = nearest.map(|nearest| format!("; did you mean {nearest:?}?")).unwrap_or_default();
-        format!("warning: the quota is set, but no agent has {name:?}{suggestion}")
+        format!("warning: {but}no agent has {name:?}{suggestion}")
     };
     names.into_iter().filter(|name| !total.contains_key(*name)).map(warning).collect()
 }
 
-fn text(Outcome { role, rescinded }: &Outcome) -> String {
-    let rescinded = match rescinded.len() {
-        0 => "No offers were rescinded.".to_owned(),
-        1 => format!("Rescinded 1 offer:\n{}", offers::table(rescinded)),
-        count => format!("Rescinded {count} offers:\n{}", offers::table(rescinded)),
+fn text(Outcome { role, rescinded, dry_run }: &Outcome) -> String {
+    let rescinded = match rescinded.as_slice() {
+        _ if *dry_run => {
+            format!("{}\n\nThis was a dry run, and nothing has changed.", offers::counted("Would rescind", rescinded))
+        }
+        [] => "No offers were rescinded.".to_owned(),
+        _ => offers::counted("Rescinded", rescinded),
     };
     format!("{}\n\n{rescinded}", roles::table([role]))
 }
@@ -112,6 +127,15 @@ mod tests {
     fn halves(line: &str) -> (Option<v1::Amounts>, Option<v1::Amounts>) {
         let request = request(line);
         (request.guarantee, request.limit)
+    }
+
+    #[test]
+    fn a_dry_run_does_not_claim_to_have_done_anything() {
+        let request = request("quota set r --limit cpus:1 --dry-run");
+        assert_eq!(warnings(&request, &BTreeMap::new()), [r#"warning: no agent has "cpus""#]);
+        let rescinded = vec![offers::Offer::read(v1::Offer::default()).unwrap()];
+        let text = text(&Outcome { role: v1::Role::default().into(), rescinded, dry_run: request.dry_run });
+        assert!(text.contains("Would rescind 1 offer:") && text.ends_with("nothing has changed."), "{text}");
     }
 
     #[test]

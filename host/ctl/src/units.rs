@@ -1,4 +1,4 @@
-//! Sizes and durations as people type them.
+//! Sizes, durations and pairs as people type them.
 
 use std::time::Duration;
 
@@ -21,6 +21,15 @@ pub(crate) fn mebibytes(text: &str) -> Result<Quantity, Invalid> {
         (Ok(number), Some(power)) => Quantity::from_f64(number * 1024f64.powi(power)),
         _ => Err(Invalid::new("expected a number of mebibytes, or a size in KiB, MiB, GiB or TiB")),
     }
+}
+
+/// Reads the size of a volume or a disk, which cannot be nothing.
+pub(crate) fn size(text: &str) -> Result<Quantity, Invalid> {
+    Some(mebibytes(text)?).filter(|&size| size > Quantity::ZERO).ok_or_else(|| Invalid::new("expected more than 0"))
+}
+
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
 /// Reads `90` as seconds, and `1h30m` as what it says.

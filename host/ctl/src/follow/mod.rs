@@ -5,6 +5,7 @@
 
 mod console;
 mod lines;
+mod notices;
 mod relay;
 mod task_output;
 mod watch;
@@ -12,4 +13,4 @@ mod watch;
 pub(crate) use console::{Console, Stream};
 pub(crate) use relay::{Lines, Relay};
 pub(crate) use task_output::{TaskOutput, forgotten_note, has_ended, may_have_output};
-pub(crate) use watch::JobWatch;
+pub(crate) use watch::{JobWatch, job_has_ended};

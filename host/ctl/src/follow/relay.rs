@@ -1,15 +1,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use apportion_proto::convert;
 use apportion_proto::v1::{self, TaskState};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use super::lines::LineBuffer;
+use super::notices::{abnormal_ending, warning};
+use super::task_output::is_lost;
 use super::{Console, Stream, TaskOutput, forgotten_note, has_ended, may_have_output};
 use crate::Master;
-use crate::report::state_name;
 
 /// The output of further tasks stays on their agents until one of these streams ends.
 const MAX_STREAMS: usize = 128;
@@ -66,7 +66,8 @@ impl Relay {
     /// Waits for the rest of the output once the tasks, and their `job` if it is known, have ended.
     /// Returns whether none is missing.
     pub(crate) async fn finish(self, job: Option<&v1::Job>) -> bool {
-        let launched = job.map_or(0, |job| job.finished_tasks.saturating_add(job.failed_tasks));
+        let launched =
+            job.map_or(0, |job| job.finished_tasks.saturating_add(job.failed_tasks).saturating_add(job.requeued_tasks));
         let forgotten = launched.saturating_sub(self.tasks.len() as u32);
         drop(self.tasks);
         let complete = self.copies.join_all().await.into_iter().all(|complete| complete);
@@ -79,19 +80,34 @@ impl Relay {
 
 impl Copier {
     /// Copies a task's output and says how it ended. Returns whether the output is complete.
-    async fn follow(self, number: usize, mut task: watch::Receiver<v1::Task>) -> bool {
+    async fn follow(self, number: usize, task: watch::Receiver<v1::Task>) -> bool {
         let has_output = may_have_output(&task.borrow());
-        let copied = if has_output { self.copy(number, task.clone()).await } else { Ok(()) };
-        let _ = task.wait_for(has_ended).await;
+        let copy = async { if has_output { self.copy(number, task.clone()).await } else { Ok(()) } };
+        let (copied, ()) = tokio::join!(copy, self.warn_until_ended(task.clone()));
         let task = task.borrow().clone();
         // That a lost task's output is gone too needs no line of its own.
-        if let Some(error) = copied.as_ref().err().filter(|_| task.state() != TaskState::Lost) {
+        if let Some(error) = copied.as_ref().err().filter(|_| !is_lost(&task)) {
             self.console.note(format!("{error:#}")).await;
         }
         if let Some(ending) = abnormal_ending(&task) {
             self.console.note(ending).await;
         }
         copied.is_ok()
+    }
+
+    async fn warn_until_ended(&self, mut news: watch::Receiver<v1::Task>) {
+        let mut last = None;
+        loop {
+            let task = news.borrow_and_update().clone();
+            let warning = warning(&task);
+            if let Some(warning) = warning.as_ref().filter(|_| warning != last) {
+                self.console.note(warning).await;
+            }
+            last = warning;
+            if has_ended(&task) || news.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     async fn copy(&self, number: usize, task: watch::Receiver<v1::Task>) -> anyhow::Result<()> {
@@ -112,16 +128,4 @@ impl Copier {
         }
         outcome
     }
-}
-
-/// A line about any ending other than the process's own exit, which speaks for itself.
-fn abnormal_ending(task: &v1::Task) -> Option<String> {
-    let says_no_more = |code| task.message.is_empty() || task.message == format!("exited with code {code}");
-    let just_exited = task.state() == TaskState::Failed && task.exit_code.is_some_and(says_no_more);
-    if !has_ended(task) || task.state() == TaskState::Finished || just_exited {
-        return None;
-    }
-    let state = state_name(convert::read_task_state(task.state));
-    let separator = if task.message.is_empty() { "" } else { ": " };
-    Some(format!("task {} {state}{separator}{}", task.id, task.message))
 }

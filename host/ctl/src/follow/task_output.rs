@@ -21,6 +21,11 @@ pub(crate) fn has_ended(task: &v1::Task) -> bool {
     convert::read_task_state(task.state).is_ok_and(|state| state.is_terminal())
 }
 
+/// Whether the task's agent is probably dead, and its output with it.
+pub(super) fn is_lost(task: &v1::Task) -> bool {
+    matches!(task.state(), TaskState::Lost | TaskState::Unreachable | TaskState::Gone)
+}
+
 /// Whether an agent has got as far as trying to start the task.
 pub(crate) fn may_have_output(task: &v1::Task) -> bool {
     !task.agent_id.is_empty() && !matches!(task.state(), TaskState::Staging | TaskState::Error | TaskState::Dropped)
@@ -96,7 +101,8 @@ impl TaskOutput {
 }
 
 async fn lose_patience(task: &mut watch::Receiver<v1::Task>) {
-    let is_lost = task.wait_for(has_ended).await.is_ok_and(|task| task.state() == TaskState::Lost);
+    let _ = task.wait_for(has_ended).await;
+    let is_lost = is_lost(&task.borrow());
     sleep(if is_lost { PATIENCE_IF_LOST } else { PATIENCE }).await;
 }
 

@@ -35,7 +35,7 @@ impl JobWatch {
         loop {
             match self.events.message().await.map(|message| message.map(|message| message.event)) {
                 Ok(Some(Some(Event::Task(task)))) => observe(task),
-                Ok(Some(Some(Event::Job(job)))) if has_ended(&job) => ended = Some(job),
+                Ok(Some(Some(Event::Job(job)))) if job_has_ended(&job) => ended = Some(job),
                 Ok(Some(_)) => {}
                 Ok(None) => return ended.ok_or_else(|| anyhow!("the master closed the stream")),
                 Err(status) => return ended.ok_or_else(|| self.master.error(&status)),
@@ -44,6 +44,6 @@ impl JobWatch {
     }
 }
 
-fn has_ended(job: &v1::Job) -> bool {
-    convert::read_job_state(job.state).is_ok_and(|state| state.is_terminal())
+pub(crate) fn job_has_ended(job: &v1::Job) -> bool {
+    convert::read_job_state(job.state).is_ok_and(|state| state.has_ended())
 }

@@ -1,12 +1,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use apportion_proto::v1;
+use apportion_proto::v1::{self, AgentState};
 use serde::Serialize;
 
-use super::attribute_map;
-use super::cells::connection;
-use crate::amounts::Amounts;
+use super::{attribute_map, wire_word};
+use crate::listing::Listing;
 use crate::master::Options;
 use crate::output::Table;
 
@@ -16,69 +15,74 @@ struct Agents {
 }
 
 #[derive(Serialize)]
-struct Agent {
+pub(crate) struct Agent {
     id: String,
     hostname: String,
     address: String,
+    state: String,
     connected: bool,
     attributes: BTreeMap<String, String>,
     live_tasks: u64,
-    total: Amounts,
-    used: Amounts,
-    offered: Amounts,
-    free: Amounts,
-    total_text: String,
-    used_text: String,
-    offered_text: String,
-    free_text: String,
+    #[serde(flatten)]
+    total: Listing,
+    #[serde(flatten)]
+    used: Listing,
+    #[serde(flatten)]
+    offered: Listing,
+    #[serde(flatten)]
+    held: Listing,
+    #[serde(flatten)]
+    free: Listing,
+    /// Disconnected, where its state does not say so.
+    #[serde(skip)]
+    is_away: bool,
 }
 
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
-    let agents = master.answer(master.client().list_agents(v1::ListAgentsRequest {})).await?.agents;
-    let agents = agents.into_iter().map(Agent::read).collect::<Result<_>>()?;
+    let agents = master.agents().await?.into_iter().map(Agent::read).collect::<Result<_>>()?;
     options.print(&Agents { agents }, |report| {
-        Table::new(["ID", "HOST", "STATE", "TASKS", "TOTAL", "USED", "OFFERED", "ATTRIBUTES"])
+        Table::new(["ID", "HOST", "STATE", "TASKS", "TOTAL", "USED", "OFFERED", "HELD", "ATTRIBUTES"])
             .align_right([3])
             .with_rows(report.agents.iter().map(Agent::row))
             .or_if_empty("No agents. Start one with `apportion agent`.")
     })
 }
 
+pub(crate) fn state_of(agent: &v1::Agent) -> String {
+    wire_word(agent.state().as_str_name(), "AGENT_STATE_")
+}
+
 impl Agent {
-    fn read(agent: v1::Agent) -> Result<Self> {
-        let (total, total_text) = Amounts::with_text(&agent.total)?;
-        let (used, used_text) = Amounts::with_text(&agent.used)?;
-        let (offered, offered_text) = Amounts::with_text(&agent.offered)?;
-        let (free, free_text) = Amounts::with_text(&agent.free)?;
+    pub(crate) fn read(agent: v1::Agent) -> Result<Self> {
         Ok(Self {
+            state: state_of(&agent),
+            is_away: !agent.connected && !matches!(agent.state(), AgentState::Unreachable | AgentState::Gone),
             id: agent.id,
             hostname: agent.hostname,
             address: agent.address,
             connected: agent.connected,
             attributes: attribute_map(agent.attributes),
             live_tasks: agent.live_tasks,
-            total,
-            used,
-            offered,
-            free,
-            total_text,
-            used_text,
-            offered_text,
-            free_text,
+            total: Listing::read("total", &agent.total)?,
+            used: Listing::read("used", &agent.used)?,
+            offered: Listing::read("offered", &agent.offered)?,
+            held: Listing::read("held", &agent.held)?,
+            free: Listing::read("free", &agent.free)?,
         })
     }
 
-    fn row(&self) -> [String; 8] {
+    fn row(&self) -> [String; 9] {
         let attributes: Vec<_> = self.attributes.iter().map(|(name, value)| format!("{name}:{value}")).collect();
         [
             self.id.clone(),
             self.hostname.clone(),
-            connection(self.connected),
+            if self.is_away { format!("{},disconnected", self.state) } else { self.state.clone() },
             self.live_tasks.to_string(),
-            self.total_text.clone(),
-            self.used.to_string(),
-            self.offered.to_string(),
+            self.total.text(),
+            self.used.amounts().to_string(),
+            self.offered.amounts().to_string(),
+            self.held.amounts().to_string(),
             attributes.join(";"),
         ]
     }
@@ -90,6 +94,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_table_says_when_an_agent_in_the_books_is_disconnected() {
+        let cell = |state| Agent::read(v1::Agent { state, ..Default::default() }).unwrap().row()[2].clone();
+        let states = [AgentState::Draining.into(), AgentState::Gone.into(), 99];
+        assert_eq!(states.map(cell), ["draining,disconnected", "gone", "unknown,disconnected"]);
+    }
 
     #[test]
     fn json_sums_amounts_and_keeps_the_detail_as_text() {

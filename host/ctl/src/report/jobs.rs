@@ -2,7 +2,7 @@ use anyhow::Result;
 use apportion_proto::{convert, v1};
 use serde::Serialize;
 
-use super::cells::{elapsed, optional};
+use super::cells::{elapsed, labelled, optional};
 use super::{non_empty, state_name};
 use crate::amounts::Amounts;
 use crate::master::Options;
@@ -21,15 +21,18 @@ pub(crate) struct Job {
     role: String,
     command: Vec<String>,
     size: Amounts,
+    revocable: Vec<String>,
     count: u32,
     gang: bool,
     priority: i32,
     constraints: Vec<String>,
     estimate_seconds: Option<f64>,
     waiting_tasks: u32,
+    held_tasks: u32,
     live_tasks: u32,
     finished_tasks: u32,
     failed_tasks: u32,
+    requeued_tasks: u32,
     submitted_at: f64,
     ended_at: Option<f64>,
     exit_code: Option<i32>,
@@ -43,8 +46,8 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
 }
 
 fn text(report: &Jobs) -> String {
-    Table::new(["ID", "NAME", "ROLE", "STATE", "LIVE", "FINISHED", "FAILED", "EXIT", "AGE", "SIZE", "REASON"])
-        .align_right(4..9)
+    Table::new(["ID", "NAME", "ROLE", "STATE", "HELD", "LIVE", "FINISHED", "FAILED", "EXIT", "AGE", "SIZE", "REASON"])
+        .align_right(4..10)
         .with_rows(report.jobs.iter().map(Job::row))
         .or_if_empty("No jobs. Submit one with `apportion run`.")
 }
@@ -59,15 +62,18 @@ impl From<v1::Job> for Job {
             role: non_empty(demand.role).unwrap_or_else(|| "*".to_owned()),
             command: job.argv,
             size: Amounts(demand.size),
+            revocable: demand.revocable,
             count: demand.count,
             gang: demand.gang,
             priority: demand.priority,
             constraints: demand.constraints,
             estimate_seconds: demand.estimate_seconds,
             waiting_tasks: job.waiting_tasks,
+            held_tasks: job.held_tasks,
             live_tasks: job.live_tasks,
             finished_tasks: job.finished_tasks,
             failed_tasks: job.failed_tasks,
+            requeued_tasks: job.requeued_tasks,
             submitted_at: job.submitted_at,
             ended_at: job.ended_at,
             exit_code: job.exit_code,
@@ -77,12 +83,35 @@ impl From<v1::Job> for Job {
 }
 
 impl Job {
-    fn row(&self) -> [String; 11] {
+    pub(super) fn details(&self) -> String {
+        let Self { count, waiting_tasks, held_tasks, live_tasks, finished_tasks, failed_tasks, .. } = self;
+        let held = if *held_tasks > 0 { format!(" ({held_tasks} with room held)") } else { String::new() };
+        let unexplained = (*waiting_tasks > 0).then_some("none is known yet");
+        labelled([
+            ("Job", self.id.clone()),
+            ("Name", self.name.clone()),
+            ("Role", self.role.clone()),
+            ("Size", format!("{count} x {}{}", self.size, if self.gang { ", as a gang" } else { "" })),
+            ("State", self.state.clone()),
+            (
+                "Tasks",
+                format!(
+                    "{waiting_tasks} waiting{held}, {live_tasks} live, {finished_tasks} finished, {failed_tasks} failed"
+                ),
+            ),
+            ("Requeued", optional(Some(self.requeued_tasks).filter(|&requeued| requeued > 0))),
+            ("Exit code", optional(self.exit_code)),
+            ("Reason", optional(self.waiting_reason.as_deref().or(unexplained))),
+        ])
+    }
+
+    fn row(&self) -> [String; 12] {
         [
             self.id.clone(),
             self.name.clone(),
             self.role.clone(),
             self.state.clone(),
+            self.held_tasks.to_string(),
             self.live_tasks.to_string(),
             format!("{}/{}", self.finished_tasks, self.count),
             self.failed_tasks.to_string(),
@@ -114,7 +143,7 @@ mod tests {
         let job =
             v1::Job { id: "j".into(), name: "n".into(), finished_tasks: 1, failed_tasks: 7, ..Default::default() };
         let table = text(&Jobs { jobs: vec![job.into()] });
-        let column: Vec<_> = table.lines().filter_map(|line| line.split_whitespace().nth(6)).collect();
+        let column: Vec<_> = table.lines().filter_map(|line| line.split_whitespace().nth(7)).collect();
         assert_eq!(column, ["FAILED", "7"]);
     }
 }

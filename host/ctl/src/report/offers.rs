@@ -4,9 +4,9 @@ use anyhow::Result;
 use apportion_proto::v1;
 use serde::Serialize;
 
-use super::cells::{elapsed, optional};
+use super::cells::{elapsed, labelled, optional};
 use super::{attribute_map, non_empty};
-use crate::amounts::Amounts;
+use crate::listing::Listing;
 use crate::master::Options;
 use crate::output::Table;
 
@@ -23,8 +23,8 @@ pub(crate) struct Offer {
     agent_id: String,
     hostname: String,
     attributes: BTreeMap<String, String>,
-    resources: Amounts,
-    resources_text: String,
+    #[serde(flatten)]
+    resources: Listing,
     request_id: Option<String>,
     made_at: f64,
 }
@@ -36,15 +36,23 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
     options.print(&Offers { offers }, |report| table(&report.offers).or_if_empty("No outstanding offers."))
 }
 
-pub(crate) fn table(offers: &[Offer]) -> Table {
+fn table(offers: &[Offer]) -> Table {
     Table::new(["ID", "FRAMEWORK", "ROLE", "HOST", "AGE", "REQUEST", "RESOURCES"])
         .align_right([4])
         .with_rows(offers.iter().map(Offer::row))
 }
 
+/// The offers under a heading such as "Rescinded 2 offers".
+pub(crate) fn counted(verb: &str, offers: &[Offer]) -> String {
+    match offers.len() {
+        0 => format!("{verb} no offers."),
+        1 => format!("{verb} 1 offer:\n{}", table(offers)),
+        count => format!("{verb} {count} offers:\n{}", table(offers)),
+    }
+}
+
 impl Offer {
     pub(crate) fn read(offer: v1::Offer) -> Result<Self> {
-        let (resources, resources_text) = Amounts::with_text(&offer.resources)?;
         Ok(Self {
             id: offer.id,
             framework_id: offer.framework_id,
@@ -52,11 +60,22 @@ impl Offer {
             agent_id: offer.agent_id,
             hostname: offer.hostname,
             attributes: attribute_map(offer.attributes),
-            resources,
-            resources_text,
+            resources: Listing::read("resources", &offer.resources)?,
             request_id: non_empty(offer.request_id),
             made_at: offer.made_at,
         })
+    }
+
+    pub(super) fn details(&self) -> String {
+        labelled([
+            ("Offer", self.id.clone()),
+            ("Framework", self.framework_id.clone()),
+            ("Role", self.role.clone()),
+            ("Request", optional(self.request_id.as_ref())),
+            ("Agent", self.agent_id.clone()),
+            ("Host", self.hostname.clone()),
+            ("Resources", self.resources.text()),
+        ])
     }
 
     fn row(&self) -> [String; 7] {
@@ -67,7 +86,7 @@ impl Offer {
             self.hostname.clone(),
             elapsed(self.made_at, None),
             optional(self.request_id.as_ref()),
-            self.resources_text.clone(),
+            self.resources.text(),
         ]
     }
 }

@@ -21,6 +21,8 @@ pub(crate) struct Role {
     limit: Amounts,
     used: Amounts,
     offered: Amounts,
+    held: Amounts,
+    preempting: Amounts,
     reserved: Amounts,
     waiting_tasks: u64,
 }
@@ -39,9 +41,21 @@ pub fn roles_table(roles: &[v1::Role]) -> Table {
 }
 
 pub(crate) fn table<'a>(roles: impl IntoIterator<Item = &'a Role>) -> Table {
-    Table::new(["ROLE", "WEIGHT", "SHARE", "WAITING", "USED", "OFFERED", "RESERVED", "GUARANTEE", "LIMIT"])
-        .align_right(1..4)
-        .with_rows(roles.into_iter().map(Role::row))
+    Table::new([
+        "ROLE",
+        "WEIGHT",
+        "SHARE",
+        "WAITING",
+        "USED",
+        "OFFERED",
+        "HELD",
+        "PREEMPTING",
+        "RESERVED",
+        "GUARANTEE",
+        "LIMIT",
+    ])
+    .align_right(1..4)
+    .with_rows(roles.into_iter().map(Role::row))
 }
 
 impl From<v1::Role> for Role {
@@ -54,6 +68,8 @@ impl From<v1::Role> for Role {
             limit: Amounts(role.limit),
             used: Amounts(role.used),
             offered: Amounts(role.offered),
+            held: Amounts(role.held),
+            preempting: Amounts(role.preempting),
             reserved: Amounts(role.reserved),
             waiting_tasks: role.waiting_tasks,
         }
@@ -61,7 +77,7 @@ impl From<v1::Role> for Role {
 }
 
 impl Role {
-    fn row(&self) -> [String; 9] {
+    fn row(&self) -> [String; 11] {
         [
             self.name.clone(),
             self.weight.to_string(),
@@ -69,6 +85,8 @@ impl Role {
             self.waiting_tasks.to_string(),
             self.used.to_string(),
             self.offered.to_string(),
+            self.held.to_string(),
+            self.preempting.to_string(),
             self.reserved.to_string(),
             self.guarantee.to_string(),
             self.limit.to_string(),
@@ -86,8 +104,8 @@ mod tests {
         let role = v1::Role { name: "eng/web".into(), weight: 2.0, share: 0.375, used, limit, ..Default::default() };
         assert_eq!(
             roles_table(&[role]).to_string(),
-            "ROLE     WEIGHT  SHARE  WAITING  USED             OFFERED  RESERVED  GUARANTEE  LIMIT\n\
-             eng/web       2  37.5%        0  cpus:1.5;mem:64  -        -         -          gpus:0"
+            "ROLE     WEIGHT  SHARE  WAITING  USED             OFFERED  HELD  PREEMPTING  RESERVED  GUARANTEE  LIMIT\n\
+             eng/web       2  37.5%        0  cpus:1.5;mem:64  -        -     -           -         -          gpus:0"
         );
     }
 }

@@ -1,3 +1,6 @@
+use std::collections::BTreeSet;
+use std::iter::once;
+
 use anyhow::Result;
 use apportion_proto::v1;
 use serde::Serialize;
@@ -14,8 +17,10 @@ struct Status {
     started_at: f64,
     agents: u64,
     disconnected_agents: u64,
+    unreachable_agents: u64,
     frameworks: u64,
     offers: u64,
+    unknown_offers: u64,
     live_jobs: u64,
     live_tasks: u64,
     waiting_tasks: u64,
@@ -23,6 +28,7 @@ struct Status {
     total: Amounts,
     used: Amounts,
     offered: Amounts,
+    held: Amounts,
     policies: Vec<Policy>,
 }
 
@@ -44,30 +50,35 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
 }
 
 fn text(status: &Status) -> String {
-    let Status { agents, frameworks, offers, live_jobs, live_tasks, waiting_tasks, total, used, offered, .. } = status;
+    let Status { agents, frameworks, offers, live_jobs, live_tasks, waiting_tasks, total, used, offered, held, .. } =
+        status;
     let (version, uptime) = (escape(&status.version), elapsed(status.started_at, None));
-    let agents = match status.disconnected_agents {
-        0 => agents.to_string(),
-        away => format!("{agents} ({away} disconnected)"),
-    };
-    let resources = Table::new(["RESOURCE", "TOTAL", "USED", "OFFERED"]).align_right(1..4).with_rows(
-        total.0.iter().map(|(name, total)| {
-            [name.clone(), total.to_string(), used.get(name).to_string(), offered.get(name).to_string()]
-        }),
-    );
+    let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
+    let unreachable = unless_zero(status.unreachable_agents, |count| format!(", and {count} unreachable"));
+    let unknown = unless_zero(status.unknown_offers, |count| format!(" (unknown offers named so far: {count})"));
+    let row = |name: &String| once(name.clone()).chain([total, used, offered, held].map(|it| it.get(name).to_string()));
+    // Revocable resources can be in use after the estimate of them has fallen to nothing.
+    let names: BTreeSet<_> = total.0.keys().chain(used.0.keys()).collect();
+    let resources = Table::new(["RESOURCE", "TOTAL", "USED", "OFFERED", "HELD"])
+        .align_right(1..5)
+        .with_rows(names.into_iter().map(row));
     let resources = resources.or_if_empty("No resources yet. Add some with `apportion agent`.");
     let policies = Table::new(["POLICY", "NAME", "VERSION", "FAULTS", "LAST FAULT"])
         .align_right([3])
         .with_rows(status.policies.iter().map(Policy::row));
     format!(
         "Master      {version}, up {uptime}\n\
-         Agents      {agents}\n\
+         Agents      {agents}{disconnected}{unreachable}\n\
          Frameworks  {frameworks}\n\
-         Offers      {offers}\n\
+         Offers      {offers}{unknown}\n\
          Jobs        {live_jobs} live\n\
          Tasks       {live_tasks} live, {waiting_tasks} waiting\n\
          \n{resources}\n\n{policies}"
     )
+}
+
+fn unless_zero(count: u64, remark: impl FnOnce(u64) -> String) -> String {
+    if count == 0 { String::new() } else { remark(count) }
 }
 
 impl From<v1::ClusterStatus> for Status {
@@ -77,8 +88,10 @@ impl From<v1::ClusterStatus> for Status {
             started_at: status.started_at,
             agents: status.agents,
             disconnected_agents: status.disconnected_agents,
+            unreachable_agents: status.unreachable_agents,
             frameworks: status.frameworks,
             offers: status.offers,
+            unknown_offers: status.unknown_offers,
             live_jobs: status.live_jobs,
             live_tasks: status.live_tasks,
             waiting_tasks: status.waiting_tasks,
@@ -86,6 +99,7 @@ impl From<v1::ClusterStatus> for Status {
             total: Amounts(status.total),
             used: Amounts(status.used),
             offered: Amounts(status.offered),
+            held: Amounts(status.held),
             policies: status.policies.into_iter().map(Policy::from).collect(),
         }
     }
@@ -109,5 +123,21 @@ impl Policy {
     fn row(&self) -> [String; 5] {
         let last_fault = optional(self.last_fault.as_ref());
         [self.kind.clone(), self.name.clone(), self.version.clone(), self.faults.to_string(), last_fault]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trouble_and_revocable_resources_are_shown() {
+        let used = [("cpus[revocable]".into(), 2.0)].into();
+        let status =
+            v1::ClusterStatus { agents: 3, unreachable_agents: 1, unknown_offers: 7, used, ..Default::default() };
+        let text = text(&status.into());
+        for part in ["3, and 1 unreachable\n", "so far: 7)\n", "cpus[revocable]      0     2        0     0\n"] {
+            assert!(text.contains(part), "{text}");
+        }
     }
 }

@@ -3,9 +3,9 @@ use apportion_proto::{convert, v1};
 use clap::Args;
 use serde::Serialize;
 
-use super::cells::{elapsed, optional};
-use super::{non_empty, state_name};
-use crate::amounts::Amounts;
+use super::cells::{elapsed, labelled, optional};
+use super::{non_empty, state_name, wire_word};
+use crate::listing::Listing;
 use crate::master::Options;
 use crate::output::Table;
 
@@ -23,17 +23,18 @@ struct Tasks {
 }
 
 #[derive(Serialize)]
-struct Task {
+pub(super) struct Task {
     id: String,
     name: String,
     state: String,
+    reason: Option<String>,
     framework_id: String,
     job_id: Option<String>,
     role: String,
     agent_id: Option<String>,
     hostname: Option<String>,
-    resources: Amounts,
-    resources_text: String,
+    #[serde(flatten)]
+    resources: Listing,
     gpus: Vec<GpuShare>,
     launched_at: f64,
     ended_at: Option<f64>,
@@ -61,9 +62,9 @@ pub(crate) async fn show(Query { id, options }: Query) -> Result<()> {
 }
 
 impl Task {
-    fn read(task: v1::Task) -> Result<Self> {
-        let (resources, resources_text) = Amounts::with_text(&task.resources)?;
+    pub(super) fn read(task: v1::Task) -> Result<Self> {
         Ok(Self {
+            reason: (task.reason != 0).then(|| wire_word(task.reason().as_str_name(), "TASK_REASON_")),
             id: task.id,
             name: task.name,
             state: state_name(convert::read_task_state(task.state)),
@@ -72,14 +73,28 @@ impl Task {
             role: task.role,
             agent_id: non_empty(task.agent_id),
             hostname: non_empty(task.hostname),
-            resources,
-            resources_text,
+            resources: Listing::read("resources", &task.resources)?,
             gpus: task.gpus.iter().map(|gpu| GpuShare { device: gpu.device, thousandths: gpu.thousandths }).collect(),
             launched_at: task.launched_at,
             ended_at: task.ended_at,
             exit_code: task.exit_code,
             message: non_empty(task.message),
         })
+    }
+
+    pub(super) fn details(&self) -> String {
+        labelled([
+            ("Task", self.id.clone()),
+            ("Job", optional(self.job_id.as_ref())),
+            ("Framework", self.framework_id.clone()),
+            ("Role", self.role.clone()),
+            ("Host", optional(self.hostname.as_ref())),
+            ("Resources", self.resources.text()),
+            ("State", self.state.clone()),
+            ("Reason", optional(self.reason.as_ref())),
+            ("Exit code", optional(self.exit_code)),
+            ("Message", optional(self.message.as_ref())),
+        ])
     }
 
     fn row(&self) -> [String; 9] {
@@ -91,7 +106,7 @@ impl Task {
             optional(self.exit_code),
             elapsed(self.launched_at, self.ended_at),
             optional(self.hostname.as_ref()),
-            self.resources_text.clone(),
+            self.resources.text(),
             optional(self.message.as_ref()),
         ]
     }

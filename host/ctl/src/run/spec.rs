@@ -1,8 +1,9 @@
 //! From flags to a job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use apportion_proto::{convert, v1};
 use apportion_types::{Command, Constraint, GPUS, Quantities, Quantity, Role};
 use clap::Args;
@@ -32,6 +33,12 @@ pub(super) struct Spec {
     /// Other amounts for each task, such as 'ports:2;licences:1'
     #[arg(long, value_name = "TEXT")]
     resources: Option<Quantities>,
+    /// Take these of the amounts, such as cpus,mem, from spare capacity. Such tasks are preempted first
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    revocable: Vec<String>,
+    /// A shared volume, and where in each task's directory it appears [default: under its id]. May be repeated
+    #[arg(long = "volume", value_name = "ID[:PATH]")]
+    volumes: Vec<String>,
     /// How many tasks
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count, allow_negative_numbers = true)]
     count: u32,
@@ -48,7 +55,7 @@ pub(super) struct Spec {
     #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
     estimate: Option<Duration>,
     /// An environment variable for the tasks. May be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = units::pair)]
     env: Vec<(String, String)>,
     /// The time between SIGTERM and SIGKILL when a task is killed [default: the agent's]
     #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
@@ -60,18 +67,28 @@ pub(super) struct Spec {
 
 impl Spec {
     pub(super) fn into_request(self) -> Result<v1::SubmitJobRequest> {
+        let size = self.size()?;
+        if let Some(name) = self.revocable.iter().find(|name| size.get(name).is_none()) {
+            bail!("--revocable names {name:?}, but the tasks ask only for {size}. Give an amount of it too");
+        }
         let demand = v1::Demand {
             role: self.role.to_string(),
-            size: convert::write_quantities(&self.size()?),
+            size: convert::write_quantities(&size),
             count: self.count,
             priority: self.priority,
             constraints: self.constraints.iter().map(Constraint::to_string).collect(),
             estimate_seconds: self.estimate.map(|estimate| estimate.as_secs_f64()),
             gang: self.gang,
+            revocable: BTreeSet::from_iter(self.revocable).into_iter().collect(),
         };
         let mut command = Command::new(self.command);
         command.env.extend(self.env);
         command.kill_grace = self.kill_grace;
+        for volume in &self.volumes {
+            let (id, path) = volume.split_once(':').unwrap_or((volume, volume));
+            let earlier = command.volumes.insert(id.to_owned(), path.to_owned());
+            ensure!(earlier.is_none(), "--volume names {id:?} twice");
+        }
         command.check()?;
         let command = Some(convert::write_command(&command));
         Ok(v1::SubmitJobRequest { name: self.name.unwrap_or_default(), demand: Some(demand), command })
@@ -97,10 +114,6 @@ fn count(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|count| (1..=1_000_000).contains(count)).ok_or("expected a number from 1 to 1,000,000")
 }
 
-fn variable(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,6 +135,21 @@ mod tests {
         assert_eq!(size("run --mem 1GiB --gpus 0.5 --resources ports:2 -- true"), "cpus:1;gpus:0.5;mem:1024;ports:2");
         assert_eq!(size("run --resources cpus:3 -- true"), "cpus:3");
         assert_eq!(size("run --cpus 2 --resources cpus:3 -- true"), "cpus is given both by --cpus and in --resources");
+    }
+
+    #[test]
+    fn only_what_is_asked_for_can_be_revocable() {
+        let demand = request("run --mem 1 --revocable mem,cpus,mem -- true").unwrap().demand.unwrap();
+        assert_eq!(demand.revocable, ["cpus", "mem"]);
+        assert!(size("run --revocable mem -- true").starts_with(r#"--revocable names "mem""#));
+    }
+
+    #[test]
+    fn a_volume_appears_under_its_id_or_at_a_path_in_the_sandbox() {
+        let volumes = request("run --volume a --volume b:in/b -- true").unwrap().command.unwrap().volumes;
+        assert_eq!(volumes, [("a".into(), "a".into()), ("b".into(), "in/b".into())].into());
+        assert!(size("run --volume a:/data -- true").ends_with("not a plain path inside the sandbox"));
+        assert!(size("run --volume a --volume a:b -- true").ends_with("twice"));
     }
 
     #[test]

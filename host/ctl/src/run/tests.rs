@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use apportion_proto::v1::TaskState::{Dropped, Failed, Finished, Lost, Running, Staging};
+use apportion_proto::v1::TaskState::{Dropped, Failed, Finished, Killed, Lost, Running, Staging};
 use apportion_proto::v1::job_event::Event;
 use apportion_proto::v1::{self, JobState};
 use tokio::sync::mpsc;
@@ -92,7 +92,7 @@ async fn one_task_does_not_tear_anothers_line() {
     out.wait_for("other\n").await;
     a.reply(stdout("o\nthree"));
     drop((a, b));
-    watch.end(JobState::Finished, 0);
+    watch.end(JobState::Completing, 0);
     assert_eq!(run.exit_code().await, 0);
     assert_eq!(out.text(), "one\nother\ntwo\nthree");
 }
@@ -107,7 +107,7 @@ async fn a_broken_stream_resumes_without_repeating_itself() {
     out.wait_for("abc").await;
     read.fail(Status::unavailable("reset"));
     watch.task(task("t", Finished));
-    watch.end(JobState::Finished, 0);
+    watch.end(JobState::Completing, 0);
     let read = run.mock.reads.next().await;
     [stderr("e"), stdout("ab"), stdout("cde")].into_iter().for_each(|output| read.reply(output));
     drop(read);
@@ -128,6 +128,31 @@ async fn a_dead_agent_does_not_hang_the_command() {
     watch.end(JobState::Failed, 1);
     assert_eq!(run.exit_code().await, 1);
     assert_eq!(err.text(), "apportion: task a dropped\napportion: task b lost: agent\\ngone\n");
+}
+
+#[tokio::test]
+async fn a_preempted_task_is_noted_and_its_next_attempt_is_followed() {
+    let (console, out, err) = Capture::console();
+    let (mut run, watch) = Run::attached(1, console).await;
+    let reason = v1::TaskReason::Preempted.into();
+    let preempted = |state| v1::Task { job_id: "j1".into(), reason, message: "for web".into(), ..task("j1.0", state) };
+    watch.task(task("j1.0", Running));
+    let first = run.mock.reads.next().await;
+    watch.task(preempted(Running));
+    err.wait_for("about to be").await;
+    watch.task(preempted(Running));
+    watch.task(preempted(Killed));
+    drop(first);
+    watch.task(task("j1.0-1", Finished));
+    run.mock.reads.next().await.reply(stdout("done\n"));
+    watch.job(v1::Job { finished_tasks: 1, requeued_tasks: 1, exit_code: Some(0), ..job(JobState::Completing) });
+    drop(watch);
+    assert_eq!((run.exit_code().await, out.text().as_str()), (0, "done\n"));
+    assert_eq!(
+        err.text(),
+        "apportion: task j1.0 is about to be preempted: for web\n\
+         apportion: task j1.0 was preempted, and will run again: for web\n"
+    );
 }
 
 #[tokio::test]
@@ -152,7 +177,7 @@ async fn a_reason_that_is_known_at_submission_is_given_once() {
             let second_look = run.mock.watches.next().await;
             second_look.job(hopeless());
             second_look.hung_up().await;
-            watch.end(JobState::Finished, 0);
+            watch.end(JobState::Completing, 0);
         }
         assert_eq!(run.exit_code().await, 0);
         assert_eq!(err.text(), "apportion: job j1 is waiting: no agent has gpus\n");
@@ -164,11 +189,11 @@ async fn tasks_that_were_forgotten_before_the_watch_began_are_mentioned() {
     let (console, _, err) = Capture::console();
     let (mut run, watch) = Run::attached(3, console).await;
     watch.task(task("t", Finished));
-    watch.job(v1::Job { finished_tasks: 3, exit_code: Some(0), ..job(JobState::Finished) });
+    watch.job(v1::Job { finished_tasks: 3, requeued_tasks: 2, exit_code: Some(0), ..job(JobState::Completing) });
     drop(watch);
     assert_eq!(run.mock.reads.next().await.request.agent_id, "agent");
     assert_eq!(run.exit_code().await, 0);
-    assert!(err.text().contains("has forgotten 2 of the job's tasks"), "{}", err.text());
+    assert!(err.text().contains("has forgotten 4 of the job's tasks"), "{}", err.text());
 }
 
 #[tokio::test]

@@ -1,0 +1,147 @@
+//! Resources as reports show them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use apportion_proto::{convert, v1};
+use apportion_types::{Resource, Resources, Value};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::amounts::{Amount, Amounts};
+
+/// Flattened into a report, this is three fields: the sums in `FIELD`, and every term in both
+/// `FIELD_text` and `FIELD_entries`.
+pub(crate) struct Listing {
+    field: &'static str,
+    resources: Resources,
+}
+
+pub(crate) fn read_resources(resources: &[v1::Resource]) -> Result<Resources> {
+    convert::read_resources(resources).context("the master sent invalid resources")
+}
+
+impl Listing {
+    pub(crate) fn new(field: &'static str, resources: Resources) -> Self {
+        Self { field, resources }
+    }
+
+    pub(crate) fn read(field: &'static str, resources: &[v1::Resource]) -> Result<Self> {
+        Ok(Self::new(field, read_resources(resources)?))
+    }
+
+    pub(crate) fn text(&self) -> String {
+        self.resources.to_string()
+    }
+
+    /// What is revocable is summed apart, under the name that the master's own sums give it.
+    pub(crate) fn amounts(&self) -> Amounts {
+        let sums = |revocable| self.resources.filtered(|entry| entry.terms.revocable == revocable).quantities();
+        let mut amounts = convert::write_quantities(&sums(false));
+        amounts.extend(sums(true).iter().map(|(name, amount)| (format!("{name}[revocable]"), amount.to_f64())));
+        Amounts(amounts)
+    }
+}
+
+impl Serialize for Listing {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let entries = Vec::from_iter(self.resources.iter().map(Entry::from));
+        let mut fields = serializer.serialize_map(Some(3))?;
+        fields.serialize_entry(self.field, &self.amounts())?;
+        fields.serialize_entry(&format!("{}_text", self.field), &self.text())?;
+        fields.serialize_entry(&format!("{}_entries", self.field), &entries)?;
+        fields.end()
+    }
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    name: &'a str,
+    amount: Amount,
+    ranges: Option<&'a [(u64, u64)]>,
+    items: Option<Vec<&'a String>>,
+    revocable: bool,
+    reservations: Vec<Reservation<'a>>,
+    source: Option<Source<'a>>,
+    volume: Option<Volume<'a>>,
+}
+
+#[derive(Serialize)]
+struct Reservation<'a> {
+    role: &'a str,
+    dynamic: bool,
+    principal: Option<&'a str>,
+    labels: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+struct Source<'a> {
+    kind: String,
+    id: Option<&'a str>,
+    profile: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Volume<'a> {
+    id: &'a str,
+    shared: bool,
+}
+
+impl<'a> From<&'a Resource> for Entry<'a> {
+    fn from(Resource { name, terms, value, .. }: &'a Resource) -> Self {
+        let (ranges, items) = match value {
+            Value::Scalar(_) => (None, None),
+            Value::Ranges(ranges) => (Some(ranges.intervals()), None),
+            Value::Set(items) => (None, Some(items.iter().collect())),
+        };
+        let reservations = terms.reservations.iter().map(|it| Reservation {
+            role: it.role.as_str(),
+            dynamic: it.dynamic,
+            principal: it.principal.as_deref(),
+            labels: &it.labels,
+        });
+        Self {
+            name,
+            amount: value.quantity().into(),
+            ranges,
+            items,
+            revocable: terms.revocable,
+            reservations: reservations.collect(),
+            source: terms.source.as_deref().map(|it| Source {
+                kind: it.kind.to_string(),
+                id: it.id.as_deref(),
+                profile: it.profile.as_deref(),
+            }),
+            volume: terms.volume.as_ref().map(|it| Volume { id: &it.id, shared: it.shared }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn listing(text: &str) -> serde_json::Value {
+        json!(Listing::new("free", text.parse().unwrap()))
+    }
+
+    #[test]
+    fn revocable_amounts_are_summed_apart() {
+        assert_eq!(listing("cpus:1;cpus(a):2;cpus[revocable]:4")["free"], json!({"cpus": 3, "cpus[revocable]": 4}));
+    }
+
+    #[test]
+    fn an_entry_has_every_term() {
+        let listing = listing("disk(a dynamic principal=p label.k=v)[mount=m volume=v shared]:5;ports:[1-2]");
+        let disk = json!({
+            "name": "disk", "amount": 5, "ranges": null, "items": null, "revocable": false,
+            "reservations": [{"role": "a", "dynamic": true, "principal": "p", "labels": {"k": "v"}}],
+            "source": {"kind": "mount", "id": "m", "profile": null},
+            "volume": {"id": "v", "shared": true},
+        });
+        assert_eq!(listing["free_entries"][0], disk);
+        assert_eq!(listing["free_entries"][1]["ranges"], json!([[1, 2]]));
+    }
+}
