@@ -18,12 +18,17 @@ pub(crate) struct Account {
     pub(crate) open: bool,
     /// The agents that open demand may be offered.
     pub(crate) selector: Option<SelectorId>,
+    /// The bits that pools may need for open demand to be offered them.
+    pub(crate) capabilities: u32,
+    pub(crate) shared_aware: bool,
     pub(crate) books: Books,
     pub(crate) grants: u64,
     pub(crate) offers: Vec<OfferId>,
     pub(crate) filters: FxHashSet<FilterId>,
     pub(crate) tasks: u32,
     pub(crate) requests: u32,
+    /// The jobs, and the operations with an input, that need it to stay.
+    pub(crate) pins: u32,
     /// Declines with no filter since it last launched anything.
     pub(crate) idle_declines: u32,
     pub(crate) reason: Option<Reason>,
@@ -47,12 +52,15 @@ impl Cluster {
                 subscribed: false,
                 open: false,
                 selector: None,
+                capabilities: 0,
+                shared_aware: false,
                 books: Books::default(),
                 grants: 0,
                 offers: Vec::new(),
                 filters: FxHashSet::default(),
                 tasks: 0,
                 requests: 0,
+                pins: 0,
                 idle_declines: 0,
                 reason: None,
                 line_reasons: FxHashMap::default(),
@@ -66,7 +74,12 @@ impl Cluster {
     /// Removes the account if nothing is left in it, and likewise its role and its framework.
     pub(crate) fn prune_account(&mut self, id: AccountId) {
         let account = &self.accounts[id];
-        if account.subscribed || account.tasks > 0 || account.requests > 0 || !account.offers.is_empty() {
+        if account.subscribed
+            || account.tasks > 0
+            || account.requests > 0
+            || account.pins > 0
+            || !account.offers.is_empty()
+        {
             return;
         }
         self.clear_filters(id);
@@ -76,6 +89,11 @@ impl Cluster {
         self.frameworks[account.framework].accounts.remove(&account.role);
         self.frameworks.prune(account.framework);
         self.feed.call_for_round();
+    }
+
+    pub(crate) fn unpin_account(&mut self, id: AccountId) {
+        self.accounts[id].pins -= 1;
+        self.prune_account(id);
     }
 
     pub(crate) fn set_open(&mut self, id: AccountId, open: bool) {

@@ -1,6 +1,6 @@
 //! A recount from scratch.
 //!
-//! It starts from what agents, offers and tasks hold, and uses none of the arithmetic that keeps the
+//! It starts from what agents, offers, tasks, placeholders and operations hold, and uses none of the arithmetic that keeps the
 //! ledger's counters, so that one mistake cannot hide in both.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,27 +24,23 @@ pub struct Audit {
 type Recount = BTreeMap<ResourceId, Tally>;
 
 struct Holding<'a> {
-    account: AccountId,
+    /// `None` for the input of an orphan or of an operator's operation.
+    account: Option<AccountId>,
     agent: AgentId,
     bundle: &'a Bundle,
     state: Held,
+    is_preempted: bool,
 }
 
 impl Cluster {
     pub fn audit(&self) -> Audit {
-        let offers = self.offers.values().map(|offer| (offer.account, offer.agent, &offer.bundle, Held::Offered));
-        let tasks = self.tasks.values().map(|task| (task.account, task.agent, &task.bundle, Held::Used));
-        let holdings: Vec<_> = offers
-            .chain(tasks)
-            .map(|(account, agent, bundle, state)| Holding { account, agent, bundle, state })
-            .collect();
-
+        let holdings = self.holdings();
         let mut discrepancies = Vec::new();
-        if holdings
-            .iter()
-            .any(|held| self.accounts.get(held.account).is_none() || self.agents.get(held.agent).is_none())
+        let lacks_account = |held: &Holding<'_>| held.account.is_some_and(|id| self.accounts.get(id).is_none());
+        let lacks_pool = |held: &Holding<'_>| held.bundle.iter().any(|lot| self.catalog.pools.get(lot.pool).is_none());
+        if holdings.iter().any(|held| lacks_account(held) || lacks_pool(held) || self.agents.get(held.agent).is_none())
         {
-            discrepancies.push("an offer or a task has outlived its account or its agent".to_owned());
+            discrepancies.push("something that is held has outlived its account, its agent or its pool".to_owned());
         } else {
             self.audit_agents(&holdings, &mut discrepancies);
             self.audit_counters(&holdings, &mut discrepancies);
@@ -55,6 +51,24 @@ impl Cluster {
         Audit { discrepancies, agents, roles, offers, tasks }
     }
 
+    fn holdings(&self) -> Vec<Holding<'_>> {
+        let held = |account, agent, bundle, state| Holding { account, agent, bundle, state, is_preempted: false };
+        let mut all = Vec::new();
+        all.extend(self.offers.values().map(|it| held(Some(it.account), it.agent, &it.bundle, Held::Offered)));
+        all.extend(self.tasks.values().map(|task| Holding {
+            is_preempted: task.preemption.is_some(),
+            ..held(Some(task.account), task.agent, &task.bundle, Held::Used)
+        }));
+        for placeholder in self.placeholders.values() {
+            let account = self.requests.get(placeholder.request).map(|request| request.account);
+            all.push(held(account, placeholder.agent, &placeholder.bundle, Held::Aside));
+        }
+        for (id, agent) in self.agents.iter() {
+            all.extend(agent.details.operations.values().map(|it| held(it.account, id, &it.input, Held::Aside)));
+        }
+        all
+    }
+
     /// On each agent, what is free and what is held must make up the total, with no item counted twice.
     fn audit_agents(&self, holdings: &[Holding<'_>], found: &mut Vec<String>) {
         let mut parts = BTreeMap::<AgentId, Vec<&Lot>>::new();
@@ -62,10 +76,11 @@ impl Cluster {
         let mut totals = BTreeMap::<ResourceId, i64>::new();
         for (id, agent) in self.agents.iter() {
             let parts = parts.remove(&id).unwrap_or_default();
-            if contents(parts.into_iter().chain(agent.free.iter())) != contents(agent.total.iter()) {
-                found.push(format!("agent {}: what is free, offered and used is not its total", agent.spec.id));
+            let unheld = agent.free.iter().chain(agent.details.shared.iter().map(|volume| &volume.lot));
+            if contents(parts.into_iter().chain(unheld)) != contents(agent.details.total.iter()) {
+                found.push(format!("agent {}: what is free and what is held is not its total", agent.spec.id));
             }
-            agent.total.iter().for_each(|lot| *totals.entry(lot.resource).or_default() += lot.amount);
+            agent.details.total.iter().for_each(|lot| *totals.entry(lot.resource).or_default() += lot.amount);
         }
         for (id, resource) in self.catalog.resources() {
             let counted = totals.get(&id).copied().unwrap_or(0);
@@ -83,20 +98,21 @@ impl Cluster {
         let mut accounts = BTreeMap::<AccountId, Recount>::new();
         let mut roles = BTreeMap::<Role, Recount>::new();
         let lineage = |role| std::iter::successors(Some(self.roles[role].name.clone()), Role::parent);
-        for held in holdings {
+        for (account, held) in holdings.iter().filter_map(|held| Some((held.account?, held))) {
             let count = |recount: &mut Recount| {
                 for lot in held.bundle.iter() {
                     let tally = recount.entry(lot.resource).or_default();
                     tally.held[held.state as usize] += lot.amount;
+                    tally.preempting += if held.is_preempted { lot.amount } else { 0 };
                     if self.catalog.pools[lot.pool].reserved_for.is_none() {
                         tally.unreserved[held.state as usize] += lot.amount;
                     }
                 }
             };
-            count(accounts.entry(held.account).or_default());
-            lineage(self.accounts[held.account].role).for_each(|role| count(roles.entry(role).or_default()));
+            count(accounts.entry(account).or_default());
+            lineage(self.accounts[account].role).for_each(|role| count(roles.entry(role).or_default()));
         }
-        for lot in self.agents.values().flat_map(|agent| agent.total.iter()) {
+        for lot in self.agents.values().flat_map(|agent| agent.details.total.iter()) {
             for role in self.catalog.pools[lot.pool].reserved_for.into_iter().flat_map(lineage) {
                 roles.entry(role).or_default().entry(lot.resource).or_default().reserved += lot.amount;
             }
@@ -141,6 +157,17 @@ impl Cluster {
         check("requests in accounts", accounts().map(|account| account.requests as usize).sum(), self.requests.len());
         check("filters on agents", agents().map(|agent| agent.filters.ids().count()).sum(), self.filters.len());
         check("filters in accounts", accounts().map(|account| account.filters.len()).sum(), self.filters.len());
+        let (on_agents, holdings) = (agents().map(|it| it.details.placeholders.len()), self.requests.values());
+        let in_requests = holdings.flat_map(|it| &it.holding).map(|it| it.unfilled.len() + it.full.len());
+        check("placeholders on agents", on_agents.sum(), self.placeholders.len());
+        check("placeholders in requests", in_requests.sum(), self.placeholders.len());
+        let charged = agents().flat_map(|agent| agent.details.operations.values()).filter(|it| it.account.is_some());
+        let jobs = self.jobs.by_serial.values().filter(|job| job.account.is_some());
+        check(
+            "jobs and operations in accounts",
+            accounts().map(|it| it.pins as usize).sum(),
+            charged.count() + jobs.count(),
+        );
         let job_tasks = self.tasks.values().filter(|task| task.launch.job.is_some()).count();
         check("tasks in jobs", self.jobs.by_serial.values().map(|job| job.live.len()).sum(), job_tasks);
 
@@ -191,7 +218,7 @@ mod tests {
         };
         let spec = AgentSpec { id: "n".into(), ..AgentSpec::default() };
         let resources = "cpus:2;cpus(a):1;ports:[1-4]".parse().unwrap();
-        cluster.register_agent(Registration { spec, resources, tasks: vec![task] }).unwrap();
+        cluster.register_agent(Registration { tasks: vec![task], ..Registration::new(spec, resources) }).unwrap();
         assert_eq!(cluster.audit().discrepancies, [""; 0]);
         cluster
     }
@@ -213,6 +240,6 @@ mod tests {
         let free = &mut cluster.agents[AgentId(0)].free;
         *free =
             free.iter().map(|lot| Lot { items: lot.items.as_ref().and(used_ports.clone()), ..lot.clone() }).collect();
-        assert_eq!(cluster.audit().discrepancies, ["agent n: what is free, offered and used is not its total"]);
+        assert_eq!(cluster.audit().discrepancies, ["agent n: what is free and what is held is not its total"]);
     }
 }

@@ -1,19 +1,21 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use apportion_abi::{AccountId, AgentId, FilterId, OfferId, RequestId, ResourceId, TaskId};
+use apportion_abi::{AccountId, AgentId, FilterId, OfferId, PlaceholderId, RequestId, ResourceId, TaskId};
 use rustc_hash::FxHashMap;
 
 use crate::accounts::Account;
-use crate::agents::Agent;
+use crate::agents::{Absentees, Agent, Departure};
 use crate::arena::Arena;
 use crate::filters::Filter;
 use crate::frameworks::{FrameworkId, Frameworks};
 use crate::jobs::Jobs;
 use crate::ledger::{Catalog, Roles};
-use crate::offers::Offer;
+use crate::offers::{EndedOffers, Offer};
+use crate::operations::OperationKey;
+use crate::placeholders::Placeholder;
 use crate::requests::{Request, Shapes};
-use crate::round::{Feed, Reason};
+use crate::round::{Deciders, Feed, Reason};
 use crate::selectors::Selectors;
 use crate::tasks::{Task, TaskInfo};
 use crate::{Config, Effect, Error, RescindCause, Time};
@@ -28,11 +30,15 @@ pub struct Cluster {
     pub(crate) effects: Vec<Effect>,
     pub(crate) feed: Feed,
     pub(crate) serials: Serials,
+    pub(crate) deciders: Deciders,
 
     pub(crate) catalog: Catalog,
     pub(crate) roles: Roles,
     pub(crate) agents: Arena<AgentId, Agent>,
     pub(crate) agents_by_id: FxHashMap<Arc<str>, AgentId>,
+    pub(crate) absentees: Absentees,
+    /// The agents that [`Cluster::settle`] has to look at.
+    pub(crate) unsettled: BTreeSet<AgentId>,
     pub(crate) frameworks: Frameworks,
     pub(crate) accounts: Arena<AccountId, Account>,
     pub(crate) selectors: Selectors,
@@ -40,8 +46,15 @@ pub struct Cluster {
     pub(crate) requests: Arena<RequestId, Request>,
     pub(crate) filters: Arena<FilterId, Filter>,
     pub(crate) offers: Arena<OfferId, Offer>,
+    pub(crate) ended_offers: EndedOffers,
+    pub(crate) unknown_offers: u64,
+    pub(crate) placeholders: Arena<PlaceholderId, Placeholder>,
+    /// By the id of a framework that the master does not know.
+    pub(crate) unclaimed_operations: BTreeSet<(Arc<str>, OperationKey)>,
     pub(crate) tasks: Arena<TaskId, Task>,
-    pub(crate) ended_tasks: std::collections::VecDeque<TaskInfo>,
+    /// When each of the last minute's victims was marked.
+    pub(crate) recent_preemptions: VecDeque<Time>,
+    pub(crate) ended_tasks: VecDeque<TaskInfo>,
     pub(crate) jobs: Jobs,
     /// Why those with no reason of their own are waiting.
     pub(crate) general_reason: Option<Reason>,
@@ -64,6 +77,10 @@ pub(crate) enum Timer {
     Offer(OfferId),
     Agent(AgentId),
     Framework(FrameworkId),
+    Claims(AgentId),
+    Placeholders(RequestId),
+    Victim(TaskId),
+    Job(u64),
     Round,
 }
 
@@ -85,6 +102,9 @@ impl Cluster {
             roles: Roles::default(),
             agents: Arena::default(),
             agents_by_id: FxHashMap::default(),
+            deciders: Deciders::default(),
+            absentees: Absentees::default(),
+            unsettled: BTreeSet::new(),
             frameworks: Frameworks::new(),
             accounts: Arena::default(),
             selectors: Selectors::default(),
@@ -92,8 +112,13 @@ impl Cluster {
             requests: Arena::default(),
             filters: Arena::default(),
             offers: Arena::default(),
+            ended_offers: EndedOffers::default(),
+            unknown_offers: 0,
+            placeholders: Arena::default(),
+            unclaimed_operations: BTreeSet::new(),
             tasks: Arena::default(),
-            ended_tasks: Default::default(),
+            recent_preemptions: VecDeque::new(),
+            ended_tasks: VecDeque::new(),
             jobs: Jobs::default(),
             general_reason: None,
         })
@@ -112,8 +137,12 @@ impl Cluster {
             match timer {
                 Timer::Filter(filter) => self.remove_filter(filter),
                 Timer::Offer(offer) => self.rescind(offer, RescindCause::TimedOut),
-                Timer::Agent(agent) => self.drop_agent(agent, "its agent stayed away for too long"),
+                Timer::Agent(agent) => self.drop_agent(agent, Departure::Unreachable),
                 Timer::Framework(framework) => self.remove_framework(framework),
+                Timer::Claims(agent) => self.stop_waiting_for_claims(agent),
+                Timer::Placeholders(request) => self.time_out_placeholders(request),
+                Timer::Victim(task) => self.end_grace(task),
+                Timer::Job(job) => self.complete_job(job),
                 Timer::Round => self.feed.call_for_round(),
             }
         }

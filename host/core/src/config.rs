@@ -14,10 +14,19 @@ pub struct Config {
     /// A framework that keeps declining with no filter is paused on those agents, for a time that
     /// doubles up to this. Zero lets it spin.
     pub max_decline_pause: Duration,
-    /// How long an agent may be away before its tasks are given up for lost.
+    /// How long an agent may be away before it is unreachable.
     pub agent_timeout: Duration,
-    /// How long the tasks of a framework that is known only from agents wait for it to subscribe.
+    /// How long the tasks and operations of a framework that is known only from agents wait for it to subscribe.
     pub unclaimed_task_timeout: Duration,
+    /// How long a request's first placeholders may take to fill, and how long it gets none after a timeout.
+    pub placeholder_timeout: Duration,
+    /// How many tasks a reclaimer may mark for preemption in any minute. With 0 it may kill none.
+    pub preemptions_per_minute: u32,
+    /// How long a job whose tasks have all finished keeps its role, so that a short gap between two jobs
+    /// does not make the role a newcomer.
+    pub job_completing_time: Duration,
+    /// How many ended offers are remembered, to say what became of them.
+    pub ended_offers_kept: usize,
     /// How many ended tasks are remembered for listing.
     pub ended_tasks_kept: usize,
     /// How many ended jobs are remembered for listing.
@@ -34,6 +43,10 @@ impl Default for Config {
             max_decline_pause: Duration::from_secs(1),
             agent_timeout: Duration::from_secs(75),
             unclaimed_task_timeout: Duration::from_secs(600),
+            placeholder_timeout: Duration::from_secs(60),
+            preemptions_per_minute: 0,
+            job_completing_time: Duration::from_secs(5),
+            ended_offers_kept: 10_000,
             ended_tasks_kept: 10_000,
             ended_jobs_kept: 1000,
         }

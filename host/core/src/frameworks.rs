@@ -1,6 +1,6 @@
 //! Frameworks arriving, going away and saying which roles they want offers in.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +9,11 @@ use apportion_abi::{AccountId, RequestId, RoleId, TaskId};
 use apportion_types::{Constraint, Role, check_id, check_label};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::agents::UnreachableTask;
 use crate::arena::{Arena, sorted};
 use crate::cluster::Timer;
+use crate::ledger::{REFINED, REVOCABLE};
+use crate::operations::OperationKey;
 use crate::selectors::Conditions;
 use crate::tasks::Unacknowledged;
 use crate::{Cluster, Effect, Error, RescindCause, Time};
@@ -37,6 +40,12 @@ pub struct Subscription {
     pub failover: Duration,
     /// Whether open demand may be offered agents that have GPUs.
     pub gpu_aware: bool,
+    /// Whether open demand may be offered revocable resources.
+    pub revocable_aware: bool,
+    /// Whether offers list shared volumes, and the framework may create and use them.
+    pub shared_aware: bool,
+    /// Keeps reservations that refine another out of its offers, for a framework that cannot read them.
+    pub without_refinement: bool,
     /// Conditions on the agents offered to open demand.
     pub constraints: Vec<Constraint>,
 }
@@ -61,6 +70,15 @@ pub(crate) struct Framework {
     pub(crate) requests: FxHashMap<Arc<str>, RequestId>,
     pub(crate) tasks: FxHashMap<Arc<str>, TaskId>,
     pub(crate) unacknowledged: BTreeMap<Arc<str>, Unacknowledged>,
+    pub(crate) unreachable: BTreeMap<Arc<str>, UnreachableTask>,
+    /// By id, which is empty for those that have none.
+    pub(crate) operations: BTreeSet<(Arc<str>, OperationKey)>,
+}
+
+impl Framework {
+    pub(crate) fn has_task_id(&self, id: &str) -> bool {
+        self.tasks.contains_key(id) || self.unacknowledged.contains_key(id) || self.unreachable.contains_key(id)
+    }
 }
 
 #[derive(Debug)]
@@ -96,6 +114,8 @@ impl Frameworks {
             requests: FxHashMap::default(),
             tasks: FxHashMap::default(),
             unacknowledged: BTreeMap::new(),
+            unreachable: BTreeMap::new(),
+            operations: BTreeSet::new(),
         });
         self.by_id.insert(id, framework);
         framework
@@ -110,6 +130,10 @@ impl Frameworks {
         self.find(id)
             .filter(|&found| found != Self::JOBS && self[found].presence == Presence::Connected)
             .ok_or_else(|| Error::NotFound(format!("no framework with the id {id:?} is subscribed")))
+    }
+
+    pub(crate) fn is_retired(&self, id: &str) -> bool {
+        self.retired.contains(id)
     }
 
     fn retire(&mut self, id: Arc<str>) {
@@ -186,14 +210,19 @@ impl Cluster {
         self.frameworks[framework].name = subscription.name;
         self.frameworks[framework].failover = subscription.failover;
         let former = self.unsubscribe_accounts(framework);
+        let capabilities = (REVOCABLE * u32::from(subscription.revocable_aware))
+            | (REFINED * u32::from(!subscription.without_refinement));
         let suppressed: FxHashSet<_> = subscription.suppressed.iter().collect();
         for role in &subscription.roles {
             let (id, selector) = (self.ensure_account(framework, role), self.acquire_selector(&conditions));
-            self.accounts[id].subscribed = true;
-            self.selectors.release(std::mem::replace(&mut self.accounts[id].selector, selector));
+            let account = &mut self.accounts[id];
+            (account.subscribed, account.capabilities) = (true, capabilities);
+            account.shared_aware = subscription.shared_aware;
+            self.selectors.release(std::mem::replace(&mut account.selector, selector));
             self.set_open(id, !suppressed.contains(role));
         }
         former.into_iter().for_each(|account| self.prune_account(account));
+        self.claim_operations(framework);
         Ok(self.frameworks[framework].id.clone())
     }
 
@@ -259,12 +288,13 @@ impl Cluster {
             let framework = self.frameworks.insert(id, Presence::Removed);
             if !self.frameworks.retired.contains(id) {
                 self.deactivate(framework, Presence::Away { until: self.now + self.config.unclaimed_task_timeout });
+                self.claim_operations(framework);
             }
             framework
         })
     }
 
-    /// Takes away all that belongs to a connection, which is everything but tasks.
+    /// Takes away all that belongs to a connection, which is everything but tasks and operations.
     fn deactivate(&mut self, id: FrameworkId, presence: Presence) {
         if let Presence::Away { until } = std::mem::replace(&mut self.frameworks[id].presence, presence) {
             self.cancel(Some(until), Timer::Framework(id));
@@ -291,7 +321,10 @@ impl Cluster {
     }
 
     pub(crate) fn remove_framework(&mut self, id: FrameworkId) {
+        // While it is not yet removed, so that it cannot go with the account of an operation.
+        self.orphan_operations(id);
         self.deactivate(id, Presence::Removed);
+        self.frameworks[id].unreachable.clear();
         self.acknowledge_all(id);
         for task in sorted(self.frameworks[id].tasks.values()) {
             self.kill(task);

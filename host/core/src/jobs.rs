@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use apportion_abi::{AgentId, RequestId, TaskId};
+use apportion_abi::{AccountId, AgentId, RequestId, TaskId};
 use apportion_types::{Command, JobState, TaskState, check_label};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arena::sorted;
+use crate::cluster::Timer;
 use crate::frameworks::Frameworks;
 use crate::ledger::Bundle;
-use crate::requests::Owner;
+use crate::requests::{Needs, Origin, Owner};
 use crate::tasks::NewTask;
 use crate::{Cause, Cluster, Demand, Effect, Error, RescindCause, TaskStatus, Time};
 
@@ -42,10 +43,14 @@ pub struct JobInfo {
     pub job: Arc<SubmittedJob>,
     pub state: JobState,
     pub waiting: u32,
+    /// Those of `waiting` that have a full placeholder.
+    pub held: u32,
     pub live: u32,
     pub finished: u32,
     /// Tasks that ended in any other way.
     pub failed: u32,
+    /// Tasks that were preempted or drained, and went back to waiting.
+    pub requeued: u32,
     pub ended_at: Option<Time>,
     /// Once it has ended: 0, or the code of the first task that did not finish, which is never 0.
     pub exit_code: Option<i32>,
@@ -54,13 +59,22 @@ pub struct JobInfo {
 
 #[derive(Debug)]
 pub(crate) struct Job {
-    submitted: Arc<SubmittedJob>,
+    pub(crate) submitted: Arc<SubmittedJob>,
+    /// Pinned until the job is no longer completing.
+    pub(crate) account: Option<AccountId>,
+    origin: Origin,
+    /// The lowest index that has never been launched.
+    next_index: u32,
+    /// Indexes to launch again, and how often each has been requeued.
+    reruns: Vec<u32>,
+    requeues: FxHashMap<u32, u32>,
     /// Present while tasks are waiting.
     pub(crate) request: Option<RequestId>,
     pub(crate) live: FxHashSet<TaskId>,
     state: JobState,
     finished: u32,
     failed: u32,
+    requeued: u32,
     first_failure: Option<i32>,
     killed: bool,
     ended_at: Option<Time>,
@@ -107,7 +121,7 @@ impl Job {
         match (self.live.is_empty(), self.request) {
             (false, _) => JobState::Running,
             (true, Some(_)) => JobState::Waiting,
-            (true, None) if self.finished == self.submitted.demand.count => JobState::Finished,
+            (true, None) if self.finished == self.submitted.demand.count => JobState::Completing,
             (true, None) if self.killed => JobState::Killed,
             (true, None) => JobState::Failed,
         }
@@ -119,20 +133,27 @@ impl Cluster {
     pub fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
         check_label(&spec.name).map_err(|error| error.at("name"))?;
         spec.command.check()?;
-        let needs = self.check_demand(&spec.demand)?;
+        let needs = self.needs_of_job(&spec.demand, &spec.command)?;
         self.serials.job += 1;
         let serial = self.serials.job;
         let account = self.ensure_account(Frameworks::JOBS, &spec.demand.role);
-        let request = self.add_request(account, Owner::Job(serial), &spec.demand, needs);
+        self.accounts[account].pins += 1;
+        let request = self.add_request(account, Owner::Job(serial), &spec.demand, needs, None);
         let id = format!("{}{serial}", self.job_id_prefix());
         let JobSpec { name, demand, command } = spec;
         let job = Job {
             submitted: Arc::new(SubmittedJob { id, serial, name: name.into(), demand, command, at: self.now }),
+            account: Some(account),
+            origin: self.requests[request].origin,
+            next_index: 0,
+            reruns: Vec::new(),
+            requeues: FxHashMap::default(),
             request: Some(request),
             live: FxHashSet::default(),
             state: JobState::Waiting,
             finished: 0,
             failed: 0,
+            requeued: 0,
             first_failure: None,
             killed: false,
             ended_at: None,
@@ -142,6 +163,13 @@ impl Cluster {
         info.waiting_for.take_if(|why| !matches!(why, Cause::NoAgents | Cause::TooLarge { .. } | Cause::Unmatched(_)));
         self.jobs.by_serial.insert(serial, job);
         Ok(info)
+    }
+
+    fn needs_of_job(&mut self, demand: &Demand, command: &Command) -> Result<Needs, Error> {
+        let agents = self.agents_with_volumes(&demand.role, command)?;
+        let mut needs = self.check_demand(demand)?;
+        needs.conditions.with_volumes = agents;
+        Ok(needs)
     }
 
     /// Cancels a job's waiting tasks and starts to stop its live ones. Refuses a name that several live
@@ -165,7 +193,7 @@ impl Cluster {
     }
 
     fn check_unambiguous(&self, name: &str) -> Result<(), Error> {
-        let ids: Vec<_> = self.jobs.named(name).filter(|job| !job.state.is_terminal()).map(Job::id).collect();
+        let ids: Vec<_> = self.jobs.named(name).filter(|job| !job.state.has_ended()).map(Job::id).collect();
         let listed = match ids.len() {
             0 | 1 => return Ok(()),
             2..=MAX_NAMESAKES_LISTED => ids.join(", "),
@@ -192,71 +220,136 @@ impl Cluster {
         let serial = id_or_name.rsplit_once('-').and_then(|(_, serial)| serial.parse().ok());
         let by_id = serial.and_then(|serial| self.jobs.by_serial.get(&serial)).filter(|job| job.id() == id_or_name);
         by_id
-            .or_else(|| self.jobs.named(id_or_name).rfind(|job| !job.state.is_terminal()))
+            .or_else(|| self.jobs.named(id_or_name).rfind(|job| !job.state.has_ended()))
             .or_else(|| self.jobs.named(id_or_name).next_back())
     }
 
     fn job_info(&self, job: &Job) -> JobInfo {
+        let request = job.request.map(|request| &self.requests[request]);
+        let held = request.map_or(0, |request| request.full_placeholders());
+        let is_success = matches!(job.state, JobState::Completing | JobState::Completed);
         JobInfo {
             job: job.submitted.clone(),
             state: job.state,
-            waiting: job.request.map_or(0, |request| self.requests[request].waiting),
+            waiting: request.map_or(0, |request| request.waiting) + held,
+            held,
+            requeued: job.requeued,
             live: job.live.len() as u32,
             finished: job.finished,
             failed: job.failed,
             ended_at: job.ended_at,
-            exit_code: job.ended_at.map(|_| job.first_failure.unwrap_or((job.state != JobState::Finished).into())),
+            exit_code: job.ended_at.map(|_| job.first_failure.unwrap_or((!is_success).into())),
             waiting_for: job.request.and_then(|request| self.why_waiting(request)),
         }
     }
 
     /// Launches a job's next task on a bundle that is already booked as used.
     pub(crate) fn launch_job_task(&mut self, serial: u64, request: RequestId, agent: AgentId, bundle: Bundle) {
-        let (job, waiting) = (self.jobs[serial].submitted.clone(), &self.requests[request]);
-        let index = job.demand.count - waiting.waiting - 1;
+        let job = &mut self.jobs[serial];
+        let index = job.reruns.pop().unwrap_or_else(|| {
+            job.next_index += 1;
+            job.next_index - 1
+        });
+        let id = match job.requeues.get(&index) {
+            Some(requeues) => format!("{}.{index}-{}", job.id(), requeues + 1),
+            None => format!("{}.{index}", job.id()),
+        };
+        let (job, origin) = (job.submitted.clone(), job.origin);
         let task = self.launch(NewTask {
-            account: waiting.account,
+            account: self.requests[request].account,
             agent,
             bundle,
-            id: format!("{}.{index}", job.id).into(),
+            shared: self.volumes_for_job(agent, &job.demand.role, &job.command),
+            id: id.into(),
             name: job.name.clone(),
             command: job.command.clone(),
-            origin: waiting.origin,
+            origin,
             job: Some((job, index)),
         });
         self.jobs[serial].live.insert(task);
-        self.prune_request(request);
         self.review_job(serial);
     }
 
-    pub(crate) fn job_task_ended(&mut self, serial: u64, task: TaskId, status: &TaskStatus) {
+    /// `rerun` is the task's index, if it was ended through no fault of its own.
+    pub(crate) fn job_task_ended(&mut self, serial: u64, task: TaskId, status: &TaskStatus, rerun: Option<u32>) {
+        let is_requeued = rerun.is_some_and(|index| self.requeue(serial, index));
         let job = &mut self.jobs[serial];
         job.live.remove(&task);
         if status.state == TaskState::Finished {
             job.finished += 1;
-        } else {
+        } else if !is_requeued {
             job.failed += 1;
             job.first_failure.get_or_insert(status.exit_code.filter(|&code| code != 0).unwrap_or(1));
         }
         self.review_job(serial);
     }
 
-    /// Moves the job to the state that its tasks call for.
-    fn review_job(&mut self, serial: u64) {
-        let job = &mut self.jobs[serial];
-        let state = job.due_state();
-        if job.state.is_terminal() || job.state == state {
-            return;
-        }
-        job.state = state;
-        job.ended_at = state.is_terminal().then_some(self.now);
-        self.effects.push(Effect::JobChanged(self.job_info(&self.jobs[serial])));
-        if state.is_terminal() {
-            self.jobs[serial].live.shrink_to_fit();
-            self.jobs.ended.push_back(serial);
-            if self.jobs.ended.len() > self.config.ended_jobs_kept {
-                self.jobs.ended.pop_front().map(|oldest| self.jobs.by_serial.remove(&oldest));
+    /// Returns false if the task cannot run again.
+    fn requeue(&mut self, serial: u64, index: u32) -> bool {
+        let job = &self.jobs[serial];
+        let (submitted, origin) = (job.submitted.clone(), job.origin);
+        match (job.account.filter(|_| !job.killed), job.request) {
+            (None, _) => return false,
+            (_, Some(request)) => {
+                self.requests[request].waiting += 1;
+                self.feed.mark().waiting.insert(request);
+            }
+            (Some(account), None) => {
+                let demand = Demand { count: 1, ..submitted.demand.clone() };
+                let Ok(needs) = self.needs_of_job(&demand, &submitted.command) else { return false };
+                self.jobs[serial].request =
+                    Some(self.add_request(account, Owner::Job(serial), &demand, needs, Some(origin)));
             }
         }
+        let job = &mut self.jobs[serial];
+        job.reruns.push(index);
+        *job.requeues.entry(index).or_default() += 1;
+        job.requeued = job.requeued.saturating_add(1);
+        true
+    }
+
+    /// Moves the job to the state that its tasks call for.
+    fn review_job(&mut self, serial: u64) {
+        let (job, completing_time) = (&mut self.jobs[serial], self.config.job_completing_time);
+        let state = match job.due_state() {
+            JobState::Completing if completing_time.is_zero() => JobState::Completed,
+            state => state,
+        };
+        if job.state.has_ended() || job.state == state {
+            return;
+        }
+        job.ended_at = state.has_ended().then_some(self.now);
+        self.move_job(serial, state);
+        if state == JobState::Completing {
+            self.timers.insert((self.now + completing_time, Timer::Job(serial)));
+        }
+        if state.has_ended() {
+            let job = &mut self.jobs[serial];
+            (job.live, job.reruns, job.requeues) = Default::default();
+            self.jobs.ended.push_back(serial);
+            if self.jobs.ended.len() > self.config.ended_jobs_kept
+                && let Some(oldest) = self.jobs.ended.pop_front()
+            {
+                self.complete_job(oldest);
+                self.jobs.by_serial.remove(&oldest);
+            }
+        }
+    }
+
+    pub(crate) fn complete_job(&mut self, serial: u64) {
+        let Job { state: JobState::Completing, ended_at, .. } = self.jobs[serial] else { return };
+        self.cancel(ended_at.map(|ended_at| ended_at + self.config.job_completing_time), Timer::Job(serial));
+        self.move_job(serial, JobState::Completed);
+    }
+
+    /// A job that ends lets go of its account and nothing else. Whatever holds resources is charged to the
+    /// account itself and keeps it, so no order of events can leave a role charged.
+    fn move_job(&mut self, serial: u64, state: JobState) {
+        let job = &mut self.jobs[serial];
+        job.state = state;
+        if let Some(account) = job.account.take_if(|_| state.has_ended() && state != JobState::Completing) {
+            self.unpin_account(account);
+        }
+        self.effects.push(Effect::JobChanged(self.job_info(&self.jobs[serial])));
     }
 }

@@ -1,11 +1,14 @@
 //! Setting quota and weights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use apportion_abi::OfferId;
+use apportion_abi::reclaiming::Action;
+use apportion_abi::wire::{self, Change, Topics};
 use apportion_types::{Quantities, Quantity, Role};
 
-use crate::ledger::Tally;
-use crate::{Cluster, Error};
+use crate::ledger::{Held, Tally};
+use crate::{Cluster, Error, OfferInfo, Proposal, RoleInfo};
 
 const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 
@@ -16,6 +19,16 @@ pub struct Quota {
     pub guarantee: Quantities,
     /// The most that it may consume. A resource that is not listed has no limit.
     pub limit: Quantities,
+}
+
+/// The cluster as it would be under another quota.
+#[derive(Debug)]
+pub struct QuotaPreview {
+    pub role: RoleInfo,
+    /// For a reclaimer that knows nothing yet.
+    pub snapshot: Vec<Change>,
+    /// The serial of the last offer in the snapshot. A later one may have taken an earlier one's id.
+    last_offer: u64,
 }
 
 impl Cluster {
@@ -29,10 +42,44 @@ impl Cluster {
     /// Replaces a role's quota. `force` allows a limit below present use and guarantees beyond the
     /// cluster's capacity, but never quota that contradicts itself.
     pub fn set_quota(&mut self, role: &Role, quota: &Quota, force: bool) -> Result<(), Error> {
+        self.replace_quota(role, quota, force)?;
+        self.roles.find(role).into_iter().for_each(|role| self.release_placeholders_over_limit(role));
+        Ok(())
+    }
+
+    /// Refuses what [`Cluster::set_quota`] would, and changes nothing.
+    pub fn preview_quota(
+        &mut self,
+        role: &Role,
+        quota: &Quota,
+        force: bool,
+        topics: Topics,
+    ) -> Result<QuotaPreview, Error> {
+        let former = self.quota(role);
+        self.replace_quota(role, quota, force)?;
+        let preview =
+            QuotaPreview { role: self.role(role), snapshot: self.snapshot(topics), last_offer: self.serials.offer };
+        self.replace_quota(role, &former, true)?;
+        Ok(preview)
+    }
+
+    /// The offers that a reclaimer's answer to a preview would rescind for quota, if they are still outstanding.
+    pub fn previewed_rescinds(&self, preview: &QuotaPreview, proposal: &Proposal) -> Vec<OfferInfo> {
+        let rescinded = proposal.actions.iter().filter_map(|action| match action {
+            Action::Rescind(rescind) if !matches!(rescind.cause, wire::Cause::Idle(_)) => Some(OfferId(rescind.offer)),
+            _ => None,
+        });
+        let is_same = |&id: &OfferId| self.offers.get(id).is_some_and(|offer| offer.serial <= preview.last_offer);
+        BTreeSet::from_iter(rescinded.filter(is_same)).into_iter().map(|id| self.offer_info(id)).collect()
+    }
+
+    fn replace_quota(&mut self, role: &Role, quota: &Quota, force: bool) -> Result<(), Error> {
         let former = self.quota(role);
         // What is left as it was has been allowed before, perhaps by force.
         for (name, limit) in quota.limit.iter().filter(|&(name, limit)| former.limit.get(name) != Some(limit)) {
-            let committed = self.tally_of(role, name).committed();
+            // Placeholders give way, and operations end by themselves.
+            let tally = self.tally_of(role, name);
+            let committed = tally.committed() - tally.unreserved[Held::Aside as usize];
             if committed > limit.thousandths() && !force {
                 let committed = Quantity::from_thousandths(committed);
                 return Err(Error::Conflict(format!(
@@ -85,7 +132,7 @@ impl Cluster {
         self.feed.call_for_round();
     }
 
-    fn tally_of(&self, role: &Role, name: &str) -> Tally {
+    pub(crate) fn tally_of(&self, role: &Role, name: &str) -> Tally {
         let found = self.roles.find(role).zip(self.catalog.find_resource(name));
         found.map(|(role, resource)| self.roles[role].books.tally(resource)).unwrap_or_default()
     }

@@ -1,17 +1,19 @@
 //! Shaped demand: some tasks of one size.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_abi::{AccountId, FilterId, RequestId, ResourceId, SelectorId, ShapeId};
+use apportion_abi::{AccountId, AgentId, FilterId, RequestId, ResourceId, SelectorId, ShapeId};
 use apportion_types::{Constraint, GPUS, Quantities, Role, check_id};
 use rustc_hash::FxHashMap;
 
-use crate::arena::{Arena, sorted};
-use crate::ledger::check_gpu_amount;
+use crate::arena::Arena;
+use crate::ledger::{Bundle, Held, check_gpu_amount, revocable_name};
+use crate::placeholders::Holding;
 use crate::round::Reason;
 use crate::selectors::Conditions;
-use crate::{Cluster, Error, RescindCause, Time};
+use crate::{Cluster, Error, OfferKey, RescindCause, Time};
 
 /// A number of tasks of one size.
 #[derive(Debug, Clone, Default)]
@@ -24,8 +26,10 @@ pub struct Demand {
     pub priority: i32,
     pub constraints: Vec<Constraint>,
     pub estimate: Option<Duration>,
-    /// Whether all the tasks must be placed at once.
+    /// Whether all the tasks must start at once.
     pub gang: bool,
+    /// The names in `size` that are to come from revocable resources.
+    pub revocable: BTreeSet<String>,
 }
 
 impl Demand {
@@ -52,7 +56,7 @@ pub(crate) struct Shapes {
 /// The part of a [`Demand`] that has been checked and turned into ids.
 pub(crate) struct Needs {
     size: Size,
-    conditions: Conditions,
+    pub(crate) conditions: Conditions,
 }
 
 #[derive(Debug, Clone)]
@@ -72,7 +76,7 @@ pub(crate) struct Origin {
     pub(crate) estimate: Duration,
 }
 
-/// It lasts while any of its tasks is waiting or offered.
+/// It lasts while any of its tasks is waiting, held for or offered.
 #[derive(Debug)]
 pub(crate) struct Request {
     pub(crate) account: AccountId,
@@ -80,6 +84,9 @@ pub(crate) struct Request {
     pub(crate) waiting: u32,
     pub(crate) offered: u32,
     pub(crate) gang: bool,
+    /// Whether a framework has launched any of its tasks.
+    pub(crate) has_launched: bool,
+    pub(crate) holding: Option<Box<Holding>>,
     pub(crate) owner: Owner,
     pub(crate) origin: Origin,
     pub(crate) arrived_at: Time,
@@ -87,6 +94,13 @@ pub(crate) struct Request {
     pub(crate) arrived_after_round: u64,
     pub(crate) filters: Vec<FilterId>,
     pub(crate) reason: Option<Reason>,
+}
+
+impl Request {
+    #[inline]
+    pub(crate) fn state_when_served(&self) -> Held {
+        if matches!(self.owner, Owner::Job(_)) { Held::Used } else { Held::Offered }
+    }
 }
 
 impl Cluster {
@@ -99,7 +113,7 @@ impl Cluster {
             return Err(Error::Conflict(format!("the request {id:?} is still being served")));
         }
         let (needs, id) = (self.check_demand(demand)?, Arc::<str>::from(id));
-        let request = self.add_request(account, Owner::Framework(id.clone()), demand, needs);
+        let request = self.add_request(account, Owner::Framework(id.clone()), demand, needs, None);
         self.frameworks[framework].requests.insert(id, request);
         Ok(())
     }
@@ -123,7 +137,13 @@ impl Cluster {
             return Err(Error::Invalid(format!("{name}:{amount} is not a whole number of items")));
         }
         let conditions = Conditions::new(&demand.constraints, true)?;
-        let mut size = self.intern_amounts(&demand.size)?;
+        if let Some(name) = demand.revocable.iter().find(|name| demand.size.get(name).is_none() || *name == GPUS) {
+            return Err(Error::Invalid(format!(
+                "revocable: {name:?} is not in the task's size, or cannot be revocable"
+            )));
+        }
+        let name = |name: &str| if demand.revocable.contains(name) { revocable_name(name) } else { name.to_owned() };
+        let mut size = self.intern_amounts(&demand.size.iter().map(|(it, amount)| (name(it), amount)).collect())?;
         size.retain(|&(_, amount)| amount > 0);
         size.sort_unstable();
         if size.is_empty() {
@@ -132,7 +152,15 @@ impl Cluster {
         Ok(Needs { size, conditions })
     }
 
-    pub(crate) fn add_request(&mut self, account: AccountId, owner: Owner, demand: &Demand, needs: Needs) -> RequestId {
+    /// A request that has been served before keeps its `origin`, and so its place among arrivals.
+    pub(crate) fn add_request(
+        &mut self,
+        account: AccountId,
+        owner: Owner,
+        demand: &Demand,
+        needs: Needs,
+        origin: Option<Origin>,
+    ) -> RequestId {
         let shape = self.acquire_shape(needs);
         self.serials.request += 1;
         self.accounts[account].requests += 1;
@@ -143,8 +171,10 @@ impl Cluster {
             waiting: demand.count,
             offered: 0,
             gang: demand.gang,
+            has_launched: false,
+            holding: None,
             owner,
-            origin: Origin { serial: self.serials.request, priority: demand.priority, estimate },
+            origin: origin.unwrap_or(Origin { serial: self.serials.request, priority: demand.priority, estimate }),
             arrived_at: self.now,
             arrived_after_round: self.serials.round,
             filters: Vec::new(),
@@ -177,21 +207,58 @@ impl Cluster {
     }
 
     pub(crate) fn cancel_request(&mut self, id: RequestId, cause: &RescindCause) {
-        if self.requests[id].offered > 0 {
-            let offers = self.accounts[self.requests[id].account].offers.iter();
-            for offer in sorted(offers.filter(|&&offer| self.offers[offer].request == Some(id))) {
-                self.rescind(offer, cause.clone());
-            }
-        }
+        self.rescind_offers_to(id, cause);
+        self.release_placeholders(id);
         self.requests[id].waiting = 0;
         self.prune_request(id);
     }
 
-    /// Removes the request if none of its tasks is waiting or offered.
-    pub(crate) fn prune_request(&mut self, id: RequestId) {
-        if self.requests[id].waiting > 0 || self.requests[id].offered > 0 {
-            return;
+    /// Launches or offers waiting tasks on bundles that are booked for them already.
+    #[inline]
+    pub(crate) fn start_tasks(
+        &mut self,
+        id: RequestId,
+        claimed: impl IntoIterator<Item = (AgentId, Bundle)>,
+        offers: &mut Vec<OfferKey>,
+    ) {
+        let Request { account, shape, .. } = self.requests[id];
+        self.shapes.all[shape].reason = None;
+        self.accounts[account].line_reasons.remove(&shape);
+        self.feed.mark().waiting.insert(id);
+        for (agent, bundle) in claimed {
+            self.count_grant(account);
+            let request = &mut self.requests[id];
+            request.waiting -= 1;
+            request.reason = None;
+            match request.owner {
+                Owner::Job(job) => self.launch_job_task(job, id, agent, bundle),
+                Owner::Framework(_) => {
+                    request.offered += 1;
+                    offers.push(self.open_offer(account, agent, Some(id), bundle));
+                }
+            }
         }
+        self.prune_request(id);
+    }
+
+    /// A framework has launched a task on one of the request's offers, which has been closed.
+    pub(crate) fn count_launch(&mut self, id: RequestId) {
+        self.requests[id].waiting -= 1;
+        self.requests[id].has_launched = true;
+        self.prune_request(id);
+    }
+
+    /// Drops the placeholders that the request has no use for, and removes it if it has been served.
+    #[inline]
+    fn prune_request(&mut self, id: RequestId) {
+        self.drop_surplus_placeholders(id);
+        let request = &self.requests[id];
+        if request.waiting == 0 && request.offered == 0 && request.full_placeholders() == 0 {
+            self.remove_request(id);
+        }
+    }
+
+    fn remove_request(&mut self, id: RequestId) {
         for filter in std::mem::take(&mut self.requests[id].filters) {
             self.remove_filter(filter);
         }

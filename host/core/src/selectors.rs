@@ -1,5 +1,8 @@
 //! Constraints, worked out once for each agent and kept as bit sets.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use apportion_abi::{AgentId, Id, SelectorId};
 use apportion_types::Constraint;
 use rustc_hash::FxHashMap;
@@ -14,6 +17,8 @@ const MAX_CONSTRAINTS: usize = 64;
 pub(crate) struct Conditions {
     constraints: Vec<Constraint>,
     allow_gpu_agents: bool,
+    /// The ids of the agents that have the volumes, if any are needed.
+    pub(crate) with_volumes: Option<BTreeSet<Arc<str>>>,
 }
 
 impl Conditions {
@@ -23,11 +28,12 @@ impl Conditions {
         }
         let mut constraints = constraints.to_vec();
         constraints.sort_unstable();
-        Ok(Self { constraints, allow_gpu_agents })
+        Ok(Self { constraints, allow_gpu_agents, with_volumes: None })
     }
 
     fn admit(&self, agent: &Agent) -> bool {
         (self.allow_gpu_agents || !agent.has_gpus)
+            && self.with_volumes.as_ref().is_none_or(|agents| agents.contains(&agent.spec.id))
             && self.constraints.iter().all(|constraint| constraint.admits(&agent.spec.hostname, &agent.spec.attributes))
     }
 }
@@ -75,8 +81,9 @@ impl Selectors {
 
     /// The selector's constraints, if no agent passes them.
     pub(crate) fn unmatched(&self, selector: Option<SelectorId>) -> Option<String> {
-        let constraints = selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions.constraints.iter();
-        Some(constraints.map(Constraint::to_string).collect::<Vec<_>>().join(" and "))
+        let conditions = &selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions;
+        let volumes = conditions.with_volumes.iter().map(|_| "the job's volumes".to_owned());
+        Some(Vec::from_iter(conditions.constraints.iter().map(Constraint::to_string).chain(volumes)).join(" and "))
     }
 
     pub(crate) fn release(&mut self, selector: Option<SelectorId>) {
@@ -91,7 +98,7 @@ impl Selectors {
 impl Cluster {
     /// A selector to give back with [`Selectors::release`], or `None` if every agent will do.
     pub(crate) fn acquire_selector(&mut self, conditions: &Conditions) -> Option<SelectorId> {
-        if conditions.constraints.is_empty() && conditions.allow_gpu_agents {
+        if conditions.constraints.is_empty() && conditions.allow_gpu_agents && conditions.with_volumes.is_none() {
             return None;
         }
         let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use apportion_abi::{Amounts, RoleId};
+use apportion_abi::{AgentId, Amounts, RoleId};
 use apportion_types::{Quantities, Resources, Role};
 use rustc_hash::FxHashMap;
 
-use crate::agents::Agent;
 use crate::frameworks::{Framework, Frameworks, Presence};
 use crate::ledger::{Books, Bundle, Tally};
-use crate::{AgentSpec, Cluster, Quota};
+use crate::{AgentSpec, AgentState, Cluster, Quota};
 
 #[derive(Debug, Clone)]
 pub struct Summary {
     pub agents: usize,
+    /// These are not among `agents`.
+    pub unreachable_agents: usize,
     pub frameworks: usize,
     pub offers: usize,
     pub live_jobs: usize,
@@ -22,16 +23,24 @@ pub struct Summary {
     pub total: Quantities,
     pub used: Quantities,
     pub offered: Quantities,
+    /// By placeholders and operations.
+    pub held: Quantities,
     pub rounds: u64,
+    /// How often a framework has answered, or a reclaimer named, an offer that was not outstanding.
+    pub unknown_offers: u64,
 }
 
 #[derive(Debug, Clone)]
 pub struct AgentInfo {
     pub spec: Arc<AgentSpec>,
+    pub state: AgentState,
     pub connected: bool,
     pub total: Resources,
     pub used: Resources,
     pub offered: Resources,
+    /// By placeholders and operations.
+    pub held: Resources,
+    /// Shared volumes are always here.
     pub free: Resources,
     pub live_tasks: usize,
 }
@@ -44,8 +53,12 @@ pub struct RoleInfo {
     pub quota: Quota,
     pub used: Quantities,
     pub offered: Quantities,
+    /// By placeholders and operations.
+    pub held: Quantities,
+    /// The part of `used` whose tasks are being preempted.
+    pub preempting: Quantities,
     pub reserved: Quantities,
-    /// The largest fraction of any resource, ranges and sets aside, that is used or offered.
+    /// The largest fraction of any resource, ranges and sets aside, that is used, offered or held.
     pub share: f64,
     pub waiting_tasks: u64,
 }
@@ -62,17 +75,34 @@ pub struct FrameworkInfo {
     pub live_tasks: usize,
 }
 
+impl AgentInfo {
+    fn absent(spec: &Arc<AgentSpec>, state: AgentState) -> Self {
+        let [total, used, offered, held, free] = Default::default();
+        Self { spec: spec.clone(), state, connected: false, total, used, offered, held, free, live_tasks: 0 }
+    }
+}
+
 impl Cluster {
     pub fn summary(&self) -> Summary {
         let top_level = || self.roles.nodes.values().filter(|role| role.parent.is_none()).map(|role| &role.books);
         let totals = self.catalog.resources().map(|(id, resource)| (id, resource.total));
+        // Those of operators and orphans are in no role's books.
+        let operations = self.agents.values().flat_map(|agent| agent.details.operations.values()).map(|it| &it.input);
+        let held = operations.chain(self.placeholders.values().map(|it| &it.bundle)).flat_map(Bundle::iter);
         Summary {
             agents: self.agents.len(),
+            unreachable_agents: self.absentees.iter().filter(|&(_, state)| state == AgentState::Unreachable).count(),
+            held: self.catalog.quantities_of(held.map(|lot| (lot.resource, lot.amount))),
+            unknown_offers: self.unknown_offers,
             frameworks: self.listed_frameworks().count(),
             offers: self.offers.len(),
             live_jobs: self.jobs.live(),
             live_tasks: self.tasks.len(),
-            waiting_tasks: self.requests.values().map(|request| u64::from(request.waiting)).sum(),
+            waiting_tasks: self
+                .requests
+                .values()
+                .map(|request| u64::from(request.waiting + request.full_placeholders()))
+                .sum(),
             total: self.catalog.quantities_of(totals.filter(|&(_, total)| total > 0)),
             used: self.sum_of(top_level(), Tally::used),
             offered: self.sum_of(top_level(), Tally::offered),
@@ -85,11 +115,17 @@ impl Cluster {
         self.catalog.quantities_of(sum.iter())
     }
 
-    /// The agents, by host name.
+    /// The agents by host name, and then those that are out of the books.
     pub fn agents(&self) -> Vec<AgentInfo> {
-        let mut agents: Vec<_> = self.agents.values().map(|agent| self.agent_info(agent)).collect();
+        let mut agents: Vec<_> = self.agents.ids().map(|id| self.agent_info(id)).collect();
         agents.sort_by(|a, b| (&a.spec.hostname, &a.spec.id).cmp(&(&b.spec.hostname, &b.spec.id)));
+        agents.extend(self.absentees.iter().map(|(spec, state)| AgentInfo::absent(spec, state)));
         agents
+    }
+
+    pub fn agent(&self, id: &str) -> Option<AgentInfo> {
+        let absent = || Some(AgentInfo::absent(self.absentees.spec(id)?, self.absentees.state(id)?));
+        self.agents_by_id.get(id).map(|&id| self.agent_info(id)).or_else(absent)
     }
 
     /// What the agent with this id last said about itself.
@@ -97,17 +133,21 @@ impl Cluster {
         self.agents_by_id.get(id).map(|&id| &self.agents[id].spec)
     }
 
-    fn agent_info(&self, agent: &Agent) -> AgentInfo {
-        let describe = |bundle: &Bundle| self.catalog.resources_of(bundle, &self.roles);
-        let used = agent.tasks.values().flat_map(|&task| self.tasks[task].bundle.iter());
-        let offered = agent.offers.iter().flat_map(|&offer| self.offers[offer].bundle.iter());
+    fn agent_info(&self, id: AgentId) -> AgentInfo {
+        let agent = &self.agents[id];
+        let sum = |bundles: &mut dyn Iterator<Item = &Bundle>| {
+            self.catalog.resources_of(&bundles.flat_map(Bundle::iter).cloned().collect())
+        };
+        let placeholders = agent.details.placeholders.iter().map(|&it| &self.placeholders[it].bundle);
         AgentInfo {
             spec: agent.spec.clone(),
+            state: agent.state(),
             connected: agent.is_connected(),
-            total: describe(&agent.total),
-            used: describe(&used.cloned().collect()),
-            offered: describe(&offered.cloned().collect()),
-            free: describe(&agent.free),
+            total: self.catalog.resources_of(&agent.details.total),
+            used: sum(&mut agent.tasks.values().map(|&task| &self.tasks[task].bundle)),
+            offered: sum(&mut agent.offers.iter().map(|&offer| &self.offers[offer].bundle)),
+            held: sum(&mut placeholders.chain(agent.details.operations.values().map(|it| &it.input))),
+            free: sum(&mut [&agent.free, &self.shared_on(id)].into_iter()),
             live_tasks: agent.tasks.len(),
         }
     }
@@ -130,6 +170,8 @@ impl Cluster {
                 quota: Quota::default(),
                 used: Quantities::default(),
                 offered: Quantities::default(),
+                held: Quantities::default(),
+                preempting: Quantities::default(),
                 reserved: Quantities::default(),
                 share: 0.0,
                 waiting_tasks: 0,
@@ -141,7 +183,7 @@ impl Cluster {
         let mut waiting = FxHashMap::default();
         for request in self.requests.values() {
             for (role, _) in self.roles.path(self.accounts[request.account].role) {
-                *waiting.entry(role).or_default() += u64::from(request.waiting);
+                *waiting.entry(role).or_default() += u64::from(request.waiting + request.full_placeholders());
             }
         }
         waiting
@@ -149,16 +191,20 @@ impl Cluster {
 
     fn role_info(&self, id: RoleId, waiting: &FxHashMap<RoleId, u64>) -> RoleInfo {
         let role = &self.roles[id];
-        let held = role.books.column(Tally::total_held).map(|(id, held)| (self.catalog.resource(id), held));
-        let shares = held.filter(|(resource, _)| !resource.form.is_items());
+        let by_base = |(id, amount)| (self.catalog.base_of(id), amount);
+        let held: Amounts = role.books.column(Tally::total_held).map(by_base).collect();
+        let totals: Amounts = self.catalog.resources().map(|(id, resource)| by_base((id, resource.total))).collect();
+        let shares = held.iter().filter(|&(id, _)| !self.catalog.resource(id).form.is_items());
         RoleInfo {
             name: role.name.clone(),
             weight: role.weight,
             quota: self.quota(&role.name),
             used: self.sum_of([&role.books], Tally::used),
             offered: self.sum_of([&role.books], Tally::offered),
+            held: self.sum_of([&role.books], Tally::aside),
+            preempting: self.sum_of([&role.books], |tally| tally.preempting),
             reserved: self.sum_of([&role.books], |tally| tally.reserved),
-            share: shares.map(|(resource, held)| held as f64 / resource.total as f64).fold(0.0, f64::max),
+            share: shares.map(|(id, held)| held as f64 / totals[id] as f64).fold(0.0, f64::max),
             waiting_tasks: waiting.get(&id).copied().unwrap_or(0),
         }
     }

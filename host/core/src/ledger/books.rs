@@ -7,17 +7,21 @@ use super::{Bundle, Catalog};
 pub(crate) enum Held {
     Offered,
     Used,
+    /// By a placeholder, or as the input of an operation.
+    Aside,
 }
 
 /// The counters for one resource.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     /// By [`Held`] state.
-    pub(crate) held: [i64; 2],
+    pub(crate) held: [i64; 3],
     /// The part of `held` that is unreserved.
-    pub(crate) unreserved: [i64; 2],
+    pub(crate) unreserved: [i64; 3],
     /// Reservations, whether or not anybody holds them.
     pub(crate) reserved: i64,
+    /// The part of what is used whose tasks are being preempted.
+    pub(crate) preempting: i64,
 }
 
 impl Tally {
@@ -27,6 +31,10 @@ impl Tally {
 
     pub(crate) fn used(self) -> i64 {
         self.held[Held::Used as usize]
+    }
+
+    pub(crate) fn aside(self) -> i64 {
+        self.held[Held::Aside as usize]
     }
 
     pub(crate) fn total_held(self) -> i64 {
@@ -40,7 +48,7 @@ impl Tally {
 
     /// The part of [`Tally::consumed`] that no rescind could take back.
     pub(crate) fn committed(self) -> i64 {
-        self.reserved + self.unreserved[Held::Used as usize]
+        self.consumed() - self.unreserved[Held::Offered as usize]
     }
 }
 

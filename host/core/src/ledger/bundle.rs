@@ -71,6 +71,26 @@ impl Bundle {
         }
     }
 
+    /// Takes out exactly `part`, the same items included, or else nothing.
+    #[must_use]
+    pub(crate) fn remove(&mut self, part: &Self) -> bool {
+        let is_here = |lot: &Lot| {
+            self.lot(lot.pool).is_some_and(|mine| {
+                mine.amount >= lot.amount
+                    && mine.items.as_ref().zip(lot.items.as_ref()).is_none_or(|(mine, items)| mine.contains(items))
+            })
+        };
+        let has_all = part.iter().all(is_here);
+        for lot in part.iter().filter(|_| has_all) {
+            self.split_off(lot.pool, lot.amount, lot.items.as_deref().cloned());
+        }
+        has_all
+    }
+
+    pub(crate) fn filtered(&self, keep: impl Fn(&Lot) -> bool) -> Self {
+        Self(self.iter().filter(|lot| keep(lot)).cloned().collect())
+    }
+
     /// Splits off `amount` of `pool`, made up of `items`. Both must be here.
     #[inline]
     pub(super) fn split_off(&mut self, pool: PoolId, amount: i64, items: Option<Ranges>) -> Lot {

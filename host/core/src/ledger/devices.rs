@@ -45,7 +45,7 @@ fn allowed(items: &Ranges, mask: u64) -> impl Iterator<Item = GpuShare> {
     device_amounts(items).into_iter().filter(move |share| mask == 0 || mask >> share.device & 1 == 1)
 }
 
-fn slots_of(device: u32) -> Ranges {
+pub(super) fn slots_of(device: u32) -> Ranges {
     Ranges::span(u64::from(device) * SLOTS, SLOTS)
 }
 

@@ -4,8 +4,13 @@ use apportion_abi::{PoolId, ResourceId, RoleId, UNIT};
 use apportion_types::{Quantity, Ranges, Resource, Resources, Value};
 use smallvec::SmallVec;
 
+use super::catalog::name_of;
 use super::devices::{pick_share, pick_whole};
 use super::{Bundle, Catalog, Form, Lot, Roles};
+use crate::Cluster;
+
+/// How many resources an error lists.
+const MAX_SHORTFALLS: usize = 8;
 
 /// Where an amount that names no reservation comes from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,9 +30,23 @@ pub(crate) struct Draw<'a> {
     pub(crate) order: DrawOrder,
     /// The GPUs that may be taken, or 0 for any.
     pub(crate) devices: u64,
+    /// Pools that need any other capability are left alone.
+    pub(crate) capabilities: u32,
 }
 
-impl Draw<'_> {
+impl Cluster {
+    /// How a task of `role` usually draws.
+    #[inline]
+    pub(crate) fn draw_for(&self, role: RoleId) -> Draw<'_> {
+        Draw::new(&self.catalog, &self.roles, role)
+    }
+}
+
+impl<'a> Draw<'a> {
+    #[inline]
+    pub(crate) fn new(catalog: &'a Catalog, roles: &'a Roles, role: RoleId) -> Self {
+        Self { catalog, roles, role, order: DrawOrder::ReservedFirst, devices: 0, capabilities: u32::MAX }
+    }
     /// Takes exact amounts of pools. The error is the first pool that falls short.
     #[inline]
     pub(crate) fn lots(&self, source: &mut Bundle, lots: &[(PoolId, i64)]) -> Result<Bundle, PoolId> {
@@ -51,89 +70,176 @@ impl Draw<'_> {
         all_or_nothing(source, |source, taken| {
             size.iter().try_for_each(|&(resource, amount)| {
                 let pools = self.pools(source, resource);
-                self.take_amount(source, &pools, amount, taken).then_some(()).ok_or(resource)
+                self.catalog.take_amount(source, &pools, amount, self.devices, taken).then_some(()).ok_or(resource)
             })
         })
     }
 
-    /// Takes resources as a user wrote them. The error says what falls short.
+    /// Takes as much as it can of `amount`, and no more than `unreserved` of it from the unreserved pool.
+    pub(crate) fn up_to(&self, source: &mut Bundle, resource: ResourceId, mut amount: i64, unreserved: i64) -> Bundle {
+        let mut taken = Bundle::default();
+        for pool in self.pools(source, resource) {
+            let mut allowed = if self.catalog.is_reserved(pool) { amount } else { amount.min(unreserved) };
+            if allowed < amount && self.catalog.resource(resource).form != Form::Scalar {
+                allowed -= allowed % UNIT;
+            }
+            if allowed > 0 {
+                amount -= self.take(source, pool, allowed, &mut taken);
+            }
+        }
+        taken
+    }
+
+    /// The amount of `resource` in `source` that a task could draw on.
+    pub(crate) fn usable(&self, source: &Bundle, resource: ResourceId) -> i64 {
+        self.pools(source, resource).into_iter().filter_map(|pool| source.lot(pool)).map(|lot| lot.amount).sum()
+    }
+
+    /// Takes resources as a user wrote them, shared volumes aside. The error says all that falls short.
     pub(crate) fn resources(&self, source: &mut Bundle, wanted: &Resources) -> Result<Bundle, String> {
-        // Claims on a reservation go first, so that a flexible claim cannot take what they need.
-        let (claims, flexible) = wanted.iter().partition::<Vec<_>, _>(|entry| entry.reserved_for.is_some());
+        let mut entries: Vec<_> = wanted.iter().filter(|entry| !entry.terms.is_shared()).collect();
+        // The most exact claims go first, so that a flexible one cannot take what they need.
+        entries.sort_by_key(|entry| Claim::of(entry));
         all_or_nothing(source, |source, taken| {
-            claims.into_iter().chain(flexible).try_for_each(|entry| {
+            let short = entries.into_iter().filter_map(|entry| {
                 let before = source.clone();
-                self.take_entry(source, entry, taken).ok_or_else(|| self.shortfall(&before, entry))
-            })
+                self.take_entry(source, entry, taken).is_none().then(|| self.shortfall(&before, entry))
+            });
+            let short: Vec<_> = short.collect();
+            if short.is_empty() { Ok(()) } else { Err(short[..short.len().min(MAX_SHORTFALLS)].join(". It ")) }
         })
     }
 
     fn take_entry(&self, source: &mut Bundle, entry: &Resource, taken: &mut Bundle) -> Option<()> {
-        let resource = self.catalog.find_resource(&entry.name).filter(|&id| self.catalog.suits(id, &entry.value))?;
+        let resource = self.catalog.find_resource(&name_of(entry))?;
+        let exact = self.catalog.find_pool(entry).filter(|&pool| self.may_use(pool));
         let mut pools = self.pools(source, resource);
-        if let Some(role) = &entry.reserved_for {
-            let claimed = self.catalog.find_pool(resource, Some(self.roles.find(role)?))?;
-            pools.retain(|pool| *pool == claimed);
+        match Claim::of(entry) {
+            Claim::Exact => pools = exact.into_iter().collect(),
+            Claim::OnRole => {
+                pools.retain(|pool| self.catalog.pools[*pool].terms.reserved_for() == entry.reserved_for());
+                pools.sort_by_key(|&pool| Some(pool) != exact);
+            }
+            Claim::Flexible => {}
         }
-        match &entry.value {
-            Value::Scalar(amount) => self.take_amount(source, &pools, amount.thousandths(), taken),
-            value => take_items(source, &pools, &self.catalog.items_of(value)?, taken),
-        }
-        .then_some(())
+        self.catalog.take_value(source, &pools, &entry.value, self.devices, taken).then_some(())
     }
 
     fn shortfall(&self, source: &Bundle, entry: &Resource) -> String {
         let available = |reserved: bool| {
-            let lots = source.iter().filter(|lot| {
-                *self.catalog.resource(lot.resource).name == *entry.name
+            let resources = self.catalog.resources_of(&source.filtered(|lot| {
+                *self.catalog.resource(lot.resource).name == *name_of(entry)
                     && self.may_use(lot.pool)
                     && self.catalog.is_reserved(lot.pool) == reserved
-            });
-            let resources = self.catalog.resources_of(&lots.cloned().collect(), self.roles);
+                    && self.catalog.pools[lot.pool].terms.is_general() == entry.terms.is_general()
+            }));
             if resources.is_empty() { Quantity::ZERO.to_string() } else { resources.to_string() }
         };
-        let claim = entry.reserved_for.as_ref().map(|role| format!("({role})")).unwrap_or_default();
-        let (name, asked, reserved, unreserved) = (&entry.name, &entry.value, available(true), available(false));
-        format!("asked for {name}{claim}:{asked}; reserved available {reserved}, unreserved available {unreserved}")
+        format!("asked for {entry}; reserved available {}, unreserved available {}", available(true), available(false))
     }
 
     #[inline]
     fn may_use(&self, pool: PoolId) -> bool {
-        self.roles.may_use(self.role, self.catalog.pools[pool].reserved_for)
+        let pool = &self.catalog.pools[pool];
+        pool.needs & !self.capabilities == 0 && self.roles.may_use(self.role, pool.reserved_for)
     }
 
-    /// The pools of `resource` in `source` that the role may use, in the order to draw on them.
+    /// The pools of `resource` in `source` that the role may use without naming them, in the order to
+    /// draw on them.
     #[inline]
     fn pools(&self, source: &Bundle, resource: ResourceId) -> SmallVec<[PoolId; 4]> {
-        let usable = source.iter().filter(|lot| lot.resource == resource && self.may_use(lot.pool));
-        let mut pools: SmallVec<[_; 4]> = usable.map(|lot| lot.pool).collect();
+        let is_usable = |&pool: &PoolId| self.may_use(pool) && self.catalog.pools[pool].terms.is_general();
+        let pools = source.iter().filter(|lot| lot.resource == resource).map(|lot| lot.pool);
+        let mut pools: SmallVec<[_; 4]> = pools.filter(is_usable).collect();
         pools.sort_unstable_by_key(|&pool| match (self.catalog.pools[pool].reserved_for, self.order) {
-            (Some(role), _) => -i64::from(self.roles[role].depth),
-            (None, DrawOrder::ReservedFirst) => i64::MAX,
-            (None, DrawOrder::UnreservedFirst) => i64::MIN,
+            (Some(role), _) => (-i64::from(self.roles[role].depth), pool),
+            (None, DrawOrder::ReservedFirst) => (i64::MAX, pool),
+            (None, DrawOrder::UnreservedFirst) => (i64::MIN, pool),
         });
         pools
     }
 
     #[inline]
-    fn take_amount(&self, source: &mut Bundle, pools: &[PoolId], mut amount: i64, taken: &mut Bundle) -> bool {
+    fn take(&self, source: &mut Bundle, pool: PoolId, amount: i64, taken: &mut Bundle) -> i64 {
+        self.catalog.take(source, pool, amount, self.devices, taken)
+    }
+}
+
+/// How much an entry says about where it is to come from.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Exact,
+    /// Any reservation of one role, as in `cpus(web)`.
+    OnRole,
+    Flexible,
+}
+
+impl Claim {
+    fn of(entry: &Resource) -> Self {
+        match entry.terms.reservations.as_slice() {
+            [] if entry.terms.is_general() => Self::Flexible,
+            [only] if entry.terms.is_general() && !only.dynamic => Self::OnRole,
+            _ => Self::Exact,
+        }
+    }
+}
+
+impl Catalog {
+    /// Takes `wanted` on exactly its terms, whoever it is reserved for, or else nothing.
+    pub(crate) fn take_exactly(&self, source: &mut Bundle, wanted: &Resources) -> Option<Bundle> {
+        let taken = all_or_nothing(source, |source, taken| {
+            wanted.iter().try_for_each(|entry| {
+                let pool = self.find_pool(entry).ok_or(())?;
+                let names_items = !matches!(entry.value, Value::Scalar(_));
+                let is_exact = names_items == self.resource(self.pools[pool].resource).form.is_items();
+                (is_exact && self.take_value(source, &[pool], &entry.value, 0, taken)).then_some(()).ok_or(())
+            })
+        });
+        taken.ok()
+    }
+
+    fn take_value(
+        &self,
+        source: &mut Bundle,
+        pools: &[PoolId],
+        value: &Value,
+        devices: u64,
+        taken: &mut Bundle,
+    ) -> bool {
+        match value {
+            Value::Scalar(amount) => self.take_amount(source, pools, amount.thousandths(), devices, taken),
+            _ if pools.first().is_none_or(|&pool| !self.suits(self.pools[pool].resource, value)) => false,
+            _ => self.items_of(value).is_some_and(|items| take_items(source, pools, &items, taken)),
+        }
+    }
+
+    #[inline]
+    fn take_amount(
+        &self,
+        source: &mut Bundle,
+        pools: &[PoolId],
+        mut amount: i64,
+        devices: u64,
+        taken: &mut Bundle,
+    ) -> bool {
         pools.iter().any(|&pool| {
-            amount -= self.take(source, pool, amount, taken);
+            amount -= self.take(source, pool, amount, devices, taken);
             amount <= 0
         })
     }
 
     /// Moves as much as it can of `amount` from one pool, and returns how much that was.
     #[inline]
-    fn take(&self, source: &mut Bundle, pool: PoolId, amount: i64, taken: &mut Bundle) -> i64 {
+    fn take(&self, source: &mut Bundle, pool: PoolId, amount: i64, devices: u64, taken: &mut Bundle) -> i64 {
         let Some(lot) = source.lot(pool) else { return 0 };
-        let items = lot.items.as_deref().map(|items| match self.catalog.resource(lot.resource).form {
-            Form::Devices if amount < UNIT => pick_share(items, amount, self.devices),
-            Form::Devices => pick_whole(items, amount / UNIT, self.devices),
+        let items = lot.items.as_deref().map(|items| match self.resource(lot.resource).form {
+            Form::Devices if amount < UNIT => pick_share(items, amount, devices),
+            Form::Devices => pick_whole(items, amount / UNIT, devices),
             _ => items.lowest(amount.unsigned_abs().div_ceil(UNIT as u64)),
         });
         let moved = match &items {
-            Some(items) => items.len() as i64 * self.catalog.item_size(lot.resource),
+            Some(items) => items.len() as i64 * self.item_size(lot.resource),
+            None if amount != lot.amount && self.pools[pool].terms.is_indivisible() => 0,
             None => amount.min(lot.amount),
         };
         if moved > 0 {

@@ -1,6 +1,7 @@
 //! The books.
 //!
-//! Every resource sits in exactly one [`Bundle`]: an agent's free one, an offer's or a task's.
+//! Every resource sits in exactly one [`Bundle`]: an agent's free one, or that of an offer, a task, a
+//! placeholder or an operation. Only shared volumes, which nobody holds, are listed apart.
 //! Bundles are moved rather than copied, and the counters of accounts and roles follow through
 //! [`Cluster::book`] and [`Cluster::unbook`] alone.
 
@@ -10,13 +11,14 @@ mod catalog;
 mod devices;
 mod draw;
 mod roles;
+mod totals;
 
 use apportion_abi::{AccountId, AgentId, IdSet, ResourceId, RoleId};
 use apportion_types::Quantities;
 
 pub(crate) use self::books::{Books, Held, Tally};
 pub(crate) use self::bundle::{Bundle, Lot};
-pub(crate) use self::catalog::{Catalog, Form};
+pub(crate) use self::catalog::{Catalog, Form, REFINED, REVOCABLE, revocable_name};
 pub use self::devices::{GpuShare, MAX_GPUS};
 pub(crate) use self::devices::{check_gpu_amount, device_amounts};
 pub(crate) use self::draw::Draw;
@@ -47,10 +49,23 @@ impl Cluster {
         });
     }
 
+    /// Counts a task's bundle as being preempted with a `sign` of 1, or no longer with -1.
+    pub(crate) fn count_preempting(&mut self, id: AccountId, bundle: &Bundle, sign: i64) {
+        let count = |books: &mut Books| {
+            bundle.iter().for_each(|lot| books.tally_mut(lot.resource).preempting += sign * lot.amount);
+        };
+        count(&mut self.accounts[id].books);
+        self.roles.for_path(self.accounts[id].role, |_, role| count(&mut role.books));
+    }
+
     /// Makes a bundle that is charged to nobody free again.
-    pub(crate) fn free(&mut self, agent: AgentId, bundle: Bundle) {
-        self.agents[agent].free.merge(bundle);
-        self.feed.mark().free.insert(agent);
+    pub(crate) fn free(&mut self, id: AgentId, bundle: Bundle) {
+        let agent = &mut self.agents[id];
+        agent.free.merge(bundle);
+        if agent.is_watched {
+            self.unsettled.insert(id);
+        }
+        self.feed.mark().free.insert(id);
     }
 
     /// Amounts by id, for resources that no agent need have yet.
@@ -64,6 +79,15 @@ impl Cluster {
             self.catalog.forget_names_except(&in_use);
             self.catalog.intern_amounts(amounts)
         })
+    }
+
+    /// How much more of `resource` the limits of `role` and its ancestors allow.
+    pub(crate) fn room_under_limits(&self, role: RoleId, resource: ResourceId) -> i64 {
+        let rooms = self.roles.path(role).filter_map(|(_, role)| {
+            let &(_, limit) = role.limit.iter().find(|entry| entry.0 == resource)?;
+            Some((limit - role.books.tally(resource).consumed()).max(0))
+        });
+        rooms.min().unwrap_or(i64::MAX)
     }
 
     /// The first limit of `role` or an ancestor that `bundle` would break, on top of `consumed`.

@@ -111,10 +111,8 @@ impl Roles {
         reserved_for.is_none_or(|owner| self.path(role).any(|(id, _)| id == owner))
     }
 
-    pub(super) fn reserve(&mut self, name: &Role, resource: ResourceId, amount: i64) -> RoleId {
-        let id = self.ensure(name);
+    pub(super) fn reserve(&mut self, id: RoleId, resource: ResourceId, amount: i64) {
         self.change_path(id, |role| role.books.tally_mut(resource).reserved += amount);
-        id
     }
 
     pub(super) fn unreserve(&mut self, id: RoleId, resource: ResourceId, amount: i64) {

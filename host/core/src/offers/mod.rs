@@ -1,15 +1,22 @@
 //! The life of an offer.
 
 mod answer;
+mod history;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_abi::{AccountId, AgentId, OfferId, RequestId};
 use apportion_types::{Resources, Role};
 
-pub use self::answer::{Accept, TaskSpec};
+pub use self::answer::{Accept, Step, TaskSpec};
+pub(crate) use self::history::EndedOffers;
+pub use self::history::{OfferEvent, OfferHistory};
+use crate::arena::sorted;
 use crate::cluster::Timer;
+use crate::filters::Refused;
 use crate::ledger::{Bundle, Held};
 use crate::requests::Owner;
 use crate::{AgentSpec, Cause, Cluster, Effect, Time};
@@ -23,6 +30,7 @@ pub(crate) struct Offer {
     pub(crate) request: Option<RequestId>,
     pub(crate) serial: u64,
     pub(crate) made_at: Time,
+    decided_by: Arc<str>,
     /// Its index in the account's list and in the agent's, so that it can leave them at once.
     positions: [u32; 2],
 }
@@ -44,17 +52,29 @@ pub struct OfferInfo {
     /// The id of the request that it answers, unless it is for open demand.
     pub request: Option<Arc<str>>,
     pub made_at: Time,
+    /// The policies that made it, in words.
+    pub decided_by: Arc<str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RescindCause {
     TimedOut,
     AgentGone,
+    AgentDeactivated,
     FrameworkGone,
+    /// Its agent no longer has all that is in it.
+    ResourcesChanged,
+    /// An operator's operation needs what is in it.
+    Operation,
+    /// Another offer to its gang has ended unused.
+    GangBroken,
     /// The framework withdrew the request.
     Withdrawn,
-    /// The reclaimer took it back.
-    Reclaimed(Cause),
+    /// The reclaimer with this name took it back.
+    Reclaimed {
+        by: Arc<str>,
+        cause: Cause,
+    },
 }
 
 impl fmt::Display for RescindCause {
@@ -64,7 +84,11 @@ impl fmt::Display for RescindCause {
             Self::AgentGone => f.write_str("its agent lost contact with the master"),
             Self::FrameworkGone => f.write_str("its framework disconnected"),
             Self::Withdrawn => f.write_str("its request was withdrawn"),
-            Self::Reclaimed(cause) => write!(f, "it was taken back: {cause}"),
+            Self::AgentDeactivated => f.write_str("its agent was deactivated"),
+            Self::ResourcesChanged => f.write_str("its agent no longer has all that was offered"),
+            Self::Operation => f.write_str("an operator's operation needed its resources"),
+            Self::GangBroken => f.write_str("another offer to its gang ended unused"),
+            Self::Reclaimed { by, cause } => write!(f, "the reclaimer {by} took it back: {cause}"),
         }
     }
 }
@@ -92,20 +116,23 @@ impl Cluster {
         (self.offers.get(id).is_some() && self.offer_name(id) == name).then_some(id)
     }
 
-    fn offer_info(&self, id: OfferId) -> OfferInfo {
+    pub(crate) fn offer_info(&self, id: OfferId) -> OfferInfo {
         let offer = &self.offers[id];
         let account = &self.accounts[offer.account];
+        let mut bundle = Cow::Borrowed(&offer.bundle);
+        self.shared_in(id).for_each(|volume| bundle.to_mut().add(volume.clone()));
         OfferInfo {
             id: self.offer_name(id),
             framework: self.frameworks[account.framework].id.clone(),
             role: self.roles[account.role].name.clone(),
             agent: self.agents[offer.agent].spec.clone(),
-            resources: self.catalog.resources_of(&offer.bundle, &self.roles),
+            resources: self.catalog.resources_of(&bundle),
             request: offer.request.and_then(|request| match &self.requests[request].owner {
                 Owner::Framework(name) => Some(name.clone()),
                 Owner::Job(_) => None,
             }),
             made_at: offer.made_at,
+            decided_by: offer.decided_by.clone(),
         }
     }
 
@@ -122,7 +149,9 @@ impl Cluster {
         let (serial, made_at) = (self.serials.offer, self.now);
         let listed = &mut self.accounts[account].offers;
         let positions = [listed.len() as u32, self.agents[agent].offers.len() as u32];
-        let slot = self.offers.insert(Offer { bundle, account, agent, request, serial, made_at, positions });
+        let decided_by = if request.is_some() { &self.deciders.of_shaped } else { &self.deciders.of_open }.clone();
+        let slot =
+            self.offers.insert(Offer { bundle, account, agent, request, serial, made_at, decided_by, positions });
         listed.push(slot);
         self.agents[agent].offers.push(slot);
         if let Some(timeout) = self.config.offer_timeout {
@@ -133,7 +162,13 @@ impl Cluster {
     }
 
     /// Ends an offer. Its bundle is then charged to nobody, and its task, if it has a request, waits again.
-    fn close_offer(&mut self, id: OfferId) -> Offer {
+    fn close_offer(&mut self, id: OfferId, event: OfferEvent) -> Offer {
+        let info = self.offer_info(id);
+        self.effects.push(match event.clone() {
+            OfferEvent::Rescinded(cause) => Effect::Rescinded { offer: Box::new(info.clone()), cause },
+            event => Effect::Answered { offer: info.id.clone(), event },
+        });
+        self.record_end(self.offers[id].serial, info, event);
         let offer = self.offers.remove(id);
         let (of_account, on_agent) = (&mut self.accounts[offer.account].offers, &mut self.agents[offer.agent].offers);
         of_account.swap_remove(offer.positions[0] as usize);
@@ -153,14 +188,44 @@ impl Cluster {
         offer
     }
 
-    pub(crate) fn rescind(&mut self, id: OfferId, cause: RescindCause) {
-        self.effects.push(Effect::Rescinded { offer: Box::new(self.offer_info(id)), cause });
-        self.release_offer(id);
+    /// Frees what an offer had, and keeps it from its framework for `refuse_for`.
+    fn give_back(&mut self, offer: Offer, refuse_for: Duration) {
+        if !refuse_for.is_zero() {
+            let refused = offer.request.map_or_else(|| Refused::Resources(offer.bundle.clone()), Refused::Request);
+            self.add_filter(offer.account, offer.agent, refused, refuse_for);
+        }
+        self.free(offer.agent, offer.bundle);
     }
 
-    /// Ends an offer and frees its resources, with no filter.
-    fn release_offer(&mut self, id: OfferId) {
-        let offer = self.close_offer(id);
-        self.free(offer.agent, offer.bundle);
+    /// It may have gone already, with another of its gang's.
+    pub(crate) fn rescind(&mut self, id: OfferId, cause: RescindCause) {
+        self.rescind_and_filter(id, cause, Duration::ZERO);
+    }
+
+    pub(crate) fn rescind_and_filter(&mut self, id: OfferId, cause: RescindCause, refuse_for: Duration) {
+        if self.offers.get(id).is_some() {
+            let offer = self.close_offer(id, OfferEvent::Rescinded(cause));
+            let request = offer.request;
+            self.give_back(offer, refuse_for);
+            request.into_iter().for_each(|request| self.keep_gang_whole(request));
+        }
+    }
+
+    /// One of a request's offers has ended unused. If that leaves a gang short before any of it has
+    /// started, none of it may.
+    fn keep_gang_whole(&mut self, id: RequestId) {
+        if self.requests.get(id).is_some_and(|request| request.gang && !request.has_launched) {
+            self.rescind_offers_to(id, &RescindCause::GangBroken);
+        }
+    }
+
+    pub(crate) fn rescind_offers_to(&mut self, id: RequestId, cause: &RescindCause) {
+        if self.requests[id].offered > 0 {
+            let offers = self.accounts[self.requests[id].account].offers.iter();
+            for offer in sorted(offers.filter(|&&offer| self.offers[offer].request == Some(id))) {
+                let offer = self.close_offer(offer, OfferEvent::Rescinded(cause.clone()));
+                self.give_back(offer, Duration::ZERO);
+            }
+        }
     }
 }

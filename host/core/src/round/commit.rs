@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::proposal::Grant;
 use crate::ledger::{Bundle, Draw, Held, Tally};
-use crate::requests::Owner;
-use crate::{Cause, Cluster, DrawOrder, Effect, Fault, OfferKey, PolicyKind, Proposal, RescindCause};
+
+use crate::{Cluster, Effect, Fault, OfferKey, PolicyKind, Proposal};
 
 /// Policies hear how their proposal went in the next round, which comes by then at the latest. It
 /// does not come at once, because a policy that repeats a bad proposal would spin.
@@ -19,7 +19,9 @@ const FOLLOW_UP: Duration = Duration::from_secs(1);
 pub struct Outcome {
     pub granted: usize,
     pub rescinded: usize,
-    /// How many grants and rescinds were dropped.
+    /// How many tasks were marked for preemption.
+    pub preempted: usize,
+    /// How many grants and actions were dropped.
     pub rejected: usize,
     pub first_rejection: Option<Rejection>,
     /// Whether the cluster changed during the round, in which case a rejection is nobody's fault.
@@ -43,7 +45,7 @@ const fn by_placer(what: &'static str) -> Rejection {
 }
 
 impl Outcome {
-    fn reject(&mut self, count: usize, rejection: Rejection) {
+    pub(super) fn reject(&mut self, count: usize, rejection: Rejection) {
         self.rejected += count;
         self.first_rejection.get_or_insert(rejection);
     }
@@ -59,18 +61,19 @@ struct NewOffers {
 impl Cluster {
     /// Ends a round.
     pub fn commit(&mut self, proposal: Proposal) -> Outcome {
-        let Proposal { rescinds, grants, lots, reasons, wake_at, faults } = proposal;
+        let Proposal { actions, grants, lots, reasons, wake_at, faults } = proposal;
         let mut outcome = Outcome { stale: self.feed.is_round_due(), faults, ..Outcome::default() };
 
-        for (offer, cause) in rescinds {
-            if self.offers.get(offer).is_none() {
-                outcome.reject(1, Rejection { by: PolicyKind::Reclaimer, what: "to rescind an unknown offer" });
-                continue;
-            }
-            let cause = self.look_up(cause).unwrap_or_else(|| Cause::Other("the reclaimer gave no valid cause".into()));
-            self.rescind(offer, RescindCause::Reclaimed(cause));
-            outcome.rescinded += 1;
+        let has_actions = !actions.is_empty();
+        if has_actions {
+            self.feed.set_round_due(false);
+            self.reclaim(actions, &mut outcome);
+            self.settle();
+            // The allocator did not know of any of this.
+            outcome.stale |= self.feed.is_round_due() && outcome.rejected == 0;
         }
+        let mut is_round_due = outcome.stale || (has_actions && self.feed.is_round_due());
+        let had_placeholders = self.placeholders.changes();
 
         let mut new = NewOffers { keys: Vec::with_capacity(grants.len()), after_serial: self.serials.offer };
         let mut rest = grants.as_slice();
@@ -81,6 +84,13 @@ impl Cluster {
                     self.grant_open(account, agent, &lots[range.start as usize..range.end as usize], &mut new)
                 }
                 Grant::Shaped { request, .. } => self.grant_shaped(request, together, &mut new),
+                Grant::Hold { request, agent } => {
+                    self.hold(request, agent, false, self.now).map(drop).map_err(by_allocator)
+                }
+                Grant::Release { request } => {
+                    self.release_proposed(request);
+                    Ok(())
+                }
             };
             match result {
                 Ok(()) => outcome.granted += together.len(),
@@ -94,15 +104,18 @@ impl Cluster {
         if !new.keys.is_empty() {
             self.effects.push(Effect::Offered(new.keys));
         }
+        self.settle();
+        // Placeholders that came or went have changed what is free in ways that policies cannot foresee.
+        is_round_due |= self.placeholders.changes() != had_placeholders;
         if outcome.granted > 0 {
             self.general_reason = None;
         }
         reasons.into_iter().for_each(|reason| self.record_reason(reason));
 
-        let follow_up = (!grants.is_empty()).then(|| self.now + FOLLOW_UP);
+        let follow_up = (has_actions || !grants.is_empty()).then(|| self.now + FOLLOW_UP);
         let wake_at = wake_at.into_iter().chain(follow_up).min();
         self.set_alarm(wake_at.filter(|&time| time > self.now));
-        self.feed.set_round_due(outcome.stale || outcome.rescinded > 0 || wake_at.is_some_and(|time| time <= self.now));
+        self.feed.set_round_due(is_round_due || wake_at.is_some_and(|time| time <= self.now));
         outcome
     }
 
@@ -131,12 +144,14 @@ impl Cluster {
         let account = self.accounts.get(id).filter(|account| account.open);
         let account = account.ok_or(by_allocator("an offer to an account with no open demand"))?;
         self.check_agent(agent, account.selector).map_err(by_allocator)?;
-        let (role, order) = (account.role, DrawOrder::default());
-        let draw = Draw { catalog: &self.catalog, roles: &self.roles, role, order, devices: 0 };
+        let draw = Draw { capabilities: account.capabilities, ..Draw::new(&self.catalog, &self.roles, account.role) };
         let bundle = draw.lots(&mut self.agents[agent].free, lots);
         let bundle = bundle.map_err(|_| by_allocator("an amount that is not free, or not the role's to have"))?;
 
-        let meets = |size: &Vec<_>| size.iter().all(|&(resource, least)| bundle.amount_of(resource) >= least);
+        let amount_of = |resource| -> i64 {
+            bundle.iter().filter(|lot| self.catalog.base_of(lot.resource) == resource).map(|lot| lot.amount).sum()
+        };
+        let meets = |size: &Vec<_>| size.iter().all(|&(resource, least)| amount_of(resource) >= least);
         let verdict = if bundle.is_empty() || !(self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets)) {
             Err(by_allocator("less than the minimum offer"))
         } else if self.is_filtered(id, agent, &bundle) {
@@ -163,9 +178,8 @@ impl Cluster {
         if request.gang && request.waiting as usize > placements.len() {
             return Err(by_allocator("part of a gang"));
         }
-        let (account, shape) = (request.account, request.shape);
-        let job = if let Owner::Job(job) = request.owner { Some(job) } else { None };
-        let state = if job.is_some() { Held::Used } else { Held::Offered };
+        let (account, state, has_placeholders) =
+            (request.account, request.state_when_served(), request.holding.is_some());
 
         let mut claimed = SmallVec::<[(AgentId, Bundle); 1]>::new();
         for placement in placements {
@@ -182,46 +196,39 @@ impl Cluster {
             }
         }
 
-        self.shapes.all[shape].reason = None;
-        self.accounts[account].line_reasons.remove(&shape);
-        self.feed.mark().waiting.insert(id);
-        for (agent, bundle) in claimed {
-            self.count_grant(account);
-            let request = &mut self.requests[id];
-            request.waiting -= 1;
-            request.reason = None;
-            match job {
-                Some(job) => self.launch_job_task(job, id, agent, bundle),
-                None => {
-                    request.offered += 1;
-                    new.keys.push(self.open_offer(account, agent, Some(id), bundle));
-                }
-            }
+        if has_placeholders {
+            claimed.extend(self.claim_full_placeholders(id));
         }
+        self.start_tasks(id, claimed, &mut new.keys);
         Ok(())
     }
 
     /// Takes one task's worth of resources off an agent and charges them.
     #[inline]
     fn claim(&mut self, id: RequestId, agent: AgentId, devices: u64, state: Held) -> Result<Bundle, Rejection> {
+        self.check_place(id, agent).map_err(by_placer)?;
         let request = &self.requests[id];
         let (account, shape) = (request.account, &self.shapes.all[request.shape]);
-        self.check_agent(agent, shape.selector).map_err(by_placer)?;
-        if request.filters.iter().any(|&filter| self.filters[filter].agent == agent) {
-            return Err(by_placer("an agent that the framework has declined"));
-        }
-        let (role, order) = (self.accounts[account].role, DrawOrder::ReservedFirst);
-        let draw = Draw { catalog: &self.catalog, roles: &self.roles, role, order, devices };
+        let draw = Draw { devices, ..Draw::new(&self.catalog, &self.roles, self.accounts[account].role) };
         let bundle = draw.size(&mut self.agents[agent].free, &shape.size);
         let bundle = bundle.map_err(|_| by_placer("an agent or a GPU that has no room for the task"))?;
         self.charge(account, agent, bundle, state, Ok(()))
+    }
+
+    /// Whether a task of the request may go on the agent, room aside.
+    #[inline]
+    pub(crate) fn check_place(&self, id: RequestId, agent: AgentId) -> Result<(), &'static str> {
+        let request = &self.requests[id];
+        self.check_agent(agent, self.shapes.all[request.shape].selector)?;
+        let is_declined = request.filters.iter().any(|&filter| self.filters[filter].agent == agent);
+        if is_declined { Err("an agent that the framework has declined") } else { Ok(()) }
     }
 
     #[inline]
     fn check_agent(&self, id: AgentId, selector: Option<SelectorId>) -> Result<(), &'static str> {
         match self.agents.get(id) {
             None => Err("an unknown agent"),
-            Some(agent) if !agent.is_connected() => Err("an agent that is away"),
+            Some(agent) if !agent.is_active => Err("an agent that is away or deactivated"),
             Some(_) if !self.selectors.admits(selector, id) => Err("an agent that constraints rule out"),
             Some(_) => Ok(()),
         }
@@ -257,6 +264,7 @@ impl Cluster {
                 self.feed.mark().waiting.extend(account.map(|_| request));
                 (account, agent)
             }
+            Grant::Hold { .. } | Grant::Release { .. } => return,
         };
         self.feed.mark().free.extend(self.agents.get(agent).map(|_| agent));
         if let Some(account) = account.filter(|&id| self.accounts.get(id).is_some()) {

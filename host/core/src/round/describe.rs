@@ -49,11 +49,7 @@ impl Cluster {
             self.describe_usage(ids, out);
         }
         if topics.contains(Topics::WAITING) {
-            table(out, Change::Waiting, 2, &ids.waiting, |rows| {
-                for (id, request) in self.requests.select(&ids.waiting) {
-                    rows.push([id.into(), request.waiting.into()], [(0, 0); 0]);
-                }
-            });
+            self.describe_waiting(ids, out);
         }
         if topics.contains(Topics::FILTERS) {
             self.describe_filters(ids, out);
@@ -69,11 +65,13 @@ impl Cluster {
             });
         }
         if topics.contains(Topics::TASKS) {
-            table(out, Change::Tasks, 7, &ids.tasks, |rows| {
+            table(out, Change::Tasks, 8, &ids.tasks, |rows| {
                 for (id, task) in self.tasks.select(&ids.tasks) {
                     let (serial, at) = (task.origin.serial as i64, task.launch.at.as_millis());
                     let (priority, estimate) = (task.origin.priority.into(), millis(task.origin.estimate));
-                    let header = [id.into(), task.account.into(), task.agent.into(), serial, at, priority, estimate];
+                    let fate = if task.killed { 2 } else { task.preemption.is_some().into() };
+                    let header =
+                        [id.into(), task.account.into(), task.agent.into(), serial, at, priority, estimate, fate];
                     rows.push(header, task.bundle.amounts());
                 }
             });
@@ -88,7 +86,8 @@ impl Cluster {
                 Form::Devices => wire::ResourceKind::Devices,
                 Form::Ranges | Form::Set => wire::ResourceKind::Items,
             };
-            wire::ResourceInfo { id: id.0, name: resource.name.to_string(), kind }
+            let revocable_of = resource.revocable_of.map(|base| base.0);
+            wire::ResourceInfo { id: id.0, name: resource.name.to_string(), kind, revocable_of }
         });
         list(out, Change::Resources, resources);
 
@@ -104,10 +103,14 @@ impl Cluster {
         });
         list(out, Change::Roles, roles);
 
-        let pools = self.catalog.pools.select(&ids.pools).map(|(id, pool)| wire::PoolInfo {
+        let pools = self.catalog.pools.select(&ids.pools).filter(|(_, pool)| !pool.terms.is_shared());
+        let pools = pools.map(|(id, pool)| wire::PoolInfo {
             id: id.0,
             resource: pool.resource.0,
             reserved_for: pool.reserved_for.map(|role| role.0),
+            named: !pool.terms.is_general(),
+            indivisible: pool.terms.is_indivisible(),
+            needs: pool.needs,
         });
         list(out, Change::Pools, pools);
     }
@@ -118,10 +121,16 @@ impl Cluster {
             id: id.0,
             hostname: agent.spec.hostname.clone(),
             attributes: agent.spec.attributes.iter().map(attribute).collect(),
+            active: agent.is_active,
         });
         list(out, Change::Agents, agents);
         table(out, Change::Totals, 1, &ids.agents, |rows| {
-            self.agents.select(&ids.agents).for_each(|(id, agent)| rows.push([id.into()], agent.total.amounts()));
+            for (id, agent) in self.agents.select(&ids.agents) {
+                rows.push(
+                    [id.into()],
+                    agent.details.total.amounts().filter(|&(pool, _)| !self.catalog.is_shared(pool)),
+                );
+            }
         });
 
         // A new selector is sent whole. Of the others, only the words that cover new agents are.
@@ -147,7 +156,10 @@ impl Cluster {
             id: id.0,
             role: account.role.0,
             framework: self.frameworks[account.framework].id.to_string(),
-            open: account.open.then(|| wire::OpenDemand { selector: account.selector.map(|selector| selector.0) }),
+            open: account.open.then(|| wire::OpenDemand {
+                selector: account.selector.map(|selector| selector.0),
+                capabilities: account.capabilities,
+            }),
         });
         list(out, Change::Accounts, accounts);
     }
@@ -177,11 +189,25 @@ impl Cluster {
         });
     }
 
+    fn describe_waiting(&self, ids: &Selection, out: &mut Vec<Change>) {
+        table(out, Change::Waiting, 3, &ids.waiting, |rows| {
+            for (id, request) in self.requests.select(&ids.waiting) {
+                let may_hold_from = request.holding.as_ref().map_or(0, |it| it.may_hold_from.as_millis());
+                rows.push([id.into(), request.waiting.into(), may_hold_from], [(0, 0); 0]);
+            }
+        });
+        table(out, Change::Placeholders, 4, &ids.placeholders, |rows| {
+            for (id, it) in self.placeholders.select(&ids.placeholders) {
+                rows.push([id.into(), it.request.into(), it.agent.into(), it.is_full.into()], it.bundle.amounts());
+            }
+        });
+    }
+
     fn describe_free(&self, ids: &Selection, out: &mut Vec<Change>) {
         let mut with_gpus = Vec::new();
         table(out, Change::Free, 1, &ids.free, |rows| {
             for (id, agent) in self.agents.select(&ids.free) {
-                rows.push([id.into()], agent.free.amounts().take(if agent.is_connected() { usize::MAX } else { 0 }));
+                rows.push([id.into()], agent.free.amounts().take(if agent.is_active { usize::MAX } else { 0 }));
                 with_gpus.extend(agent.has_gpus.then_some(id));
             }
         });
@@ -191,10 +217,10 @@ impl Cluster {
     }
 
     fn devices(&self, agent: &Agent) -> SmallVec<[(PoolId, i64); 8]> {
-        let mut all: SmallVec<[_; 8]> = self.catalog.gpus_of(&agent.total).collect();
+        let mut all: SmallVec<[_; 8]> = self.catalog.gpus_of(&agent.details.total).collect();
         all.sort_unstable_by_key(|(_, share)| share.device);
         let mut devices: SmallVec<[_; 8]> = all.iter().map(|&(pool, _)| (pool, 0)).collect();
-        for (_, share) in self.catalog.gpus_of(&agent.free).filter(|_| agent.is_connected()) {
+        for (_, share) in self.catalog.gpus_of(&agent.free).filter(|_| agent.is_active) {
             devices[share.device as usize].1 = share.thousandths.into();
         }
         devices

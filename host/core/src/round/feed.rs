@@ -2,7 +2,8 @@
 
 use apportion_abi::wire::{Change, Removal, Subject, Topics};
 use apportion_abi::{
-    AccountId, AgentId, FilterId, IdSet, OfferId, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId, TaskId,
+    AccountId, AgentId, FilterId, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, SelectorId,
+    ShapeId, TaskId,
 };
 
 use crate::cluster::Timer;
@@ -27,6 +28,7 @@ pub(crate) struct Selection {
     pub(crate) filters: IdSet<FilterId>,
     pub(crate) offers: IdSet<OfferId>,
     pub(crate) tasks: IdSet<TaskId>,
+    pub(crate) placeholders: IdSet<PlaceholderId>,
 }
 
 impl Selection {
@@ -47,6 +49,7 @@ impl Selection {
         self.filters.clear();
         self.offers.clear();
         self.tasks.clear();
+        self.placeholders.clear();
     }
 }
 
@@ -96,6 +99,7 @@ impl Cluster {
             (Subject::Filter, self.filters.recycle()),
             (Subject::Offer, self.offers.recycle()),
             (Subject::Task, self.tasks.recycle()),
+            (Subject::Placeholder, self.placeholders.recycle()),
             (Subject::Request, self.requests.recycle()),
             (Subject::Shape, self.shapes.all.recycle()),
             (Subject::Account, self.accounts.recycle()),
@@ -136,7 +140,7 @@ impl Cluster {
     }
 
     /// Everything that concerns `topics`, for a policy that knows nothing.
-    pub(super) fn snapshot(&self, topics: Topics) -> Vec<Change> {
+    pub(crate) fn snapshot(&self, topics: Topics) -> Vec<Change> {
         let mut all = Selection::default();
         all.resources.extend(self.catalog.resources().map(|(id, _)| id));
         all.pools.extend(self.catalog.pools.ids());
@@ -145,6 +149,7 @@ impl Cluster {
         all.filters.extend(self.filters.ids());
         all.offers.extend(self.offers.ids());
         all.tasks.extend(self.tasks.ids());
+        all.placeholders.extend(self.placeholders.ids());
         [&mut all.roles, &mut all.role_usage].into_iter().for_each(|ids| ids.extend(self.roles.nodes.ids()));
         [&mut all.agents, &mut all.free].into_iter().for_each(|ids| ids.extend(self.agents.ids()));
         [&mut all.accounts, &mut all.account_usage].into_iter().for_each(|ids| ids.extend(self.accounts.ids()));

@@ -5,8 +5,10 @@ mod describe;
 mod feed;
 mod proposal;
 mod reasons;
+mod reclaim;
 
 use std::fmt;
+use std::sync::Arc;
 
 use apportion_abi::wire::{Change, Topics};
 
@@ -76,14 +78,45 @@ pub trait Policy {
     fn propose(&mut self, input: RoundInput) -> Proposal;
 }
 
+/// The policies in force, as histories and causes name them.
+#[derive(Debug)]
+pub(crate) struct Deciders {
+    pub(crate) of_open: Arc<str>,
+    pub(crate) of_shaped: Arc<str>,
+    pub(crate) reclaimer: Arc<str>,
+}
+
+impl Deciders {
+    fn new([allocator, placer, reclaimer]: [&str; 3]) -> Self {
+        Self {
+            of_open: format!("the allocator {allocator}").into(),
+            of_shaped: format!("the allocator {allocator} and the placer {placer}").into(),
+            reclaimer: reclaimer.into(),
+        }
+    }
+}
+
+impl Default for Deciders {
+    fn default() -> Self {
+        Self::new(["in force"; 3])
+    }
+}
+
 impl Cluster {
+    /// Says whose proposals are committed from now on, in the order of [`PolicyKind::ALL`].
+    pub fn name_policies(&mut self, names: [&str; 3]) {
+        self.deciders = Deciders::new(names);
+    }
+
     /// Whether anything has happened that policies should act on.
     pub fn wants_round(&self) -> bool {
         self.feed.is_round_due()
     }
 
-    /// Starts a round. Its proposal must be committed before the next one starts.
+    /// Starts a round. Its proposal must be committed before the next one starts. This too may have
+    /// effects, since placeholders get what has been freed before the policies see it.
     pub fn begin_round(&mut self, wanted: Wanted) -> RoundInput {
+        self.settle();
         self.serials.round += 1;
         let changes = self.take_changes(wanted.changes);
         RoundInput { now: self.now, changes, snapshot: wanted.snapshot.map(|topics| self.snapshot(topics)) }

@@ -1,7 +1,8 @@
 use std::ops::Range;
 
+use apportion_abi::reclaiming::Action;
 use apportion_abi::wire::{self, Rows};
-use apportion_abi::{AccountId, AgentId, OfferId, PoolId, RequestId};
+use apportion_abi::{AccountId, AgentId, PoolId, RequestId};
 
 use crate::{Fault, Time};
 
@@ -9,12 +10,14 @@ use crate::{Fault, Time};
 pub(super) enum Grant {
     Open { account: AccountId, agent: AgentId, lots: Range<u32> },
     Shaped { request: RequestId, agent: AgentId, devices: u64 },
+    Hold { request: RequestId, agent: AgentId },
+    Release { request: RequestId },
 }
 
 /// What the policies want done, in order. None of it is trusted.
 #[derive(Debug, Default)]
 pub struct Proposal {
-    pub(super) rescinds: Vec<(OfferId, wire::Cause)>,
+    pub(crate) actions: Vec<Action>,
     pub(super) grants: Vec<Grant>,
     pub(super) lots: Vec<(PoolId, i64)>,
     pub(super) reasons: Vec<wire::Reason>,
@@ -23,8 +26,16 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    pub fn rescind(&mut self, offer: OfferId, cause: wire::Cause) {
-        self.rescinds.push((offer, cause));
+    pub fn reclaim(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    pub fn hold(&mut self, request: RequestId, agent: AgentId) {
+        self.grants.push(Grant::Hold { request, agent });
+    }
+
+    pub fn release(&mut self, request: RequestId) {
+        self.grants.push(Grant::Release { request });
     }
 
     /// Adds offers to open demand, given as `[account, agent] (pool, amount)`.

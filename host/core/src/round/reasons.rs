@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_abi::{RequestId, ResourceId, RoleId, wire};
 use apportion_types::{Quantity, Role};
@@ -26,6 +27,13 @@ pub enum Cause {
     TooSmall,
     /// The id of the job or request that must be served first.
     Behind(Arc<str>),
+    /// An offer has gone unused for this long, while others wait.
+    Idle(Duration),
+    /// This role is short of its guarantee.
+    Guarantee {
+        role: Role,
+        resource: Arc<str>,
+    },
     /// The master itself sees this and the next two, which no task's end can cure.
     NoAgents,
     /// One task asks for more than any agent has.
@@ -48,6 +56,8 @@ impl fmt::Display for Cause {
             Self::Filtered => f.write_str("the framework has declined what is free"),
             Self::TooSmall => f.write_str("what is free is less than the minimum offer"),
             Self::Behind(first) => write!(f, "{first} must be served first"),
+            Self::Idle(time) => write!(f, "it went unused for {} s while others were waiting", time.as_secs_f64()),
+            Self::Guarantee { role, resource } => write!(f, "role {role} is short of its guarantee of {resource}"),
             Self::NoAgents => f.write_str("the cluster has no agents"),
             Self::TooLarge { resource, largest: Quantity::ZERO } => {
                 write!(f, "no agent has a resource called {resource}")
@@ -82,6 +92,11 @@ impl Cluster {
             wire::Cause::Headroom(id) => {
                 Cause::Headroom { resource: self.catalog.resource(resource(id)?).name.clone() }
             }
+            wire::Cause::Guarantee(short) => Cause::Guarantee {
+                role: self.roles.nodes.get(RoleId(short.role))?.name.clone(),
+                resource: self.catalog.resource(resource(short.resource)?).name.clone(),
+            },
+            wire::Cause::Idle(millis) => Cause::Idle(Duration::from_millis(millis.try_into().ok()?)),
             wire::Cause::NoRoom => Cause::NoRoom,
             wire::Cause::Filtered => Cause::Filtered,
             wire::Cause::TooSmall => Cause::TooSmall,

@@ -3,27 +3,63 @@
 
 use std::sync::Arc;
 
-use apportion_abi::AgentId;
+use apportion_abi::{AgentId, TaskId};
+use apportion_types::{Resources, TaskReason, TaskState};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::NewTask;
+use crate::agents::UnreachableTask;
 use crate::frameworks::{Frameworks, Presence};
 use crate::ledger::{Draw, Held};
 use crate::requests::Origin;
-use crate::{Cluster, DrawOrder, Effect, KnownTask, MAX_GPUS};
+use crate::{Cluster, DrawOrder, Effect, KnownTask, Launch, MAX_GPUS, TaskInfo, TaskStatus};
 
 impl Cluster {
+    /// Takes in what an agent reports, and tells frameworks what has become of the tasks that were unreachable.
+    pub(crate) fn adopt_all(&mut self, agent: AgentId, reported: Vec<KnownTask>, unreachable: Vec<Arc<Launch>>) {
+        let unreachable = self.take_unreachable(&unreachable);
+        let order: Vec<_> = unreachable.iter().map(|task| task.launch.id).collect();
+        let mut awaited: FxHashMap<_, _> = unreachable.into_iter().map(|task| (task.launch.id, task)).collect();
+        for task in reported {
+            match awaited.remove(&task.launch_id) {
+                Some(former) => self.take_back(agent, task, &former),
+                None if task.state.is_terminal() => {}
+                None => drop(self.adopt(agent, task, Origin::default())),
+            }
+        }
+        for task in order.into_iter().filter_map(|launch| awaited.remove(&launch)) {
+            self.end_unreachable(task.launch, TaskState::Lost, "its agent came back without it");
+        }
+    }
+
+    fn take_back(&mut self, agent: AgentId, task: KnownTask, former: &UnreachableTask) {
+        if task.state.is_terminal() {
+            // It holds nothing, and is there for the updates that say how it ended.
+            let task = KnownTask { resources: Resources::default(), state: TaskState::Running, ..task };
+            self.adopt(agent, task, former.origin);
+            return;
+        }
+        let id = self.adopt(agent, task, former.origin);
+        self.announce(id, TaskReason::AgentReturned, "its agent is back".to_owned());
+        if former.killed {
+            self.kill(id);
+        }
+    }
+
     /// Charges a running task to its role, whatever the role's limit. One that nobody wants is killed.
-    pub(crate) fn adopt(&mut self, agent: AgentId, task: KnownTask) {
+    fn adopt(&mut self, agent: AgentId, task: KnownTask, origin: Origin) -> TaskId {
         let framework = self.framework_for_adoption(&task.framework);
         let account = self.ensure_account(framework, &task.role);
         let devices =
             task.gpus.iter().filter(|share| share.device < MAX_GPUS).fold(0, |mask, share| mask | 1 << share.device);
-        let (role, order) = (self.accounts[account].role, DrawOrder::UnreservedFirst);
-        let draw = Draw { catalog: &self.catalog, roles: &self.roles, role, order, devices };
+        let draw = Draw::new(&self.catalog, &self.roles, self.accounts[account].role);
+        let draw = Draw { order: DrawOrder::UnreservedFirst, devices, ..draw };
         let drawn = draw.resources(&mut self.agents[agent].free, &task.resources);
 
-        let is_unwanted = self.frameworks[framework].presence == Presence::Removed
-            || self.frameworks[framework].tasks.contains_key(task.id.as_str())
+        let owner = &self.frameworks[framework];
+        let is_unwanted = owner.presence == Presence::Removed
+            || owner.tasks.contains_key(task.id.as_str())
+            || owner.unreachable.contains_key(task.id.as_str())
             // Its job has already counted it as lost.
             || (framework == Frameworks::JOBS && task.id.starts_with(&self.job_id_prefix()));
         let stray = is_unwanted || drawn.is_err();
@@ -32,13 +68,34 @@ impl Cluster {
         self.count_grant(account);
         self.feed.mark().free.insert(agent);
 
-        let (id, name) = (task.id.into(), task.name.into());
-        let new =
-            NewTask { account, agent, bundle, id, name, command: Arc::default(), origin: Origin::default(), job: None };
+        let shared = self.shared_for(agent, &task.role, |volume| task.resources.iter().any(|entry| entry == volume));
+        let (id, name, command) = (task.id.into(), task.name.into(), Arc::default());
+        let new = NewTask { account, agent, bundle, shared, id, name, command, origin, job: None };
         let id = self.insert_task(new, task.launch_id, task.state, stray);
         if stray {
             self.kill(id);
         }
+        id
+    }
+
+    /// Those of `launches` that their frameworks still await. They are then in no list and not in the history.
+    pub(crate) fn take_unreachable(&mut self, launches: &[Arc<Launch>]) -> Vec<UnreachableTask> {
+        let Some(first) = launches.first() else { return Vec::new() };
+        let take = |launch: &Arc<Launch>| {
+            let framework = self.frameworks.find(&launch.framework)?;
+            self.frameworks[framework].unreachable.remove(&launch.task)
+        };
+        let tasks: Vec<_> = launches.iter().filter_map(take).collect();
+        let ids: FxHashSet<_> = tasks.iter().map(|task| task.launch.id).collect();
+        self.ended_tasks.retain(|task| !(ids.contains(&task.launch.id) && task.launch.agent.id == first.agent.id));
+        tasks
+    }
+
+    pub(crate) fn end_unreachable(&mut self, launch: Arc<Launch>, state: TaskState, why: &str) {
+        let status =
+            TaskStatus { reason: Some(TaskReason::AgentRemoved), ..TaskStatus::of(&launch, state, why.into()) };
+        self.record_ended(TaskInfo::new(launch, &status));
+        self.effects.push(Effect::Status(status));
     }
 
     /// An agent that missed the last acknowledgement of a task still has its id in use. If the id has

@@ -1,15 +1,17 @@
 //! The life of a task, from its launch until it has given back its resources.
 
 mod adoption;
+mod preemption;
 mod updates;
 
 use std::sync::Arc;
 
 use apportion_abi::{AccountId, AgentId, TaskId};
-use apportion_types::{Command, Resources, Role, TaskState};
+use apportion_types::{Command, Resources, Role, TaskReason, TaskState};
 
+use self::preemption::Preemption;
 pub use self::updates::TaskStatus;
-pub(crate) use self::updates::Unacknowledged;
+pub(crate) use self::updates::{MAX_MESSAGE_BYTES, Unacknowledged};
 use crate::frameworks::Frameworks;
 use crate::ledger::{Bundle, Held};
 use crate::requests::Origin;
@@ -37,6 +39,7 @@ pub struct Launch {
 pub struct TaskInfo {
     pub launch: Arc<Launch>,
     pub state: TaskState,
+    pub reason: Option<TaskReason>,
     pub message: String,
     pub exit_code: Option<i32>,
     pub ended_at: Option<Time>,
@@ -52,20 +55,41 @@ pub(crate) struct Task {
     pub(crate) state: TaskState,
     /// Whether its agent has been told to kill it.
     pub(crate) killed: bool,
+    /// Why, if it was the master's idea. A job runs such a task again.
+    evicted_for: Option<TaskReason>,
+    pub(crate) preemption: Option<Box<Preemption>>,
     /// Nobody wants it any more. It is counted until it has ended, but its updates go nowhere.
     stray: bool,
     /// The number of the last update from its agent.
     sequence: u64,
 }
 
+impl TaskInfo {
+    fn new(launch: Arc<Launch>, status: &TaskStatus) -> Self {
+        let TaskStatus { state, reason, exit_code, .. } = *status;
+        Self { launch, state, reason, message: status.message.clone(), exit_code, ended_at: None }
+    }
+}
+
 impl Task {
     pub(crate) fn info(&self) -> TaskInfo {
-        TaskInfo {
-            launch: self.launch.clone(),
-            state: self.state,
-            message: String::new(),
-            exit_code: None,
-            ended_at: None,
+        let (reason, message) = self.fate().unzip();
+        let (launch, message) = (self.launch.clone(), message.unwrap_or_default().to_owned());
+        TaskInfo { launch, state: self.state, reason, message, exit_code: None, ended_at: None }
+    }
+
+    fn info_with(&self, status: &TaskStatus) -> TaskInfo {
+        TaskInfo::new(self.launch.clone(), status)
+    }
+
+    /// Why the master is ending it, if it is.
+    fn fate(&self) -> Option<(TaskReason, &str)> {
+        match (self.evicted_for, &self.preemption) {
+            (Some(TaskReason::AgentDraining), _) => Some((TaskReason::AgentDraining, "its agent is being drained")),
+            (_, Some(preemption)) if self.evicted_for.is_some() || !self.killed => {
+                Some((TaskReason::Preempted, &preemption.message))
+            }
+            _ => None,
         }
     }
 }
@@ -75,6 +99,8 @@ pub(crate) struct NewTask {
     pub(crate) account: AccountId,
     pub(crate) agent: AgentId,
     pub(crate) bundle: Bundle,
+    /// The shared volumes that it uses, which the agent has.
+    pub(crate) shared: Resources,
     pub(crate) id: Arc<str>,
     pub(crate) name: Arc<str>,
     pub(crate) command: Arc<Command>,
@@ -97,6 +123,10 @@ impl Cluster {
     fn insert_task(&mut self, new: NewTask, launch_id: u64, state: TaskState, stray: bool) -> TaskId {
         let NewTask { account, agent, bundle, id: name, origin, .. } = new;
         let framework = self.accounts[account].framework;
+        let mut resources = self.catalog.resources_of(&bundle);
+        for volume in &new.shared {
+            resources.add(volume.clone()).expect("a part of an agent's valid resources is valid");
+        }
         let launch = Arc::new(Launch {
             id: launch_id,
             framework: self.frameworks[framework].id.clone(),
@@ -105,12 +135,24 @@ impl Cluster {
             job: new.job,
             role: self.roles[self.accounts[account].role].name.clone(),
             agent: self.agents[agent].spec.clone(),
-            resources: self.catalog.resources_of(&bundle, &self.roles),
+            resources,
             gpus: self.catalog.gpus_of(&bundle).map(|(_, share)| share).collect(),
             command: new.command,
             at: self.now,
         });
-        let task = Task { launch, account, agent, bundle, origin, state, killed: false, stray, sequence: 0 };
+        let task = Task {
+            launch,
+            account,
+            agent,
+            bundle,
+            origin,
+            state,
+            killed: false,
+            evicted_for: None,
+            preemption: None,
+            stray,
+            sequence: 0,
+        };
         self.effects.push(Effect::TaskChanged(task.info()));
         let id = self.tasks.insert(task);
         self.accounts[account].tasks += 1;
@@ -122,24 +164,44 @@ impl Cluster {
         id
     }
 
-    /// Starts to stop a task. Its resources come back when its agent says that it has ended.
+    /// Starts to stop a task. Its resources come back when its agent says that it has ended. One that is
+    /// unreachable is killed if it comes back.
     pub fn kill_task(&mut self, framework: &str, task: &str) -> Result<(), Error> {
-        let id = self.frameworks.find(framework).and_then(|framework| self.frameworks[framework].tasks.get(task));
-        let id =
-            *id.ok_or_else(|| Error::NotFound(format!("the framework {framework:?} has no live task {task:?}")))?;
-        self.kill(id);
+        let missing = || Error::NotFound(format!("the framework {framework:?} has no live task {task:?}"));
+        let framework = self.frameworks.find(framework).ok_or_else(missing)?;
+        match self.frameworks[framework].tasks.get(task) {
+            Some(&id) => self.kill(id),
+            None => self.frameworks[framework].unreachable.get_mut(task).ok_or_else(missing)?.killed = true,
+        }
         Ok(())
     }
 
+    /// Kills a task that nobody wants any more.
     pub(crate) fn kill(&mut self, id: TaskId) {
+        self.tasks[id].evicted_for = None;
+        self.send_kill(id);
+    }
+
+    /// Kills a task that is in the way.
+    pub(crate) fn evict(&mut self, id: TaskId, reason: TaskReason) {
+        let task = &mut self.tasks[id];
+        if !task.killed {
+            task.evicted_for = Some(reason);
+        }
+        self.send_kill(id);
+    }
+
+    pub(crate) fn send_kill(&mut self, id: TaskId) {
         let task = &mut self.tasks[id];
         task.killed = true;
-        self.effects.push(Effect::Kill(task.launch.clone()));
+        let max_grace = self.agents[task.agent].details.duty.drain().and_then(|drain| drain.max_grace);
+        self.effects.push(Effect::Kill { launch: task.launch.clone(), max_grace });
+        self.feed.mark().tasks.insert(id);
     }
 
     /// Ends a task on the master's own word.
-    pub(crate) fn lose_task(&mut self, id: TaskId, why: &str) {
-        let status = TaskStatus::of(&self.tasks[id].launch, TaskState::Lost, why.to_owned());
+    pub(crate) fn lose_task(&mut self, id: TaskId, state: TaskState, reason: Option<TaskReason>, why: &str) {
+        let status = TaskStatus { reason, ..TaskStatus::of(&self.tasks[id].launch, state, why.to_owned()) };
         if self.has_listener(id) {
             self.effects.push(Effect::Status(status.clone()));
         }
@@ -148,14 +210,9 @@ impl Cluster {
 
     /// The one way in which a task gives back its resources.
     fn end_task(&mut self, id: TaskId, status: &TaskStatus) {
+        self.unmark_victim(id);
         let task = self.tasks.remove(id);
-        let info = TaskInfo {
-            state: status.state,
-            message: status.message.clone(),
-            exit_code: status.exit_code,
-            ended_at: Some(self.now),
-            ..task.info()
-        };
+        let info = task.info_with(status);
         self.agents[task.agent].tasks.remove(&task.launch.id);
         if !task.stray {
             self.frameworks[self.accounts[task.account].framework].tasks.remove(&task.launch.task);
@@ -165,18 +222,25 @@ impl Cluster {
         self.accounts[task.account].tasks -= 1;
         self.prune_account(task.account);
 
+        self.record_ended(info);
+        if let Some((job, index)) = &task.launch.job {
+            let was_cut_short = matches!(status.state, TaskState::Killed | TaskState::Lost | TaskState::Gone);
+            let rerun = (task.evicted_for.is_some() && was_cut_short).then_some(*index);
+            self.job_task_ended(job.serial, id, status, rerun);
+        }
+    }
+
+    fn record_ended(&mut self, info: TaskInfo) {
+        let info = TaskInfo { ended_at: Some(self.now), ..info };
         self.ended_tasks.push_back(info.clone());
         if self.ended_tasks.len() > self.config.ended_tasks_kept {
             self.ended_tasks.pop_front();
         }
         self.effects.push(Effect::TaskChanged(info));
-        if let Some((job, _)) = &task.launch.job {
-            self.job_task_ended(job.serial, id, status);
-        }
     }
 
     /// Whether a framework wants to hear about this task.
-    fn has_listener(&self, id: TaskId) -> bool {
+    pub(crate) fn has_listener(&self, id: TaskId) -> bool {
         let task = &self.tasks[id];
         let framework = self.accounts[task.account].framework;
         let is_removed = self.frameworks[framework].presence == crate::frameworks::Presence::Removed;

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use apportion_types::TaskState;
+use apportion_types::{TaskReason, TaskState};
 
 use crate::frameworks::FrameworkId;
 use crate::{Cluster, Effect, Error, Launch};
 
 /// A longer message from an agent is cut to this, since ended tasks are remembered.
-const MAX_MESSAGE_BYTES: usize = 2048;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 2048;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TaskStatus {
@@ -23,6 +23,7 @@ pub struct TaskStatus {
     /// Counts the agent's updates from 1. It is 0 if the master made this one.
     pub sequence: u64,
     pub state: TaskState,
+    pub reason: Option<TaskReason>,
     pub message: String,
     pub exit_code: Option<i32>,
 }
@@ -30,7 +31,7 @@ pub struct TaskStatus {
 impl TaskStatus {
     /// A status that no agent has sent.
     pub fn from_master(framework: Arc<str>, task: Arc<str>, state: TaskState, message: String) -> Self {
-        Self { framework, task, agent: None, launch_id: 0, sequence: 0, state, message, exit_code: None }
+        Self { framework, task, agent: None, launch_id: 0, sequence: 0, state, reason: None, message, exit_code: None }
     }
 
     /// A status of `launch` with no sequence number.
@@ -55,8 +56,11 @@ impl Cluster {
     /// Takes an update from the agent that `status` names. Repeats are harmless.
     pub fn update_task(&mut self, mut status: TaskStatus) -> Result<(), Error> {
         let agent = self.find_agent(status.agent.as_deref().unwrap_or_default())?;
-        if status.sequence == 0 || status.state == TaskState::Staging {
-            return Err(Error::Invalid(format!("the update of {:?} has no sequence number or no state", status.task)));
+        if status.sequence == 0 {
+            return Err(Error::Invalid(format!("the update of {:?} has no sequence number", status.task)));
+        }
+        if matches!(status.state, TaskState::Staging | TaskState::Unreachable | TaskState::Gone) {
+            return Err(Error::Invalid(format!("an agent cannot report {:?} as {}", status.task, status.state)));
         }
         status.message.truncate(status.message.floor_char_boundary(MAX_MESSAGE_BYTES));
 
@@ -71,6 +75,11 @@ impl Cluster {
             return Ok(());
         };
 
+        if let Some((reason, message)) = self.tasks[id].fate()
+            && matches!(status.state, TaskState::Killing | TaskState::Killed)
+        {
+            (status.reason, status.message) = (Some(reason), message.to_owned());
+        }
         if self.has_listener(id) {
             let framework = &mut self.frameworks[self.accounts[self.tasks[id].account].framework];
             framework.unacknowledged.entry(status.task.clone()).or_default().push(status.clone());
@@ -129,12 +138,15 @@ impl Cluster {
         let framework = &self.frameworks[self.frameworks.caller(framework)?];
         let mut names: Vec<Arc<str>> = tasks.iter().map(|task| task.as_str().into()).collect();
         if names.is_empty() {
-            names.extend(framework.tasks.keys().cloned());
+            names.extend(framework.tasks.keys().chain(framework.unreachable.keys()).cloned());
             names.sort_unstable();
         }
         let status_of = |name: Arc<str>| {
             if let Some(task) = framework.tasks.get(&name).map(|&id| &self.tasks[id]) {
                 return TaskStatus::of(&task.launch, task.state, String::new());
+            }
+            if let Some(task) = framework.unreachable.get(&name) {
+                return TaskStatus::of(&task.launch, TaskState::Unreachable, String::new());
             }
             match framework.unacknowledged.get(&name).and_then(|pending| pending.last()) {
                 Some(last) if last.state.is_terminal() => TaskStatus { sequence: 0, ..last.clone() },
@@ -144,7 +156,9 @@ impl Cluster {
                 }
             }
         };
-        self.effects.extend(names.into_iter().map(status_of).map(Effect::Status));
+        let statuses = names.into_iter().map(status_of);
+        let reconciled = |status: TaskStatus| TaskStatus { reason: Some(TaskReason::Reconciliation), ..status };
+        self.effects.extend(statuses.map(reconciled).map(Effect::Status));
         Ok(())
     }
 }

@@ -1,0 +1,127 @@
+//! Taking agents out of service, and putting them back.
+
+use std::fmt;
+use std::time::Duration;
+
+use apportion_abi::AgentId;
+use apportion_types::{OperationState, TaskReason};
+
+use super::Agent;
+use crate::arena::sorted;
+use crate::{Cluster, Error, RescindCause};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Drain {
+    /// Shortens the tasks' own grace periods.
+    pub max_grace: Option<Duration>,
+    /// Whether to mark the agent gone once it is drained.
+    pub mark_gone: bool,
+}
+
+/// What the operator wants of an agent. It outlasts the agent's connection and its restarts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Duty {
+    #[default]
+    Active,
+    Deactivated,
+    Draining(Drain),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AgentState {
+    Active,
+    /// It is given no new work.
+    Deactivated,
+    /// Deactivated, and its tasks are being killed.
+    Draining,
+    /// Deactivated, with no tasks or pending operations left.
+    Drained,
+    /// It has been away for too long, and is out of the books until it comes back.
+    Unreachable,
+    Gone,
+}
+
+impl fmt::Display for AgentState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Duty {
+    pub(crate) fn drain(self) -> Option<Drain> {
+        if let Self::Draining(drain) = self { Some(drain) } else { None }
+    }
+
+    pub(super) fn leaves_when_drained(self) -> bool {
+        self.drain().is_some_and(|drain| drain.mark_gone)
+    }
+
+    pub(super) fn state(self, is_busy: bool) -> AgentState {
+        match self {
+            Self::Active => AgentState::Active,
+            Self::Deactivated => AgentState::Deactivated,
+            Self::Draining(_) if is_busy => AgentState::Draining,
+            Self::Draining(_) => AgentState::Drained,
+        }
+    }
+}
+
+impl Agent {
+    pub(crate) fn state(&self) -> AgentState {
+        let mut operations = self.details.operations.values();
+        self.details.duty.state(!self.tasks.is_empty() || operations.any(|it| it.state == OperationState::Pending))
+    }
+}
+
+impl Cluster {
+    /// Rescinds an agent's offers and gives it no new work. Its tasks carry on, and so does a drain.
+    pub fn deactivate_agent(&mut self, id: &str) -> Result<(), Error> {
+        self.change_duty(id, |duty| if duty == Duty::Active { Duty::Deactivated } else { duty })
+    }
+
+    /// Deactivates an agent and kills its tasks. Those of jobs wait to run again.
+    pub fn drain_agent(&mut self, id: &str, drain: Drain) -> Result<(), Error> {
+        self.change_duty(id, |_| Duty::Draining(drain))
+    }
+
+    /// Undoes a deactivation or a drain. Tasks that are being killed still end.
+    pub fn reactivate_agent(&mut self, id: &str) -> Result<(), Error> {
+        self.change_duty(id, |_| Duty::Active)
+    }
+
+    fn change_duty(&mut self, name: &str, change: impl FnOnce(Duty) -> Duty) -> Result<(), Error> {
+        let Some(&id) = self.agents_by_id.get(name) else { return self.absentees.change_duty(name, change) };
+        let duty = &mut self.agents[id].details.duty;
+        *duty = change(*duty);
+        self.review_duty(id);
+        Ok(())
+    }
+
+    /// Brings an agent in line with its duty and its connection.
+    pub(super) fn review_duty(&mut self, id: AgentId) {
+        let agent = &mut self.agents[id];
+        let (duty, is_connected) = (agent.details.duty, agent.is_connected());
+        let is_active = is_connected && duty == Duty::Active;
+        if std::mem::replace(&mut agent.is_active, is_active) != is_active {
+            self.feed.mark().agents.insert(id);
+            self.feed.mark().free.insert(id);
+        }
+        if !is_active {
+            let cause = if is_connected { RescindCause::AgentDeactivated } else { RescindCause::AgentGone };
+            self.rescind_offers_on(id, &cause);
+            self.drop_placeholders_on(id);
+        }
+        if duty.drain().is_some() && is_connected {
+            for task in sorted(self.agents[id].tasks.values()) {
+                self.evict(task, TaskReason::AgentDraining);
+            }
+            self.watch(id);
+        }
+    }
+
+    pub(super) fn rescind_offers_on(&mut self, id: AgentId, cause: &RescindCause) {
+        for offer in sorted(&self.agents[id].offers) {
+            self.rescind(offer, cause.clone());
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Agents: what they have, whether they are there, and whether they take work.
+
+mod absence;
+mod duty;
+mod registration;
+mod totals;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use apportion_abi::{AgentId, OfferId, PlaceholderId, TaskId};
+use apportion_types::{Attributes, Resources};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub(crate) use self::absence::{Absentees, Departure, UnreachableTask};
+pub(crate) use self::duty::Duty;
+pub use self::duty::{AgentState, Drain};
+pub use self::registration::{KnownTask, Registration};
+pub use self::totals::Report;
+pub(crate) use self::totals::SharedVolume;
+use crate::filters::AgentFilters;
+use crate::ledger::Bundle;
+use crate::operations::Record;
+use crate::{Cluster, Error, Time};
+
+/// What an agent says about itself.
+#[derive(Debug, Clone, Default)]
+pub struct AgentSpec {
+    pub id: Arc<str>,
+    /// New each time the agent starts.
+    pub incarnation: String,
+    pub hostname: String,
+    /// Where it serves its sandboxes.
+    pub address: String,
+    pub attributes: Attributes,
+}
+
+#[derive(Debug)]
+pub(crate) struct Agent {
+    pub(crate) free: Bundle,
+    pub(crate) offers: SmallVec<[OfferId; 4]>,
+    pub(crate) filters: AgentFilters,
+    /// Whether it is connected and on duty.
+    pub(crate) is_active: bool,
+    pub(crate) has_gpus: bool,
+    /// Whether [`Cluster::settle`] has to look at it when something on it is freed.
+    pub(crate) is_watched: bool,
+    /// By launch id.
+    pub(crate) tasks: FxHashMap<u64, TaskId>,
+    pub(crate) spec: Arc<AgentSpec>,
+    /// Boxed, because rounds walk over agents and rarely look at these.
+    pub(crate) details: Box<Details>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Details {
+    pub(crate) total: Bundle,
+    /// The part of `total` that is never free or held.
+    pub(crate) shared: Vec<SharedVolume>,
+    /// Its revocable resources as it last reported them, if tasks use more than that and so keep `total` up.
+    overdrawn_estimate: Option<Resources>,
+    /// That of the newest report.
+    version: u64,
+    /// When it will be given up, if it is away.
+    away_until: Option<Time>,
+    pub(crate) duty: Duty,
+    /// In the order in which they fill.
+    pub(crate) placeholders: VecDeque<PlaceholderId>,
+    /// By number.
+    pub(crate) operations: BTreeMap<u64, Record>,
+    pub(crate) last_operation: u64,
+    /// Until when operations that have ended wait for a framework that has not subscribed yet.
+    pub(crate) unclaimed_until: Option<Time>,
+}
+
+impl Agent {
+    pub(crate) fn is_connected(&self) -> bool {
+        self.details.away_until.is_none()
+    }
+}
+
+impl Cluster {
+    pub(crate) fn find_agent(&self, id: &str) -> Result<AgentId, Error> {
+        self.agents_by_id.get(id).copied().ok_or_else(|| Error::NotFound(format!("there is no agent {id:?}")))
+    }
+
+    /// The id of the agent with this id, or else of the only one with this host name.
+    pub fn resolve_agent(&self, name: &str) -> Result<Arc<str>, Error> {
+        if let Some(spec) = self.agent_spec(name).or_else(|| self.absentees.spec(name)) {
+            return Ok(spec.id.clone());
+        }
+        // A machine that was given up may well be back under a new id, and that one is meant.
+        let present = self.agents.values().map(|agent| &agent.spec);
+        let mut named: Vec<_> = present.filter(|spec| spec.hostname == name).collect();
+        if named.is_empty() {
+            named.extend(self.absentees.specs().filter(|spec| spec.hostname == name));
+        }
+        match named.as_slice() {
+            [] => Err(Error::NotFound(format!("no agent has the id or host name {name:?}"))),
+            [only] => Ok(only.id.clone()),
+            _ => Err(Error::Conflict(format!("{} agents have the host name {name:?}; give one's id", named.len()))),
+        }
+    }
+
+    /// Has the next [`Cluster::settle`] look at an agent, and go on doing so for as long as there is cause.
+    pub(crate) fn watch(&mut self, id: AgentId) {
+        self.agents[id].is_watched = true;
+        self.unsettled.insert(id);
+        self.feed.call_for_round();
+    }
+
+    /// Acts on what has been freed on watched agents, before policies can hand it out. This is not done
+    /// as each thing is freed, because that happens in the middle of other changes.
+    pub(crate) fn settle(&mut self) {
+        let mut held_back = Vec::new();
+        while let Some(id) = self.unsettled.pop_first() {
+            self.shrink_overdraft(id);
+            let filling = self.fill_placeholders(id);
+            held_back.extend(filling.is_held_back.then_some(id));
+            let agent = &mut self.agents[id];
+            let leaves_when_drained = agent.details.duty.leaves_when_drained();
+            agent.is_watched =
+                filling.any_unfilled || leaves_when_drained || agent.details.overdrawn_estimate.is_some();
+            if leaves_when_drained && agent.state() == AgentState::Drained {
+                self.drop_agent(id, Departure::Gone);
+            }
+        }
+        // A limit may loosen with nothing being freed on these.
+        self.unsettled.extend(held_back.into_iter().filter(|&id| self.agents.get(id).is_some()));
+    }
+}

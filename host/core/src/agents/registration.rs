@@ -1,0 +1,178 @@
+//! Agents arriving and coming back.
+
+use std::sync::Arc;
+
+use apportion_abi::AgentId;
+use apportion_types::{GPUS, Resources, Role, TaskState, check_id, check_label};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::{Agent, AgentSpec, Departure, Details, Duty, Report};
+use crate::arena::sorted;
+use crate::cluster::Timer;
+use crate::filters::AgentFilters;
+use crate::ledger::Bundle;
+use crate::{Cluster, Effect, Error, GpuShare, RescindCause};
+
+#[derive(Debug, Clone, Default)]
+pub struct Registration {
+    pub spec: AgentSpec,
+    /// With every operation that is not acknowledged.
+    pub report: Report,
+    pub tasks: Vec<KnownTask>,
+}
+
+/// A task that is alive on an agent, or has updates that are not yet acknowledged.
+#[derive(Debug, Clone)]
+pub struct KnownTask {
+    pub launch_id: u64,
+    pub framework: String,
+    pub id: String,
+    pub name: String,
+    pub role: Role,
+    pub resources: Resources,
+    pub gpus: Vec<GpuShare>,
+    pub state: TaskState,
+}
+
+impl Registration {
+    /// That of an agent with no tasks and no operations.
+    pub fn new(spec: AgentSpec, total: Resources) -> Self {
+        Self { spec, report: Report { total, ..Report::default() }, tasks: Vec::new() }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        check_id(&self.spec.id).map_err(|error| error.at("agent id"))?;
+        check_label(&self.spec.hostname).map_err(|error| error.at("hostname"))?;
+        check_label(&self.spec.address).map_err(|error| error.at("address"))?;
+        self.report.check()?;
+        let mut left = self.report.total.clone();
+        let mut launches = FxHashSet::default();
+        for task in &self.tasks {
+            let refuse = |cause: &str| Error::Invalid(format!("the task {:?} {cause}", task.id));
+            check_id(&task.framework).map_err(|error| error.at("a task's framework id"))?;
+            check_id(&task.id).map_err(|error| error.at("task id"))?;
+            check_label(&task.name).map_err(|error| error.at("task name"))?;
+            if !launches.insert(task.launch_id) {
+                return Err(refuse("has the launch id of another"));
+            }
+            if matches!(task.state, TaskState::Unreachable | TaskState::Gone) {
+                return Err(refuse("has a state that only the master can give"));
+            }
+            if task.resources.iter().filter_map(|entry| entry.reserved_for()).any(|role| !task.role.is_within(role)) {
+                return Err(refuse("uses another role's reservation"));
+            }
+            if !task.state.is_terminal() {
+                let own = task.resources.filtered(|entry| !entry.terms.revocable && !entry.terms.is_shared());
+                left = left.checked_sub(&own).ok_or_else(|| refuse("does not fit the agent's resources"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Cluster {
+    /// Adds an agent, or takes one back. Its tasks and operations are squared with those that the master knows.
+    pub fn register_agent(&mut self, registration: Registration) -> Result<(), Error> {
+        registration.check()?;
+        let Registration { spec, report, tasks } = registration;
+        self.absentees.check_not_gone(&spec.id)?;
+        let known = self.agents_by_id.get(&spec.id).copied();
+        let replaced = known.map(|id| self.agents[id].details.total.clone()).unwrap_or_default();
+        self.catalog.check_total(&report.total, &replaced)?;
+
+        let is_same_machine = |&id: &AgentId| {
+            let former = &self.agents[id].spec;
+            (&former.hostname, &former.attributes) == (&spec.hostname, &spec.attributes)
+                && self.catalog.can_succeed(&replaced, &report.total)
+        };
+        let same = known.filter(is_same_machine);
+        if let Some(id) = known.filter(|_| same.is_none()) {
+            self.drop_agent(id, Departure::Removed("its agent came back with other attributes or devices"));
+        }
+        let (duty, unreachable) = self.absentees.take_back(&spec.id);
+        let id = match same {
+            Some(id) => self.readmit_agent(id, spec, &tasks),
+            None => self.insert_agent(spec, &report.total, duty),
+        };
+
+        let is_new = |task: &KnownTask| !self.agents[id].tasks.contains_key(&task.launch_id);
+        let (new, known): (Vec<_>, Vec<_>) = tasks.into_iter().partition(is_new);
+        let operations = self.square_operations(id, &report);
+        self.agents[id].details.version = report.version;
+        self.set_total(id, report.total, &new);
+        self.resend_to(id, &known);
+        self.adopt_all(id, new, unreachable);
+        self.adopt_operations(id, operations);
+        self.review_duty(id);
+        Ok(())
+    }
+
+    /// It has nothing until its total is set.
+    fn insert_agent(&mut self, spec: AgentSpec, total: &Resources, duty: Duty) -> AgentId {
+        let id = self.agents.insert(Agent {
+            free: Bundle::default(),
+            offers: SmallVec::new(),
+            filters: AgentFilters::default(),
+            is_active: false,
+            has_gpus: total.iter().any(|resource| resource.name == GPUS),
+            is_watched: false,
+            tasks: FxHashMap::default(),
+            spec: Arc::new(spec),
+            details: Box::new(Details { duty, ..Details::default() }),
+        });
+        self.agents_by_id.insert(self.agents[id].spec.id.clone(), id);
+        self.selectors.add_agent(id, &self.agents[id]);
+        self.feed.mark().agents.insert(id);
+        self.feed.mark().free.insert(id);
+        id
+    }
+
+    fn readmit_agent(&mut self, id: AgentId, spec: AgentSpec, reported: &[KnownTask]) -> AgentId {
+        self.rescind_offers_on(id, &RescindCause::AgentGone);
+        let agent = &mut self.agents[id];
+        let restarted = agent.spec.incarnation != spec.incarnation;
+        agent.spec = Arc::new(spec);
+        let deadline = agent.details.away_until.take();
+        self.cancel(deadline, Timer::Agent(id));
+
+        let launches: FxHashSet<_> = reported.iter().map(|task| task.launch_id).collect();
+        for task in reported {
+            self.settle_superseded(id, task);
+        }
+        for task_id in sorted(self.agents[id].tasks.values()) {
+            let task = &self.tasks[task_id];
+            // After a restart the agent may have run it and forgotten, so it must not run again.
+            if !launches.contains(&task.launch.id) && (restarted || task.state != TaskState::Staging || task.killed) {
+                self.lose_task(task_id, TaskState::Lost, None, "its agent no longer knows it");
+            }
+        }
+        id
+    }
+
+    /// Repeats the launches that never arrived, and the kills.
+    fn resend_to(&mut self, id: AgentId, arrived: &[KnownTask]) {
+        let arrived: FxHashSet<_> = arrived.iter().map(|task| task.launch_id).collect();
+        let mut tasks: Vec<_> = self.agents[id].tasks.iter().map(|(&launch, &task)| (launch, task)).collect();
+        tasks.sort_unstable();
+        for (launch, task) in tasks {
+            if !arrived.contains(&launch) {
+                self.effects.push(Effect::Launch(self.tasks[task].launch.clone()));
+            } else if self.tasks[task].killed {
+                self.send_kill(task);
+            }
+        }
+    }
+
+    /// The agent's connection has closed. Its tasks are kept for [`Config::agent_timeout`](crate::Config).
+    pub fn disconnect_agent(&mut self, id: &str) -> Result<(), Error> {
+        let id = self.find_agent(id)?;
+        if self.agents[id].is_connected() {
+            let until = self.now + self.config.agent_timeout;
+            self.agents[id].details.away_until = Some(until);
+            self.timers.insert((until, Timer::Agent(id)));
+            self.review_duty(id);
+        }
+        Ok(())
+    }
+}

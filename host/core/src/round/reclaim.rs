@@ -1,0 +1,97 @@
+//! Checking what the reclaimer proposes, and applying what passes.
+
+use std::time::Duration;
+
+use apportion_abi::reclaiming::{Action, Preemption, Rescind};
+use apportion_abi::{AgentId, OfferId, RequestId, TaskId, wire};
+
+use crate::{Cause, Cluster, Outcome, PolicyKind, Rejection, RescindCause, Time};
+
+const LONGEST_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+const LONGEST_REFUSAL: Duration = Duration::from_secs(60 * 60);
+
+const fn by_reclaimer(what: &'static str) -> Rejection {
+    Rejection { by: PolicyKind::Reclaimer, what }
+}
+
+impl Cluster {
+    pub(super) fn reclaim(&mut self, mut actions: Vec<Action>, outcome: &mut Outcome) {
+        // These are weeded out first, because rescinding one of a gang's offers rescinds the others.
+        let proposed = actions.len();
+        actions.retain(|it| !matches!(it, Action::Rescind(it) if self.offers.get(OfferId(it.offer)).is_none()));
+        if actions.len() < proposed {
+            self.unknown_offers += (proposed - actions.len()) as u64;
+            outcome.reject(proposed - actions.len(), by_reclaimer("to rescind an unknown offer"));
+        }
+
+        let mut actions = actions.into_iter().peekable();
+        while let Some(action) = actions.next() {
+            match action {
+                Action::Rescind(rescind) => outcome.rescinded += self.take_offer_back(rescind),
+                Action::Release(request) => self.release_proposed(RequestId(request)),
+                Action::Preempt(first) => {
+                    let is_gang = self.requests.get(RequestId(first.request)).is_some_and(|request| request.gang);
+                    let request = first.request;
+                    let mut together = vec![first];
+                    while let Some(Action::Preempt(next)) =
+                        actions.next_if(|it| is_gang && matches!(it, Action::Preempt(it) if it.request == request))
+                    {
+                        together.push(next);
+                    }
+                    match self.preempt(RequestId(request), &together) {
+                        Ok(victims) => outcome.preempted += victims,
+                        Err(what) => outcome.reject(together.len(), by_reclaimer(what)),
+                    }
+                }
+            }
+        }
+    }
+
+    fn reclaimers_cause(&self, cause: wire::Cause) -> Cause {
+        self.look_up(cause).unwrap_or_else(|| Cause::Other("it gave no valid cause".into()))
+    }
+
+    /// Returns how many offers that has ended.
+    fn take_offer_back(&mut self, Rescind { offer, cause, refuse_for }: Rescind) -> usize {
+        let cause =
+            RescindCause::Reclaimed { by: self.deciders.reclaimer.clone(), cause: self.reclaimers_cause(cause) };
+        let refuse_for = Duration::from_millis(refuse_for.try_into().unwrap_or(0)).min(LONGEST_REFUSAL);
+        let before = self.offers.len();
+        self.rescind_and_filter(OfferId(offer), cause, refuse_for);
+        before - self.offers.len()
+    }
+
+    pub(super) fn release_proposed(&mut self, request: RequestId) {
+        if self.requests.get(request).is_some() {
+            self.release_placeholders(request);
+        }
+    }
+
+    /// Takes all of these or none, and returns the number of victims.
+    fn preempt(&mut self, request: RequestId, preemptions: &[Preemption]) -> Result<usize, &'static str> {
+        let is_there =
+            |it: &Preemption, task| self.tasks.get(TaskId(task)).is_some_and(|task| task.agent.0 == it.agent);
+        if !preemptions.iter().all(|it| it.victims.iter().all(|&task| is_there(it, task))) {
+            return Err("to kill a task that is not on that agent");
+        }
+        let victims = preemptions.iter().map(|preemption| preemption.victims.len()).sum();
+        self.check_preemption_rate(victims)?;
+
+        let (now, mut held) = (self.now, Vec::new());
+        let kill_at = |it: &Preemption| Time::from_millis(it.kill_at).clamp(now, now + LONGEST_GRACE);
+        for preemption in preemptions {
+            match self.hold(request, AgentId(preemption.agent), true, kill_at(preemption)) {
+                Ok(placeholder) => held.push(placeholder),
+                Err(what) => {
+                    held.into_iter().for_each(|placeholder| self.drop_placeholder(placeholder));
+                    return Err(what);
+                }
+            }
+        }
+        for preemption in preemptions {
+            let cause = self.reclaimers_cause(preemption.cause.clone());
+            preemption.victims.iter().for_each(|&task| self.mark_victim(TaskId(task), kill_at(preemption), &cause));
+        }
+        Ok(victims)
+    }
+}

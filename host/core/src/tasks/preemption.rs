@@ -1,0 +1,105 @@
+//! Tasks that are to make room for a placeholder.
+//!
+//! A victim is marked and its framework warned. When its grace period is over it is killed, provided
+//! that the placeholder still needs it. It counts as being preempted until it has ended or is spared.
+
+use std::time::Duration;
+
+use apportion_abi::{AgentId, Amounts, TaskId};
+use apportion_types::TaskReason;
+
+use crate::arena::sorted;
+use crate::cluster::Timer;
+use crate::{Cause, Cluster, Effect, TaskStatus, Time};
+
+const RATE_WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(crate) struct Preemption {
+    kill_at: Time,
+    pub(super) message: String,
+}
+
+impl Cluster {
+    /// Checks that the operator allows this many more victims now.
+    pub(crate) fn check_preemption_rate(&mut self, victims: usize) -> Result<(), &'static str> {
+        while self.recent_preemptions.pop_front_if(|at| *at + RATE_WINDOW <= self.now).is_some() {}
+        match self.config.preemptions_per_minute as usize {
+            _ if victims == 0 => Ok(()),
+            0 => Err("to kill a task, which the config does not allow (preemption.allow)"),
+            most if self.recent_preemptions.len() + victims > most => {
+                Err("to kill more tasks than the config allows in a minute (preemption.per_minute)")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A task that is marked or being killed already is left as it is.
+    pub(crate) fn mark_victim(&mut self, id: TaskId, kill_at: Time, cause: &Cause) {
+        let task = &mut self.tasks[id];
+        if task.preemption.is_some() || task.killed {
+            return;
+        }
+        let message = format!("preempted by the reclaimer {}: {cause}", self.deciders.reclaimer);
+        let warning = format!("it will be killed in {} s, {message}", kill_at.since(self.now).as_secs_f64());
+        task.preemption = Some(Box::new(Preemption { kill_at, message }));
+        let (account, bundle) = (task.account, task.bundle.clone());
+        self.count_preempting(account, &bundle, 1);
+        self.timers.insert((kill_at, Timer::Victim(id)));
+        self.recent_preemptions.push_back(self.now);
+        self.announce(id, TaskReason::Preempted, warning);
+    }
+
+    /// Takes the mark off a task that is spared or is ending.
+    pub(super) fn unmark_victim(&mut self, id: TaskId) {
+        let task = &mut self.tasks[id];
+        let Some(preemption) = task.preemption.take() else { return };
+        let (account, bundle) = (task.account, task.bundle.clone());
+        self.count_preempting(account, &bundle, -1);
+        self.cancel(Some(preemption.kill_at), Timer::Victim(id));
+    }
+
+    pub(crate) fn end_grace(&mut self, id: TaskId) {
+        // What has been freed since the last round may be enough.
+        self.settle();
+        match self.tasks.get(id) {
+            Some(task) if task.preemption.is_none() || task.killed => {}
+            Some(task) if self.is_needed(id, task.agent) => self.evict(id, TaskReason::Preempted),
+            Some(_) => self.spare(id),
+            None => {}
+        }
+    }
+
+    /// Whether it holds something that placeholders lack, even once the victims that are dying have ended.
+    fn is_needed(&self, id: TaskId, agent: AgentId) -> bool {
+        let agent = &self.agents[agent];
+        let preempting = agent.details.placeholders.iter().filter(|&&it| self.placeholders[it].preempts);
+        let mut missing: Amounts = preempting.flat_map(|&placeholder| self.missing(placeholder)).collect();
+        let dying = agent.tasks.values().map(|&it| &self.tasks[it]).filter(|it| it.killed && it.preemption.is_some());
+        dying.flat_map(|task| task.bundle.iter()).for_each(|lot| missing[lot.resource] -= lot.amount);
+        self.tasks[id].bundle.iter().any(|lot| missing[lot.resource] > 0)
+    }
+
+    /// Spares an agent's victims if no placeholder there waits for them any more.
+    pub(crate) fn spare_needless_victims(&mut self, agent: AgentId) {
+        let agent = &self.agents[agent];
+        if !agent.details.placeholders.iter().map(|&it| &self.placeholders[it]).any(|it| it.preempts && !it.is_full) {
+            let is_marked = |&&id: &&TaskId| self.tasks[id].preemption.is_some() && !self.tasks[id].killed;
+            sorted(agent.tasks.values().filter(is_marked)).into_iter().for_each(|id| self.spare(id));
+        }
+    }
+
+    fn spare(&mut self, id: TaskId) {
+        self.unmark_victim(id);
+        self.announce(id, TaskReason::Spared, "it is no longer to be preempted".to_owned());
+    }
+
+    /// Tells whoever follows a task something that does not change its state.
+    pub(super) fn announce(&mut self, id: TaskId, reason: TaskReason, message: String) {
+        let task = &self.tasks[id];
+        let status = TaskStatus { reason: Some(reason), ..TaskStatus::of(&task.launch, task.state, message) };
+        self.effects.push(Effect::TaskChanged(task.info_with(&status)));
+        self.effects.extend(self.has_listener(id).then_some(Effect::Status(status)));
+        self.feed.mark().tasks.insert(id);
+    }
+}
