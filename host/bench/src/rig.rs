@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use apportion_core::{
-    Accept, AgentSpec, Cluster, Config, Effect, Launch, OfferInfo, OfferKey, Policy, Registration, Subscription,
+    Accept, AgentSpec, Cluster, Config, Effect, Launch, OfferInfo, OfferKey, Policy, Registration, Step, Subscription,
     TaskSpec, TaskStatus, Time,
 };
 use apportion_types::{Command, Resources, Role, TaskState};
@@ -56,7 +56,7 @@ impl<'a> Rig<'a> {
     pub(crate) fn add_agent(&mut self, index: u32, resources: &Resources) -> Result<()> {
         let name = format!("agent{index}");
         let spec = AgentSpec { id: name.as_str().into(), hostname: name, ..AgentSpec::default() };
-        Ok(self.cluster.register_agent(Registration { spec, resources: resources.clone(), tasks: Vec::new() })?)
+        Ok(self.cluster.register_agent(Registration::new(spec, resources.clone()))?)
     }
 
     pub(crate) fn add_framework(&mut self, index: u32, role: &Role, is_open: bool) -> Result<()> {
@@ -128,8 +128,12 @@ impl<'a> Rig<'a> {
             command: Command::new(["true"]),
             ..TaskSpec::default()
         };
-        let accept =
-            Accept { offers: vec![offer.id], tasks: vec![task], refuse_for: Some(Duration::ZERO), ..Accept::default() };
+        let accept = Accept {
+            offers: vec![offer.id],
+            steps: vec![Step::Launch(task)],
+            refuse_for: Some(Duration::ZERO),
+            ..Accept::default()
+        };
         self.cluster.accept(&offer.framework, accept)?;
         self.take_effects();
         Ok(())

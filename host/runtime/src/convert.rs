@@ -1,9 +1,9 @@
 //! Between the core's types and this version of the WIT's. The flat tables move without a copy.
 
-use apportion_abi::wire;
+use apportion_abi::{reclaiming, wire};
 use apportion_types::printable;
 
-use crate::bindings::types;
+use crate::bindings::{self, types};
 
 const MAX_CAUSE_CHARS: usize = 300;
 
@@ -27,20 +27,23 @@ pub(crate) fn change(change: wire::Change) -> types::Change {
     use wire::Change as From;
     match change {
         From::Removed(removal) => To::Removed(types::Removal { subject: subject(removal.subject), ids: removal.ids }),
-        From::Resources(list) => To::Resources(records!(list, ResourceInfo { id, name, kind: resource_kind(kind) })),
+        From::Resources(list) => {
+            To::Resources(records!(list, ResourceInfo { id, name, kind: resource_kind(kind), revocable_of }))
+        }
         From::Roles(list) => To::Roles(records!(
             list,
             RoleInfo { id, name, parent, weight, guarantee: amounts(guarantee), limit: amounts(limit) }
         )),
-        From::Pools(list) => To::Pools(records!(list, PoolInfo { id, resource, reserved_for })),
+        From::Pools(list) => {
+            To::Pools(records!(list, PoolInfo { id, resource, reserved_for, named, indivisible, needs }))
+        }
         From::Agents(list) => To::Agents(records!(
             list,
-            AgentInfo { id, hostname, attributes: records!(attributes, Attribute { name, value }) }
+            AgentInfo { id, hostname, attributes: records!(attributes, Attribute { name, value }), active }
         )),
-        From::Accounts(list) => To::Accounts(records!(
-            list,
-            AccountInfo { id, role, framework, open: open.map(|open| types::OpenDemand { selector: open.selector }) }
-        )),
+        From::Accounts(list) => {
+            To::Accounts(records!(list, AccountInfo { id, role, framework, open: open.map(open_demand) }))
+        }
         From::Shapes(list) => To::Shapes(records!(list, ShapeInfo { id, size: amounts(size), selector })),
         From::Requests(list) => To::Requests(records!(
             list,
@@ -55,6 +58,7 @@ pub(crate) fn change(change: wire::Change) -> types::Change {
         From::AccountUsage(table) => To::AccountUsage(rows(table)),
         From::RoleUsage(table) => To::RoleUsage(rows(table)),
         From::Waiting(table) => To::Waiting(rows(table)),
+        From::Placeholders(table) => To::Placeholders(rows(table)),
         From::Avoided(table) => To::Avoided(rows(table)),
         From::Filters(table) => To::Filters(rows(table)),
         From::Offers(table) => To::Offers(rows(table)),
@@ -63,6 +67,10 @@ pub(crate) fn change(change: wire::Change) -> types::Change {
             To::Properties(types::Property { subject: subject(about), name, values: rows(values) })
         }
     }
+}
+
+fn open_demand(wire::OpenDemand { selector, capabilities }: wire::OpenDemand) -> types::OpenDemand {
+    types::OpenDemand { selector, capabilities }
 }
 
 fn resource_kind(kind: wire::ResourceKind) -> types::ResourceKind {
@@ -85,6 +93,7 @@ fn subject(subject: wire::Subject) -> types::Subject {
         wire::Subject::Filter => types::Subject::Filter,
         wire::Subject::Offer => types::Subject::Offer,
         wire::Subject::Task => types::Subject::Task,
+        wire::Subject::Placeholder => types::Subject::Placeholder,
     }
 }
 
@@ -103,12 +112,30 @@ pub(crate) fn reason(reason: types::Reason) -> wire::Reason {
     wire::Reason { about, cause: cause(reason.cause) }
 }
 
-pub(crate) fn cause(cause: types::Cause) -> wire::Cause {
+pub(crate) fn action(action: bindings::reclaiming::Action) -> reclaiming::Action {
+    use bindings::reclaiming as from;
+    use reclaiming::{Action, Preemption, Rescind};
+    match action {
+        from::Action::Rescind(from::Rescind { offer, cause: why, refuse_for }) => {
+            Action::Rescind(Rescind { offer, cause: cause(why), refuse_for })
+        }
+        from::Action::Preempt(from::Preemption { request, agent, victims, kill_at, cause: why }) => {
+            Action::Preempt(Preemption { request, agent, victims, kill_at, cause: cause(why) })
+        }
+        from::Action::Release(request) => Action::Release(request),
+    }
+}
+
+fn cause(cause: types::Cause) -> wire::Cause {
     match cause {
         types::Cause::Limit(types::RoleResource { role, resource }) => {
             wire::Cause::Limit(wire::RoleResource { role, resource })
         }
         types::Cause::Headroom(resource) => wire::Cause::Headroom(resource),
+        types::Cause::Guarantee(types::RoleResource { role, resource }) => {
+            wire::Cause::Guarantee(wire::RoleResource { role, resource })
+        }
+        types::Cause::Idle(time) => wire::Cause::Idle(time),
         types::Cause::NoRoom => wire::Cause::NoRoom,
         types::Cause::Filtered => wire::Cause::Filtered,
         types::Cause::TooSmall => wire::Cause::TooSmall,

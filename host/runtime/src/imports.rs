@@ -227,10 +227,20 @@ impl grants::Host for State {
         Ok(answer.map_err(|refusal| if refusal == types::Refusal::NoRoom { refusal } else { types::Refusal::Declined }))
     }
 
+    fn hold(&mut self, request: u32, agent: u32) -> Result<()> {
+        self.granting()?.proposal.hold(request.into(), agent.into());
+        Ok(())
+    }
+
+    fn release(&mut self, request: u32) -> Result<()> {
+        self.granting()?.proposal.release(request.into());
+        Ok(())
+    }
+
     fn withdraw(&mut self, count: u32) -> Result<()> {
         let granting = self.granting()?;
         if !granting.proposal.withdraw(count as usize) {
-            bail!("it withdrew {count} placements, which is more than it has made since its last offer");
+            bail!("it withdrew {count} placements, which is more than it has made since its last other proposal");
         }
         granting.ask_placer(|it| it.call(|placer, store| placer.call_withdraw(store, count)))
     }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use apportion_abi::wire::Topics;
 use apportion_core::PolicyKind;
 use serde_json::{Map, Value};
 use wasmtime::component::InstancePre;
@@ -37,12 +38,17 @@ pub struct Plugin {
     pub(crate) runtime: Runtime,
     pub(crate) component: InstancePre<State>,
     pub(crate) info: Arc<PluginInfo>,
-    pub(crate) topics: apportion_abi::wire::Topics,
+    pub(crate) topics: Topics,
 }
 
 impl Plugin {
     pub fn info(&self) -> &PluginInfo {
         &self.info
+    }
+
+    /// The parts of the picture that it has asked for.
+    pub fn topics(&self) -> Topics {
+        self.topics
     }
 }
 

@@ -103,6 +103,20 @@ impl Policies {
     }
 }
 
+impl Plugin {
+    /// What this reclaimer would do about `snapshot`, in an instance that is then thrown away.
+    pub fn preview(&self, snapshot: Vec<Change>, now: Time) -> Result<Proposal, Fault> {
+        let (mut seat, mut round) =
+            (Seat::<Reclaimer>::new(self.clone(), 0), Round { now, proposal: Proposal::default() });
+        seat.start(&mut round);
+        for change in snapshot.into_iter().filter(|change| change.concerns(self.topics)) {
+            seat.update(&convert::change(change), &mut round);
+        }
+        seat.reclaim(&mut round);
+        round.proposal.faults().first().cloned().map_or(Ok(round.proposal), Err)
+    }
+}
+
 struct Round {
     now: Time,
     proposal: Proposal,
@@ -204,8 +218,8 @@ impl Seat<Reclaimer> {
     fn reclaim(&mut self, round: &mut Round) {
         let Some(mut instance) = self.instance.take() else { return };
         match instance.call(|reclaimer, store| reclaimer.call_reclaim(store, round.now.as_millis())) {
-            Ok(rescinds) => {
-                rescinds.into_iter().for_each(|it| round.proposal.rescind(it.offer.into(), convert::cause(it.cause)));
+            Ok(actions) => {
+                actions.into_iter().for_each(|action| round.proposal.reclaim(convert::action(action)));
                 self.finish(instance, round);
             }
             Err(cause) => self.fail(cause, round),

@@ -6,7 +6,7 @@ use apportion_types::{Attributes, Resources, TaskState};
 /// An agent with no tasks.
 pub(crate) fn registration(id: &str, hostname: &str, resources: Resources, attributes: Attributes) -> Registration {
     let spec = AgentSpec { id: id.into(), hostname: hostname.to_owned(), attributes, ..AgentSpec::default() };
-    Registration { spec, resources, tasks: Vec::new() }
+    Registration::new(spec, resources)
 }
 
 /// Reports the end of a task, which is the only update that a simulated agent sends.

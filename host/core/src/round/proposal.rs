@@ -80,7 +80,11 @@ impl Proposal {
         self.faults.push(fault);
     }
 
-    /// The number of grants and of the lots in them, for bounding its memory.
+    pub fn faults(&self) -> &[Fault] {
+ &self.faults
+ }
+
+/// The number of grants and of the lots in them, for bounding its memory.
     pub fn size(&self) -> usize {
         self.grants.len() + self.lots.len()
     }

@@ -144,8 +144,8 @@ impl<P: Policy> Runner<P> {
     fn keep(&mut self, framework: &str, role: &Role, offers: Vec<String>, task: &str, used: &Resources) -> Result<()> {
         ensure!(!self.running.contains_key(task), "there is already a task {task:?}");
         let (id, resources, command) = (task.to_owned(), used.clone(), Command::new(["true"]));
-        let tasks = vec![TaskSpec { id, resources, command, ..TaskSpec::default() }];
-        let accept = Accept { offers, tasks, refuse_for: Some(Duration::ZERO), order: DrawOrder::UnreservedFirst };
+        let steps = vec![apportion_core::Step::Launch(TaskSpec { id, resources, command, ..TaskSpec::default() })];
+        let accept = Accept { offers, steps, refuse_for: Some(Duration::ZERO), order: DrawOrder::UnreservedFirst };
 
         // An agent's `used` tasks may have taken the role past a limit since the offer was made. The core
         // would then drop the launch, but in a scenario an offer is never taken back.
@@ -186,7 +186,7 @@ impl<P: Policy> Runner<P> {
 
     fn carry_out(&mut self, effect: Effect) -> Result<()> {
         match effect {
-            Effect::Kill(launch) => agents::end_task(&mut self.cluster, &launch, TaskState::Killed)?,
+            Effect::Kill { launch, .. } => agents::end_task(&mut self.cluster, &launch, TaskState::Killed)?,
             Effect::Status(status) if status.agent.is_none() => {
                 bail!("the task {:?} was not launched: {}", status.task, status.message);
             }
