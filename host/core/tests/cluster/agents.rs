@@ -30,7 +30,7 @@ fn an_agent_that_stays_away_loses_its_offers_at_once_and_its_tasks_later() {
     world.wait(secs(74));
     assert_eq!(world.events(), NOTHING);
     world.wait(secs(1));
-    assert_eq!(world.events(), ["t lost: its agent stayed away for too long", "lost a"]);
+    assert_eq!(world.events(), ["t unreachable: its agent stayed away for too long", "lost a"]);
     assert_eq!(world.role_names(), ["eng", "eng/web"]);
     assert!(world.summary().total.is_empty());
 }
@@ -57,7 +57,7 @@ fn a_returning_agent_is_told_again_what_it_missed() {
     world.take_effects();
     world.register_agent(back_with("cpus:4", &[&doomed])).unwrap();
     let lost = "forgotten lost: its agent no longer knows it";
-    assert_eq!(world.events(), ["kill doomed", "launch unheard with cpus:1", lost]);
+    assert_eq!(world.events(), [lost, "kill doomed", "launch unheard with cpus:1"]);
 }
 
 #[test]
@@ -71,12 +71,12 @@ fn a_launch_is_not_repeated_to_an_agent_that_has_restarted() {
 }
 
 #[test]
-fn an_agent_with_other_resources_is_a_new_agent() {
+fn an_agent_with_other_devices_is_a_new_agent() {
     let mut world = World::new("cpus:4");
     world.start("t", "cpus:1");
-    world.register_agent(agent("a", "cpus:2")).unwrap();
-    assert_eq!(world.events(), ["t lost: its agent came back with other resources or attributes", "lost a"]);
-    assert_eq!(world.summary().total.to_string(), "cpus:2");
+    world.register_agent(agent("a", "cpus:2;gpus:1")).unwrap();
+    assert_eq!(world.events(), ["t lost: its agent came back with other attributes or devices", "lost a"]);
+    assert_eq!(world.summary().total.to_string(), "cpus:2;gpus:1");
 }
 
 #[test]

@@ -35,7 +35,8 @@ fn a_job_finishes_with_its_last_task_and_its_role_vanishes() {
     let second = world.launches().remove(0);
     assert_eq!(&*second.task, "job-0-1.1");
     world.report(&second, 1, TaskState::Finished);
-    assert_eq!(state(&world), (JobState::Finished, Some(0)));
+    assert_eq!(state(&world), (JobState::Completing, Some(0)));
+    world.wait(secs(5));
     assert_eq!(world.role_names(), NOTHING);
 }
 

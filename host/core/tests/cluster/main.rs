@@ -3,9 +3,12 @@
 mod accepting;
 mod agents;
 mod declining;
+mod duty;
 mod frameworks;
 mod jobs;
+mod operations;
 mod picture;
+mod placeholders;
 mod proposals;
 mod quota;
 mod random_walk;

@@ -31,6 +31,7 @@ enum Table {
     Filters,
     Offers,
     Tasks,
+    Placeholders,
 }
 
 impl Picture {
@@ -56,6 +57,7 @@ impl Picture {
                 Change::Filters(rows) => self.replace(Table::Filters, &rows),
                 Change::Offers(rows) => self.replace(Table::Offers, &rows),
                 Change::Tasks(rows) => self.replace(Table::Tasks, &rows),
+                Change::Placeholders(rows) => self.replace(Table::Placeholders, &rows),
                 Change::MinimumOffer(_) | Change::Taken(_) | Change::Properties(_) => {}
             }
         }
@@ -71,6 +73,14 @@ impl Picture {
         self.rows.keys().filter(|(table, _)| *table == Table::Offers).map(|&(_, id)| id).collect()
     }
 
+    /// In order of launch time, and then of id.
+    pub(crate) fn tasks(&self) -> Vec<u32> {
+        let tasks = self.rows.iter().filter(|((table, _), _)| *table == Table::Tasks);
+        let mut tasks: Vec<_> = tasks.map(|(&(_, id), cells)| (cells[3], id)).collect();
+        tasks.sort_unstable();
+        tasks.into_iter().map(|(_, id)| id).collect()
+    }
+
     fn remove(&mut self, subject: Subject, id: u32) {
         match subject {
             Subject::Pool => _ = self.pools.remove(&id),
@@ -83,7 +93,7 @@ impl Picture {
                 self.agents.remove(&id);
                 self.selected.retain(|&(_, agent), _| agent != id);
             }
-            Subject::Filter | Subject::Offer | Subject::Task => {}
+            Subject::Filter | Subject::Offer | Subject::Task | Subject::Placeholder => {}
         }
         self.rows.retain(|&(table, owner), _| (table.subject(), owner) != (subject, id));
     }
@@ -123,6 +133,7 @@ impl Table {
             Self::Filters => Subject::Filter,
             Self::Offers => Subject::Offer,
             Self::Tasks => Subject::Task,
+            Self::Placeholders => Subject::Placeholder,
         }
     }
 }

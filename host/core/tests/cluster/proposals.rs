@@ -55,7 +55,7 @@ fn unknown_ids_are_rejected() {
         assert_eq!(world.rejected(|round| round.place_ids(unknown, agent, 0)), NOT_WAITING);
         let complaint = world.rejected(|round| round.place_ids(round.request(), unknown, 0));
         assert_eq!(complaint, "the placer proposed an unknown agent");
-        let complaint = world.rejected(|round| round.proposal.rescind(unknown.into(), Cause::NoRoom));
+        let complaint = world.rejected(|round| round.rescind(unknown, Cause::NoRoom));
         assert_eq!(complaint, "the reclaimer proposed to rescind an unknown offer");
     }
 }
@@ -187,7 +187,7 @@ fn a_proposal_is_checked_against_the_cluster_as_it_is_at_commit() {
     type Meanwhile = fn(&mut World);
     let cases: [(Meanwhile, &str); 6] = [
         (|world| world.remove_agent("a").unwrap(), "the allocator proposed an unknown agent"),
-        (|world| world.disconnect_agent("a").unwrap(), "the allocator proposed an agent that is away"),
+        (|world| world.disconnect_agent("a").unwrap(), "the allocator proposed an agent that is away or deactivated"),
         (|world| world.teardown("f").unwrap(), NO_DEMAND),
         (|world| world.disconnect_framework("f").unwrap(), NO_DEMAND),
         (|world| world.suppress("f", &[]).unwrap(), NO_DEMAND),
@@ -235,7 +235,7 @@ fn a_rejected_proposal_is_followed_up_later_and_not_at_once() {
 fn a_rescind_frees_the_offer_and_gives_the_reclaimers_cause() {
     let mut world = World::new("cpus:4");
     world.make_offer("cpus:4");
-    world.round(|round| round.proposal.rescind(round.picture.offers()[0].into(), Cause::Other("needed\n".into())));
-    assert_eq!(world.events(), [r"rescind cpus:4: it was taken back: needed\n"]);
+    world.round(|round| round.rescind(round.picture.offers()[0], Cause::Other("needed\n".into())));
+    assert_eq!(world.events(), [r"rescind cpus:4: the reclaimer limits took it back: needed\n"]);
     assert_eq!((world.free().as_str(), world.wants_round()), ("cpus:4", true));
 }

@@ -132,7 +132,7 @@ impl Walk {
         }
         for _ in 0..dice.pick(&[1, 2, 0]) {
             let size = if dice.one_in(3) { offer.resources.to_string() } else { dice.pick(&SIZES).to_owned() };
-            answer.tasks.push(task(&format!("t{}", dice.below(6)), &size));
+            answer.steps.push(apportion_core::Step::Launch(task(&format!("t{}", dice.below(6)), &size)));
         }
         self.world.accept(&offer.framework, answer)
     }
@@ -185,14 +185,14 @@ impl Walk {
         for framework in world.frameworks().into_iter().filter(|framework| framework.connected) {
             world.teardown(&framework.id).unwrap();
         }
-        for job in world.jobs().into_iter().filter(|job| !job.state.is_terminal()) {
+        for job in world.jobs().into_iter().filter(|job| !job.state.has_ended()) {
             world.kill_job(&job.job.id).unwrap();
         }
         world.wait(secs(3600));
         for task in world.tasks(|_| true).into_iter().filter(|task| !task.state.is_terminal()) {
             world.report(&task.launch, u64::MAX, TaskState::Killed);
         }
-        for agent in world.agents() {
+        for agent in world.agents().into_iter().filter(|it| it.state != apportion_core::AgentState::Unreachable) {
             assert_eq!(agent.free, agent.total);
             world.remove_agent(&agent.spec.id).unwrap();
         }
@@ -229,7 +229,7 @@ fn propose(round: &mut Round, dice: &mut Dice) {
             let (request, devices) = (dice.id(round.picture.requests.keys()), dice.pick(&[0, 0, 0b10, 1 << 63]));
             (0..dice.pick(&[1, 2, 3])).for_each(|_| round.place_ids(request, agent, devices));
         }
-        _ => round.proposal.rescind(dice.id(&round.picture.offers()).into(), Cause::Headroom(dice.id([]))),
+        _ => round.rescind(dice.id(&round.picture.offers()), Cause::Headroom(dice.id([]))),
     }
 }
 

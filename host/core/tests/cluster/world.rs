@@ -4,10 +4,11 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_abi::wire::{Placement, Rows, Topics};
+use apportion_abi::reclaiming::{Action, Preemption, Rescind};
+use apportion_abi::wire::{self, Placement, Rows, Topics};
 use apportion_core::{
     Accept, AgentSpec, Cluster, Config, Demand, Effect, JobSpec, KnownTask, Launch, Outcome, Proposal, Quota,
-    Registration, Subscription, TaskSpec, TaskStatus, Time, Wanted,
+    Registration, Step, Subscription, TaskSpec, TaskStatus, Time, Wanted,
 };
 use apportion_types::{Command, Resources, Role, TaskState};
 
@@ -42,7 +43,7 @@ pub(crate) fn millis(millis: u64) -> Duration {
 
 pub(crate) fn agent(id: &str, resources: &str) -> Registration {
     let spec = AgentSpec { id: id.into(), hostname: id.to_owned(), ..AgentSpec::default() };
-    Registration { spec, resources: resources.parse().unwrap(), tasks: Vec::new() }
+    Registration::new(spec, resources.parse().unwrap())
 }
 
 pub(crate) fn framework(id: &str, roles: &[&str]) -> Subscription {
@@ -65,7 +66,12 @@ pub(crate) fn task(id: &str, resources: &str) -> TaskSpec {
 
 /// An answer that leaves no filter.
 pub(crate) fn accept(offer: &str, tasks: impl Into<Vec<TaskSpec>>) -> Accept {
-    Accept { offers: vec![offer.to_owned()], tasks: tasks.into(), refuse_for: Some(secs(0)), ..Accept::default() }
+    steps(offer, tasks.into().into_iter().map(Step::Launch))
+}
+
+pub(crate) fn steps(offer: &str, steps: impl IntoIterator<Item = Step>) -> Accept {
+    let (offers, steps) = (vec![offer.to_owned()], steps.into_iter().collect());
+    Accept { offers, steps, refuse_for: Some(secs(0)), ..Accept::default() }
 }
 
 pub(crate) fn quota(guarantee: &str, limit: &str) -> Quota {
@@ -92,7 +98,9 @@ pub(crate) fn status(launch: &Launch, sequence: u64, state: TaskState) -> TaskSt
 
 impl World {
     pub(crate) fn empty(config: Config) -> Self {
-        Self { cluster: Cluster::new(config, Time::default()).unwrap(), picture: Picture::default() }
+        let mut cluster = Cluster::new(config, Time::default()).unwrap();
+        cluster.name_policies(["drf", "pack", "limits"]);
+        Self { cluster, picture: Picture::default() }
     }
 
     /// An agent `a` with these resources, and a framework `f` in the role `eng/web`.
@@ -160,6 +168,12 @@ impl World {
         self.granted(|round| round.offer("f", "a", resources)).remove(0)
     }
 
+    /// Offers all that is free on `a` to `f`.
+    #[track_caller]
+    pub(crate) fn offer_all(&mut self) -> String {
+        self.granted(|round| round.offer_all("f", "a")).remove(0)
+    }
+
     /// Has `f` launch a task on `a`. The effects are dropped.
     #[track_caller]
     pub(crate) fn start(&mut self, id: &str, resources: &str) -> Arc<Launch> {
@@ -187,12 +201,17 @@ impl World {
                 Some(format!("{task} {state}"))
             }
             Effect::Status(TaskStatus { task, state, message, .. }) => Some(format!("{task} {state}: {message}")),
-            Effect::AgentLost { agent } => Some(format!("lost {agent}")),
+            Effect::AgentLost { agent, .. } => Some(format!("lost {agent}")),
             Effect::FrameworkRemoved { framework } => Some(format!("removed {framework}")),
             Effect::Launch(launch) => Some(format!("launch {} with {}", launch.task, launch.resources)),
-            Effect::Kill(launch) => Some(format!("kill {}", launch.task)),
+            Effect::Kill { launch, .. } => Some(format!("kill {}", launch.task)),
             Effect::Acknowledge { task, sequence, .. } => Some(format!("acknowledge {task} {sequence}")),
-            Effect::TaskChanged(_) | Effect::JobChanged(_) => None,
+            Effect::Apply { apply, .. } => Some(format!("apply {}: {}", apply.number, apply.operation)),
+            Effect::AcknowledgeOperation { number, .. } => Some(format!("acknowledge operation {number}")),
+            Effect::OperationStatus(it) => {
+                Some(format!("{} {}: {}", it.id, it.state, it.message).trim_end_matches(": ").to_owned())
+            }
+            _ => None,
         };
         self.take_effects().into_iter().filter_map(describe).collect()
     }
@@ -250,7 +269,10 @@ impl Round {
         let Picture { pools, resources, roles, .. } = &self.picture;
         let owner = |role: Option<u32>| role.map(|role| roles[&role].name.as_str());
         let mut pools = pools.values();
-        pools.find(|it| resources[&it.resource].name == resource && owner(it.reserved_for) == reserved_for).unwrap().id
+        pools
+            .find(|it| !it.named && resources[&it.resource].name == resource && owner(it.reserved_for) == reserved_for)
+            .unwrap()
+            .id
     }
 
     /// The request that has waited longest.
@@ -261,10 +283,7 @@ impl Round {
     pub(crate) fn offer(&mut self, framework: &str, agent: &str, resources: &str) {
         let resources: Resources = resources.parse().unwrap();
         let lots = resources.iter().map(|entry| {
-            (
-                self.pool(&entry.name, entry.reserved_for.as_ref().map(Role::as_str)),
-                entry.value.quantity().thousandths(),
-            )
+            (self.pool(&entry.name, entry.reserved_for().map(Role::as_str)), entry.value.quantity().thousandths())
         });
         self.offer_ids(self.account(framework).into(), self.agent(agent).into(), &lots.collect::<Vec<_>>());
     }
@@ -273,6 +292,28 @@ impl Round {
         let mut rows = Rows::new(2);
         rows.push([account, agent], lots.iter().copied());
         self.proposal.offer(&rows);
+    }
+
+    /// Offers all that is free on an agent.
+    pub(crate) fn offer_all(&mut self, framework: &str, agent: &str) {
+        let agent = self.agent(agent);
+        self.offer_ids(self.account(framework).into(), agent.into(), &self.picture.free(agent));
+    }
+
+    pub(crate) fn rescind(&mut self, offer: u32, cause: wire::Cause) {
+        self.proposal.reclaim(Action::Rescind(Rescind { offer, cause, refuse_for: 0 }));
+    }
+
+    /// Gives the oldest request a placeholder on each of these agents.
+    pub(crate) fn hold(&mut self, agents: &[&str]) {
+        agents.iter().for_each(|agent| self.proposal.hold(self.request().into(), self.agent(agent).into()));
+    }
+
+    /// Makes room for the oldest request, by killing these tasks at this second.
+    pub(crate) fn preempt(&mut self, agent: &str, victims: &[u32], at: i64) {
+        let (request, agent, victims) = (self.request(), self.agent(agent), victims.to_vec());
+        let cause = wire::Cause::Other("room is needed".into());
+        self.proposal.reclaim(Action::Preempt(Preemption { request, agent, victims, kill_at: at * 1000, cause }));
     }
 
     /// Places a task of the oldest request on each of these agents.
