@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use apportion_proto::convert::write_resources;
-use apportion_proto::v1::agent_call::{Call, Register};
+use apportion_proto::v1::agent_call::{Call, Register, Report};
 use apportion_proto::v1::agent_event::Event;
 use apportion_proto::v1::agent_service_client::AgentServiceClient;
 use apportion_proto::v1::{AgentCall, AgentEvent, Launch, TaskState, TaskStatus};
@@ -34,12 +34,12 @@ pub(crate) struct Agent {
 impl Fleet {
     /// Agent N has the id `N`. If `tasks_end`, a task finishes as soon as the master knows that it runs.
     pub(crate) async fn join(address: &str, agents: usize, cpus: usize, tasks_end: bool) -> Result<Self> {
-        let resources = write_resources(&format!("cpus:{cpus};mem:{}", cpus * 1024).parse()?);
+        let total = write_resources(&format!("cpus:{cpus};mem:{}", cpus * 1024).parse()?);
         let mut fleet = Self { agents: Vec::new(), started: Arc::default() };
         for id in (0..agents).map(|index| index.to_string()) {
             let (calls, outgoing) = mpsc::unbounded_channel();
-            let register =
-                Register { agent_id: id.clone(), hostname: id, resources: resources.clone(), ..Register::default() };
+            let report = Some(Report { total: total.clone(), ..Report::default() });
+            let register = Register { agent_id: id.clone(), hostname: id, report, ..Register::default() };
             calls.send(AgentCall { call: Some(Call::Register(register)) })?;
             let mut client = AgentServiceClient::new(apportion_client::open_channel(address).await?);
             let mut events = client.session(UnboundedReceiverStream::new(outgoing)).await?.into_inner();

@@ -26,8 +26,8 @@ async fn framework_session(cluster: &Cluster, calls: Vec<framework_call::Call>) 
 }
 
 async fn agent_session(cluster: &Cluster, id: &str, resources: &str) -> Streaming<v1::AgentEvent> {
-    let resources = write_resources(&resources.parse().unwrap());
-    let register = agent_call::Register { agent_id: id.into(), resources, ..Default::default() };
+    let report = Some(agent_call::Report { total: write_resources(&resources.parse().unwrap()), ..Default::default() });
+    let register = agent_call::Register { agent_id: id.into(), report, ..Default::default() };
     let calls = open_ended([v1::AgentCall { call: Some(agent_call::Call::Register(register)) }]);
     AgentServiceClient::new(cluster.channel().await).session(calls).await.unwrap().into_inner()
 }

@@ -11,6 +11,7 @@ use apportion_ctl::{Master, roles_table};
 use apportion_master::Config;
 use apportion_proto::convert::{read_quantities, write_quantities};
 use apportion_proto::v1;
+use apportion_types::Resources;
 use tokio::time::{sleep, timeout};
 
 use crate::local_cluster::{ANY_PORT, LocalCluster, POLL_INTERVAL};
@@ -75,7 +76,7 @@ impl Tour<'_> {
         for role in COMPETITORS {
             self.submit(role).await?;
         }
-        self.cluster.add_agents(2, Some(&AGENT_SIZE.parse()?)).await?;
+        self.cluster.add_agents(2, &AGENT_SIZE.parse::<Resources>()?.into()).await?;
         let tasks = self.until_full().await?;
         let total = read_quantities(&self.status().await?.total)?;
         detail(format!("{total} is room for {} tasks, and the allocator shares it out:", tasks.len()))?;
@@ -97,7 +98,7 @@ impl Tour<'_> {
         step(&format!("2. A framework subscribes in the role {HOARDER_ROLE}. A third agent joins.")).await?;
         let subscription = Subscription::new("hoarder").role(HOARDER_ROLE.parse()?);
         let mut hoarder = Framework::connect(&self.cluster.address(), subscription).await?;
-        self.cluster.add_agents(1, Some(&AGENT_SIZE.parse()?)).await?;
+        self.cluster.add_agents(1, &AGENT_SIZE.parse::<Resources>()?.into()).await?;
         let Offer { role, resources, hostname, .. } = next_offer(&mut hoarder).await?;
         detail(format!(
             "{role} has the lowest share, so it is offered {resources} on {hostname}. It sits on the offer:"

@@ -7,9 +7,8 @@ use anyhow::Result;
 use apportion_client::DEFAULT_MASTER;
 use apportion_ctl::output::print;
 use apportion_master::Config;
-use apportion_types::Resources;
 
-use crate::local_cluster::LocalCluster;
+use crate::local_cluster::{Equipment, LocalCluster};
 use crate::{logging, signals};
 
 #[derive(Debug, clap::Args)]
@@ -22,11 +21,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value_t = 1)]
     agents: u16,
 
-    /// What each agent offers, such as 'cpus:4;mem:4096', instead of the whole machine
-    #[arg(long, value_name = "TEXT")]
-    resources: Option<Resources>,
+    #[command(flatten)]
+    equipment: Equipment,
 
-    /// Where to keep tasks' directories, instead of a temporary one that is removed at the end
+    /// Where to keep tasks' directories, volumes and disks, instead of a temporary one that is removed at the end
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
 
@@ -47,7 +45,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let mut cluster = cluster?;
 
     let serve = async {
-        cluster.add_agents(options.agents, options.resources.as_ref()).await?;
+        cluster.add_agents(options.agents, &options.equipment).await?;
         print(welcome(&cluster.address(), options.agents))?;
         Err(cluster.failure().await)
     };

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use apportion_agent::{Agent, AgentOptions};
+use apportion_agent::{Agent, AgentOptions, Revocable};
 use apportion_master::{Config, Master};
 use apportion_proto::v1::ListAgentsRequest;
-use apportion_types::Resources;
+use apportion_types::{Quantity, Resources};
 use tempfile::TempDir;
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -26,6 +26,28 @@ pub(crate) struct LocalCluster {
     work_dir: PathBuf,
     /// Removed once everything has stopped.
     temporary: Option<TempDir>,
+}
+
+/// What each agent has.
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Equipment {
+    /// What each agent offers, such as 'cpus:4;mem:4096;disk:1024', instead of the whole machine
+    #[arg(long, value_name = "TEXT")]
+    resources: Option<Resources>,
+
+    /// Each also offers this much raw capacity, from which disks can be made
+    #[arg(long, value_name = "MIB")]
+    storage_size: Option<Quantity>,
+
+    /// Each also offers revocable resources: an amount such as 'cpus:4', or 'measured' for what tasks leave unused
+    #[arg(long, value_name = "TEXT")]
+    revocable: Option<Revocable>,
+}
+
+impl From<Resources> for Equipment {
+    fn from(resources: Resources) -> Self {
+        Self { resources: Some(resources), ..Self::default() }
+    }
 }
 
 /// Daemons that are stopped together.
@@ -73,13 +95,14 @@ impl LocalCluster {
         self.address.to_string()
     }
 
-    /// Starts agents, which detect their resources if given none, and waits until they have registered.
-    pub(crate) async fn add_agents(&mut self, count: u16, resources: Option<&Resources>) -> Result<()> {
+    /// Starts agents, and waits until they have registered.
+    pub(crate) async fn add_agents(&mut self, count: u16, equipment: &Equipment) -> Result<()> {
         for _ in 0..count {
             let name = format!("agent-{}", self.agent_ids.len() + 1);
             let mut options = AgentOptions::new(self.work_dir.join(&name));
             (options.masters, options.listen) = (vec![self.address()], ANY_PORT.to_owned());
-            (options.hostname, options.resources) = (Some(name), resources.cloned());
+            (options.hostname, options.resources) = (Some(name), equipment.resources.clone());
+            (options.storage_size, options.revocable) = (equipment.storage_size, equipment.revocable.clone());
             let agent = Agent::start(options).await?;
             self.agent_ids.push(agent.id().to_owned());
             let running = agent.run(self.agents.shutdown.clone());

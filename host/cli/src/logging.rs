@@ -15,7 +15,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: Format,
 
-    /// off, error, warn, info, debug or trace; or levels by module, as in 'info,apportion_master=debug'
+    /// off, error, warn, info, debug or trace; or levels by module, as in 'info,apportion_master::offers=off'
     #[arg(long, value_name = "LEVEL", env = "APPORTION_LOG", default_value = "info", value_parser = parse_filter)]
     log_level: Targets,
 }

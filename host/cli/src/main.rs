@@ -24,7 +24,8 @@ enum Command {
     /// Watch a small local cluster share its resources, for a few seconds
     Demo,
     /// Run a master and some agents in one process
-    #[command(after_help = "Example:\n  apportion dev --agents 3 --resources 'cpus:4;mem:4096'")]
+    #[command(after_help = "Examples:\n  apportion dev --agents 3 --resources 'cpus:4;mem:4096'\n  \
+                            apportion dev --storage-size 1024 --revocable cpus:2 --config apportion.toml")]
     Dev(dev::Options),
     /// Run the master, which keeps the books and runs the policies
     #[command(after_help = "Example:\n  apportion master --work-dir /var/lib/apportion --config apportion.toml")]

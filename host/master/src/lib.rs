@@ -24,6 +24,7 @@ mod error;
 mod grpc;
 mod master;
 mod outbox;
+mod quota;
 mod work_dir;
 
 pub use config::Config;

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
+use apportion_abi::wire::Topics;
 use apportion_core::PolicyKind::{Allocator, Placer, Reclaimer};
-use apportion_runtime::Policies;
+use apportion_runtime::{Plugin, Policies};
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -14,6 +15,7 @@ use tracing::{info, warn};
 
 use crate::clock::Clock;
 use crate::driver::{Driver, Rounds};
+use crate::quota::Quotas;
 use crate::work_dir::WorkDir;
 use crate::{Config, Error, grpc};
 
@@ -26,6 +28,8 @@ pub struct Master {
     listener: TcpListener,
     local_addr: SocketAddr,
     driver: Driver,
+    /// For dry runs, which start instances of their own.
+    reclaimer: Plugin,
 }
 
 impl Master {
@@ -38,10 +42,16 @@ impl Master {
 
         let clock = Clock::start();
         let instance = format!("{:06x}", fastrand::u32(..1 << 24));
-        let cluster = config.cluster(instance, clock.now())?;
-        let rounds = spawn_blocking(move || load_policies(&config)).await;
-        let rounds = rounds.map_err(|_| Error::Panicked { thread: "compiler" })??;
-        Ok(Self { work_dir, listener, local_addr, driver: Driver::new(cluster, clock, rounds) })
+        let mut cluster = config.cluster(instance, clock.now())?;
+        let plugins = spawn_blocking(move || load_policies(&config)).await;
+        let plugins = plugins.map_err(|_| Error::Panicked { thread: "compiler" })??;
+        cluster.name_policies(plugins.each_ref().map(|plugin| plugin.info().name.as_str()));
+
+        let infos = plugins.each_ref().map(|plugin| plugin.info().clone());
+        let [allocator, placer, reclaimer] = plugins;
+        let policies = Policies::new(allocator, placer, reclaimer.clone(), fastrand::u64(..));
+        let driver = Driver::new(cluster, clock, Rounds::new(Box::new(policies), infos));
+        Ok(Self { work_dir, listener, local_addr, driver, reclaimer })
     }
 
     /// Where the master serves frameworks, agents and operators.
@@ -51,7 +61,7 @@ impl Master {
 
     /// Serves until `shutdown` is cancelled. Stopping kills no task and removes no framework.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { work_dir: _locked, listener, local_addr, driver } = self;
+        let Self { work_dir: _locked, listener, local_addr, driver, reclaimer } = self;
         info!(address = %local_addr, version = env!("CARGO_PKG_VERSION"), "listening");
         if !local_addr.ip().to_canonical().is_loopback() {
             warn!(address = %local_addr, "there is no authentication: whoever can connect can run commands on agents");
@@ -61,7 +71,7 @@ impl Master {
         let _stop_when_dropped = stop_driver.clone().drop_guard();
         let (handle, driver_ended) = driver.spawn(stop_driver)?;
         // The server follows the driver, so the driver never takes the shutdown for peers leaving.
-        let mut server = pin!(grpc::serve(listener, handle));
+        let mut server = pin!(grpc::serve(listener, handle.clone(), Quotas::new(handle, reclaimer)));
         let mut driver_ended = pin!(driver_ended);
         let outcome = tokio::select! {
             outcome = &mut driver_ended => timeout(PARTING_TIMEOUT, server).await.unwrap_or(Ok(())).and(outcome),
@@ -81,13 +91,16 @@ impl fmt::Debug for Master {
     }
 }
 
-fn load_policies(config: &Config) -> Result<Rounds, Error> {
+fn load_policies(config: &Config) -> Result<[Plugin; 3], Error> {
     let runtime = config.runtime()?;
     let load = |kind| config.plugin(&runtime, kind);
     let (allocator, placer, reclaimer) = (load(Allocator)?, load(Placer)?, load(Reclaimer)?);
-    let plugins = [&allocator, &placer, &reclaimer].map(|plugin| plugin.info().clone());
-    for plugin in &plugins {
+    for plugin in [&allocator, &placer, &reclaimer].map(Plugin::info) {
         info!(kind = %plugin.kind, name = plugin.name, digest = %plugin.digest, "policy loaded");
     }
-    Ok(Rounds::new(Box::new(Policies::new(allocator, placer, reclaimer, fastrand::u64(..))), plugins))
+    // A reclaimer has no use for tasks other than to choose victims among them.
+    if reclaimer.topics().contains(Topics::TASKS) && !config.allows_preemption() {
+        warn!(reclaimer = reclaimer.info().name, "the reclaimer may kill no task until preemption.allow is set");
+    }
+    Ok([allocator, placer, reclaimer])
 }

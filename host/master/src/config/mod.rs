@@ -6,7 +6,7 @@ mod tests;
 
 use std::fmt::Display;
 use std::fs;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,7 @@ use crate::Error;
 
 /// A message can quote the file, which may be anything.
 const MAX_CAUSE_CHARS: usize = 1000;
+const DEFAULT_PREEMPTIONS_PER_MINUTE: u32 = 600;
 
 /// How a master behaves. The default is that of an empty config file.
 #[derive(Debug, Default)]
@@ -63,9 +64,10 @@ impl Config {
     }
 
     fn core(&self, instance: String) -> apportion_core::Config {
-        let Tables { offers, agents, frameworks, history, .. } = &self.tables;
+        let Tables { offers, agents, frameworks, placeholders, preemption, jobs, history, .. } = &self.tables;
         let default = apportion_core::Config::default();
         let minimum = offers.minimum.as_ref().map(|sizes| sizes.iter().map(|size| size.0.clone()).collect());
+        let per_minute = preemption.per_minute.map_or(DEFAULT_PREEMPTIONS_PER_MINUTE, NonZeroU32::get);
         apportion_core::Config {
             instance,
             minimum_offer: minimum.unwrap_or(default.minimum_offer),
@@ -73,9 +75,17 @@ impl Config {
             max_decline_pause: offers.max_decline_pause.unwrap_or(default.max_decline_pause),
             agent_timeout: agents.timeout.unwrap_or(default.agent_timeout),
             unclaimed_task_timeout: frameworks.unclaimed_task_timeout.unwrap_or(default.unclaimed_task_timeout),
+            placeholder_timeout: placeholders.timeout.unwrap_or(default.placeholder_timeout),
+            preemptions_per_minute: if preemption.allow { per_minute } else { 0 },
+            job_completing_time: jobs.completing_time.unwrap_or(default.job_completing_time),
+            ended_offers_kept: history.offers.map_or(default.ended_offers_kept, NonZeroUsize::get),
             ended_tasks_kept: history.tasks.map_or(default.ended_tasks_kept, NonZeroUsize::get),
             ended_jobs_kept: history.jobs.map_or(default.ended_jobs_kept, NonZeroUsize::get),
         }
+    }
+
+    pub(crate) fn allows_preemption(&self) -> bool {
+        self.tables.preemption.allow
     }
 
     pub(crate) fn runtime(&self) -> Result<Runtime, Error> {

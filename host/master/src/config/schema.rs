@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use apportion_runtime::Limits;
@@ -20,6 +20,9 @@ pub(super) struct Tables {
     pub(super) offers: Offers,
     pub(super) agents: Agents,
     pub(super) frameworks: Frameworks,
+    pub(super) placeholders: Placeholders,
+    pub(super) preemption: Preemption,
+    pub(super) jobs: Jobs,
     pub(super) history: History,
     /// Parents sort before their children.
     pub(super) roles: BTreeMap<Spanned<Role>, RoleSettings>,
@@ -56,10 +59,32 @@ pub(super) struct Frameworks {
     pub(super) unclaimed_task_timeout: Option<Duration>,
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Placeholders {
+    #[serde(deserialize_with = "timeout")]
+    pub(super) timeout: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `allow` and `per_minute`")]
+pub(super) struct Preemption {
+    pub(super) allow: bool,
+    pub(super) per_minute: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Jobs {
+    #[serde(with = "humantime_serde")]
+    pub(super) completing_time: Option<Duration>,
+}
+
 /// With no history at all, a client could never learn how a quick job ended.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct History {
+    pub(super) offers: Option<NonZeroUsize>,
     pub(super) tasks: Option<NonZeroUsize>,
     pub(super) jobs: Option<NonZeroUsize>,
 }

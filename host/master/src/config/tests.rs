@@ -21,14 +21,22 @@ fn the_example_loads_with_its_policies() {
 fn every_key_reaches_the_core_despite_a_bom_and_crlf() {
     let text = "\u{feff}[offers]\ntimeout = '1s'\nminimum = ['gpus:1']\nmax_decline_pause = '0s'\n\
                 [agents]\ntimeout = '3m'\n[frameworks]\nunclaimed_task_timeout = '4h'\n\
-                [history]\ntasks = 5\njobs = 6\n";
+                [placeholders]\ntimeout = '7s'\n[jobs]\ncompleting_time = '0s'\n\
+                [history]\noffers = 4\ntasks = 5\njobs = 6\n";
     let core = parse(&text.replace('\n', "\r\n")).unwrap().core(String::new());
     assert_eq!(core.offer_timeout, Some(Duration::from_secs(1)));
     assert_eq!(core.minimum_offer, ["gpus:1".parse().unwrap()]);
     assert_eq!(core.max_decline_pause, Duration::ZERO);
     assert_eq!(core.agent_timeout, Duration::from_mins(3));
     assert_eq!(core.unclaimed_task_timeout, Duration::from_hours(4));
-    assert_eq!((core.ended_tasks_kept, core.ended_jobs_kept), (5, 6));
+    assert_eq!((core.placeholder_timeout, core.job_completing_time), (Duration::from_secs(7), Duration::ZERO));
+    assert_eq!((core.ended_offers_kept, core.ended_tasks_kept, core.ended_jobs_kept), (4, 5, 6));
+}
+
+#[test]
+fn a_rate_alone_does_not_allow_preemption() {
+    let rate = |keys| parse(&format!("[preemption]\n{keys}")).unwrap().core(String::new()).preemptions_per_minute;
+    assert_eq!(["", "per_minute = 9", "allow = true", "allow = true\nper_minute = 9"].map(rate), [0, 0, 600, 9]);
 }
 
 #[test]
@@ -59,6 +67,7 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         ("\n[roles.eng.web]\nweight = 2", 2, r#"[roles."eng/web"]"#),
         ("\n[roles.eng/web] # é\nweight = 2", 2, r#"[roles."eng/web"]"#),
         ("[offers]\nminimum = ['cpus:-1']", 2, "negative"),
+        ("[preemption]\nper_minute = 0", 2, "nonzero"),
         ("[history]\njobs = 0", 2, "nonzero"),
         ("\n\n[roles.'a//b']", 3, "doubled slash"),
         ("[roles.a]\nweight = nan", 2, "a weight must be"),

@@ -1,17 +1,22 @@
 //! What agents say, and what they are told.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use apportion_core::{AgentSpec, Launch, Registration, TaskStatus};
-use apportion_types::Invalid;
+use apportion_core::{AgentSpec, AgentState, Apply, Error, Launch, Registration, Report, TaskStatus};
+use apportion_types::{Invalid, printable};
 use tracing::{info, warn};
 
-use super::{Connection, Driver};
+use super::{Connection, Driver, FrameworkEvent};
 use crate::outbox::{Ending, Event, Outbox};
+
+/// A refusal can quote the call, which may be huge.
+const MAX_CAUSE_CHARS: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) enum AgentCall {
     Update(TaskStatus),
+    Report(Report),
     Unregister,
 }
 
@@ -19,16 +24,19 @@ pub(crate) enum AgentCall {
 pub(crate) enum AgentEvent {
     Registered,
     Launch(Arc<Launch>),
-    Kill(Arc<Launch>),
+    Kill { launch: Arc<Launch>, max_grace: Option<Duration> },
     Acknowledge { framework: Arc<str>, task: Arc<str>, sequence: u64 },
+    Apply(Arc<Apply>),
+    AcknowledgeOperation { number: u64 },
 }
 
 impl Event for AgentEvent {
     fn heap_bytes(&self) -> usize {
         match self {
             Self::Acknowledge { framework, task, .. } => framework.len() + task.len(),
-            // A launch is shared with the cluster.
-            Self::Registered | Self::Launch(_) | Self::Kill(_) => 0,
+            // Launches and operations are shared with the cluster.
+            Self::Launch(_) | Self::Kill { .. } | Self::Apply(_) => 0,
+            Self::Registered | Self::AcknowledgeOperation { .. } => 0,
         }
     }
 }
@@ -45,14 +53,25 @@ impl Driver {
             outbox.close(Ending::IdInUse(cause));
             return None;
         }
-        let resources = registration.resources.to_string();
+        let resources = registration.report.total.to_string();
+        let was_unreachable = self.agent_state(&spec.id) == Some(AgentState::Unreachable);
         if let Err(error) = self.cluster.register_agent(registration) {
             warn!(cause = error.to_string(), "registration refused");
             outbox.close(Ending::Refused(error));
             return None;
         }
-        let takeover = self.agents.contains(&spec.id);
-        info!(agent = spec.id.as_ref(), hostname = spec.hostname, resources, tasks, takeover, "agent registered");
+        let state = self.agent_state(&spec.id);
+        self.drains.note_state(&spec.id, state);
+        info!(
+            agent = spec.id.as_ref(),
+            hostname = spec.hostname,
+            resources,
+            tasks,
+            state = state.map(display),
+            was_unreachable,
+            takeover = self.agents.contains(&spec.id),
+            "agent registered"
+        );
         // The launches and kills that the registration calls for follow on the new stream.
         outbox.send(AgentEvent::Registered);
         Some(self.agents.admit(spec.id, outbox))
@@ -82,6 +101,7 @@ impl Driver {
         let agent = &connection.peer;
         let outcome = match call {
             Ok(AgentCall::Update(status)) => self.cluster.update_task(status),
+            Ok(AgentCall::Report(report)) => self.cluster.report(agent, report),
             Ok(AgentCall::Unregister) => {
                 self.agents.close(agent, Ending::Done);
                 self.cluster.remove_agent(agent)
@@ -89,7 +109,7 @@ impl Driver {
             Err(error) => Err(error.into()),
         };
         if let Err(error) = outcome {
-            warn!(agent = agent.as_ref(), cause = error.to_string(), "call refused");
+            warn!(agent = agent.as_ref(), cause = printable(&error.to_string(), MAX_CAUSE_CHARS), "call refused");
         }
     }
 
@@ -103,5 +123,22 @@ impl Driver {
             _ => info!(agent = agent.as_ref(), "agent disconnected"),
         }
         self.cluster.disconnect_agent(agent).expect("an agent with a connection is registered");
+    }
+
+    /// The agent has left the books.
+    pub(super) fn agent_lost(&mut self, agent: &Arc<str>, is_gone: bool) {
+        let state = self.agent_state(agent);
+        self.drains.note_state(agent, state);
+        match state {
+            Some(AgentState::Gone) => info!(agent = agent.as_ref(), "agent gone"),
+            Some(AgentState::Unreachable) => warn!(agent = agent.as_ref(), "agent unreachable"),
+            _ => info!(agent = agent.as_ref(), "agent removed"),
+        }
+        if is_gone {
+            // This is the one refusal in mid-session. It makes the agent kill its tasks and exit.
+            let cause = "this agent has been marked gone; to use the machine again, give it a new work directory";
+            self.agents.close(agent, Ending::Refused(Error::Invalid(cause.to_owned())));
+        }
+        self.frameworks.send_to_all(|| FrameworkEvent::AgentLost { agent: agent.clone() });
     }
 }

@@ -1,9 +1,10 @@
 //! What frameworks say, and what they are told.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Accept, Demand, Error, OfferInfo, RescindCause, Subscription, TaskStatus};
+use apportion_core::{Accept, Demand, Error, OfferInfo, OperationStatus, RescindCause, Subscription, TaskStatus};
 use apportion_types::{Invalid, Resource, Role, TaskState, printable};
 use tracing::{debug, info, warn};
 
@@ -15,10 +16,9 @@ const MAX_REFUSAL_CHARS: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) enum FrameworkCall {
-    /// `malformed` has the ids of the tasks that could not even be read, and why.
     Accept {
         accept: Accept,
-        malformed: Vec<(String, Invalid)>,
+        malformed: Vec<MalformedStep>,
     },
     Decline {
         offers: Vec<String>,
@@ -43,7 +43,39 @@ pub(crate) enum FrameworkCall {
     Reconcile {
         tasks: Vec<String>,
     },
+    AcknowledgeOperation {
+        operation: String,
+    },
+    /// Each is an operation's id, and perhaps its agent's.
+    ReconcileOperations(Vec<(String, Option<String>)>),
     Teardown,
+}
+
+/// A step of an accept that could not even be read.
+#[derive(Debug)]
+pub(crate) enum MalformedStep {
+    Launch { task: String, error: Invalid },
+    Apply { operation: String, error: Invalid },
+}
+
+/// Why a call changed nothing.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    /// That of the request, task or operation that the call named, or empty.
+    id: String,
+    error: Error,
+}
+
+impl Refusal {
+    pub(crate) fn new(id: String, error: impl Into<Error>) -> Self {
+        Self { id, error: error.into() }
+    }
+}
+
+impl From<Invalid> for Refusal {
+    fn from(error: Invalid) -> Self {
+        Self::new(String::new(), error)
+    }
 }
 
 #[derive(Debug)]
@@ -52,8 +84,9 @@ pub(crate) enum FrameworkEvent {
     Offers(Vec<OfferInfo>),
     Rescinded { offer: String, cause: RescindCause },
     Update(TaskStatus),
+    OperationUpdate(Box<OperationStatus>),
     AgentLost { agent: Arc<str> },
-    Refused { call: &'static str, message: String },
+    Refused { call: &'static str, id: String, message: String },
 }
 
 impl Event for FrameworkEvent {
@@ -65,7 +98,11 @@ impl Event for FrameworkEvent {
             Self::Offers(offers) => offers.iter().map(offer_bytes).sum(),
             Self::Rescinded { offer, .. } => offer.len(),
             Self::Update(status) => status.task.len() + status.message.len(),
-            Self::Refused { message, .. } => message.len(),
+            Self::OperationUpdate(status) => {
+                let converted = status.converted.iter().len() * size_of::<Resource>();
+                size_of::<OperationStatus>() + status.id.len() + status.message.len() + converted
+            }
+            Self::Refused { id, message, .. } => id.len() + message.len(),
             Self::Subscribed { .. } | Self::AgentLost { .. } => 0,
         }
     }
@@ -97,6 +134,9 @@ impl Driver {
         self.carry_out_effects();
         outbox.send(FrameworkEvent::Subscribed { framework: framework.clone() });
         self.cluster.unacknowledged(&framework).for_each(|status| outbox.send(FrameworkEvent::Update(status.clone())));
+        for status in self.cluster.unacknowledged_operations(&framework) {
+            outbox.send(FrameworkEvent::OperationUpdate(status.into()));
+        }
         Some(self.frameworks.admit(framework, outbox))
     }
 
@@ -105,44 +145,56 @@ impl Driver {
         &mut self,
         connection: &Connection,
         name: &'static str,
-        call: Result<FrameworkCall, Invalid>,
+        call: Result<FrameworkCall, Refusal>,
     ) {
         let framework = &connection.peer;
         if self.frameworks.is_current(connection)
-            && let Err(error) = call.map_err(Error::from).and_then(|call| self.carry_out_call(framework, call))
+            && let Err(Refusal { id, error }) = call.and_then(|call| self.carry_out_call(framework, call))
         {
-            let message = printable(&error.to_string(), MAX_REFUSAL_CHARS);
-            debug!(framework = framework.as_ref(), call = name, cause = message, "call refused");
-            self.frameworks.send(framework, FrameworkEvent::Refused { call: name, message });
+            let [id, message] = [id, error.to_string()].map(|text| printable(&text, MAX_REFUSAL_CHARS));
+            debug!(framework = framework.as_ref(), call = name, id, cause = message, "call refused");
+            self.frameworks.send(framework, FrameworkEvent::Refused { call: name, id, message });
         }
     }
 
-    fn carry_out_call(&mut self, framework: &Arc<str>, call: FrameworkCall) -> Result<(), Error> {
-        match call {
+    fn carry_out_call(&mut self, framework: &Arc<str>, call: FrameworkCall) -> Result<(), Refusal> {
+        let cluster = &mut self.cluster;
+        let (outcome, id) = match call {
             FrameworkCall::Accept { accept, malformed } => {
-                accept.offers.iter().for_each(|offer| debug!(offer, framework = framework.as_ref(), "offer accepted"));
-                for (task, error) in malformed {
-                    let (framework, message) = (framework.clone(), error.to_string());
-                    self.report(TaskStatus::from_master(framework, task.into(), TaskState::Error, message));
-                }
-                self.cluster.accept(framework, accept)
+                malformed.into_iter().for_each(|step| self.refuse_step(framework.clone(), step));
+                (self.cluster.accept(framework, accept), None)
             }
-            FrameworkCall::Decline { offers, refuse_for } => {
-                offers.iter().for_each(|offer| debug!(offer, framework = framework.as_ref(), "offer declined"));
-                self.cluster.decline(framework, &offers, refuse_for)
-            }
-            FrameworkCall::Suppress(roles) => self.cluster.suppress(framework, &roles),
-            FrameworkCall::Revive(roles) => self.cluster.revive(framework, &roles),
-            FrameworkCall::Request { id, demand } => self.cluster.request(framework, &id, &demand),
-            FrameworkCall::Withdraw { request } => self.cluster.withdraw(framework, &request),
-            FrameworkCall::Kill { task } => match self.cluster.kill_task(framework, &task) {
+            FrameworkCall::Decline { offers, refuse_for } => (cluster.decline(framework, &offers, refuse_for), None),
+            FrameworkCall::Suppress(roles) => (cluster.suppress(framework, &roles), None),
+            FrameworkCall::Revive(roles) => (cluster.revive(framework, &roles), None),
+            FrameworkCall::Request { id, demand } => (cluster.request(framework, &id, &demand), Some(id)),
+            FrameworkCall::Withdraw { request } => (cluster.withdraw(framework, &request), Some(request)),
+            FrameworkCall::Kill { task } => match cluster.kill_task(framework, &task) {
                 // The framework thinks that the task is alive, so it needs to hear otherwise.
-                Err(Error::NotFound(_)) => self.cluster.reconcile(framework, &[task]),
-                killed => killed,
+                Err(Error::NotFound(_)) => (cluster.reconcile(framework, slice::from_ref(&task)), Some(task)),
+                killed => (killed, Some(task)),
             },
-            FrameworkCall::Acknowledge { task, sequence } => self.cluster.acknowledge(framework, &task, sequence),
-            FrameworkCall::Reconcile { tasks } => self.cluster.reconcile(framework, &tasks),
-            FrameworkCall::Teardown => self.cluster.teardown(framework),
+            FrameworkCall::Acknowledge { task, sequence } => {
+                (cluster.acknowledge(framework, &task, sequence), Some(task))
+            }
+            FrameworkCall::Reconcile { tasks } => (cluster.reconcile(framework, &tasks), None),
+            FrameworkCall::AcknowledgeOperation { operation } => {
+                (cluster.acknowledge_operation(framework, &operation), Some(operation))
+            }
+            FrameworkCall::ReconcileOperations(asked) => (cluster.reconcile_operations(framework, &asked), None),
+            FrameworkCall::Teardown => (cluster.teardown(framework), None),
+        };
+        outcome.map_err(|error| Refusal::new(id.unwrap_or_default(), error))
+    }
+
+    fn refuse_step(&self, framework: Arc<str>, step: MalformedStep) {
+        match step {
+            MalformedStep::Launch { task, error } => {
+                self.report(TaskStatus::from_master(framework, task.into(), TaskState::Error, error.to_string()));
+            }
+            MalformedStep::Apply { operation, error } => {
+                self.refuse_operation(framework, &operation, error.to_string())
+            }
         }
     }
 

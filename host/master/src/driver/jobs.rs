@@ -45,7 +45,7 @@ impl Watchers {
 
     pub(super) fn job_changed(&mut self, job: &JobInfo) {
         self.send(job.job.serial, || JobEvent::Job(job.clone().into()));
-        if job.state.is_terminal() {
+        if job.state.has_ended() {
             self.0.remove(&job.job.serial).into_iter().flatten().for_each(|watcher| watcher.close(Ending::Done));
         }
     }
@@ -70,7 +70,7 @@ impl Driver {
         let job = self.cluster.job(id_or_name);
         let job = job.ok_or_else(|| Error::NotFound(format!("there is no job {id_or_name:?}")))?;
         let tasks = self.tasks_of(&job).into_iter().map(JobEvent::Task);
-        let (serial, has_ended) = (job.job.serial, job.state.is_terminal());
+        let (serial, has_ended) = (job.job.serial, job.state.has_ended());
         let (watcher, events) = outbox::channel();
         if has_ended {
             tasks.chain([JobEvent::Job(job.into())]).for_each(|event| watcher.send(event));
@@ -84,9 +84,14 @@ impl Driver {
 
     pub(super) fn tasks_of(&self, job: &JobInfo) -> Vec<TaskInfo> {
         // Spares a job that has yet to start the walk over every task.
-        if job.live + job.finished + job.failed == 0 {
+        if launches_of(job) == 0 {
             return Vec::new();
         }
         self.cluster.tasks(|launch| launch.job.as_ref().is_some_and(|(own, _)| own.serial == job.job.serial))
     }
+}
+
+/// How many tasks a job has launched, counting each attempt.
+pub(super) fn launches_of(job: &JobInfo) -> u32 {
+    (job.live + job.finished + job.failed).saturating_add(job.requeued)
 }

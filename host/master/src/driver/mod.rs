@@ -7,8 +7,12 @@ mod effects;
 mod frameworks;
 mod handle;
 mod jobs;
+mod maintenance;
+mod offer_log;
+mod operations;
 mod operator;
 mod peers;
+mod quota;
 mod rounds;
 #[cfg(test)]
 mod tests;
@@ -23,14 +27,18 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::agents::{AgentCall, AgentEvent};
-pub(crate) use self::frameworks::{FrameworkCall, FrameworkEvent};
+pub(crate) use self::frameworks::{FrameworkCall, FrameworkEvent, MalformedStep, Refusal};
 use self::handle::Message;
 pub(crate) use self::handle::{Handle, Stopped};
 pub(crate) use self::jobs::JobEvent;
 use self::jobs::Watchers;
-pub(crate) use self::operator::{Killed, QuotaChange, TaskList};
+use self::maintenance::Drains;
+pub(crate) use self::maintenance::Maintenance;
+pub(crate) use self::operations::Started;
+pub(crate) use self::operator::{Killed, TaskList};
 pub(crate) use self::peers::Connection;
 use self::peers::Peers;
+pub(crate) use self::quota::QuotaChange;
 pub(crate) use self::rounds::{PolicyStatus, Rounds};
 use crate::Error;
 use crate::clock::Clock;
@@ -51,11 +59,22 @@ pub(crate) struct Driver {
     frameworks: Peers<FrameworkEvent>,
     agents: Peers<AgentEvent>,
     watchers: Watchers,
+    operation_waiters: operations::Waiters,
+    drains: Drains,
 }
 
 impl Driver {
     pub(crate) fn new(cluster: Cluster, clock: Clock, rounds: Rounds) -> Self {
-        Self { cluster, clock, rounds, frameworks: Peers::new(), agents: Peers::new(), watchers: Watchers::default() }
+        Self {
+            cluster,
+            clock,
+            rounds,
+            frameworks: Peers::new(),
+            agents: Peers::new(),
+            watchers: Watchers::default(),
+            operation_waiters: operations::Waiters::default(),
+            drains: Drains::default(),
+        }
     }
 
     pub(crate) fn cluster(&self) -> &Cluster {
@@ -112,6 +131,7 @@ impl Driver {
                 message(&mut self);
                 self.carry_out_effects();
             }
+            self.log_ended_drains();
         }
     }
 }

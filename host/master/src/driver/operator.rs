@@ -1,27 +1,17 @@
-//! Operators' requests that take more than one call on the cluster.
+//! Finding and killing the jobs and tasks that operators name.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, Quota, RoleInfo, TaskInfo};
-use apportion_types::{Quantities, Role, check_id};
-use tokio::sync::oneshot;
+use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, TaskInfo};
+use apportion_types::check_id;
 use tracing::info;
 
 use super::Driver;
-use super::rounds::Reclaimed;
+use super::jobs::launches_of;
 
 /// How many frameworks an error names when a task's id is ambiguous.
 const MAX_OWNERS_NAMED: usize = 5;
-
-/// A part that is `None` stays as it is.
-#[derive(Debug)]
-pub(crate) struct QuotaChange {
-    pub(crate) role: Role,
-    pub(crate) guarantee: Option<Quantities>,
-    pub(crate) limit: Option<Quantities>,
-    pub(crate) force: bool,
-}
 
 #[derive(Debug)]
 pub(crate) enum Killed {
@@ -37,29 +27,12 @@ pub(crate) struct TaskList {
 }
 
 impl Driver {
-    /// The receiver gets its answer once a round that knows of the change has been committed.
-    pub(crate) fn set_quota(&mut self, change: QuotaChange) -> Result<oneshot::Receiver<Reclaimed>, Error> {
-        let QuotaChange { role, guarantee, limit, force } = change;
-        let former = self.cluster.quota(&role);
-        let quota = Quota { guarantee: guarantee.unwrap_or(former.guarantee), limit: limit.unwrap_or(former.limit) };
-        self.cluster.set_quota(&role, &quota, force)?;
-        let (guarantee, limit) = (quota.guarantee.to_string(), quota.limit.to_string());
-        info!(role = role.as_str(), guarantee, limit, force, "quota set");
-        Ok(self.rounds.await_next())
-    }
-
-    pub(crate) fn set_weight(&mut self, role: &Role, weight: f64) -> Result<RoleInfo, Error> {
-        self.cluster.set_weight(role, weight)?;
-        info!(role = role.as_str(), weight, "weight set");
-        Ok(self.cluster.role(role))
-    }
-
     /// The tasks of the job with this id or name, else those with this id. With no id, all of them.
     pub(crate) fn list_tasks(&self, id: Option<&str>) -> Result<TaskList, Error> {
         let Some(id) = id else { return Ok(TaskList { tasks: self.cluster.tasks(|_| true), forgotten: 0 }) };
         if let Some(job) = self.cluster.job(id) {
             let tasks = self.tasks_of(&job);
-            let forgotten = (job.live + job.finished + job.failed).saturating_sub(tasks.len() as u32);
+            let forgotten = launches_of(&job).saturating_sub(tasks.len() as u32);
             return Ok(TaskList { tasks, forgotten });
         }
         let tasks = self.cluster.tasks(|launch| *launch.task == *id || belongs_to_job(launch, id));
@@ -87,10 +60,10 @@ impl Driver {
     /// The job's id and whether it had already ended, or `None` if there is no trace of such a job.
     fn kill_job(&mut self, id_or_name: &str) -> Result<Option<(String, bool)>, Error> {
         if let Some(job) = self.cluster.job(id_or_name) {
-            if !job.state.is_terminal() {
+            if !job.state.has_ended() {
                 self.cluster.kill_job(id_or_name)?;
             }
-            return Ok(Some((job.job.id.clone(), job.state.is_terminal())));
+            return Ok(Some((job.job.id.clone(), job.state.has_ended())));
         }
         let tasks = self.cluster.tasks(|launch| belongs_to_job(launch, id_or_name));
         let mut already_ended = true;

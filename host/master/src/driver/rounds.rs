@@ -4,7 +4,7 @@ use std::future::pending;
 use std::mem;
 use std::time::Duration;
 
-use apportion_core::{Fault, OfferInfo, Outcome, Policy, PolicyKind, Proposal, Time};
+use apportion_core::{Cause, Fault, OfferInfo, Outcome, Policy, PolicyKind, Proposal, Rejection, RescindCause, Time};
 use apportion_runtime::PluginInfo;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -18,7 +18,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 type Policies = Box<dyn Policy + Send>;
 
-/// The offers that the reclaimer took back in a round, or how it failed.
+/// The offers that the reclaimer took back for quota in a round, or how it failed.
 pub(crate) type Reclaimed = Result<Vec<OfferInfo>, Fault>;
 
 #[derive(Debug, Clone)]
@@ -35,7 +35,6 @@ pub(crate) struct Rounds {
     statuses: Vec<PolicyStatus>,
     awaiting_next: Vec<oneshot::Sender<Reclaimed>>,
     awaiting_this: Vec<oneshot::Sender<Reclaimed>>,
-    reclaimed: Vec<OfferInfo>,
     /// Rejections since the last warning, and when the next one may be given.
     unreported_rejections: usize,
     quiet_until: Time,
@@ -49,7 +48,6 @@ impl Rounds {
             statuses: plugins.into_iter().map(|plugin| PolicyStatus { plugin, faults: 0, last_fault: None }).collect(),
             awaiting_next: Vec::new(),
             awaiting_this: Vec::new(),
-            reclaimed: Vec::new(),
             unreported_rejections: 0,
             quiet_until: Time::default(),
         }
@@ -70,14 +68,7 @@ impl Rounds {
         answer
     }
 
-    pub(super) fn note_reclaimed(&mut self, offer: &OfferInfo) {
-        if !self.awaiting_this.is_empty() {
-            self.reclaimed.push(offer.clone());
-        }
-    }
-
-    fn answer_waiters(&mut self, outcome: &Outcome) {
-        let offers = mem::take(&mut self.reclaimed);
+    fn answer_waiters(&mut self, outcome: &Outcome, offers: Vec<OfferInfo>) {
         let fault = outcome.faults.iter().find(|fault| fault.kind == PolicyKind::Reclaimer);
         for waiter in self.awaiting_this.drain(..) {
             let _ = waiter.send(fault.map_or_else(|| Ok(offers.clone()), |fault| Err(fault.clone())));
@@ -93,7 +84,8 @@ impl Rounds {
     }
 
     fn warn_of_rejections(&mut self, outcome: &Outcome, now: Time) {
-        let Some(rejection) = outcome.first_rejection.filter(|_| !outcome.stale) else { return };
+        let is_no_accident = |rejection: &Rejection| !outcome.stale || is_ruled_out_by_config(rejection);
+        let Some(rejection) = outcome.first_rejection.filter(is_no_accident) else { return };
         self.unreported_rejections += outcome.rejected;
         if now >= self.quiet_until {
             self.quiet_until = now + WARNING_INTERVAL;
@@ -116,14 +108,28 @@ impl Driver {
             let proposal = policies.propose(input);
             (policies, proposal)
         }));
+        self.carry_out_effects();
     }
 
     pub(super) fn commit(&mut self, proposal: Proposal) {
         let outcome = self.cluster.commit(proposal);
-        self.carry_out_effects();
-        trace!(outcome.granted, outcome.rescinded, outcome.rejected, outcome.stale, "round committed");
-        self.rounds.answer_waiters(&outcome);
+        let is_awaited = !self.rounds.awaiting_this.is_empty();
+        let reclaimed = self.carry_out_listing_rescinds(|cause| is_awaited && is_for_quota(cause));
+        trace!(
+            outcome.granted,
+            outcome.rescinded, outcome.preempted, outcome.rejected, outcome.stale, "round committed"
+        );
+        self.rounds.answer_waiters(&outcome, reclaimed);
         self.rounds.warn_of_rejections(&outcome, self.cluster.now());
         outcome.faults.into_iter().for_each(|fault| self.rounds.record_fault(fault));
     }
+}
+
+fn is_for_quota(cause: &RescindCause) -> bool {
+    matches!(cause, RescindCause::Reclaimed { cause, .. } if !matches!(cause, Cause::Idle(_)))
+}
+
+/// Such a rejection names its key. It is no race, so it is reported even if every round is stale.
+fn is_ruled_out_by_config(rejection: &Rejection) -> bool {
+    rejection.what.contains("(preemption.")
 }

@@ -66,7 +66,7 @@ fn a_superseded_framework_connection_changes_nothing() {
 fn a_superseded_agent_connection_changes_nothing() {
     let (mut driver, _) = driver();
     let spec = AgentSpec { id: "a".into(), ..AgentSpec::default() };
-    let registration = Registration { spec, resources: "cpus:1".parse().unwrap(), tasks: Vec::new() };
+    let registration = Registration::new(spec, "cpus:1".parse().unwrap());
     let ((first, mut old_events), (second, mut new_events)) = (outbox::channel(), outbox::channel());
     let old = driver.register(registration.clone(), first).unwrap();
     driver.register(registration, second).unwrap();
@@ -82,7 +82,7 @@ fn a_superseded_agent_connection_changes_nothing() {
 /// The agent `a`, as it registers from this host.
 fn agent_on(host: &str) -> Registration {
     let spec = AgentSpec { id: "a".into(), incarnation: host.into(), hostname: host.into(), ..AgentSpec::default() };
-    Registration { spec, resources: "cpus:4".parse().unwrap(), tasks: Vec::new() }
+    Registration::new(spec, "cpus:4".parse().unwrap())
 }
 
 #[test]
@@ -125,8 +125,9 @@ fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
     driver.kill(None, "job-x").unwrap_err();
     driver.carry_out_effects();
     let events = events.drain().0;
-    let killed =
-        events.iter().filter_map(|event| if let AgentEvent::Kill(launch) = event { Some(launch.id) } else { None });
+    let killed = events
+        .iter()
+        .filter_map(|event| if let AgentEvent::Kill { launch, .. } = event { Some(launch.id) } else { None });
     assert_eq!(Vec::from_iter(killed), [1, 2]);
 }
 

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use apportion_core::{AgentSpec, GpuShare, KnownTask, Launch, Registration, TaskStatus};
+use apportion_core::{AgentSpec, Apply, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus};
 use apportion_proto::convert::{
-    read_attributes, read_resources, read_role, read_task_state, write_command, write_resources,
+    read_attributes, read_operation, read_operation_state, read_resources, read_role, read_task_state, write_command,
+    write_operation, write_resources,
 };
 use apportion_proto::v1::agent_call::{self as call, Call};
 use apportion_proto::v1::agent_event::{self as event, Event};
@@ -16,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
 use super::session::{self, EventStream};
-use super::write;
+use super::{read, write};
 use crate::driver::{AgentCall, AgentEvent, Driver, Handle};
 use crate::outbox::{self, Ending, Outbox};
 
@@ -67,7 +68,6 @@ fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>) -> Result<
     let Some(Call::Register(register)) = call.call else {
         return Err(Invalid::new("the first call must be `register`"));
     };
-    let read_task = |(index, task)| read_known_task(task).map_err(|error| error.at(format_args!("tasks[{index}]")));
     Ok(Registration {
         spec: AgentSpec {
             id: register.agent_id.into(),
@@ -76,8 +76,8 @@ fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>) -> Result<
             address: reachable_address(register.address, origin),
             attributes: read_attributes(&register.attributes)?,
         },
-        resources: read_resources(&register.resources)?,
-        tasks: register.tasks.into_iter().enumerate().map(read_task).collect::<Result<_, _>>()?,
+        report: read_report(register.report.ok_or_else(|| Invalid::new("there is no report"))?)?,
+        tasks: read::each("tasks", register.tasks, read_known_task)?,
     })
 }
 
@@ -106,16 +106,42 @@ fn read_known_task(task: call::KnownTask) -> Result<KnownTask, Invalid> {
     })
 }
 
+fn read_report(report: call::Report) -> Result<Report, Invalid> {
+    Ok(Report {
+        version: report.version,
+        total: read_resources(&report.total)?,
+        last_operation: report.last_operation,
+        operations: read::each("operations", report.operations, read_known_operation)?,
+    })
+}
+
+fn read_known_operation(known: call::KnownOperation) -> Result<KnownOperation, Invalid> {
+    let apply = known.apply.ok_or_else(|| Invalid::new("it has no `apply`"))?;
+    Ok(KnownOperation {
+        apply: Arc::new(Apply {
+            number: apply.number,
+            framework: read::non_empty(apply.framework_id).map(Arc::from),
+            id: apply.operation_id.into(),
+            role: read_role(&apply.role)?,
+            operation: read_operation(apply.operation.as_ref())?,
+        }),
+        state: read_operation_state(known.state)?,
+        message: known.message,
+        converted: read_resources(&known.converted)?,
+    })
+}
+
 fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid> {
     match call.call {
         Some(Call::Update(status)) => read_update(status, agent).map(AgentCall::Update),
+        Some(Call::Report(report)) => read_report(report).map(AgentCall::Report),
         Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
         Some(Call::Register(_)) => Err(Invalid::new("this stream is registered already")),
         None => Err(Invalid::new("the call is empty, or of a kind that this master does not know")),
     }
 }
 
-/// An agent speaks only for itself, whichever one the update names.
+/// An agent speaks only for itself, whichever one the update names. Reasons are the master's to give.
 fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, Invalid> {
     check_id(&status.framework_id).map_err(|error| error.at("framework id"))?;
     check_id(&status.task_id).map_err(|error| error.at("task id"))?;
@@ -126,6 +152,7 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
         launch_id: status.launch_id,
         sequence: status.sequence,
         state: read_task_state(status.state)?,
+        reason: None,
         message: status.message,
         exit_code: status.exit_code,
     })
@@ -135,17 +162,32 @@ fn write_event(event: AgentEvent, messages: &mut VecDeque<v1::AgentEvent>) {
     let event = match event {
         AgentEvent::Registered => Event::Registered(event::Registered {}),
         AgentEvent::Launch(launch) => Event::Launch(write_launch(&launch)),
-        AgentEvent::Kill(launch) => Event::Kill(event::Kill {
+        AgentEvent::Kill { launch, max_grace } => Event::Kill(event::Kill {
             framework_id: launch.framework.as_ref().into(),
             task_id: launch.task.as_ref().into(),
+            max_grace_seconds: max_grace.map(|grace| grace.as_secs_f64()),
         }),
         AgentEvent::Acknowledge { framework, task, sequence } => Event::Acknowledge(event::Acknowledge {
             framework_id: framework.as_ref().into(),
             task_id: task.as_ref().into(),
             sequence,
         }),
+        AgentEvent::Apply(apply) => Event::Apply(write_apply(&apply)),
+        AgentEvent::AcknowledgeOperation { number } => {
+            Event::AcknowledgeOperation(event::AcknowledgeOperation { number })
+        }
     };
     messages.push_back(v1::AgentEvent { event: Some(event) });
+}
+
+fn write_apply(apply: &Apply) -> v1::Apply {
+    v1::Apply {
+        number: apply.number,
+        framework_id: apply.framework.as_deref().unwrap_or_default().into(),
+        operation_id: apply.id.as_ref().into(),
+        role: apply.role.as_str().into(),
+        operation: Some(write_operation(&apply.operation)),
+    }
 }
 
 fn write_launch(launch: &Launch) -> v1::Launch {

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use apportion_core::{Accept, DrawOrder, OfferInfo, Subscription, TaskSpec};
-use apportion_proto::convert::{read_command, read_constraints, read_resources, read_role, read_seconds};
+use apportion_core::{Accept, DrawOrder, OfferInfo, OperationSpec, Step, Subscription, TaskSpec};
+use apportion_proto::convert::{
+    read_command, read_constraints, read_operation, read_resources, read_role, read_seconds,
+};
 use apportion_proto::v1::framework_call::{self as call, Call};
 use apportion_proto::v1::framework_event::{self as event, Event};
 use apportion_proto::v1::{self, framework_service_server::FrameworkService};
@@ -14,7 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::session::{self, EventStream};
 use super::{read, write};
-use crate::driver::{Driver, FrameworkCall, FrameworkEvent, Handle};
+use crate::driver::{Driver, FrameworkCall, FrameworkEvent, Handle, MalformedStep, Refusal};
 use crate::outbox::{self, Ending, Outbox};
 
 /// Well under the 4 MiB that gRPC clients take by default.
@@ -64,16 +66,19 @@ fn read_subscription(call: v1::FrameworkCall) -> Result<Subscription, Invalid> {
         suppressed: read_roles(&subscribe.suppressed_roles)?,
         failover: read_seconds("failover_seconds", subscribe.failover_seconds)?,
         gpu_aware: subscribe.gpu_aware,
+        revocable_aware: subscribe.revocable_aware,
+        shared_aware: subscribe.shared_aware,
+        without_refinement: false,
         constraints: read_constraints(&subscribe.constraints)?,
     })
 }
 
 /// The call's name, and the call if it is well-formed.
-fn read_call(call: v1::FrameworkCall) -> (&'static str, Result<FrameworkCall, Invalid>) {
+fn read_call(call: v1::FrameworkCall) -> (&'static str, Result<FrameworkCall, Refusal>) {
     let Some(call) = call.call else {
-        return ("unknown", Err(Invalid::new("the call is empty, or of a kind that this master does not know")));
+        return ("unknown", Err(Invalid::new("the call is empty, or of a kind that this master does not know").into()));
     };
-    match call {
+    let (name, call) = match call {
         Call::Subscribe(_) => ("subscribe", Err(Invalid::new("this stream is subscribed already"))),
         Call::Accept(accept) => ("accept", read_accept(accept)),
         Call::Decline(call::Decline { offer_ids: offers, refuse_seconds }) => {
@@ -81,30 +86,62 @@ fn read_call(call: v1::FrameworkCall) -> (&'static str, Result<FrameworkCall, In
         }
         Call::Suppress(call::Suppress { roles }) => ("suppress", read_roles(&roles).map(FrameworkCall::Suppress)),
         Call::Revive(call::Revive { roles }) => ("revive", read_roles(&roles).map(FrameworkCall::Revive)),
-        Call::Request(call::Request { request_id: id, demand }) => {
-            ("request", read::demand(demand).map(|demand| FrameworkCall::Request { id, demand }))
-        }
+        Call::Request(request) => return ("request", read_request(request)),
         Call::Withdraw(call::Withdraw { request_id: request }) => ("withdraw", Ok(FrameworkCall::Withdraw { request })),
         Call::Kill(call::Kill { task_id: task }) => ("kill", Ok(FrameworkCall::Kill { task })),
         Call::Acknowledge(call::Acknowledge { task_id: task, sequence }) => {
             ("acknowledge", Ok(FrameworkCall::Acknowledge { task, sequence }))
         }
         Call::Reconcile(call::Reconcile { task_ids: tasks }) => ("reconcile", Ok(FrameworkCall::Reconcile { tasks })),
+        Call::AcknowledgeOperation(call::AcknowledgeOperation { operation_id: operation }) => {
+            ("acknowledge_operation", Ok(FrameworkCall::AcknowledgeOperation { operation }))
+        }
+        Call::ReconcileOperations(call::ReconcileOperations { operations }) => {
+            let asked = operations.into_iter().map(|query| (query.operation_id, read::non_empty(query.agent_id)));
+            ("reconcile_operations", Ok(FrameworkCall::ReconcileOperations(asked.collect())))
+        }
         Call::Teardown(_) => ("teardown", Ok(FrameworkCall::Teardown)),
+    };
+    (name, call.map_err(Refusal::from))
+}
+
+fn read_request(call::Request { request_id: id, demand }: call::Request) -> Result<FrameworkCall, Refusal> {
+    match read::demand(demand) {
+        Ok(demand) => Ok(FrameworkCall::Request { id, demand }),
+        Err(error) => Err(Refusal::new(id, error)),
     }
 }
 
 fn read_accept(accept: call::Accept) -> Result<FrameworkCall, Invalid> {
     let refuse_for = read_filter(accept.refuse_seconds)?;
-    let (mut tasks, mut malformed) = (Vec::with_capacity(accept.tasks.len()), Vec::new());
-    for v1::TaskSpec { task_id: id, name, resources, command } in accept.tasks {
-        match (read_resources(&resources), read_command(command)) {
-            (Ok(resources), Ok(command)) => tasks.push(TaskSpec { id, name, resources, command }),
-            (Err(error), _) | (_, Err(error)) => malformed.push((id, error)),
+    let (mut steps, mut malformed) = (Vec::with_capacity(accept.steps.len()), Vec::new());
+    for step in accept.steps {
+        // With no id to give a status to, the whole call is refused.
+        let unknown = || Invalid::new("a step is empty, or of a kind that this master does not know");
+        match read_step(step.step.ok_or_else(unknown)?) {
+            Ok(step) => steps.push(step),
+            Err(step) => malformed.push(step),
         }
     }
-    let accept = Accept { offers: accept.offer_ids, tasks, refuse_for, order: DrawOrder::ReservedFirst };
+    let accept = Accept { offers: accept.offer_ids, steps, refuse_for, order: DrawOrder::ReservedFirst };
     Ok(FrameworkCall::Accept { accept, malformed })
+}
+
+fn read_step(step: v1::step::Step) -> Result<Step, MalformedStep> {
+    match step {
+        v1::step::Step::Launch(v1::TaskSpec { task_id: id, name, resources, command }) => {
+            match (read_resources(&resources), read_command(command)) {
+                (Ok(resources), Ok(command)) => Ok(Step::Launch(TaskSpec { id, name, resources, command })),
+                (Err(error), _) | (_, Err(error)) => Err(MalformedStep::Launch { task: id, error }),
+            }
+        }
+        v1::step::Step::Apply(v1::OperationSpec { operation_id: id, operation }) => {
+            match read_operation(operation.as_ref()) {
+                Ok(operation) => Ok(Step::Apply(OperationSpec { id, operation })),
+                Err(error) => Err(MalformedStep::Apply { operation: id, error }),
+            }
+        }
+    }
 }
 
 fn read_filter(seconds: Option<f64>) -> Result<Option<Duration>, Invalid> {
@@ -126,11 +163,12 @@ fn write_event(event: FrameworkEvent, messages: &mut VecDeque<v1::FrameworkEvent
             send(Event::Rescinded(event::Rescinded { offer_id: offer, reason: cause.to_string() }));
         }
         FrameworkEvent::Update(status) => send(Event::Update(write::task_status(status))),
+        FrameworkEvent::OperationUpdate(status) => send(Event::OperationUpdate(write::operation_status(*status))),
         FrameworkEvent::AgentLost { agent } => {
             send(Event::AgentLost(event::AgentLost { agent_id: agent.as_ref().into() }));
         }
-        FrameworkEvent::Refused { call, message } => {
-            send(Event::Refused(event::Refused { call: call.into(), message }))
+        FrameworkEvent::Refused { call, id, message } => {
+            send(Event::Refused(event::Refused { call: call.into(), id, message }));
         }
     }
 }
@@ -166,6 +204,7 @@ mod tests {
             resources: Default::default(),
             request: None,
             made_at: Time::default(),
+            decided_by: "a test".into(),
         };
         let mut batches = Vec::<String>::new();
         write_offers((0..5).map(offer).collect(), |batch| batches.push(batch.into_iter().map(|o| o.id).collect()));

@@ -21,6 +21,7 @@ use tonic_health::ServingStatus;
 
 use crate::Error;
 use crate::driver::Handle;
+use crate::quota::Quotas;
 
 /// A peer that goes silent is noticed within the sum of these two.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -36,7 +37,7 @@ const SERVICES: [&str; 3] =
     [agent_service_server::SERVICE_NAME, framework_service_server::SERVICE_NAME, operator_service_server::SERVICE_NAME];
 
 /// Serves until the driver has stopped and every connection has closed.
-pub(crate) async fn serve(listener: TcpListener, driver: Handle) -> Result<(), Error> {
+pub(crate) async fn serve(listener: TcpListener, driver: Handle, quotas: Quotas) -> Result<(), Error> {
     let (mut reporter, health) = tonic_health::server::health_reporter();
     for service in SERVICES {
         reporter.set_service_status(service, ServingStatus::Serving).await;
@@ -51,7 +52,7 @@ pub(crate) async fn serve(listener: TcpListener, driver: Handle) -> Result<(), E
 
     let agents = AgentServiceServer::new(agent::Service(driver.clone()));
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
-    let operators = OperatorServiceServer::new(operator::Service(driver.clone()));
+    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas });
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
         .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))

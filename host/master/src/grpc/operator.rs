@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Cluster, Error, JobSpec};
-use apportion_proto::convert::{read_command, read_quantities};
+use apportion_core::{Cluster, Drain, Error, JobSpec};
+use apportion_proto::convert::{read_command, read_operation, read_quantities, read_seconds};
 use apportion_proto::v1::{self, job_event, operator_service_server::OperatorService};
 use apportion_types::{Command, Invalid, Role};
 use tokio::time::timeout;
@@ -15,16 +15,20 @@ use super::output::{self, OutputStream};
 use super::session::EventStream;
 use super::status::refusal;
 use super::{read, write};
-use crate::driver::{Driver, Handle, JobEvent, Killed, QuotaChange, Stopped, TaskList};
+use crate::driver::{Driver, Handle, JobEvent, Killed, Maintenance, QuotaChange, Started, Stopped, TaskList};
+use crate::quota::{QuotaOutcome, Quotas};
 
-/// How long a quota change waits for the reclaimer.
-const RECLAIM_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an operation is waited for before it is reported as pending.
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Short enough to be a valid name, however wide the characters.
 const MAX_DEFAULT_NAME_CHARS: usize = 60;
 
 type Reply<T> = Result<Response<T>, Status>;
 
-pub(super) struct Service(pub(super) Handle);
+pub(super) struct Service {
+    pub(super) driver: Handle,
+    pub(super) quotas: Quotas,
+}
 
 impl Service {
     /// Makes a request that the driver may refuse.
@@ -32,7 +36,7 @@ impl Service {
         &self,
         work: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Status> {
-        self.0.ask(work).await?.map_err(refusal)
+        self.driver.ask(work).await?.map_err(refusal)
     }
 
     /// Takes a list on the driver's thread, and writes its messages on this one.
@@ -41,7 +45,12 @@ impl Service {
         take: fn(&Cluster) -> Vec<T>,
         write: fn(T) -> M,
     ) -> Result<Vec<M>, Status> {
-        Ok(self.0.ask(move |driver| take(driver.cluster())).await?.into_iter().map(write).collect())
+        Ok(self.driver.ask(move |driver| take(driver.cluster())).await?.into_iter().map(write).collect())
+    }
+
+    async fn maintain(&self, agent: String, change: Maintenance) -> Reply<v1::Agent> {
+        let agent = agent_name(agent)?;
+        Ok(Response::new(write::agent(self.request(move |driver| driver.maintain(&agent, change)).await?)))
     }
 }
 
@@ -54,7 +63,7 @@ impl OperatorService for Service {
         let view = |driver: &mut Driver| {
             (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies().to_vec())
         };
-        let (summary, connected_agents, started_at, policies) = self.0.ask(view).await?;
+        let (summary, connected_agents, started_at, policies) = self.driver.ask(view).await?;
         Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies)))
     }
 
@@ -116,21 +125,58 @@ impl OperatorService for Service {
         let (framework, agent) = self.request(locate).await?;
         let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
         let request = v1::ReadOutputRequest { framework_id, task_id, follow, agent_id };
-        Ok(Response::new(output::fetch(agent, request, self.0.clone())))
+        Ok(Response::new(output::fetch(agent, request, self.driver.clone())))
+    }
+
+    async fn explain_offer(&self, request: Request<v1::ExplainOfferRequest>) -> Reply<v1::OfferHistory> {
+        let id = request.into_inner().offer_id;
+        let look_up = move |driver: &mut Driver| {
+            let unknown = || Error::NotFound(format!("there is no outstanding or recently ended offer {id:?}"));
+            driver.cluster().offer_history(&id).ok_or_else(unknown)
+        };
+        Ok(Response::new(write::offer_history(self.request(look_up).await?)))
+    }
+
+    async fn list_operations(&self, _: Request<v1::ListOperationsRequest>) -> Reply<v1::ListOperationsResponse> {
+        let operations = self.list(Cluster::operations, write::operation).await?;
+        Ok(Response::new(v1::ListOperationsResponse { operations }))
+    }
+
+    async fn operate(&self, request: Request<v1::OperateRequest>) -> Reply<v1::OperateResponse> {
+        let v1::OperateRequest { agent, operation, force } = request.into_inner();
+        let (agent, operation) = (agent_name(agent)?, read_operation(operation.as_ref()).map_err(refusal)?);
+        let Started { pending, rescinded, ended } =
+            self.request(move |driver| driver.operate(&agent, operation, force)).await?;
+        let status = timeout(OPERATION_TIMEOUT, ended).await.unwrap_or(Ok(pending)).map_err(|_| Stopped)?;
+        let status = Some(write::operation_status(status));
+        Ok(Response::new(v1::OperateResponse { status, rescinded: write::offers(rescinded) }))
+    }
+
+    async fn deactivate_agent(&self, request: Request<v1::AgentRequest>) -> Reply<v1::Agent> {
+        self.maintain(request.into_inner().agent, Maintenance::Deactivate).await
+    }
+
+    async fn drain_agent(&self, request: Request<v1::DrainAgentRequest>) -> Reply<v1::Agent> {
+        let v1::DrainAgentRequest { agent, max_grace_seconds, mark_gone } = request.into_inner();
+        let max_grace = max_grace_seconds.map(|seconds| read_seconds("max_grace_seconds", seconds));
+        let max_grace = max_grace.transpose().map_err(refusal)?;
+        self.maintain(agent, Maintenance::Drain(Drain { max_grace, mark_gone })).await
+    }
+
+    async fn reactivate_agent(&self, request: Request<v1::AgentRequest>) -> Reply<v1::Agent> {
+        self.maintain(request.into_inner().agent, Maintenance::Reactivate).await
+    }
+
+    async fn mark_agent_gone(&self, request: Request<v1::AgentRequest>) -> Reply<v1::Agent> {
+        self.maintain(request.into_inner().agent, Maintenance::MarkGone).await
     }
 
     async fn set_quota(&self, request: Request<v1::SetQuotaRequest>) -> Reply<v1::SetQuotaResponse> {
+        let is_dry_run = request.get_ref().dry_run;
         let change = read_quota_change(request.into_inner()).map_err(refusal)?;
-        let role = change.role.clone();
-        let reclaimed = self.request(|driver| driver.set_quota(change)).await?;
-        let rescinded = timeout(RECLAIM_TIMEOUT, reclaimed)
-            .await
-            .map_err(|_| Status::deadline_exceeded("the quota is set, but the policies have yet to act on it"))?
-            .map_err(|_| Stopped)?
-            .map_err(|fault| Status::unavailable(format!("the quota is set, but {fault}")))?;
-        let role = self.0.ask(move |driver| driver.cluster().role(&role)).await?;
-        let rescinded = rescinded.into_iter().map(write::offer).collect();
-        Ok(Response::new(v1::SetQuotaResponse { role: Some(write::role(role)), rescinded }))
+        let QuotaOutcome { role, rescinded } =
+            if is_dry_run { self.quotas.dry_run(change).await? } else { self.quotas.set(change).await? };
+        Ok(Response::new(v1::SetQuotaResponse { role: Some(write::role(role)), rescinded: write::offers(rescinded) }))
     }
 
     async fn set_weight(&self, request: Request<v1::SetWeightRequest>) -> Reply<v1::SetWeightResponse> {
@@ -141,8 +187,13 @@ impl OperatorService for Service {
     }
 
     async fn audit(&self, _: Request<v1::AuditRequest>) -> Reply<v1::AuditResponse> {
-        Ok(Response::new(write::audit(self.0.ask(|driver| driver.cluster().audit()).await?)))
+        Ok(Response::new(write::audit(self.driver.ask(|driver| driver.cluster().audit()).await?)))
     }
+}
+
+/// An empty name would match an agent that has given no host name.
+fn agent_name(name: String) -> Result<String, Status> {
+    read::non_empty(name).ok_or_else(|| Status::invalid_argument("no agent is named"))
 }
 
 fn read_job(request: v1::SubmitJobRequest) -> Result<JobSpec, Invalid> {

@@ -10,6 +10,12 @@ pub(super) fn non_empty(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
+/// Reads a repeated field. An error says which item is wrong.
+pub(super) fn each<M, T>(field: &str, items: Vec<M>, read: fn(M) -> Result<T, Invalid>) -> Result<Vec<T>, Invalid> {
+    let read_item = |(index, item)| read(item).map_err(|error| error.at(format_args!("{field}[{index}]")));
+    items.into_iter().enumerate().map(read_item).collect()
+}
+
 pub(super) fn demand(demand: Option<v1::Demand>) -> Result<Demand, Invalid> {
     let demand = demand.ok_or_else(|| Invalid::new("there is no demand"))?;
     Ok(Demand {
@@ -20,5 +26,6 @@ pub(super) fn demand(demand: Option<v1::Demand>) -> Result<Demand, Invalid> {
         constraints: read_constraints(&demand.constraints)?,
         estimate: demand.estimate_seconds.map(|seconds| read_seconds("estimate_seconds", seconds)).transpose()?,
         gang: demand.gang,
+        revocable: demand.revocable.into_iter().collect(),
     })
 }

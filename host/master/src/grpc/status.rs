@@ -6,6 +6,7 @@ use tonic::{Code, Status};
 
 use crate::driver::Stopped;
 use crate::outbox::{Ending, MAX_BACKLOG_BYTES};
+use crate::quota::QuotaError;
 
 /// A status travels in a header, whose size clients limit, and can quote a request of any size.
 const MAX_MESSAGE_CHARS: usize = 500;
@@ -36,5 +37,16 @@ pub(super) fn of_ending(ending: Ending) -> Option<Status> {
 impl From<Stopped> for Status {
     fn from(stopped: Stopped) -> Self {
         Self::unavailable(stopped.to_string())
+    }
+}
+
+impl From<QuotaError> for Status {
+    fn from(error: QuotaError) -> Self {
+        let code = match error {
+            QuotaError::Refused(error) => return refusal(error),
+            QuotaError::Late | QuotaError::DryRunLate => Code::DeadlineExceeded,
+            QuotaError::Stopped(_) | QuotaError::Fault(_) | QuotaError::DryRunFault(_) => Code::Unavailable,
+        };
+        Self::new(code, printable(&error.to_string(), MAX_MESSAGE_CHARS))
     }
 }

@@ -1,11 +1,12 @@
 //! The core's descriptions as messages.
 
 use apportion_core::{
-    AgentInfo, Audit, Demand, FrameworkInfo, GpuShare, JobInfo, OfferInfo, RoleInfo, Summary, TaskInfo, TaskStatus,
-    Time,
+    AgentInfo, AgentState, Audit, Demand, FrameworkInfo, GpuShare, JobInfo, OfferHistory, OfferInfo, OperationInfo,
+    OperationStatus, RoleInfo, Summary, TaskInfo, TaskStatus, Time,
 };
 use apportion_proto::convert::{
-    write_attributes, write_job_state, write_quantities, write_resources, write_task_state,
+    write_attributes, write_job_state, write_operation, write_operation_state, write_quantities, write_resources,
+    write_task_reason, write_task_state,
 };
 use apportion_proto::v1;
 
@@ -22,14 +23,17 @@ pub(super) fn cluster_status(
         started_at: started_at.as_secs_f64(),
         agents: summary.agents as u64,
         disconnected_agents: summary.agents.saturating_sub(connected_agents) as u64,
+        unreachable_agents: summary.unreachable_agents as u64,
         frameworks: summary.frameworks as u64,
         offers: summary.offers as u64,
+        unknown_offers: summary.unknown_offers,
         live_jobs: summary.live_jobs as u64,
         live_tasks: summary.live_tasks as u64,
         waiting_tasks: summary.waiting_tasks,
         total: write_quantities(&summary.total),
         used: write_quantities(&summary.used),
         offered: write_quantities(&summary.offered),
+        held: write_quantities(&summary.held),
         policies: policies.into_iter().map(policy).collect(),
         rounds: summary.rounds,
     }
@@ -52,13 +56,26 @@ pub(super) fn agent(agent: AgentInfo) -> v1::Agent {
         id: agent.spec.id.as_ref().into(),
         hostname: agent.spec.hostname.clone(),
         address: agent.spec.address.clone(),
+        state: agent_state(agent.state).into(),
         connected: agent.connected,
         attributes: write_attributes(&agent.spec.attributes),
         total: write_resources(&agent.total),
         used: write_resources(&agent.used),
         offered: write_resources(&agent.offered),
+        held: write_resources(&agent.held),
         free: write_resources(&agent.free),
         live_tasks: agent.live_tasks as u64,
+    }
+}
+
+fn agent_state(state: AgentState) -> v1::AgentState {
+    match state {
+        AgentState::Active => v1::AgentState::Active,
+        AgentState::Deactivated => v1::AgentState::Deactivated,
+        AgentState::Draining => v1::AgentState::Draining,
+        AgentState::Drained => v1::AgentState::Drained,
+        AgentState::Unreachable => v1::AgentState::Unreachable,
+        AgentState::Gone => v1::AgentState::Gone,
     }
 }
 
@@ -70,6 +87,8 @@ pub(super) fn role(role: RoleInfo) -> v1::Role {
         limit: write_quantities(&role.quota.limit),
         used: write_quantities(&role.used),
         offered: write_quantities(&role.offered),
+        held: write_quantities(&role.held),
+        preempting: write_quantities(&role.preempting),
         reserved: write_quantities(&role.reserved),
         share: role.share,
         waiting_tasks: role.waiting_tasks,
@@ -103,6 +122,41 @@ pub(super) fn offer(offer: OfferInfo) -> v1::Offer {
     }
 }
 
+pub(super) fn offers(offers: Vec<OfferInfo>) -> Vec<v1::Offer> {
+    offers.into_iter().map(offer).collect()
+}
+
+pub(super) fn offer_history(history: OfferHistory) -> v1::OfferHistory {
+    let events = history.events.iter().map(|(at, event)| v1::offer_history::Event {
+        at: at.as_secs_f64(),
+        kind: event.kind().into(),
+        detail: event.to_string(),
+    });
+    v1::OfferHistory { events: events.collect(), offer: Some(offer(history.offer)) }
+}
+
+pub(super) fn operation(info: OperationInfo) -> v1::list_operations_response::Entry {
+    v1::list_operations_response::Entry {
+        status: Some(operation_status(info.status)),
+        operation: Some(write_operation(&info.apply.operation)),
+        hostname: info.agent.hostname.clone(),
+        role: info.charged_to.map(|role| role.to_string()).unwrap_or_default(),
+        orphaned: info.is_orphan,
+    }
+}
+
+pub(super) fn operation_status(status: OperationStatus) -> v1::OperationStatus {
+    v1::OperationStatus {
+        framework_id: status.framework.as_deref().unwrap_or_default().into(),
+        operation_id: status.id.as_ref().into(),
+        agent_id: status.agent.as_deref().unwrap_or_default().into(),
+        state: write_operation_state(status.state),
+        message: status.message,
+        converted: write_resources(&status.converted),
+        needs_acknowledgement: status.needs_acknowledgement,
+    }
+}
+
 pub(super) fn job(info: JobInfo) -> v1::Job {
     v1::Job {
         id: info.job.id.clone(),
@@ -111,9 +165,11 @@ pub(super) fn job(info: JobInfo) -> v1::Job {
         demand: Some(demand(&info.job.demand)),
         argv: info.job.command.argv.clone(),
         waiting_tasks: info.waiting,
+        held_tasks: info.held,
         live_tasks: info.live,
         finished_tasks: info.finished,
         failed_tasks: info.failed,
+        requeued_tasks: info.requeued,
         submitted_at: info.job.at.as_secs_f64(),
         ended_at: info.ended_at.map(Time::as_secs_f64),
         exit_code: info.exit_code,
@@ -130,10 +186,11 @@ fn demand(demand: &Demand) -> v1::Demand {
         constraints: texts(&demand.constraints),
         estimate_seconds: demand.estimate.map(|estimate| estimate.as_secs_f64()),
         gang: demand.gang,
+        revocable: demand.revocable.iter().cloned().collect(),
     }
 }
 
-pub(super) fn task(TaskInfo { launch, state, message, exit_code, ended_at }: TaskInfo) -> v1::Task {
+pub(super) fn task(TaskInfo { launch, state, reason, message, exit_code, ended_at }: TaskInfo) -> v1::Task {
     v1::Task {
         id: launch.task.as_ref().into(),
         name: launch.name.as_ref().into(),
@@ -145,6 +202,7 @@ pub(super) fn task(TaskInfo { launch, state, message, exit_code, ended_at }: Tas
         resources: write_resources(&launch.resources),
         gpus: gpus(&launch.gpus),
         state: write_task_state(state),
+        reason: reason.map(write_task_reason).unwrap_or_default(),
         message,
         exit_code,
         launched_at: launch.at.as_secs_f64(),
@@ -158,6 +216,7 @@ pub(super) fn task_status(status: TaskStatus) -> v1::TaskStatus {
         task_id: status.task.as_ref().into(),
         agent_id: status.agent.as_deref().unwrap_or_default().into(),
         state: write_task_state(status.state),
+        reason: status.reason.map(write_task_reason).unwrap_or_default(),
         message: status.message,
         exit_code: status.exit_code,
         sequence: status.sequence,

@@ -1,0 +1,48 @@
+//! Changes to roles' quotas and weights.
+
+use apportion_abi::wire::Topics;
+use apportion_core::{Error, Quota, QuotaPreview, RoleInfo};
+use apportion_types::{Quantities, Role};
+use tokio::sync::oneshot;
+use tracing::info;
+
+use super::Driver;
+use super::rounds::Reclaimed;
+
+/// A part that is `None` stays as it is.
+#[derive(Debug)]
+pub(crate) struct QuotaChange {
+    pub(crate) role: Role,
+    pub(crate) guarantee: Option<Quantities>,
+    pub(crate) limit: Option<Quantities>,
+    pub(crate) force: bool,
+}
+
+impl Driver {
+    /// The receiver gets its answer once a round that knows of the change has been committed.
+    pub(crate) fn set_quota(&mut self, change: QuotaChange) -> Result<oneshot::Receiver<Reclaimed>, Error> {
+        let quota = self.quota_after(&change);
+        self.cluster.set_quota(&change.role, &quota, change.force)?;
+        let (guarantee, limit) = (quota.guarantee.to_string(), quota.limit.to_string());
+        info!(role = change.role.as_str(), guarantee, limit, force = change.force, "quota set");
+        Ok(self.rounds.await_next())
+    }
+
+    pub(crate) fn preview_quota(&mut self, change: &QuotaChange, topics: Topics) -> Result<QuotaPreview, Error> {
+        self.cluster.preview_quota(&change.role, &self.quota_after(change), change.force, topics)
+    }
+
+    fn quota_after(&self, change: &QuotaChange) -> Quota {
+        let former = self.cluster.quota(&change.role);
+        Quota {
+            guarantee: change.guarantee.clone().unwrap_or(former.guarantee),
+            limit: change.limit.clone().unwrap_or(former.limit),
+        }
+    }
+
+    pub(crate) fn set_weight(&mut self, role: &Role, weight: f64) -> Result<RoleInfo, Error> {
+        self.cluster.set_weight(role, weight)?;
+        info!(role = role.as_str(), weight, "weight set");
+        Ok(self.cluster.role(role))
+    }
+}
