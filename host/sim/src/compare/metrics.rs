@@ -13,7 +13,7 @@ use super::workload::Job;
 const SLOWDOWN_BOUND_S: f64 = 10.0;
 
 /// `docs/simulation.md` defines each of these. What would be an average over nothing is 0.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(super) struct Metrics {
     pub(super) jobs_completed: usize,
     pub(super) mean_wait_s: f64,
@@ -73,6 +73,15 @@ impl Recorder {
             rounds: self.rounds,
             mean_decision_us: ratio(self.deciding.as_secs_f64() * 1e6, self.rounds as f64),
         }
+    }
+}
+
+impl Metrics {
+    /// The first run's metrics, with the GPU allocation and decision time averaged over all runs.
+    pub(super) fn mean(runs: Vec<Self>) -> Self {
+        let mean = |metric: fn(&Self) -> f64| ratio(runs.iter().map(metric).sum(), runs.len() as f64);
+        let (gpu_allocation_pct, mean_decision_us) = (mean(|it| it.gpu_allocation_pct), mean(|it| it.mean_decision_us));
+        Self { gpu_allocation_pct, mean_decision_us, ..runs.into_iter().next().unwrap_or_default() }
     }
 }
 

@@ -1,8 +1,11 @@
 //! `apportion compare`: replays one workload under each combination of policies.
 
+mod fill;
+mod lineup;
 mod machine;
 mod metrics;
 mod node_list;
+mod pods;
 mod replay;
 mod report;
 mod sheet;
@@ -17,9 +20,12 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use apportion_core::PolicyKind;
 use apportion_ctl::output;
-use apportion_runtime::{Choice, Limits, Plugin, Policies, Runtime};
+use apportion_runtime::{Limits, Policies, Runtime};
+use rayon::prelude::*;
 
+use self::lineup::Candidate;
 use self::machine::Machine;
+use self::metrics::Metrics;
 use self::report::{Report, Row};
 use self::workload::Workload;
 use crate::text;
@@ -35,17 +41,25 @@ pub struct CompareCommand {
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
 
-    /// Allocators: shipped names or .wasm files
-    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "drf")]
+    /// Allocators: shipped names or .wasm files, each with any :KEY=VALUE settings
+    #[arg(long, value_name = "A,B", default_value = "drf")]
     allocator: Vec<String>,
 
-    /// Placers: shipped names or .wasm files
-    #[arg(long, value_name = "X,Y", value_delimiter = ',', default_value = "pack")]
+    /// Placers: shipped names or .wasm files, each with any :KEY=VALUE settings
+    #[arg(long, value_name = "X,Y", default_value = "pack")]
     placer: Vec<String>,
 
-    /// Reclaimers: shipped names or .wasm files
-    #[arg(long, value_name = "P,Q", value_delimiter = ',', default_value = "limits")]
+    /// Reclaimers: shipped names or .wasm files, each with any :KEY=VALUE settings
+    #[arg(long, value_name = "P,Q", default_value = "limits")]
     reclaimer: Vec<String>,
+
+    /// Pack the nodes with tasks that never leave, until this share of the GPUs has been asked for
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    fill: Option<u16>,
+
+    /// How many seeds to run each combination with
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=1000))]
+    seeds: u64,
 
     /// Print JSON
     #[arg(long)]
@@ -57,27 +71,45 @@ impl CompareCommand {
     pub fn run(self) -> Result<ExitCode> {
         let (machine, workload) = self.read_inputs()?;
         let runtime = Runtime::new(Limits::default())?;
-        let allocators = load(&runtime, PolicyKind::Allocator, &self.allocator)?;
-        let placers = load(&runtime, PolicyKind::Placer, &self.placer)?;
-        let reclaimers = load(&runtime, PolicyKind::Reclaimer, &self.reclaimer)?;
+        let mix = self.fill.map(|_| fill::mix(&workload));
+        let candidates = [
+            Candidate::load_all(&runtime, PolicyKind::Allocator, &self.allocator, None)?,
+            Candidate::load_all(&runtime, PolicyKind::Placer, &self.placer, mix.as_ref())?,
+            Candidate::load_all(&runtime, PolicyKind::Reclaimer, &self.reclaimer, None)?,
+        ];
+        for placer in candidates.iter().flatten().filter(|candidate| candidate.knows_mix) {
+            output::note(format_args!("note: {} is told the workload's mix in advance", placer.label));
+        }
 
         let mut report = Report::new(&machine, &workload);
-        for allocator in &allocators {
-            for placer in &placers {
-                for reclaimer in &reclaimers {
-                    let lineup = [allocator, placer, reclaimer];
-                    let [allocator, placer, reclaimer] = lineup.map(|candidate| candidate.plugin.clone());
-                    let result = replay::run(&machine, &workload, &mut Policies::new(allocator, placer, reclaimer, 0));
-                    report.results.push(Row::new(lineup.map(|candidate| candidate.source), result));
+        for lineup @ [allocator, placer, reclaimer] in lineup::combinations(&candidates) {
+            let runs = (1..=self.seeds).into_par_iter().map(|seed| {
+                let (allocator, placer) = (allocator.plugin()?, placer.plugin()?);
+                match self.fill {
+                    Some(percent) => {
+                        let mut policies = Policies::without_reclaimer(allocator, placer, seed);
+                        fill::run(&machine, &workload, percent.into(), seed, &mut policies)
+                    }
+                    None => replay::run(
+                        &machine,
+                        &workload,
+                        &mut Policies::new(allocator, placer, reclaimer.plugin()?, seed),
+                    ),
                 }
-            }
+            });
+            let pool = rayon::ThreadPoolBuilder::new().stack_size(8 << 20).build()?;
+            let result = pool.install(|| runs.collect::<Result<_>>()).map(Metrics::mean);
+            report.results.push(Row::new(lineup.map(|candidate| candidate.label.as_str()), result));
         }
         if self.json { output::print_json(&report) } else { output::print(&report) }?;
         Ok(if report.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
     fn read_inputs(&self) -> Result<(Machine, Workload)> {
-        let swf::Log { header, mut workload } = text::read_file(&self.trace, swf::parse)?;
+        let swf::Log { header, mut workload } = text::read_file(&self.trace, |text| match pods::parse(text)? {
+            Some(workload) => Ok(swf::Log { header: swf::Header::default(), workload }),
+            None => swf::parse(text),
+        })?;
         let machine = match &self.nodes {
             Some(path) => {
                 let list = text::read_file(path, node_list::parse)?;
@@ -88,18 +120,9 @@ impl CompareCommand {
             }
             None => header.machine().with_context(|| format!("in {}", self.trace.display()))?,
         };
-        workload.skip_misfits(&machine);
+        if self.fill.is_none() {
+            workload.skip_misfits(&machine);
+        }
         Ok((machine, workload))
     }
-}
-
-/// A plugin, known by what the user typed, since two files may hold plugins with one name.
-struct Candidate<'a> {
-    source: &'a str,
-    plugin: Plugin,
-}
-
-fn load<'a>(runtime: &Runtime, kind: PolicyKind, sources: &'a [String]) -> Result<Vec<Candidate<'a>>> {
-    let load = |source| Ok(Candidate { source, plugin: runtime.load(kind, &Choice::named(source))? });
-    sources.iter().map(|source| source.trim()).map(load).collect()
 }

@@ -121,7 +121,9 @@ mod tests {
     fn agents(text: &str) -> Vec<String> {
         let machine = parse(text).unwrap().machine;
         let agents = machine.registrations();
-        agents.map(|agent| format!("{} {} {}", agent.spec.hostname, agent.resources, agent.spec.attributes)).collect()
+        agents
+            .map(|agent| format!("{} {} {}", agent.spec.hostname, agent.report.total, agent.spec.attributes))
+            .collect()
     }
 
     #[test]

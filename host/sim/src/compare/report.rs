@@ -13,13 +13,14 @@ use super::workload::{Skipped, Workload};
 type Column = (&'static str, fn(&Metrics) -> String);
 
 const POLICY_HEADINGS: [&str; 3] = ["ALLOCATOR", "PLACER", "RECLAIMER"];
-const METRIC_COLUMNS: [Column; 8] = [
+const METRIC_COLUMNS: [Column; 9] = [
     ("JOBS", |metrics| metrics.jobs_completed.to_string()),
     ("MEAN WAIT", |metrics| seconds(metrics.mean_wait_s)),
     ("MEDIAN", |metrics| seconds(metrics.median_wait_s)),
     ("P99", |metrics| seconds(metrics.p99_wait_s)),
     ("SLOWDOWN", |metrics| format!("{:.2}", metrics.mean_bounded_slowdown)),
     ("CPU", |metrics| format!("{:.1}%", metrics.cpu_utilisation_pct)),
+    ("GPU", |metrics| format!("{:.2}%", metrics.gpu_allocation_pct)),
     ("MAKESPAN", |metrics| seconds(metrics.makespan_s)),
     ("DECISION", |metrics| format!("{:.0} µs", metrics.mean_decision_us)),
 ];

@@ -77,7 +77,15 @@ fn job(line: usize, text: &str) -> Result<Result<Job, SkipCause>> {
         (_, _, None) => Err(SkipCause::NoRunTime),
         (Some(submitted), Some(cpus), Some(run_time)) => {
             let size = Quantities::from_iter([("cpus".to_owned(), cpus)]);
-            Ok(Job { line, submitted: Time::default() + submitted, run_time, estimate, role, size })
+            Ok(Job {
+                line,
+                submitted: Time::default() + submitted,
+                run_time,
+                estimate,
+                role,
+                size,
+                constraints: Vec::new(),
+            })
         }
     })
 }
@@ -173,6 +181,7 @@ mod tests {
             estimate: Some(Duration::from_secs(120)),
             role: "user12".parse().unwrap(),
             size: "cpus:4".parse().unwrap(),
+            constraints: Vec::new(),
         };
         assert_eq!(only_job(ROW), expected);
         assert_eq!(only_job(&format!("  {} ; a remark\n\n", ROW.replace(' ', ".0\t"))), expected);

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use apportion_core::Time;
-use apportion_types::{Quantities, Role};
+use apportion_types::{Constraint, Quantities, Role};
 use serde::Serialize;
 
 use super::machine::Machine;
@@ -20,6 +20,7 @@ pub(super) struct Job {
     pub(super) estimate: Option<Duration>,
     pub(super) role: Role,
     pub(super) size: Quantities,
+    pub(super) constraints: Vec<Constraint>,
 }
 
 /// Why a row of a trace is not replayed.
