@@ -180,6 +180,7 @@ impl Dispatcher {
             }
             Event::Launch(launch) => self.launch(launch),
             Event::Kill(kill) => self.kill(kill),
+            Event::Message(_) => {}
             Event::Apply(apply) => self.apply(apply).await,
             Event::AcknowledgeOperation(AcknowledgeOperation { number }) => self.ledger.acknowledge(number).await,
             Event::Acknowledge(Acknowledge { framework_id, task_id, sequence }) => {
@@ -215,7 +216,7 @@ impl Dispatcher {
         Ok(task)
     }
 
-    fn kill(&self, Kill { framework_id, task_id, max_grace_seconds }: Kill) {
+    fn kill(&self, Kill { framework_id, task_id, max_grace_seconds, .. }: Kill) {
         let mut order = KillOrder::new("killed on request");
         match max_grace_seconds.map(|seconds| read_seconds("max_grace_seconds", seconds)) {
             Some(Ok(max_grace)) => order.max_grace = max_grace,

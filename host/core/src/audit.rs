@@ -215,6 +215,7 @@ mod tests {
             resources: "cpus:1;ports:[1-2]".parse().unwrap(),
             gpus: Vec::new(),
             state: apportion_types::TaskState::Running,
+            payload: None,
         };
         let spec = AgentSpec { id: "n".into(), ..AgentSpec::default() };
         let resources = "cpus:2;cpus(a):1;ports:[1-4]".parse().unwrap();

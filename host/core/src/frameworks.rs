@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_abi::{AccountId, RequestId, RoleId, TaskId};
+use apportion_abi::{AccountId, AgentId, RequestId, RoleId, TaskId};
 use apportion_types::{Constraint, Role, check_id, check_label};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,7 +16,7 @@ use crate::ledger::{REFINED, REVOCABLE};
 use crate::operations::OperationKey;
 use crate::selectors::Conditions;
 use crate::tasks::Unacknowledged;
-use crate::{Cluster, Effect, Error, RescindCause, Time};
+use crate::{AgentTest, Cluster, Effect, Error, RescindCause, Time};
 
 /// The id of the built-in framework that runs jobs.
 pub const JOBS_FRAMEWORK: &str = "jobs";
@@ -48,6 +48,8 @@ pub struct Subscription {
     pub without_refinement: bool,
     /// Conditions on the agents offered to open demand.
     pub constraints: Vec<Constraint>,
+    /// More of them, for some of its roles.
+    pub tests: BTreeMap<Role, AgentTest>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +71,8 @@ pub(crate) struct Framework {
     pub(crate) accounts: FxHashMap<RoleId, AccountId>,
     pub(crate) requests: FxHashMap<Arc<str>, RequestId>,
     pub(crate) tasks: FxHashMap<Arc<str>, TaskId>,
+    /// By agent and task id.
+    pub(crate) executors: BTreeMap<(AgentId, Arc<str>), TaskId>,
     pub(crate) unacknowledged: BTreeMap<Arc<str>, Unacknowledged>,
     pub(crate) unreachable: BTreeMap<Arc<str>, UnreachableTask>,
     /// By id, which is empty for those that have none.
@@ -113,6 +117,7 @@ impl Frameworks {
             accounts: FxHashMap::default(),
             requests: FxHashMap::default(),
             tasks: FxHashMap::default(),
+            executors: BTreeMap::new(),
             unacknowledged: BTreeMap::new(),
             unreachable: BTreeMap::new(),
             operations: BTreeSet::new(),
@@ -168,6 +173,15 @@ impl IndexMut<FrameworkId> for Frameworks {
 }
 
 impl Subscription {
+    /// Fills in the default role, checks the rest, and returns the conditions that hold in every role.
+    fn prepare(&mut self) -> Result<Conditions, Error> {
+        if self.roles.is_empty() {
+            self.roles.push(Role::default());
+        }
+        self.check()?;
+        Conditions::new(&self.constraints, self.gpu_aware)
+    }
+
     fn check(&self) -> Result<(), Error> {
         check_label(&self.name).map_err(|error| error.at("name"))?;
         if let Some(id) = &self.id {
@@ -192,12 +206,8 @@ impl Subscription {
 impl Cluster {
     /// Adds a framework, or hands an existing one to a new connection. Returns its id.
     pub fn subscribe(&mut self, mut subscription: Subscription) -> Result<Arc<str>, Error> {
-        if subscription.roles.is_empty() {
-            subscription.roles.push(Role::default());
-        }
-        subscription.check()?;
-        let conditions = Conditions::new(&subscription.constraints, subscription.gpu_aware)?;
-        let id = subscription.id.unwrap_or_else(|| self.new_framework_id());
+        let conditions = subscription.prepare()?;
+        let id = subscription.id.clone().unwrap_or_else(|| self.new_framework_id());
         let known = self.frameworks.find(&id);
         if self.frameworks.retired.contains(id.as_str())
             || known.is_some_and(|known| self.frameworks[known].presence == Presence::Removed)
@@ -207,6 +217,21 @@ impl Cluster {
 
         let framework = known.unwrap_or_else(|| self.frameworks.insert(&id, Presence::Connected));
         self.deactivate(framework, Presence::Connected);
+        self.apply_subscription(framework, subscription, conditions);
+        self.claim_operations(framework);
+        Ok(self.frameworks[framework].id.clone())
+    }
+
+    /// Replaces what a connected framework said when it subscribed. It keeps its offers, filters and
+    /// requests in the roles that it keeps.
+    pub fn update_subscription(&mut self, mut subscription: Subscription) -> Result<(), Error> {
+        let framework = self.frameworks.caller(subscription.id.as_deref().unwrap_or_default())?;
+        let conditions = subscription.prepare()?;
+        self.apply_subscription(framework, subscription, conditions);
+        Ok(())
+    }
+
+    fn apply_subscription(&mut self, framework: FrameworkId, subscription: Subscription, mut conditions: Conditions) {
         self.frameworks[framework].name = subscription.name;
         self.frameworks[framework].failover = subscription.failover;
         let former = self.unsubscribe_accounts(framework);
@@ -214,16 +239,41 @@ impl Cluster {
             | (REFINED * u32::from(!subscription.without_refinement));
         let suppressed: FxHashSet<_> = subscription.suppressed.iter().collect();
         for role in &subscription.roles {
+            conditions.test = subscription.tests.get(role).cloned();
             let (id, selector) = (self.ensure_account(framework, role), self.acquire_selector(&conditions));
             let account = &mut self.accounts[id];
             (account.subscribed, account.capabilities) = (true, capabilities);
             account.shared_aware = subscription.shared_aware;
             self.selectors.release(std::mem::replace(&mut account.selector, selector));
+            if !self.accounts[id].open && !suppressed.contains(role) {
+                self.clear_filters(id);
+            }
             self.set_open(id, !suppressed.contains(role));
         }
-        former.into_iter().for_each(|account| self.prune_account(account));
-        self.claim_operations(framework);
-        Ok(self.frameworks[framework].id.clone())
+        for account in former {
+            if !self.accounts[account].subscribed {
+                self.leave_role(account);
+            }
+        }
+    }
+
+    /// Tasks and operations stay charged to the role until they end.
+    fn leave_role(&mut self, id: AccountId) {
+        self.accounts[id].pins += 1;
+        let requests = self.frameworks[self.accounts[id].framework].requests.values();
+        for request in sorted(requests.filter(|&&request| self.requests[request].account == id)) {
+            self.cancel_request(request, &RescindCause::RoleDropped);
+        }
+        self.close_account(id, &RescindCause::RoleDropped);
+        self.unpin_account(id);
+    }
+
+    fn close_account(&mut self, id: AccountId, cause: &RescindCause) {
+        for offer in sorted(&self.accounts[id].offers) {
+            self.rescind(offer, cause.clone());
+        }
+        self.clear_filters(id);
+        self.set_open(id, false);
     }
 
     fn new_framework_id(&mut self) -> String {
@@ -246,9 +296,12 @@ impl Cluster {
         Ok(())
     }
 
-    /// Removes the framework. Its tasks are killed, and stay charged to it until they have ended.
+    /// Removes the framework, connected or not. Its tasks are killed, and stay charged to it until they have ended.
     pub fn teardown(&mut self, id: &str) -> Result<(), Error> {
-        self.remove_framework(self.frameworks.caller(id)?);
+        let is_there =
+            |&found: &FrameworkId| found != Frameworks::JOBS && self.frameworks[found].presence != Presence::Removed;
+        let found = self.frameworks.find(id).filter(is_there);
+        self.remove_framework(found.ok_or_else(|| Error::NotFound(format!("there is no framework {id:?}")))?);
         Ok(())
     }
 
@@ -306,11 +359,7 @@ impl Cluster {
             self.cancel_request(request, &RescindCause::FrameworkGone);
         }
         for account in sorted(self.frameworks[id].accounts.values()) {
-            for offer in sorted(&self.accounts[account].offers) {
-                self.rescind(offer, RescindCause::FrameworkGone);
-            }
-            self.clear_filters(account);
-            self.set_open(account, false);
+            self.close_account(account, &RescindCause::FrameworkGone);
         }
     }
 
@@ -326,7 +375,7 @@ impl Cluster {
         self.deactivate(id, Presence::Removed);
         self.frameworks[id].unreachable.clear();
         self.acknowledge_all(id);
-        for task in sorted(self.frameworks[id].tasks.values()) {
+        for task in sorted(self.frameworks[id].tasks.values().chain(self.frameworks[id].executors.values())) {
             self.kill(task);
         }
         let framework = self.frameworks[id].id.clone();

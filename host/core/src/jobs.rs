@@ -263,6 +263,7 @@ impl Cluster {
             id: id.into(),
             name: job.name.clone(),
             command: job.command.clone(),
+            payload: None,
             origin,
             job: Some((job, index)),
         });

@@ -4,13 +4,15 @@
 //! else can, until it holds all that the task needs or its time is up.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use apportion_abi::{AgentId, PlaceholderId, RequestId, ResourceId, RoleId};
+use apportion_types::{Resources, Role};
 
 use crate::cluster::Timer;
 use crate::ledger::{Bundle, Draw, Held};
 use crate::requests::Request;
-use crate::{Cluster, Effect, Time};
+use crate::{AgentSpec, Cluster, Effect, Time};
 
 const MAX_PER_AGENT: usize = 1024;
 /// With more doublings than this a timeout would be decades.
@@ -24,6 +26,16 @@ pub(crate) struct Placeholder {
     pub(crate) is_full: bool,
     /// Whether tasks may be preempted for it.
     pub(crate) preempts: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct PlaceholderInfo {
+    pub role: Role,
+    pub agent: Arc<AgentSpec>,
+    /// What it has gathered so far.
+    pub resources: Resources,
+    /// When it times out.
+    pub until: Time,
 }
 
 /// A request's placeholders.
@@ -58,6 +70,19 @@ impl Request {
 }
 
 impl Cluster {
+    pub fn placeholders(&self) -> Vec<PlaceholderInfo> {
+        let info = |placeholder: &Placeholder| {
+            let request = &self.requests[placeholder.request];
+            PlaceholderInfo {
+                role: self.roles[self.accounts[request.account].role].name.clone(),
+                agent: self.agents[placeholder.agent].spec.clone(),
+                resources: self.catalog.resources_of(&placeholder.bundle),
+                until: request.holding.as_ref().and_then(|it| it.until).expect("placeholders have a deadline"),
+            }
+        };
+        self.placeholders.values().map(info).collect()
+    }
+
     /// Adds an empty placeholder that may take until `from` plus its timeout. The error says what was proposed.
     pub(crate) fn hold(
         &mut self,

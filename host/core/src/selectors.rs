@@ -1,6 +1,8 @@
 //! Constraints, worked out once for each agent and kept as bit sets.
 
 use std::collections::BTreeSet;
+use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use apportion_abi::{AgentId, Id, SelectorId};
@@ -9,12 +11,41 @@ use rustc_hash::FxHashMap;
 
 use crate::agents::Agent;
 use crate::arena::Arena;
-use crate::{Cluster, Error};
+use crate::{AgentSpec, Cluster, Error};
 
 const MAX_CONSTRAINTS: usize = 64;
 
+/// A condition on agents that [`Constraint`]s cannot express.
+#[derive(Clone)]
+pub struct AgentTest {
+    /// Tests with the same key must give the same answers, since only one of them is asked.
+    pub key: Arc<[u8]>,
+    pub admits: Arc<dyn Fn(&AgentSpec) -> bool + Send + Sync>,
+}
+
+impl PartialEq for AgentTest {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl Eq for AgentTest {}
+
+impl Hash for AgentTest {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key.hash(state);
+    }
+}
+
+impl fmt::Debug for AgentTest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentTest").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Conditions {
+    pub(crate) test: Option<AgentTest>,
     constraints: Vec<Constraint>,
     allow_gpu_agents: bool,
     /// The ids of the agents that have the volumes, if any are needed.
@@ -28,11 +59,12 @@ impl Conditions {
         }
         let mut constraints = constraints.to_vec();
         constraints.sort_unstable();
-        Ok(Self { constraints, allow_gpu_agents, with_volumes: None })
+        Ok(Self { constraints, allow_gpu_agents, with_volumes: None, test: None })
     }
 
     fn admit(&self, agent: &Agent) -> bool {
         (self.allow_gpu_agents || !agent.has_gpus)
+            && self.test.as_ref().is_none_or(|test| (test.admits)(&agent.spec))
             && self.with_volumes.as_ref().is_none_or(|agents| agents.contains(&agent.spec.id))
             && self.constraints.iter().all(|constraint| constraint.admits(&agent.spec.hostname, &agent.spec.attributes))
     }
@@ -98,7 +130,8 @@ impl Selectors {
 impl Cluster {
     /// A selector to give back with [`Selectors::release`], or `None` if every agent will do.
     pub(crate) fn acquire_selector(&mut self, conditions: &Conditions) -> Option<SelectorId> {
-        if conditions.constraints.is_empty() && conditions.allow_gpu_agents && conditions.with_volumes.is_none() {
+        let Conditions { constraints, allow_gpu_agents, with_volumes, test } = conditions;
+        if constraints.is_empty() && *allow_gpu_agents && with_volumes.is_none() && test.is_none() {
             return None;
         }
         let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {

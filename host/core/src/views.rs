@@ -1,5 +1,6 @@
 //! Descriptions of the cluster for people.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apportion_abi::{AgentId, Amounts, RoleId};
@@ -126,6 +127,14 @@ impl Cluster {
     pub fn agent(&self, id: &str) -> Option<AgentInfo> {
         let absent = || Some(AgentInfo::absent(self.absentees.spec(id)?, self.absentees.state(id)?));
         self.agents_by_id.get(id).map(|&id| self.agent_info(id)).or_else(absent)
+    }
+
+    /// The frameworks that have tasks or offers on an agent.
+    pub fn frameworks_on(&self, agent: &str) -> BTreeSet<Arc<str>> {
+        let Some(agent) = self.agents_by_id.get(agent).map(|&id| &self.agents[id]) else { return BTreeSet::new() };
+        let offers = agent.offers.iter().map(|&offer| self.offers[offer].account);
+        let accounts = offers.chain(agent.tasks.values().map(|&task| self.tasks[task].account));
+        accounts.map(|account| self.frameworks[self.accounts[account].framework].id.clone()).collect()
     }
 
     /// What the agent with this id last said about itself.

@@ -109,7 +109,12 @@ impl Session {
     }
 
     pub(crate) fn kill_within(&self, task_id: &str, max_grace_seconds: Option<f64>) {
-        self.send(Event::Kill(Kill { framework_id: FRAMEWORK.into(), task_id: task_id.into(), max_grace_seconds }));
+        self.send(Event::Kill(Kill {
+            framework_id: FRAMEWORK.into(),
+            task_id: task_id.into(),
+            max_grace_seconds,
+            grace_seconds: None,
+        }));
     }
 
     pub(crate) fn apply(&mut self, number: u64, operation: &Operation) {

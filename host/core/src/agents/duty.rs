@@ -119,6 +119,12 @@ impl Cluster {
         }
     }
 
+    /// Has an agent's offers made afresh, for when they are to carry other news of maintenance.
+    pub fn renew_offers(&mut self, agent: &str) -> Result<(), Error> {
+        self.rescind_offers_on(self.find_agent(agent)?, &RescindCause::Maintenance);
+        Ok(())
+    }
+
     pub(super) fn rescind_offers_on(&mut self, id: AgentId, cause: &RescindCause) {
         for offer in sorted(&self.agents[id].offers) {
             self.rescind(offer, cause.clone());

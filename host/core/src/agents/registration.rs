@@ -12,7 +12,7 @@ use crate::arena::sorted;
 use crate::cluster::Timer;
 use crate::filters::AgentFilters;
 use crate::ledger::Bundle;
-use crate::{Cluster, Effect, Error, GpuShare, RescindCause};
+use crate::{Cluster, EXECUTOR_PREFIX, Effect, Error, GpuShare, Payload, RescindCause};
 
 #[derive(Debug, Clone, Default)]
 pub struct Registration {
@@ -33,6 +33,7 @@ pub struct KnownTask {
     pub resources: Resources,
     pub gpus: Vec<GpuShare>,
     pub state: TaskState,
+    pub payload: Payload,
 }
 
 impl Registration {
@@ -51,7 +52,7 @@ impl Registration {
         for task in &self.tasks {
             let refuse = |cause: &str| Error::Invalid(format!("the task {:?} {cause}", task.id));
             check_id(&task.framework).map_err(|error| error.at("a task's framework id"))?;
-            check_id(&task.id).map_err(|error| error.at("task id"))?;
+            check_id(task.id.strip_prefix(EXECUTOR_PREFIX).unwrap_or(&task.id)).map_err(|error| error.at("task id"))?;
             check_label(&task.name).map_err(|error| error.at("task name"))?;
             if !launches.insert(task.launch_id) {
                 return Err(refuse("has the launch id of another"));

@@ -18,8 +18,10 @@ pub enum DrawOrder {
     /// The role's reservations, the deepest role's first, and then unreserved resources.
     #[default]
     ReservedFirst,
-    /// Unreserved resources, as in Mesos, and reservations only for what those lack.
+    /// Unreserved resources, and reservations only for what those lack.
     UnreservedFirst,
+    /// Unreserved resources alone, as in Mesos. An amount that names a reservation has to name it exactly.
+    Exact,
 }
 
 /// The terms on which a role draws. Each method takes all that it is asked for, or nothing.
@@ -114,7 +116,7 @@ impl<'a> Draw<'a> {
         let resource = self.catalog.find_resource(&name_of(entry))?;
         let exact = self.catalog.find_pool(entry).filter(|&pool| self.may_use(pool));
         let mut pools = self.pools(source, resource);
-        match Claim::of(entry) {
+        match if self.order == DrawOrder::Exact { Claim::Exact } else { Claim::of(entry) } {
             Claim::Exact => pools = exact.into_iter().collect(),
             Claim::OnRole => {
                 pools.retain(|pool| self.catalog.pools[*pool].terms.reserved_for() == entry.reserved_for());
@@ -154,7 +156,7 @@ impl<'a> Draw<'a> {
         pools.sort_unstable_by_key(|&pool| match (self.catalog.pools[pool].reserved_for, self.order) {
             (Some(role), _) => (-i64::from(self.roles[role].depth), pool),
             (None, DrawOrder::ReservedFirst) => (i64::MAX, pool),
-            (None, DrawOrder::UnreservedFirst) => (i64::MIN, pool),
+            (None, DrawOrder::UnreservedFirst | DrawOrder::Exact) => (i64::MIN, pool),
         });
         pools
     }

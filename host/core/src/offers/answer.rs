@@ -1,33 +1,25 @@
 //! A framework's answers to offers.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::slice;
 use std::time::Duration;
 
-use apportion_abi::{AccountId, AgentId, OfferId};
-use apportion_types::{Command, GPUS, OperationState, Resources, TaskReason, TaskState, check_id, check_label};
+use apportion_abi::OfferId;
+use apportion_types::{OperationState, TaskReason};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::OfferEvent;
+use super::launch::{Accepted, Unlaunched};
 use crate::filters::Refused;
 use crate::frameworks::FrameworkId;
-use crate::ledger::{Bundle, Draw, Held, Tally, check_gpu_amount};
-use crate::requests::Origin;
-use crate::tasks::NewTask;
-use crate::volumes::check_mounts;
-use crate::{Cluster, DrawOrder, Effect, Error, OperationSpec, OperationStatus, TaskStatus};
-
-/// A task that a framework wants to launch.
-#[derive(Debug, Clone, Default)]
-pub struct TaskSpec {
-    pub id: String,
-    pub name: String,
-    pub resources: Resources,
-    pub command: Command,
-}
+use crate::ledger::Bundle;
+use crate::{Cluster, DrawOrder, Effect, Error, OperationSpec, OperationStatus, TaskSpec};
 
 #[derive(Debug, Clone)]
 pub enum Step {
     Launch(TaskSpec),
+    /// All of these are launched or none. They share the executor of the first.
+    LaunchGroup(Vec<TaskSpec>),
     Apply(OperationSpec),
 }
 
@@ -39,27 +31,18 @@ pub struct Accept {
     pub steps: Vec<Step>,
     /// How long to filter what the steps leave. The default is five seconds.
     pub refuse_for: Option<Duration>,
+    /// With [`DrawOrder::Exact`], launches that fall short are tried again after all other steps, with
+    /// [`DrawOrder::ReservedFirst`].
     pub order: DrawOrder,
 }
 
-/// Why a task was not launched.
-type Unlaunched = (TaskState, Option<TaskReason>, String);
-
-impl TaskSpec {
-    fn check(&self) -> Result<(), Error> {
-        check_id(&self.id).map_err(|error| error.at("task id"))?;
-        check_label(&self.name).map_err(|error| error.at("name"))?;
-        self.command.check()?;
-        check_mounts(&self.command, &self.resources)?;
-        if self.resources.iter().all(|entry| entry.terms.is_shared()) {
-            return Err(Error::Invalid("a task must use some of at least one resource".to_owned()));
+impl Step {
+    fn tasks(&self) -> &[TaskSpec] {
+        match self {
+            Self::Launch(task) => slice::from_ref(task),
+            Self::LaunchGroup(tasks) => tasks,
+            Self::Apply(_) => &[],
         }
-        let is_also_firm = |name: &str| self.resources.iter().any(|it| it.name == name && !it.terms.revocable);
-        if let Some(entry) = self.resources.iter().find(|entry| entry.terms.revocable && is_also_firm(&entry.name)) {
-            return Err(Error::Invalid(format!("a task's {} must be all revocable or not at all", entry.name)));
-        }
-        let gpus = self.resources.iter().filter(|entry| entry.name == GPUS).map(|entry| entry.value.quantity());
-        gpus.chain(self.resources.quantities().get(GPUS)).try_for_each(check_gpu_amount)
     }
 }
 
@@ -78,36 +61,35 @@ impl Cluster {
 
         let (account, agent) = (self.offers[offers[0]].account, self.offers[offers[0]].agent);
         let has_open_offer = offers.iter().any(|&offer| self.offers[offer].request.is_none());
-        let mut requests: Vec<_> = offers.iter().rev().filter_map(|&offer| self.offers[offer].request).collect();
-        let (mut left, mut produced) = (Bundle::default(), FxHashSet::default());
+        let requests = offers.iter().rev().filter_map(|&offer| self.offers[offer].request).collect();
+        let mut accepted = Accepted { account, agent, left: Bundle::default(), requests };
         for offer in offers {
-            left.merge(self.close_offer(offer, OfferEvent::Accepted(accept.steps.len())).bundle);
+            accepted.left.merge(self.close_offer(offer, OfferEvent::Accepted(accept.steps.len())).bundle);
         }
 
-        let (mut was_useful, shared) = (false, self.shared_on(agent));
-        for step in accept.steps {
+        let (mut was_useful, mut produced, shared) = (false, FxHashSet::default(), self.shared_on(agent));
+        let mut steps: VecDeque<_> = accept.steps.iter().map(|step| (step, accept.order)).collect();
+        while let Some((step, order)) = steps.pop_front() {
             match step {
-                Step::Launch(task) => match self.draw_task(account, agent, &mut left, &task, accept.order) {
-                    Err(refusal) => self.refuse_launch(framework, &task.id, refusal),
-                    Ok(bundle) => {
-                        let served = requests.pop();
-                        let origin = served.map(|request| self.requests[request].origin).unwrap_or_default();
-                        self.launch_own(account, agent, bundle, task, origin);
-                        served.into_iter().for_each(|request| self.count_launch(request));
-                        was_useful = true;
-                    }
-                },
-                Step::Apply(spec) => match self.apply_to_offer(account, agent, &mut left, &spec) {
-                    Err(error) => self.refuse_operation(framework, &spec.id, OperationState::Error, error.to_string()),
+                Step::Apply(spec) => match self.apply_to_offer(account, agent, &mut accepted.left, spec) {
                     Ok(output) => {
                         produced.extend(output.iter().map(|lot| lot.pool));
-                        left.merge(output);
+                        accepted.left.merge(output);
                         was_useful = true;
                     }
+                    Err(error) => self.refuse_operation(framework, &spec.id, OperationState::Error, error.to_string()),
+                },
+                _ => match self.launch_together(&mut accepted, step.tasks(), order) {
+                    Ok(()) => was_useful |= !step.tasks().is_empty(),
+                    Err(Unlaunched::Short(_)) if order == DrawOrder::Exact => {
+                        steps.push_back((step, DrawOrder::ReservedFirst))
+                    }
+                    Err(why) => self.refuse_launch(framework, step.tasks(), &why),
                 },
             }
         }
 
+        let Accepted { left, requests, .. } = accepted;
         let duration = self.refusal_time(account, accept.refuse_for, was_useful);
         for &request in &requests {
             self.add_filter(account, agent, Refused::Request(request), duration);
@@ -172,63 +154,12 @@ impl Cluster {
         (offers, problem)
     }
 
-    fn draw_task(
-        &self,
-        id: AccountId,
-        agent: AgentId,
-        from: &mut Bundle,
-        task: &TaskSpec,
-        order: DrawOrder,
-    ) -> Result<Bundle, Unlaunched> {
-        let invalid = |cause: String| (TaskState::Error, None, cause);
-        task.check().map_err(|error| invalid(error.to_string()))?;
-        let account = &self.accounts[id];
-        if self.frameworks[account.framework].has_task_id(&task.id) {
-            return Err(invalid("this task id is in use, or its last update is not acknowledged".to_owned()));
-        }
-        for volume in task.resources.iter().filter(|entry| entry.terms.is_shared()) {
-            if !account.shared_aware
-                || self.shared_for(agent, &self.roles[account.role].name, |it| it == volume).is_empty()
-            {
-                return Err(invalid(format!("it asked for {volume}, which the offer does not have")));
-            }
-        }
-        let draw = Draw { order, ..self.draw_for(account.role) };
-        let bundle = draw.resources(from, &task.resources).map_err(|short| invalid(format!("it {short}")))?;
-        // The limit may have fallen since the offer was made, and the reclaimer may not have acted.
-        if let Some((role, resource)) = self.broken_limit(account.role, &bundle, Tally::committed) {
-            from.merge(bundle);
-            return Err((
-                TaskState::Dropped,
-                Some(TaskReason::OverLimit),
-                self.limit_cause(role, resource).to_string(),
-            ));
-        }
-        Ok(bundle)
-    }
-
-    fn launch_own(&mut self, account: AccountId, agent: AgentId, bundle: Bundle, task: TaskSpec, origin: Origin) {
-        self.book(account, &bundle, Held::Used);
-        let shared = task.resources.filtered(|entry| entry.terms.is_shared());
-        let (id, name, command) = (task.id.into(), task.name.into(), Arc::new(task.command));
-        self.launch(NewTask { account, agent, bundle, shared, id, name, command, origin, job: None });
-    }
-
     fn drop_step(&mut self, framework: FrameworkId, step: &Step, problem: &str) {
+        let problem = problem.to_owned();
         match step {
-            Step::Launch(task) => {
-                let refusal = (TaskState::Dropped, Some(TaskReason::InvalidOffer), problem.to_owned());
-                self.refuse_launch(framework, &task.id, refusal);
-            }
-            Step::Apply(spec) => {
-                self.refuse_operation(framework, &spec.id, OperationState::Dropped, problem.to_owned())
-            }
+            Step::Apply(spec) => self.refuse_operation(framework, &spec.id, OperationState::Dropped, problem),
+            _ => self.refuse_launch(framework, step.tasks(), &Unlaunched::Dropped(TaskReason::InvalidOffer, problem)),
         }
-    }
-
-    fn refuse_launch(&mut self, framework: FrameworkId, task: &str, (state, reason, message): Unlaunched) {
-        let status = TaskStatus::from_master(self.frameworks[framework].id.clone(), task.into(), state, message);
-        self.effects.push(Effect::Status(TaskStatus { reason, ..status }));
     }
 
     fn refuse_operation(&mut self, framework: FrameworkId, id: &str, state: OperationState, message: String) {

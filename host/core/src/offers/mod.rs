@@ -2,6 +2,7 @@
 
 mod answer;
 mod history;
+mod launch;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,9 +12,10 @@ use std::time::Duration;
 use apportion_abi::{AccountId, AgentId, OfferId, RequestId};
 use apportion_types::{Resources, Role};
 
-pub use self::answer::{Accept, Step, TaskSpec};
+pub use self::answer::{Accept, Step};
 pub(crate) use self::history::EndedOffers;
 pub use self::history::{OfferEvent, OfferHistory};
+pub use self::launch::TaskSpec;
 use crate::arena::sorted;
 use crate::cluster::Timer;
 use crate::filters::Refused;
@@ -66,6 +68,10 @@ pub enum RescindCause {
     ResourcesChanged,
     /// An operator's operation needs what is in it.
     Operation,
+    /// The maintenance that is planned for its agent has changed.
+    Maintenance,
+    /// Its framework no longer has its role.
+    RoleDropped,
     /// Another offer to its gang has ended unused.
     GangBroken,
     /// The framework withdrew the request.
@@ -87,6 +93,8 @@ impl fmt::Display for RescindCause {
             Self::AgentDeactivated => f.write_str("its agent was deactivated"),
             Self::ResourcesChanged => f.write_str("its agent no longer has all that was offered"),
             Self::Operation => f.write_str("an operator's operation needed its resources"),
+            Self::Maintenance => f.write_str("the maintenance planned for its agent has changed"),
+            Self::RoleDropped => f.write_str("its framework has left its role"),
             Self::GangBroken => f.write_str("another offer to its gang ended unused"),
             Self::Reclaimed { by, cause } => write!(f, "the reclaimer {by} took it back: {cause}"),
         }

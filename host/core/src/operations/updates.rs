@@ -71,7 +71,7 @@ impl Cluster {
     pub(crate) fn square_operations(&mut self, agent: AgentId, report: &Report) -> Vec<KnownOperation> {
         let details = &mut self.agents[agent].details;
         details.last_operation = details.last_operation.max(report.last_operation);
-        let is_known = |it: &KnownOperation| details.operations.get(&it.apply.number).is_some();
+        let is_known = |it: &KnownOperation| details.operations.contains_key(&it.apply.number);
         let (known, new): (Vec<_>, Vec<_>) = report.operations.iter().cloned().partition(is_known);
         let arrived: FxHashSet<_> = known.iter().map(|it| it.apply.number).collect();
         let pending = details.operations.iter().filter(|(_, record)| record.state == OperationState::Pending);

@@ -66,7 +66,8 @@ impl Cluster {
         }
         if topics.contains(Topics::TASKS) {
             table(out, Change::Tasks, 8, &ids.tasks, |rows| {
-                for (id, task) in self.tasks.select(&ids.tasks) {
+                for (id, task) in self.tasks.select(&ids.tasks).filter(|(_, task)| task.launch.executor_id().is_none())
+                {
                     let (serial, at) = (task.origin.serial as i64, task.launch.at.as_millis());
                     let (priority, estimate) = (task.origin.priority.into(), millis(task.origin.estimate));
                     let fate = if task.killed { 2 } else { task.preemption.is_some().into() };

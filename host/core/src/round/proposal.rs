@@ -81,10 +81,10 @@ impl Proposal {
     }
 
     pub fn faults(&self) -> &[Fault] {
- &self.faults
- }
+        &self.faults
+    }
 
-/// The number of grants and of the lots in them, for bounding its memory.
+    /// The number of grants and of the lots in them, for bounding its memory.
     pub fn size(&self) -> usize {
         self.grants.len() + self.lots.len()
     }

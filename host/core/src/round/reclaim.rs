@@ -69,8 +69,11 @@ impl Cluster {
 
     /// Takes all of these or none, and returns the number of victims.
     fn preempt(&mut self, request: RequestId, preemptions: &[Preemption]) -> Result<usize, &'static str> {
-        let is_there =
-            |it: &Preemption, task| self.tasks.get(TaskId(task)).is_some_and(|task| task.agent.0 == it.agent);
+        let is_there = |it: &Preemption, task| {
+            self.tasks
+                .get(TaskId(task))
+                .is_some_and(|task| task.agent.0 == it.agent && task.launch.executor_id().is_none())
+        };
         if !preemptions.iter().all(|it| it.victims.iter().all(|&task| is_there(it, task))) {
             return Err("to kill a task that is not on that agent");
         }

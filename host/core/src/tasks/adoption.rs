@@ -59,7 +59,8 @@ impl Cluster {
         let owner = &self.frameworks[framework];
         let is_unwanted = owner.presence == Presence::Removed
             || owner.tasks.contains_key(task.id.as_str())
-            || owner.unreachable.contains_key(task.id.as_str())
+            || owner.executors.contains_key(&(agent, task.id.as_str().into()))
+|| owner.unreachable.contains_key(task.id.as_str())
             // Its job has already counted it as lost.
             || (framework == Frameworks::JOBS && task.id.starts_with(&self.job_id_prefix()));
         let stray = is_unwanted || drawn.is_err();
@@ -70,7 +71,8 @@ impl Cluster {
 
         let shared = self.shared_for(agent, &task.role, |volume| task.resources.iter().any(|entry| entry == volume));
         let (id, name, command) = (task.id.into(), task.name.into(), Arc::default());
-        let new = NewTask { account, agent, bundle, shared, id, name, command, origin, job: None };
+        let new =
+            NewTask { account, agent, bundle, shared, id, name, command, payload: task.payload, origin, job: None };
         let id = self.insert_task(new, task.launch_id, task.state, stray);
         if stray {
             self.kill(id);

@@ -1,14 +1,18 @@
 //! The life of a task, from its launch until it has given back its resources.
 
 mod adoption;
+mod executors;
 mod preemption;
 mod updates;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_abi::{AccountId, AgentId, TaskId};
 use apportion_types::{Command, Resources, Role, TaskReason, TaskState};
 
+pub(crate) use self::executors::task_id_of;
+pub use self::executors::{EXECUTOR_PREFIX, ExecutorSpec};
 use self::preemption::Preemption;
 pub use self::updates::TaskStatus;
 pub(crate) use self::updates::{MAX_MESSAGE_BYTES, Unacknowledged};
@@ -16,6 +20,9 @@ use crate::frameworks::Frameworks;
 use crate::ledger::{Bundle, Held};
 use crate::requests::Origin;
 use crate::{AgentSpec, Cluster, Effect, Error, GpuShare, SubmittedJob, Time};
+
+/// What a framework on another API and its agent say to each other about a task. The core only passes it on.
+pub type Payload = Option<Arc<[u8]>>;
 
 /// What never changes about a task.
 #[derive(Debug)]
@@ -32,6 +39,7 @@ pub struct Launch {
     pub resources: Resources,
     pub gpus: Vec<GpuShare>,
     pub command: Arc<Command>,
+    pub payload: Payload,
     pub at: Time,
 }
 
@@ -42,6 +50,8 @@ pub struct TaskInfo {
     pub reason: Option<TaskReason>,
     pub message: String,
     pub exit_code: Option<i32>,
+    /// That of the update which this follows, if it follows one.
+    pub payload: Payload,
     pub ended_at: Option<Time>,
 }
 
@@ -55,6 +65,8 @@ pub(crate) struct Task {
     pub(crate) state: TaskState,
     /// Whether its agent has been told to kill it.
     pub(crate) killed: bool,
+    /// Replaces its own grace period, if whoever killed it said so.
+    grace: Option<Duration>,
     /// Why, if it was the master's idea. A job runs such a task again.
     evicted_for: Option<TaskReason>,
     pub(crate) preemption: Option<Box<Preemption>>,
@@ -67,7 +79,15 @@ pub(crate) struct Task {
 impl TaskInfo {
     fn new(launch: Arc<Launch>, status: &TaskStatus) -> Self {
         let TaskStatus { state, reason, exit_code, .. } = *status;
-        Self { launch, state, reason, message: status.message.clone(), exit_code, ended_at: None }
+        Self {
+            launch,
+            state,
+            reason,
+            message: status.message.clone(),
+            exit_code,
+            payload: status.payload.clone(),
+            ended_at: None,
+        }
     }
 }
 
@@ -75,7 +95,7 @@ impl Task {
     pub(crate) fn info(&self) -> TaskInfo {
         let (reason, message) = self.fate().unzip();
         let (launch, message) = (self.launch.clone(), message.unwrap_or_default().to_owned());
-        TaskInfo { launch, state: self.state, reason, message, exit_code: None, ended_at: None }
+        TaskInfo { launch, state: self.state, reason, message, exit_code: None, payload: None, ended_at: None }
     }
 
     fn info_with(&self, status: &TaskStatus) -> TaskInfo {
@@ -104,6 +124,7 @@ pub(crate) struct NewTask {
     pub(crate) id: Arc<str>,
     pub(crate) name: Arc<str>,
     pub(crate) command: Arc<Command>,
+    pub(crate) payload: Payload,
     pub(crate) origin: Origin,
     pub(crate) job: Option<(Arc<SubmittedJob>, u32)>,
 }
@@ -138,6 +159,7 @@ impl Cluster {
             resources,
             gpus: self.catalog.gpus_of(&bundle).map(|(_, share)| share).collect(),
             command: new.command,
+            payload: new.payload,
             at: self.now,
         });
         let task = Task {
@@ -148,6 +170,7 @@ impl Cluster {
             origin,
             state,
             killed: false,
+            grace: None,
             evicted_for: None,
             preemption: None,
             stray,
@@ -157,8 +180,11 @@ impl Cluster {
         let id = self.tasks.insert(task);
         self.accounts[account].tasks += 1;
         self.agents[agent].tasks.insert(launch_id, id);
-        if !stray {
-            self.frameworks[framework].tasks.insert(name, id);
+        let owner = &mut self.frameworks[framework];
+        match name.starts_with(EXECUTOR_PREFIX) {
+            _ if stray => {}
+            true => drop(owner.executors.insert((agent, name), id)),
+            false => drop(owner.tasks.insert(name, id)),
         }
         self.feed.mark().tasks.insert(id);
         id
@@ -167,10 +193,18 @@ impl Cluster {
     /// Starts to stop a task. Its resources come back when its agent says that it has ended. One that is
     /// unreachable is killed if it comes back.
     pub fn kill_task(&mut self, framework: &str, task: &str) -> Result<(), Error> {
+        self.kill_task_with_grace(framework, task, None)
+    }
+
+    /// As [`Cluster::kill_task`], with a grace period in place of the task's own.
+    pub fn kill_task_with_grace(&mut self, framework: &str, task: &str, grace: Option<Duration>) -> Result<(), Error> {
         let missing = || Error::NotFound(format!("the framework {framework:?} has no live task {task:?}"));
         let framework = self.frameworks.find(framework).ok_or_else(missing)?;
         match self.frameworks[framework].tasks.get(task) {
-            Some(&id) => self.kill(id),
+            Some(&id) => {
+                self.tasks[id].grace = grace.or(self.tasks[id].grace);
+                self.kill(id);
+            }
             None => self.frameworks[framework].unreachable.get_mut(task).ok_or_else(missing)?.killed = true,
         }
         Ok(())
@@ -195,7 +229,7 @@ impl Cluster {
         let task = &mut self.tasks[id];
         task.killed = true;
         let max_grace = self.agents[task.agent].details.duty.drain().and_then(|drain| drain.max_grace);
-        self.effects.push(Effect::Kill { launch: task.launch.clone(), max_grace });
+        self.effects.push(Effect::Kill { launch: task.launch.clone(), grace: task.grace, max_grace });
         self.feed.mark().tasks.insert(id);
     }
 
@@ -214,8 +248,9 @@ impl Cluster {
         let task = self.tasks.remove(id);
         let info = task.info_with(status);
         self.agents[task.agent].tasks.remove(&task.launch.id);
-        if !task.stray {
-            self.frameworks[self.accounts[task.account].framework].tasks.remove(&task.launch.task);
+        let owner = &mut self.frameworks[self.accounts[task.account].framework];
+        if !task.stray && owner.tasks.remove(&task.launch.task).is_none() {
+            owner.executors.remove(&(task.agent, task.launch.task.clone()));
         }
         self.unbook(task.account, &task.bundle, Held::Used);
         self.free(task.agent, task.bundle);
@@ -244,7 +279,7 @@ impl Cluster {
         let task = &self.tasks[id];
         let framework = self.accounts[task.account].framework;
         let is_removed = self.frameworks[framework].presence == crate::frameworks::Presence::Removed;
-        !task.stray && framework != Frameworks::JOBS && !is_removed
+        !task.stray && framework != Frameworks::JOBS && !is_removed && task.launch.executor_id().is_none()
     }
 
     /// Live tasks and the most recently ended ones that pass `keep`, oldest first.

@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
-use apportion_abi::{AgentId, Amounts, TaskId};
+use apportion_abi::{AgentId, Amounts, TaskId, UNIT};
 use apportion_types::TaskReason;
 
 use crate::arena::sorted;
 use crate::cluster::Timer;
+use crate::ledger::Form;
 use crate::{Cause, Cluster, Effect, TaskStatus, Time};
 
 const RATE_WINDOW: Duration = Duration::from_secs(60);
@@ -74,9 +75,17 @@ impl Cluster {
     fn is_needed(&self, id: TaskId, agent: AgentId) -> bool {
         let agent = &self.agents[agent];
         let preempting = agent.details.placeholders.iter().filter(|&&it| self.placeholders[it].preempts);
-        let mut missing: Amounts = preempting.flat_map(|&placeholder| self.missing(placeholder)).collect();
+        let mut missing: Amounts = preempting.clone().flat_map(|&placeholder| self.missing(placeholder)).collect();
+        let roles = preempting.map(|&it| self.accounts[self.requests[self.placeholders[it].request].account].role);
         let dying = agent.tasks.values().map(|&it| &self.tasks[it]).filter(|it| it.killed && it.preemption.is_some());
-        dying.flat_map(|task| task.bundle.iter()).for_each(|lot| missing[lot.resource] -= lot.amount);
+        for task in dying {
+            // Another role's reservation is of no help, and shares of GPUs may be on different devices.
+            for (resource, _) in missing.clone().iter() {
+                let usable = roles.clone().map(|role| self.draw_for(role).usable(&task.bundle, resource));
+                let (usable, form) = (usable.min().unwrap_or(0), self.catalog.resource(resource).form);
+                missing[resource] -= if form == Form::Devices { usable - usable % UNIT } else { usable };
+            }
+        }
         self.tasks[id].bundle.iter().any(|lot| missing[lot.resource] > 0)
     }
 

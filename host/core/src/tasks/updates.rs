@@ -8,7 +8,7 @@ use std::sync::Arc;
 use apportion_types::{TaskReason, TaskState};
 
 use crate::frameworks::FrameworkId;
-use crate::{Cluster, Effect, Error, Launch};
+use crate::{Cluster, Effect, Error, Launch, Payload};
 
 /// A longer message from an agent is cut to this, since ended tasks are remembered.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 2048;
@@ -26,12 +26,24 @@ pub struct TaskStatus {
     pub reason: Option<TaskReason>,
     pub message: String,
     pub exit_code: Option<i32>,
+    pub payload: Payload,
 }
 
 impl TaskStatus {
     /// A status that no agent has sent.
     pub fn from_master(framework: Arc<str>, task: Arc<str>, state: TaskState, message: String) -> Self {
-        Self { framework, task, agent: None, launch_id: 0, sequence: 0, state, reason: None, message, exit_code: None }
+        Self {
+            framework,
+            task,
+            agent: None,
+            launch_id: 0,
+            sequence: 0,
+            state,
+            reason: None,
+            message,
+            exit_code: None,
+            payload: None,
+        }
     }
 
     /// A status of `launch` with no sequence number.
@@ -92,7 +104,7 @@ impl Cluster {
         } else {
             let task = &mut self.tasks[id];
             (task.sequence, task.state) = (status.sequence, status.state);
-            self.effects.push(Effect::TaskChanged(task.info()));
+            self.effects.push(Effect::TaskChanged(task.info_with(&status)));
         }
         Ok(())
     }
@@ -126,6 +138,11 @@ impl Cluster {
     pub(crate) fn acknowledge_all(&mut self, framework: FrameworkId) {
         let unacknowledged = std::mem::take(&mut self.frameworks[framework].unacknowledged);
         self.effects.extend(unacknowledged.values().filter_map(|pending| pending.last()?.acknowledgement()));
+    }
+
+    /// One task's updates that its framework has not confirmed, oldest first.
+    pub fn unacknowledged_of(&self, framework: &str, task: &str) -> &[TaskStatus] {
+        self.frameworks.find(framework).and_then(|id| self.frameworks[id].unacknowledged.get(task)).map_or(&[], |it| it)
     }
 
     /// The updates to send again when a framework comes back.

@@ -81,6 +81,7 @@ pub(crate) fn quota(guarantee: &str, limit: &str) -> Quota {
 /// A task as its agent reports it on registering.
 pub(crate) fn running(launch: &Launch) -> KnownTask {
     KnownTask {
+        payload: None,
         launch_id: launch.id,
         framework: launch.framework.to_string(),
         id: launch.task.to_string(),

@@ -24,7 +24,7 @@ pub(crate) enum AgentCall {
 pub(crate) enum AgentEvent {
     Registered,
     Launch(Arc<Launch>),
-    Kill { launch: Arc<Launch>, max_grace: Option<Duration> },
+    Kill { launch: Arc<Launch>, grace: Option<Duration>, max_grace: Option<Duration> },
     Acknowledge { framework: Arc<str>, task: Arc<str>, sequence: u64 },
     Apply(Arc<Apply>),
     AcknowledgeOperation { number: u64 },

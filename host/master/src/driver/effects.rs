@@ -50,8 +50,8 @@ impl Driver {
                 self.frameworks.close(&framework, Ending::Done);
             }
             Effect::Launch(launch) => self.agents.send(&launch.agent.id, AgentEvent::Launch(launch.clone())),
-            Effect::Kill { launch, max_grace } => {
-                self.agents.send(&launch.agent.id, AgentEvent::Kill { launch: launch.clone(), max_grace });
+            Effect::Kill { launch, grace, max_grace } => {
+                self.agents.send(&launch.agent.id, AgentEvent::Kill { launch: launch.clone(), grace, max_grace });
             }
             Effect::Acknowledge { agent, framework, task, sequence } => {
                 self.agents.send(&agent, AgentEvent::Acknowledge { framework, task, sequence });

@@ -95,6 +95,7 @@ fn read_known_task(task: call::KnownTask) -> Result<KnownTask, Invalid> {
     let launch = task.launch.ok_or_else(|| Invalid::new("it has no launch"))?;
     let read_share = |share: &v1::GpuShare| GpuShare { device: share.device, thousandths: share.thousandths };
     Ok(KnownTask {
+        payload: launch.mesos.map(Into::into),
         launch_id: launch.launch_id,
         framework: launch.framework_id,
         id: launch.task_id,
@@ -137,7 +138,9 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
         Some(Call::Report(report)) => read_report(report).map(AgentCall::Report),
         Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
         Some(Call::Register(_)) => Err(Invalid::new("this stream is registered already")),
-        None => Err(Invalid::new("the call is empty, or of a kind that this master does not know")),
+        Some(Call::Message(_)) | None => {
+            Err(Invalid::new("the call is empty, or of a kind that this master does not know"))
+        }
     }
 }
 
@@ -146,6 +149,7 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
     check_id(&status.framework_id).map_err(|error| error.at("framework id"))?;
     check_id(&status.task_id).map_err(|error| error.at("task id"))?;
     Ok(TaskStatus {
+        payload: status.mesos.map(Into::into),
         framework: status.framework_id.into(),
         task: status.task_id.into(),
         agent: Some(agent.clone()),
@@ -162,9 +166,10 @@ fn write_event(event: AgentEvent, messages: &mut VecDeque<v1::AgentEvent>) {
     let event = match event {
         AgentEvent::Registered => Event::Registered(event::Registered {}),
         AgentEvent::Launch(launch) => Event::Launch(write_launch(&launch)),
-        AgentEvent::Kill { launch, max_grace } => Event::Kill(event::Kill {
+        AgentEvent::Kill { launch, grace, max_grace } => Event::Kill(event::Kill {
             framework_id: launch.framework.as_ref().into(),
             task_id: launch.task.as_ref().into(),
+            grace_seconds: grace.map(|grace| grace.as_secs_f64()),
             max_grace_seconds: max_grace.map(|grace| grace.as_secs_f64()),
         }),
         AgentEvent::Acknowledge { framework, task, sequence } => Event::Acknowledge(event::Acknowledge {
@@ -200,6 +205,7 @@ fn write_launch(launch: &Launch) -> v1::Launch {
         ]);
     }
     v1::Launch {
+        mesos: launch.payload.as_deref().map(Vec::from),
         framework_id: launch.framework.as_ref().into(),
         task_id: launch.task.as_ref().into(),
         name: launch.name.as_ref().into(),

@@ -68,8 +68,9 @@ fn read_subscription(call: v1::FrameworkCall) -> Result<Subscription, Invalid> {
         gpu_aware: subscribe.gpu_aware,
         revocable_aware: subscribe.revocable_aware,
         shared_aware: subscribe.shared_aware,
-        without_refinement: false,
+
         constraints: read_constraints(&subscribe.constraints)?,
+        ..Subscription::default()
     })
 }
 
@@ -131,7 +132,9 @@ fn read_step(step: v1::step::Step) -> Result<Step, MalformedStep> {
     match step {
         v1::step::Step::Launch(v1::TaskSpec { task_id: id, name, resources, command }) => {
             match (read_resources(&resources), read_command(command)) {
-                (Ok(resources), Ok(command)) => Ok(Step::Launch(TaskSpec { id, name, resources, command })),
+                (Ok(resources), Ok(command)) => {
+                    Ok(Step::Launch(TaskSpec { id, name, resources, command, ..TaskSpec::default() }))
+                }
                 (Err(error), _) | (_, Err(error)) => Err(MalformedStep::Launch { task: id, error }),
             }
         }

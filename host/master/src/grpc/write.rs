@@ -190,7 +190,7 @@ fn demand(demand: &Demand) -> v1::Demand {
     }
 }
 
-pub(super) fn task(TaskInfo { launch, state, reason, message, exit_code, ended_at }: TaskInfo) -> v1::Task {
+pub(super) fn task(TaskInfo { launch, state, reason, message, exit_code, ended_at, .. }: TaskInfo) -> v1::Task {
     v1::Task {
         id: launch.task.as_ref().into(),
         name: launch.name.as_ref().into(),
@@ -212,6 +212,7 @@ pub(super) fn task(TaskInfo { launch, state, reason, message, exit_code, ended_a
 
 pub(super) fn task_status(status: TaskStatus) -> v1::TaskStatus {
     v1::TaskStatus {
+        mesos: None,
         framework_id: status.framework.as_ref().into(),
         task_id: status.task.as_ref().into(),
         agent_id: status.agent.as_deref().unwrap_or_default().into(),

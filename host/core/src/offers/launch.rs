@@ -1,0 +1,160 @@
+//! Launching a framework's tasks on what it has been offered.
+
+use std::sync::Arc;
+
+use apportion_abi::{AccountId, AgentId, RequestId};
+use apportion_types::{Command, GPUS, Resources, TaskReason, TaskState, check_id, check_label};
+
+use crate::frameworks::FrameworkId;
+use crate::ledger::{Bundle, Draw, Held, Tally, check_gpu_amount};
+use crate::requests::Origin;
+use crate::tasks::{NewTask, task_id_of};
+use crate::volumes::check_mounts;
+use crate::{Cluster, DrawOrder, Effect, Error, ExecutorSpec, Payload, TaskStatus};
+
+/// A task that a framework wants to launch.
+#[derive(Debug, Clone, Default)]
+pub struct TaskSpec {
+    pub id: String,
+    pub name: String,
+    pub resources: Resources,
+    /// With a payload, it may name no program.
+    pub command: Command,
+    /// It is launched first, unless it is running already.
+    pub executor: Option<ExecutorSpec>,
+    pub payload: Payload,
+}
+
+/// The offers of one accept, while its steps are taken.
+pub(super) struct Accepted {
+    pub(super) account: AccountId,
+    pub(super) agent: AgentId,
+    /// It is charged to nobody.
+    pub(super) left: Bundle,
+    /// One for each offer that answered a request and has not been used, the first offer's last.
+    pub(super) requests: Vec<RequestId>,
+}
+
+/// Why tasks were not launched.
+pub(super) enum Unlaunched {
+    Invalid(String),
+    /// What is left of the offers is not enough.
+    Short(String),
+    Dropped(TaskReason, String),
+}
+
+impl From<Error> for Unlaunched {
+    fn from(error: Error) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl TaskSpec {
+    fn check(&self) -> Result<(), Error> {
+        check_id(&self.id).map_err(|error| error.at("task id"))?;
+        check_label(&self.name).map_err(|error| error.at("name"))?;
+        if self.payload.is_none() || !self.command.argv.is_empty() {
+            self.command.check()?;
+        }
+        check_mounts(&self.command, &self.resources)?;
+        if self.resources.iter().all(|entry| entry.terms.is_shared()) {
+            return Err(Error::Invalid("a task must use some of at least one resource".to_owned()));
+        }
+        self.executor.iter().try_for_each(|it| check_id(&it.id).map_err(|error| error.at("executor id")))?;
+        let all = || self.resources.iter().chain(self.executor.iter().flat_map(|executor| &executor.resources));
+        let is_also_firm = |name: &str| all().any(|it| it.name == name && !it.terms.revocable);
+        match all().find(|entry| entry.terms.revocable && is_also_firm(&entry.name)) {
+            Some(entry) => Err(Error::Invalid(format!("a task's {} must be all revocable or not at all", entry.name))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Cluster {
+    /// Launches all of `tasks` or none. They share the executor of the first, if it has one.
+    pub(super) fn launch_together(
+        &mut self,
+        from: &mut Accepted,
+        tasks: &[TaskSpec],
+        order: DrawOrder,
+    ) -> Result<(), Unlaunched> {
+        let (account, agent) = (from.account, from.agent);
+        let framework = self.accounts[account].framework;
+        for (index, task) in tasks.iter().enumerate() {
+            task.check()?;
+            if self.frameworks[framework].has_task_id(&task.id) || tasks[..index].iter().any(|it| it.id == task.id) {
+                return Err(Unlaunched::Invalid(
+                    "this task id is in use, or its last update is not acknowledged".into(),
+                ));
+            }
+        }
+        let executor = tasks.first().and_then(|task| task.executor.as_ref());
+        let executor = executor.filter(|executor| !self.has_executor(framework, agent, &executor.id));
+        let wanted = executor.map(|it| &it.resources).into_iter().chain(tasks.iter().map(|task| &task.resources));
+        let mut bundles = self.draw_together(from, wanted, order)?.into_iter();
+
+        let mut launch = |cluster: &mut Self, id, spec: &TaskSpec, origin| {
+            let bundle = bundles.next().expect("one was drawn for each");
+            cluster.book(account, &bundle, Held::Used);
+            let shared = spec.resources.filtered(|entry| entry.terms.is_shared());
+            let (name, command, payload) =
+                (spec.name.as_str().into(), Arc::new(spec.command.clone()), spec.payload.clone());
+            cluster.launch(NewTask { account, agent, bundle, shared, id, name, command, payload, origin, job: None });
+        };
+        if let Some(ExecutorSpec { id, resources, payload }) = executor.cloned() {
+            let spec = TaskSpec { name: id.clone(), resources, payload, ..TaskSpec::default() };
+            launch(self, task_id_of(&id), &spec, Origin::default());
+        }
+        for task in tasks {
+            let served = from.requests.pop();
+            let origin = served.map(|request| self.requests[request].origin).unwrap_or_default();
+            launch(self, task.id.as_str().into(), task, origin);
+            served.into_iter().for_each(|request| self.count_launch(request));
+        }
+        Ok(())
+    }
+
+    /// A bundle for each of `wanted`. On error, `from` is as it was.
+    fn draw_together<'a>(
+        &self,
+        from: &mut Accepted,
+        wanted: impl Iterator<Item = &'a Resources>,
+        order: DrawOrder,
+    ) -> Result<Vec<Bundle>, Unlaunched> {
+        let (account, mut left) = (&self.accounts[from.account], from.left.clone());
+        let draw = Draw { order, ..self.draw_for(account.role) };
+        let mut bundles = Vec::new();
+        for resources in wanted {
+            let gpus = resources.iter().filter(|entry| entry.name == GPUS).map(|entry| entry.value.quantity());
+            gpus.chain(resources.quantities().get(GPUS)).try_for_each(check_gpu_amount)?;
+            let is_listed =
+                |volume| !self.shared_for(from.agent, &self.roles[account.role].name, |it| it == volume).is_empty();
+            if let Some(volume) =
+                resources.iter().find(|&it| it.terms.is_shared() && !(account.shared_aware && is_listed(it)))
+            {
+                return Err(Unlaunched::Invalid(format!("it asked for {volume}, which the offer does not have")));
+            }
+            bundles
+                .push(draw.resources(&mut left, resources).map_err(|short| Unlaunched::Short(format!("it {short}")))?);
+        }
+        // The limit may have fallen since the offer was made, and the reclaimer may not have acted.
+        let all = bundles.iter().flat_map(Bundle::iter).cloned().collect();
+        if let Some((role, resource)) = self.broken_limit(account.role, &all, Tally::committed) {
+            return Err(Unlaunched::Dropped(TaskReason::OverLimit, self.limit_cause(role, resource).to_string()));
+        }
+        from.left = left;
+        Ok(bundles)
+    }
+
+    pub(super) fn refuse_launch(&mut self, framework: FrameworkId, tasks: &[TaskSpec], why: &Unlaunched) {
+        let (state, reason, message) = match why {
+            Unlaunched::Invalid(message) | Unlaunched::Short(message) => (TaskState::Error, None, message),
+            Unlaunched::Dropped(reason, message) => (TaskState::Dropped, Some(*reason), message),
+        };
+        for task in tasks {
+            let framework = self.frameworks[framework].id.clone();
+            let status = TaskStatus::from_master(framework, task.id.as_str().into(), state, message.clone());
+            self.effects.push(Effect::Status(TaskStatus { reason, ..status }));
+        }
+    }
+}

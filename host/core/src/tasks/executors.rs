@@ -1,0 +1,58 @@
+//! Executors: processes of a framework's own that run its tasks on one agent.
+//!
+//! In the books an executor is a task, which starts with the first task that names it and ends when its
+//! agent says so. Its framework gets no updates for it, and no policy is told of it.
+
+use std::sync::Arc;
+
+use apportion_abi::AgentId;
+use apportion_types::Resources;
+
+use super::Payload;
+use crate::frameworks::FrameworkId;
+use crate::{Cluster, Error, Launch};
+
+/// An executor's task id is its own id after this. No other task id has a slash.
+pub const EXECUTOR_PREFIX: &str = "executor/";
+
+#[derive(Debug, Clone, Default)]
+pub struct ExecutorSpec {
+    pub id: String,
+    /// Charged once, on top of its tasks'. It may be empty.
+    pub resources: Resources,
+    pub payload: Payload,
+}
+
+impl Launch {
+    /// Its id as an executor, if it is one.
+    pub fn executor_id(&self) -> Option<&str> {
+        self.task.strip_prefix(EXECUTOR_PREFIX)
+    }
+}
+
+pub(crate) fn task_id_of(executor: &str) -> Arc<str> {
+    format!("{EXECUTOR_PREFIX}{executor}").into()
+}
+
+impl Cluster {
+    pub(crate) fn has_executor(&self, framework: FrameworkId, agent: AgentId, id: &str) -> bool {
+        self.frameworks[framework].executors.contains_key(&(agent, task_id_of(id)))
+    }
+
+    /// A framework's executors on one agent, by id.
+    pub fn executors(&self, framework: &str, agent: &str) -> Vec<Arc<Launch>> {
+        let Some((framework, &agent)) = self.frameworks.find(framework).zip(self.agents_by_id.get(agent)) else {
+            return Vec::new();
+        };
+        let from = self.frameworks[framework].executors.range((agent, "".into())..);
+        from.take_while(|((other, _), _)| *other == agent).map(|(_, &id)| self.tasks[id].launch.clone()).collect()
+    }
+
+    /// Starts to stop an executor, and with it its tasks.
+    pub fn shut_down_executor(&mut self, framework: &str, agent: &str, id: &str) -> Result<(), Error> {
+        let executors = &self.frameworks[self.frameworks.caller(framework)?].executors;
+        let found = executors.get(&(self.find_agent(agent)?, task_id_of(id))).copied();
+        self.kill(found.ok_or_else(|| Error::NotFound(format!("there is no executor {id:?} on {agent:?}")))?);
+        Ok(())
+    }
+}
