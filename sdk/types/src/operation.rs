@@ -91,7 +91,9 @@ impl Operation {
                 }
                 (all([volume.clone()])?, Some(all([sized(volume, size.saturating_sub(*by)), less])?))
             }
-            Self::CreateDisk(_, DiskKind::Raw) => return Err(Invalid::new("a new disk is a mount or a block disk")),
+            Self::CreateDisk(_, DiskKind::Raw | DiskKind::Path) => {
+                return Err(Invalid::new("a new disk is a mount or a block disk"));
+            }
             Self::CreateDisk(raw, _) if source_of(raw)?.kind == DiskKind::Raw => (all([raw.clone()])?, None),
             Self::CreateDisk(other, _) => return Err(Invalid::new(format!("{other} is not raw capacity"))),
             Self::DestroyDisk(disk) if source_of(disk)?.id.is_some() => (all([disk.clone()])?, None),

@@ -63,6 +63,8 @@ impl Command {
 pub enum TaskState {
     /// Sent to its agent, which has not started it yet.
     Staging,
+    /// Its executor has it, and is about to start it.
+    Starting,
     /// Its process has started.
     Running,
     /// It has been told to stop and is within its grace period.
@@ -89,7 +91,7 @@ pub enum TaskState {
 impl TaskState {
     /// Whether the task has ended for good.
     pub fn is_terminal(self) -> bool {
-        !matches!(self, Self::Staging | Self::Running | Self::Killing | Self::Unreachable)
+        !matches!(self, Self::Staging | Self::Starting | Self::Running | Self::Killing | Self::Unreachable)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What sets one part of a resource apart from the rest of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Invalid, Role, check_id, check_label};
 
@@ -33,6 +33,8 @@ pub struct Reservation {
     pub principal: Option<String>,
     /// Whatever helps the maker of a dynamic one to recognise it.
     pub labels: BTreeMap<String, String>,
+    /// Labels that have no value, which differs from having an empty one.
+    pub bare_labels: BTreeSet<String>,
 }
 
 /// Where a disk comes from.
@@ -45,6 +47,8 @@ pub struct DiskSource {
     pub id: Option<String>,
     /// A class of storage, such as `fast`.
     pub profile: Option<String>,
+    /// Where a path or mount disk is on its agent, if the operator said.
+    pub root: Option<String>,
 }
 
 /// The form of a disk.
@@ -57,6 +61,8 @@ pub enum DiskKind {
     Mount,
     /// A file of its own.
     Block,
+    /// Room in a directory, which several volumes can divide among them.
+    Path,
 }
 
 /// A directory whose data outlives the tasks that use it.
@@ -67,12 +73,17 @@ pub struct Volume {
     pub id: String,
     /// Whether several tasks may use it at once.
     pub shared: bool,
+    /// Who made it, if they said.
+    pub principal: Option<String>,
+    /// Where its maker meant it to appear in a sandbox. It is kept only to be shown in offers:
+    /// [`Command::volumes`](crate::Command::volumes) decides for each task.
+    pub path: Option<String>,
 }
 
 impl Reservation {
     /// A static reservation.
     pub fn fixed(role: Role) -> Self {
-        Self { role, dynamic: false, principal: None, labels: BTreeMap::new() }
+        Self { role, dynamic: false, principal: None, labels: BTreeMap::new(), bare_labels: BTreeSet::new() }
     }
 
     /// A dynamic reservation with no principal and no labels.
@@ -85,30 +96,42 @@ impl Reservation {
         if self.role.is_default() {
             return refuse("is for the role that means no reservation".to_owned());
         }
-        if !self.dynamic && (below.is_some() || self.principal.is_some() || !self.labels.is_empty()) {
+        let label_count = self.labels.len() + self.bare_labels.len();
+        if !self.dynamic && (below.is_some() || self.principal.is_some() || label_count > 0) {
             return refuse("must be dynamic to refine another, or to have a principal or labels".to_owned());
         }
         if let Some(below) = below.filter(|below| self.role == below.role || !self.role.is_within(&below.role)) {
             return refuse(format!("can refine the one for {} only if it is for a role below that", below.role));
         }
-        if self.labels.len() > MAX_LABELS {
+        if label_count > MAX_LABELS {
             return refuse(format!("has more than {MAX_LABELS} labels"));
         }
-        let mut texts = self.principal.iter().chain(self.labels.keys()).chain(self.labels.values());
-        texts.try_for_each(|text| check_label(text))
+        if let Some(key) = self.bare_labels.iter().find(|&key| self.labels.contains_key(key)) {
+            return refuse(format!("has the label {key:?} both with and without a value"));
+        }
+        let texts = self.principal.iter().chain(self.labels.keys()).chain(self.labels.values());
+        texts.chain(&self.bare_labels).try_for_each(|text| check_label(text))
     }
 }
 
 impl DiskSource {
-    /// A source with no id and no profile.
+    /// A source with no id, profile or root.
     pub fn new(kind: DiskKind) -> Self {
-        Self { kind, id: None, profile: None }
+        Self { kind, id: None, profile: None, root: None }
+    }
+
+    fn holds_files(&self) -> bool {
+        matches!(self.kind, DiskKind::Path | DiskKind::Mount)
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        if self.id.is_none() && self.kind != DiskKind::Raw {
+        if self.id.is_none() && matches!(self.kind, DiskKind::Mount | DiskKind::Block) {
             return Err(Invalid::new("a mount or block disk needs an id"));
         }
+        if self.root.is_some() && !self.holds_files() {
+            return Err(Invalid::new("only a path or mount disk has a root"));
+        }
+        self.root.iter().try_for_each(|root| check_label(root).map_err(|error| error.at("root")))?;
         self.id.iter().try_for_each(|id| check_id(id).map_err(|error| error.at("disk id")))?;
         self.profile.iter().try_for_each(|profile| check_id(profile).map_err(|error| error.at("profile")))
     }
@@ -117,7 +140,7 @@ impl DiskSource {
 impl Volume {
     /// A volume for one task at a time, unless it is `shared`.
     pub fn new(id: impl Into<String>, shared: bool) -> Self {
-        Self { id: id.into(), shared }
+        Self { id: id.into(), shared, principal: None, path: None }
     }
 }
 
@@ -151,10 +174,11 @@ impl Terms {
         }
         let Some(volume) = &self.volume else { return Ok(()) };
         check_id(&volume.id).map_err(|error| error.at("volume id"))?;
+        volume.principal.iter().chain(&volume.path).try_for_each(|text| check_label(text))?;
         if self.reservations.is_empty() {
             return Err(Invalid::new("a volume must be on reserved disk"));
         }
-        if self.source.as_ref().is_some_and(|source| source.kind != DiskKind::Mount) {
+        if self.source.as_ref().is_some_and(|source| !source.holds_files()) {
             return Err(Invalid::new("a volume cannot be on raw capacity or a block disk"));
         }
         Ok(())

@@ -19,6 +19,7 @@ fn terms_print_as_they_parse() {
     for text in [
         "cpus:1;cpus(a):1;cpus(a)(a/b dynamic principal=b%3Bob label.a%20b=%3D%5D):2;cpus[revocable]:3",
         "disk[raw profile=fast]:10;disk[block=b]:1;disk(a dynamic)[mount=m profile=fast volume=v shared]:5",
+        "disk(a dynamic label.e= label.k)[path root=/mnt/a%20b volume=v principal=bob at=var/log]:5",
         "cpus(a[1]):1",
     ] {
         assert_eq!(all(text).to_string(), text);
@@ -42,6 +43,10 @@ fn impossible_terms_are_refused() {
         ("disk(a)[volume=..]:1", "volume id"),
         ("disk(a)[volume=a%2Fb]:1", "contains a slash"),
         ("disk(a)[raw volume=v]:1", "cannot be on raw"),
+        ("disk[raw root=/a]:1", "only a path or mount disk"),
+        ("disk[root=/a]:1", "`root` go with"),
+        ("cpus(a label.k):1", "must be dynamic"),
+        ("cpus(a dynamic label.k label.k=v):1", "both with and without"),
         ("disk[mount]:1", "needs an id"),
         ("disk[shared]:1", "`shared` with volume"),
         ("disk[mount=m]:1;disk[mount=m]:1", "would be there twice"),

@@ -29,7 +29,7 @@ fn read_resource(resource: &v1::Resource) -> Result<Resource, Invalid> {
     terms.revocable = resource.revocable;
     terms.reservations = resource.reservations.iter().map(read_reservation).collect::<Result<_, _>>()?;
     terms.source = resource.source.as_ref().map(read_source).transpose()?.map(Box::new);
-    terms.volume = resource.volume.as_ref().map(|volume| Volume::new(&volume.id, volume.shared));
+    terms.volume = resource.volume.as_ref().map(read_volume);
     Ok(Resource::new(&resource.name, value).on(terms))
 }
 
@@ -38,6 +38,7 @@ fn read_reservation(reservation: &v1::Reservation) -> Result<Reservation, Invali
     read.dynamic = reservation.dynamic;
     read.principal.clone_from(&reservation.principal);
     read.labels.clone_from(&reservation.labels);
+    read.bare_labels = reservation.bare_labels.iter().cloned().collect();
     Ok(read)
 }
 
@@ -45,7 +46,15 @@ fn read_source(source: &v1::DiskSource) -> Result<DiskSource, Invalid> {
     let mut read = DiskSource::new(read_disk_kind(source.kind)?);
     read.id.clone_from(&source.id);
     read.profile.clone_from(&source.profile);
+    read.root.clone_from(&source.root);
     Ok(read)
+}
+
+fn read_volume(volume: &v1::Volume) -> Volume {
+    let mut read = Volume::new(&volume.id, volume.shared);
+    read.principal.clone_from(&volume.principal);
+    read.path.clone_from(&volume.path);
+    read
 }
 
 pub fn write_resources(resources: &Resources) -> Vec<v1::Resource> {
@@ -58,18 +67,26 @@ fn write_resource(Resource { name, terms, value, .. }: &Resource) -> v1::Resourc
         dynamic: it.dynamic,
         principal: it.principal.clone(),
         labels: it.labels.clone(),
+        bare_labels: it.bare_labels.iter().cloned().collect(),
     };
     let source = |it: &DiskSource| v1::DiskSource {
         kind: write_disk_kind(it.kind),
         id: it.id.clone(),
         profile: it.profile.clone(),
+        root: it.root.clone(),
+    };
+    let volume = |it: &Volume| v1::Volume {
+        id: it.id.clone(),
+        shared: it.shared,
+        principal: it.principal.clone(),
+        path: it.path.clone(),
     };
     v1::Resource {
         name: name.clone(),
         reservations: terms.reservations.iter().map(reservation).collect(),
         revocable: terms.revocable,
         source: terms.source.as_deref().map(source),
-        volume: terms.volume.as_ref().map(|it| v1::Volume { id: it.id.clone(), shared: it.shared }),
+        volume: terms.volume.as_ref().map(volume),
         value: Some(match value {
             Value::Scalar(amount) => v1::resource::Value::Scalar(amount.to_f64()),
             Value::Ranges(ranges) => v1::resource::Value::Ranges(v1::Ranges {
@@ -130,6 +147,7 @@ mod tests {
     #[test]
     fn resources_survive_the_wire() {
         let text = "cpus:0.1;cpus[revocable]:1;mem(a/b):1099511627775.999;ports:[1-2,9-9];zones:{a};\
+                    disk(a dynamic label.k)[path root=/mnt volume=w principal=p at=data]:5;\
                     disk(a)(a/b dynamic principal=p label.k=v)[mount=m profile=fast volume=v shared]:5";
         let resources: Resources = text.parse().unwrap();
         assert_eq!(read_resources(&write_resources(&resources)), Ok(resources));

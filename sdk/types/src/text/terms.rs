@@ -5,6 +5,7 @@
 //! cpus(eng)(eng/web dynamic principal=bob label.app=shop)
 //! cpus[revocable]
 //! disk(db dynamic)[mount=d1 profile=fast volume=data shared]
+//! disk(db dynamic label.pinned)[path root=/mnt/a volume=logs principal=bob at=var/log]
 //! ```
 
 use std::fmt::{self, Display};
@@ -50,7 +51,8 @@ impl FromStr for Terms {
             return Err(Invalid::new("the closing ']' is missing"));
         }
 
-        let (mut profile, mut shared) = (None, false);
+        let (mut profile, mut root) = (None, None);
+        let (mut shared, mut principal, mut path) = (false, None, None);
         for word in words.split_whitespace() {
             let source = |kind, id| Some(Box::new(DiskSource { id, ..DiskSource::new(kind) }));
             match split_word(word)? {
@@ -58,20 +60,30 @@ impl FromStr for Terms {
                 ("raw", id) if terms.source.is_none() => terms.source = source(DiskKind::Raw, id),
                 ("mount", id) if terms.source.is_none() => terms.source = source(DiskKind::Mount, id),
                 ("block", id) if terms.source.is_none() => terms.source = source(DiskKind::Block, id),
+                ("path", id) if terms.source.is_none() => terms.source = source(DiskKind::Path, id),
+                ("root", Some(dir)) if root.is_none() => root = Some(dir),
                 ("profile", Some(name)) if profile.is_none() => profile = Some(name),
                 ("volume", Some(id)) if terms.volume.is_none() => terms.volume = Some(Volume::new(id, false)),
                 ("shared", None) => shared = true,
+                ("principal", Some(name)) if principal.is_none() => principal = Some(name),
+                ("at", Some(dir)) if path.is_none() => path = Some(dir),
                 _ => {
-                    let known = "revocable, raw, mount=ID, block=ID, profile=NAME, volume=ID or shared";
+                    let known = "revocable, raw, mount=ID, block=ID, path, root=DIR, profile=NAME, volume=ID, \
+                                 shared, principal=NAME or at=PATH";
                     return Err(Invalid::new(format!("{} is repeated, or is not {known}", quoted(word))));
                 }
             }
         }
-        if (profile.is_some() && terms.source.is_none()) || (shared && terms.volume.is_none()) {
-            return Err(Invalid::new("`profile` goes with raw, mount or block, and `shared` with volume"));
+        if let Some(source) = &mut terms.source {
+            (source.profile, source.root) = (profile, root);
+        } else if profile.is_some() || root.is_some() {
+            return Err(Invalid::new("`profile` and `root` go with raw, mount, block or path"));
         }
-        terms.source.iter_mut().for_each(|source| source.profile = profile.take());
-        terms.volume.iter_mut().for_each(|volume| volume.shared = shared);
+        if let Some(volume) = &mut terms.volume {
+            (volume.shared, volume.principal, volume.path) = (shared, principal, path);
+        } else if shared || principal.is_some() || path.is_some() {
+            return Err(Invalid::new("use `principal`, `at` and `shared` with volume"));
+        }
         Ok(terms)
     }
 }
@@ -85,8 +97,9 @@ fn parse_reservation(text: &str) -> Result<Reservation, Invalid> {
             ("dynamic", _, None) => reservation.dynamic = true,
             ("principal", _, Some(principal)) => reservation.principal = Some(principal),
             (_, Some(key), Some(value)) => drop(reservation.labels.insert(unescape(key)?, value)),
+            (_, Some(key), None) => drop(reservation.bare_labels.insert(unescape(key)?)),
             _ => {
-                let known = "dynamic, principal=NAME or label.KEY=VALUE";
+                let known = "dynamic, principal=NAME or label.KEY[=VALUE]";
                 return Err(Invalid::new(format!("a role has no white space, and {} is not {known}", quoted(word))));
             }
         }
@@ -96,19 +109,23 @@ fn parse_reservation(text: &str) -> Result<Reservation, Invalid> {
 
 impl Display for Terms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Reservation { role, dynamic, principal, labels } in &self.reservations {
+        for Reservation { role, dynamic, principal, labels, bare_labels } in &self.reservations {
             write!(f, "({role}{}", if *dynamic { " dynamic" } else { "" })?;
             principal.iter().try_for_each(|principal| write!(f, " principal={}", escape(principal)))?;
             labels.iter().try_for_each(|(key, value)| write!(f, " label.{}={}", escape(key), escape(value)))?;
+            bare_labels.iter().try_for_each(|key| write!(f, " label.{}", escape(key)))?;
             f.write_str(")")?;
         }
         let mut words = Vec::from_iter(self.revocable.then(|| "revocable".to_owned()));
-        if let Some(DiskSource { kind, id, profile }) = self.source.as_deref() {
+        if let Some(DiskSource { kind, id, profile, root }) = self.source.as_deref() {
             words.push(id.as_ref().map_or_else(|| kind.to_string(), |id| format!("{kind}={}", escape(id))));
+            words.extend(root.iter().map(|root| format!("root={}", escape(root))));
             words.extend(profile.iter().map(|profile| format!("profile={}", escape(profile))));
         }
-        if let Some(Volume { id, shared }) = &self.volume {
+        if let Some(Volume { id, shared, principal, path }) = &self.volume {
             words.push(format!("volume={}{}", escape(id), if *shared { " shared" } else { "" }));
+            words.extend(principal.iter().map(|principal| format!("principal={}", escape(principal))));
+            words.extend(path.iter().map(|path| format!("at={}", escape(path))));
         }
         if words.is_empty() { Ok(()) } else { write!(f, "[{}]", words.join(" ")) }
     }
@@ -120,6 +137,7 @@ impl Display for DiskKind {
             Self::Raw => "raw",
             Self::Mount => "mount",
             Self::Block => "block",
+            Self::Path => "path",
         })
     }
 }

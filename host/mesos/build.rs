@@ -1,0 +1,14 @@
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let files = ["executor", "master", "scheduler"].map(|name| format!("mesos/v1/{name}.proto"));
+    let descriptors = protox::Compiler::new(["proto"])?.include_imports(true).open_files(files)?.file_descriptor_set();
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    prost_build::Config::new().btree_map(["."]).enable_type_names().compile_fds(descriptors)?;
+    Ok(())
+}

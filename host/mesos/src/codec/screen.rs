@@ -1,0 +1,106 @@
+//! The rules of proto2 that prost leaves out, and bounds on what input can cost.
+
+use apportion_types::Invalid;
+use prost::encoding::decode_varint;
+use prost_reflect::{Cardinality, FieldDescriptor, Kind, MessageDescriptor};
+
+use super::path::Path;
+use super::wire::{Fields, Raw};
+
+const MAX_DEPTH: usize = 32;
+
+/// A message of two bytes can take kilobytes once decoded, so a bound on the input's size is not enough.
+const MAX_LISTED_MESSAGES: usize = 1 << 17;
+
+/// Checks a message, and rewrites it without unknown fields and unknown enum values.
+pub(super) fn screen(message: &MessageDescriptor, bytes: &[u8]) -> Result<Vec<u8>, Invalid> {
+    Screen::default().message(message, bytes, &Path::Root)
+}
+
+#[derive(Default)]
+struct Screen {
+    depth: usize,
+    listed_messages: usize,
+}
+
+impl Screen {
+    fn message(&mut self, message: &MessageDescriptor, bytes: &[u8], path: &Path<'_>) -> Result<Vec<u8>, Invalid> {
+        if self.depth == MAX_DEPTH {
+            return Err(path.error(format!("messages are nested more than {MAX_DEPTH} deep")));
+        }
+        let fields = Fields::parse(bytes).ok_or_else(|| path.error("this is not well-formed protobuf"))?;
+        let mut out = Vec::with_capacity(bytes.len());
+        self.depth += 1;
+        for field in message.fields() {
+            let (path, before) = (Path::Field(path, field.name()), out.len());
+            self.field(&field, &fields, &path, &mut out)?;
+            if out.len() == before && field.cardinality() == Cardinality::Required {
+                let is_there = fields.get(field.number()).next().is_some();
+                return Err(path.error(if is_there { "the value is unknown" } else { "this field is required" }));
+            }
+        }
+        self.depth -= 1;
+        Ok(out)
+    }
+
+    fn field(
+        &mut self,
+        field: &FieldDescriptor,
+        fields: &Fields<'_>,
+        path: &Path<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Invalid> {
+        let (number, is_repeated) = (field.number(), field.cardinality() == Cardinality::Repeated);
+        let Kind::Message(message) = field.kind() else {
+            return fields.get(number).try_for_each(|raw| scalar(field, raw, path, out));
+        };
+        let parts = fields.get(number).map(|raw| match raw {
+            Raw::Bytes(bytes) => Ok(bytes),
+            _ => Err(wrong_wire_type(path)),
+        });
+        if is_repeated {
+            for (index, bytes) in parts.enumerate() {
+                self.listed_messages += 1;
+                if self.listed_messages > MAX_LISTED_MESSAGES {
+                    return Err(path.error(format!("the lists hold more than {MAX_LISTED_MESSAGES} messages in all")));
+                }
+                Raw::Bytes(&self.message(&message, bytes?, &Path::Index(path, index))?).write(number, out);
+            }
+        } else {
+            // A message may come in parts, which only together need to be complete.
+            let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
+            let screened = match parts[..] {
+                [] => return Ok(()),
+                [whole] => self.message(&message, whole, path)?,
+                _ => self.message(&message, &parts.concat(), path)?,
+            };
+            Raw::Bytes(&screened).write(number, out);
+        }
+        Ok(())
+    }
+}
+
+fn scalar(field: &FieldDescriptor, raw: Raw<'_>, path: &Path<'_>, out: &mut Vec<u8>) -> Result<(), Invalid> {
+    match (field.kind(), raw) {
+        (Kind::String, Raw::Bytes(text)) if str::from_utf8(text).is_err() => {
+            return Err(path.error("the text is not UTF-8"));
+        }
+        (Kind::String | Kind::Bytes, Raw::Bytes(_)) | (Kind::Double, Raw::Double(_)) => raw.write(field.number(), out),
+        (Kind::String | Kind::Bytes | Kind::Double, _) => return Err(wrong_wire_type(path)),
+        (Kind::Enum(values), Raw::Varint(value)) if values.get_value(value as i32).is_none() => {}
+        (_, Raw::Varint(_)) => raw.write(field.number(), out),
+        // A reader must take a packed list even where the field is not declared so.
+        (_, Raw::Bytes(mut packed)) if field.is_list() => {
+            while !packed.is_empty() {
+                let value = decode_varint(&mut packed).map_err(|_| path.error("the packed list is malformed"))?;
+                scalar(field, Raw::Varint(value), path, out)?;
+            }
+        }
+        _ => return Err(wrong_wire_type(path)),
+    }
+    Ok(())
+}
+
+fn wrong_wire_type(path: &Path<'_>) -> Invalid {
+    path.error("the value has the wrong wire type")
+}
