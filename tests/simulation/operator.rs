@@ -1,0 +1,124 @@
+//! An operator, who also submits the jobs. Many of these calls are refused, which is part of the test.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use apportion_core::{AgentState, Cluster, Demand, Drain, JobSpec, Quota};
+use apportion_runtime::Plugin;
+use apportion_types::{Command, Resources, Role};
+
+use crate::counts::Seen;
+use crate::recount::Restraint;
+use crate::stage::Stage;
+use crate::wishes;
+
+/// With more, the cluster would never be anything but full.
+const MOST_LIVE_JOBS: usize = 6;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Whim {
+    Submit,
+    KillJob,
+    SetQuota,
+    DryRun,
+    SetWeight,
+    Operate,
+    Deactivate,
+    Drain,
+    Reactivate,
+    MarkGone,
+}
+
+pub(crate) const WHIMS: [(Whim, u32); 10] = [
+    (Whim::Submit, 60),
+    (Whim::KillJob, 6),
+    (Whim::SetQuota, 30),
+    (Whim::DryRun, 3),
+    (Whim::SetWeight, 4),
+    (Whim::Operate, 20),
+    (Whim::Deactivate, 2),
+    (Whim::Drain, 3),
+    (Whim::Reactivate, 40),
+    (Whim::MarkGone, 1),
+];
+
+pub(crate) struct Operator {
+    /// As the master has confirmed them.
+    pub(crate) quotas: BTreeMap<Role, Quota>,
+    reclaimer: Option<Plugin>,
+}
+
+pub(crate) fn job(name: &str, demand: Demand) -> JobSpec {
+    JobSpec { name: name.to_owned(), demand, command: Arc::new(Command::new(["true"])) }
+}
+
+impl Operator {
+    pub(crate) fn new(reclaimer: Option<Plugin>) -> Self {
+        Self { quotas: BTreeMap::new(), reclaimer }
+    }
+
+    pub(crate) fn act(&mut self, whim: Whim, agent: &str, cluster: &mut Cluster, stage: &mut Stage) -> Restraint {
+        let dice = &mut stage.dice;
+        match whim {
+            Whim::Submit if cluster.summary().live_jobs < MOST_LIVE_JOBS => {
+                let role = self.busy_role(stage);
+                let mut spec = job("job", wishes::demand(&mut stage.dice, role));
+                if stage.dice.percent(10) {
+                    Arc::make_mut(&mut spec.command).volumes.insert(wishes::volume_id(&mut stage.dice), "data".into());
+                }
+                _ = cluster.submit_job(spec);
+            }
+            Whim::Submit if dice.percent(80) => {}
+            Whim::Submit | Whim::KillJob => {
+                dice.any(&cluster.jobs()).into_iter().for_each(|it| cluster.kill_job(&it.job.id).unwrap());
+            }
+            Whim::SetQuota => self.set_quota(&wishes::named_role(dice), wishes::quota(dice), dice.percent(60), cluster),
+            Whim::DryRun => self.dry_run(cluster, stage),
+            Whim::SetWeight => _ = cluster.set_weight(&wishes::role(dice), dice.pick(&[0.0, 0.5, 1.0, 1.0, 3.0])),
+            Whim::Operate => {
+                let room = cluster.agent(agent).map_or_else(Resources::default, |agent| agent.total);
+                let (role, force) = (wishes::named_role(dice), dice.percent(20));
+                wishes::operation(dice, &room, &role).into_iter().for_each(|it| _ = cluster.operate(agent, it, force));
+                return if force { Restraint::None } else { Restraint::Commitments };
+            }
+            Whim::Deactivate => _ = cluster.deactivate_agent(agent),
+            Whim::Drain => _ = cluster.drain_agent(agent, Drain { max_grace: None, mark_gone: dice.percent(25) }),
+            Whim::Reactivate => _ = cluster.reactivate_agent(agent),
+            Whim::MarkGone => _ = cluster.mark_agent_gone(agent),
+        }
+        Restraint::Everything
+    }
+
+    /// Often one with a guarantee, since only work that a guarantee covers can preempt.
+    fn busy_role(&self, stage: &mut Stage) -> Role {
+        let guaranteed = Vec::from_iter(self.quotas.iter().filter(|(_, quota)| !quota.guarantee.is_empty()));
+        match stage.dice.any(&guaranteed) {
+            Some((role, _)) if stage.dice.percent(40) => Role::clone(role),
+            _ => wishes::role(&mut stage.dice),
+        }
+    }
+
+    pub(crate) fn set_quota(&mut self, role: &Role, quota: Quota, force: bool, cluster: &mut Cluster) {
+        if cluster.set_quota(role, &quota, force).is_ok() {
+            self.quotas.insert(role.clone(), quota);
+        }
+    }
+
+    /// That it changes no quota is for the recount to see.
+    fn dry_run(&self, cluster: &mut Cluster, stage: &mut Stage) {
+        let Some(reclaimer) = &self.reclaimer else { return };
+        let (role, quota) = (wishes::named_role(&mut stage.dice), wishes::quota(&mut stage.dice));
+        let Ok(preview) = cluster.preview_quota(&role, &quota, true, reclaimer.topics()) else { return };
+        let proposal = reclaimer.preview(preview.snapshot.clone(), stage.now).expect("no policy faults");
+        let outstanding = cluster.offers();
+        for offer in cluster.previewed_rescinds(&preview, &proposal) {
+            assert!(outstanding.iter().any(|it| it.id == offer.id), "a dry run lists {}, which has ended", offer.id);
+        }
+        stage.counts.note(Seen::DryRuns);
+    }
+}
+
+/// Whether an agent will never be taken back.
+pub(crate) fn is_gone(cluster: &Cluster, agent: &str) -> bool {
+    cluster.agent(agent).is_some_and(|agent| agent.state == AgentState::Gone)
+}

@@ -1,0 +1,163 @@
+//! What a seed decides before the first event: policies, config, and how often each thing happens.
+
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+
+use apportion_core::{Config, PolicyKind};
+use apportion_runtime::{Choice, Limits, Plugin, Policies, Runtime};
+
+use crate::dice::Dice;
+use crate::stage::Faults;
+use crate::{framework, network, operator};
+
+/// With time enough that a busy machine never cuts a round short, which would spoil replay.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let plenty = Duration::from_secs(600);
+    Runtime::new(Limits { call_timeout: plenty, round_slice: plenty, ..Limits::default() }).unwrap()
+});
+
+static DRF: Shipped = Shipped::new("drf", r#"{"patience": "1m"}"#);
+static LENDING_DRF: Shipped = Shipped::new("drf", r#"{"patience": "1m", "lend": true}"#);
+static FIFO: Shipped = Shipped::new("fifo", "{}");
+static PACK: Shipped = Shipped::new("pack", "{}");
+static SPREAD: Shipped = Shipped::new("spread", "{}");
+static LIMITS: Shipped = Shipped::new("limits", r#"{"idle": "10s"}"#);
+static PREEMPT: Shipped = Shipped::new("preempt", r#"{"idle": "10s", "grace": "3s"}"#);
+
+/// A policy with its settings, compiled when it is first wanted.
+struct Shipped {
+    name: &'static str,
+    settings: &'static str,
+    plugin: OnceLock<Plugin>,
+}
+
+impl Shipped {
+    const fn new(name: &'static str, settings: &'static str) -> Self {
+        Self { name, settings, plugin: OnceLock::new() }
+    }
+
+    fn plugin(&self, kind: PolicyKind) -> Plugin {
+        let choice = || Choice { settings: serde_json::from_str(self.settings).unwrap(), ..Choice::named(self.name) };
+        self.plugin.get_or_init(|| RUNTIME.load(kind, &choice()).unwrap()).clone()
+    }
+}
+
+/// Something that happens of its own accord during the storm.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Whim {
+    Machine(network::Whim),
+    Framework(framework::Whim),
+    Operator(operator::Whim),
+    /// The master is held up, so that many deadlines come at once.
+    Pause,
+    RestartMaster,
+}
+
+/// Some states are too deep for a run that does a little of everything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Focus {
+    Everything,
+    /// A steady cluster that is too small, for preemption and gangs.
+    Contention,
+    /// Frameworks that operate a lot, on agents that fail them and keep dropping out.
+    Operations,
+}
+
+impl Focus {
+    fn weigh(self, whim: Whim, usual: u32) -> u32 {
+        use operator::Whim::{Operate, SetQuota, Submit};
+        match (self, whim) {
+            (Self::Contention, Whim::Operator(Submit | SetQuota) | Whim::Framework(framework::Whim::Request)) => {
+                usual * 4
+            }
+            (Self::Contention, Whim::Pause) => usual * 8,
+            (Self::Operations, Whim::Operator(Submit)) => usual / 4,
+            (Self::Operations, Whim::Operator(Operate) | Whim::Framework(framework::Whim::Revive)) => usual * 4,
+            (Self::Operations, Whim::Machine(network::Whim::Disconnect)) => usual * 4,
+            _ => usual,
+        }
+    }
+
+    fn adjust(self, faults: Faults) -> Faults {
+        match self {
+            Self::Everything => faults,
+            Self::Contention => Faults { long_task: 60, ..faults },
+            Self::Operations => Faults { failed_operation: 35, slow_message: 40, reused_name: 50, ..faults },
+        }
+    }
+}
+
+pub(crate) struct Setup {
+    allocator: &'static Shipped,
+    placer: &'static Shipped,
+    reclaimer: Option<&'static Shipped>,
+    pub(crate) config: Config,
+    pub(crate) faults: Faults,
+    pub(crate) whims: Vec<(Whim, u32)>,
+    pub(crate) machines: usize,
+    pub(crate) frameworks: usize,
+}
+
+impl Setup {
+    pub(crate) fn new(dice: &mut Dice) -> Self {
+        let focus = dice.pick(&[Focus::Everything, Focus::Contention, Focus::Operations]);
+        let config = Config {
+            offer_timeout: dice.percent(30).then(|| dice.seconds(&[5, 40])),
+            agent_timeout: dice.seconds(&[5, 30]),
+            unclaimed_task_timeout: dice.seconds(&[10, 120]),
+            placeholder_timeout: dice.seconds(&[5, 20, 60]),
+            preemptions_per_minute: dice.pick(&[0, 3, 100, 100, 100]),
+            job_completing_time: dice.seconds(&[0, 5]),
+            // Few, so that they are forgotten while things still refer to them.
+            ended_offers_kept: 8,
+            ended_tasks_kept: 8,
+            ended_jobs_kept: dice.pick(&[0, 4]),
+            ..Config::default()
+        };
+        let mut whims = vec![(Whim::Pause, 2), (Whim::RestartMaster, 1)];
+        whims.extend(network::WHIMS.map(|(whim, weight)| (Whim::Machine(whim), weight)));
+        whims.extend(framework::WHIMS.map(|(whim, weight)| (Whim::Framework(whim), weight)));
+        whims.extend(operator::WHIMS.map(|(whim, weight)| (Whim::Operator(whim), weight)));
+        // Leaving some out and stressing others reaches states that an even mix never would.
+        whims
+            .iter_mut()
+            .for_each(|(whim, weight)| *weight = focus.weigh(*whim, *weight) * dice.pick(&[0, 1, 1, 1, 1, 1, 4]));
+        Self {
+            allocator: dice.pick(&[&DRF, &DRF, &LENDING_DRF, &LENDING_DRF, &FIFO]),
+            placer: dice.pick(&[&PACK, &SPREAD]),
+            reclaimer: dice.pick(&[None, Some(&LIMITS), Some(&PREEMPT), Some(&PREEMPT)]),
+            config,
+            faults: focus.adjust(Faults::new(dice)),
+            whims,
+            machines: 1 + dice.index(3),
+            frameworks: 1 + dice.index(3),
+        }
+    }
+
+    pub(crate) fn policies(&self, seed: u64) -> Policies {
+        let (allocator, placer) =
+            (self.allocator.plugin(PolicyKind::Allocator), self.placer.plugin(PolicyKind::Placer));
+        match self.reclaimer() {
+            Some(reclaimer) => Policies::new(allocator, placer, reclaimer, seed),
+            None => Policies::without_reclaimer(allocator, placer, seed),
+        }
+    }
+
+    pub(crate) fn reclaimer(&self) -> Option<Plugin> {
+        self.reclaimer.map(|reclaimer| reclaimer.plugin(PolicyKind::Reclaimer))
+    }
+
+    pub(crate) fn has_reclaimer(&self) -> bool {
+        self.reclaimer.is_some()
+    }
+
+    /// Whether demand that can never be served holds up all that comes after it.
+    pub(crate) fn serves_in_order(&self) -> bool {
+        self.allocator.name == FIFO.name
+    }
+
+    pub(crate) fn policy_names(&self) -> String {
+        let (allocator, reclaimer) = (self.allocator, self.reclaimer.map_or("no reclaimer", |it| it.name));
+        format!("{} {}, {}, {reclaimer}", allocator.name, allocator.settings, self.placer.name)
+    }
+}
