@@ -165,3 +165,19 @@ fn names_that_nobody_uses_any_more_make_room_for_others() {
     rig.job("next", "r", &names("y"), 1).settle().agent("n", &(names("y") + ";fpga:1")).settle();
     assert_eq!((rig.placed("kept").len(), rig.placed("next").len()), (1, 1));
 }
+
+#[test]
+fn an_idle_guarantee_is_lent_and_its_role_goes_first_when_room_comes_free() {
+    let mut rig = Rig::new(r#"drf {"lend": true}"#, "pack");
+    rig.agent("n", "cpus:10").quota("eng", "cpus:8", "").job("borrower", "ops", "cpus:1", 20).settle();
+    assert_eq!(rig.placed("borrower").len(), 10);
+    rig.job("owner", "eng", "cpus:1", 20).settle().finish("borrower", 9).settle();
+    assert_eq!((rig.placed("owner").len(), rig.placed("borrower").len()), (8, 2));
+}
+
+#[test]
+fn nothing_is_lent_that_a_short_role_would_take() {
+    let mut rig = Rig::new(r#"drf {"lend": true}"#, "pack");
+    rig.quota("a", "cpus:2", "").quota("b", "cpus:2", "").framework("f", "a").framework("g", "b");
+    assert_eq!(rig.agent("n", "cpus:4").settle().offers(), ["f n cpus:2", "g n cpus:2"]);
+}

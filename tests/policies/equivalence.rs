@@ -2,19 +2,22 @@
 //!
 //! Two clusters live through the same random history. One runs the real components, which keep their
 //! indexes from round to round. The other starts the plain versions from a snapshot in every round, so
-//! a change that the feed or an index misses shows too.
+//! a change that the feed or an index misses shows too. Gathering and reclaiming are left out, because
+//! they depend on what has happened before.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Accept, Cluster, Demand, JobSpec, Policy, Quota, Subscription, TaskSpec};
+use apportion_core::PolicyKind::{Allocator, Placer};
+use apportion_core::{Accept, Cluster, Demand, JobSpec, Policy, Quota, Step, Subscription, TaskSpec};
 use apportion_native::Native;
+use apportion_runtime::Policies;
 use apportion_types::{Command, Role};
 use fastrand::Rng;
 
-use crate::reference::{PlainDrf, PlainPack};
-use crate::rig::{empty_cluster, finished, policies, registration};
+use crate::reference::{NoReclaimer, PlainDrf, PlainPack};
+use crate::rig::{empty_cluster, finished, registration, seeds, shipped};
 
 const ROLES: [&str; 7] = ["a", "a/x", "a/y", "a/y/deep", "b", "b/x", "*"];
 
@@ -42,6 +45,8 @@ fn add_agent(cluster: &mut Cluster, rng: &mut Rng) {
         (40, format!("ports:[1-{}]", rng.u32(1..6))),
         (8, format!("cpus({owner}):{};mem({owner}):1024", rng.u32(1..5))),
         (4, format!("gpus({owner}):1")),
+        (15, format!("cpus[revocable]:{}", rng.u32(1..5))),
+        (10, "disk[mount=d1]:150".to_owned()),
     ];
     let resources = some_of(rng, &entries);
     cluster
@@ -64,6 +69,7 @@ fn demand(rng: &mut Rng, role: Role, most: u32) -> Demand {
         priority: rng.i32(0..3),
         constraints: Vec::from_iter((rng.u32(..6) == 0).then(|| "rack!=0".parse().unwrap())),
         gang: rng.u32(..8) == 0,
+        revocable: (rng.u32(..12) == 0).then(|| "cpus".to_owned()).into_iter().collect(),
         estimate: None,
     }
 }
@@ -73,6 +79,7 @@ fn quota(rng: &mut Rng) -> Quota {
         let entries = [
             (chance, format!("cpus:{}", rng.u32(..6 * scale))),
             (chance / 2, format!("mem:{}", rng.u32(..6 * scale) * 256)),
+            (chance / 4, format!("disk:{}", rng.u32(..4 * scale) * 50)),
             (chance / 4, format!("gpus:{}", rng.u32(..2 * scale))),
         ];
         some_of(rng, &entries).parse().unwrap()
@@ -100,7 +107,8 @@ fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Option<()> {
                 failover,
                 gpu_aware,
                 constraints,
-                name: String::new(),
+                revocable_aware: rng.bool(),
+                ..Subscription::default()
             };
             cluster.subscribe(subscription).ok()?;
         }
@@ -133,10 +141,13 @@ fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Option<()> {
                 id: rng.u64(..).to_string(),
                 resources,
                 command: Command::new(["true"]),
-                name: String::new(),
+                ..TaskSpec::default()
             };
             cluster
-                .accept(&offer.framework, Accept { offers: vec![offer.id], tasks: vec![task], ..Accept::default() })
+                .accept(
+                    &offer.framework,
+                    Accept { offers: vec![offer.id], steps: vec![Step::Launch(task)], ..Accept::default() },
+                )
                 .ok()?;
         }
         77..96 => {
@@ -152,18 +163,19 @@ fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Option<()> {
     Some(())
 }
 
-/// Runs a round, and describes what it has handed out and taken back.
+/// Runs a round, and describes what it has handed out.
 fn decide(cluster: &mut Cluster, policy: &mut dyn Policy, when: &str) -> Vec<String> {
     cluster.take_effects();
     let outcome = cluster.run_round(policy);
-    assert_eq!((outcome.faults, outcome.first_rejection), (Vec::new(), None), "{when}");
-    let mut decisions = Vec::new();
+    // Policies see ports as a number, so they cannot know that a task has just taken the undeclined ones.
+    let rejection = outcome.first_rejection.filter(|it| it.what != "what the framework has declined");
+    assert_eq!((outcome.faults, rejection), (Vec::new(), None), "{when}");
+    let mut decisions = Vec::from_iter((outcome.rejected > 0).then(|| format!("{} rejected", outcome.rejected)));
     for effect in cluster.take_effects() {
         match effect {
             apportion_core::Effect::Launch(it) => {
                 decisions.push(format!("{} {} {} {:?}", it.task, it.agent.id, it.resources, it.gpus))
             }
-            apportion_core::Effect::Rescinded { offer, .. } => decisions.push(format!("rescind {}", offer.id)),
             apportion_core::Effect::Offered(keys) => decisions.extend(keys.into_iter().map(|key| {
                 let it = cluster.offer(key).unwrap();
                 format!("{} {} {} {} {:?}", it.framework, it.role, it.agent.id, it.resources, it.request)
@@ -178,7 +190,8 @@ fn decide(cluster: &mut Cluster, policy: &mut dyn Policy, when: &str) -> Vec<Str
 fn compare(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usize {
     let mut compared = 0;
     for seed in seeds {
-        let mut tuned = policies("drf", "pack");
+        let (drf, pack) = (shipped(Allocator, r#"drf {"gather": false}"#), shipped(Placer, "pack"));
+        let mut tuned = Policies::without_reclaimer(drf, pack, 0);
         let mut worlds = [(); 2].map(|()| (empty_cluster(), Rng::with_seed(seed)));
         for round in 0..rounds {
             for (cluster, rng) in &mut worlds {
@@ -186,7 +199,7 @@ fn compare(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usiz
                 (0..rng.u32(1..5)).for_each(|_| _ = act(cluster, rng, most_tasks));
             }
             let when = format!("seed {seed}, round {round}");
-            let mut plain = Native::<PlainDrf, PlainPack, ::limits::Limits>::new().unwrap();
+            let mut plain = Native::<PlainDrf, PlainPack, NoReclaimer>::new().unwrap();
             let expected = decide(&mut worlds[1].0, &mut plain, &when);
             assert_eq!(decide(&mut worlds[0].0, &mut tuned, &when), expected, "{when}");
             compared += expected.len();
@@ -194,11 +207,6 @@ fn compare(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usiz
         assert_eq!(worlds[0].0.audit().discrepancies, [""; 0], "seed {seed}");
     }
     compared
-}
-
-/// `APPORTION_SEEDS` multiplies the number of seeds, for a long run.
-fn seeds(usual: u64) -> Range<u64> {
-    0..usual * std::env::var("APPORTION_SEEDS").map_or(1, |times| times.parse().unwrap())
 }
 
 #[test]

@@ -3,8 +3,14 @@
 mod drf;
 mod equivalence;
 mod fifo;
+mod gangs;
+mod idle;
 mod limits;
 mod placers;
+mod pools;
+mod preempt;
+mod random_preemption;
+mod random_quota;
 mod reference;
 mod rig;
 mod sandbox;

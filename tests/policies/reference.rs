@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use apportion_plugin::{
     AccountId, AgentId, Allocator, Amounts, Budget, Changes, Cluster, Lots, NoSettings, Pick, Placer, Placing,
-    RequestId, ResourceId, ResourceKind, RoleId, Round,
+    Reclaimer, Reclaiming, RequestId, ResourceId, ResourceKind, RoleId, Round,
 };
 
 pub(crate) struct PlainDrf;
@@ -47,7 +47,8 @@ impl Allocator for PlainDrf {
 
 fn offer(cluster: &Cluster, account: AccountId, agent: AgentId, only_owed: bool) -> Option<Lots> {
     let (role, free) = (cluster[account].role, cluster[agent].free());
-    if !cluster[account].is_open() || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved()[it] > 0)
+    if !cluster[account].is_open()
+        || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved()[it] > 0)
     {
         return None;
     }
@@ -103,7 +104,8 @@ fn poorest_first(mut siblings: Vec<(f64, u64, String, Vec<AccountId>)>) -> Vec<A
 }
 
 fn share(cluster: &Cluster, held: &Amounts, weight: f64) -> f64 {
-    let counted = cluster.total().iter().filter(|&(resource, _)| cluster[resource].kind != ResourceKind::Items);
+    let (total, held) = (cluster.fold_revocable(cluster.total()), cluster.fold_revocable(held));
+    let counted = total.iter().filter(|&(resource, _)| cluster[resource].kind != ResourceKind::Items);
     counted.map(|(resource, total)| held[resource] as f64 / (total as f64 * weight)).fold(0.0, f64::max)
 }
 
@@ -164,6 +166,7 @@ impl Placer for PlainPack {
     fn place(&mut self, task: &Placing<'_>) -> Pick {
         let cluster = task.cluster;
         let counted = cluster.total().iter().filter(|&(resource, _)| cluster[resource].kind != ResourceKind::Items);
+        let counted = counted.filter(|&(resource, _)| cluster[resource].revocable_of.is_none());
         let largest =
             |resource| cluster.agents().iter().map(|(_, agent)| agent.total().amount_of(resource)).max().unwrap_or(1);
         let weights: Vec<_> =
@@ -178,4 +181,16 @@ impl Placer for PlainPack {
         };
         task.candidates().min_by_key(rank).into()
     }
+}
+
+pub(crate) struct NoReclaimer;
+
+impl Reclaimer for NoReclaimer {
+    type Settings = NoSettings;
+
+    fn new(_: NoSettings, _seed: u64) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn reclaim(&mut self, _: &mut Reclaiming<'_>) {}
 }

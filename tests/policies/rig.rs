@@ -1,15 +1,16 @@
 //! A cluster under real components, with played agents and frameworks.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use apportion_core::{
-    AgentSpec, Cluster, Config, Demand, Effect, JobSpec, Launch, PolicyKind, Quota, Registration, Subscription,
-    TaskStatus, Time,
+    AgentSpec, Cluster, Config, Demand, Effect, JobSpec, Launch, PolicyKind, Quota, Registration, Report, RescindCause,
+    Subscription, TaskStatus, Time,
 };
 use apportion_runtime::{Choice, Limits, Plugin, Policies, Runtime};
-use apportion_types::{Command, TaskState};
+use apportion_types::{Command, Quantities, TaskState};
 
 /// With time enough that a busy machine never cuts a round short.
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -29,13 +30,23 @@ pub(crate) fn shipped(kind: PolicyKind, text: &str) -> Plugin {
     slot.get_or_init(|| RUNTIME.load(kind, &choice(name, settings)).unwrap()).clone()
 }
 
-pub(crate) fn policies(allocator: &str, placer: &str) -> Policies {
-    let reclaimer = shipped(PolicyKind::Reclaimer, "limits");
+pub(crate) fn policies(allocator: &str, placer: &str, reclaimer: &str) -> Policies {
+    let reclaimer = shipped(PolicyKind::Reclaimer, reclaimer);
     Policies::new(shipped(PolicyKind::Allocator, allocator), shipped(PolicyKind::Placer, placer), reclaimer, 0)
 }
 
+/// `APPORTION_SEEDS` multiplies the number of seeds, for a long run.
+pub(crate) fn seeds(usual: u64) -> Range<u64> {
+    0..usual * std::env::var("APPORTION_SEEDS").map_or(1, |times| times.parse().unwrap())
+}
+
 pub(crate) fn empty_cluster() -> Cluster {
-    Cluster::new(Config { max_decline_pause: Duration::ZERO, ..Config::default() }, Time::default()).unwrap()
+    cluster_allowing(10_000)
+}
+
+pub(crate) fn cluster_allowing(preemptions_per_minute: u32) -> Cluster {
+    let config = Config { max_decline_pause: Duration::ZERO, preemptions_per_minute, ..Config::default() };
+    Cluster::new(config, Time::default()).unwrap()
 }
 
 pub(crate) fn registration(name: &str, resources: &str, attributes: &str) -> Registration {
@@ -45,11 +56,24 @@ pub(crate) fn registration(name: &str, resources: &str, attributes: &str) -> Reg
         attributes: attributes.parse().unwrap(),
         ..AgentSpec::default()
     };
-    Registration { spec, resources: resources.parse().unwrap(), tasks: Vec::new() }
+    Registration { spec, report: Report { total: resources.parse().unwrap(), ..Report::default() }, tasks: Vec::new() }
 }
 
 pub(crate) fn demand(role: &str, size: &str, count: u32) -> Demand {
     Demand { role: role.parse().unwrap(), size: size.parse().unwrap(), count, ..Demand::default() }
+}
+
+pub(crate) fn gang(role: &str, size: &str, count: u32) -> Demand {
+    Demand { gang: true, ..demand(role, size, count) }
+}
+
+/// In thousandths.
+pub(crate) fn amount(quantities: &Quantities, name: &str) -> i64 {
+    quantities.get(name).map_or(0, |quantity| (quantity.to_f64() * 1000.0).round() as i64)
+}
+
+pub(crate) fn is_within(role: &str, ancestor: &str) -> bool {
+    role.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 pub(crate) fn finished(launch: &Launch) -> TaskStatus {
@@ -61,15 +85,23 @@ pub(crate) struct Rig {
     pub(crate) policies: Policies,
     /// The agent and the cause of each offer that has been rescinded.
     pub(crate) rescinded: Vec<String>,
+    /// The tasks that agents were told to kill, which they do at once.
+    pub(crate) killed: Vec<Arc<Launch>>,
+    /// What the host has turned down, if the test expects it to. Otherwise that fails the test.
+    pub(crate) rejected: Option<Vec<String>>,
 }
 
 impl Rig {
     pub(crate) fn new(allocator: &str, placer: &str) -> Self {
-        Self::under(policies(allocator, placer))
+        Self::under(policies(allocator, placer, "limits"))
+    }
+
+    pub(crate) fn reclaiming(allocator: &str, reclaimer: &str) -> Self {
+        Self::under(policies(allocator, "pack", reclaimer))
     }
 
     pub(crate) fn under(policies: Policies) -> Self {
-        Self { cluster: empty_cluster(), policies, rescinded: Vec::new() }
+        Self { cluster: empty_cluster(), policies, rescinded: Vec::new(), killed: Vec::new(), rejected: None }
     }
 
     pub(crate) fn agent(&mut self, name: &str, resources: &str) -> &mut Self {
@@ -92,6 +124,18 @@ impl Rig {
         self
     }
 
+    /// A framework with no open demand, which asks for `demand`.
+    pub(crate) fn request(&mut self, framework: &str, demand: Demand) -> &mut Self {
+        self.framework(framework, &demand.role.to_string()).suppress(framework);
+        self.cluster.request(framework, "q", &demand).unwrap();
+        self
+    }
+
+    pub(crate) fn suppress(&mut self, framework: &str) -> &mut Self {
+        self.cluster.suppress(framework, &[]).unwrap();
+        self
+    }
+
     pub(crate) fn job(&mut self, name: &str, role: &str, size: &str, count: u32) -> &mut Self {
         self.submit(name, demand(role, size, count))
     }
@@ -109,22 +153,64 @@ impl Rig {
         self
     }
 
-    /// Runs rounds until none is due. Every proposal must be valid.
+    /// Runs rounds until none is due. Every proposal must be valid, unless the reclaimer got in its way.
     pub(crate) fn settle(&mut self) -> &mut Self {
         for _ in 0..10 {
             let outcome = self.cluster.run_round(&mut self.policies);
-            assert_eq!((outcome.faults, outcome.first_rejection), (Vec::new(), None));
-            for effect in self.cluster.take_effects() {
-                if let Effect::Rescinded { offer, cause } = effect {
-                    self.rescinded.push(format!("{}: {cause}", offer.agent.id));
-                }
+            assert_eq!(outcome.faults, []);
+            if let Some(rejection) = outcome.first_rejection.filter(|_| !outcome.stale) {
+                self.rejected.as_mut().unwrap_or_else(|| panic!("{rejection}")).push(rejection.to_string());
             }
+            self.play_effects();
             if !self.cluster.wants_round() {
                 assert_eq!(self.cluster.audit().discrepancies, [""; 0]);
                 return self;
             }
         }
         panic!("the policies do not come to rest");
+    }
+
+    fn play_effects(&mut self) {
+        for effect in self.cluster.take_effects() {
+            match effect {
+                Effect::Rescinded { offer, cause: RescindCause::Reclaimed { cause, .. } } => {
+                    self.rescinded.push(format!("{}: {cause}", offer.agent.id));
+                }
+                Effect::Kill { launch, .. } => {
+                    self.cluster.update_task(TaskStatus { state: TaskState::Killed, ..finished(&launch) }).unwrap();
+                    self.killed.push(launch);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets time pass, with a round only when the cluster wants one.
+    pub(crate) fn wait(&mut self, seconds: u64) -> &mut Self {
+        let end = self.cluster.now() + Duration::from_secs(seconds);
+        loop {
+            self.play_effects();
+            if self.cluster.wants_round() {
+                self.settle();
+            }
+            if self.cluster.now() == end {
+                return self;
+            }
+            self.cluster.advance(self.cluster.next_deadline().map_or(end, |next| next.min(end)));
+        }
+    }
+
+    /// The jobs of the tasks that were killed, sorted.
+    pub(crate) fn victims(&self) -> Vec<&str> {
+        let mut jobs: Vec<_> = self.killed.iter().map(|launch| &*launch.name).collect();
+        jobs.sort_unstable();
+        jobs
+    }
+
+    /// What placeholders hold on each agent where they hold anything.
+    pub(crate) fn held(&self) -> Vec<String> {
+        let agents = self.cluster.agents().into_iter().filter(|agent| !agent.held.is_empty());
+        agents.map(|agent| format!("{} {}", agent.spec.id, agent.held)).collect()
     }
 
     pub(crate) fn launches(&self, job: &str) -> Vec<Arc<Launch>> {

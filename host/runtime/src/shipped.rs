@@ -9,8 +9,7 @@ macro_rules! shipped {
 }
 
 /// The first of each kind is its default.
-static SHIPPED: &[(PolicyKind, &str, &[u8])] =
-    shipped![Allocator "drf", Allocator "fifo", Placer "pack", Placer "spread", Reclaimer "limits"];
+static SHIPPED: &[(PolicyKind, &str, &[u8])] = shipped![Allocator "drf", Allocator "fifo", Placer "pack", Placer "spread", Reclaimer "limits", Reclaimer "preempt"];
 
 /// The shipped policies of a kind, starting with its default.
 pub fn shipped_names(kind: PolicyKind) -> impl Iterator<Item = &'static str> {

@@ -28,9 +28,26 @@ pub(crate) struct Guarantees {
     required: Amounts,
     /// The resources that anybody has been guaranteed.
     resources: Vec<ResourceId>,
+    /// Whether what guarantees need may be used by others meanwhile.
+    lends: bool,
+    /// Surplus that is kept for a gang.
+    saved: Amounts,
+}
+
+/// Why a gang may not take this resource.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Obstacle {
+    /// There is too little surplus, but there would be enough if others took none for a while.
+    Surplus(ResourceId),
+    /// Keeping the surplus for it would not help.
+    Lasting(ResourceId),
 }
 
 impl Guarantees {
+    pub(crate) fn new(lends: bool) -> Self {
+        Self { lends, ..Self::default() }
+    }
+
     /// Returns the roles that have slack in a resource in which they had none.
     pub(crate) fn catch_up(&mut self, cluster: &Cluster, changes: &Changes) -> Vec<RoleId> {
         for (id, role) in changes.roles.iter().filter_map(|&id| Some((id, cluster.roles().get(id)?))) {
@@ -108,12 +125,17 @@ impl Guarantees {
         !self.claims(role).is_zero()
     }
 
-    /// How much of `resource` anybody may have. It is unbounded if no guarantee needs any.
+    /// How much of `resource` anybody may have. It is unbounded if none is kept for guarantees.
     #[inline]
     pub(crate) fn spare(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
+        if self.lends { i64::MAX } else { self.spare_unlent(cluster, resource) }
+    }
+
+    #[inline]
+    fn spare_unlent(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
         match self.required[resource] {
             0 => i64::MAX,
-            required => (cluster.unreserved_free()[resource] - required).max(0),
+            required => (cluster.unreserved_free()[resource] - required - self.saved[resource]).max(0),
         }
     }
 
@@ -124,18 +146,74 @@ impl Guarantees {
     /// What `role` may take without breaking a limit or anybody else's guarantee.
     #[inline(always)]
     pub(crate) fn budget(&self, cluster: &Cluster, role: RoleId) -> Budget {
+        self.budget_if(cluster, role, true)
+    }
+
+    /// As [`Guarantees::budget`], but with nothing lent unless `may_borrow`.
+    #[inline(always)]
+    pub(crate) fn budget_if(&self, cluster: &Cluster, role: RoleId, may_borrow: bool) -> Budget {
         let mut budget = cluster.budget(role);
         for &resource in self.resources.iter().filter(|&&resource| self.required[resource] > 0) {
             let mut claim = 0;
             for (need, (_, role)) in self.path(role).zip(cluster.path(role)) {
                 claim += need.slack(resource);
                 // Room under a limit is shared with the guarantees below it, just as the cluster is.
-                if let Some(&(_, limit)) = role.limit.iter().find(|entry| entry.0 == resource) {
+                // It is never lent, because preemption makes room only on agents.
+                if let Some(limit) = role.limit_on(resource) {
                     budget.restrict(resource, claim + (limit - role.consumed[resource] - need.total[resource]).max(0));
                 }
             }
-            budget.restrict(resource, claim + self.spare(cluster, resource));
+            if !(self.lends && may_borrow) {
+                budget.restrict(resource, claim + self.spare_unlent(cluster, resource));
+            }
         }
         budget
+    }
+
+    /// What keeps a gang in `role` from taking `amounts` without harm to other roles' guarantees.
+    pub(crate) fn obstacle(&self, cluster: &Cluster, role: RoleId, amounts: &Amounts) -> Option<Obstacle> {
+        let mut obstacle = None;
+        for &resource in self.resources.iter().filter(|&&resource| amounts[resource] > 0) {
+            let mut claim = 0;
+            for (need, (_, role)) in self.path(role).zip(cluster.path(role)) {
+                claim += need.slack(resource);
+                let Some(limit) = role.limit_on(resource).filter(|_| need.total[resource] > claim) else { continue };
+                if amounts[resource] > claim + (limit - role.consumed[resource] - need.total[resource]).max(0) {
+                    return Some(Obstacle::Lasting(resource));
+                }
+            }
+            if self.lends || amounts[resource] <= claim {
+                continue;
+            }
+            let others = cluster.roles().iter().filter(|&(id, it)| it.parent.is_none() && !cluster.is_within(role, id));
+            let guaranteed: i64 = others.map(|(_, other)| other.guarantee_of(resource)).sum();
+            if amounts[resource] > cluster.total()[resource] - guaranteed.max(self.required[resource] - claim) {
+                return Some(Obstacle::Lasting(resource));
+            }
+            if self.required[resource] > claim && amounts[resource] - claim > self.spare(cluster, resource) {
+                obstacle = Some(Obstacle::Surplus(resource));
+            }
+        }
+        obstacle
+    }
+
+    /// Whether other roles' guarantees lack something of which `role` is about to take `amounts`, beyond
+    /// its own guarantees.
+    pub(crate) fn is_crowded_out_by(&self, cluster: &Cluster, role: RoleId, amounts: &Amounts) -> bool {
+        let claims = self.claims(role);
+        let is_lacking = |resource| self.required[resource] - claims[resource] > cluster.unreserved_free()[resource];
+        let is_own = |resource| cluster.path(role).any(|(_, it)| it.guarantee_of(resource) > it.consumed[resource]);
+        !self.lends && amounts.iter().any(|(resource, _)| is_lacking(resource) && !is_own(resource))
+    }
+
+    /// Keeps from everybody the surplus that `role` needs in order to take `amounts`.
+    pub(crate) fn save_for(&mut self, role: RoleId, amounts: &Amounts) {
+        self.saved = self.claims(role);
+        self.saved.merge(amounts, |claim, amount| (amount - claim).max(0));
+    }
+
+    /// Returns whether anything was being saved.
+    pub(crate) fn stop_saving(&mut self) -> bool {
+        !std::mem::take(&mut self.saved).is_zero()
     }
 }

@@ -2,29 +2,45 @@
 //!
 //! A round has two stages: first for accounts whose role is short of a guarantee, then for everyone. In
 //! each, the poorest account is served next. Open demand is offered agent by agent, exactly as Mesos
-//! does it, and shaped demand is placed task by task in the same order.
+//! does it, and shaped demand is placed task by task in the same order. Last, one gang that has found no
+//! room may gather it.
 //!
 //! Nothing here is looked at unless a change may have made a difference to it.
 
 mod backlog;
+mod gangs;
+mod gather;
 mod guarantees;
 mod open;
 mod order;
+mod seating;
 mod watch;
 
 use apportion_plugin::{
-    AccountId, Agenda, AgentId, Allocator, Amounts, Changes, Cluster, IdSet, Refusal, Round, Setting, ShapeId,
+    AccountId, Agenda, AgentId, Allocator, Amounts, Changes, Cluster, IdSet, Refusal, RequestId, Round, Setting,
+    ShapeId, Span,
 };
 use serde::Deserialize;
 
 use crate::backlog::Backlog;
+use crate::gangs::Gangs;
+use crate::gather::Gathering;
 use crate::guarantees::Guarantees;
 use crate::order::{FairOrder, Lane};
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     ignore: Vec<String>,
+    lend: bool,
+    gather: bool,
+    patience: Span,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { ignore: Vec::new(), lend: false, gather: true, patience: Span(600_000) }
+    }
 }
 
 #[derive(Default)]
@@ -33,6 +49,9 @@ pub struct Drf {
     guarantees: Guarantees,
     backlog: Backlog,
     agenda: Agenda,
+    gathers: bool,
+    gangs: Gangs,
+    gathering: Gathering,
     /// Agents on which something free was kept from open demand for the sake of a guarantee.
     held_back: IdSet<AgentId>,
     /// What was spare of each guaranteed resource when the last round ended.
@@ -61,14 +80,33 @@ struct RoundOver;
 impl Allocator for Drf {
     type Settings = Settings;
 
-    const SETTINGS: &'static [Setting] = &[Setting {
-        name: "ignore",
-        default: "[]",
-        description: "Resources that do not count towards a share, such as [\"gpus\"].",
-    }];
+    const SETTINGS: &'static [Setting] = &[
+        Setting {
+            name: "ignore",
+            default: "[]",
+            description: "Resources that do not count towards a share, such as [\"gpus\"].",
+        },
+        Setting { name: "lend", default: "false", description: "Whether others may use what a guarantee leaves idle." },
+        Setting {
+            name: "gather",
+            default: "true",
+            description: "Whether a gang that finds no room may hold placeholders.",
+        },
+        Setting {
+            name: "patience",
+            default: "\"10m\"",
+            description: "How long a gang waits before it gathers out of turn.",
+        },
+    ];
 
     fn new(settings: Settings, _seed: u64) -> Result<Self, String> {
-        Ok(Self { order: FairOrder::new(settings.ignore), ..Self::default() })
+        Ok(Self {
+            order: FairOrder::new(settings.ignore),
+            guarantees: Guarantees::new(settings.lend),
+            gathers: settings.gather,
+            gangs: Gangs::new(settings.patience.0),
+            ..Self::default()
+        })
     }
 
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes) {
@@ -76,13 +114,17 @@ impl Allocator for Drf {
         if [Stage::Guarantees, Stage::Everyone].into_iter().try_for_each(|stage| self.run(round, stage)).is_ok() {
             self.agenda.finish();
         }
+        // Taken before a gang stops saving, so that the next round sees the surplus rise.
         self.last_surplus = self.guarantees.surplus(round);
+        self.gather(round, changes);
+        self.last_surplus.merge(&self.guarantees.surplus(round), i64::min);
     }
 }
 
 impl Drf {
     fn catch_up(&mut self, round: &mut Round<'_>, changes: &Changes) {
         let cluster: &Cluster = round;
+        self.gangs.catch_up(cluster, changes, &mut self.order);
         self.order.catch_up(cluster, changes);
         let newly_owed = self.guarantees.catch_up(cluster, changes);
         let surplus = self.guarantees.surplus(cluster);
@@ -147,15 +189,30 @@ impl Drf {
             return Ok(());
         };
         match round.serve(request, &self.guarantees.budget(round, role)) {
-            Ok(()) => {
-                self.backlog.note_served(round, request);
-                self.guarantees.recount(round, role);
-                self.order.rerank(round, account);
-            }
+            Ok(()) => self.note_served(round, request),
             Err(Refusal::RoundOver) => return Err(RoundOver),
-            Err(refusal) => self.backlog.set_aside(round, request, refusal, &self.guarantees),
+            Err(refusal) => {
+                self.backlog.set_aside(round, request, refusal, &self.guarantees);
+                if refusal == Refusal::Declined {
+                    self.gangs.forget(request, &mut self.order);
+                } else if self.gathers && round[request].gang {
+                    self.gangs.note_refused(round, request, &mut self.order);
+                }
+            }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn note_served(&mut self, cluster: &Cluster, id: RequestId) {
+        let account = cluster[id].account;
+        if cluster[id].gang {
+            self.gangs.forget(id, &mut self.order);
+        }
+        self.backlog.note_served(cluster, id);
+        self.guarantees.recount(cluster, cluster[account].role);
+        self.gangs.note_grant(account, &mut self.order);
+        self.order.rerank(cluster, account);
     }
 }
 

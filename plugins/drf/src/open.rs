@@ -14,7 +14,9 @@ impl Drf {
         if stage == Stage::Guarantees && !self.guarantees.claims(role).overlaps(&cluster[agent].free().unreserved()) {
             return None;
         }
-        Some(cluster.candidate(account, agent, &self.guarantees.budget(cluster, role)))
+        // An offer takes all that it may, so lending waits until everyone who is short has had a turn.
+        let budget = self.guarantees.budget_if(cluster, role, stage == Stage::Everyone);
+        Some(cluster.candidate(account, agent, &budget))
     }
 
     pub(crate) fn first_taker(&self, cluster: &Cluster, agent: AgentId, stage: Stage) -> Option<AccountId> {
@@ -58,6 +60,7 @@ impl Drf {
             }
         }
         leaving.into_iter().for_each(|(account, lane)| self.order.set(account, lane, false));
+        served.iter().for_each(|&account| self.gangs.note_grant(account, &mut self.order));
         served.into_iter().for_each(|account| self.order.rerank(round, account));
     }
 

@@ -17,9 +17,11 @@ pub(crate) enum Lane {
     /// Open demand with a claim under a guarantee.
     OpenOwed,
     ShapedOwed,
+    /// A gang that waits, and has yet to be passed.
+    Unpassed,
 }
 
-const LANES: usize = 4;
+const LANES: usize = 5;
 
 type NodeId = usize;
 

@@ -44,13 +44,13 @@ pub use apportion_abi::{
     TaskId, UNIT,
 };
 pub use cluster::{
-    Account, Agent, Changes, Cluster, Device, Fate, Lot, Lots, Offer, Placeholder, Pool, Request, Resource, Role,
-    Shape, Task,
+    Account, Agent, Changes, Cluster, Device, Fate, Holding, Lot, Lots, Offer, Placeholder, Pool, Request, Resource,
+    Role, Seats, Shape, Task,
 };
 pub use placer::{Pick, Placer, Placing};
-pub use reclaimer::{Reclaimer, Reclaiming};
+pub use reclaimer::{Forecast, IdleOffers, Pace, Reclaimer, Reclaiming, RoleSums};
 pub use report::{Cause, Level, Waiter, log};
-pub use settings::{NoSettings, Setting};
+pub use settings::{NoSettings, Setting, Span};
 pub use slots::Slots;
 
 /// What the export macros and native harnesses are built on. It is not for policies, and may change.

@@ -44,10 +44,8 @@ impl Cluster {
 
     /// The tightest limit that keeps `role` from having `amount` more of `resource`, if one does.
     pub fn limit_against(&self, role: RoleId, resource: ResourceId, amount: i64) -> Option<Cause> {
-        let rooms = self.path(role).filter_map(|(id, role)| {
-            let &(_, limit) = role.limit.iter().find(|entry| entry.0 == resource)?;
-            Some((limit - role.consumed[resource], id))
-        });
+        let rooms =
+            self.path(role).filter_map(|(id, role)| Some((role.limit_on(resource)? - role.consumed[resource], id)));
         rooms.min().filter(|&(room, _)| room < amount).map(|(_, id)| Cause::Limit(id, resource))
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, ResourceId, RoleId, UNIT};
 
-use super::{Agent, Cluster, Lots, Pool};
+use super::{Agent, Cluster, Device, Lots, Pool};
 
 /// What one task takes from an agent.
 #[derive(Debug, Clone, Default)]
@@ -55,20 +55,25 @@ impl Cluster {
         }
     }
 
-    /// Within a pool, a share goes on the fullest device that has room, and whole devices are the lowest untouched ones.
+    /// Within a pool, a share goes on the fullest device that has room, and whole devices are the lowest
+    /// untouched ones.
+    #[inline]
+    pub(crate) fn pick_device(&self, devices: &[Device], role: RoleId, amount: i64, allowed: u64) -> Option<usize> {
+        let with_room =
+            devices.iter().enumerate().filter(|&(index, it)| it.free >= amount && allowed >> index & 1 == 1);
+        let usable = with_room
+            .filter_map(|(index, it)| Some((Reverse(self.precedence(role, it.pool)?), it.pool, it.free, index)));
+        usable.min().map(|(.., index)| index)
+    }
+
     fn plan_devices(&self, agent: &Agent, role: RoleId, amount: i64, allowed: u64, taken: &mut Taken) -> Option<()> {
         let (count, each) = if amount < UNIT { (1, amount) } else { (amount / UNIT, UNIT) };
         let allowed = if allowed == 0 { u64::MAX } else { allowed };
         taken.lots.plain[self.gpus?] = 0;
         for _ in 0..count {
-            let with_room = (0..).zip(&agent.devices).filter(|&(index, device): &(u32, _)| {
-                device.free >= each && (allowed & !taken.devices) >> index & 1 == 1
-            });
-            let usable = with_room
-                .filter_map(|(index, it)| Some((Reverse(self.precedence(role, it.pool)?), it.pool, it.free, index)));
-            let (.., index) = usable.min()?;
+            let index = self.pick_device(&agent.devices, role, each, allowed & !taken.devices)?;
             taken.devices |= 1 << index;
-            self.add_lot(&mut taken.lots, agent.devices[index as usize].pool, each);
+            self.add_lot(&mut taken.lots, agent.devices[index].pool, each);
         }
         taken.per_device = each;
         Some(())

@@ -2,8 +2,10 @@
 
 mod changes;
 mod fit;
+mod holdings;
 mod lots;
 mod refusals;
+mod room;
 mod things;
 mod update;
 
@@ -20,8 +22,11 @@ use rustc_hash::FxHashMap;
 
 pub use self::changes::Changes;
 pub(crate) use self::fit::Taken;
+pub use self::holdings::Holding;
 pub use self::lots::{Lot, Lots};
 use self::refusals::Refusals;
+pub(crate) use self::room::Room;
+pub use self::room::Seats;
 pub use self::things::{Account, Agent, Device, Fate, Offer, Placeholder, Pool, Request, Resource, Role, Shape, Task};
 use crate::Slots;
 
@@ -43,6 +48,7 @@ pub struct Cluster {
     tasks: Slots<TaskId, Task>,
     placeholders: Slots<PlaceholderId, Placeholder>,
     placeholders_by_request: BTreeSet<(RequestId, PlaceholderId)>,
+    doomed: BTreeSet<TaskId>,
     /// The agent of each filter.
     filters: Slots<FilterId, AgentId>,
     selectors: Slots<SelectorId, Bits>,
@@ -68,6 +74,7 @@ pub struct Cluster {
     siblings: FxHashMap<u64, FxHashMap<AgentId, u32>>,
     tracks_siblings: bool,
     tracks_offerable: bool,
+    tracks_holdings: bool,
 }
 
 macro_rules! tables {
@@ -123,6 +130,10 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn for_reclaimer(topics: Topics) -> Self {
+        Self { tracks_holdings: topics.contains(Topics::TASKS), ..Self::default() }
+    }
+
     /// The id of a resource, if the master has met it.
     pub fn resource_named(&self, name: &str) -> Option<ResourceId> {
         self.resources.iter().find(|(_, resource)| resource.name == name).map(|(id, _)| id)
@@ -175,6 +186,13 @@ impl Cluster {
     #[inline]
     pub fn admits(&self, shape: ShapeId, agent: AgentId) -> bool {
         self.selects(self[shape].selector, agent)
+    }
+
+    /// Whether a task of `request` may go on `agent` if there is room: it is active, passes the
+    /// constraints, and is not avoided.
+    pub fn may_go(&self, request: RequestId, agent: AgentId) -> bool {
+        let request = &self[request];
+        self.admits(request.shape, agent) && self[agent].is_active() && !request.avoided.contains(&agent)
     }
 
     #[inline]
@@ -239,12 +257,6 @@ impl Cluster {
     /// reclaimer is not told.
     pub fn siblings(&self, request: RequestId) -> impl Iterator<Item = (AgentId, u32)> + '_ {
         self.siblings.get(&self[request].serial).into_iter().flatten().map(|(&agent, &count)| (agent, count))
-    }
-
-    /// The placeholders of `request`.
-    pub fn placeholders_of(&self, request: RequestId) -> impl Iterator<Item = &Placeholder> {
-        let own = self.placeholders_by_request.range((request, PlaceholderId(0))..=(request, PlaceholderId(u32::MAX)));
-        own.map(|&(_, id)| &self[id])
     }
 
     /// A named number about an agent, from a host that is newer than this SDK.

@@ -3,7 +3,7 @@
 use apportion_abi::wire::ResourceKind;
 use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
 
-use super::{Lots, Refusals};
+use super::{Holding, Lots, Refusals};
 
 /// A resource name, such as `cpus`.
 #[derive(Debug)]
@@ -60,11 +60,27 @@ pub struct Role {
     pub own_held: Amounts,
     /// What counts against quota: the subtree's reservations, and the unreserved part of `held`.
     pub consumed: Amounts,
+    /// The part of `consumed` that is in offers. Only a reclaimer with the topic for tasks is told.
+    pub offered: Amounts,
     /// How many grants the subtree has had.
     pub grants: u64,
     /// How many of those went to the role's own accounts.
     pub own_grants: u64,
     pub(crate) reserved_pools: u32,
+}
+
+impl Role {
+    /// Its guarantee of `resource`, which is 0 if it has none.
+    #[inline]
+    pub fn guarantee_of(&self, resource: ResourceId) -> i64 {
+        self.guarantee.iter().find(|entry| entry.0 == resource).map_or(0, |entry| entry.1)
+    }
+
+    /// Its own limit on `resource`, if it has one.
+    #[inline]
+    pub fn limit_on(&self, resource: ResourceId) -> Option<i64> {
+        self.limit.iter().find(|entry| entry.0 == resource).map(|entry| entry.1)
+    }
 }
 
 /// One GPU.
@@ -93,6 +109,7 @@ pub(crate) struct AgentDetails {
     pub(crate) attributes: Vec<(String, String)>,
     pub(crate) total: Lots,
     pub(crate) is_active: bool,
+    pub(crate) holdings: Vec<Holding>,
 }
 
 impl Agent {

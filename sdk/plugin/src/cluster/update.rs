@@ -2,11 +2,13 @@
 
 use apportion_abi::wire::{self, Change, ResourceKind, Subject};
 use apportion_abi::{
-    AccountId, AgentId, Amounts, FilterId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, Row, SelectorId,
+    AccountId, AgentId, Amounts, FilterId, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, Row,
+    SelectorId, TaskId,
 };
 
 use super::{
-    Account, Changes, Cluster, Device, Fate, Lots, Offer, Placeholder, Pool, Request, Resource, Role, Shape, Task,
+    Account, Changes, Cluster, Device, Fate, Holding, Lots, Offer, Placeholder, Pool, Request, Resource, Role, Shape,
+    Task,
 };
 
 fn amounts<T: FromIterator<(ResourceId, i64)>>(amounts: &[wire::Amount]) -> T {
@@ -61,6 +63,7 @@ impl Cluster {
     fn set_resource(&mut self, info: &wire::ResourceInfo) {
         let (id, revocable_of) = (ResourceId(info.id), info.revocable_of.map(ResourceId));
         *self.resources.slot(id) = Some(Resource { name: info.name.clone(), kind: info.kind, revocable_of });
+        self.revocable.retain(|entry| entry.0 != id);
         match revocable_of {
             Some(base) => self.revocable.push((id, base)),
             None if info.kind == ResourceKind::Devices => self.gpus = Some(id),
@@ -348,9 +351,22 @@ impl Cluster {
         let [.., serial, made_at] = row.header;
         let offer =
             Offer { account: row.id(1), agent: row.id(2), serial: serial as u64, made_at, lots: self.lots(row) };
-        if self.offers.slot(row.id(0)).replace(offer).is_none() {
-            changes.offered_since = Some(changes.offered_since.map_or(made_at, |since| since.min(made_at)));
-            self.count_sibling(serial as u64, row.id(2), 1);
+        self.remove_offer(row.id(0));
+        *self.offers.slot(row.id(0)) = Some(offer);
+        self.count_sibling(serial as u64, row.id(2), 1);
+        if self.tracks_holdings {
+            self.index_holding(Holding::Offer(row.id(0)), 1);
+        }
+        changes.offered_since = Some(changes.offered_since.map_or(made_at, |since| since.min(made_at)));
+    }
+
+    #[inline]
+    fn remove_offer(&mut self, id: OfferId) {
+        if self.tracks_holdings && self.offers.get(id).is_some() {
+            self.index_holding(Holding::Offer(id), -1);
+        }
+        if let Some(offer) = self.offers.remove(id) {
+            self.count_sibling(offer.serial, offer.agent, -1);
         }
     }
 
@@ -370,8 +386,26 @@ impl Cluster {
             },
             lots: self.lots(row),
         };
-        if self.tasks.slot(row.id(0)).replace(task).is_none() {
-            self.count_sibling(serial as u64, row.id(2), 1);
+        let id: TaskId = row.id(0);
+        self.remove_task(id);
+        if task.fate != Fate::Running {
+            self.doomed.insert(id);
+        }
+        *self.tasks.slot(id) = Some(task);
+        self.count_sibling(serial as u64, row.id(2), 1);
+        if self.tracks_holdings {
+            self.index_holding(Holding::Task(id), 1);
+        }
+    }
+
+    #[inline]
+    fn remove_task(&mut self, id: TaskId) {
+        if self.tracks_holdings && self.tasks.get(id).is_some() {
+            self.index_holding(Holding::Task(id), -1);
+        }
+        if let Some(task) = self.tasks.remove(id) {
+            self.count_sibling(task.serial, task.agent, -1);
+            self.doomed.remove(&id);
         }
     }
 
@@ -396,16 +430,8 @@ impl Cluster {
         self.properties.values_mut().for_each(|values| _ = values.remove(&(subject as u8, id)));
         match subject {
             Subject::Filter => self.remove_filter(id.into(), changes),
-            Subject::Offer => {
-                if let Some(offer) = self.offers.remove(id.into()) {
-                    self.count_sibling(offer.serial, offer.agent, -1);
-                }
-            }
-            Subject::Task => {
-                if let Some(task) = self.tasks.remove(id.into()) {
-                    self.count_sibling(task.serial, task.agent, -1);
-                }
-            }
+            Subject::Offer => self.remove_offer(id.into()),
+            Subject::Task => self.remove_task(id.into()),
             Subject::Request => changes.requests.extend(self.requests.remove(id.into()).map(|_| RequestId(id))),
             Subject::Shape => drop(self.shapes.remove(id.into())),
             Subject::Selector => drop(self.selectors.remove(id.into())),
@@ -439,8 +465,8 @@ impl Cluster {
     fn remove_role(&mut self, id: RoleId, changes: &mut Changes) {
         let Some(role) = self.roles.remove(id) else { return };
         changes.roles.insert(id);
+        changes.quota |= !role.guarantee.is_empty() || !role.limit.is_empty();
         if !role.guarantee.is_empty() {
-            changes.quota = true;
             let ancestors = std::iter::successors(role.parent, |&id| self.roles.get(id)?.parent);
             changes.loosened.extend(ancestors);
         }

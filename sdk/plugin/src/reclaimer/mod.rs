@@ -1,9 +1,17 @@
 //! Writing a reclaimer.
 
-use apportion_abi::reclaiming::{Action, Rescind};
-use apportion_abi::{OfferId, wire};
+mod forecast;
+mod idle;
+mod pace;
+mod quota;
+
+use apportion_abi::reclaiming::{Action, Preemption, Rescind};
+use apportion_abi::{AgentId, OfferId, RequestId, TaskId, wire};
 use serde::de::DeserializeOwned;
 
+pub use self::forecast::{Forecast, RoleSums};
+pub use self::idle::IdleOffers;
+pub use self::pace::Pace;
 use crate::export::Driver;
 use crate::report::Notes;
 use crate::{Cause, Changes, Cluster, Setting, Topics, settings};
@@ -16,7 +24,7 @@ pub trait Reclaimer: Sized {
     /// Describes the settings to operators.
     const SETTINGS: &'static [Setting] = &[];
 
-    /// What it wants to know besides usage and offers.
+    /// What it wants to know besides free resources, requests, usage, filters and offers.
     const EXTRA_TOPICS: Topics = Topics::empty();
 
     /// An error refuses the settings. `seed` is the only source of randomness that there is.
@@ -28,7 +36,7 @@ pub trait Reclaimer: Sized {
 
 /// One round of a [`Reclaimer`].
 pub struct Reclaiming<'a> {
-    /// The cluster. This round's rescinds are not counted in.
+    /// The cluster. This round's actions are not counted in.
     pub cluster: &'a Cluster,
     /// What is different since the last round.
     pub changes: &'a Changes,
@@ -41,7 +49,31 @@ pub struct Reclaiming<'a> {
 impl Reclaiming<'_> {
     /// Takes an offer back. Its framework is told the cause.
     pub fn rescind(&mut self, offer: OfferId, cause: Cause) {
-        self.actions.push(Action::Rescind(Rescind { offer: offer.0, cause: cause.into_wire(), refuse_for: 0 }));
+        self.rescind_refusing(offer, cause, 0);
+    }
+
+    /// Takes an offer back, and has it count as declined for `refuse_for`.
+    pub fn rescind_refusing(&mut self, offer: OfferId, cause: Cause, refuse_for: i64) {
+        self.actions.push(Action::Rescind(Rescind { offer: offer.0, cause: cause.into_wire(), refuse_for }));
+    }
+
+    /// Gives one waiting task of `request` a placeholder on `agent`, and marks `victims` to be killed at
+    /// `kill_at` if their room is still needed. Consecutive ones for a gang stand or fall together.
+    pub fn preempt(
+        &mut self,
+        request: RequestId,
+        agent: AgentId,
+        victims: impl IntoIterator<Item = TaskId>,
+        kill_at: i64,
+        cause: Cause,
+    ) {
+        let (victims, cause) = (victims.into_iter().map(|task| task.0).collect(), cause.into_wire());
+        self.actions.push(Action::Preempt(Preemption { request: request.0, agent: agent.0, victims, kill_at, cause }));
+    }
+
+    /// Frees the placeholders of `request`, and spares the tasks that were marked for them.
+    pub fn release(&mut self, request: RequestId) {
+        self.actions.push(Action::Release(request.0));
     }
 
     /// Asks for a round by `time` even if nothing changes. It holds until the next round.
@@ -60,10 +92,16 @@ pub struct ReclaimerDriver<R> {
 
 impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
     const SETTINGS: &'static [Setting] = R::SETTINGS;
-    const TOPICS: Topics = R::EXTRA_TOPICS.union(Topics::USAGE).union(Topics::OFFERS);
+    const TOPICS: Topics = R::EXTRA_TOPICS
+        .union(Topics::FREE)
+        .union(Topics::REQUESTS)
+        .union(Topics::WAITING)
+        .union(Topics::USAGE)
+        .union(Topics::FILTERS)
+        .union(Topics::OFFERS);
 
     fn new(settings: &str, seed: u64) -> Result<Self, String> {
-        let (policy, cluster) = (R::new(settings::parse(settings)?, seed)?, Cluster::with_topics(Self::TOPICS));
+        let (policy, cluster) = (R::new(settings::parse(settings)?, seed)?, Cluster::for_reclaimer(Self::TOPICS));
         Ok(Self { policy, cluster, changes: Changes::default(), notes: Notes::default() })
     }
 

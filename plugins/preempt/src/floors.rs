@@ -1,0 +1,53 @@
+//! Keeping every victim's roles at or above their guarantees.
+
+use apportion_plugin::{Cluster, Holding, ResourceId, RoleId, RoleSums};
+
+/// What roles are about to lose.
+#[derive(Default)]
+pub(crate) struct Floors {
+    tasks: RoleSums,
+    offers: RoleSums,
+    placeholders: RoleSums,
+}
+
+impl Floors {
+    /// Counts a holding as lost with a `sign` of 1, or no longer with -1.
+    pub(crate) fn count(&mut self, cluster: &Cluster, holding: Holding, sign: i64) {
+        let sums = match holding {
+            Holding::Task(_) => &mut self.tasks,
+            Holding::Offer(_) => &mut self.offers,
+            Holding::Placeholder(_) => &mut self.placeholders,
+        };
+        sums.add(cluster, holding.role(cluster), &holding.lots(cluster).unreserved(), sign);
+    }
+
+    /// Whether the roles of `victim` keep their guarantees of all that it holds, if `also_lost` is lost
+    /// on top of what is counted. Roles that it shares with `taker` lose nothing.
+    pub(crate) fn hold(&self, cluster: &Cluster, victim: Holding, also_lost: &[Holding], taker: RoleId) -> bool {
+        let is_kept = |role: RoleId, &(resource, guarantee): &(ResourceId, i64)| {
+            victim.lots(cluster).amount_of(resource) == 0
+                || self.left(cluster, role, resource, victim, also_lost) >= guarantee
+        };
+        let mut guaranteed = cluster.path(victim.role(cluster)).filter(|(_, role)| !role.guarantee.is_empty());
+        guaranteed
+            .all(|(id, role)| cluster.is_within(taker, id) || role.guarantee.iter().all(|entry| is_kept(id, entry)))
+    }
+
+    /// Offers and placeholders may be gone in a moment, so they make no task expendable.
+    fn left(
+        &self,
+        cluster: &Cluster,
+        role: RoleId,
+        resource: ResourceId,
+        victim: Holding,
+        also_lost: &[Holding],
+    ) -> i64 {
+        let is_task = |holding: Holding| matches!(holding, Holding::Task(_));
+        let offers = if is_task(victim) { cluster[role].offered[resource] } else { self.offers.of(role, resource) };
+        let lost = also_lost.iter().filter(|&&it| is_task(it) || !is_task(victim));
+        let lost = lost.filter(|it| cluster.is_within(it.role(cluster), role));
+        let lost: i64 = lost.map(|it| it.lots(cluster).unreserved()[resource]).sum();
+        let counted = self.tasks.of(role, resource) + self.placeholders.of(role, resource);
+        cluster[role].consumed[resource] - offers - counted - lost
+    }
+}

@@ -1,0 +1,95 @@
+//! The cluster as it will be once the preemptions that are under way have run their course.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use apportion_plugin::{AgentId, Budget, Cluster, Fate, Forecast, Holding, PlaceholderId, RequestId, RoleSums, TaskId};
+use rustc_hash::FxHashSet;
+
+use crate::floors::Floors;
+
+pub(crate) struct Scene<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) forecast: Forecast<'a>,
+    pub(crate) floors: Floors,
+    /// What roles will consume on top of what they do.
+    pub(crate) promised: RoleSums,
+    /// A measure of the work done in this round.
+    pub(crate) steps: usize,
+    unfilled: BTreeMap<AgentId, Vec<PlaceholderId>>,
+    /// The unfilled placeholders for which enough is coming free.
+    funded: FxHashSet<PlaceholderId>,
+}
+
+impl<'a> Scene<'a> {
+    pub(crate) fn new(cluster: &'a Cluster) -> Self {
+        let mut scene = Self {
+            cluster,
+            forecast: Forecast::new(cluster),
+            floors: Floors::default(),
+            promised: RoleSums::default(),
+            steps: 0,
+            unfilled: BTreeMap::new(),
+            funded: FxHashSet::default(),
+        };
+        for task in cluster.doomed_tasks().map(Holding::Task) {
+            scene.forecast.vacate(task);
+            scene.floors.count(cluster, task, 1);
+        }
+        // The host fills a preemption's placeholder before one that merely gathers, and does not say
+        // which is which. Only gangs gather, and one that a guarantee covers does not for long.
+        let mut requests: Vec<_> = cluster.requests_with_placeholders().collect();
+        requests.sort_by_key(|&id| {
+            let is_guaranteed = cluster.path(cluster[cluster[id].account].role).any(|it| !it.1.guarantee.is_empty());
+            (cluster[id].gang, !is_guaranteed, cluster[id].serial)
+        });
+        requests.into_iter().flat_map(|id| cluster.placeholders_of(id)).for_each(|(id, _)| scene.add_placeholder(id));
+        scene
+    }
+
+    fn add_placeholder(&mut self, id: PlaceholderId) {
+        let (cluster, placeholder) = (self.cluster, &self.cluster[id]);
+        self.floors.count(cluster, Holding::Placeholder(id), 1);
+        if placeholder.is_full {
+            return;
+        }
+        let (agent, role) = (placeholder.agent, Holding::Placeholder(id).role(cluster));
+        let mut lacking = cluster[cluster[placeholder.request].shape].size.clone();
+        lacking -= &placeholder.lots.amounts();
+        self.unfilled.entry(agent).or_default().push(id);
+        if self.forecast.seats(agent, &[], role, &lacking, &Budget::default()).count > 0 {
+            self.forecast.expect(agent, role, &lacking, 1);
+            self.promised.add(cluster, role, &lacking, 1);
+            self.funded.insert(id);
+        }
+    }
+
+    pub(crate) fn is_funded(&self, id: PlaceholderId) -> bool {
+        self.funded.contains(&id)
+    }
+
+    /// The requests whose marked victims must not die after all: because that would now take a role
+    /// below its guarantee, or would no longer make enough room.
+    pub(crate) fn unsound_requests(&self) -> BTreeSet<RequestId> {
+        let cluster = self.cluster;
+        let mut marked: BTreeMap<AgentId, Vec<TaskId>> = BTreeMap::new();
+        for id in cluster.doomed_tasks().filter(|&id| cluster[id].fate == Fate::Marked) {
+            marked.entry(cluster[id].agent).or_default().push(id);
+        }
+        let mut unsound = BTreeSet::new();
+        for (agent, victims) in marked {
+            let Some(unfilled) = self.unfilled.get(&agent) else { continue };
+            let is_any_funded = unfilled.iter().any(|&id| self.is_funded(id));
+            let is_gathering = |id| is_any_funded && !self.is_funded(id) && cluster[cluster[id].request].gang;
+            let takers: Vec<_> = unfilled.iter().copied().filter(|&id| !is_gathering(id)).collect();
+            let may_die = |&victim: &TaskId| {
+                let mut roles = takers.iter().map(|&id| Holding::Placeholder(id).role(cluster));
+                roles.any(|taker| self.floors.hold(cluster, Holding::Task(victim), &[], taker))
+            };
+            let may_all_die = victims.iter().all(may_die);
+            unsound.extend(
+                takers.iter().filter(|&&id| !may_all_die || !self.is_funded(id)).map(|&id| cluster[id].request),
+            );
+        }
+        unsound
+    }
+}
