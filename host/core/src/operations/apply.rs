@@ -8,7 +8,7 @@ use apportion_types::{Conversion, GPUS, Operation, Quantity, Resource, Resources
 
 use super::Apply;
 use super::orphans::listed;
-use crate::ledger::Bundle;
+use crate::ledger::{Bundle, Tally};
 use crate::{Cluster, Effect, Error, RescindCause};
 
 /// How many of a framework's operations may be pending or unacknowledged.
@@ -40,6 +40,13 @@ impl Cluster {
             Error::Invalid(format!("it needs {}, and what is left of the offer is {offered}", conversion.consumed))
         })?;
         let account = &self.accounts[id];
+        // One that takes time holds its input as a task would, so no rescind can mend a limit that it breaks.
+        if conversion.produced.is_none()
+            && let Some((role, resource)) = self.broken_limit(account.role, &input, Tally::committed)
+        {
+            offered.merge(input);
+            return Err(Error::Conflict(self.limit_cause(role, resource).to_string()));
+        }
         let framework = Some(self.frameworks[account.framework].id.clone());
         let (role, operation) = (self.roles[account.role].name.clone(), spec.operation.clone());
         let apply = Apply { number: 0, framework, id: spec.id.as_str().into(), role, operation };
