@@ -47,7 +47,7 @@ impl Registration {
         check_label(&self.spec.hostname).map_err(|error| error.at("hostname"))?;
         check_label(&self.spec.address).map_err(|error| error.at("address"))?;
         self.report.check()?;
-        let mut left = self.report.total.clone();
+        let total = self.report.total.quantities();
         let mut launches = FxHashSet::default();
         for task in &self.tasks {
             let refuse = |cause: &str| Error::Invalid(format!("the task {:?} {cause}", task.id));
@@ -63,9 +63,11 @@ impl Registration {
             if task.resources.iter().filter_map(|entry| entry.reserved_for()).any(|role| !task.role.is_within(role)) {
                 return Err(refuse("uses another role's reservation"));
             }
-            if !task.state.is_terminal() {
-                let own = task.resources.filtered(|entry| !entry.terms.revocable && !entry.terms.is_shared());
-                left = left.checked_sub(&own).ok_or_else(|| refuse("does not fit the agent's resources"))?;
+            // After an operation has failed, a faithful agent may run more than fits together, or on these
+            // terms. The surplus is killed, where a refusal would shut the agent out for good.
+            let firm = task.resources.filtered(|entry| !entry.terms.revocable);
+            if !task.state.is_terminal() && !total.covers(&firm.quantities()) {
+                return Err(refuse("does not fit the agent's resources"));
             }
         }
         Ok(())
