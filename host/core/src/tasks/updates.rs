@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use apportion_abi::AgentId;
 use apportion_types::{TaskReason, TaskState};
 
 use crate::frameworks::FrameworkId;
@@ -84,6 +85,7 @@ impl Cluster {
             if self.may_acknowledge_repeat(&status) {
                 self.effects.extend(status.acknowledgement());
             }
+            self.repeat_successor(agent, &status);
             return Ok(());
         };
 
@@ -101,12 +103,27 @@ impl Cluster {
         }
         if status.state.is_terminal() {
             self.end_task(id, &status);
+            self.repeat_successor(agent, &status);
         } else {
             let task = &mut self.tasks[id];
             (task.sequence, task.state) = (status.sequence, status.state);
             self.effects.push(Effect::TaskChanged(task.info_with(&status)));
         }
         Ok(())
+    }
+
+    /// An agent ignores a launch for as long as it runs another with the same task id, as it may when the
+    /// master has given that one up. So the launch is sent again once the other has ended.
+    fn repeat_successor(&mut self, agent: AgentId, old: &TaskStatus) {
+        let new = self.frameworks.find(&old.framework).and_then(|id| self.frameworks[id].tasks.get(&old.task));
+        let Some(&id) = new.filter(|_| old.state.is_terminal()) else { return };
+        let new = &self.tasks[id];
+        if new.agent == agent && new.launch.id != old.launch_id && new.state == TaskState::Staging {
+            self.effects.push(Effect::Launch(new.launch.clone()));
+            if new.killed {
+                self.send_kill(id);
+            }
+        }
     }
 
     /// Not while the framework has yet to confirm it, nor if the agent would apply the
