@@ -15,6 +15,7 @@
 mod codec;
 pub mod convert;
 pub mod http;
+pub mod internal;
 pub mod v1;
 
 pub use codec::{Encoding, Message, json};
