@@ -152,7 +152,7 @@ fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Option<()> {
         }
         77..96 => {
             let mut live = cluster.tasks(|_| true);
-            live.retain(|task| !task.state.is_terminal());
+            live.retain(|task| !task.state.is_terminal() && cluster.agent_spec(&task.launch.agent.id).is_some());
             rng.shuffle(&mut live);
             live.iter()
                 .take(rng.u32(1..=most_tasks.div_ceil(3)) as usize)
