@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use apportion_core::{AgentInfo, AgentState, Cluster, Demand, JobInfo, Quota};
-use apportion_types::{Quantity, Resources, Role};
+use apportion_core::{AgentInfo, AgentState, Cluster, Demand, JobInfo, Quota, SubmittedJob};
+use apportion_types::{Constraint, Quantity, Resources, Role};
 
 use crate::counts::Seen;
 use crate::network::Machine;
@@ -87,6 +87,7 @@ impl World {
             }
         };
         let start = self.stage.now + Duration::from_secs(5);
+        // In a calm this does nothing but move the clock.
         self.stage.at(start, Event::Whim);
         self.await_that("time passes", |world| {
             flow(world);
@@ -174,7 +175,7 @@ fn has_ended(cluster: &Cluster, job: &str) -> bool {
     cluster.job(job).is_none_or(|job| job.state.has_ended())
 }
 
-fn surely_fits(job: &apportion_core::SubmittedJob, cluster: &Cluster) -> bool {
+fn surely_fits(job: &SubmittedJob, cluster: &Cluster) -> bool {
     job.command.volumes.is_empty() && job.demand.revocable.is_empty() && has_room_for(&job.demand, cluster)
 }
 
@@ -187,7 +188,7 @@ fn has_room_for(demand: &Demand, cluster: &Cluster) -> bool {
         demand.size.iter().map(|(name, each)| amount(plain.get(name)) / each.thousandths()).min().unwrap()
     };
     let is_suitable = |agent: &&AgentInfo| {
-        let admits = |it: &apportion_types::Constraint| it.admits(&agent.spec.hostname, &agent.spec.attributes);
+        let admits = |it: &Constraint| it.admits(&agent.spec.hostname, &agent.spec.attributes);
         agent.state == AgentState::Active && demand.constraints.iter().all(admits)
     };
     let is_within_limit = |role: Role| {

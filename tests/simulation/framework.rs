@@ -94,6 +94,13 @@ impl Framework {
         self.offers.push(offer);
     }
 
+    /// Answers its offers now, before any round can take them back.
+    pub(crate) fn hurry(&self, stage: &mut Stage) {
+        for offer in &self.offers {
+            stage.at(stage.now, stage::Event::Framework(self.index, Event::Answer(offer.id.clone())));
+        }
+    }
+
     pub(crate) fn hear_of_rescind(&mut self, id: &str, stage: &mut Stage) {
         if stage.dice.percent(70) {
             self.offers.retain(|offer| offer.id != id);

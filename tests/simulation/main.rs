@@ -26,6 +26,7 @@ mod ending;
 mod framework;
 mod network;
 mod operator;
+mod rarities;
 mod recount;
 mod setup;
 mod stage;

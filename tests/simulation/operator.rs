@@ -20,6 +20,8 @@ pub(crate) enum Whim {
     Submit,
     KillJob,
     SetQuota,
+    /// Limits a role that has an offer outstanding.
+    Squeeze,
     DryRun,
     SetWeight,
     Operate,
@@ -29,10 +31,11 @@ pub(crate) enum Whim {
     MarkGone,
 }
 
-pub(crate) const WHIMS: [(Whim, u32); 10] = [
+pub(crate) const WHIMS: [(Whim, u32); 11] = [
     (Whim::Submit, 60),
     (Whim::KillJob, 6),
-    (Whim::SetQuota, 30),
+    (Whim::SetQuota, 40),
+    (Whim::Squeeze, 12),
     (Whim::DryRun, 3),
     (Whim::SetWeight, 4),
     (Whim::Operate, 20),
@@ -72,7 +75,13 @@ impl Operator {
             Whim::Submit | Whim::KillJob => {
                 dice.any(&cluster.jobs()).into_iter().for_each(|it| cluster.kill_job(&it.job.id).unwrap());
             }
-            Whim::SetQuota => self.set_quota(&wishes::named_role(dice), wishes::quota(dice), dice.percent(60), cluster),
+            Whim::SetQuota => self.set_quota(&wishes::role(dice), wishes::quota(dice), dice.percent(60), cluster),
+            Whim::Squeeze => {
+                let quota = Quota { limit: "cpus:0.5;disk:10".parse().unwrap(), ..Quota::default() };
+                dice.any(&cluster.offers())
+                    .into_iter()
+                    .for_each(|it| self.set_quota(&it.role, quota.clone(), true, cluster));
+            }
             Whim::DryRun => self.dry_run(cluster, stage),
             Whim::SetWeight => _ = cluster.set_weight(&wishes::role(dice), dice.pick(&[0.0, 0.5, 1.0, 1.0, 3.0])),
             Whim::Operate => {

@@ -42,6 +42,11 @@ impl Shipped {
     }
 }
 
+/// Policies that offer whatever they may, and take nothing back.
+pub(crate) fn plain_policies() -> Policies {
+    Policies::without_reclaimer(DRF.plugin(PolicyKind::Allocator), PACK.plugin(PolicyKind::Placer), 0)
+}
+
 /// Something that happens of its own accord during the storm.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Whim {
@@ -65,11 +70,12 @@ enum Focus {
 
 impl Focus {
     fn weigh(self, whim: Whim, usual: u32) -> u32 {
-        use operator::Whim::{Operate, SetQuota, Submit};
+        use operator::Whim::{Operate, SetQuota, Squeeze, Submit};
         match (self, whim) {
             (Self::Contention, Whim::Operator(Submit | SetQuota) | Whim::Framework(framework::Whim::Request)) => {
                 usual * 4
             }
+            (Self::Contention, Whim::Operator(Operate | Squeeze) | Whim::RestartMaster) => usual / 4,
             (Self::Contention, Whim::Pause) => usual * 8,
             (Self::Operations, Whim::Operator(Submit)) => usual / 4,
             (Self::Operations, Whim::Operator(Operate) | Whim::Framework(framework::Whim::Revive)) => usual * 4,
@@ -125,7 +131,10 @@ impl Setup {
         Self {
             allocator: dice.pick(&[&DRF, &DRF, &LENDING_DRF, &LENDING_DRF, &FIFO]),
             placer: dice.pick(&[&PACK, &SPREAD]),
-            reclaimer: dice.pick(&[None, Some(&LIMITS), Some(&PREEMPT), Some(&PREEMPT)]),
+            reclaimer: match focus {
+                Focus::Contention if dice.percent(70) => Some(&PREEMPT),
+                _ => dice.pick(&[None, Some(&LIMITS), Some(&PREEMPT)]),
+            },
             config,
             faults: focus.adjust(Faults::new(dice)),
             whims,

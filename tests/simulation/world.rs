@@ -4,14 +4,14 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use apportion_core::{Cluster, Config, Effect, Outcome, Policy, PolicyKind, Proposal, Time};
+use apportion_core::{AgentState, Cluster, Config, Effect, Outcome, Policy, PolicyKind, Proposal, Time};
 use apportion_runtime::Policies;
 
 use crate::agent::Order;
 use crate::batch::Run;
 use crate::counts::Seen;
 use crate::dice::Dice;
-use crate::framework::Framework;
+use crate::framework::{self, Framework};
 use crate::network::{self, Machine};
 use crate::operator::{self, Operator};
 use crate::recount::{Recount, Restraint};
@@ -128,7 +128,7 @@ impl World {
             }
             Event::Framework(index, event) => {
                 // A newcomer may claim operations that nobody was charged for.
-                let is_arrival = matches!(event, crate::framework::Event::Subscribe);
+                let is_arrival = matches!(event, framework::Event::Subscribe);
                 if self.frameworks[index].handle(event, cluster, stage) {
                     self.follow_up(if is_arrival { Restraint::None } else { Restraint::Commitments });
                 }
@@ -151,6 +151,9 @@ impl World {
             }
             Whim::Operator(whim) => {
                 let restraint = self.operator.act(whim, &self.machines[machine].agent.spec.id, cluster, stage);
+                if matches!(whim, operator::Whim::Squeeze) && stage.dice.percent(50) {
+                    self.frameworks.iter().for_each(|framework| framework.hurry(stage));
+                }
                 self.follow_up(restraint);
             }
             Whim::Pause => stage.now = stage.now + stage.dice.seconds(&[2, 10, 70]),
@@ -197,7 +200,7 @@ impl World {
         if let Some(rejection) = outcome.first_rejection {
             let is_excused = match rejection.by {
                 PolicyKind::Reclaimer => rejection.what.contains("(preemption."),
-                // Its proposal was made before the reclaimer's was carried out.
+                // The reclaimer's actions, or which ports earlier grants took, are not for them to foresee.
                 PolicyKind::Allocator | PolicyKind::Placer => outcome.stale,
             };
             assert!(is_excused, "with nothing in between, {rejection}");
@@ -284,7 +287,7 @@ impl World {
             Effect::AcknowledgeOperation { agent, number } => self.order(agent, Order::AcknowledgeOperation(*number)),
             Effect::AgentLost { agent, is_gone } => {
                 let state = self.cluster.agent(agent).map(|agent| agent.state);
-                let is_unreachable = state == Some(apportion_core::AgentState::Unreachable);
+                let is_unreachable = state == Some(AgentState::Unreachable);
                 self.stage.counts.note_if(is_unreachable, Seen::UnreachableAgents);
                 self.stage.counts.note_if(*is_gone, Seen::GoneAgents);
                 let machine = self.machines.iter_mut().find(|machine| *is_gone && machine.agent.spec.id == *agent);
