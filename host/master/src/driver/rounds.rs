@@ -35,6 +35,8 @@ pub(crate) struct Rounds {
     statuses: Vec<PolicyStatus>,
     awaiting_next: Vec<oneshot::Sender<Reclaimed>>,
     awaiting_this: Vec<oneshot::Sender<Reclaimed>>,
+    /// How the reclaimer failed, until it is started again. Rounds go on without it meanwhile.
+    reclaimer_fault: Option<Fault>,
     /// Rejections since the last warning, and when the next one may be given.
     unreported_rejections: usize,
     quiet_until: Time,
@@ -48,6 +50,7 @@ impl Rounds {
             statuses: plugins.into_iter().map(|plugin| PolicyStatus { plugin, faults: 0, last_fault: None }).collect(),
             awaiting_next: Vec::new(),
             awaiting_this: Vec::new(),
+            reclaimer_fault: None,
             unreported_rejections: 0,
             quiet_until: Time::default(),
         }
@@ -68,15 +71,17 @@ impl Rounds {
         answer
     }
 
-    fn answer_waiters(&mut self, outcome: &Outcome, offers: Vec<OfferInfo>) {
-        let fault = outcome.faults.iter().find(|fault| fault.kind == PolicyKind::Reclaimer);
+    fn answer_waiters(&mut self, offers: Vec<OfferInfo>) {
         for waiter in self.awaiting_this.drain(..) {
-            let _ = waiter.send(fault.map_or_else(|| Ok(offers.clone()), |fault| Err(fault.clone())));
+            let _ = waiter.send(self.reclaimer_fault.clone().map_or_else(|| Ok(offers.clone()), Err));
         }
     }
 
     fn record_fault(&mut self, fault: Fault) {
         error!(kind = %fault.kind, policy = fault.policy, cause = fault.cause, "policy failed");
+        if fault.kind == PolicyKind::Reclaimer {
+            self.reclaimer_fault = Some(fault.clone());
+        }
         if let Some(status) = self.statuses.iter_mut().find(|status| status.plugin.kind == fault.kind) {
             status.faults += 1;
             status.last_fault = Some(fault.cause);
@@ -103,6 +108,8 @@ impl Driver {
         let Some(mut policies) = self.rounds.idle.take_if(|_| self.cluster.wants_round()) else { return };
         // `wanted` runs no plugin code, so asking here saves every round a trip between threads.
         let input = self.cluster.begin_round(policies.wanted(self.cluster.now()));
+        // A policy is started again from a snapshot.
+        self.rounds.reclaimer_fault.take_if(|_| input.snapshot.is_some());
         self.rounds.awaiting_this = mem::take(&mut self.rounds.awaiting_next);
         self.rounds.in_flight = Some(spawn_blocking(move || {
             let proposal = policies.propose(input);
@@ -119,9 +126,9 @@ impl Driver {
             outcome.granted,
             outcome.rescinded, outcome.preempted, outcome.rejected, outcome.stale, "round committed"
         );
-        self.rounds.answer_waiters(&outcome, reclaimed);
         self.rounds.warn_of_rejections(&outcome, self.cluster.now());
         outcome.faults.into_iter().for_each(|fault| self.rounds.record_fault(fault));
+        self.rounds.answer_waiters(reclaimed);
     }
 }
 

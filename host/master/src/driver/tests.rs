@@ -6,7 +6,7 @@ use apportion_core::{
     AgentSpec, Config, Fault, JOBS_FRAMEWORK, KnownTask, Policy, PolicyKind, Proposal, Registration, RoundInput,
     Subscription, Wanted,
 };
-use apportion_types::TaskState;
+use apportion_types::{Operation, OperationState, TaskState};
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
@@ -107,6 +107,7 @@ fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
     let (mut driver, _) = driver();
     let ids = ["job-x-1.0", "job-x-1.1", "job-x-10.0"].map(|id| (JOBS_FRAMEWORK, id));
     let tasks = ids.into_iter().chain([("f", "job-x-1.2")]).zip(1..).map(|((framework, id), launch_id)| KnownTask {
+        payload: None,
         launch_id,
         framework: framework.into(),
         id: id.into(),
@@ -140,6 +141,24 @@ fn a_task_that_is_not_remembered_is_found_through_its_agent() {
     assert!(matches!(driver.locate_task(Some("f"), "..", "a"), Err(apportion_core::Error::Invalid(_))));
 }
 
+#[test]
+fn an_operator_hears_of_an_operation_whose_agent_leaves_first() {
+    let (mut driver, _) = driver();
+    let (outbox, mut events) = outbox::channel();
+    driver.register(agent_on("host"), outbox).unwrap();
+    let reserve = Operation::Reserve("cpus(r dynamic):1".parse().unwrap());
+    let mut ended = driver.operate("host", reserve, false).unwrap().ended;
+    assert_eq!(ended.try_recv().unwrap_err(), TryRecvError::Empty);
+
+    driver.maintain("a", Maintenance::MarkGone).unwrap();
+    driver.carry_out_effects();
+    assert_eq!(ended.try_recv().unwrap().state, OperationState::Gone);
+    assert!(driver.operation_waiters.is_empty());
+    assert!(
+        matches!(events.drain(), (sent, Some(Ending::Refused(_))) if matches!(sent[..], [_, AgentEvent::Apply(_)]))
+    );
+}
+
 #[tokio::test]
 async fn a_quota_change_is_answered_by_a_round_that_began_after_it() {
     let (driver, mut strings) = driver();
@@ -159,6 +178,12 @@ async fn a_quota_change_is_answered_by_a_round_that_began_after_it() {
     proposal.report(fault.clone());
     strings.proposals.send(proposal).unwrap();
     assert_eq!(second.await.unwrap().unwrap_err(), fault);
+
+    // A round that goes by while the reclaimer waits to be started again is no success either.
+    let third = handle.ask(|driver| driver.set_quota(limit("cpus:0"))).await.unwrap().unwrap();
+    // One may be taken by a round that was due already.
+    (0..2).for_each(|_| strings.proposals.send(Proposal::default()).unwrap());
+    assert_eq!(third.await.unwrap().unwrap_err(), fault);
 }
 
 #[tokio::test]
