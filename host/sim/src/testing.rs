@@ -10,7 +10,8 @@ pub(crate) fn shipped(name: &str) -> Plugin {
     static PLUGINS: LazyLock<Vec<Plugin>> = LazyLock::new(|| {
         let runtime = Runtime::new(Limits::default()).unwrap();
         let [allocator, placer, reclaimer] = PolicyKind::ALL;
-        let used = [(allocator, "drf"), (allocator, "fifo"), (placer, "pack"), (reclaimer, "limits")];
+        let used =
+            [(allocator, "drf"), (allocator, "fifo"), (placer, "pack"), (reclaimer, "limits"), (reclaimer, "preempt")];
         used.map(|(kind, name)| runtime.load(kind, &Choice::named(name)).unwrap()).into()
     });
     PLUGINS.iter().find(|plugin| plugin.info().name == name).unwrap().clone()

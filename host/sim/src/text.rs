@@ -1,14 +1,40 @@
 //! Reading text files however they were saved.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use flate2::read::MultiGzDecoder;
+
+/// A file is held in memory, and a small one can unpack to any size.
+const MAX_MIB: u64 = 1024;
 
 /// Gives `parse` the text of a file, and names the file in any error.
 pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = read_bytes(path)?;
     decode(&bytes).and_then(|text| parse(&text)).with_context(|| format!("in {}", path.display()))
+}
+
+/// The content of a file, unpacked if it is gzip.
+pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let read = || unpack(read_all(File::open(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn unpack(bytes: Vec<u8>) -> Result<Vec<u8>> {
+    if !bytes.starts_with(b"\x1f\x8b") {
+        return Ok(bytes);
+    }
+    read_all(MultiGzDecoder::new(bytes.as_slice())).context("it cannot be unpacked as gzip")
+}
+
+fn read_all(source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_MIB << 20, "it is larger than {MAX_MIB} MiB");
+    Ok(bytes)
 }
 
 /// The lines that are not blank, trimmed, each with its number.
@@ -21,6 +47,11 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", apportion_types::printable(text, 40))
 }
 
+/// As in `1 job` and `2 jobs`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Reads a finite number. Commas are refused, since `1,500` means different things in different places.
 pub(crate) fn number(text: &str) -> Result<f64> {
     match text.parse::<f64>() {
@@ -30,8 +61,8 @@ pub(crate) fn number(text: &str) -> Result<f64> {
 }
 
 /// The text, with every line ending in `\n`.
-fn decode(bytes: &[u8]) -> Result<String> {
-    ensure!(!bytes.starts_with(b"\x1f\x8b"), "the file is compressed; unpack it with gunzip first");
+pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
+    ensure!(!bytes.starts_with(b"PK\x03\x04"), "the file is a workbook or a zip archive; save it as CSV, or unpack it");
     let unmarked = if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((unmarked, 0));
     let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
@@ -43,7 +74,19 @@ fn decode(bytes: &[u8]) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use flate2::Compression;
+    use flate2::read::GzEncoder;
+
     use super::*;
+
+    #[test]
+    fn gzip_is_unpacked_to_its_end_or_refused() {
+        let pack = |text: &str| read_all(GzEncoder::new(text.as_bytes(), Compression::fast())).unwrap();
+        let mut joined = [pack("a\n"), pack("b\n")].concat();
+        assert_eq!(unpack(joined.clone()).unwrap(), b"a\nb\n");
+        joined.pop();
+        assert_eq!(unpack(joined).unwrap_err().to_string(), "it cannot be unpacked as gzip");
+    }
 
     #[test]
     fn encodings_and_line_ends_make_no_difference() {
@@ -62,7 +105,7 @@ mod tests {
 
     #[test]
     fn what_is_not_text_is_refused_with_the_cause() {
-        for (file, cause) in [(&b"\x1f\x8b\x08"[..], "gunzip"), (b"a\0b\0", "not text"), (b"\xff\xfea", "UTF-16LE")] {
+        for (file, cause) in [(&b"PK\x03\x04"[..], "as CSV"), (b"a\0b\0", "not text"), (b"\xff\xfea", "UTF-16LE")] {
             let error = decode(file).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
         }

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use apportion_core::PolicyKind;
-use apportion_runtime::{Choice, Plugin, Runtime};
+use apportion_runtime::{Choice, Plugin, Runtime, shipped_names};
 use serde_json::Value;
 
 use crate::text::quoted;
 
 /// The setting through which a placer asks for the workload's mix.
 const MIX: &str = "mix";
+/// Stands for every shipped policy of a kind.
+pub(super) const ALL: &str = "all";
 
 /// A plugin, known by what the user typed, since one plugin may take part with different settings.
 pub(super) struct Candidate {
@@ -31,8 +33,9 @@ impl Candidate {
         lists: &[String],
         mix: Option<&Value>,
     ) -> Result<Vec<Self>> {
-        let labels = lists.iter().flat_map(|list| split_outside_json(list, ','));
-        labels.map(|label| Self::load(runtime, kind, label.trim(), mix)).collect()
+        let labels = lists.iter().flat_map(|list| split_outside_json(list, ',')).map(str::trim);
+        let labels = labels.flat_map(|label| if label == ALL { shipped_names(kind).collect() } else { vec![label] });
+        labels.map(|label| Self::load(runtime, kind, label, mix)).collect()
     }
 
     fn load(runtime: &Runtime, kind: PolicyKind, label: &str, mix: Option<&Value>) -> Result<Self> {

@@ -1,128 +1,124 @@
-//! `apportion compare`: replays one workload under each combination of policies.
+//! `apportion compare`: runs one workload under each combination of policies.
 
 mod fill;
+mod input;
 mod lineup;
 mod machine;
-mod metrics;
-mod node_list;
-mod pods;
+mod measure;
 mod replay;
 mod report;
-mod sheet;
-mod swf;
+mod roles;
+mod runs;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod workload;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use apportion_core::PolicyKind;
-use apportion_ctl::output;
-use apportion_runtime::{Limits, Policies, Runtime};
-use rayon::prelude::*;
+use apportion_runtime::{Choice, Limits, Runtime};
+use serde_json::Value;
 
+use self::input::{InputOptions, Times};
 use self::lineup::Candidate;
-use self::machine::Machine;
-use self::metrics::Metrics;
-use self::report::{Report, Row};
-use self::workload::Workload;
-use crate::text;
+use self::report::{OutputOptions, Report, Row};
+use self::runs::Runs;
 
-/// Replay a trace in virtual time under each combination of policies
+/// A made-up workload differs from seed to seed, so one seed would say little.
+const SEEDS_WITHOUT_TRACE: u16 = 3;
+
+/// Run a workload in virtual time under each combination of policies
 #[derive(Debug, clap::Args)]
+#[command(after_help = "A policy is a shipped name, a .wasm file or `all`. Settings follow it, as in \
+                        spread:attribute=rack.\nWith no trace and no policy, every shipped allocator takes part, or \
+                        every placer in a fill.")]
 pub struct CompareCommand {
-    /// The jobs, in Standard Workload Format
-    #[arg(long, value_name = "FILE")]
-    trace: PathBuf,
-
-    /// The nodes, as CSV [default: one node with as many CPUs as the trace's header gives]
-    #[arg(long, value_name = "FILE")]
-    nodes: Option<PathBuf>,
-
-    /// Allocators: shipped names or .wasm files, each with any :KEY=VALUE settings
-    #[arg(long, value_name = "A,B", default_value = "drf")]
+    /// The allocators [default: drf]
+    #[arg(long, value_name = "A,B")]
     allocator: Vec<String>,
 
-    /// Placers: shipped names or .wasm files, each with any :KEY=VALUE settings
-    #[arg(long, value_name = "X,Y", default_value = "pack")]
+    /// The placers [default: pack]
+    #[arg(long, value_name = "X,Y")]
     placer: Vec<String>,
 
-    /// Reclaimers: shipped names or .wasm files, each with any :KEY=VALUE settings
-    #[arg(long, value_name = "P,Q", default_value = "limits")]
+    /// The reclaimers [default: limits]
+    #[arg(long, value_name = "P,Q")]
     reclaimer: Vec<String>,
 
     /// Pack the nodes with tasks that never leave, until this share of the GPUs has been asked for
-    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u16).range(1..=1000))]
-    fill: Option<u16>,
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fill: Option<f64>,
 
-    /// How many seeds to run each combination with
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=1000))]
-    seeds: u64,
+    /// How many seeds to run each combination with [default: 1 with a trace, else 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    seeds: Option<u16>,
 
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    /// The first seed
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u32,
+
+    #[command(flatten)]
+    input: InputOptions,
+
+    #[command(flatten)]
+    output: OutputOptions,
 }
 
 impl CompareCommand {
-    /// Prints a row for each combination. The exit code is 0 only if every replay ran to its end.
+    /// Reports a row for each combination. The exit code is 0 only if every run came to its end.
     pub fn run(self) -> Result<ExitCode> {
-        let (machine, workload) = self.read_inputs()?;
-        let runtime = Runtime::new(Limits::default())?;
-        let mix = self.fill.map(|_| fill::mix(&workload));
-        let candidates = [
-            Candidate::load_all(&runtime, PolicyKind::Allocator, &self.allocator, None)?,
-            Candidate::load_all(&runtime, PolicyKind::Placer, &self.placer, mix.as_ref())?,
-            Candidate::load_all(&runtime, PolicyKind::Reclaimer, &self.reclaimer, None)?,
-        ];
-        for placer in candidates.iter().flatten().filter(|candidate| candidate.knows_mix) {
-            output::note(format_args!("note: {} is told the workload's mix in advance", placer.label));
-        }
-
-        let mut report = Report::new(&machine, &workload);
-        for lineup @ [allocator, placer, reclaimer] in lineup::combinations(&candidates) {
-            let runs = (1..=self.seeds).into_par_iter().map(|seed| {
-                let (allocator, placer) = (allocator.plugin()?, placer.plugin()?);
-                match self.fill {
-                    Some(percent) => {
-                        let mut policies = Policies::without_reclaimer(allocator, placer, seed);
-                        fill::run(&machine, &workload, percent.into(), seed, &mut policies)
-                    }
-                    None => replay::run(
-                        &machine,
-                        &workload,
-                        &mut Policies::new(allocator, placer, reclaimer.plugin()?, seed),
-                    ),
-                }
-            });
-            let pool = rayon::ThreadPoolBuilder::new().stack_size(8 << 20).build()?;
-            let result = pool.install(|| runs.collect::<Result<_>>()).map(Metrics::mean);
-            report.results.push(Row::new(lineup.map(|candidate| candidate.label.as_str()), result));
-        }
-        if self.json { output::print_json(&report) } else { output::print(&report) }?;
+        let report = self.compare()?;
+        self.output.write(&report)?;
         Ok(if report.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
-    fn read_inputs(&self) -> Result<(Machine, Workload)> {
-        let swf::Log { header, mut workload } = text::read_file(&self.trace, |text| match pods::parse(text)? {
-            Some(workload) => Ok(swf::Log { header: swf::Header::default(), workload }),
-            None => swf::parse(text),
-        })?;
-        let machine = match &self.nodes {
-            Some(path) => {
-                let list = text::read_file(path, node_list::parse)?;
-                for column in &list.ignored_columns {
-                    output::note(format_args!("note: ignoring the column {} of the node list", text::quoted(column)));
-                }
-                list.machine
-            }
-            None => header.machine().with_context(|| format!("in {}", self.trace.display()))?,
-        };
-        if self.fill.is_none() {
-            workload.skip_misfits(&machine);
-        }
-        Ok((machine, workload))
+    fn compare(&self) -> Result<Report> {
+        let count = self.seeds.unwrap_or(if self.input.has_trace() { 1 } else { SEEDS_WITHOUT_TRACE });
+        let seeds: Vec<_> = (u64::from(self.seed)..).take(count.into()).collect();
+        let times = if self.fill.is_some() { Times::Ignored } else { Times::Needed };
+        let input = self.input.read(times, self.seed.into())?;
+        let mix =
+            self.fill.map(|_| fill::check(&input.trace).map(|()| fill::mix(&input.trace.workload))).transpose()?;
+        let candidates = self.load_policies(mix.as_ref())?;
+        self.output.check(self.input.files())?;
+
+        let mut report = Report::new(&input.title, &input.trace, self.fill, &seeds);
+        report.notes.extend(input.notes.iter().cloned());
+        let told = candidates.iter().flatten().filter(|candidate| candidate.knows_mix);
+        report.notes.extend(told.map(|placer| format!("{} is told the workload's mix in advance.", placer.label)));
+
+        let lineups = lineup::combinations(&candidates);
+        let results = Runs { input: &input, fill: self.fill, seeds: &seeds }.run_all(&lineups)?;
+        let labels = lineups.iter().map(|lineup| lineup.map(|candidate| candidate.label.as_str()));
+        report.results.extend(labels.zip(results).map(|(labels, runs)| Row::new(labels, runs)));
+        Ok(report)
     }
+
+    fn load_policies(&self, mix: Option<&Value>) -> Result<[Vec<Candidate>; 3]> {
+        // Where a round is split depends on the machine's speed, and results must not.
+        let call_timeout = Duration::from_secs(10);
+        let runtime = Runtime::new(Limits { call_timeout, round_slice: call_timeout, ..Limits::default() })?;
+
+        let is_tour =
+            !self.input.has_trace() && [&self.allocator, &self.placer, &self.reclaimer].map(Vec::len) == [0; 3];
+        let toured = if self.fill.is_some() { PolicyKind::Placer } else { PolicyKind::Allocator };
+        let load = |kind, lists: &[String], mix| {
+            let default =
+                [if is_tour && kind == toured { lineup::ALL.into() } else { Choice::default_for(kind).source }];
+            Candidate::load_all(&runtime, kind, if lists.is_empty() { &default } else { lists }, mix)
+        };
+        Ok([
+            load(PolicyKind::Allocator, &self.allocator, None)?,
+            load(PolicyKind::Placer, &self.placer, mix)?,
+            load(PolicyKind::Reclaimer, &self.reclaimer, None)?,
+        ])
+    }
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok().filter(|percent| (2.0..=1000.0).contains(percent));
+    percent.ok_or("it must be a percentage from 2 to 1000, such as 130")
 }

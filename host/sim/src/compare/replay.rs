@@ -2,129 +2,207 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use apportion_core::{Cluster, Config, Demand, Effect, JobSpec, Launch, Policy, Time};
+use apportion_core::{Cluster, Config, Drain, Effect, JobSpec, Launch, Policy, Time};
+use apportion_recording::{AgentState, RoleRules};
 use apportion_types::{Command, TaskState};
 
-use super::machine::Machine;
-use super::metrics::{Metrics, Recorder};
-use super::workload::{Job, Workload};
+use super::machine::NodeChange;
+use super::measure::{Measured, Meter, Rounds};
+use super::roles;
+use super::trace::Trace;
+use super::workload::Job;
 use crate::{agents, round};
 
-/// How many rounds in a row may pass with no job arriving, starting or ending. A policy that asks
-/// to be woken again and again fails here, or else a replay might never end.
+/// How many rounds in a row may pass with no job arriving and no task finishing. A policy that asks to
+/// be woken again and again, or kills whatever starts, fails here, or else a replay might never end.
 const MAX_IDLE_ROUNDS: u32 = 100_000;
 
 struct Replay<'a> {
     cluster: Cluster,
     policy: &'a mut dyn Policy,
     command: Arc<Command>,
-    /// In order of submission.
-    to_come: VecDeque<&'a Job>,
-    /// By the serial that the core gave them.
-    waiting: BTreeMap<u64, &'a Job>,
-    /// By the time at which they end, and then by serial.
-    running: BTreeMap<(Time, u64), (&'a Job, Arc<Launch>)>,
+    /// These three are in order of time.
+    arrivals: VecDeque<&'a Job>,
+    node_changes: VecDeque<(Time, NodeChange)>,
+    role_changes: VecDeque<&'a (Time, RoleRules)>,
+    /// Each with its number of unfinished tasks, by the serial that the core gave it.
+    live: BTreeMap<u64, (&'a Job, u32)>,
+    /// By the time at which they end, and then by launch id.
+    running: BTreeMap<(Time, u64), Task<'a>>,
     idle_rounds: u32,
-    recorder: Recorder,
+    rounds: Rounds,
+    meter: Meter,
 }
 
-/// Fails unless the policy runs every job.
-pub(super) fn run(machine: &Machine, workload: &Workload, policy: &mut dyn Policy) -> Result<Metrics> {
-    let config = Config { ended_tasks_kept: 0, ended_jobs_kept: 0, ..Config::default() };
-    let mut cluster = Cluster::new(config, Time::default())?;
-    machine.registrations().try_for_each(|agent| cluster.register_agent(agent))?;
-    let mut jobs: Vec<_> = workload.jobs.iter().collect();
-    jobs.sort_by_key(|job| job.submitted);
+struct Task<'a> {
+    serial: u64,
+    job: &'a Job,
+    launch: Arc<Launch>,
+}
 
+/// Fails unless the policy runs every job. `progress` hears what share of them have ended.
+pub(super) fn run(trace: &Trace, policy: &mut dyn Policy, progress: &mut dyn FnMut(f64)) -> Result<Measured> {
+    let config = Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ..Config::default() };
+    let mut jobs: Vec<_> = trace.workload.jobs.iter().collect();
+    jobs.sort_by_key(|job| job.submitted);
     let mut replay = Replay {
-        cluster,
+        cluster: Cluster::new(config, Time::default())?,
         policy,
         command: Arc::new(Command::new(["true"])),
-        to_come: jobs.into(),
-        waiting: BTreeMap::new(),
+        arrivals: jobs.into(),
+        node_changes: trace.machine.changes().into(),
+        role_changes: trace.roles.history.iter().collect(),
+        live: BTreeMap::new(),
         running: BTreeMap::new(),
         idle_rounds: 0,
-        recorder: Recorder::default(),
+        rounds: Rounds::default(),
+        meter: Meter::new(trace),
     };
     while let Some(now) = replay.next_instant() {
         replay.live_through(now).with_context(|| format!("at {} s", now.as_secs_f64()))?;
+        progress(1.0 - (replay.arrivals.len() + replay.live.len()) as f64 / trace.workload.jobs.len() as f64);
     }
     replay.check_all_ran()?;
     round::check_books(&replay.cluster)?;
-    Ok(replay.recorder.summarise(machine))
+    let mut measured = replay.meter.summarise();
+    measured.metrics.extend(replay.rounds.into_metrics());
+    Ok(measured)
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
     fn next_instant(&self) -> Option<Time> {
-        let arrival = self.to_come.front().map(|job| job.submitted);
+        let arrival = self.arrivals.front().map(|job| job.submitted);
+        if self.live.is_empty() && arrival.is_none() {
+            return None;
+        }
         let end = self.running.first_key_value().map(|(&(end, _), _)| end);
-        let has_work = arrival.is_some() || end.is_some() || !self.waiting.is_empty();
-        [arrival, end, self.cluster.next_deadline().filter(|_| has_work)].into_iter().flatten().min()
+        // Nothing depends on when those before the first job come, so no rounds are spent on them.
+        let change = [self.node_changes.front().map(|it| it.0), self.role_changes.front().map(|it| it.0)];
+        let change = change.into_iter().flatten().min().filter(|_| self.rounds.have_begun());
+        [arrival, end, change, self.cluster.next_deadline()].into_iter().flatten().min()
     }
 
-    /// Ends come before arrivals, and both before rounds. A job with no run time ends in a second
-    /// pass through the same instant.
+    /// A task with no run time ends in a second pass through the same instant.
     fn live_through(&mut self, now: Time) -> Result<()> {
+        self.meter.advance(now);
         self.cluster.advance(now);
-        self.end_jobs(now)?;
+        self.finish_tasks(now)?;
+        self.carry_out_effects(true)?;
+        while let Some((_, change)) = self.node_changes.pop_front_if(|(at, _)| *at <= now) {
+            self.change_node(change)?;
+        }
+        while let Some((_, rules)) = self.role_changes.pop_front_if(|(at, _)| *at <= now) {
+            roles::apply(&mut self.cluster, rules)?;
+            self.meter.rules_set(rules);
+        }
         self.submit_jobs(now)?;
         while self.cluster.wants_round() {
-            self.run_round()?;
+            self.idle_rounds += 1;
+            ensure!(
+                self.idle_rounds <= MAX_IDLE_ROUNDS,
+                "the policies asked for {MAX_IDLE_ROUNDS} rounds in a row while no job arrived and no task finished"
+            );
+            self.rounds.run(&mut self.cluster, self.policy)?;
+            self.carry_out_effects(true)?;
         }
         Ok(())
     }
 
-    fn end_jobs(&mut self, now: Time) -> Result<()> {
+    fn finish_tasks(&mut self, now: Time) -> Result<()> {
         while let Some(ending) = self.running.first_entry().filter(|entry| entry.key().0 <= now) {
-            let (job, launch) = ending.remove();
+            let Task { serial, job, launch } = ending.remove();
             agents::end_task(&mut self.cluster, &launch, TaskState::Finished)?;
-            self.recorder.record_job(job, launch.at);
+            self.meter.task_finished(job, &launch);
             self.idle_rounds = 0;
+            if let Some((_, unfinished)) = self.live.get_mut(&serial) {
+                *unfinished -= 1;
+                if *unfinished == 0 {
+                    self.live.remove(&serial);
+                    self.meter.job_completed(job);
+                }
+            }
         }
         Ok(())
     }
 
     fn submit_jobs(&mut self, now: Time) -> Result<()> {
-        while let Some(job) = self.to_come.pop_front_if(|job| job.submitted <= now) {
-            let (role, size) = (job.role.clone(), job.size.clone());
-            let demand = Demand { role, size, count: 1, estimate: job.estimate, ..Demand::default() };
-            let spec = JobSpec { name: String::new(), demand, command: self.command.clone() };
+        while let Some(job) = self.arrivals.pop_front_if(|job| job.submitted <= now) {
+            let spec = JobSpec { name: String::new(), demand: job.demand.clone(), command: self.command.clone() };
             let queued = self.cluster.submit_job(spec).with_context(|| format!("the job on line {}", job.line))?;
-            self.waiting.insert(queued.job.serial, job);
+            self.live.insert(queued.job.serial, (job, job.demand.count));
+            self.meter.job_submitted(job);
             self.idle_rounds = 0;
         }
         Ok(())
     }
 
-    fn run_round(&mut self) -> Result<()> {
-        let began = Instant::now();
-        let outcome = round::run_faultless(&mut self.cluster, self.policy)?;
-        self.recorder.record_round(began.elapsed());
-
-        for effect in self.cluster.take_effects() {
-            if let Effect::Launch(launch) = effect
-                && let Some((serial, job)) =
-                    launch.job.as_ref().and_then(|(job, _)| self.waiting.remove_entry(&job.serial))
-            {
-                self.running.insert((launch.at + job.run_time, serial), (job, launch));
+    fn change_node(&mut self, change: NodeChange) -> Result<()> {
+        match change {
+            NodeChange::Joins(agent) => {
+                let agent = *agent;
+                let hostname = agent.spec.hostname.clone();
+                self.meter.occupancy.add_node(&agent);
+                self.cluster.register_agent(agent).with_context(|| format!("the node {hostname}"))?;
+            }
+            NodeChange::Becomes(id, AgentState::Active) => self.cluster.reactivate_agent(&id)?,
+            NodeChange::Becomes(id, AgentState::Deactivated) => self.cluster.deactivate_agent(&id)?,
+            NodeChange::Becomes(id, AgentState::Draining) => self.drain(&id)?,
+            // Its tasks are not those that it had in the recording, so they run again rather than fail.
+            NodeChange::Leaves(id) => {
+                self.drain(&id)?;
+                // Or else it would still be out of service if it came back.
+                self.cluster.reactivate_agent(&id)?;
+                self.cluster.remove_agent(&id)?;
+                self.meter.occupancy.remove_node(&id);
             }
         }
-        self.idle_rounds = if outcome.granted > 0 { 0 } else { self.idle_rounds + 1 };
-        ensure!(
-            self.idle_rounds < MAX_IDLE_ROUNDS,
-            "the policies asked for {MAX_IDLE_ROUNDS} rounds in a row and started no job in any"
-        );
         Ok(())
     }
 
+    fn drain(&mut self, node: &str) -> Result<()> {
+        self.cluster.drain_agent(node, Drain::default())?;
+        self.carry_out_effects(false)
+    }
+
+    /// Plays the agents, which start and kill tasks in no time.
+    fn carry_out_effects(&mut self, are_kills_preemptions: bool) -> Result<()> {
+        let mut effects = VecDeque::from(self.cluster.take_effects());
+        while let Some(effect) = effects.pop_front() {
+            match effect {
+                Effect::Launch(launch) => {
+                    if let Some((key, task)) = self.task_of(launch) {
+                        self.meter.task_started(task.job, &task.launch);
+                        self.running.insert(key, task);
+                    }
+                }
+                // A task that has finished at this very moment is no longer there to kill.
+                Effect::Kill { launch, .. } => {
+                    if let Some(task) = self.task_of(launch).and_then(|(key, _)| self.running.remove(&key)) {
+                        agents::end_task(&mut self.cluster, &task.launch, TaskState::Killed)?;
+                        self.meter.task_killed(task.job, &task.launch, are_kills_preemptions);
+                        effects.extend(self.cluster.take_effects());
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// With its key in `running`.
+    fn task_of(&self, launch: Arc<Launch>) -> Option<((Time, u64), Task<'a>)> {
+        let (serial, index) = launch.job.as_ref().map(|(job, index)| (job.serial, *index))?;
+        let &(job, _) = self.live.get(&serial)?;
+        Some(((launch.at + job.run_time_of(index), launch.id), Task { serial, job, launch }))
+    }
+
     fn check_all_ran(&self) -> Result<()> {
-        let Some(first) = self.waiting.values().next() else { return Ok(()) };
-        let reason = self.cluster.jobs().into_iter().next().and_then(|job| job.waiting_for);
+        let Some((first, _)) = self.live.values().next() else { return Ok(()) };
+        let reason = self.cluster.jobs().into_iter().find(|job| !job.state.has_ended()).and_then(|job| job.waiting_for);
         let reason = reason.map_or_else(|| "the policies gave no reason".to_owned(), |cause| cause.to_string());
-        let (count, line) = (self.waiting.len(), first.line);
+        let (count, line) = (self.live.len(), first.line);
         bail!("the cluster fell idle with {count} of the jobs waiting, first the one on line {line}: {reason}")
     }
 }

@@ -1,45 +1,73 @@
-//! The jobs to replay, whatever format they came in.
+//! The jobs to run, whatever format they came in.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use apportion_core::Time;
-use apportion_types::{Constraint, Quantities, Role};
+use apportion_core::{Demand, Time};
 use serde::Serialize;
 
-use super::machine::Machine;
+pub(super) const CPUS: &str = "cpus";
+pub(super) const MEM: &str = "mem";
 
-/// A job of one task.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Job {
     /// Where it is in its file.
     pub(super) line: usize,
+    pub(super) name: String,
     pub(super) submitted: Time,
+    /// That of its longest task, and of any that is not in `task_run_times`.
     pub(super) run_time: Duration,
-    pub(super) estimate: Option<Duration>,
-    pub(super) role: Role,
-    pub(super) size: Quantities,
-    pub(super) constraints: Vec<Constraint>,
+    /// By the task's index.
+    pub(super) task_run_times: BTreeMap<u32, Duration>,
+    /// Its size has no zeros.
+    pub(super) demand: Demand,
 }
 
-/// Why a row of a trace is not replayed.
+impl Job {
+    pub(super) fn run_time_of(&self, task: u32) -> Duration {
+        self.task_run_times.get(&task).copied().unwrap_or(self.run_time)
+    }
+
+    /// How many thousandths of a resource each task needs.
+    pub(super) fn amount(&self, resource: &str) -> f64 {
+        self.demand.size.get(resource).unwrap_or_default().thousandths() as f64
+    }
+}
+
+/// Why a row of a trace is not run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum SkipCause {
+    CommentedOut,
+    CutOff,
+    UnknownEvent,
     NoSubmitTime,
     NoSize,
     NoRunTime,
+    NeverStarted,
+    EndsBeforeStart,
+    Revocable,
     FitsNoNode,
+    GangTooLarge,
+    OverLimit,
 }
 
 impl fmt::Display for SkipCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::CommentedOut => "it starts with #, which marks a comment",
+            Self::CutOff => "the line is cut off",
+            Self::UnknownEvent => "this release does not know the event",
             Self::NoSubmitTime => "no submit time is given",
             Self::NoSize => "no size is given",
             Self::NoRunTime => "no run time is given",
+            Self::NeverStarted => "the job never started, so its run time is unknown",
+            Self::EndsBeforeStart => "the job ends before it starts",
+            Self::Revocable => "the job needs revocable resources, which are not recorded",
             Self::FitsNoNode => "the job fits no node",
+            Self::GangTooLarge => "the nodes cannot hold the whole gang",
+            Self::OverLimit => "the job is larger than its role's limit",
         })
     }
 }
@@ -60,6 +88,13 @@ pub(super) struct Workload {
 }
 
 impl Workload {
+    pub(super) fn add(&mut self, line: usize, row: Result<Job, SkipCause>) {
+        match row {
+            Ok(job) => self.jobs.push(job),
+            Err(cause) => self.skip(line, cause),
+        }
+    }
+
     pub(super) fn skip(&mut self, line: usize, cause: SkipCause) {
         self.skipped.entry(cause).or_insert(Skipped { cause, rows: 0, first_line: line }).rows += 1;
     }
@@ -68,12 +103,7 @@ impl Workload {
         self.skipped.values().copied()
     }
 
-    /// Skips the jobs that are too large even for an empty node, and so would block a strict queue for ever.
-    pub(super) fn skip_misfits(&mut self, machine: &Machine) {
-        let capacities: HashSet<_> = machine.groups.iter().map(|group| group.resources.quantities()).collect();
-        let fits = |job: &Job| capacities.iter().any(|capacity| capacity.covers(&job.size));
-        for misfit in self.jobs.extract_if(.., |job| !fits(job)).collect::<Vec<_>>() {
-            self.skip(misfit.line, SkipCause::FitsNoNode);
-        }
+    pub(super) fn has_rows(&self) -> bool {
+        !self.jobs.is_empty() || !self.skipped.is_empty()
     }
 }

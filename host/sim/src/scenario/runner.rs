@@ -102,6 +102,7 @@ impl<P: Policy> Runner<P> {
             let is_listed = registration.tasks.iter().any(|earlier| earlier.id == *task);
             ensure!(!is_listed && !self.running.contains_key(task.as_str()), "there is already a task {task:?}");
             registration.tasks.push(KnownTask {
+                payload: None,
                 launch_id,
                 framework: framework.clone(),
                 id: task.clone(),

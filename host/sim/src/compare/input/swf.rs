@@ -1,19 +1,16 @@
 //! The Standard Workload Format of the Parallel Workloads Archive.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use apportion_core::Time;
+use apportion_core::{Demand, Time};
 use apportion_types::{Attributes, Quantities, Quantity, Resource, Resources, Role, Value};
 
-use super::machine::{Machine, NodeGroup};
-use super::workload::{Job, SkipCause, Workload};
+use super::{Times, seconds};
+use crate::compare::machine::{Machine, NodeGroup};
+use crate::compare::workload::{CPUS, Job, SkipCause, Workload};
 use crate::text::{number, numbered_lines, quoted};
 
 const FIELDS: usize = 18;
 const UNKNOWN: f64 = -1.0;
-/// Over three centuries, which leaves room for Unix times but not for milliseconds.
-const MAX_SECONDS: f64 = 1e10;
 
 /// A field's number, counted from 1 as the format does, and its name.
 type Field = (usize, &'static str);
@@ -43,30 +40,34 @@ struct HeaderEntry {
     value: String,
 }
 
-pub(super) fn parse(text: &str) -> Result<Log> {
+/// Whether the text is near enough to the format for its errors to be of help.
+pub(super) fn resembles(text: &str) -> bool {
+    let is_row = |line: &str| line.split_whitespace().filter(|field| number(field).is_ok()).count() > FIELDS / 2;
+    numbered_lines(text).any(|(_, line)| line.starts_with(';') && line.contains(':') || is_row(line))
+}
+
+pub(super) fn parse(text: &str, times: Times) -> Result<Log> {
     let (mut header, mut workload) = (Header::default(), Workload::default());
     for (line, content) in numbered_lines(text) {
         let (fields, comment) = content.split_once(';').unwrap_or((content, ""));
         if !fields.is_empty() {
-            match job(line, fields).with_context(|| format!("line {line}"))? {
-                Ok(job) => workload.jobs.push(job),
-                Err(cause) => workload.skip(line, cause),
-            }
+            workload.add(line, job(line, fields, times).with_context(|| format!("line {line}"))?);
         } else if let Some((key, value)) = comment.split_once(':') {
             header.0.push(HeaderEntry { line, key: key.trim().to_owned(), value: value.trim().to_owned() });
         }
     }
-    ensure!(!workload.jobs.is_empty() || workload.skipped().next().is_some(), "the file has no jobs");
+    ensure!(workload.has_rows(), "the file has no jobs");
     Ok(Log { header, workload })
 }
 
-fn job(line: usize, text: &str) -> Result<Result<Job, SkipCause>> {
+fn job(line: usize, text: &str, times: Times) -> Result<Result<Job, SkipCause>> {
     let fields: Vec<_> = text.split_whitespace().collect();
     let row = Row(fields.try_into().map_err(|fields: Vec<_>| {
         let found = fields.len();
         anyhow!("a job in Standard Workload Format is {FIELDS} numbers with spaces between, but this line has {found}")
     })?);
-    let (submitted, run_time) = (row.get(SUBMIT_TIME, seconds)?, row.get(RUN_TIME, seconds)?);
+    let (submitted, run_time) =
+        (times.fill_in(row.get(SUBMIT_TIME, seconds)?), times.fill_in(row.get(RUN_TIME, seconds)?));
     let allocated = row.get(ALLOCATED_PROCESSORS, processors)?.flatten();
     let requested = row.get(REQUESTED_PROCESSORS, processors)?.flatten();
     let estimate = row.get(REQUESTED_TIME, seconds)?;
@@ -76,16 +77,9 @@ fn job(line: usize, text: &str) -> Result<Result<Job, SkipCause>> {
         (_, None, _) => Err(SkipCause::NoSize),
         (_, _, None) => Err(SkipCause::NoRunTime),
         (Some(submitted), Some(cpus), Some(run_time)) => {
-            let size = Quantities::from_iter([("cpus".to_owned(), cpus)]);
-            Ok(Job {
-                line,
-                submitted: Time::default() + submitted,
-                run_time,
-                estimate,
-                role,
-                size,
-                constraints: Vec::new(),
-            })
+            let size = Quantities::from_iter([(CPUS.to_owned(), cpus)]);
+            let demand = Demand { role, size, count: 1, estimate, ..Demand::default() };
+            Ok(Job { line, submitted: Time::default() + submitted, run_time, demand, ..Job::default() })
         }
     })
 }
@@ -105,12 +99,6 @@ fn known<T>(text: &str, convert: fn(f64) -> Result<T>) -> Result<Option<T>> {
         ..0.0 => bail!("{} is negative; write -1 for what is not known", quoted(text)),
         value => convert(value).map(Some),
     }
-}
-
-/// Rounds to the milliseconds of the cluster's clock.
-fn seconds(value: f64) -> Result<Duration> {
-    ensure!(value <= MAX_SECONDS, "{value:e} is more than 300 years; times are in seconds");
-    Ok(Duration::from_millis((value * 1000.0).round() as u64))
 }
 
 /// Logs give 0 processors to jobs that never started, which says as little as -1.
@@ -134,9 +122,9 @@ impl Header {
             )?,
         };
         let mut resources = Resources::default();
-        resources.add(Resource::new("cpus", Value::Scalar(cpus)))?;
+        resources.add(Resource::new(CPUS, Value::Scalar(cpus)))?;
         let node = NodeGroup { name: "machine".to_owned(), resources, attributes: Attributes::default(), count: 1 };
-        Ok(Machine { groups: vec![node] })
+        Ok(Machine::of(vec![node]))
     }
 
     fn count(&self, key: &str) -> Result<Option<Quantity>> {
@@ -154,6 +142,8 @@ impl Header {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const ROW: &str = "1 10 5 60 4 -1 -1 8 120 -1 1 12 3 -1 -1 -1 -1 -1";
@@ -164,37 +154,35 @@ mod tests {
         fields.join(" ")
     }
 
+    fn parse(text: &str) -> Result<Log> {
+        super::parse(text, Times::Needed)
+    }
+
     fn only_job(text: &str) -> Job {
         parse(text).unwrap().workload.jobs.remove(0)
     }
 
     fn cpus(header: &str) -> Result<f64> {
-        Ok(parse(&format!("{header}\n{ROW}"))?.header.machine()?.total("cpus"))
+        Ok(parse(&format!("{header}\n{ROW}"))?.header.machine()?.total(CPUS) / 1000.0)
     }
 
     #[test]
     fn a_row_becomes_a_job_in_its_users_role() {
-        let expected = Job {
-            line: 1,
-            submitted: Time::from_millis(10_000),
-            run_time: Duration::from_secs(60),
-            estimate: Some(Duration::from_secs(120)),
-            role: "user12".parse().unwrap(),
-            size: "cpus:4".parse().unwrap(),
-            constraints: Vec::new(),
-        };
-        assert_eq!(only_job(ROW), expected);
-        assert_eq!(only_job(&format!("  {} ; a remark\n\n", ROW.replace(' ', ".0\t"))), expected);
+        for text in [ROW.to_owned(), format!("  {} ; a remark\n\n", ROW.replace(' ', ".0\t"))] {
+            let Job { submitted, run_time, demand: Demand { role, size, estimate, .. }, .. } = only_job(&text);
+            assert_eq!((submitted.as_millis(), run_time.as_secs()), (10_000, 60));
+            assert_eq!((format!("{role} {size}"), estimate), ("user12 cpus:4".into(), Some(Duration::from_secs(120))));
+        }
         assert_eq!(only_job(&with(RUN_TIME, "0.25")).run_time, Duration::from_millis(250));
     }
 
     #[test]
     fn what_is_unknown_falls_back() {
         for allocated in ["-1", "0"] {
-            assert_eq!(only_job(&with(ALLOCATED_PROCESSORS, allocated)).size.to_string(), "cpus:8");
+            assert_eq!(only_job(&with(ALLOCATED_PROCESSORS, allocated)).demand.size.to_string(), "cpus:8");
         }
-        assert_eq!(only_job(&with(USER, "-1")).role.as_str(), "*");
-        assert_eq!(only_job(&with(REQUESTED_TIME, "-1")).estimate, None);
+        assert_eq!(only_job(&with(USER, "-1")).demand.role.as_str(), "*");
+        assert_eq!(only_job(&with(REQUESTED_TIME, "-1")).demand.estimate, None);
     }
 
     #[test]

@@ -1,0 +1,178 @@
+//! Turning the files and options that the user names into a trace.
+
+mod job_list;
+pub(super) mod node_list;
+mod recording;
+mod sheet;
+mod swf;
+mod synthetic;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::synthetic::Synthetic;
+use super::machine::Machine;
+use super::roles::RoleOptions;
+use super::trace::Trace;
+use crate::text;
+
+const CPU_HEADINGS: &[&str] = &["cpus", "cpu", "cores", "cpu_milli"];
+const MEM_HEADINGS: &[&str] = &["mem", "memory", "mem_mib", "memory_mib"];
+const GPU_HEADINGS: &[&str] = &["gpus", "gpu", "num_gpu"];
+/// The attribute that holds a node's kind of GPU.
+const MODEL: &str = "model";
+
+/// Over three centuries, which leaves room for Unix times but not for milliseconds.
+const MAX_SECONDS: f64 = 1e10;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Workload")]
+pub(super) struct InputOptions {
+    /// The jobs: Standard Workload Format, CSV or a master's recording, perhaps gzipped
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// The nodes, as CSV [default: those that the trace describes]
+    #[arg(long, value_name = "FILE")]
+    nodes: Option<PathBuf>,
+
+    /// A made-up workload, in place of a trace [default: teams, or gpu in a fill]
+    #[arg(long, value_name = "NAME", conflicts_with = "trace")]
+    workload: Option<Synthetic>,
+
+    /// How many jobs the made-up workload has
+    #[arg(long, value_name = "N", default_value_t = 3000, conflicts_with = "trace")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    jobs: u32,
+
+    /// Make jobs arrive this many times as fast
+    #[arg(long, value_name = "FACTOR", value_parser = load_factor, conflicts_with = "fill")]
+    load: Option<f64>,
+
+    #[command(flatten)]
+    roles: RoleOptions,
+}
+
+/// Whether a run depends on when jobs arrive and how long they run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Times {
+    Needed,
+    Ignored,
+}
+
+/// The workload of every seed.
+pub(super) struct Input<'a> {
+    pub(super) title: String,
+    pub(super) notes: Vec<String>,
+    /// That of the first seed.
+    pub(super) trace: Arc<Trace>,
+    /// How to make another for each seed, unless one serves all.
+    generator: Option<(Synthetic, &'a InputOptions)>,
+}
+
+impl InputOptions {
+    pub(super) fn has_trace(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.trace.iter().chain(&self.nodes)
+    }
+
+    pub(super) fn read(&self, times: Times, first_seed: u64) -> Result<Input<'_>> {
+        let mut notes = Vec::new();
+        let read_nodes = |path| text::read_file(path, |text| node_list::parse(text, &mut notes));
+        let machine = self.nodes.as_deref().map(read_nodes).transpose()?;
+        let (title, mut trace, generator) = match &self.trace {
+            Some(path) => {
+                let title = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                (title, read_trace(path, machine, times, &mut notes)?, None)
+            }
+            None => {
+                let kind =
+                    self.workload.unwrap_or(if times == Times::Needed { Synthetic::Teams } else { Synthetic::Gpu });
+                let trace = kind.generate(machine, self.jobs, first_seed)?;
+                (format!("the made-up workload {kind}"), trace, (times == Times::Needed).then_some((kind, self)))
+            }
+        };
+        for role in self.roles.roles() {
+            if !trace.workload.jobs.iter().any(|job| job.demand.role.is_within(role)) {
+                notes.push(format!("No job is in the role {role}."));
+            }
+        }
+        notes.extend(self.load.map(|factor| format!("Jobs arrive {factor} times as fast as in the workload.")));
+        if times == Times::Needed {
+            self.prepare_for_replay(&mut trace)?;
+        }
+        Ok(Input { title, notes, trace: Arc::new(trace), generator })
+    }
+
+    fn prepare_for_replay(&self, trace: &mut Trace) -> Result<()> {
+        self.load.into_iter().for_each(|factor| trace.scale_load(factor));
+        trace.roles.overrule(&self.roles)?;
+        trace.skip_impossible_jobs();
+        Ok(())
+    }
+}
+
+impl Input<'_> {
+    pub(super) fn trace_for(&self, seed: u64) -> Result<Arc<Trace>> {
+        let Some((kind, options)) = self.generator else { return Ok(self.trace.clone()) };
+        let mut trace = kind.generate(Some(self.trace.machine.clone()), options.jobs, seed)?;
+        options.prepare_for_replay(&mut trace)?;
+        Ok(Arc::new(trace))
+    }
+}
+
+impl Times {
+    /// A time that is ignored need not be known.
+    fn fill_in(self, time: Option<Duration>) -> Option<Duration> {
+        time.or((self == Self::Ignored).then_some(Duration::ZERO))
+    }
+}
+
+fn read_trace(path: &Path, machine: Option<Machine>, times: Times, notes: &mut Vec<String>) -> Result<Trace> {
+    let bytes = text::read_bytes(path)?;
+    // A recording is UTF-8 even if it is cut off within a character.
+    let text = if bytes.starts_with(b"{") { Ok(String::from_utf8_lossy(&bytes).into()) } else { text::decode(&bytes) };
+    text.and_then(|text| parse_trace(&text, machine, times, notes)).with_context(|| format!("in {}", path.display()))
+}
+
+/// Tells the format from the content. `machine` replaces any that the text describes.
+pub(super) fn parse_trace(
+    text: &str,
+    machine: Option<Machine>,
+    times: Times,
+    notes: &mut Vec<String>,
+) -> Result<Trace> {
+    ensure!(!text.trim().is_empty(), "the file is empty");
+    let (workload, machine) = if text.trim_start().starts_with('{') {
+        let trace = recording::parse(text, times, notes)?;
+        return Ok(Trace { machine: machine.unwrap_or(trace.machine), ..trace });
+    } else if let Some(workload) = job_list::parse(text, times, notes)? {
+        (workload, machine.context("a list of jobs does not describe the nodes; give them with --nodes FILE")?)
+    } else if swf::resembles(text) {
+        let swf::Log { header, workload } = swf::parse(text, times)?;
+        (workload, machine.map_or_else(|| header.machine(), Ok)?)
+    } else {
+        bail!(
+            "the file is neither Standard Workload Format, nor a recording, nor CSV with a header such as \
+             submit,run_time,cpus"
+        );
+    };
+    Ok(Trace { machine, workload, ..Trace::default() })
+}
+
+/// Rounds to the milliseconds of the cluster's clock.
+fn seconds(value: f64) -> Result<Duration> {
+    ensure!(value >= 0.0, "{value} is negative");
+    ensure!(value <= MAX_SECONDS, "{value:e} is more than 300 years; times are in seconds");
+    Ok(Duration::from_millis((value * 1000.0).round() as u64))
+}
+
+fn load_factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor| (0.001..=1e6).contains(factor)).ok_or("it must be from 0.001 to 1000000")
+}

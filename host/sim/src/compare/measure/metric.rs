@@ -1,0 +1,94 @@
+//! The metrics, and how reports name them.
+
+use apportion_types::GPUS;
+
+use crate::compare::workload::{CPUS, MEM};
+
+/// In the order in which reports show them.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::compare) enum Metric {
+    JobsCompleted,
+    JobsDropped,
+    MeanWait,
+    MedianWait,
+    P99Wait,
+    Slowdown,
+    Fairness,
+    UnmetGuarantees,
+    Utilisation(String),
+    Fragmentation,
+    Makespan,
+    Rescinds,
+    Preemptions,
+    LostWork,
+    Rounds,
+    MeanDecision,
+    P99Decision,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::compare) enum Unit {
+    Count,
+    Ratio,
+    Percent,
+    Seconds,
+    Microseconds,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::compare) enum Better {
+    Higher,
+    Lower,
+}
+
+pub(in crate::compare) struct About {
+    /// In JSON and CSV.
+    pub(in crate::compare) key: String,
+    /// In a terminal.
+    pub(in crate::compare) heading: String,
+    /// On a page.
+    pub(in crate::compare) title: String,
+    pub(in crate::compare) unit: Unit,
+    pub(in crate::compare) better: Better,
+}
+
+impl Metric {
+    pub(in crate::compare) fn about(&self) -> About {
+        use Better::{Higher, Lower};
+        use Unit::{Count, Microseconds, Percent, Ratio, Seconds};
+
+        let about = |key: &str, heading: &str, title: &str, unit, better| About {
+            key: key.to_owned(),
+            heading: heading.to_owned(),
+            title: title.to_owned(),
+            unit,
+            better,
+        };
+        match self {
+            Self::JobsCompleted => about("jobs_completed", "JOBS", "Jobs run", Count, Higher),
+            Self::JobsDropped => about("jobs_dropped", "DROPPED", "Jobs dropped", Count, Lower),
+            Self::MeanWait => about("mean_wait_s", "MEAN WAIT", "Mean wait", Seconds, Lower),
+            Self::MedianWait => about("median_wait_s", "MEDIAN", "Median wait", Seconds, Lower),
+            Self::P99Wait => about("p99_wait_s", "P99", "Wait, 99th percentile", Seconds, Lower),
+            Self::Slowdown => about("mean_bounded_slowdown", "SLOWDOWN", "Bounded slowdown", Ratio, Lower),
+            Self::Fairness => about("fairness_pct", "FAIRNESS", "Fairness", Percent, Higher),
+            Self::UnmetGuarantees => about("unmet_guarantees_pct", "UNMET", "Unmet guarantees", Percent, Lower),
+            Self::Utilisation(resource) => match resource.as_str() {
+                CPUS => about("cpu_utilisation_pct", "CPU", "CPU utilisation", Percent, Higher),
+                GPUS => about("gpu_allocation_pct", "GPU", "GPU allocation", Percent, Higher),
+                MEM => about("mem_utilisation_pct", "MEM", "Memory utilisation", Percent, Higher),
+                name => {
+                    about(&format!("{name}_utilisation_pct"), name, &format!("{name} utilisation"), Percent, Higher)
+                }
+            },
+            Self::Fragmentation => about("fragmentation_pct", "FRAGMENTED", "Fragmentation", Percent, Lower),
+            Self::Makespan => about("makespan_s", "MAKESPAN", "Makespan", Seconds, Lower),
+            Self::Rescinds => about("rescinds", "RESCINDS", "Rescinds", Count, Lower),
+            Self::Preemptions => about("preemptions", "PREEMPTED", "Preemptions", Count, Lower),
+            Self::LostWork => about("lost_work_s", "LOST WORK", "Lost work", Seconds, Lower),
+            Self::Rounds => about("rounds", "ROUNDS", "Rounds", Count, Lower),
+            Self::MeanDecision => about("mean_decision_us", "DECISION", "Decision time", Microseconds, Lower),
+            Self::P99Decision => about("p99_decision_us", "P99", "Decision time, 99th percentile", Microseconds, Lower),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Weights and quota over time.
+
+use std::collections::BTreeMap;
+use std::iter;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use apportion_core::{Cluster, Config, Demand, Quota, Time};
+use apportion_recording::RoleRules;
+use apportion_types::{Quantities, Role};
+
+/// Rules that hold throughout a replay, in place of those of the trace.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub(super) struct RoleOptions {
+    /// A role's weight, as in web=2; may be repeated
+    #[arg(long, value_name = "ROLE=N", value_parser = for_role::<f64>, conflicts_with = "fill")]
+    weight: Vec<(Role, f64)>,
+
+    /// A role's guarantee, as in 'web=cpus:40;mem:4096'; may be repeated
+    #[arg(long, value_name = "ROLE=TEXT", value_parser = for_role::<Quantities>, conflicts_with = "fill")]
+    guarantee: Vec<(Role, Quantities)>,
+
+    /// A role's limit, as in batch=gpus:8; may be repeated
+    #[arg(long, value_name = "ROLE=TEXT", value_parser = for_role::<Quantities>, conflicts_with = "fill")]
+    limit: Vec<(Role, Quantities)>,
+}
+
+fn for_role<T: FromStr<Err: ToString>>(text: &str) -> Result<(Role, T), String> {
+    let (role, value) = text.rsplit_once('=').ok_or("write the role, then =, then the value")?;
+    let role = role.trim().parse::<Role>().map_err(|error| error.to_string())?;
+    Ok((role, value.trim().parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+impl RoleOptions {
+    /// Each comes before its descendants.
+    pub(super) fn roles(&self) -> Vec<&Role> {
+        let with_quota = self.guarantee.iter().chain(&self.limit).map(|(role, _)| role);
+        let mut roles: Vec<_> = self.weight.iter().map(|(role, _)| role).chain(with_quota).collect();
+        roles.sort_unstable();
+        roles.dedup();
+        roles
+    }
+
+    fn overrule(&self, rules: &mut RoleRules) {
+        fn set<T: Clone>(part: &mut T, role: &Role, given: &[(Role, T)]) {
+            if let Some((_, value)) = given.iter().rfind(|(named, _)| named == role) {
+                part.clone_from(value);
+            }
+        }
+        set(&mut rules.weight, &rules.role, &self.weight);
+        set(&mut rules.guarantee, &rules.role, &self.guarantee);
+        set(&mut rules.limit, &rules.role, &self.limit);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Roles {
+    /// In order of time.
+    pub(super) history: Vec<(Time, RoleRules)>,
+}
+
+impl Roles {
+    /// Lays the options over the history, and fails if a master would refuse the result.
+    pub(super) fn overrule(&mut self, options: &RoleOptions) -> Result<()> {
+        let first = options.roles().into_iter().map(|role| (Time::default(), RoleRules::defaults(role.clone())));
+        self.history.splice(..0, first);
+        let mut cluster = Cluster::new(Config::default(), Time::default())?;
+        self.history.iter_mut().try_for_each(|(_, rules)| {
+            options.overrule(rules);
+            apply(&mut cluster, rules)
+        })
+    }
+
+    pub(super) fn final_limits(&self) -> Limits<'_> {
+        Limits(self.history.iter().map(|(_, rules)| (&rules.role, &rules.limit)).collect())
+    }
+}
+
+pub(super) struct Limits<'a>(BTreeMap<&'a Role, &'a Quantities>);
+
+impl Limits<'_> {
+    /// Whether the role and its ancestors may hold this many of a job's tasks at once.
+    pub(super) fn allow(&self, demand: &Demand, tasks: u32) -> bool {
+        let limits = iter::successors(Some(demand.role.clone()), Role::parent).filter_map(|role| self.0.get(&role));
+        limits.flat_map(|limit| limit.iter()).all(|(resource, most)| {
+            let each = demand.size.get(resource).unwrap_or_default().thousandths();
+            each.saturating_mul(tasks.into()) <= most.thousandths()
+        })
+    }
+}
+
+/// Quota is forced, since the nodes that cover a guarantee may be yet to come.
+pub(super) fn apply(cluster: &mut Cluster, rules: &RoleRules) -> Result<()> {
+    let quota = Quota { guarantee: rules.guarantee.clone(), limit: rules.limit.clone() };
+    let applied = cluster.set_weight(&rules.role, rules.weight);
+    applied.and_then(|()| cluster.set_quota(&rules.role, &quota, true)).with_context(|| format!("role {}", rules.role))
+}

@@ -1,0 +1,78 @@
+use super::*;
+
+const VERSION_1: &str = include_str!("../../../../recording/tests/version-1.jsonl");
+
+/// Each event is its time in seconds, its type and its fields.
+fn recording(events: &[(i64, &str, Value)]) -> String {
+    let line = |(seconds, kind, fields): &(i64, &str, Value)| {
+        let mut line = json!({"at": seconds * 1000, "type": kind});
+        line.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        format!("{line}\n")
+    };
+    events.iter().map(line).collect()
+}
+
+fn agent(id: &str) -> Value {
+    json!({"id": id, "hostname": id, "resources": "cpus:1"})
+}
+
+fn job(id: &str) -> Value {
+    json!({"id": id, "role": "a", "size": "cpus:1", "count": 1})
+}
+
+fn task(job: &str) -> Value {
+    json!({"job": job, "index": 0, "state": "finished"})
+}
+
+#[test]
+fn jobs_wait_for_the_agents_that_they_waited_for() {
+    let trace = trace("", &format!("{VERSION_1}{{\"at\":17"), "");
+    assert_eq!(skipped(&trace), ["1 CutOff from 17", "1 Revocable from 12"]);
+    // The gang's tasks run for 60 s and 100 s. The other job waits 30 s for its rack, and runs for 30 s.
+    let busy = 2.0 * 60.0 + 2.0 * 100.0 + 4.0 * 30.0;
+    let expected = [("mean_wait_s", 15.0), ("makespan_s", 100.0), ("cpu_utilisation_pct", 100.0 * busy / 640.0)];
+    assert_metrics(replay(&trace, policies("fifo")), &expected);
+}
+
+#[test]
+fn other_nodes_and_other_quota_replace_the_recorded_ones() {
+    let nodes = "cpus,mem,attributes\n16,4096,rack:r2";
+    assert_metrics(replay(&trace(nodes, VERSION_1, ""), policies("fifo")), &[("mean_wait_s", 0.0)]);
+    assert!(skipped(&trace(nodes, VERSION_1, "--limit web=cpus:3")).contains(&"1 OverLimit from 7".to_owned()));
+}
+
+#[test]
+fn a_task_on_a_node_that_leaves_runs_again() {
+    let text = recording(&[
+        (0, "recording", json!({"version": 1})),
+        (0, "agent", agent("n")),
+        (0, "job", job("long")),
+        (0, "task_started", task("long")),
+        (40, "agent_left", json!({"id": "n"})),
+        (50, "agent", agent("n")),
+        (100, "task_ended", task("long")),
+        (100, "job", job("never started")),
+    ]);
+    let trace = trace("", &text, "");
+    assert_eq!(skipped(&trace), ["1 NeverStarted from 8"]);
+    let expected = [("mean_wait_s", 50.0), ("lost_work_s", 40.0), ("preemptions", 0.0)];
+    assert_metrics(replay(&trace, policies("drf")), &expected);
+}
+
+#[test]
+fn a_new_master_has_only_the_agents_and_quota_that_it_records() {
+    let text = recording(&[
+        (0, "recording", json!({"version": 1})),
+        (0, "role", json!({"role": "a", "weight": 1, "limit": "cpus:0"})),
+        (0, "agent", agent("stays")),
+        (0, "agent", agent("goes")),
+        (10, "recording", json!({"version": 1})),
+        (11, "agent", agent("stays")),
+        (20, "job", job("still running")),
+        (20, "task_started", task("still running")),
+        (50, "eclipse", json!({})),
+    ]);
+    let trace = trace("", &text, "");
+    assert_eq!((trace.machine.nodes(), skipped(&trace)), (1, vec!["1 UnknownEvent from 9".to_owned()]));
+    assert_metrics(replay(&trace, policies("drf")), &[("makespan_s", 30.0), ("cpu_utilisation_pct", 100.0)]);
+}
