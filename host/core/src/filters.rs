@@ -121,6 +121,13 @@ impl Cluster {
         }
     }
 
+    /// Whether other ranges or sets are free on the agent than when its filters were last described.
+    pub(crate) fn are_filters_outdated(&self, agent: AgentId) -> bool {
+        let agent = &self.agents[agent];
+        let items = || agent.free.iter().filter(|lot| self.catalog.resource(lot.resource).form.is_items());
+        items().next().is_some() && !items().eq(&agent.filters.described_against)
+    }
+
     /// Whether one of the account's filters blocks this open offer. Filters are not summed.
     #[inline]
     pub(crate) fn is_filtered(&self, account: AccountId, agent: AgentId, candidate: &Bundle) -> bool {

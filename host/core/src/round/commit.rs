@@ -40,6 +40,8 @@ const fn by_allocator(what: &'static str) -> Rejection {
     Rejection { by: PolicyKind::Allocator, what }
 }
 
+const DECLINED: Rejection = by_allocator("what the framework has declined");
+
 const fn by_placer(what: &'static str) -> Rejection {
     Rejection { by: PolicyKind::Placer, what }
 }
@@ -95,6 +97,9 @@ impl Cluster {
             match result {
                 Ok(()) => outcome.granted += together.len(),
                 Err(rejection) => {
+                    // Policies see only how many ports a filter covers, which an earlier grant may have changed.
+                    outcome.stale |= rejection == DECLINED
+                        && matches!(together[0], Grant::Open { agent, .. } if self.are_filters_outdated(agent));
                     together.iter().for_each(|grant| self.restate(grant));
                     outcome.reject(together.len(), rejection);
                 }
@@ -155,7 +160,7 @@ impl Cluster {
         let verdict = if bundle.is_empty() || !(self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets)) {
             Err(by_allocator("less than the minimum offer"))
         } else if self.is_filtered(id, agent, &bundle) {
-            Err(by_allocator("what the framework has declined"))
+            Err(DECLINED)
         } else {
             Ok(())
         };
