@@ -261,7 +261,7 @@ impl World {
     fn pass_on(&mut self, effect: &Effect) {
         match effect {
             Effect::Offered(keys) => {
-                for offer in Vec::from_iter(keys.iter().filter_map(|&key| self.cluster.offer(key))) {
+                for offer in Vec::from_iter(keys.iter().filter_map(|&key| self.cluster.offer_as_made(key))) {
                     self.trace("    ", &format_args!("{} to {}: {}", offer.id, offer.role, offer.resources));
                     self.witness.note_offer(&offer, &mut self.stage.counts);
                     self.tell(&offer.framework.clone(), |it, stage| it.hear_of_offer(offer, stage));

@@ -9,8 +9,7 @@ use crate::{
 /// Something for the driver to do or pass on. Effects must be carried out in order.
 #[derive(Debug)]
 pub enum Effect {
-    /// Send these to their frameworks. [`Cluster::offer`](crate::Cluster::offer) describes each,
-    /// provided that nothing else has been done to the cluster since.
+    /// Send these to their frameworks. [`Cluster::offer_as_made`](crate::Cluster::offer_as_made) describes each.
     Offered(Vec<OfferKey>),
     /// Tell the offer's framework.
     Rescinded { offer: Box<OfferInfo>, cause: RescindCause },

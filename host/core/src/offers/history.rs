@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Cluster, OfferInfo, RescindCause, Time};
+use crate::{Cluster, OfferInfo, OfferKey, RescindCause, Time};
 
 /// A framework can go on answering an offer for ever, so the rest are not recorded.
 const MAX_EVENTS: usize = 8;
@@ -86,6 +86,11 @@ impl Cluster {
             Some(id) => Some(OfferHistory::of(self.offer_info(id))),
             None => self.ended_offers.by_serial.get(&serial_of(name)?).filter(|it| it.offer.id == name).cloned(),
         }
+    }
+
+    /// Describes an offer that may have ended already, as when two deadlines come in one [`Cluster::advance`].
+    pub fn offer_as_made(&self, key: OfferKey) -> Option<OfferInfo> {
+        self.offer(key).or_else(|| Some(self.ended_offers.by_serial.get(&key.serial)?.offer.clone()))
     }
 
     pub(super) fn record_end(&mut self, serial: u64, offer: OfferInfo, event: OfferEvent) {

@@ -151,3 +151,15 @@ fn only_an_unanswered_offer_times_out() {
     assert_eq!(world.events(), ["rescind cpus:3: it was not answered in time"]);
     assert_eq!(world.free(), "cpus:3");
 }
+
+#[test]
+fn an_offer_that_ends_before_its_effect_is_taken_can_still_be_sent_ahead_of_its_rescind() {
+    let mut world = World::new("cpus:4");
+    world.round(|round| round.offer("f", "a", "cpus:1"));
+    world.disconnect_agent("a").unwrap();
+    let effects = world.take_effects();
+    let [apportion_core::Effect::Offered(keys), apportion_core::Effect::Rescinded { offer, .. }] = &effects[..] else {
+        panic!("{effects:?}");
+    };
+    assert_eq!(world.offer_as_made(keys[0]).unwrap().id, offer.id);
+}
