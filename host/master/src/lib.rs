@@ -1,8 +1,8 @@
-//! The master daemon: threads, a clock and gRPC around [`apportion_core::Cluster`].
+//! The master daemon: threads, a clock, gRPC and the Mesos APIs around [`apportion_core::Cluster`].
 //!
 //! One thread owns the cluster and takes messages from a bounded queue. Another runs the policies,
-//! so that a slow plugin holds up nothing but the next round. The gRPC services run on the caller's
-//! runtime, where they check requests and encode events, and are the only code that sees wire types.
+//! so that a slow plugin holds up nothing but the next round. The services run on the caller's
+//! runtime, where they check requests and encode events.
 //!
 //! ```no_run
 //! use apportion_master::{Config, Master};
@@ -23,8 +23,10 @@ mod driver;
 mod error;
 mod grpc;
 mod master;
+mod mesos;
 mod outbox;
 mod quota;
+mod server;
 mod work_dir;
 
 pub use config::Config;

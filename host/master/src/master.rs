@@ -17,7 +17,7 @@ use crate::clock::Clock;
 use crate::driver::{Driver, Rounds};
 use crate::quota::Quotas;
 use crate::work_dir::WorkDir;
-use crate::{Config, Error, grpc};
+use crate::{Config, Error, server};
 
 /// How long peers have to read the end of their streams once the master has stopped.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -71,7 +71,7 @@ impl Master {
         let _stop_when_dropped = stop_driver.clone().drop_guard();
         let (handle, driver_ended) = driver.spawn(stop_driver)?;
         // The server follows the driver, so the driver never takes the shutdown for peers leaving.
-        let mut server = pin!(grpc::serve(listener, handle.clone(), Quotas::new(handle, reclaimer)));
+        let mut server = pin!(server::serve(listener, handle.clone(), Quotas::new(handle, reclaimer)));
         let mut driver_ended = pin!(driver_ended);
         let outcome = tokio::select! {
             outcome = &mut driver_ended => timeout(PARTING_TIMEOUT, server).await.unwrap_or(Ok(())).and(outcome),

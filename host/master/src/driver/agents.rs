@@ -13,8 +13,17 @@ use crate::outbox::{Ending, Event, Outbox};
 /// A refusal can quote the call, which may be huge.
 const MAX_CAUSE_CHARS: usize = 1000;
 
+/// Between a Mesos framework and one of its executors.
+#[derive(Debug)]
+pub(crate) struct ExecutorMessage {
+    pub(crate) framework: Arc<str>,
+    pub(crate) executor: String,
+    pub(crate) data: Vec<u8>,
+}
+
 #[derive(Debug)]
 pub(crate) enum AgentCall {
+    Message(ExecutorMessage),
     Update(TaskStatus),
     Report(Report),
     Unregister,
@@ -28,12 +37,14 @@ pub(crate) enum AgentEvent {
     Acknowledge { framework: Arc<str>, task: Arc<str>, sequence: u64 },
     Apply(Arc<Apply>),
     AcknowledgeOperation { number: u64 },
+    Message(ExecutorMessage),
 }
 
 impl Event for AgentEvent {
     fn heap_bytes(&self) -> usize {
         match self {
             Self::Acknowledge { framework, task, .. } => framework.len() + task.len(),
+            Self::Message(message) => message.executor.len() + message.data.len(),
             // Launches and operations are shared with the cluster.
             Self::Launch(_) | Self::Kill { .. } | Self::Apply(_) => 0,
             Self::Registered | Self::AcknowledgeOperation { .. } => 0,
@@ -102,6 +113,10 @@ impl Driver {
         let outcome = match call {
             Ok(AgentCall::Update(status)) => self.cluster.update_task(status),
             Ok(AgentCall::Report(report)) => self.cluster.report(agent, report),
+            Ok(AgentCall::Message(message)) => {
+                self.message_scheduler(agent, message);
+                Ok(())
+            }
             Ok(AgentCall::Unregister) => {
                 self.agents.close(agent, Ending::Done);
                 self.cluster.remove_agent(agent)
@@ -110,6 +125,14 @@ impl Driver {
         };
         if let Err(error) = outcome {
             warn!(agent = agent.as_ref(), cause = printable(&error.to_string(), MAX_CAUSE_CHARS), "call refused");
+        }
+    }
+
+    /// It is dropped unless the framework has that executor on that agent.
+    pub(crate) fn message_executor(&self, agent: &str, message: ExecutorMessage) {
+        let executors = self.cluster.executors(&message.framework, agent);
+        if executors.iter().any(|launch| launch.executor_id() == Some(&message.executor)) {
+            self.agents.send(agent, AgentEvent::Message(message));
         }
     }
 

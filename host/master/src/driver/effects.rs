@@ -15,7 +15,7 @@ const MAX_OFFERS_PER_EVENT: usize = 1024;
 
 impl Driver {
     /// Must follow every change to the cluster, before the next one.
-    pub(super) fn carry_out_effects(&mut self) {
+    pub(crate) fn carry_out_effects(&mut self) {
         self.cluster.take_effects().into_iter().for_each(|effect| self.carry_out(effect));
     }
 
@@ -34,7 +34,8 @@ impl Driver {
         rescinded
     }
 
-    fn carry_out(&mut self, effect: Effect) {
+    pub(crate) fn carry_out(&mut self, effect: Effect) {
+        self.mesos_observe(&effect);
         match effect {
             Effect::Offered(offers) => self.send_offers(&offers),
             Effect::Rescinded { offer, cause } => {
@@ -79,7 +80,7 @@ impl Driver {
 
     fn send_offers(&self, keys: &[OfferKey]) {
         let mut batches = FxHashMap::<Arc<str>, Vec<OfferInfo>>::default();
-        for offer in keys.iter().filter_map(|&key| self.cluster.offer(key)) {
+        for offer in keys.iter().filter_map(|&key| self.cluster.offer_as_made(key)) {
             offer_log::made(&offer);
             let batch = batches.entry(offer.framework.clone()).or_default();
             batch.push(offer);

@@ -9,6 +9,7 @@ use apportion_types::{Invalid, Resource, Role, TaskState, printable};
 use tracing::{debug, info, warn};
 
 use super::{Connection, Driver};
+use crate::mesos;
 use crate::outbox::{Ending, Event, Outbox};
 
 /// A refusal can quote the call, which may be huge.
@@ -115,7 +116,7 @@ impl Driver {
         subscription: Subscription,
         outbox: Outbox<FrameworkEvent>,
     ) -> Option<Connection> {
-        let name = subscription.name.clone();
+        let (name, described) = (subscription.name.clone(), mesos::native_info(&subscription));
         let framework = match self.cluster.subscribe(subscription) {
             Ok(framework) => framework,
             Err(error) => {
@@ -130,6 +131,7 @@ impl Driver {
             takeover = self.frameworks.contains(&framework),
             "framework subscribed"
         );
+        self.mesos_note_native(&framework, described);
         // The rescinds of a takeover are about offers that only the old stream has heard of.
         self.carry_out_effects();
         outbox.send(FrameworkEvent::Subscribed { framework: framework.clone() });
@@ -138,6 +140,11 @@ impl Driver {
             outbox.send(FrameworkEvent::OperationUpdate(status.into()));
         }
         Some(self.frameworks.admit(framework, outbox))
+    }
+
+    /// Ends the framework's gRPC stream, because it has subscribed over HTTP. Returns whether it had one.
+    pub(crate) fn supersede_native(&mut self, framework: &str) -> bool {
+        self.frameworks.close(framework, Ending::Superseded).is_some()
     }
 
     /// Carries out a call, or tells the framework what is wrong with the call named `name`.

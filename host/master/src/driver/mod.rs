@@ -26,7 +26,7 @@ use apportion_core::{Cluster, Time};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::agents::{AgentCall, AgentEvent};
+pub(crate) use self::agents::{AgentCall, AgentEvent, ExecutorMessage};
 pub(crate) use self::frameworks::{FrameworkCall, FrameworkEvent, MalformedStep, Refusal};
 use self::handle::Message;
 pub(crate) use self::handle::{Handle, Stopped};
@@ -40,8 +40,8 @@ pub(crate) use self::peers::Connection;
 use self::peers::Peers;
 pub(crate) use self::quota::QuotaChange;
 pub(crate) use self::rounds::{PolicyStatus, Rounds};
-use crate::Error;
 use crate::clock::Clock;
+use crate::{Error, mesos};
 
 /// Connections stop reading from their sockets while this many messages are waiting.
 const MAX_QUEUED_MESSAGES: usize = 1024;
@@ -53,7 +53,8 @@ const POLICY_STACK_BYTES: usize = 8 << 20;
 const CORE_PANICKED: Error = Error::Panicked { thread: "core" };
 
 pub(crate) struct Driver {
-    cluster: Cluster,
+    pub(crate) cluster: Cluster,
+    pub(crate) mesos: mesos::State,
     clock: Clock,
     rounds: Rounds,
     frameworks: Peers<FrameworkEvent>,
@@ -67,6 +68,7 @@ impl Driver {
     pub(crate) fn new(cluster: Cluster, clock: Clock, rounds: Rounds) -> Self {
         Self {
             cluster,
+            mesos: mesos::State::new(clock.started_at()),
             clock,
             rounds,
             frameworks: Peers::new(),
@@ -116,11 +118,12 @@ impl Driver {
         let mut batch = Vec::with_capacity(MAX_BATCH);
         loop {
             self.begin_round_if_due();
+            let deadline = self.cluster.next_deadline().into_iter().chain(self.mesos_deadline()).min();
             let proposal = tokio::select! {
                 () = &mut stop => return Ok(()),
                 proposal = self.rounds.proposal() => Some(proposal?),
                 1.. = inbox.recv_many(&mut batch, MAX_BATCH) => None,
-                () = self.clock.sleep_towards(self.cluster.next_deadline()) => None,
+                () = self.clock.sleep_towards(deadline) => None,
             };
             self.cluster.advance(self.clock.now());
             self.carry_out_effects();
@@ -131,6 +134,7 @@ impl Driver {
                 message(&mut self);
                 self.carry_out_effects();
             }
+            self.mesos_catch_up();
             self.log_ended_drains();
         }
     }

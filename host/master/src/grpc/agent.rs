@@ -18,7 +18,7 @@ use tracing::warn;
 
 use super::session::{self, EventStream};
 use super::{read, write};
-use crate::driver::{AgentCall, AgentEvent, Driver, Handle};
+use crate::driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle};
 use crate::outbox::{self, Ending, Outbox};
 
 pub(super) struct Service(pub(super) Handle);
@@ -138,9 +138,10 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
         Some(Call::Report(report)) => read_report(report).map(AgentCall::Report),
         Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
         Some(Call::Register(_)) => Err(Invalid::new("this stream is registered already")),
-        Some(Call::Message(_)) | None => {
-            Err(Invalid::new("the call is empty, or of a kind that this master does not know"))
+        Some(Call::Message(v1::ExecutorMessage { framework_id, executor_id: executor, data })) => {
+            Ok(AgentCall::Message(ExecutorMessage { framework: framework_id.into(), executor, data }))
         }
+        None => Err(Invalid::new("the call is empty, or of a kind that this master does not know")),
     }
 }
 
@@ -177,6 +178,9 @@ fn write_event(event: AgentEvent, messages: &mut VecDeque<v1::AgentEvent>) {
             task_id: task.as_ref().into(),
             sequence,
         }),
+        AgentEvent::Message(ExecutorMessage { framework, executor: executor_id, data }) => {
+            Event::Message(v1::ExecutorMessage { framework_id: framework.as_ref().into(), executor_id, data })
+        }
         AgentEvent::Apply(apply) => Event::Apply(write_apply(&apply)),
         AgentEvent::AcknowledgeOperation { number } => {
             Event::AcknowledgeOperation(event::AcknowledgeOperation { number })

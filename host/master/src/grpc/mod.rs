@@ -9,23 +9,17 @@ mod session;
 mod status;
 mod write;
 
-use std::time::Duration;
-
 use apportion_proto::v1::agent_service_server::{self, AgentServiceServer};
 use apportion_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use apportion_proto::v1::operator_service_server::{self, OperatorServiceServer};
-use tokio::net::TcpListener;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use axum::Router;
+use tonic::service::Routes;
 use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 
 use crate::Error;
 use crate::driver::Handle;
 use crate::quota::Quotas;
-
-/// A peer that goes silent is noticed within the sum of these two.
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 const MAX_OPERATOR_REQUEST_BYTES: usize = 4 << 20;
 /// An accept can carry many commands.
@@ -36,35 +30,30 @@ const MAX_AGENT_CALL_BYTES: usize = 64 << 20;
 const SERVICES: [&str; 3] =
     [agent_service_server::SERVICE_NAME, framework_service_server::SERVICE_NAME, operator_service_server::SERVICE_NAME];
 
-/// Serves until the driver has stopped and every connection has closed.
-pub(crate) async fn serve(listener: TcpListener, driver: Handle, quotas: Quotas) -> Result<(), Error> {
-    let (mut reporter, health) = tonic_health::server::health_reporter();
+/// The services, and what reports their health.
+pub(crate) async fn services(driver: &Handle, quotas: Quotas) -> Result<(Router, HealthReporter), Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
     for service in SERVICES {
         reporter.set_service_status(service, ServingStatus::Serving).await;
     }
-    let stop = async {
-        driver.stopped().await;
-        // This ends the streams of those who watch the health. The empty name is the whole server.
-        for service in SERVICES.into_iter().chain([""]) {
-            reporter.clear_service_status(service).await;
-        }
-    };
-
     let agents = AgentServiceServer::new(agent::Service(driver.clone()));
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
     let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas });
-    Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-        .add_service(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))
+    let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))
         .add_service(frameworks.max_decoding_message_size(MAX_FRAMEWORK_CALL_BYTES))
         .add_service(operators.max_decoding_message_size(MAX_OPERATOR_REQUEST_BYTES))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(|error| Error::Serve(error.into()))?)
-        .add_service(reflection().build_v1alpha().map_err(|error| Error::Serve(error.into()))?)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stop)
-        .await
-        .map_err(|error| Error::Serve(error.into()))
+        .add_service(reflection().build_v1alpha().map_err(|error| Error::Serve(error.into()))?);
+    Ok((routes.into_axum_router(), reporter))
+}
+
+/// Ends the streams of those who watch the health.
+pub(crate) async fn end_health_watches(mut reporter: HealthReporter) {
+    // The empty name is the whole server.
+    for service in SERVICES.into_iter().chain([""]) {
+        reporter.clear_service_status(service).await;
+    }
 }
 
 fn reflection() -> tonic_reflection::server::Builder<'static> {

@@ -13,8 +13,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tonic::transport::Endpoint;
 
-use super::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 use crate::driver::{Handle, Stopped};
+use crate::server::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A slow reader slows the agent down, and piles up no more than this.

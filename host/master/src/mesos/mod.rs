@@ -1,0 +1,70 @@
+//! The Mesos v1 HTTP APIs, as a layer over the same cluster that gRPC serves.
+//!
+//! Requests are read and replies encoded on the caller's runtime. What the layer has to remember is in
+//! [`State`], on the driver's thread, where it follows every effect.
+
+mod describe;
+mod frameworks;
+mod history;
+mod scheduler;
+mod state;
+
+use std::net::SocketAddr;
+
+use apportion_mesos::http::{Error, MASTER_PREFIX, route};
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use tonic::transport::server::TcpConnectInfo;
+
+pub(crate) use self::frameworks::native_info;
+pub(crate) use self::state::State;
+use crate::driver::{Handle, Stopped};
+use crate::quota::Quotas;
+
+#[derive(Debug, Clone, Copy)]
+enum Route {
+    Scheduler,
+}
+
+const ROUTES: &[(&str, Route)] = &[("/api/v1/scheduler", Route::Scheduler)];
+
+/// What a request's handler works with.
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub(crate) driver: Handle,
+    pub(crate) quotas: Quotas,
+    /// Where the request reached the master.
+    pub(crate) address: SocketAddr,
+}
+
+impl Api {
+    /// Answers any request that is for none of the gRPC services.
+    pub(crate) async fn answer(mut self, request: Request) -> Response {
+        let (head, body) = request.into_parts();
+        if is_grpc(&head) {
+            return tonic::Status::unimplemented("there is no such service").into_http();
+        }
+        // The master may listen on every interface, which is no address to give out.
+        if let Some(local) = head.extensions.get().and_then(TcpConnectInfo::local_addr) {
+            self.address = SocketAddr::new(local.ip().to_canonical(), local.port());
+        }
+        let answer = match route(head.uri.path(), MASTER_PREFIX, ROUTES) {
+            Some(Route::Scheduler) => scheduler::answer(self, head, body).await,
+            None => Err(Error::new(StatusCode::NOT_FOUND, "there is no such endpoint")),
+        };
+        answer.into_response()
+    }
+}
+
+fn is_grpc(head: &Parts) -> bool {
+    head.headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+impl From<Stopped> for Error {
+    fn from(stopped: Stopped) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+    }
+}

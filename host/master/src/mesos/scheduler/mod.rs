@@ -1,0 +1,46 @@
+//! The scheduler API: `POST /api/v1/scheduler`.
+
+mod accept;
+mod call;
+mod constraints;
+mod launch;
+mod operations;
+mod profile;
+mod reconcile;
+mod runnable;
+mod session;
+mod stream;
+mod subscription;
+mod updates;
+
+use apportion_mesos::http::{Error, STREAM_ID, accepted, read_call};
+use apportion_mesos::v1::scheduler;
+use axum::body::Body;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+
+pub(super) use self::call::refusal_time;
+use self::call::{Call, Request};
+pub(super) use self::session::{Sessions, event};
+use super::Api;
+
+/// Makes its checks in the order that Mesos does, since clients act on the status.
+pub(super) async fn answer(api: Api, head: Parts, body: Body) -> Result<Response, Error> {
+    match Request::read(read_call::<scheduler::Call>(&head, body).await?)? {
+        Request::Subscribe(profile) => {
+            let encoding = accepted(&head.headers)?;
+            if head.headers.contains_key(STREAM_ID) {
+                return Err(Error::bad_request("SUBSCRIBE must not have a Mesos-Stream-Id header"));
+            }
+            stream::open(api, &head, encoding, profile).await
+        }
+        Request::Call { framework, call } => {
+            if matches!(call, Call::ReconcileOperations(_)) {
+                accepted(&head.headers)?;
+            }
+            let stream_id = head.headers.get(STREAM_ID).cloned();
+            let status = api.driver.ask(move |driver| driver.scheduler_called(&framework, stream_id, call)).await??;
+            Ok(status.into_response())
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What the layer remembers, and how the driver keeps it up to date.
+
+use std::sync::Arc;
+
+use apportion_core::{Effect, TaskInfo, Time};
+use apportion_mesos::v1;
+
+use super::describe;
+use super::frameworks::{Framework, Frameworks, Origin};
+use super::history::Histories;
+use super::scheduler::Sessions;
+use crate::driver::Driver;
+
+pub(crate) struct State {
+    /// That of this run of the master.
+    pub(super) master_id: String,
+    pub(super) frameworks: Frameworks,
+    pub(super) histories: Histories,
+    pub(super) sessions: Sessions,
+}
+
+impl State {
+    pub(crate) fn new(started_at: Time) -> Self {
+        let master_id = uuid::Uuid::new_v4().to_string();
+        Self {
+            master_id,
+            frameworks: Frameworks::new(started_at),
+            histories: Histories::default(),
+            sessions: Sessions::default(),
+        }
+    }
+}
+
+impl Driver {
+    /// Sees each effect before it is carried out. It must not change the cluster.
+    pub(crate) fn mesos_observe(&mut self, effect: &Effect) {
+        match effect {
+            Effect::TaskChanged(task) if task.launch.payload.is_some() => self.record_task(task),
+            Effect::FrameworkRemoved { framework } => self.mesos.frameworks.complete(framework, self.cluster.now()),
+            _ => {}
+        }
+        self.tell_schedulers(effect);
+    }
+
+    /// When [`mesos_catch_up`](Self::mesos_catch_up) next has something to do.
+    pub(crate) fn mesos_deadline(&self) -> Option<Time> {
+        self.mesos.sessions.next_deadline()
+    }
+
+    /// Follows each batch of messages, and may change the cluster.
+    pub(crate) fn mesos_catch_up(&mut self) {
+        self.attend_to_schedulers();
+    }
+
+    fn record_task(&mut self, task: &TaskInfo) {
+        let is_new = self.mesos.histories.record(task, self.cluster.now());
+        let id = &task.launch.framework;
+        // After a restart, a framework is first heard of through its tasks.
+        if is_new
+            && self.mesos.frameworks.get(id).is_none()
+            && self.cluster.frameworks().iter().any(|listed| listed.id == *id)
+            && let Some(launch) = describe::payload(&task.launch)
+        {
+            let recovered = Framework::new(launch.framework_info, Origin::Recovered, self.cluster.now());
+            self.mesos.frameworks.insert(id.clone(), recovered);
+        }
+    }
+
+    /// A framework has subscribed over gRPC.
+    pub(crate) fn mesos_note_native(&mut self, id: &Arc<str>, info: v1::FrameworkInfo) {
+        self.supersede_scheduler(id);
+        let info = v1::FrameworkInfo { id: Some(describe::framework_id(id)), ..info };
+        self.mesos.frameworks.subscribed(id, info, Origin::Native, self.cluster.now());
+    }
+}
