@@ -67,7 +67,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((unmarked, 0));
     let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
     ensure!(!is_damaged, "the file is marked as {} but is not valid in that encoding", encoding.name());
-    ensure!(!text.contains('\0'), "the file is not text; save it as plain text in UTF-8");
+    if let Some(line) = text.lines().position(|line| line.contains('\0')) {
+        bail!("line {}: there is a NUL byte, so the file is not text; save it as plain text in UTF-8", line + 1);
+    }
     // Marks turn up within files that were joined, and CR CR LF in ones that were converted twice.
     Ok(text.replace('\u{feff}', "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
 }

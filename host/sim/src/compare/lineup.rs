@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use apportion_core::PolicyKind;
 use apportion_runtime::{Choice, Plugin, Runtime, shipped_names};
+use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::text::quoted;
@@ -35,7 +36,9 @@ impl Candidate {
     ) -> Result<Vec<Self>> {
         let labels = lists.iter().flat_map(|list| split_outside_json(list, ',')).map(str::trim);
         let labels = labels.flat_map(|label| if label == ALL { shipped_names(kind).collect() } else { vec![label] });
-        labels.map(|label| Self::load(runtime, kind, label, mix)).collect()
+        let loaded: Vec<_> =
+            Vec::from_iter(labels).par_iter().map(|label| Self::load(runtime, kind, label, mix)).collect();
+        loaded.into_iter().collect()
     }
 
     fn load(runtime: &Runtime, kind: PolicyKind, label: &str, mix: Option<&Value>) -> Result<Self> {

@@ -8,46 +8,46 @@ use crate::agents;
 
 /// Some nodes that are alike.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct NodeGroup {
-    pub(super) name: String,
-    pub(super) resources: Resources,
-    pub(super) attributes: Attributes,
+pub(crate) struct NodeGroup {
+    pub(crate) name: String,
+    pub(crate) resources: Resources,
+    pub(crate) attributes: Attributes,
     /// At least 1.
-    pub(super) count: u32,
+    pub(crate) count: u32,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum NodeChange {
+pub(crate) enum NodeChange {
     Joins(Box<Registration>),
     Becomes(String, AgentState),
     Leaves(String),
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Machine {
+pub(crate) struct Machine {
     /// The nodes that take work in the end.
-    pub(super) groups: Vec<NodeGroup>,
+    pub(crate) groups: Vec<NodeGroup>,
     /// In order of time. It is empty if the nodes are there throughout.
-    pub(super) history: Vec<(Time, NodeChange)>,
+    pub(crate) history: Vec<(Time, NodeChange)>,
 }
 
 impl Machine {
-    pub(super) fn of(groups: Vec<NodeGroup>) -> Self {
+    pub(crate) fn of(groups: Vec<NodeGroup>) -> Self {
         Self { groups, history: Vec::new() }
     }
 
-    pub(super) fn nodes(&self) -> usize {
+    pub(crate) fn nodes(&self) -> usize {
         self.groups.iter().map(|group| group.count as usize).sum()
     }
 
     /// How many thousandths of a resource all nodes have together.
-    pub(super) fn total(&self, resource: &str) -> f64 {
+    pub(crate) fn total(&self, resource: &str) -> f64 {
         let on_each = |group: &NodeGroup| group.amount(resource, |_| true) as f64;
         self.groups.iter().map(|group| on_each(group) * f64::from(group.count)).sum()
     }
 
     /// An agent for each node.
-    pub(super) fn registrations(&self) -> impl Iterator<Item = Registration> {
+    pub(crate) fn registrations(&self) -> impl Iterator<Item = Registration> {
         let nodes = self.groups.iter().flat_map(|group| group.hostnames().map(move |hostname| (group, hostname)));
         nodes.enumerate().map(|(index, (group, hostname))| {
             agents::registration(&index.to_string(), &hostname, group.resources.clone(), group.attributes.clone())
@@ -55,7 +55,7 @@ impl Machine {
     }
 
     /// All that happens to the nodes, from when there are none.
-    pub(super) fn changes(&self) -> Vec<(Time, NodeChange)> {
+    pub(crate) fn changes(&self) -> Vec<(Time, NodeChange)> {
         if !self.history.is_empty() {
             return self.history.clone();
         }
@@ -63,7 +63,7 @@ impl Machine {
     }
 
     /// Whether this many of a job's tasks fit the idle nodes at once.
-    pub(super) fn has_room(&self, demand: &Demand, tasks: u32) -> bool {
+    pub(crate) fn has_room(&self, demand: &Demand, tasks: u32) -> bool {
         let mut missing = i64::from(tasks);
         self.groups.iter().any(|group| {
             let on_each = group.room_on_each(demand).min(missing);

@@ -110,11 +110,17 @@ impl CompareCommand {
                 [if is_tour && kind == toured { lineup::ALL.into() } else { Choice::default_for(kind).source }];
             Candidate::load_all(&runtime, kind, if lists.is_empty() { &default } else { lists }, mix)
         };
-        Ok([
-            load(PolicyKind::Allocator, &self.allocator, None)?,
-            load(PolicyKind::Placer, &self.placer, mix)?,
-            load(PolicyKind::Reclaimer, &self.reclaimer, None)?,
-        ])
+        // Only part of compiling a component uses all cores.
+        let (allocators, (placers, reclaimers)) = rayon::join(
+            || load(PolicyKind::Allocator, &self.allocator, None),
+            || {
+                rayon::join(
+                    || load(PolicyKind::Placer, &self.placer, mix),
+                    || load(PolicyKind::Reclaimer, &self.reclaimer, None),
+                )
+            },
+        );
+        Ok([allocators?, placers?, reclaimers?])
     }
 }
 

@@ -26,7 +26,7 @@ struct Replay<'a> {
     /// These three are in order of time.
     arrivals: VecDeque<&'a Job>,
     node_changes: VecDeque<(Time, NodeChange)>,
-    role_changes: VecDeque<&'a (Time, RoleRules)>,
+    role_changes: &'a [(Time, RoleRules)],
     /// Each with its number of unfinished tasks, by the serial that the core gave it.
     live: BTreeMap<u64, (&'a Job, u32)>,
     /// By the time at which they end, and then by launch id.
@@ -44,7 +44,9 @@ struct Task<'a> {
 
 /// Fails unless the policy runs every job. `progress` hears what share of them have ended.
 pub(super) fn run(trace: &Trace, policy: &mut dyn Policy, progress: &mut dyn FnMut(f64)) -> Result<Measured> {
-    let config = Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ..Config::default() };
+    // A job that is not kept skips its time as completing, which would cost a round more for each job.
+    let config =
+        Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ended_jobs_kept: 0, ..Config::default() };
     let mut jobs: Vec<_> = trace.workload.jobs.iter().collect();
     jobs.sort_by_key(|job| job.submitted);
     let mut replay = Replay {
@@ -53,7 +55,7 @@ pub(super) fn run(trace: &Trace, policy: &mut dyn Policy, progress: &mut dyn FnM
         command: Arc::new(Command::new(["true"])),
         arrivals: jobs.into(),
         node_changes: trace.machine.changes().into(),
-        role_changes: trace.roles.history.iter().collect(),
+        role_changes: &trace.roles.history,
         live: BTreeMap::new(),
         running: BTreeMap::new(),
         idle_rounds: 0,
@@ -79,7 +81,7 @@ impl<'a> Replay<'a> {
         }
         let end = self.running.first_key_value().map(|(&(end, _), _)| end);
         // Nothing depends on when those before the first job come, so no rounds are spent on them.
-        let change = [self.node_changes.front().map(|it| it.0), self.role_changes.front().map(|it| it.0)];
+        let change = [self.node_changes.front().map(|it| it.0), self.role_changes.first().map(|it| it.0)];
         let change = change.into_iter().flatten().min().filter(|_| self.rounds.have_begun());
         [arrival, end, change, self.cluster.next_deadline()].into_iter().flatten().min()
     }
@@ -93,10 +95,7 @@ impl<'a> Replay<'a> {
         while let Some((_, change)) = self.node_changes.pop_front_if(|(at, _)| *at <= now) {
             self.change_node(change)?;
         }
-        while let Some((_, rules)) = self.role_changes.pop_front_if(|(at, _)| *at <= now) {
-            roles::apply(&mut self.cluster, rules)?;
-            self.meter.rules_set(rules);
-        }
+        self.change_roles(now)?;
         self.submit_jobs(now)?;
         while self.cluster.wants_round() {
             self.idle_rounds += 1;
@@ -136,6 +135,13 @@ impl<'a> Replay<'a> {
             self.idle_rounds = 0;
         }
         Ok(())
+    }
+
+    fn change_roles(&mut self, now: Time) -> Result<()> {
+        let (due, later) = self.role_changes.split_at(self.role_changes.partition_point(|&(at, _)| at <= now));
+        self.role_changes = later;
+        due.iter().for_each(|(_, rules)| self.meter.rules_set(rules));
+        roles::apply(&mut self.cluster, due)
     }
 
     fn change_node(&mut self, change: NodeChange) -> Result<()> {

@@ -32,7 +32,6 @@ fn for_role<T: FromStr<Err: ToString>>(text: &str) -> Result<(Role, T), String> 
 }
 
 impl RoleOptions {
-    /// Each comes before its descendants.
     pub(super) fn roles(&self) -> Vec<&Role> {
         let with_quota = self.guarantee.iter().chain(&self.limit).map(|(role, _)| role);
         let mut roles: Vec<_> = self.weight.iter().map(|(role, _)| role).chain(with_quota).collect();
@@ -54,7 +53,7 @@ impl RoleOptions {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Roles {
+pub(crate) struct Roles {
     /// In order of time.
     pub(super) history: Vec<(Time, RoleRules)>,
 }
@@ -65,10 +64,8 @@ impl Roles {
         let first = options.roles().into_iter().map(|role| (Time::default(), RoleRules::defaults(role.clone())));
         self.history.splice(..0, first);
         let mut cluster = Cluster::new(Config::default(), Time::default())?;
-        self.history.iter_mut().try_for_each(|(_, rules)| {
-            options.overrule(rules);
-            apply(&mut cluster, rules)
-        })
+        self.history.iter_mut().for_each(|(_, rules)| options.overrule(rules));
+        self.history.chunk_by(|(a, _), (b, _)| a == b).try_for_each(|changes| apply(&mut cluster, changes))
     }
 
     pub(super) fn final_limits(&self) -> Limits<'_> {
@@ -89,9 +86,14 @@ impl Limits<'_> {
     }
 }
 
-/// Quota is forced, since the nodes that cover a guarantee may be yet to come.
-pub(super) fn apply(cluster: &mut Cluster, rules: &RoleRules) -> Result<()> {
-    let quota = Quota { guarantee: rules.guarantee.clone(), limit: rules.limit.clone() };
-    let applied = cluster.set_weight(&rules.role, rules.weight);
-    applied.and_then(|()| cluster.set_quota(&rules.role, &quota, true)).with_context(|| format!("role {}", rules.role))
+/// Makes changes as one, since a parent's quota and a child's may be valid only together. Quota is forced,
+/// since the nodes that cover a guarantee may be yet to come.
+pub(super) fn apply(cluster: &mut Cluster, changes: &[(Time, RoleRules)]) -> Result<()> {
+    let latest: BTreeMap<_, _> = changes.iter().map(|(_, rules)| (&rules.role, rules)).collect();
+    latest.keys().rev().try_for_each(|role| cluster.set_quota(role, &Quota::default(), true))?;
+    latest.into_values().try_for_each(|RoleRules { role, weight, guarantee, limit }| {
+        let quota = Quota { guarantee: guarantee.clone(), limit: limit.clone() };
+        let applied = cluster.set_weight(role, *weight).and_then(|()| cluster.set_quota(role, &quota, true));
+        applied.with_context(|| format!("role {role}"))
+    })
 }

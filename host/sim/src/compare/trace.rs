@@ -10,21 +10,21 @@ use super::roles::Roles;
 use super::workload::{CPUS, Job, SkipCause, Workload};
 
 #[derive(Debug, Default)]
-pub(super) struct Trace {
-    pub(super) machine: Machine,
-    pub(super) workload: Workload,
-    pub(super) roles: Roles,
+pub(crate) struct Trace {
+    pub(crate) machine: Machine,
+    pub(crate) workload: Workload,
+    pub(crate) roles: Roles,
 }
 
 impl Trace {
     /// The resource that a fill fills, and whose fragmentation is measured.
-    pub(super) fn main_resource(&self) -> &'static str {
+    pub(crate) fn main_resource(&self) -> &'static str {
         let wants_gpus = self.workload.jobs.iter().any(|job| job.amount(GPUS) > 0.0);
         if wants_gpus && self.machine.total(GPUS) > 0.0 { GPUS } else { CPUS }
     }
 
     /// Brings everything closer together in time. Run times stay as they are.
-    pub(super) fn scale_load(&mut self, factor: f64) {
+    pub(crate) fn scale_load(&mut self, factor: f64) {
         let submissions = self.workload.jobs.iter_mut().map(|job| &mut job.submitted);
         let nodes = self.machine.history.iter_mut().map(|(at, _)| at);
         let roles = self.roles.history.iter_mut().map(|(at, _)| at);
@@ -34,7 +34,7 @@ impl Trace {
     }
 
     /// Skips the jobs that could not start even on an idle cluster, and so would block a strict queue for ever.
-    pub(super) fn skip_impossible_jobs(&mut self) {
+    pub(crate) fn skip_impossible_jobs(&mut self) {
         let obstacles = self.obstacles();
         for (job, obstacle) in std::mem::take(&mut self.workload.jobs).into_iter().zip(obstacles) {
             self.workload.add(job.line, obstacle.map_or(Ok(job), Err));
@@ -42,7 +42,7 @@ impl Trace {
     }
 
     /// What rules out each job, if anything does.
-    pub(super) fn obstacles(&self) -> Vec<Option<SkipCause>> {
+    pub(crate) fn obstacles(&self) -> Vec<Option<SkipCause>> {
         let (limits, mut known) = (self.roles.final_limits(), HashMap::new());
         let obstacle = |Job { demand, .. }: &Job| {
             let at_once = if demand.gang { demand.count } else { 1 };

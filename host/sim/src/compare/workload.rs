@@ -7,30 +7,30 @@ use std::time::Duration;
 use apportion_core::{Demand, Time};
 use serde::Serialize;
 
-pub(super) const CPUS: &str = "cpus";
-pub(super) const MEM: &str = "mem";
+pub(crate) const CPUS: &str = "cpus";
+pub(crate) const MEM: &str = "mem";
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Job {
+pub(crate) struct Job {
     /// Where it is in its file.
-    pub(super) line: usize,
-    pub(super) name: String,
-    pub(super) submitted: Time,
+    pub(crate) line: usize,
+    pub(crate) name: String,
+    pub(crate) submitted: Time,
     /// That of its longest task, and of any that is not in `task_run_times`.
-    pub(super) run_time: Duration,
+    pub(crate) run_time: Duration,
     /// By the task's index.
-    pub(super) task_run_times: BTreeMap<u32, Duration>,
+    pub(crate) task_run_times: BTreeMap<u32, Duration>,
     /// Its size has no zeros.
-    pub(super) demand: Demand,
+    pub(crate) demand: Demand,
 }
 
 impl Job {
-    pub(super) fn run_time_of(&self, task: u32) -> Duration {
+    pub(crate) fn run_time_of(&self, task: u32) -> Duration {
         self.task_run_times.get(&task).copied().unwrap_or(self.run_time)
     }
 
     /// How many thousandths of a resource each task needs.
-    pub(super) fn amount(&self, resource: &str) -> f64 {
+    pub(crate) fn amount(&self, resource: &str) -> f64 {
         self.demand.size.get(resource).unwrap_or_default().thousandths() as f64
     }
 }
@@ -38,7 +38,7 @@ impl Job {
 /// Why a row of a trace is not run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum SkipCause {
+pub(crate) enum SkipCause {
     CommentedOut,
     CutOff,
     UnknownEvent,
@@ -74,36 +74,36 @@ impl fmt::Display for SkipCause {
 
 /// The rows that were skipped for one cause.
 #[derive(Debug, Clone, Copy, Serialize)]
-pub(super) struct Skipped {
-    pub(super) cause: SkipCause,
-    pub(super) rows: usize,
-    pub(super) first_line: usize,
+pub(crate) struct Skipped {
+    pub(crate) cause: SkipCause,
+    pub(crate) rows: usize,
+    pub(crate) first_line: usize,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Workload {
+pub(crate) struct Workload {
     /// In the order of the file.
-    pub(super) jobs: Vec<Job>,
+    pub(crate) jobs: Vec<Job>,
     skipped: BTreeMap<SkipCause, Skipped>,
 }
 
 impl Workload {
-    pub(super) fn add(&mut self, line: usize, row: Result<Job, SkipCause>) {
+    pub(crate) fn add(&mut self, line: usize, row: Result<Job, SkipCause>) {
         match row {
             Ok(job) => self.jobs.push(job),
             Err(cause) => self.skip(line, cause),
         }
     }
 
-    pub(super) fn skip(&mut self, line: usize, cause: SkipCause) {
+    pub(crate) fn skip(&mut self, line: usize, cause: SkipCause) {
         self.skipped.entry(cause).or_insert(Skipped { cause, rows: 0, first_line: line }).rows += 1;
     }
 
-    pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
+    pub(crate) fn skipped(&self) -> impl Iterator<Item = Skipped> {
         self.skipped.values().copied()
     }
 
-    pub(super) fn has_rows(&self) -> bool {
+    pub(crate) fn has_rows(&self) -> bool {
         !self.jobs.is_empty() || !self.skipped.is_empty()
     }
 }

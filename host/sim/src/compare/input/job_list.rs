@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use apportion_core::{Demand, Time};
 use apportion_types::{Constraint, GPUS, Quantities, Quantity};
 
@@ -83,9 +83,10 @@ impl Columns {
         let demand = self.demand(row)?;
         let submitted = if self.submit.exists() { row.get(self.submit, Cell::seconds)? } else { Some(Duration::ZERO) };
         let run_time = self.run_time(row, submitted)?.or_else(|cause| times.fill_in(None).ok_or(cause));
+        let lacks_cpus = self.cpus.exists() && row.get(self.cpus, Ok)?.is_none();
         Ok(match times.fill_in(submitted) {
             None => Err(SkipCause::NoSubmitTime),
-            Some(_) if demand.size.is_empty() || demand.count == 0 => Err(SkipCause::NoSize),
+            Some(_) if lacks_cpus || demand.size.is_empty() || demand.count == 0 => Err(SkipCause::NoSize),
             Some(submitted) => run_time.map(|run_time| {
                 let submitted = Time::default() + submitted;
                 Job { line: row.line, name, submitted, run_time, demand, ..Job::default() }
@@ -131,7 +132,7 @@ impl Columns {
         let gpus = match (devices, share) {
             (None | Some(Quantity::ONE), Some(share)) => share,
             (devices @ Some(Quantity::ZERO), _) | (devices, None | Some(Quantity::ONE)) => devices.unwrap_or_default(),
-            (Some(devices), Some(_)) => anyhow::bail!("with {devices} GPUs, gpu_milli must be 1000"),
+            (Some(devices), Some(_)) => bail!("with {devices} GPUs, gpu_milli must be 1000"),
         };
         ensure!(gpus < Quantity::ONE || gpus.is_whole(), "{gpus} is neither a share of one GPU nor a number of GPUs");
         Ok(gpus)
@@ -185,7 +186,7 @@ mod tests {
 
     #[test]
     fn every_row_is_run_or_counted() {
-        let text = "name,submit,run_time,cpus\n#7,0,1,1\nb,,1,1\nc,0,1,0\nd,0,,1";
+        let text = "name,submit,run_time,cpus,mem\n#7,0,1,1,1\nb,,1,1,1\nc,0,1,,1\nd,0,,1,1";
         let expected = ["CommentedOut on 2", "NoSubmitTime on 3", "NoSize on 4", "NoRunTime on 5"];
         assert_eq!(read(text, Times::Needed).unwrap(), expected);
     }

@@ -25,7 +25,7 @@ struct Columns {
     count: Column,
 }
 
-pub(in crate::compare) fn parse(text: &str, notes: &mut Vec<String>) -> Result<Machine> {
+pub(crate) fn parse(text: &str, notes: &mut Vec<String>) -> Result<Machine> {
     let mut sheet = Sheet::find(text, CPU_HEADINGS)?
         .context("there is no header with a `cpus` or `cpu_milli` column, such as name,cpus,mem,gpus")?;
     let columns = Columns::of(&mut sheet)?;

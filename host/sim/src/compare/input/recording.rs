@@ -88,8 +88,7 @@ impl Reader {
 
     fn start_master(&mut self) {
         self.absent = (self.now, self.nodes.keys().cloned().collect());
-        // Children first, since a parent's guarantee must cover theirs.
-        let resets = take(&mut self.roles).into_iter().rev().map(|role| (self.now, RoleRules::defaults(role)));
+        let resets = take(&mut self.roles).into_iter().map(|role| (self.now, RoleRules::defaults(role)));
         self.trace.roles.history.extend(resets);
     }
 

@@ -15,8 +15,8 @@ use crate::compare::workload::Job;
 /// A job counts as at least this long in its slowdown, so that the briefest ones do not swamp the mean.
 const SLOWDOWN_BOUND_S: f64 = 10.0;
 
-pub(in crate::compare) struct Meter {
-    pub(in crate::compare) occupancy: Occupancy,
+pub(crate) struct Meter {
+    pub(crate) occupancy: Occupancy,
     shares: Shares,
     timeline: Timeline<Sample>,
     /// The first submission. What comes before it is not measured.
@@ -43,7 +43,7 @@ struct Sample {
 }
 
 impl Meter {
-    pub(in crate::compare) fn new(trace: &Trace) -> Self {
+    pub(crate) fn new(trace: &Trace) -> Self {
         let (jobs, occupancy) = (&trace.workload.jobs, Occupancy::new(trace));
         let start = jobs.iter().map(|job| job.submitted).min().unwrap_or_default();
         let earliest_end = jobs.iter().map(|job| job.submitted + job.run_time).max().unwrap_or_default();
@@ -65,7 +65,7 @@ impl Meter {
     }
 
     /// Must come before the events of `now`.
-    pub(in crate::compare) fn advance(&mut self, now: Time) {
+    pub(crate) fn advance(&mut self, now: Time) {
         let millis = now.since(self.now).as_millis() as f64;
         add(&mut self.held_over_time, &self.occupancy.held, millis);
         add(&mut self.capacity_over_time, &self.occupancy.capacity, millis);
@@ -88,26 +88,26 @@ impl Meter {
         }
     }
 
-    pub(in crate::compare) fn rules_set(&mut self, rules: &RoleRules) {
+    pub(crate) fn rules_set(&mut self, rules: &RoleRules) {
         self.shares.set_rules(&rules.role, rules.weight, self.occupancy.amounts(&rules.guarantee));
     }
 
-    pub(in crate::compare) fn job_submitted(&mut self, job: &Job) {
+    pub(crate) fn job_submitted(&mut self, job: &Job) {
         self.count(job, job.demand.count.into(), 0.0);
     }
 
-    pub(in crate::compare) fn task_started(&mut self, job: &Job, launch: &Launch) {
+    pub(crate) fn task_started(&mut self, job: &Job, launch: &Launch) {
         self.occupancy.start(launch, &job.demand.size);
         self.count(job, 0.0, 1.0);
     }
 
-    pub(in crate::compare) fn task_finished(&mut self, job: &Job, launch: &Launch) {
+    pub(crate) fn task_finished(&mut self, job: &Job, launch: &Launch) {
         self.occupancy.stop(launch, &job.demand.size);
         self.count(job, -1.0, -1.0);
     }
 
     /// It waits again, and starts from nothing.
-    pub(in crate::compare) fn task_killed(&mut self, job: &Job, launch: &Launch, was_preempted: bool) {
+    pub(crate) fn task_killed(&mut self, job: &Job, launch: &Launch, was_preempted: bool) {
         self.occupancy.stop(launch, &job.demand.size);
         self.count(job, 0.0, -1.0);
         self.preemptions += f64::from(was_preempted);
@@ -119,7 +119,7 @@ impl Meter {
         self.shares.count(&demand.role, &self.occupancy.amounts(&demand.size), in_all, running);
     }
 
-    pub(in crate::compare) fn job_completed(&mut self, job: &Job) {
+    pub(crate) fn job_completed(&mut self, job: &Job) {
         let (wait, run_time) = (self.now.since(job.submitted + job.run_time).as_secs_f64(), job.run_time.as_secs_f64());
         self.waits_s.push(wait);
         self.slowdowns += ((wait + run_time) / run_time.max(SLOWDOWN_BOUND_S)).max(1.0);
@@ -127,7 +127,7 @@ impl Meter {
         (*jobs, *waits) = (*jobs + 1, *waits + wait);
     }
 
-    pub(in crate::compare) fn summarise(mut self) -> Measured {
+    pub(crate) fn summarise(mut self) -> Measured {
         self.waits_s.sort_unstable_by(f64::total_cmp);
         let (jobs, timeline) = (self.waits_s.len() as f64, &self.timeline);
         let (owed, unmet) = (mean(timeline.values(|it| it.owed)), mean(timeline.values(|it| it.unmet)));

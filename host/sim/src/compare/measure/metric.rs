@@ -6,7 +6,7 @@ use crate::compare::workload::{CPUS, MEM};
 
 /// In the order in which reports show them.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::compare) enum Metric {
+pub(crate) enum Metric {
     JobsCompleted,
     JobsDropped,
     MeanWait,
@@ -27,7 +27,7 @@ pub(in crate::compare) enum Metric {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::compare) enum Unit {
+pub(crate) enum Unit {
     Count,
     Ratio,
     Percent,
@@ -36,24 +36,24 @@ pub(in crate::compare) enum Unit {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::compare) enum Better {
+pub(crate) enum Better {
     Higher,
     Lower,
 }
 
-pub(in crate::compare) struct About {
+pub(crate) struct About {
     /// In JSON and CSV.
-    pub(in crate::compare) key: String,
+    pub(crate) key: String,
     /// In a terminal.
-    pub(in crate::compare) heading: String,
+    pub(crate) heading: String,
     /// On a page.
-    pub(in crate::compare) title: String,
-    pub(in crate::compare) unit: Unit,
-    pub(in crate::compare) better: Better,
+    pub(crate) title: String,
+    pub(crate) unit: Unit,
+    pub(crate) better: Better,
 }
 
 impl Metric {
-    pub(in crate::compare) fn about(&self) -> About {
+    pub(crate) fn about(&self) -> About {
         use Better::{Higher, Lower};
         use Unit::{Count, Microseconds, Percent, Ratio, Seconds};
 

@@ -19,7 +19,7 @@ pub(super) use self::rounds::Rounds;
 
 /// The results of one combination of policies with one seed.
 #[derive(Debug, Default)]
-pub(super) struct Measured {
+pub(crate) struct Measured {
     pub(super) metrics: BTreeMap<Metric, f64>,
     /// Over seconds in a replay, and over the load that has arrived in a fill.
     pub(super) curves: BTreeMap<Curve, Vec<(f64, f64)>>,
@@ -28,7 +28,7 @@ pub(super) struct Measured {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Curve {
+pub(crate) enum Curve {
     /// Of the main resource.
     Utilisation,
     WaitingTasks,

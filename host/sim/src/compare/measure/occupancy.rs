@@ -13,7 +13,7 @@ use super::{Metric, add, ratio};
 use crate::compare::trace::Trace;
 use crate::compare::workload::CPUS;
 
-pub(in crate::compare) struct Occupancy {
+pub(crate) struct Occupancy {
     /// CPUs, GPUs and whatever else some job asks for.
     resources: Vec<String>,
     /// The index of the trace's main resource.
@@ -36,7 +36,7 @@ pub(super) struct Node {
 }
 
 impl Occupancy {
-    pub(in crate::compare) fn new(trace: &Trace) -> Self {
+    pub(crate) fn new(trace: &Trace) -> Self {
         let wanted = trace.workload.jobs.iter().flat_map(|job| job.demand.size.iter().map(|(resource, _)| resource));
         let others: BTreeSet<_> = wanted.filter(|resource| ![CPUS, GPUS].contains(resource)).collect();
         let resources: Vec<_> = [CPUS, GPUS].into_iter().chain(others).map(str::to_owned).collect();
@@ -51,7 +51,7 @@ impl Occupancy {
         self.resources.iter().map(|name| quantities.get(name).unwrap_or_default().thousandths() as f64).collect()
     }
 
-    pub(in crate::compare) fn add_node(&mut self, agent: &Registration) {
+    pub(crate) fn add_node(&mut self, agent: &Registration) {
         let total = agent.report.total.quantities();
         let devices = vec![DEVICE; total.get(GPUS).unwrap_or_default().to_f64() as usize];
         let node = Node { spec: agent.spec.clone(), free: self.amounts(&total), devices, unusable: 0.0 };
@@ -61,14 +61,14 @@ impl Occupancy {
     }
 
     /// Its tasks must have ended.
-    pub(in crate::compare) fn remove_node(&mut self, id: &str) {
+    pub(crate) fn remove_node(&mut self, id: &str) {
         if let Some(node) = self.nodes.remove(id) {
             add(&mut self.capacity, &node.free, -1.0);
             self.unusable -= node.unusable;
         }
     }
 
-    pub(in crate::compare) fn start(&mut self, launch: &Launch, size: &Quantities) {
+    pub(crate) fn start(&mut self, launch: &Launch, size: &Quantities) {
         self.count(launch, size, 1.0);
     }
 
@@ -90,12 +90,12 @@ impl Occupancy {
     }
 
     /// Of the main resource, in percent.
-    pub(in crate::compare) fn utilisation(&self) -> f64 {
+    pub(crate) fn utilisation(&self) -> f64 {
         ratio(100.0 * self.held[self.main], self.capacity[self.main])
     }
 
     /// Of the main resource, in percent.
-    pub(in crate::compare) fn fragmentation(&mut self) -> f64 {
+    pub(crate) fn fragmentation(&mut self) -> f64 {
         for id in std::mem::take(&mut self.changed) {
             if let Some(node) = self.nodes.get_mut(&id) {
                 let unusable = self.typical.unusable_on(node).round();
@@ -106,7 +106,7 @@ impl Occupancy {
     }
 
     /// Each resource's utilisation at this moment.
-    pub(in crate::compare) fn metrics(&self) -> Vec<(Metric, f64)> {
+    pub(crate) fn metrics(&self) -> Vec<(Metric, f64)> {
         self.metrics_of(&self.held, &self.capacity)
     }
 

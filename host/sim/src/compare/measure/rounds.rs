@@ -9,24 +9,24 @@ use super::{Metric, mean, quantile};
 use crate::round;
 
 #[derive(Debug, Default)]
-pub(in crate::compare) struct Rounds {
+pub(crate) struct Rounds {
     micros: Vec<f64>,
     rescinds: usize,
 }
 
 impl Rounds {
-    pub(in crate::compare) fn run(&mut self, cluster: &mut Cluster, policy: &mut dyn Policy) -> Result<()> {
+    pub(crate) fn run(&mut self, cluster: &mut Cluster, policy: &mut dyn Policy) -> Result<()> {
         let began = Instant::now();
         self.rescinds += round::run_faultless(cluster, policy)?.rescinded;
         self.micros.push(began.elapsed().as_secs_f64() * 1e6);
         Ok(())
     }
 
-    pub(in crate::compare) fn have_begun(&self) -> bool {
+    pub(crate) fn have_begun(&self) -> bool {
         !self.micros.is_empty()
     }
 
-    pub(in crate::compare) fn into_metrics(mut self) -> [(Metric, f64); 4] {
+    pub(crate) fn into_metrics(mut self) -> [(Metric, f64); 4] {
         self.micros.sort_unstable_by(f64::total_cmp);
         [
             (Metric::Rescinds, self.rescinds as f64),

@@ -7,7 +7,7 @@ use apportion_ctl::output::escape;
 use super::Report;
 
 impl Report {
-    pub(in crate::compare) fn to_csv(&self) -> Result<Vec<u8>> {
+    pub(crate) fn to_csv(&self) -> Result<Vec<u8>> {
         let (mut writer, metrics) = (csv::Writer::from_writer(Vec::new()), self.metrics());
         let keys = metrics.iter().map(|metric| metric.about().key);
         let keys =

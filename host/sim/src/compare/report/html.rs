@@ -20,7 +20,7 @@ struct Page<'a> {
 }
 
 impl Report {
-    pub(in crate::compare) fn to_html(&self) -> String {
+    pub(crate) fn to_html(&self) -> String {
         let kinds = self.varied_kinds();
         let label = |row: &Row| kinds.iter().map(|&kind| row.policies()[kind]).collect::<Vec<_>>().join(" + ");
         let rows = self.results.iter().filter(|row| row.error.is_none()).enumerate();

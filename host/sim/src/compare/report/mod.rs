@@ -20,7 +20,7 @@ use super::workload::{SkipCause, Skipped};
 use crate::text::counted;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Report {
+pub(crate) struct Report {
     workload: String,
     jobs: usize,
     nodes: usize,

@@ -10,7 +10,7 @@ use super::Report;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
-pub(in crate::compare) struct OutputOptions {
+pub(crate) struct OutputOptions {
     /// Print JSON in place of the table
     #[arg(long)]
     json: bool,
@@ -26,7 +26,7 @@ pub(in crate::compare) struct OutputOptions {
 
 impl OutputOptions {
     /// Finds a slip in a path before the runs, not after them.
-    pub(in crate::compare) fn check<'a>(&self, inputs: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    pub(crate) fn check<'a>(&self, inputs: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
         let mut taken: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
         for path in self.csv.iter().chain(&self.html) {
             File::options().append(true).create(true).open(path).with_context(|| cannot_write(path))?;
@@ -37,7 +37,7 @@ impl OutputOptions {
         Ok(())
     }
 
-    pub(in crate::compare) fn write(&self, report: &Report) -> Result<()> {
+    pub(crate) fn write(&self, report: &Report) -> Result<()> {
         if self.json { output::print_json(report) } else { output::print(report) }?;
         if let Some(path) = &self.csv {
             fs::write(path, report.to_csv()?).with_context(|| cannot_write(path))?;

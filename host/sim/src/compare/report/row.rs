@@ -11,7 +11,7 @@ use crate::compare::measure::{Curve, Measured, Metric, Unit, mean, ratio};
 
 /// It has either metrics or an error.
 #[derive(Debug, Default, Serialize)]
-pub(in crate::compare) struct Row {
+pub(crate) struct Row {
     allocator: String,
     placer: String,
     reclaimer: String,
@@ -42,7 +42,7 @@ pub(super) struct RoleWait {
 }
 
 impl Row {
-    pub(in crate::compare) fn new(policies: [&str; 3], runs: Result<Vec<Measured>>) -> Self {
+    pub(crate) fn new(policies: [&str; 3], runs: Result<Vec<Measured>>) -> Self {
         let [allocator, placer, reclaimer] = policies.map(str::to_owned);
         let row = Self { allocator, placer, reclaimer, ..Self::default() };
         let runs = match runs {

@@ -76,3 +76,20 @@ fn a_new_master_has_only_the_agents_and_quota_that_it_records() {
     assert_eq!((trace.machine.nodes(), skipped(&trace)), (1, vec!["1 UnknownEvent from 9".to_owned()]));
     assert_metrics(replay(&trace, policies("drf")), &[("makespan_s", 30.0), ("cpu_utilisation_pct", 100.0)]);
 }
+
+#[test]
+fn quota_that_was_changed_at_one_moment_need_only_be_valid_as_a_whole() {
+    let guarantee = |role, amount| json!({"role": role, "weight": 1, "guarantee": amount});
+    let text = recording(&[
+        (0, "recording", json!({"version": 1})),
+        (0, "agent", agent("n")),
+        (0, "role", guarantee("a", "cpus:1")),
+        (0, "role", guarantee("a/b", "cpus:1")),
+        (0, "job", job("j")),
+        (0, "task_started", task("j")),
+        (5, "role", guarantee("a", "cpus:0.5")),
+        (5, "role", guarantee("a/b", "cpus:0.5")),
+        (9, "task_ended", task("j")),
+    ]);
+    assert_metrics(replay(&trace("", &text, ""), policies("fifo")), &[("makespan_s", 9.0)]);
+}
