@@ -11,3 +11,4 @@ mod offline;
 mod process;
 mod protocol;
 mod quota;
+mod recording;

@@ -25,6 +25,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
+    /// Append the cluster's jobs, agents and quota to this file, for `apportion compare` to replay
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
     #[command(flatten)]
     logging: logging::Options,
 }
@@ -36,7 +40,11 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     allow_many_connections();
     if let Some(master) = shutdown.run_until_cancelled(Master::start(&options.listen, &options.work_dir, config)).await
     {
-        master?.run(shutdown).await?;
+        let mut master = master?;
+        if let Some(path) = &options.record {
+            master.record_to(path)?;
+        }
+        master.run(shutdown).await?;
     }
     Ok(ExitCode::SUCCESS)
 }

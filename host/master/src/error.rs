@@ -22,6 +22,9 @@ pub enum Error {
     #[error("another master is using {path:?}; give each master its own --work-dir")]
     WorkDirInUse { path: PathBuf },
 
+    #[error("cannot record to {path:?}: {cause}")]
+    Record { path: PathBuf, cause: io::Error },
+
     #[error("cannot start the master's threads: {0}")]
     Spawn(io::Error),
 

@@ -54,6 +54,11 @@ impl Master {
         Ok(Self { work_dir, listener, local_addr, driver, reclaimer })
     }
 
+    /// Has the master append its jobs, agents and quota to a file, for `apportion compare` to replay.
+    pub fn record_to(&mut self, path: &Path) -> Result<(), Error> {
+        self.driver.record_to(path).map_err(|cause| Error::Record { path: path.to_owned(), cause })
+    }
+
     /// Where the master serves frameworks, agents and operators.
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr

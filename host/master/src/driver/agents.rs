@@ -73,6 +73,7 @@ impl Driver {
         }
         let state = self.agent_state(&spec.id);
         self.drains.note_state(&spec.id, state);
+        self.record_agent(&spec.id);
         info!(
             agent = spec.id.as_ref(),
             hostname = spec.hostname,

@@ -36,6 +36,7 @@ impl Driver {
 
     pub(crate) fn carry_out(&mut self, effect: Effect) {
         self.mesos_observe(&effect);
+        self.record_effect(&effect);
         match effect {
             Effect::Offered(offers) => self.send_offers(&offers),
             Effect::Rescinded { offer, cause } => {

@@ -55,6 +55,7 @@ impl Driver {
     pub(crate) fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
         let info = self.cluster.submit_job(spec)?;
         let job = &info.job;
+        self.record_job(job);
         info!(
             job = job.id,
             name = job.name.as_ref(),

@@ -55,6 +55,7 @@ impl Driver {
         let hostname = &after.spec.hostname;
         info!(agent = id.as_ref(), hostname, from = %before.state, state = %after.state, "agent changed by an operator");
         self.drains.note_state(&id, Some(after.state));
+        self.record_agent(&id);
         Ok(after)
     }
 

@@ -13,6 +13,7 @@ mod operations;
 mod operator;
 mod peers;
 mod quota;
+mod recording;
 mod rounds;
 #[cfg(test)]
 mod tests;
@@ -62,6 +63,7 @@ pub(crate) struct Driver {
     watchers: Watchers,
     operation_waiters: operations::Waiters,
     drains: Drains,
+    recording: Option<apportion_recording::Writer>,
 }
 
 impl Driver {
@@ -76,6 +78,7 @@ impl Driver {
             watchers: Watchers::default(),
             operation_waiters: operations::Waiters::default(),
             drains: Drains::default(),
+            recording: None,
         }
     }
 

@@ -25,6 +25,7 @@ impl Driver {
         self.cluster.set_quota(&change.role, &quota, change.force)?;
         let (guarantee, limit) = (quota.guarantee.to_string(), quota.limit.to_string());
         info!(role = change.role.as_str(), guarantee, limit, force = change.force, "quota set");
+        self.record_role(&change.role);
         Ok(self.rounds.await_next())
     }
 
@@ -43,6 +44,7 @@ impl Driver {
     pub(crate) fn set_weight(&mut self, role: &Role, weight: f64) -> Result<RoleInfo, Error> {
         self.cluster.set_weight(role, weight)?;
         info!(role = role.as_str(), weight, "weight set");
+        self.record_role(role);
         Ok(self.cluster.role(role))
     }
 }
