@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use apportion_core::{Fault, OfferInfo, RoleInfo};
 use apportion_runtime::Plugin;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::driver::{Driver, Handle, QuotaChange, Stopped};
+use crate::driver::{Driver, Handle, QuotaChange, Reclaimed, Stopped};
 
 const RECLAIMER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Each dry run has a copy of the cluster, and an instance of the reclaimer with its own memory.
@@ -52,11 +52,19 @@ impl Quotas {
 
     pub(crate) async fn set(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
         let role = change.role.clone();
-        let reclaimed = self.driver.ask(|driver| driver.set_quota(change)).await??;
-        let reclaimed = timeout(RECLAIMER_TIMEOUT, reclaimed).await.map_err(|_| QuotaError::Late)?;
-        let rescinded = reclaimed.map_err(|_| Stopped)?.map_err(QuotaError::Fault)?;
+        let rescinded = self.change(|driver| driver.set_quota(change)).await?;
         let role = self.driver.ask(move |driver| driver.cluster().role(&role)).await?;
         Ok(QuotaOutcome { role, rescinded })
+    }
+
+    /// Returns the offers that the reclaimer takes back in the first round after `set`.
+    pub(crate) async fn change(
+        &self,
+        set: impl FnOnce(&mut Driver) -> Result<oneshot::Receiver<Reclaimed>, apportion_core::Error> + Send + 'static,
+    ) -> Result<Vec<OfferInfo>, QuotaError> {
+        let reclaimed = self.driver.ask(set).await??;
+        let reclaimed = timeout(RECLAIMER_TIMEOUT, reclaimed).await.map_err(|_| QuotaError::Late)?;
+        reclaimed.map_err(|_| Stopped)?.map_err(QuotaError::Fault)
     }
 
     pub(crate) async fn dry_run(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {

@@ -66,7 +66,8 @@ impl Driver {
         }
         let resources = registration.report.total.to_string();
         let was_unreachable = self.agent_state(&spec.id) == Some(AgentState::Unreachable);
-        if let Err(error) = self.cluster.register_agent(registration) {
+        let admitted = self.machine_down(&spec).map_or(Ok(()), |cause| Err(Error::Invalid(cause)));
+        if let Err(error) = admitted.and_then(|()| self.cluster.register_agent(registration)) {
             warn!(cause = error.to_string(), "registration refused");
             outbox.close(Ending::Refused(error));
             return None;
@@ -84,6 +85,7 @@ impl Driver {
             takeover = self.agents.contains(&spec.id),
             "agent registered"
         );
+        self.mesos_agent_registered(&spec.id);
         // The launches and kills that the registration calls for follow on the new stream.
         outbox.send(AgentEvent::Registered);
         Some(self.agents.admit(spec.id, outbox))
@@ -149,6 +151,13 @@ impl Driver {
         self.cluster.disconnect_agent(agent).expect("an agent with a connection is registered");
     }
 
+    /// Removes an agent, which kills its tasks and exits. Unlike one that is gone, it may come back.
+    pub(crate) fn expel_agent(&mut self, agent: &str, cause: String) {
+        self.agents.close(agent, Ending::Refused(Error::Invalid(cause)));
+        // This fails only if it has left already.
+        let _ = self.cluster.remove_agent(agent);
+    }
+
     /// The agent has left the books.
     pub(super) fn agent_lost(&mut self, agent: &Arc<str>, is_gone: bool) {
         let state = self.agent_state(agent);
@@ -159,7 +168,7 @@ impl Driver {
             _ => info!(agent = agent.as_ref(), "agent removed"),
         }
         if is_gone {
-            // This is the one refusal in mid-session. It makes the agent kill its tasks and exit.
+            // A refusal in mid-session makes the agent kill its tasks and exit.
             let cause = "this agent has been marked gone; to use the machine again, give it a new work directory";
             self.agents.close(agent, Ending::Refused(Error::Invalid(cause.to_owned())));
         }

@@ -217,5 +217,6 @@ impl Driver {
             _ => info!(framework = framework.as_ref(), "framework disconnected"),
         }
         self.cluster.disconnect_framework(framework).expect("a framework with a connection is subscribed");
+        self.publish_framework(framework);
     }
 }

@@ -56,6 +56,7 @@ impl Driver {
         info!(agent = id.as_ref(), hostname, from = %before.state, state = %after.state, "agent changed by an operator");
         self.drains.note_state(&id, Some(after.state));
         self.record_agent(&id);
+        self.mesos_agent_maintained(&id, change);
         Ok(after)
     }
 

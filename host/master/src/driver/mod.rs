@@ -40,7 +40,7 @@ pub(crate) use self::operator::{Killed, TaskList};
 pub(crate) use self::peers::Connection;
 use self::peers::Peers;
 pub(crate) use self::quota::QuotaChange;
-pub(crate) use self::rounds::{PolicyStatus, Rounds};
+pub(crate) use self::rounds::{PolicyStatus, Reclaimed, Rounds};
 use crate::clock::Clock;
 use crate::{Error, mesos};
 

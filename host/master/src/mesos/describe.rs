@@ -100,21 +100,12 @@ impl Driver {
 
     /// An offer as a framework with these capabilities is to see it.
     pub(super) fn mesos_offer(&self, offer: &OfferInfo, capabilities: Capabilities) -> v1::Offer {
-        let role = capabilities.has(Type::MultiRole).then_some(&offer.role);
         let executors = self.cluster.executors(&offer.framework, &offer.agent.id);
         let executor_ids = executors.iter().filter_map(|launch| launch.executor_id());
         v1::Offer {
-            id: v1::OfferId { value: offer.id.clone() },
-            framework_id: framework_id(&offer.framework),
-            agent_id: agent_id(&offer.agent.id),
-            hostname: offer.agent.hostname.clone(),
-            url: Some(agent_url(&offer.agent)),
-            domain: None,
-            resources: write_resources(&offer.resources, capabilities.form(), role),
-            attributes: write_attributes(&offer.agent.attributes),
             executor_ids: executor_ids.map(|id| v1::ExecutorId { value: id.to_owned() }).collect(),
-            unavailability: None,
-            allocation_info: role.map(|role| AllocationInfo { role: Some(role.to_string()) }),
+            unavailability: self.mesos.maintenance.unavailability(&offer.agent.id),
+            ..self::offer(offer, capabilities)
         }
     }
 
@@ -126,33 +117,49 @@ impl Driver {
             None => vec![latest_status(task, task.ended_at.unwrap_or(task.launch.at))],
         }
     }
+}
 
-    /// `task` is not an executor.
-    pub(super) fn mesos_task(&self, task: &TaskInfo, form: Form) -> v1::Task {
-        let launch = &task.launch;
-        let (info, executor) = payload(launch).map(|it| (it.task_info, it.executor_info)).unwrap_or_default();
-        let (info, statuses) = (info.unwrap_or_default(), self.mesos_statuses(task));
-        let command = info.command.or_else(|| executor.as_ref()?.command.clone());
-        let from_agent = statuses.last().filter(|status| status.uuid.is_some());
-        v1::Task {
-            name: if info.name.is_empty() { launch.name.to_string() } else { info.name },
-            task_id: v1::TaskId { value: launch.task.to_string() },
-            framework_id: framework_id(&launch.framework),
-            executor_id: executor.map(|executor| executor.executor_id),
-            agent_id: agent_id(&launch.agent.id),
-            state: write_task_state(task.state).into(),
-            resources: write_resources(&launch.resources, form, Some(&launch.role)),
-            status_update_state: from_agent.map(|status| status.state),
-            status_update_uuid: from_agent.and_then(|status| status.uuid.clone()),
-            statuses,
-            labels: info.labels,
-            discovery: info.discovery,
-            container: info.container,
-            health_check: info.health_check,
-            kill_policy: info.kill_policy,
-            user: command.and_then(|command| command.user),
-            limits: info.limits,
-        }
+/// `task` is not an executor.
+pub(super) fn task(task: &TaskInfo, statuses: Vec<v1::TaskStatus>, form: Form) -> v1::Task {
+    let launch = &task.launch;
+    let (info, executor) = payload(launch).map(|it| (it.task_info, it.executor_info)).unwrap_or_default();
+    let info = info.unwrap_or_default();
+    let command = info.command.or_else(|| executor.as_ref()?.command.clone());
+    let from_agent = statuses.last().filter(|status| status.uuid.is_some());
+    v1::Task {
+        name: if info.name.is_empty() { launch.name.to_string() } else { info.name },
+        task_id: v1::TaskId { value: launch.task.to_string() },
+        framework_id: framework_id(&launch.framework),
+        executor_id: executor.map(|executor| executor.executor_id),
+        agent_id: agent_id(&launch.agent.id),
+        state: write_task_state(task.state).into(),
+        resources: write_resources(&launch.resources, form, Some(&launch.role)),
+        status_update_state: from_agent.map(|status| status.state),
+        status_update_uuid: from_agent.and_then(|status| status.uuid.clone()),
+        statuses,
+        labels: info.labels,
+        discovery: info.discovery,
+        container: info.container,
+        health_check: info.health_check,
+        kill_policy: info.kill_policy,
+        user: command.and_then(|command| command.user),
+        limits: info.limits,
+    }
+}
+
+/// Without what only the driver knows: the agent's executors and its maintenance.
+pub(super) fn offer(offer: &OfferInfo, capabilities: Capabilities) -> v1::Offer {
+    let role = capabilities.has(Type::MultiRole).then_some(&offer.role);
+    v1::Offer {
+        id: v1::OfferId { value: offer.id.clone() },
+        framework_id: framework_id(&offer.framework),
+        agent_id: agent_id(&offer.agent.id),
+        hostname: offer.agent.hostname.clone(),
+        url: Some(agent_url(&offer.agent)),
+        resources: write_resources(&offer.resources, capabilities.form(), role),
+        attributes: write_attributes(&offer.agent.attributes),
+        allocation_info: role.map(|role| AllocationInfo { role: Some(role.to_string()) }),
+        ..Default::default()
     }
 }
 

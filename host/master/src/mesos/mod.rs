@@ -6,7 +6,11 @@
 mod describe;
 mod frameworks;
 mod history;
+mod legacy;
+mod maintenance;
+mod operator;
 mod scheduler;
+mod snapshot;
 mod state;
 
 use std::net::SocketAddr;
@@ -27,9 +31,10 @@ use crate::quota::Quotas;
 #[derive(Debug, Clone, Copy)]
 enum Route {
     Scheduler,
+    Operator,
 }
 
-const ROUTES: &[(&str, Route)] = &[("/api/v1/scheduler", Route::Scheduler)];
+const ROUTES: &[(&str, Route)] = &[("/api/v1/scheduler", Route::Scheduler), ("/api/v1", Route::Operator)];
 
 /// What a request's handler works with.
 #[derive(Clone)]
@@ -53,7 +58,8 @@ impl Api {
         }
         let answer = match route(head.uri.path(), MASTER_PREFIX, ROUTES) {
             Some(Route::Scheduler) => scheduler::answer(self, head, body).await,
-            None => Err(Error::new(StatusCode::NOT_FOUND, "there is no such endpoint")),
+            Some(Route::Operator) => operator::answer(&self, &head, body).await,
+            None => legacy::answer(&self, &head, body).await,
         };
         answer.into_response()
     }

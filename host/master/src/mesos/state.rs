@@ -8,6 +8,8 @@ use apportion_mesos::v1;
 use super::describe;
 use super::frameworks::{Framework, Frameworks, Origin};
 use super::history::Histories;
+use super::maintenance::Maintenance;
+use super::operator;
 use super::scheduler::Sessions;
 use crate::driver::Driver;
 
@@ -16,6 +18,8 @@ pub(crate) struct State {
     pub(super) master_id: String,
     pub(super) frameworks: Frameworks,
     pub(super) histories: Histories,
+    pub(super) maintenance: Maintenance,
+    pub(super) operator: operator::State,
     pub(super) sessions: Sessions,
 }
 
@@ -26,6 +30,8 @@ impl State {
             master_id,
             frameworks: Frameworks::new(started_at),
             histories: Histories::default(),
+            maintenance: Maintenance::default(),
+            operator: operator::State::default(),
             sessions: Sessions::default(),
         }
     }
@@ -40,16 +46,18 @@ impl Driver {
             _ => {}
         }
         self.tell_schedulers(effect);
+        self.operator_observe(effect);
     }
 
     /// When [`mesos_catch_up`](Self::mesos_catch_up) next has something to do.
     pub(crate) fn mesos_deadline(&self) -> Option<Time> {
-        self.mesos.sessions.next_deadline()
+        self.mesos.sessions.next_deadline().into_iter().chain(self.mesos.maintenance.next_deadline()).min()
     }
 
     /// Follows each batch of messages, and may change the cluster.
     pub(crate) fn mesos_catch_up(&mut self) {
         self.attend_to_schedulers();
+        self.send_inverse_offers();
     }
 
     fn record_task(&mut self, task: &TaskInfo) {
@@ -71,5 +79,7 @@ impl Driver {
         self.supersede_scheduler(id);
         let info = v1::FrameworkInfo { id: Some(describe::framework_id(id)), ..info };
         self.mesos.frameworks.subscribed(id, info, Origin::Native, self.cluster.now());
+        self.mesos.maintenance.forget_offers_to(id);
+        self.publish_framework(id);
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use apportion_core::Error as Refusal;
 use apportion_mesos::http::Error;
+use apportion_mesos::v1::allocator::inverse_offer_status::Status as Answer;
 use apportion_mesos::v1::scheduler::call::{self as wire, Type};
 use apportion_mesos::v1::{self, scheduler};
 use apportion_types::{Invalid, Role, printable};
@@ -144,15 +145,20 @@ impl Driver {
                 self.forget_offers(framework, &offers);
                 self.cluster.decline(framework, &offers, refusal_time(decline.filters))
             }
-            Call::AcceptInverseOffers(_) | Call::DeclineInverseOffers(_) => Ok(()),
+            Call::AcceptInverseOffers(it) => {
+                self.answer_inverse_offers(framework, &it.inverse_offer_ids, Answer::Accept, it.filters);
+                Ok(())
+            }
+            Call::DeclineInverseOffers(it) => {
+                self.answer_inverse_offers(framework, &it.inverse_offer_ids, Answer::Decline, it.filters);
+                Ok(())
+            }
             Call::Revive(names) => self.revive_scheduler(framework, &names),
             Call::Suppress(names) => {
                 roles(&names).map_err(Refusal::from).and_then(|roles| self.cluster.suppress(framework, &roles))
             }
             Call::Kill(kill) => self.kill_mesos_task(framework, kill),
-            Call::Shutdown(wire::Shutdown { executor_id, agent_id }) => {
-                self.cluster.shut_down_executor(framework, &agent_id.value, &executor_id.value)
-            }
+            Call::Shutdown(shutdown) => self.shut_down_mesos_executor(framework, &shutdown),
             Call::Acknowledge(acknowledge) => self.acknowledge_update(framework, &acknowledge),
             Call::AcknowledgeOperation(acknowledge) => self.acknowledge_operation_status(framework, &acknowledge),
             Call::Reconcile(reconcile) => self.reconcile_mesos_tasks(framework, &reconcile.tasks),
@@ -191,7 +197,22 @@ impl Driver {
     }
 
     fn revive_scheduler(&mut self, framework: &str, names: &[String]) -> Result<(), Refusal> {
-        self.cluster.revive(framework, &roles(names)?)
+        self.cluster.revive(framework, &roles(names)?)?;
+        self.mesos.maintenance.clear_filters(framework);
+        Ok(())
+    }
+
+    fn shut_down_mesos_executor(&mut self, framework: &str, shutdown: &wire::Shutdown) -> Result<(), Refusal> {
+        let (agent, id) = (&shutdown.agent_id.value, &shutdown.executor_id.value);
+        // A command task's executor has the task's id, and no place of its own in the books.
+        let is_command_task = self.cluster.task(framework, id).is_some_and(|task| {
+            let history = self.mesos.histories.get(task.launch.id);
+            *task.launch.agent.id == *agent && history.is_some_and(|history| history.executor.is_none())
+        });
+        match self.cluster.shut_down_executor(framework, agent, id) {
+            Err(_) if is_command_task => self.cluster.kill_task(framework, id),
+            outcome => outcome,
+        }
     }
 
     fn kill_mesos_task(&mut self, framework: &Arc<str>, kill: wire::Kill) -> Result<(), Refusal> {

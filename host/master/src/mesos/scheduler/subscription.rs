@@ -71,6 +71,8 @@ impl Driver {
         if let Some(known) = self.mesos.frameworks.get_mut(&id) {
             known.is_inherited |= is_inherited;
         }
+        self.mesos.maintenance.forget_offers_to(&id);
+        self.publish_framework(&id);
 
         let tasks: Vec<_> = self.cluster.unacknowledged(&id).map(|status| status.task.clone()).collect();
         tasks.iter().for_each(|task| self.send_next_update(&id, task));
@@ -120,6 +122,7 @@ impl Driver {
         info!(framework = id.as_ref(), "framework updated");
         (session.capabilities, session.minimums) = (Capabilities::of(&info), minimums);
         known.info = info;
+        self.publish_framework(id);
         Ok(())
     }
 
@@ -136,5 +139,7 @@ impl Driver {
         if let Err(error) = self.cluster.disconnect_framework(framework) {
             warn!(framework = framework.as_ref(), cause = error.to_string(), "a stream outlived its framework");
         }
+        self.mesos.maintenance.forget_offers_to(framework);
+        self.publish_framework(framework);
     }
 }

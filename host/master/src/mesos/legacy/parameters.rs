@@ -1,0 +1,50 @@
+//! Query strings and form bodies.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use apportion_mesos::http::Error;
+use axum::http::request::Parts;
+use percent_encoding::percent_decode;
+
+pub(super) struct Parameters(BTreeMap<String, String>);
+
+impl Parameters {
+    /// Of a repeated name the last value stands.
+    pub(super) fn parse(text: &[u8]) -> Self {
+        let decode = |part: &[u8]| {
+            let spaced: Vec<_> = part.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+            percent_decode(&spaced).decode_utf8_lossy().into_owned()
+        };
+        let pair = |pair: &[u8]| {
+            let mut parts = pair.splitn(2, |&byte| byte == b'=').map(decode);
+            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+        };
+        let mut parameters = BTreeMap::new();
+        parameters.extend(text.split(|&byte| byte == b'&').map(pair));
+        Self(parameters)
+    }
+
+    pub(super) fn of_query(head: &Parts) -> Self {
+        Self::parse(head.uri.query().unwrap_or_default().as_bytes())
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub(super) fn required(&self, name: &str) -> Result<&str, Error> {
+        let value = self.get(name).filter(|value| !value.is_empty());
+        value.ok_or_else(|| Error::bad_request(format!("{name}: this parameter is required")))
+    }
+
+    pub(super) fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>, Error> {
+        let number = self.get(name).map(str::parse).transpose();
+        number.map_err(|_| Error::bad_request(format!("{name}: it is not a whole number in range")))
+    }
+
+    /// Whether `value` passes the filter of this name, as any does if there is none.
+    pub(super) fn selects(&self, name: &str, value: &str) -> bool {
+        self.get(name).is_none_or(|wanted| wanted == value)
+    }
+}

@@ -1,0 +1,42 @@
+//! What the master says about itself.
+
+use std::net::SocketAddr;
+
+use apportion_mesos::v1;
+use apportion_mesos::v1::master::response::{GetFlags, GetMaster, GetVersion};
+
+use crate::driver::Driver;
+use crate::mesos::describe::MESOS_VERSION;
+
+/// Builds are reproducible, so they have no date or user. Clients expect the keys all the same.
+pub(crate) fn version() -> GetVersion {
+    let version_info = v1::VersionInfo {
+        version: MESOS_VERSION.to_owned(),
+        build_date: Some(String::new()),
+        build_time: Some(0.0),
+        build_user: Some(String::new()),
+        ..Default::default()
+    };
+    GetVersion { version_info }
+}
+
+/// Those of a Mesos master's flags that tools read, with the values that describe this one.
+pub(crate) fn flags(address: SocketAddr) -> GetFlags {
+    let (ip, port) = (address.ip().to_string(), address.port().to_string());
+    let flags = [
+        ("authenticate_agents", "false"),
+        ("authenticate_frameworks", "false"),
+        ("authenticate_http_frameworks", "false"),
+        ("authenticate_http_readonly", "false"),
+        ("authenticate_http_readwrite", "false"),
+        ("ip", &ip),
+        ("port", &port),
+        ("registry", "in_memory"),
+    ];
+    GetFlags { flags: flags.map(|(name, value)| v1::Flag { name: name.into(), value: Some(value.into()) }).into() }
+}
+
+pub(crate) fn master(driver: &Driver, address: SocketAddr) -> GetMaster {
+    let started = Some(driver.started_at().as_secs_f64());
+    GetMaster { master_info: Some(driver.mesos_master_info(address)), start_time: started, elected_time: started }
+}

@@ -1,0 +1,169 @@
+//! A snapshot as the operator API's messages.
+
+use std::hash::BuildHasher;
+
+use apportion_core::{AgentState, Launch, OperationInfo};
+use apportion_mesos::convert::{
+    Form, write_attributes, write_duration, write_operation, write_operation_state, write_resources,
+};
+use apportion_mesos::v1;
+use apportion_mesos::v1::agent_info::capability::Type;
+use apportion_mesos::v1::master::response::{
+    GetAgents, GetExecutors, GetFrameworks, GetOperations, GetState, GetTasks, get_agents, get_executors,
+    get_frameworks,
+};
+use rustc_hash::FxBuildHasher;
+
+use crate::mesos::describe::{self, MESOS_VERSION, agent_id, framework_id, time};
+use crate::mesos::frameworks::Origin;
+use crate::mesos::snapshot::{Agent, Snapshot, Task, Tenant};
+
+pub(crate) const AGENT_CAPABILITIES: [Type; 6] = [
+    Type::MultiRole,
+    Type::HierarchicalRole,
+    Type::ReservationRefinement,
+    Type::ResizeVolume,
+    Type::AgentOperationFeedback,
+    Type::AgentDraining,
+];
+
+pub(super) fn state(snapshot: &Snapshot) -> GetState {
+    GetState {
+        get_tasks: Some(tasks(snapshot)),
+        get_executors: Some(executors(snapshot)),
+        get_frameworks: Some(frameworks(snapshot)),
+        get_agents: Some(agents(&snapshot.agents)),
+    }
+}
+
+pub(super) fn tasks(snapshot: &Snapshot) -> GetTasks {
+    let list = |part: fn(&Tenant) -> &Vec<Task>| snapshot.all_frameworks().flat_map(part).map(task).collect();
+    GetTasks {
+        tasks: list(|tenant| &tenant.tasks),
+        unreachable_tasks: list(|tenant| &tenant.unreachable_tasks),
+        completed_tasks: list(|tenant| &tenant.completed_tasks),
+        ..GetTasks::default()
+    }
+}
+
+pub(in crate::mesos) fn task(task: &Task) -> v1::Task {
+    describe::task(&task.info, task.statuses.clone(), Form::Endpoint)
+}
+
+pub(super) fn executors(snapshot: &Snapshot) -> GetExecutors {
+    let launches = snapshot.all_frameworks().flat_map(|tenant| &tenant.executors);
+    let executors = launches.map(|launch| get_executors::Executor {
+        executor_info: executor(launch),
+        agent_id: agent_id(&launch.agent.id),
+    });
+    GetExecutors { executors: executors.collect(), ..GetExecutors::default() }
+}
+
+pub(crate) fn executor(launch: &Launch) -> v1::ExecutorInfo {
+    v1::ExecutorInfo {
+        executor_id: v1::ExecutorId { value: launch.executor_id().unwrap_or_default().to_owned() },
+        framework_id: Some(framework_id(&launch.framework)),
+        resources: write_resources(&launch.resources, Form::Endpoint, Some(&launch.role)),
+        ..describe::payload(launch).and_then(|launch| launch.executor_info).unwrap_or_default()
+    }
+}
+
+pub(super) fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
+    GetFrameworks {
+        frameworks: snapshot.frameworks().map(framework).collect(),
+        completed_frameworks: snapshot.completed_frameworks().map(framework).collect(),
+        ..GetFrameworks::default()
+    }
+}
+
+pub(super) fn framework(tenant: &Tenant) -> get_frameworks::Framework {
+    let framework = &tenant.framework;
+    let write = |resources, role| write_resources(resources, Form::Endpoint, Some(role));
+    get_frameworks::Framework {
+        framework_info: framework.info.clone(),
+        active: tenant.connected,
+        connected: tenant.connected,
+        recovered: framework.origin == Origin::Recovered,
+        registered_time: Some(time(framework.registered_at)),
+        reregistered_time: framework.reregistered_at.map(time),
+        unregistered_time: framework.removed_at.map(time),
+        offers: tenant.offers.iter().map(|offer| describe::offer(offer, framework.capabilities())).collect(),
+        inverse_offers: tenant.inverse_offers.clone(),
+        allocated_resources: tenant.launches().flat_map(|launch| write(&launch.resources, &launch.role)).collect(),
+        offered_resources: tenant.offers.iter().flat_map(|offer| write(&offer.resources, &offer.role)).collect(),
+        offer_constraints: None,
+    }
+}
+
+pub(super) fn agents(agents: &[Agent]) -> GetAgents {
+    GetAgents { agents: agents.iter().map(agent).collect(), ..GetAgents::default() }
+}
+
+pub(super) fn agent(agent: &Agent) -> get_agents::Agent {
+    let Agent { info, tenure } = agent;
+    let write = |resources| write_resources(resources, Form::Endpoint, None);
+    let drain_info = drain_info(agent);
+    get_agents::Agent {
+        agent_info: v1::AgentInfo {
+            hostname: info.spec.hostname.clone(),
+            port: Some(describe::agent_address(&info.spec).port),
+            resources: write(&info.total),
+            attributes: write_attributes(&info.spec.attributes),
+            id: Some(agent_id(&info.spec.id)),
+            domain: None,
+        },
+        active: agent.is_active(),
+        deactivated: Some(agent.is_deactivated()),
+        version: MESOS_VERSION.to_owned(),
+        pid: Some(agent.pid()),
+        registered_time: Some(time(tenure.registered_at)),
+        reregistered_time: tenure.reregistered_at.map(time),
+        total_resources: write(&info.total),
+        allocated_resources: write(&info.used),
+        offered_resources: write(&info.offered),
+        capabilities: AGENT_CAPABILITIES.map(|kind| v1::agent_info::Capability { r#type: Some(kind.into()) }).into(),
+        resource_providers: Vec::new(),
+        estimated_drain_start_time: tenure.drain.filter(|_| drain_info.is_some()).map(|(_, began)| time(began)),
+        drain_info,
+    }
+}
+
+pub(in crate::mesos) fn drain_info(agent: &Agent) -> Option<v1::DrainInfo> {
+    let state = match agent.info.state {
+        AgentState::Draining => v1::DrainState::Draining,
+        AgentState::Drained => v1::DrainState::Drained,
+        _ => return None,
+    };
+    let (drain, _) = agent.tenure.drain.unwrap_or_default();
+    let max_grace_period = drain.max_grace.map(write_duration);
+    Some(v1::DrainInfo {
+        state: state.into(),
+        config: v1::DrainConfig { max_grace_period, mark_gone: Some(drain.mark_gone) },
+    })
+}
+
+pub(super) fn operations(operations: &[OperationInfo]) -> GetOperations {
+    GetOperations { operations: operations.iter().map(operation).collect() }
+}
+
+fn operation(OperationInfo { apply, agent, status, .. }: &OperationInfo) -> v1::Operation {
+    let id = (!apply.id.is_empty()).then(|| v1::OperationId { value: apply.id.to_string() });
+    let role = apply.framework.is_some().then_some(&apply.role);
+    let latest_status = v1::OperationStatus {
+        operation_id: id.clone(),
+        state: write_operation_state(status.state).into(),
+        message: Some(status.message.clone()).filter(|message| !message.is_empty()),
+        converted_resources: write_resources(&status.converted, Form::Endpoint, role),
+        agent_id: Some(agent_id(&agent.id)),
+        ..Default::default()
+    };
+    v1::Operation {
+        framework_id: apply.framework.as_deref().map(framework_id),
+        agent_id: Some(agent_id(&agent.id)),
+        info: v1::offer::Operation { id, ..write_operation(&apply.operation, Form::Endpoint, role) },
+        statuses: vec![latest_status.clone()],
+        latest_status,
+        // The same in every listing.
+        uuid: v1::Uuid { value: [FxBuildHasher.hash_one(&agent.id), apply.number].map(u64::to_be_bytes).concat() },
+    }
+}

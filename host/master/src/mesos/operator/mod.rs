@@ -1,0 +1,206 @@
+//! The master's operator API. The legacy endpoints are another way to the same functions.
+
+pub(super) mod about;
+mod agents;
+mod events;
+pub(super) mod listing;
+pub(super) mod metrics;
+pub(super) mod operations;
+pub(super) mod quota;
+pub(super) mod roles;
+
+use std::sync::Arc;
+
+use apportion_core::Effect;
+use apportion_mesos::http::{Error, accepted, read_call, reply};
+use apportion_mesos::v1::master::call::Type;
+use apportion_mesos::v1::master::{Call, Response as Answer, response};
+use apportion_types::printable;
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use rustc_hash::FxHashMap;
+use tracing::info;
+
+pub(super) use self::agents::Tenure;
+use self::events::Subscribers;
+use self::metrics::Endings;
+use self::operations::Change;
+use super::snapshot::Statuses::{Included, Omitted};
+use super::{Api, maintenance};
+use crate::driver::{Driver, Maintenance};
+
+/// A refusal can quote the call, which may be huge.
+const MAX_REFUSAL_CHARS: usize = 1000;
+
+/// What only operators ask about.
+#[derive(Default)]
+pub(super) struct State {
+    /// There is one for each agent in the books.
+    pub(super) tenures: FxHashMap<Arc<str>, Tenure>,
+    endings: Endings,
+    subscribers: Subscribers,
+}
+
+impl Driver {
+    pub(super) fn operator_observe(&mut self, effect: &Effect) {
+        match effect {
+            Effect::TaskChanged(task) if task.launch.executor_id().is_none() => {
+                self.mesos.operator.endings.count(task);
+                self.publish_task(task);
+            }
+            Effect::AgentLost { agent, .. } => self.end_tenure(agent),
+            Effect::FrameworkRemoved { framework } => {
+                self.mesos.maintenance.forget_framework(framework);
+                self.publish_framework_removal(framework);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The member that a call's type requires.
+macro_rules! member {
+    ($call:ident.$name:ident) => {
+        $call.$name.ok_or_else(|| Error::bad_request(concat!(stringify!($name), ": this field is required")))?
+    };
+}
+
+/// The reply of this type, with its one member.
+macro_rules! answer {
+    ($encoding:expr, $kind:ident, $name:ident: $value:expr) => {
+        reply(
+            $encoding,
+            &Answer { r#type: Some(response::Type::$kind.into()), $name: Some($value), ..Answer::default() },
+        )
+    };
+}
+
+pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Response, Error> {
+    let call: Call = read_call(head, body).await?;
+    if call.r#type.is_none() {
+        return Err(Error::bad_request("type: it is missing or unknown"));
+    }
+    let to = accepted(&head.headers)?;
+    let address = api.address;
+    match call.r#type() {
+        Type::Subscribe => events::subscribe(api, head, to).await,
+        Type::GetHealth => Ok(answer!(to, GetHealth, get_health: response::GetHealth { healthy: true })),
+        Type::GetVersion => Ok(answer!(to, GetVersion, get_version: about::version())),
+        Type::GetFlags => Ok(answer!(to, GetFlags, get_flags: about::flags(address))),
+        Type::GetMaster => {
+            let master = api.driver.ask(move |driver| about::master(driver, address)).await?;
+            Ok(answer!(to, GetMaster, get_master: master))
+        }
+        Type::GetMetrics => {
+            member!(call.get_metrics);
+            Ok(answer!(to, GetMetrics, get_metrics: metrics::read(api).await?))
+        }
+        Type::GetState => {
+            api.view_snapshot(Included, move |it| answer!(to, GetState, get_state: listing::state(&it))).await
+        }
+        Type::GetTasks => {
+            api.view_snapshot(Included, move |it| answer!(to, GetTasks, get_tasks: listing::tasks(&it))).await
+        }
+        Type::GetExecutors => {
+            let write = move |it| answer!(to, GetExecutors, get_executors: listing::executors(&it));
+            api.view_snapshot(Omitted, write).await
+        }
+        Type::GetFrameworks => {
+            let write = move |it| answer!(to, GetFrameworks, get_frameworks: listing::frameworks(&it));
+            api.view_snapshot(Omitted, write).await
+        }
+        Type::GetAgents => {
+            let write = move |it: Vec<_>| answer!(to, GetAgents, get_agents: listing::agents(&it));
+            api.view(|driver| driver.mesos_agents(), write).await
+        }
+        Type::GetOperations => {
+            let write = move |it: Vec<_>| answer!(to, GetOperations, get_operations: listing::operations(&it));
+            api.view(|driver| driver.cluster.operations(), write).await
+        }
+        Type::GetRoles => roles::view(api, move |it| answer!(to, GetRoles, get_roles: roles::listing(it))).await,
+        Type::GetWeights => {
+            let weight_infos = roles::weights(api).await?;
+            Ok(answer!(to, GetWeights, get_weights: response::GetWeights { weight_infos }))
+        }
+        Type::GetQuota => {
+            Ok(answer!(to, GetQuota, get_quota: response::GetQuota { status: quota::status(api).await? }))
+        }
+        Type::GetMaintenanceSchedule => {
+            let schedule = maintenance::schedule(api).await?;
+            Ok(
+                answer!(to, GetMaintenanceSchedule, get_maintenance_schedule: response::GetMaintenanceSchedule { schedule }),
+            )
+        }
+        Type::GetMaintenanceStatus => {
+            let status = maintenance::status(api).await?;
+            Ok(answer!(to, GetMaintenanceStatus, get_maintenance_status: response::GetMaintenanceStatus { status }))
+        }
+        Type::ListFiles => Err(no_such_file(&member!(call.list_files).path)),
+        Type::ReadFile => Err(no_such_file(&member!(call.read_file).path)),
+        _ => Ok(carry_out(api, call).await?.into_response()),
+    }
+}
+
+/// The calls that have no reply but a status.
+async fn carry_out(api: &Api, call: Call) -> Result<StatusCode, Error> {
+    match call.r#type() {
+        Type::ReserveResources => operations::apply(api, Change::Reserve(member!(call.reserve_resources))).await,
+        Type::UnreserveResources => operations::apply(api, Change::Unreserve(member!(call.unreserve_resources))).await,
+        Type::CreateVolumes => operations::apply(api, Change::Create(member!(call.create_volumes))).await,
+        Type::DestroyVolumes => operations::apply(api, Change::Destroy(member!(call.destroy_volumes))).await,
+        Type::GrowVolume => operations::apply(api, Change::Grow(member!(call.grow_volume))).await,
+        Type::ShrinkVolume => operations::apply(api, Change::Shrink(member!(call.shrink_volume))).await,
+        Type::UpdateWeights => roles::update_weights(api, &member!(call.update_weights).weight_infos).await,
+        Type::UpdateQuota => quota::update(api, &member!(call.update_quota)).await,
+        Type::SetQuota => quota::set(api, &member!(call.set_quota).quota_request).await,
+        Type::RemoveQuota => quota::remove(api, &member!(call.remove_quota).role).await,
+        Type::Teardown => teardown(api, member!(call.teardown).framework_id.value).await,
+        Type::DeactivateAgent => {
+            agents::maintain(api, member!(call.deactivate_agent).agent_id, Maintenance::Deactivate).await
+        }
+        Type::ReactivateAgent => {
+            agents::maintain(api, member!(call.reactivate_agent).agent_id, Maintenance::Reactivate).await
+        }
+        Type::MarkAgentGone => {
+            agents::maintain(api, member!(call.mark_agent_gone).agent_id, Maintenance::MarkGone).await
+        }
+        Type::DrainAgent => agents::drain(api, member!(call.drain_agent)).await,
+        Type::UpdateMaintenanceSchedule => {
+            maintenance::update_schedule(api, member!(call.update_maintenance_schedule).schedule).await
+        }
+        Type::StartMaintenance => maintenance::start(api, &member!(call.start_maintenance).machines).await,
+        Type::StopMaintenance => maintenance::stop(api, &member!(call.stop_maintenance).machines).await,
+        other => Err(Error::new(StatusCode::NOT_IMPLEMENTED, format!("{} is not supported", other.as_str_name()))),
+    }
+}
+
+pub(super) async fn teardown(api: &Api, framework: String) -> Result<StatusCode, Error> {
+    let remove = move |driver: &mut Driver| {
+        driver.cluster.teardown(&framework).inspect(|()| info!(framework, "framework torn down by an operator"))
+    };
+    api.driver.ask(remove).await?.map_err(bad_request)?;
+    Ok(StatusCode::OK)
+}
+
+/// The master publishes no files.
+pub(super) fn no_such_file(path: &str) -> Error {
+    refusal(StatusCode::NOT_FOUND, format!("the master publishes no file {path:?}"))
+}
+
+pub(super) fn bad_request(cause: impl ToString) -> Error {
+    refusal(StatusCode::BAD_REQUEST, cause)
+}
+
+fn refusal(status: StatusCode, cause: impl ToString) -> Error {
+    Error::new(status, printable(&cause.to_string(), MAX_REFUSAL_CHARS))
+}
+
+/// For the calls that tell what is wrong (400) from what does not fit at present (409).
+fn bad_request_or_conflict(error: apportion_core::Error) -> Error {
+    match error {
+        apportion_core::Error::Conflict(cause) => refusal(StatusCode::CONFLICT, cause),
+        other => bad_request(other),
+    }
+}
