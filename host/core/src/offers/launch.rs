@@ -101,8 +101,9 @@ impl Cluster {
                 (spec.name.as_str().into(), Arc::new(spec.command.clone()), spec.payload.clone());
             cluster.launch(NewTask { account, agent, bundle, shared, id, name, command, payload, origin, job: None });
         };
-        if let Some(ExecutorSpec { id, resources, payload }) = executor.cloned() {
-            let spec = TaskSpec { name: id.clone(), resources, payload, ..TaskSpec::default() };
+        if let Some(ExecutorSpec { id, resources, volumes, payload }) = executor.cloned() {
+            let mut spec = TaskSpec { name: id.clone(), resources, payload, ..TaskSpec::default() };
+            spec.command.volumes = volumes;
             launch(self, task_id_of(&id), &spec, Origin::default());
         }
         for task in tasks {

@@ -3,6 +3,7 @@
 //! In the books an executor is a task, which starts with the first task that names it and ends when its
 //! agent says so. Its framework gets no updates for it, and no policy is told of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_abi::AgentId;
@@ -20,6 +21,8 @@ pub struct ExecutorSpec {
     pub id: String,
     /// Charged once, on top of its tasks'. It may be empty.
     pub resources: Resources,
+    /// As in [`Command::volumes`](apportion_types::Command::volumes).
+    pub volumes: BTreeMap<String, String>,
     pub payload: Payload,
 }
 

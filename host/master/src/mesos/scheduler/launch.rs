@@ -1,5 +1,6 @@
 //! Mesos's tasks and executors as the core's, with the checks that depend on where they are launched.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_core::{ExecutorSpec, Payload, TaskSpec};
@@ -85,7 +86,7 @@ impl Site {
         let claim = self.claim(&mut task.resources)?;
         check_task(&task, &claim.resources.quantities())?;
         let mut command = Command::default();
-        command.volumes = claim.mounts.into_iter().map(|(id, mount)| (id, mount.path)).collect();
+        command.volumes = volume_paths(&claim);
         let (id, name, executor_info) = (task.task_id.value.clone(), label(&task.name), task.executor.clone());
         let payload = self.payload(Some(task), executor_info, group);
         if payload.as_ref().is_some_and(|bytes| bytes.len() > MAX_BYTES_FOR_AGENT) {
@@ -124,7 +125,8 @@ impl Site {
             return Err(Invalid::new("it differs from the running executor with the same id"));
         }
         let payload = self.payload(None, Some(info.clone()), &[]);
-        Ok(ExecutorSpec { id: info.executor_id.value.clone(), resources: claim.resources, payload })
+        let (id, volumes) = (info.executor_id.value.clone(), volume_paths(&claim));
+        Ok(ExecutorSpec { id, resources: claim.resources, volumes, payload })
     }
 
     fn executor(&self, id: &v1::ExecutorId) -> Option<&ExecutorInfo> {
@@ -150,6 +152,10 @@ impl Site {
         let (framework_info, group) = (self.framework.clone(), group.to_vec());
         Some(internal::Launch { framework_info, task_info, executor_info, group }.encode_to_vec().into())
     }
+}
+
+fn volume_paths(claim: &Claim) -> BTreeMap<String, String> {
+    claim.mounts.iter().map(|(id, mount)| (id.clone(), mount.path.clone())).collect()
 }
 
 /// The same resources can be written in many ways.

@@ -72,7 +72,7 @@ fn check_container(container: &v1::ContainerInfo) -> Result<(), Invalid> {
     };
     let asked = [
         ("volumes", !container.volumes.is_empty()),
-        ("hostname", !container.hostname().is_empty()),
+        ("hostname", container.hostname.is_some()),
         ("network_infos", container.network_infos.iter().any(is_own_network)),
         ("linux_info", container.linux_info.as_ref().is_some_and(|info| *info != v1::LinuxInfo::default())),
         ("rlimit_info", container.rlimit_info.as_ref().is_some_and(|info| !info.rlimits.is_empty())),
