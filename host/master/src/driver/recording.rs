@@ -17,7 +17,7 @@ impl Driver {
         Ok(())
     }
 
-    pub(super) fn record_role(&self, role: &Role) {
+    pub(crate) fn record_role(&self, role: &Role) {
         self.record(|| Some(role_event(self.cluster.role(role))));
     }
 
