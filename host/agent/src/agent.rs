@@ -6,6 +6,7 @@ use apportion_proto::convert::write_attributes;
 use apportion_proto::v1::agent_call::Register;
 use apportion_proto::v1::sandbox_service_server::SandboxServiceServer;
 use apportion_types::{Invalid, Resources, check_label};
+use axum::extract::Request;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,16 +16,21 @@ use tonic::transport::server::TcpIncoming;
 use tracing::{info, instrument};
 use uuid::Uuid;
 
+use crate::catalog::{self, Catalog};
 use crate::dispatcher::Dispatcher;
 use crate::environment::Environment;
 use crate::gpus::{Gpus, VisibleDevices};
+use crate::host::{self, Host};
+use crate::http::Endpoints;
 use crate::launcher::Launcher;
 use crate::ledger::Ledger;
 use crate::link::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Link};
+use crate::mesos::Executors;
 use crate::output::OutputService;
 use crate::revocable::{self, Lenders, Meter};
 use crate::sandbox::Sandboxes;
 use crate::storage::Storage;
+use crate::usage::Sampler;
 use crate::work_dir::WorkDir;
 use crate::{AgentOptions, Error, Revocable, configured, detect};
 
@@ -42,6 +48,7 @@ pub struct Agent {
     registration: Register,
     launcher: Launcher,
     link: Link,
+    host: Arc<Host>,
 }
 
 impl Agent {
@@ -60,7 +67,7 @@ impl Agent {
         let agent_id = work_dir.agent_id()?;
 
         let storage = Storage::open(work_dir.path(), options.storage_dir.as_deref(), &resources)?;
-        let mut ledger = Ledger::open(work_dir.path(), resources, storage.clone())?;
+        let mut ledger = Ledger::open(work_dir.path(), resources.clone(), storage.clone())?;
         if let Some(revocable) = &options.revocable {
             ledger.set_revocable(revocable.at_start(ledger.total()).map_err(|error| error.at("--revocable"))?);
         }
@@ -79,6 +86,18 @@ impl Agent {
             lenders,
             default_kill_grace: options.kill_grace,
         };
+        let host = Arc::new(Host {
+            id: agent_id.clone(),
+            hostname: hostname.clone(),
+            address: host::reachable(local_addr, link.first_master()).await,
+            master: link.first_master().into(),
+            work_dir: work_dir.path().into(),
+            resources,
+            attributes: options.attributes.clone(),
+            start_time: catalog::now(),
+            registration_timeout: options.executor_registration_timeout,
+            sampler: Sampler::default(),
+        });
         let registration = Register {
             agent_id,
             incarnation: Uuid::new_v4().to_string(),
@@ -88,7 +107,7 @@ impl Agent {
             attributes: write_attributes(&options.attributes),
             tasks: Vec::new(),
         };
-        Ok(Self { work_dir, listener, local_addr, ledger, meter, registration, launcher, link })
+        Ok(Self { work_dir, listener, local_addr, ledger, meter, registration, launcher, link, host })
     }
 
     /// The id, which stays the same for as long as the work directory lasts.
@@ -96,7 +115,7 @@ impl Agent {
         &self.registration.agent_id
     }
 
-    /// Where the agent serves tasks' output.
+    /// Where the agent serves tasks' output, executors and its HTTP endpoints.
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr
     }
@@ -114,10 +133,15 @@ impl Agent {
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
         info!(address = %self.local_addr, resources = %self.resources(), work_dir = ?self.work_dir.path(), "started");
         let routes = routes(self.launcher.sandboxes.clone()).await.map_err(|error| Error::Serve(error.into()))?;
+        let endpoints = Endpoints { host: self.host, catalog: Catalog::default(), executors: Executors::default() };
+        endpoints.catalog.set_standing(self.ledger.total(), false);
+        let http = endpoints.clone();
+        let routes = Routes::from(routes.into_axum_router().fallback(move |request: Request| http.answer(request)));
         let stop_serving = CancellationToken::new();
         let _stop_when_dropped = stop_serving.clone().drop_guard();
         let server = tokio::spawn(
             Server::builder()
+                .accept_http1(true)
                 .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
                 .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
                 .add_routes(routes)
@@ -127,7 +151,8 @@ impl Agent {
                 ),
         );
 
-        let dispatcher = Dispatcher::start(self.registration, self.launcher, self.ledger, self.link, self.meter);
+        let dispatcher =
+            Dispatcher::start(self.registration, self.launcher, self.ledger, self.link, self.meter, endpoints);
         let outcome = dispatcher.run(shutdown).await;
         stop_serving.cancel();
         match timeout(READER_TIMEOUT, server).await {

@@ -3,19 +3,32 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use apportion_types::{DISK, DiskKind, DiskSource, Invalid, Quantity, Resource, Resources, Value, check_id};
+use apportion_mesos::convert::FlagResources;
+use apportion_types::{DISK, DiskKind, DiskSource, GPUS, Invalid, Quantity, Resource, Resources, Value, check_id};
 
 use crate::gpus::VisibleDevices;
 use crate::{AgentOptions, Error, detect};
 
 pub(crate) fn resources(options: &AgentOptions, work_dir: &Path, visible: &VisibleDevices) -> Result<Resources, Error> {
-    let mut resources = match &options.resources {
-        Some(listed) => check(listed).map(|()| listed.clone()).map_err(|error| error.at("--resources"))?,
-        None => detect::resources(work_dir, visible).map_err(Error::Detect)?,
+    let detected = || detect::resources(work_dir, visible).map_err(Error::Detect);
+    let mut resources = match (&options.resources, &options.listed_resources) {
+        (Some(exact), _) => exact.clone(),
+        (None, Some(listed)) if options.no_detect => listed.resources.clone(),
+        (None, Some(listed)) => complete(listed, detected()?).map_err(|error| error.at("--resources"))?,
+        (None, None) => detected()?,
     };
+    check(&resources).map_err(|error| error.at("--resources"))?;
     if let Some(raw) = raw_capacity(options)? {
         resources.add(raw).map_err(|error| error.at("--storage-size"))?;
     }
+    Ok(resources)
+}
+
+/// Adds what Mesos would, which leaves out GPUs.
+fn complete(listed: &FlagResources, detected: Resources) -> Result<Resources, Invalid> {
+    let mut resources = listed.resources.clone();
+    let mut unnamed = detected.iter().filter(|entry| entry.name != GPUS && !listed.named.contains(&entry.name));
+    unnamed.try_for_each(|entry| resources.add(entry.clone()))?;
     Ok(resources)
 }
 
@@ -32,6 +45,7 @@ fn check(listed: &Resources) -> Result<(), Invalid> {
             _ if terms.reservations.iter().any(|it| it.dynamic) => {
                 "is dynamically reserved, which only an operation can do"
             }
+            Some(source) if source.kind == DiskKind::Path && source.id.is_none() => continue,
             Some(source) if source.kind != DiskKind::Mount => "is not a mount disk; use --storage-size",
             Some(source) if !disk_ids.insert(&source.id) => "has the id of another disk",
             _ => continue,

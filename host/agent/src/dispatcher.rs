@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_proto::convert::read_seconds;
@@ -17,10 +18,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info, warn};
 
 use crate::Error;
+use crate::catalog::Entry;
+use crate::http::Endpoints;
 use crate::launcher::{Launcher, PreparedTask};
 use crate::ledger::Ledger;
 use crate::link::{Link, LinkEvent};
 use crate::live::{KillOrder, LiveTasks};
+use crate::mesos::{Assignment, Groups, Runner};
+use crate::reporter::{Desk, News};
 use crate::revocable::Meter;
 use crate::tasks::{Change, TaskKey, Tasks};
 
@@ -46,16 +51,17 @@ impl Session {
 
 pub(crate) struct Dispatcher {
     registration: Register,
-    launcher: Launcher,
+    launcher: Arc<Launcher>,
+    mesos: Runner,
+    groups: Groups,
     tasks: Tasks,
     live: LiveTasks,
     ledger: Ledger,
     session: Option<Session>,
     is_stopping: bool,
     link_events: mpsc::Receiver<LinkEvent>,
-    /// Each task sends at most three.
-    changes: mpsc::UnboundedReceiver<(TaskKey, Change)>,
-    change_sender: mpsc::UnboundedSender<(TaskKey, Change)>,
+    news: mpsc::UnboundedReceiver<News>,
+    desk: Desk,
     estimates: mpsc::Receiver<Resources>,
     /// The operations that take time, each with its number.
     effects: JoinSet<(u64, io::Result<()>)>,
@@ -70,9 +76,11 @@ impl Dispatcher {
         ledger: Ledger,
         link: Link,
         meter: Option<Meter>,
+        Endpoints { host, catalog, executors }: Endpoints,
     ) -> Self {
         let (link_sender, link_events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let (change_sender, changes) = mpsc::unbounded_channel();
+        let (news_sender, news) = mpsc::unbounded_channel();
+        let (launcher, desk) = (Arc::new(launcher), Desk { news: news_sender, catalog });
         let mut background = JoinSet::new();
         background.spawn(link.maintain(link_sender).in_current_span());
         let (estimate_sender, estimates) = mpsc::channel(1);
@@ -82,14 +90,16 @@ impl Dispatcher {
         Self {
             tasks: Tasks::new(registration.agent_id.clone()),
             registration,
+            mesos: Runner::new(host, launcher.clone(), desk.clone(), executors),
+            groups: Groups::default(),
             launcher,
             live: LiveTasks::default(),
             ledger,
             session: None,
             is_stopping: false,
             link_events,
-            changes,
-            change_sender,
+            news,
+            desk,
             estimates,
             effects: JoinSet::new(),
             background,
@@ -140,12 +150,14 @@ impl Dispatcher {
             tokio::select! {
                 () = &mut interruption => break,
                 Some(event) = self.link_events.recv() => self.on_link_event(event).await?,
-                Some((key, change)) = self.changes.recv() => self.on_change(&key, change),
+                Some(news) = self.news.recv() => self.on_news(news),
                 Some(Ok((number, outcome))) = self.effects.join_next() => self.ledger.conclude(number, outcome).await,
                 Some(estimate) = self.estimates.recv() => self.ledger.set_revocable(estimate),
                 Some(_) = self.background.join_next() => {}
             }
-            if let Some(session) = self.session.as_ref().filter(|session| session.is_registered)
+            let session = self.session.as_ref().filter(|session| session.is_registered);
+            self.desk.catalog.set_standing(self.ledger.total(), session.is_some());
+            if let Some(session) = session
                 && let Some(report) = self.ledger.report_if_changed()
             {
                 session.send(Call::Report(report));
@@ -162,7 +174,7 @@ impl Dispatcher {
                 session.send(Call::Register(Register { tasks, report, ..self.registration.clone() }));
             }
             LinkEvent::Received(event) => self.on_master_event(*event).await,
-            LinkEvent::Closed => self.session = None,
+            LinkEvent::Closed => (self.session, self.groups) = (None, Groups::default()),
             LinkEvent::Refused(error) => {
                 self.session = None;
                 return Err(error);
@@ -178,9 +190,10 @@ impl Dispatcher {
                 session.is_registered = true;
                 self.tasks.unacknowledged().for_each(|update| session.send(Call::Update(update.clone())));
             }
+            Event::Launch(launch) if launch.mesos.is_some() => self.launch_mesos(&launch),
             Event::Launch(launch) => self.launch(launch),
             Event::Kill(kill) => self.kill(kill),
-            Event::Message(_) => {}
+            Event::Message(message) => self.mesos.message(message),
             Event::Apply(apply) => self.apply(apply).await,
             Event::AcknowledgeOperation(AcknowledgeOperation { number }) => self.ledger.acknowledge(number).await,
             Event::Acknowledge(Acknowledge { framework_id, task_id, sequence }) => {
@@ -194,11 +207,12 @@ impl Dispatcher {
         if !self.tasks.admit(&launch) {
             return debug!(framework = ?key.framework_id, task = ?key.task_id, "ignoring the launch of a known task");
         }
+        let entry = Entry::new(&launch, &Resources::default());
         match self.prepare(launch) {
             Ok(task) => {
-                let orders = self.live.insert(key.clone(), &task.resources);
-                let changes = self.change_sender.clone();
-                self.background.spawn(task.run(orders, move |change| drop(changes.send((key.clone(), change)))));
+                self.desk.catalog.add(Entry { resources: task.resources.clone(), ..entry });
+                let orders = self.live.insert(key.clone(), &task.resources).orders();
+                self.background.spawn(task.run(orders, self.desk.reporter(key)));
             }
             Err(refusal) => self.on_change(&key, refusal),
         }
@@ -206,24 +220,52 @@ impl Dispatcher {
 
     fn prepare(&self, launch: Launch) -> Result<PreparedTask, Change> {
         let ends_as = |state| move |error: Invalid| Change::new(state, error.to_string());
-        if self.is_stopping {
-            return Err(Change::new(TaskState::Dropped, STOPPING));
-        }
         let task = self.launcher.prepare(launch).map_err(ends_as(TaskState::Error))?;
-        self.ledger.check_launch(&task.resources).map_err(ends_as(TaskState::Dropped))?;
-        let exclusive = task.resources.iter().filter(|entry| !entry.terms.is_shared());
-        self.live.check_unused(exclusive).map_err(ends_as(TaskState::Dropped))?;
+        self.check_room(&task.resources).map_err(ends_as(TaskState::Dropped))?;
         Ok(task)
     }
 
-    fn kill(&self, Kill { framework_id, task_id, max_grace_seconds, .. }: Kill) {
-        let mut order = KillOrder::new("killed on request");
-        match max_grace_seconds.map(|seconds| read_seconds("max_grace_seconds", seconds)) {
-            Some(Ok(max_grace)) => order.max_grace = max_grace,
-            Some(Err(error)) => warn!(%error, "killing with the task's own grace period"),
-            None => {}
+    fn launch_mesos(&mut self, launch: &Launch) {
+        let mut batch = match Assignment::read(launch) {
+            Ok(assignment) => self.groups.gather(assignment),
+            Err(error) => {
+                let key = TaskKey::of(launch);
+                if self.tasks.admit(launch) {
+                    self.on_change(&key, self.mesos.unreadable(&key, &error));
+                }
+                return;
+            }
+        };
+        batch.retain(|assignment| self.tasks.admit(&assignment.launch));
+        match batch.iter().try_for_each(|assignment| self.check_room(&assignment.resources)) {
+            Ok(()) => self.mesos.start(batch, &mut self.live, &mut self.background),
+            Err(cause) => self.mesos.drop_all(&batch, &cause),
         }
-        self.live.kill(&TaskKey { framework_id, task_id }, order);
+    }
+
+    fn check_room(&self, resources: &Resources) -> Result<(), Invalid> {
+        if self.is_stopping {
+            return Err(Invalid::new(STOPPING));
+        }
+        self.ledger.check_launch(resources)?;
+        self.live.check_unused(resources.iter().filter(|entry| !entry.terms.is_shared()))
+    }
+
+    fn kill(&mut self, Kill { framework_id, task_id, max_grace_seconds, grace_seconds }: Kill) {
+        let read = |field, seconds: Option<f64>| {
+            read_seconds(field, seconds?).inspect_err(|error| warn!(%error, "ignoring a kill's grace period")).ok()
+        };
+        let order = KillOrder {
+            grace: read("grace_seconds", grace_seconds),
+            max_grace: read("max_grace_seconds", max_grace_seconds).unwrap_or(Duration::MAX),
+            ..KillOrder::new("killed on request")
+        };
+        let key = TaskKey { framework_id, task_id };
+        self.live.kill(&key, order);
+        self.mesos.kill(&key, order);
+        let mut unstarted = self.groups.abandon(&key);
+        unstarted.retain(|assignment| self.tasks.admit(&assignment.launch));
+        self.mesos.kill_unstarted(&unstarted);
     }
 
     async fn apply(&mut self, apply: Apply) {
@@ -233,15 +275,28 @@ impl Dispatcher {
         }
     }
 
+    fn on_news(&mut self, news: News) {
+        match news {
+            News::Change(key, change) => self.on_change(&key, change),
+            News::Message(message) => self.send_if_registered(Call::Message(message)),
+        }
+    }
+
     fn on_change(&mut self, key: &TaskKey, change: Change) {
         info!(framework = ?key.framework_id, task = ?key.task_id, detail = ?change.message, "task {}", change.state);
+        self.desk.catalog.record(key, &change);
         if change.state.is_terminal() {
             self.live.remove(key);
+            self.mesos.forget(key);
         }
-        if let Some(update) = self.tasks.record(key, change)
-            && let Some(session) = self.session.as_ref().filter(|session| session.is_registered)
-        {
-            session.send(Call::Update(update));
+        if let Some(update) = self.tasks.record(key, change) {
+            self.send_if_registered(Call::Update(update));
+        }
+    }
+
+    fn send_if_registered(&self, call: Call) {
+        if let Some(session) = self.session.as_ref().filter(|session| session.is_registered) {
+            session.send(call);
         }
     }
 }

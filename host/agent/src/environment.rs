@@ -45,16 +45,20 @@ impl Environment {
     ) -> Result<Variables, Invalid> {
         let mut variables = self.inherited.clone();
         variables.extend(requested);
-        variables.extend([
+        variables.remove(PORTS);
+        variables.extend(self.assigned(launch, resources)?);
+        Ok(variables)
+    }
+
+    /// The variables that say who a task is and what it has been given.
+    pub(crate) fn assigned(&self, launch: &Launch, resources: &Resources) -> Result<Variables, Invalid> {
+        let mut variables = Variables::from([
             ("APPORTION_AGENT_ID".into(), self.agent_id.clone()),
             ("APPORTION_FRAMEWORK_ID".into(), launch.framework_id.clone()),
             ("APPORTION_TASK_ID".into(), launch.task_id.clone()),
             (CUDA_VISIBLE_DEVICES.into(), self.gpus.visible_to(&launch.gpus)?),
         ]);
-        match list_ports(resources) {
-            Some(ports) => variables.insert(PORTS.into(), ports),
-            None => variables.remove(PORTS),
-        };
+        variables.extend(list_ports(resources).map(|ports| (PORTS.into(), ports)));
         Ok(variables)
     }
 }

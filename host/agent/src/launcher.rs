@@ -11,6 +11,7 @@ use apportion_types::{Invalid, Resources, TaskState};
 use crate::environment::{Environment, SANDBOX, Variables};
 use crate::live::KillOrders;
 use crate::mounts::Mounts;
+use crate::reporter::Reporter;
 use crate::revocable::Lenders;
 use crate::sandbox::{Lease, Sandboxes};
 use crate::storage::Storage;
@@ -57,33 +58,34 @@ pub(crate) struct PreparedTask {
 
 impl PreparedTask {
     /// Reports each change, of which the last and only the last is terminal.
-    pub(crate) async fn run(self, orders: KillOrders, report: impl Fn(Change)) {
-        let end = self.supervise(orders, &report).await;
-        report(end.unwrap_or_else(|error| Change::new(TaskState::Failed, error.to_string())));
+    pub(crate) async fn run(self, orders: KillOrders, reporter: Reporter) {
+        let end = self.supervise(orders, &reporter).await;
+        reporter.change(end.unwrap_or_else(|error| Change::new(TaskState::Failed, error.to_string())));
     }
 
-    async fn supervise(self, mut orders: KillOrders, report: &impl Fn(Change)) -> io::Result<Change> {
+    async fn supervise(self, mut orders: KillOrders, reporter: &Reporter) -> io::Result<Change> {
         let Self { resources, argv, mut env, mounts, kill_grace, lenders, lease } = self;
-        let sandbox = lease.create(mounts).await.map_err(failed_to("make the sandbox"))?;
+        let sandbox = lease.create(mounts.clone()).await.map_err(failed_to("make the sandbox"))?;
+        reporter.sandbox(&sandbox, &mounts);
         env.insert(SANDBOX.into(), sandbox.display().to_string());
-        let spec = Spec { argv, env, sandbox, kill_grace };
+        let spec = Spec::new(argv, env, sandbox, kill_grace);
         let mut supervisor = Supervisor::spawn(spec).await.map_err(failed_to("start the task's supervisor"))?;
+        reporter.supervisor(supervisor.pid());
         let _enrolment = supervisor.pid().and_then(|pid| lenders.enrol(pid, &resources));
 
         let mut reason = "its supervisor was told to stop";
         let mut killed_because = None;
         loop {
             tokio::select! {
-                Ok(()) = orders.changed() => {
-                    let Some(order) = *orders.borrow_and_update() else { continue };
+                order = orders.next() => {
                     reason = order.reason;
-                    supervisor.kill_task(order.max_grace).await;
+                    supervisor.kill_task(order).await;
                 }
                 next = supervisor.next_report() => match next? {
-                    Report::Started { .. } => report(Change::new(TaskState::Running, "")),
+                    Report::Started { .. } => reporter.change(Change::new(TaskState::Running, "")),
                     Report::Killing => {
                         killed_because = Some(reason);
-                        report(Change::new(TaskState::Killing, reason));
+                        reporter.change(Change::new(TaskState::Killing, reason));
                     }
                     Report::Ended(ending) => return Ok(terminal_change(ending, killed_because)),
                 },
@@ -92,13 +94,13 @@ impl PreparedTask {
     }
 }
 
-fn terminal_change(Ending { exit_code, message }: Ending, killed_because: Option<&str>) -> Change {
+fn terminal_change(Ending { exit_code, message, .. }: Ending, killed_because: Option<&str>) -> Change {
     let (state, message) = match killed_because {
         Some(reason) => (TaskState::Killed, format!("{reason}; {message}")),
         None if exit_code == Some(0) => (TaskState::Finished, message),
         None => (TaskState::Failed, message),
     };
-    Change { state, message, exit_code }
+    Change { exit_code, ..Change::new(state, message) }
 }
 
 fn failed_to(action: &str) -> impl Fn(io::Error) -> io::Error {

@@ -19,26 +19,36 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod catalog;
 mod configured;
+mod confined;
 mod detect;
 mod dispatcher;
 mod durable;
 mod environment;
 mod error;
+mod fetch;
 mod gpus;
+mod host;
+mod http;
 mod launcher;
 mod ledger;
 mod link;
 mod live;
+mod mesos;
 mod mounts;
 mod options;
 mod output;
 mod processes;
+mod reporter;
 mod revocable;
 mod sandbox;
 mod storage;
 mod supervisor;
 mod tasks;
+mod usage;
+mod user;
+mod web;
 mod work_dir;
 
 pub use agent::Agent;

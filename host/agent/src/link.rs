@@ -57,6 +57,10 @@ impl Link {
         Ok(Self { masters: addresses.iter().map(|address| Master::new(address.trim())).collect::<Result<_, _>>()? })
     }
 
+    pub(crate) fn first_master(&self) -> &str {
+        self.masters.first().map_or("", |master| &master.address)
+    }
+
     pub(crate) async fn maintain(self, events: mpsc::Sender<LinkEvent>) {
         let mut retry = Retry::new();
         loop {

@@ -8,45 +8,79 @@ use tokio::sync::watch;
 
 use crate::tasks::TaskKey;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) struct KillOrder {
     pub(crate) reason: &'static str,
+    /// In place of the task's own grace period.
+    pub(crate) grace: Option<Duration>,
     pub(crate) max_grace: Duration,
 }
 
 impl KillOrder {
     /// An order that leaves the task its whole grace period.
     pub(crate) fn new(reason: &'static str) -> Self {
-        Self { reason, max_grace: Duration::MAX }
+        Self { reason, grace: None, max_grace: Duration::MAX }
+    }
+
+    pub(crate) fn at_once() -> Self {
+        Self { max_grace: Duration::ZERO, ..Self::new("killed at once") }
+    }
+
+    /// The first reason counts, and a later order can only shorten the grace period.
+    fn followed_by(self, later: Self) -> Self {
+        Self { max_grace: self.max_grace.min(later.max_grace).min(later.grace.unwrap_or(Duration::MAX)), ..self }
     }
 }
 
-pub(crate) type KillOrders = watch::Receiver<Option<KillOrder>>;
+/// Holds the standing order to kill one task.
+#[derive(Clone, Default)]
+pub(crate) struct KillSwitch(watch::Sender<Option<KillOrder>>);
+
+impl KillSwitch {
+    pub(crate) fn pull(&self, order: KillOrder) {
+        self.0.send_modify(|standing| *standing = Some(standing.map_or(order, |first| first.followed_by(order))));
+    }
+
+    pub(crate) fn is_pulled(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
+    /// They start with the one that stands already.
+    pub(crate) fn orders(&self) -> KillOrders {
+        let mut orders = self.0.subscribe();
+        orders.mark_changed();
+        KillOrders(orders)
+    }
+}
+
+pub(crate) struct KillOrders(watch::Receiver<Option<KillOrder>>);
+
+impl KillOrders {
+    /// Safe to cancel.
+    pub(crate) async fn next(&mut self) -> KillOrder {
+        while self.0.changed().await.is_ok() {
+            if let Some(order) = *self.0.borrow_and_update() {
+                return order;
+            }
+        }
+        std::future::pending().await
+    }
+}
 
 struct LiveTask {
     /// Its volumes and disks.
     held: Resources,
-    orders: watch::Sender<Option<KillOrder>>,
-}
-
-impl LiveTask {
-    /// The first reason counts, and the shortest grace period.
-    fn kill(&self, order: KillOrder) {
-        self.orders.send_if_modified(|standing| {
-            let merged = standing.map_or(order, |it| KillOrder { max_grace: it.max_grace.min(order.max_grace), ..it });
-            standing.replace(merged) != Some(merged)
-        });
-    }
+    switch: KillSwitch,
 }
 
 #[derive(Default)]
 pub(crate) struct LiveTasks(BTreeMap<TaskKey, LiveTask>);
 
 impl LiveTasks {
-    pub(crate) fn insert(&mut self, key: TaskKey, resources: &Resources) -> KillOrders {
-        let (orders, receiver) = watch::channel(None);
-        self.0.insert(key, LiveTask { held: resources.filtered(|entry| entry.terms.is_indivisible()), orders });
-        receiver
+    pub(crate) fn insert(&mut self, key: TaskKey, resources: &Resources) -> KillSwitch {
+        let (held, switch) = (resources.filtered(|entry| entry.terms.is_indivisible()), KillSwitch::default());
+        self.0.insert(key, LiveTask { held, switch: switch.clone() });
+        switch
     }
 
     pub(crate) fn remove(&mut self, key: &TaskKey) {
@@ -59,12 +93,12 @@ impl LiveTasks {
 
     pub(crate) fn kill(&self, key: &TaskKey, order: KillOrder) {
         if let Some(task) = self.0.get(key) {
-            task.kill(order);
+            task.switch.pull(order);
         }
     }
 
     pub(crate) fn kill_all(&self, order: KillOrder) {
-        self.0.values().for_each(|task| task.kill(order));
+        self.0.values().for_each(|task| task.switch.pull(order));
     }
 
     /// Checks that no task holds any volume or disk among these entries.

@@ -1,17 +1,27 @@
 //! The symlinks through which a task sees its volumes and disks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::symlink;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use apportion_types::{Invalid, Resources};
+use rustix::fs::{AtFlags, CWD, chownat, symlinkat, unlinkat};
 
+use crate::confined::{Dir, split};
 use crate::sandbox::{STDERR, STDOUT};
 use crate::storage::{Storage, disk_id};
+use crate::user::User;
 
 /// By path in the sandbox, what it leads to. No path is inside another.
-pub(crate) struct Mounts(BTreeMap<PathBuf, PathBuf>);
+#[derive(Clone)]
+pub(crate) struct Mounts(BTreeMap<PathBuf, Target>);
+
+#[derive(Clone)]
+struct Target {
+    path: PathBuf,
+    is_shared: bool,
+}
 
 impl Mounts {
     /// `paths` is the `volumes` of a command that has been checked.
@@ -31,7 +41,7 @@ impl Mounts {
                 None => disk_id(entry),
             };
             if let Some((path, target)) = path.zip(storage.contents(entry)) {
-                mounts.add(Path::new(path), target)?;
+                mounts.add(Path::new(path), Target { path: target, is_shared: entry.terms.is_shared() })?;
             }
         }
         match paths.keys().find(|id| !volume_ids.contains(id)) {
@@ -40,7 +50,7 @@ impl Mounts {
         }
     }
 
-    fn add(&mut self, path: &Path, target: PathBuf) -> Result<(), Invalid> {
+    fn add(&mut self, path: &Path, target: Target) -> Result<(), Invalid> {
         let taken = self.0.keys().map(PathBuf::as_path).chain([Path::new(STDOUT), Path::new(STDERR)]);
         if let Some(other) = taken.into_iter().find(|other| path.starts_with(other) || other.starts_with(path)) {
             return Err(Invalid::new(format!("{path:?} collides with {other:?} in the sandbox")));
@@ -49,11 +59,38 @@ impl Mounts {
         Ok(())
     }
 
-    pub(crate) fn link_into(&self, sandbox: &Path) -> io::Result<()> {
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Path> {
+        self.0.values().map(|target| target.path.as_path())
+    }
+
+    /// The sandbox may be in use already.
+    pub(crate) fn link_into(&self, sandbox: &Path, owner: Option<&User>) -> io::Result<()> {
         self.0.iter().try_for_each(|(path, target)| {
-            let link = sandbox.join(path);
-            fs::create_dir_all(link.parent().unwrap_or(sandbox))?;
-            symlink(target, link)
+            let (parent, name) = split(path)?;
+            symlinkat(&target.path, Dir::open(sandbox)?.create_dirs(parent, owner)?, name)?;
+            owner.map_or(Ok(()), |owner| target.give_to(owner))
         })
+    }
+
+    /// Removes the links that are still as they were made.
+    pub(crate) fn unlink_from(&self, sandbox: &Path) {
+        for (path, target) in &self.0 {
+            if let Ok((parent, name)) = split(path)
+                && let Ok(dir) = Dir::open(sandbox).and_then(|sandbox| sandbox.descend(parent))
+                && dir.link_target(name).is_some_and(|found| found == target.path)
+            {
+                let _ = unlinkat(dir, name, AtFlags::empty());
+            }
+        }
+    }
+}
+
+impl Target {
+    /// A shared volume stays with the first user that it was given to, who may be using it.
+    fn give_to(&self, owner: &User) -> io::Result<()> {
+        if !self.is_shared || self.path.symlink_metadata()?.uid() == 0 {
+            chownat(CWD, &self.path, Some(owner.uid()), Some(owner.gid()), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok(())
     }
 }

@@ -1,13 +1,16 @@
+use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use apportion_types::{Attributes, Quantity, Resources};
+use apportion_mesos::convert::{FlagResources, parse_attributes, parse_resources};
+use apportion_types::{Attributes, Invalid, Quantity, Resources};
 
 use crate::Revocable;
 
 const DEFAULT_MASTER: &str = "127.0.0.1:5050";
 const DEFAULT_LISTEN: &str = "127.0.0.1:5051";
 const DEFAULT_KILL_GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_STORAGE_PROFILE: &str = "default";
 const DEFAULT_REVOCABLE_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -24,7 +27,7 @@ pub struct AgentOptions {
     )]
     pub masters: Vec<String>,
 
-    /// Where to serve tasks' output to the master; port 0 picks a free one
+    /// Where to serve tasks' output, executors and the HTTP endpoints; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
 
@@ -32,12 +35,27 @@ pub struct AgentOptions {
     #[arg(long, value_name = "DIR")]
     pub work_dir: PathBuf,
 
-    /// Offer exactly these, such as 'cpus:4;mem:4096', instead of what is detected
-    #[arg(long, value_name = "TEXT")]
+    /// Exactly what to offer. It is for programs, and takes the place of the next two.
+    #[arg(skip)]
     pub resources: Option<Resources>,
 
-    /// Labels for constraints to match, such as 'rack:r1;zone:east'
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    /// What to offer, such as 'cpus:4;mem:4096', JSON or file://PATH; cpus, mem, disk and ports are detected
+    /// unless named
+    #[arg(long = "resources", value_name = "TEXT", value_parser = |text: &str| parse_resources(&flag_text(text)?))]
+    pub listed_resources: Option<FlagResources>,
+
+    /// Offer only what --resources lists
+    #[arg(long, requires = "listed_resources")]
+    pub no_detect: bool,
+
+    /// Labels for constraints to match, such as 'rack:r1;zone:east', JSON or file://PATH
+    #[arg(
+        long,
+        value_name = "TEXT",
+        value_parser = |text: &str| parse_attributes(&flag_text(text)?),
+        default_value = "",
+        hide_default_value = true
+    )]
     pub attributes: Attributes,
 
     /// The name to report instead of the machine's own
@@ -52,6 +70,10 @@ pub struct AgentOptions {
         default_value = "5s"
     )]
     pub kill_grace: Duration,
+
+    /// How long a Mesos framework's executor has to subscribe
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "1m")]
+    pub executor_registration_timeout: Duration,
 
     /// Offer this much raw capacity, from which frameworks can make disks
     #[arg(long, value_name = "MIB")]
@@ -82,9 +104,12 @@ impl AgentOptions {
             listen: DEFAULT_LISTEN.into(),
             work_dir: work_dir.into(),
             resources: None,
+            listed_resources: None,
+            no_detect: false,
             attributes: Attributes::default(),
             hostname: None,
             kill_grace: DEFAULT_KILL_GRACE,
+            executor_registration_timeout: DEFAULT_REGISTRATION_TIMEOUT,
             storage_size: None,
             storage_dir: None,
             storage_profile: DEFAULT_STORAGE_PROFILE.into(),
@@ -92,4 +117,11 @@ impl AgentOptions {
             revocable_interval: DEFAULT_REVOCABLE_INTERVAL,
         }
     }
+}
+
+/// As in Mesos, a flag's value can be kept in a file.
+fn flag_text(value: &str) -> Result<String, Invalid> {
+    let Some(path) = value.strip_prefix("file://") else { return Ok(value.into()) };
+    let text = fs::read_to_string(path).map_err(|error| Invalid::new(format!("cannot read {path:?}: {error}")))?;
+    Ok(text.trim().into())
 }

@@ -1,21 +1,26 @@
-//! Tasks' directories: `sandboxes/FRAMEWORK/TASK/RUN`, where runs count from 1.
+//! Tasks' directories: `sandboxes/FRAMEWORK/TASK/RUN`, where runs count from 1. For a Mesos task that
+//! is a link to a sandbox in Mesos's layout.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{chown, fchown};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use crate::confined::Dir;
 use crate::mounts::Mounts;
 use crate::tasks::TaskKey;
+use crate::user::User;
 
 pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
+/// The directory, in the work directory, of the sandboxes in Mesos's layout.
+pub(crate) const MESOS_SANDBOXES: &str = "slaves";
 
 /// Every key given to this must have passed [`TaskKey::check`].
 #[derive(Debug)]
@@ -47,7 +52,7 @@ impl Sandboxes {
         let (root, key) = (self.root.clone(), key.clone());
         spawn_blocking(move || {
             let run = newest_run(&task_dir(&root, &key))?.ok_or(io::ErrorKind::NotFound)?;
-            let dir = open_beneath(&root, [&key.framework_id, &key.task_id, &run.to_string()])?;
+            let dir = open_run(&root, &key, &run.to_string())?;
             Ok(Run { stdout: open_regular(&dir, STDOUT), stderr: open_regular(&dir, STDERR), end: RunEnd(lease) })
         })
         .await?
@@ -66,12 +71,26 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// Makes the run's directory, with empty output files and its mounts.
+    /// Makes the run's directory.
     pub(crate) async fn create(&self, mounts: Mounts) -> io::Result<PathBuf> {
+        self.add_run(move |run| create(run, &mounts, None)).await
+    }
+
+    /// Has the run stand for a sandbox that is elsewhere.
+    pub(crate) async fn link_to(&self, sandbox: PathBuf) -> io::Result<()> {
+        self.add_run(move |run| symlink(sandbox, run)).await.map(drop)
+    }
+
+    async fn add_run(&self, make: impl FnOnce(&Path) -> io::Result<()> + Send + 'static) -> io::Result<PathBuf> {
         let task_dir = task_dir(&self.sandboxes.root, &self.key);
-        let sandbox = spawn_blocking(move || create_run(&task_dir, &mounts)).await??;
+        let run = spawn_blocking(move || {
+            fs::create_dir_all(&task_dir)?;
+            let run = task_dir.join(newest_run(&task_dir)?.unwrap_or(0).saturating_add(1).to_string());
+            make(&run).map(|()| run)
+        });
+        let run = run.await??;
         self.is_created.send_replace(true);
-        Ok(sandbox)
+        Ok(run)
     }
 }
 
@@ -107,26 +126,31 @@ fn newest_run(task_dir: &Path) -> io::Result<Option<u64>> {
     Ok(fs::read_dir(task_dir)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).max())
 }
 
-fn create_run(task_dir: &Path, mounts: &Mounts) -> io::Result<PathBuf> {
-    fs::create_dir_all(task_dir)?;
-    let sandbox = task_dir.join(newest_run(task_dir)?.unwrap_or(0).saturating_add(1).to_string());
-    fs::create_dir(&sandbox)?;
-    File::create_new(sandbox.join(STDOUT))?;
-    File::create_new(sandbox.join(STDERR))?;
-    mounts.link_into(&sandbox)?;
-    Ok(sandbox)
+/// Makes a sandbox, with empty output files and its mounts.
+pub(crate) fn create(sandbox: &Path, mounts: &Mounts, owner: Option<&User>) -> io::Result<()> {
+    fs::create_dir(sandbox)?;
+    let outputs = [File::create_new(sandbox.join(STDOUT))?, File::create_new(sandbox.join(STDERR))?];
+    mounts.link_into(sandbox, owner)?;
+    if let Some(owner) = owner {
+        let (uid, gid) = (Some(owner.uid()), Some(owner.gid()));
+        outputs.iter().try_for_each(|file| fchown(file, uid, gid))?;
+        fs::set_permissions(sandbox, Permissions::from_mode(0o750))?;
+        chown(sandbox, uid, gid)?;
+    }
+    Ok(())
 }
 
-/// Descends from `root` without following any link that a task has put in a directory's place.
-fn open_beneath(root: &Path, names: [&str; 3]) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let descend = |dir: OwnedFd, name| rustix::fs::openat(dir, name, flags | OFlags::NOFOLLOW, Mode::empty());
-    Ok(names.into_iter().try_fold(rustix::fs::open(root, flags, Mode::empty())?, descend)?)
+/// Follows no link that a task has put in a directory's place, and a run's own only to a Mesos sandbox.
+fn open_run(root: &Path, key: &TaskKey, run: &str) -> io::Result<Dir> {
+    let runs = Dir::open(root)?.descend(&Path::new(&key.framework_id).join(&key.task_id))?;
+    let mesos_root = root.with_file_name(MESOS_SANDBOXES);
+    match runs.link_target(run).as_deref().and_then(|target| target.strip_prefix(&mesos_root).ok()) {
+        Some(sandbox) => Dir::open(&mesos_root)?.descend(sandbox),
+        None => runs.descend(Path::new(run)),
+    }
 }
 
-fn open_regular(dir: &OwnedFd, name: &str) -> io::Result<File> {
-    // Without NONBLOCK, opening a FIFO would wait for a writer.
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::openat(dir, name, flags, Mode::empty())?);
+fn open_regular(dir: &Dir, name: &str) -> io::Result<File> {
+    let file = dir.open_entry(name)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }

@@ -7,6 +7,7 @@ use apportion_proto::convert::write_task_state;
 use apportion_proto::v1::agent_call::KnownTask;
 use apportion_proto::v1::{Launch, TaskStatus};
 use apportion_types::{Invalid, TaskState, check_id};
+use prost::Message;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TaskKey {
@@ -37,11 +38,13 @@ pub(crate) struct Change {
     pub(crate) state: TaskState,
     pub(crate) message: String,
     pub(crate) exit_code: Option<i32>,
+    /// For a Mesos task, the status that the rest sums up.
+    pub(crate) mesos: Option<Box<apportion_mesos::v1::TaskStatus>>,
 }
 
 impl Change {
     pub(crate) fn new(state: TaskState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into(), exit_code: None }
+        Self { state, message: message.into(), exit_code: None, mesos: None }
     }
 }
 
@@ -91,6 +94,7 @@ impl Tasks {
             exit_code: change.exit_code,
             sequence: task.last_sequence,
             launch_id: task.launch.launch_id,
+            mesos: change.mesos.map(|status| status.encode_to_vec()),
             ..TaskStatus::default()
         };
         task.unacknowledged.push(update.clone());

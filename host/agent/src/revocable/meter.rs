@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::as_revocable;
 use super::estimate::{next_estimate, smooth};
-use crate::processes::{Process, processes};
+use crate::processes::ProcessTable;
 
 /// The resources that are measured, each with the step of its estimate.
 const MEASURED: [(&str, Quantity); 2] = [("cpus", Quantity::from_thousandths(100)), ("mem", Quantity::whole(32))];
@@ -52,7 +52,7 @@ impl Lenders {
         let (table, now) = (ProcessTable::read(), Instant::now());
         let mut lenders = self.lock();
         for (&supervisor, lender) in lenders.iter_mut() {
-            lender.observe(table.reading(supervisor, now));
+            lender.observe(Reading::of(supervisor, &table, now));
         }
         std::array::from_fn(|index| {
             let sum =
@@ -98,32 +98,16 @@ struct Reading {
     mem_mib: f64,
 }
 
-struct ProcessTable {
-    by_pid: HashMap<Pid, Process>,
-    children: HashMap<Pid, Vec<Pid>>,
-}
-
-impl ProcessTable {
-    fn read() -> Self {
-        let by_pid: HashMap<_, _> = processes().map(|process| (process.pid, process)).collect();
-        let mut children = HashMap::<_, Vec<_>>::new();
-        by_pid.values().for_each(|process| children.entry(process.parent).or_default().push(process.pid));
-        Self { by_pid, children }
-    }
-
-    /// Adds up a supervisor's tree, which holds all of its task's processes because it adopts orphans.
-    fn reading(&self, supervisor: Pid, at: Instant) -> Option<Reading> {
+impl Reading {
+    /// Counts the supervisor too, which has the CPU time of the processes that it has reaped.
+    fn of(supervisor: Pid, table: &ProcessTable, at: Instant) -> Option<Self> {
         let (mut ticks, mut pages) = (0.0, 0.0);
-        let mut unvisited = vec![supervisor];
-        while let Some(pid) = unvisited.pop() {
-            let process = self.by_pid.get(&pid)?;
+        for process in table.descendants(supervisor).into_iter().chain([table.get(supervisor)?]) {
             ticks += process.cpu_ticks as f64;
             pages += process.resident_pages as f64;
-            // The table is not a snapshot, so a reused id could close a loop through the root.
-            unvisited.extend(self.children.get(&pid).into_iter().flatten().filter(|&&child| child != supervisor));
         }
         let mem_mib = pages * page_size() as f64 / f64::from(1 << 20);
-        Some(Reading { at, cpu_seconds: ticks / clock_ticks_per_second() as f64, mem_mib })
+        Some(Self { at, cpu_seconds: ticks / clock_ticks_per_second() as f64, mem_mib })
     }
 }
 

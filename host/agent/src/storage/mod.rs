@@ -3,6 +3,7 @@
 //! ```text
 //! WORK/volumes/ROLE/ID     a volume on the agent's own disk
 //! WORK/disks/ID            a disk from --resources
+//! ROOT                     one that has a root of its own
 //! STORAGE/ID               a disk that the provider made
 //!     data                 what a task that holds the disk sees
 //!     volumes/ROLE/ID      a volume on the disk
@@ -42,9 +43,15 @@ impl Storage {
         };
         let static_disks = configured.iter().filter_map(disk_id).map(String::from).collect();
         let storage = Self { work_dir: work_dir.into(), provider_dir, static_disks };
-        for id in &storage.static_disks {
-            let data = storage.disk_dir(id).join(DATA);
-            durable::create_dirs(&data).map_err(unusable(&data))?;
+        for entry in configured {
+            let Some(dir) = storage.disk_dir(entry) else { continue };
+            let is_whole = disk_id(entry).is_some();
+            // Making a mount point would hide that nothing is mounted there.
+            if is_whole && root(entry).is_some() {
+                dir.metadata().map_err(unusable(&dir))?;
+            }
+            let dir = if is_whole { dir.join(DATA) } else { dir };
+            durable::create_dirs(&dir).map_err(unusable(&dir))?;
         }
         Ok(storage)
     }
@@ -64,15 +71,15 @@ impl Storage {
 
     /// Starts to delete what an earlier run left half made or half deleted.
     pub(crate) fn clear_leftovers(&self, total: &Resources) {
-        let disks = total.iter().filter_map(disk_id).map(|id| self.disk_dir(id).join(VOLUMES));
-        let roots = disks.chain([self.work_dir.join(VOLUMES), self.provider_dir.clone()]);
-        trash::delete_later(roots.flat_map(|root| Trash::within(&root).contents()).collect());
+        let disks = total.iter().filter_map(|entry| Some(self.disk_dir(entry)?.join(VOLUMES)));
+        let roots: BTreeSet<_> = disks.chain([self.work_dir.join(VOLUMES), self.provider_dir.clone()]).collect();
+        trash::delete_later(roots.iter().flat_map(|root| Trash::within(root).contents()).collect());
     }
 
     /// The place of an entry that is a volume.
     pub(crate) fn volume(&self, entry: &Resource) -> Option<Place> {
         let (volume, role) = entry.terms.volume.as_ref().zip(entry.reserved_for())?;
-        let root = disk_id(entry).map_or_else(|| self.work_dir.clone(), |id| self.disk_dir(id)).join(VOLUMES);
+        let root = self.disk_dir(entry).unwrap_or_else(|| self.work_dir.clone()).join(VOLUMES);
         // No role has a space, so each gets a name of its own that is no longer than the role.
         Some(Place::new(&root, Path::new(&role.as_str().replace('/', " ")).join(&volume.id)))
     }
@@ -84,12 +91,24 @@ impl Storage {
 
     /// What a task that holds this entry gets to see.
     pub(crate) fn contents(&self, entry: &Resource) -> Option<PathBuf> {
-        self.volume(entry).map(|place| place.path).or_else(|| Some(self.disk_dir(disk_id(entry)?).join(DATA)))
+        self.volume(entry)
+            .map(|place| place.path)
+            .or_else(|| Some(disk_id(entry).and(self.disk_dir(entry))?.join(DATA)))
     }
 
-    fn disk_dir(&self, id: &str) -> PathBuf {
-        if self.static_disks.contains(id) { self.work_dir.join("disks").join(id) } else { self.provider_dir.join(id) }
+    /// The directory of the disk that an entry is or is on, unless that is the agent's own.
+    fn disk_dir(&self, entry: &Resource) -> Option<PathBuf> {
+        match (root(entry), disk_id(entry)) {
+            (_, Some(id)) if !self.static_disks.contains(id) => Some(self.provider_dir.join(id)),
+            (Some(root), _) => Some(self.work_dir.join(root)),
+            (None, id) => Some(self.work_dir.join("disks").join(id?)),
+        }
     }
+}
+
+/// As in Mesos, one that is relative starts from the work directory.
+fn root(entry: &Resource) -> Option<&str> {
+    entry.terms.source.as_ref()?.root.as_deref()
 }
 
 pub(crate) fn disk_id(entry: &Resource) -> Option<&str> {

@@ -10,15 +10,22 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
+
+use crate::user::{User, act_as};
+
 /// With the task's processes gone, only an outsider that was handed the pipe can keep it open.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Capture(Receiver<io::Result<()>>);
 
 impl Capture {
-    pub(super) fn start(path: &Path) -> io::Result<(Self, PipeWriter)> {
-        let mut file = File::options().append(true).open(path)?;
-        let (mut reader, writer) = io::pipe()?;
+    pub(super) fn start(path: &Path, user: Option<&User>) -> io::Result<(Self, PipeWriter)> {
+        // The user may have put anything at the path, and can reopen only a pipe of their own.
+        let (mut file, (mut reader, writer)) = act_as(user, || {
+            let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            Ok((File::from(rustix::fs::open(path, flags, Mode::empty())?), io::pipe()?))
+        })?;
         let (done, outcome) = mpsc::channel();
         thread::Builder::new().spawn(move || {
             let copied = io::copy(&mut reader, &mut file);

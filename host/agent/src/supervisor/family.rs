@@ -9,7 +9,7 @@ use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, test_kill_process_group, wait,
 };
 
-use crate::processes::processes;
+use crate::processes::{ProcessTable, processes};
 
 pub(super) struct Family {
     /// The main process, which gave its id to the task's process group.
@@ -43,6 +43,15 @@ impl Family {
         let _ = kill_process_group(self.leader, Signal::TERM);
         // A stopped process could not act on it.
         let _ = kill_process_group(self.leader, Signal::CONT);
+    }
+
+    /// Asks the processes that have left the group to stop too. Unlike the others, these are not held
+    /// by this process, and an id could pass to a stranger in the moment since it was read.
+    pub(super) fn terminate_strays(&self) {
+        for stray in ProcessTable::read().descendants(getpid()).iter().filter(|it| it.group != self.leader) {
+            let _ = kill_process(stray.pid, Signal::TERM);
+            let _ = kill_process(stray.pid, Signal::CONT);
+        }
     }
 
     pub(super) fn has_group_ended(&self) -> bool {

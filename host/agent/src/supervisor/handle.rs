@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -11,6 +10,7 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
 use super::{HIDDEN_ARGUMENT, Kill, Report, Spec, to_line};
+use crate::live::KillOrder;
 
 /// Dropping this has the task killed.
 pub(crate) struct Supervisor {
@@ -42,8 +42,8 @@ impl Supervisor {
         Pid::from_raw(self.process.id()?.try_into().ok()?)
     }
 
-    pub(crate) async fn kill_task(&mut self, max_grace: Duration) {
-        if let Ok(line) = to_line(&Kill { max_grace }) {
+    pub(crate) async fn kill_task(&mut self, KillOrder { grace, max_grace, .. }: KillOrder) {
+        if let Ok(line) = to_line(&Kill { grace, max_grace }) {
             // This fails only if the supervisor has gone, which the next report will show.
             let _ = self.socket.get_mut().write_all(&line).await;
         }

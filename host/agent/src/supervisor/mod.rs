@@ -21,6 +21,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::handle::Supervisor;
 use crate::environment::Variables;
+use crate::fetch::Download;
+use crate::user::User;
 
 const HIDDEN_ARGUMENT: &str = "__supervise";
 
@@ -37,18 +39,43 @@ pub fn supervise_if_asked() {
 }
 
 /// What to run.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub(crate) argv: Vec<String>,
+    /// What the program is told that it is called, if not its own name.
+    pub(crate) arg0: Option<String>,
     /// The whole environment.
     pub(crate) env: Variables,
     pub(crate) sandbox: PathBuf,
+    pub(crate) user: Option<User>,
+    /// What to fetch first.
+    pub(crate) downloads: Vec<Download>,
+    pub(crate) keeps_output: bool,
     pub(crate) kill_grace: Duration,
+    pub(crate) stop: Stop,
+}
+
+impl Spec {
+    pub(crate) fn new(argv: Vec<String>, env: Variables, sandbox: PathBuf, kill_grace: Duration) -> Self {
+        let (downloads, stop) = (Vec::new(), Stop::Group);
+        Self { argv, arg0: None, env, sandbox, user: None, downloads, keeps_output: true, kill_grace, stop }
+    }
+}
+
+/// Who gets SIGTERM and the grace period.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stop {
+    /// The task's process group.
+    Group,
+    /// All of its processes, as in Mesos. With no grace period they get only SIGKILL.
+    Tree,
 }
 
 /// Starts the task's grace period unless it has started, and cuts its whole length to `max_grace`.
 #[derive(Serialize, Deserialize)]
 struct Kill {
+    /// In place of the task's own. Only the first kill's counts.
+    grace: Option<Duration>,
     max_grace: Duration,
 }
 
@@ -66,7 +93,15 @@ pub(crate) enum Report {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) exit_code: Option<i32>,
+    /// As `wait` gives it.
+    pub(crate) wait_status: Option<i32>,
     pub(crate) message: String,
+}
+
+impl Ending {
+    fn without_status(message: impl Into<String>) -> Self {
+        Self { exit_code: None, wait_status: None, message: message.into() }
+    }
 }
 
 fn to_line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {

@@ -16,18 +16,21 @@ use signal_hook::iterator::Signals;
 
 use super::capture::Capture;
 use super::family::Family;
-use super::{Ending, Kill, Report, Spec, to_line};
+use super::{Ending, Kill, Report, Spec, Stop, to_line};
+use crate::fetch::fetch;
 use crate::sandbox::{STDERR, STDOUT};
+use crate::user::act_as;
 
 /// Adopting an orphan raises no signal, so the last processes are also searched for on a timer.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
 
 enum Event {
     ChildChanged,
+    Fetched(io::Result<()>),
     Kill(Kill),
 }
 
-const PLAIN_KILL: Event = Event::Kill(Kill { max_grace: Duration::MAX });
+const PLAIN_KILL: Event = Event::Kill(Kill { grace: None, max_grace: Duration::MAX });
 
 pub(super) fn main() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -38,7 +41,7 @@ pub(super) fn main() -> io::Result<()> {
 
     // The task must be seen to its end even if the agent is no longer there to hear of it.
     let report = |report: Report| drop(to_line(&report).and_then(|line| (&socket).write_all(&line)));
-    let failed = |error| Ending { exit_code: None, message: format!("cannot supervise the task: {error}") };
+    let failed = |error| Ending::without_status(format!("cannot supervise the task: {error}"));
     report(Report::Ended(supervise(&spec, report).unwrap_or_else(failed)));
     Ok(())
 }
@@ -50,21 +53,25 @@ fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
     set_child_subreaper(Some(getpid()))?;
     // Otherwise `top` would call it "exe".
     let _ = fs::write("/proc/self/comm", "supervisor");
-    let events = listen()?;
+    let (sender, events) = mpsc::channel();
+    listen(sender.clone())?;
+    if let Some(ending) = fetch_first(spec, sender, &events, &report)? {
+        return Ok(ending);
+    }
 
     let (program, arguments) = spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let (stdout, stdout_pipe) = Capture::start(&spec.sandbox.join(STDOUT))?;
-    let (stderr, stderr_pipe) = Capture::start(&spec.sandbox.join(STDERR))?;
-    let spawned = Command::new(program)
-        .args(arguments)
-        .env_clear()
-        .envs(&spec.env)
-        .current_dir(&spec.sandbox)
-        .process_group(0)
-        .stdin(Stdio::null())
-        .stdout(stdout_pipe)
-        .stderr(stderr_pipe)
-        .spawn();
+    let mut command = Command::new(program);
+    command.arg0(spec.arg0.as_ref().unwrap_or(program)).args(arguments).env_clear().envs(&spec.env);
+    command.current_dir(&spec.sandbox).process_group(0).stdin(Stdio::null());
+    let mut captures = Vec::new();
+    if spec.keeps_output {
+        let (stdout, stdout_pipe) = Capture::start(&spec.sandbox.join(STDOUT), spec.user.as_ref())?;
+        let (stderr, stderr_pipe) = Capture::start(&spec.sandbox.join(STDERR), spec.user.as_ref())?;
+        command.stdout(stdout_pipe).stderr(stderr_pipe);
+        captures = vec![stdout, stderr];
+    }
+    // The command goes with this, and with it our ends of the pipes.
+    let spawned = act_as(spec.user.as_ref(), move || Ok(command.spawn()))?;
     let leader = match spawned {
         Ok(child) => Pid::from_child(&child),
         Err(error) => return Ok(not_started(program, &error)),
@@ -72,10 +79,18 @@ fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
     report(Report::Started { process_group: leader.as_raw_pid() });
 
     let mut family = Family::new(leader);
-    if let Some(Kill { max_grace }) = wait_for_exit_or_kill(&mut family, &events) {
-        family.terminate();
+    if let Some(Kill { grace, max_grace }) = wait_for_exit_or_kill(&mut family, &events) {
+        let grace = grace.unwrap_or(spec.kill_grace).min(max_grace);
+        match spec.stop {
+            Stop::Group => family.terminate(),
+            Stop::Tree if grace.is_zero() => {}
+            Stop::Tree => {
+                family.terminate_strays();
+                family.terminate();
+            }
+        }
         report(Report::Killing);
-        wait_out_grace(&mut family, &events, spec.kill_grace.min(max_grace));
+        wait_out_grace(&mut family, &events, grace, spec.stop);
     }
     while family.reap() {
         family.kill_children();
@@ -84,14 +99,36 @@ fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
     }
 
     let mut ending = describe(family.leader_status());
-    if let Err(error) = stdout.finish().and(stderr.finish()) {
+    if let Err(error) = captures.into_iter().map(Capture::finish).fold(Ok(()), Result::and) {
         ending.message += &format!("; some output was lost: {error}");
     }
     Ok(ending)
 }
 
-fn listen() -> io::Result<Receiver<Event>> {
-    let (sender, events) = mpsc::channel();
+/// Fetches the task's URIs, and returns its ending if that fails or a kill comes first. The thread that
+/// fetches then ends with this process.
+fn fetch_first(
+    spec: &Spec,
+    sender: Sender<Event>,
+    events: &Receiver<Event>,
+    report: &impl Fn(Report),
+) -> io::Result<Option<Ending>> {
+    if spec.downloads.is_empty() {
+        return Ok(None);
+    }
+    let Spec { downloads, sandbox, user, .. } = spec.clone();
+    let work = move || act_as(user.as_ref(), || fetch(&downloads, &sandbox));
+    thread::Builder::new().spawn(move || sender.send(Event::Fetched(work())))?;
+    Ok(match events.iter().find(|event| !matches!(event, Event::ChildChanged)) {
+        Some(Event::Fetched(outcome)) => outcome.err().map(|error| Ending::without_status(error.to_string())),
+        _ => {
+            report(Report::Killing);
+            Some(Ending::without_status("it was killed while its URIs were being fetched"))
+        }
+    })
+}
+
+fn listen(sender: Sender<Event>) -> io::Result<()> {
     // Dying of a signal would abandon the task. Handling them also undoes, for the task, any
     // "ignore" that the agent inherited from a shell or from nohup.
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
@@ -104,7 +141,7 @@ fn listen() -> io::Result<Receiver<Event>> {
         let kills = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
         kills.map(Event::Kill).chain([PLAIN_KILL]).try_for_each(|event| sender.send(event))
     })?;
-    Ok(events)
+    Ok(())
 }
 
 /// Returns the kill, if one comes while the main process is still running.
@@ -114,21 +151,21 @@ fn wait_for_exit_or_kill(family: &mut Family, events: &Receiver<Event>) -> Optio
         match event {
             _ if family.leader_status().is_some() => break,
             Event::Kill(kill) => return Some(kill),
-            Event::ChildChanged => {}
+            Event::ChildChanged | Event::Fetched(_) => {}
         }
     }
     None
 }
 
 /// Waits for the whole group: a wrapper script often dies at once, while its child is still tidying up.
-fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, mut grace: Duration) {
+fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, mut grace: Duration, stop: Stop) {
     let since = Instant::now();
     while family.reap()
-        && !family.has_group_ended()
+        && (stop == Stop::Tree || !family.has_group_ended())
         && let Some(left) = grace.checked_sub(since.elapsed())
         && let Ok(event) = events.recv_timeout(left)
     {
-        if let Event::Kill(Kill { max_grace }) = event {
+        if let Event::Kill(Kill { max_grace, .. }) = event {
             grace = grace.min(max_grace);
         }
     }
@@ -141,6 +178,7 @@ fn not_started(program: &str, error: &io::Error) -> Ending {
     let program: String = program.chars().take(255).collect();
     Ending {
         exit_code: Some(if is_not_executable { 126 } else { 127 }),
+        wait_status: None,
         message: format!("cannot start {program:?}: {error}{hint}"),
     }
 }
@@ -156,13 +194,14 @@ fn why_not_found(program: &str) -> &'static str {
 }
 
 fn describe(status: Option<WaitStatus>) -> Ending {
+    let wait_status = status.map(WaitStatus::as_raw);
     if let Some(code) = status.and_then(WaitStatus::exit_status) {
-        Ending { exit_code: Some(code), message: format!("exited with code {code}") }
+        Ending { exit_code: Some(code), wait_status, message: format!("exited with code {code}") }
     } else if let Some(signal) = status.and_then(WaitStatus::terminating_signal) {
         let name = signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from);
-        Ending { exit_code: Some(128 + signal), message: format!("died of {name}") }
+        Ending { exit_code: Some(128 + signal), wait_status, message: format!("died of {name}") }
     } else {
-        Ending { exit_code: None, message: "ended with no status".into() }
+        Ending::without_status("ended with no status")
     }
 }
 

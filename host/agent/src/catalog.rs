@@ -1,0 +1,156 @@
+//! What the agent runs and has lately run, for its HTTP endpoints to show.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use apportion_mesos::convert::write_task_state;
+use apportion_mesos::v1::{FrameworkInfo, TaskInfo, TaskState, TaskStatus};
+use apportion_proto::v1::Launch;
+use apportion_types::Resources;
+use rustix::process::Pid;
+use uuid::Uuid;
+
+use crate::tasks::{Change, TaskKey};
+
+const MAX_ENDED: usize = 1000;
+const MAX_STATUSES: usize = 16;
+
+/// One launch. A native or command task is both a task and its own executor.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) key: TaskKey,
+    pub(crate) name: String,
+    pub(crate) role: String,
+    pub(crate) resources: Resources,
+    pub(crate) framework: FrameworkInfo,
+    pub(crate) task: Option<TaskInfo>,
+    pub(crate) executor: Option<ExecutorName>,
+    /// An executor and its tasks have the same.
+    pub(crate) container: String,
+    pub(crate) statuses: Vec<TaskStatus>,
+    pub(crate) has_ended: bool,
+    pub(crate) sandbox: Option<PathBuf>,
+    /// The directories of the volumes that it holds now.
+    pub(crate) volumes: Vec<PathBuf>,
+    pub(crate) supervisor: Option<Pid>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ExecutorName {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) source: String,
+}
+
+impl Entry {
+    /// The entry of a launch that is its own executor.
+    pub(crate) fn new(launch: &Launch, resources: &Resources) -> Self {
+        let id = &launch.task_id;
+        Self {
+            key: TaskKey::of(launch),
+            name: launch.name.clone(),
+            role: launch.role.clone(),
+            resources: resources.clone(),
+            framework: FrameworkInfo::default(),
+            task: Some(TaskInfo::default()),
+            executor: Some(ExecutorName {
+                id: id.clone(),
+                name: format!("Command Executor (Task: {id})"),
+                source: id.clone(),
+            }),
+            container: Uuid::new_v4().to_string(),
+            statuses: Vec::new(),
+            has_ended: false,
+            sandbox: None,
+            volumes: Vec::new(),
+            supervisor: None,
+        }
+    }
+
+    pub(crate) fn state(&self) -> TaskState {
+        self.statuses.last().map_or(TaskState::TaskStaging, TaskStatus::state)
+    }
+}
+
+#[derive(Default)]
+struct Contents {
+    live: BTreeMap<TaskKey, Arc<Entry>>,
+    ended: VecDeque<Arc<Entry>>,
+    endings: BTreeMap<TaskState, u64>,
+    total: Resources,
+    is_registered: bool,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Catalog(Arc<Mutex<Contents>>);
+
+impl Catalog {
+    pub(crate) fn add(&self, entry: Entry) {
+        self.lock().live.insert(entry.key.clone(), Arc::new(entry));
+    }
+
+    pub(crate) fn amend(&self, key: &TaskKey, amend: impl FnOnce(&mut Entry)) {
+        if let Some(entry) = self.lock().live.get_mut(key) {
+            amend(Arc::make_mut(entry));
+        }
+    }
+
+    pub(crate) fn record(&self, key: &TaskKey, change: &Change) {
+        let contents = &mut *self.lock();
+        let Some(entry) = contents.live.get_mut(key).map(Arc::make_mut) else { return };
+        let status = match change.mesos.as_deref() {
+            Some(status) => TaskStatus { data: None, message: None, ..status.clone() },
+            None => {
+                TaskStatus { state: write_task_state(change.state).into(), timestamp: Some(now()), ..<_>::default() }
+            }
+        };
+        if entry.state() == status.state() || entry.statuses.len() == MAX_STATUSES {
+            entry.statuses.pop();
+        }
+        entry.statuses.push(status);
+        if change.state.is_terminal() {
+            (entry.has_ended, entry.supervisor, entry.volumes) = (true, None, Vec::new());
+            *contents.endings.entry(entry.state()).or_default() += u64::from(entry.task.is_some());
+            contents.ended.extend(contents.live.remove(key));
+            contents.ended.drain(..contents.ended.len().saturating_sub(MAX_ENDED));
+        }
+    }
+
+    /// Those that have ended, oldest first, and then the rest.
+    pub(crate) fn entries(&self) -> Vec<Arc<Entry>> {
+        let contents = self.lock();
+        contents.ended.iter().chain(contents.live.values()).cloned().collect()
+    }
+
+    /// How many tasks have ever ended in this state.
+    pub(crate) fn endings(&self, state: TaskState) -> u64 {
+        self.lock().endings.get(&state).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn set_standing(&self, total: &Resources, is_registered: bool) {
+        let mut contents = self.lock();
+        contents.is_registered = is_registered;
+        if contents.total != *total {
+            contents.total = total.clone();
+        }
+    }
+
+    pub(crate) fn total(&self) -> Resources {
+        self.lock().total.clone()
+    }
+
+    pub(crate) fn is_registered(&self) -> bool {
+        self.lock().is_registered
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The time as Mesos states it, in seconds.
+pub(crate) fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}

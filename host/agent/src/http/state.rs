@@ -1,0 +1,170 @@
+//! `/version` and `/state`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use apportion_mesos::convert::{summarize_attributes, summarize_resources};
+use apportion_mesos::json::to_value;
+use apportion_mesos::v1::{Labels, TaskInfo, TaskState, TaskStatus};
+use serde_json::{Value, json};
+
+use crate::catalog::{Catalog, Entry, ExecutorName};
+use crate::host::Host;
+
+/// Clients choose what to ask by this.
+const MESOS_VERSION: &str = "1.11.0";
+
+pub(super) fn version() -> Value {
+    json!({
+        "version": MESOS_VERSION,
+        "apportion_version": env!("CARGO_PKG_VERSION"),
+        "build_date": "",
+        "build_time": 0.0,
+        "build_user": "",
+    })
+}
+
+/// An executor's entry, and those of its tasks.
+pub(super) struct Run<'a> {
+    pub(super) entry: &'a Entry,
+    pub(super) executor: &'a ExecutorName,
+    /// The executor's own too.
+    pub(super) members: Vec<&'a Entry>,
+}
+
+impl Run<'_> {
+    pub(super) fn resources(&self) -> Value {
+        summarize_resources(self.members.iter().filter(|it| !it.has_ended).flat_map(|it| &it.resources))
+    }
+}
+
+pub(super) fn runs(entries: &[Arc<Entry>]) -> Vec<Run<'_>> {
+    let mut containers = BTreeMap::<_, Vec<&Entry>>::new();
+    entries.iter().for_each(|entry| containers.entry(&entry.container).or_default().push(entry));
+    let executors = entries.iter().filter_map(|entry| {
+        Some(Run { entry, executor: entry.executor.as_ref()?, members: containers.remove(&entry.container)? })
+    });
+    executors.collect()
+}
+
+pub(super) fn state(host: &Host, catalog: &Catalog) -> Value {
+    let (entries, total) = (catalog.entries(), catalog.total());
+    let mut frameworks = BTreeMap::<_, Vec<_>>::new();
+    runs(&entries).into_iter().for_each(|run| frameworks.entry(&run.entry.key.framework_id).or_default().push(run));
+    let list = |has_ended: bool| -> Value {
+        let chosen = frameworks.values().filter(|runs| runs.iter().all(|run| run.entry.has_ended) == has_ended);
+        chosen.filter_map(|runs| framework(host, runs)).collect()
+    };
+    let mut reserved = BTreeMap::<_, Vec<_>>::new();
+    for (role, entry) in total.iter().filter_map(|entry| Some((entry.reserved_for()?, entry))) {
+        reserved.entry(role.as_str()).or_default().push(entry);
+    }
+    let reserved: Value = reserved.into_iter().map(|(role, held)| (role, summarize_resources(held))).collect();
+    let master_hostname = host.master.rsplit_once(':').map_or(host.master.as_str(), |(name, _)| name);
+    with(
+        version(),
+        [
+            ("id", json!(host.id)),
+            ("pid", json!(host.pid())),
+            ("hostname", json!(host.hostname)),
+            ("start_time", json!(host.start_time)),
+            ("master_hostname", json!(master_hostname)),
+            ("resources", summarize_resources(&total)),
+            ("reserved_resources", reserved),
+            ("unreserved_resources", summarize_resources(total.iter().filter(|it| it.reserved_for().is_none()))),
+            ("attributes", summarize_attributes(&host.attributes)),
+            ("flags", json!(host.flags())),
+            ("frameworks", list(false)),
+            ("completed_frameworks", list(true)),
+        ],
+    )
+}
+
+fn framework(host: &Host, runs: &[Run]) -> Option<Value> {
+    let newest = runs.last()?.entry;
+    let info = &newest.framework;
+    let list = |has_ended: bool| -> Value {
+        runs.iter().filter(|run| run.entry.has_ended == has_ended).map(|run| executor(host, run)).collect()
+    };
+    let fields = json!({
+        "id": newest.key.framework_id,
+        "name": info.name,
+        "user": info.user,
+        "hostname": info.hostname(),
+        "checkpoint": info.checkpoint(),
+        "failover_timeout": info.failover_timeout(),
+        "executors": list(false),
+        "completed_executors": list(true),
+    });
+    let roles = if info.roles.is_empty() { ("role", json!(newest.role)) } else { ("roles", json!(info.roles)) };
+    Some(with(fields, [roles, ("principal", json!(info.principal))]))
+}
+
+fn executor(host: &Host, run: &Run) -> Value {
+    let Run { entry, executor, members } = run;
+    // A command task names no executor.
+    let executor_id = if entry.task.is_some() { "" } else { &executor.id };
+    let list = |is_chosen: fn(&Entry) -> bool| -> Value {
+        let chosen = members.iter().filter(|it| is_chosen(it));
+        chosen.filter_map(|it| Some(task(host, executor_id, it, it.task.as_ref()?))).collect()
+    };
+    json!({
+        "id": executor.id,
+        "name": executor.name,
+        "source": executor.source,
+        "container": entry.container,
+        "directory": entry.sandbox.clone().unwrap_or_default(),
+        "role": entry.role,
+        "resources": run.resources(),
+        "queued_tasks": list(|it| it.state() == TaskState::TaskStaging),
+        "tasks": list(|it| it.state() != TaskState::TaskStaging && !it.has_ended),
+        "completed_tasks": list(|it| it.has_ended),
+    })
+}
+
+fn task(host: &Host, executor_id: &str, entry: &Entry, info: &TaskInfo) -> Value {
+    let fields = json!({
+        "id": entry.key.task_id,
+        "name": if info.name.is_empty() { &entry.name } else { &info.name },
+        "framework_id": entry.key.framework_id,
+        "executor_id": executor_id,
+        "slave_id": host.id,
+        "state": entry.state().as_str_name(),
+        "resources": summarize_resources(&entry.resources),
+        "role": entry.role,
+        "statuses": entry.statuses.iter().map(status).collect::<Value>(),
+    });
+    let limits = info.limits.iter().map(|(name, limit)| (name, to_value(limit)["value"].take()));
+    with(
+        fields,
+        [
+            ("user", json!(info.command.as_ref().and_then(|command| command.user.as_ref()))),
+            ("labels", labels(info.labels.as_ref())),
+            ("limits", if info.limits.is_empty() { Value::Null } else { limits.collect() }),
+            ("discovery", json!(info.discovery.as_ref().map(to_value))),
+            ("container", json!(info.container.as_ref().map(to_value))),
+            ("health_check", json!(info.health_check.as_ref().map(to_value))),
+        ],
+    )
+}
+
+fn status(status: &TaskStatus) -> Value {
+    with(
+        json!({ "state": status.state().as_str_name(), "timestamp": status.timestamp() }),
+        [
+            ("healthy", json!(status.healthy)),
+            ("labels", labels(status.labels.as_ref())),
+            ("container_status", json!(status.container_status.as_ref().map(to_value))),
+        ],
+    )
+}
+
+fn labels(labels: Option<&Labels>) -> Value {
+    labels.map_or(Value::Null, |labels| labels.labels.iter().map(to_value).collect())
+}
+
+/// Adds to an object the members that are not null.
+fn with<const N: usize>(mut object: Value, members: [(&str, Value); N]) -> Value {
+    members.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| object[name] = value);
+    object
+}

@@ -1,0 +1,119 @@
+//! A Mesos launch as it comes from the master.
+
+use apportion_mesos::v1::{ContainerInfo, ExecutorInfo, FrameworkInfo, TaskInfo, container_info, volume};
+use apportion_mesos::{Encoding, internal};
+use apportion_proto::convert::read_resources;
+use apportion_proto::v1::Launch;
+use apportion_types::{Command, Invalid, Resources, check_id};
+
+use crate::catalog::{Entry, ExecutorName};
+use crate::environment::Variables;
+use crate::launcher::Launcher;
+use crate::mounts::Mounts;
+use crate::tasks::TaskKey;
+
+/// A task, with its executor unless it is a command task; or an executor alone.
+pub(crate) struct Assignment {
+    pub(crate) launch: Launch,
+    pub(crate) resources: Resources,
+    pub(super) framework: FrameworkInfo,
+    pub(super) task: Option<TaskInfo>,
+    pub(super) executor: Option<ExecutorInfo>,
+    pub(super) group: Vec<String>,
+}
+
+/// What a launch's resources come to in its sandbox.
+pub(super) struct Equipment {
+    pub(super) mounts: Mounts,
+    pub(super) variables: Variables,
+}
+
+impl Assignment {
+    pub(crate) fn read(launch: &Launch) -> Result<Self, Invalid> {
+        let internal::Launch { framework_info: framework, task_info: task, executor_info: executor, group } =
+            Encoding::Protobuf.decode(launch.mesos())?;
+        check_id(&launch.framework_id).map_err(|error| error.at("framework_id"))?;
+        if let Some(executor) = &executor {
+            check_id(&executor.executor_id.value).map_err(|error| error.at("executor_id"))?;
+        }
+        let id = match (&task, &executor) {
+            (Some(task), _) => check_id(&task.task_id.value).map(|()| task.task_id.value.clone()),
+            (None, Some(executor)) => Ok(executor_key(&launch.framework_id, &executor.executor_id.value).task_id),
+            (None, None) => Err(Invalid::new("the launch has neither a task nor an executor")),
+        };
+        if id.map_err(|error| error.at("task_id"))? != launch.task_id {
+            return Err(Invalid::new("it is not that of the task or executor").at("task_id"));
+        }
+        let resources = read_resources(&launch.resources)?;
+        Ok(Self { launch: launch.clone(), resources, framework, task, executor, group })
+    }
+
+    pub(super) fn key(&self) -> TaskKey {
+        TaskKey::of(&self.launch)
+    }
+
+    /// A command task's executor has the task's id.
+    pub(super) fn executor_id(&self) -> &str {
+        self.executor.as_ref().map_or(&self.launch.task_id, |executor| &executor.executor_id.value)
+    }
+
+    pub(super) fn equip(&self, launcher: &Launcher) -> Result<Equipment, Invalid> {
+        let (claimed, container) = match (&self.task, &self.executor) {
+            (Some(task), _) => (task.resources.as_slice(), task.container.as_ref()),
+            (None, Some(executor)) => (executor.resources.as_slice(), executor.container.as_ref()),
+            (None, None) => Default::default(),
+        };
+        container.map_or(Ok(()), check_container)?;
+        let mut volumes = claimed.iter().filter_map(|entry| entry.disk.as_ref()?.volume.as_ref());
+        if let Some(volume) = volumes.find(|volume| volume.mode() == volume::Mode::Ro) {
+            return Err(Invalid::new(format!("the volume at {:?} cannot be mounted read-only", volume.container_path)));
+        }
+        let paths = self.launch.command.as_ref().map(|command| command.volumes.clone()).unwrap_or_default();
+        // The paths are held to the same rules as a native command's.
+        let mut native = Command::new([&self.launch.task_id]);
+        native.volumes = paths;
+        native.check()?;
+        Ok(Equipment {
+            mounts: Mounts::plan(&self.resources, &native.volumes, &launcher.storage)?,
+            variables: launcher.environment.assigned(&self.launch, &self.resources)?,
+        })
+    }
+
+    pub(super) fn entry(&self, container: &str) -> Entry {
+        let own = Entry::new(&self.launch, &self.resources);
+        let executor = match (&self.task, &self.executor) {
+            (_, None) => own.executor.clone(),
+            (Some(_), Some(_)) => None,
+            (None, Some(executor)) => Some(ExecutorName {
+                id: executor.executor_id.value.clone(),
+                name: executor.name().into(),
+                source: executor.source().into(),
+            }),
+        };
+        let task = self.task.clone().map(|task| TaskInfo { data: None, executor: None, ..task });
+        Entry { framework: self.framework.clone(), task, executor, container: container.into(), ..own }
+    }
+}
+
+/// The name under which the master knows an executor.
+pub(super) fn executor_key(framework_id: &str, executor_id: &str) -> TaskKey {
+    TaskKey { framework_id: framework_id.into(), task_id: format!("executor/{executor_id}") }
+}
+
+/// Tasks are plain processes, so only a container that asks for nothing can be honoured.
+fn check_container(container: &ContainerInfo) -> Result<(), Invalid> {
+    let has_image = container.mesos.as_ref().is_some_and(|mesos| mesos.image.is_some());
+    let asked = [
+        ("an image", has_image || container.r#type() == container_info::Type::Docker),
+        ("volumes", !container.volumes.is_empty()),
+        ("a hostname", container.hostname.is_some()),
+        ("a network", container.network_infos.iter().any(|network| network.name.is_some())),
+        ("linux_info", container.linux_info.as_ref().is_some_and(|info| *info != Default::default())),
+        ("rlimit_info", container.rlimit_info.as_ref().is_some_and(|info| *info != Default::default())),
+        ("tty_info", container.tty_info.is_some()),
+    ];
+    match asked.into_iter().find(|&(_, is_asked)| is_asked) {
+        Some((what, _)) => Err(Invalid::new(format!("a container with {what} is not supported")).at("container")),
+        None => Ok(()),
+    }
+}

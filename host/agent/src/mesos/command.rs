@@ -1,0 +1,236 @@
+//! Runs a task that has a command, as Mesos's built-in executors do.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_mesos::convert::{Capabilities, read_duration};
+use apportion_mesos::v1::framework_info::capability;
+use apportion_mesos::v1::task_status::Reason;
+use apportion_mesos::v1::{CheckStatusInfo, DurationInfo, TaskInfo, TaskState, TaskStatus};
+use apportion_types::{Invalid, Resources};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::Assignment;
+use super::checks::{Check, Finding, HealthCheck};
+use super::memory::{MemoryWatch, OVERHEAD};
+use super::program::Program;
+use super::status::{self, Updates};
+use super::task::Task;
+use crate::live::KillOrder;
+use crate::revocable::Lenders;
+use crate::supervisor::{Ending, Report, Supervisor};
+
+const DEFAULT_KILL_GRACE: Duration = Duration::from_secs(3);
+
+/// How to run a task.
+pub(super) struct Plan {
+    program: Program,
+    role: String,
+    resources: Resources,
+    kill_grace: Duration,
+    max_completion_time: Duration,
+    health_check: Option<HealthCheck>,
+    check: Option<Check>,
+    announces_kill: bool,
+}
+
+impl Plan {
+    pub(super) fn read(assignment: &Assignment, task: &TaskInfo) -> Result<Self, Invalid> {
+        let duration = |field, given: Option<&DurationInfo>| given.map(|it| read_duration(field, it)).transpose();
+        let grace = task.kill_policy.as_ref().and_then(|policy| policy.grace_period.as_ref());
+        let time = duration("max_completion_time", task.max_completion_time.as_ref())?;
+        let health_check = task.health_check.as_ref().map(HealthCheck::read).transpose();
+        Ok(Self {
+            program: Program::read(task.command.as_ref(), &assignment.framework.user)?,
+            role: assignment.launch.role.clone(),
+            resources: assignment.resources.clone(),
+            kill_grace: duration("kill_policy.grace_period", grace)?.unwrap_or(DEFAULT_KILL_GRACE),
+            max_completion_time: time.unwrap_or(Duration::MAX),
+            health_check: health_check.map_err(|error| error.at("health_check"))?,
+            check: task.check.as_ref().map(Check::read).transpose().map_err(|error| error.at("check"))?,
+            announces_kill: Capabilities::of(&assignment.framework).has(capability::Type::TaskKillingState),
+        })
+    }
+}
+
+/// Runs a task to its end, which it reports and returns.
+pub(super) async fn run(task: Task, plan: Plan, lenders: Lenders) -> TaskState {
+    let mut progress = Progress::new(&task.updates, &plan);
+    let (status, exit_code) = match supervise(&task, plan, &lenders, &mut progress).await {
+        Ok(Some(ending)) => (progress.last_status(&ending), ending.exit_code),
+        Ok(None) => (status::killed_during_launch(), None),
+        Err(error) if progress.has_started => {
+            (status::from_agent(TaskState::TaskFailed, Reason::ExecutorTerminated, error.to_string()), None)
+        }
+        Err(error) => (status::launch_failed(error), None),
+    };
+    let state = status.state();
+    task.end(status, exit_code);
+    state
+}
+
+/// Returns nothing if the task is killed before it has a supervisor.
+async fn supervise(
+    task: &Task,
+    plan: Plan,
+    lenders: &Lenders,
+    progress: &mut Progress<'_>,
+) -> io::Result<Option<Ending>> {
+    let container = &task.updates.container;
+    let user = container.create(&task.equipment.mounts, &plan.program.user).await?;
+    task.publish_sandbox().await?;
+    if task.switch.is_pulled() {
+        return Ok(None);
+    }
+    let mut assigned = task.equipment.variables.clone();
+    assigned.insert("MESOS_ALLOCATION_ROLE".into(), plan.role);
+    let spec = Arc::new(plan.program.spec(container, assigned, user, plan.kill_grace));
+    let mut supervisor = Supervisor::spawn((*spec).clone()).await?;
+    task.updates.reporter.supervisor(supervisor.pid());
+    let _enrolment = supervisor.pid().and_then(|pid| lenders.enrol(pid, &plan.resources));
+
+    let mut memory = MemoryWatch::new(container.host.clone(), supervisor.pid());
+    if task.memory.is_enforced() {
+        memory.allow(task.memory.plus(OVERHEAD));
+    }
+    let (mut health_check, mut check, mut checks) = (plan.health_check, plan.check, JoinSet::new());
+    let (finder, mut findings) = mpsc::channel(1);
+    let mut deadline = pin!(sleep(Duration::MAX));
+    let mut is_overdue = false;
+    let mut orders = task.switch.orders();
+    loop {
+        tokio::select! {
+            order = orders.next() => {
+                progress.cause.get_or_insert(Cause::Order);
+                supervisor.kill_task(order).await;
+            }
+            () = &mut deadline, if !is_overdue => {
+                is_overdue = true;
+                progress.cause.get_or_insert(Cause::Deadline);
+                supervisor.kill_task(KillOrder::at_once()).await;
+            }
+            status = memory.exceeded() => {
+                progress.cause.get_or_insert(Cause::Memory(Box::new(status)));
+                supervisor.kill_task(KillOrder::at_once()).await;
+            }
+            Some(finding) = findings.recv(), if progress.cause.is_none() => {
+                if progress.on_finding(finding) {
+                    task.switch.pull(KillOrder::new("its health check failed"));
+                }
+            }
+            report = supervisor.next_report() => match report? {
+                Report::Started { .. } => {
+                    progress.on_started();
+                    deadline.set(sleep(plan.max_completion_time));
+                    if let Some(health_check) = health_check.take() {
+                        checks.spawn(health_check.run(spec.clone(), finder.clone()));
+                    }
+                    if let Some(check) = check.take() {
+                        checks.spawn(check.run(spec.clone(), finder.clone()));
+                    }
+                }
+                Report::Killing => {
+                    checks.abort_all();
+                    progress.on_killing();
+                }
+                Report::Ended(ending) => return Ok(Some(ending)),
+            },
+        }
+    }
+}
+
+/// Why a task is being killed. The first cause counts.
+enum Cause {
+    Order,
+    Unhealthy,
+    Deadline,
+    Memory(Box<TaskStatus>),
+}
+
+/// Turns what happens to a task into its updates.
+struct Progress<'a> {
+    updates: &'a Updates,
+    announces_kill: bool,
+    has_started: bool,
+    /// Whether the kill came in time. A task that ends by itself first keeps its own result.
+    is_killed: bool,
+    cause: Option<Cause>,
+    healthy: Option<bool>,
+    check_status: Option<CheckStatusInfo>,
+}
+
+impl<'a> Progress<'a> {
+    fn new(updates: &'a Updates, plan: &Plan) -> Self {
+        Self {
+            updates,
+            announces_kill: plan.announces_kill,
+            has_started: false,
+            is_killed: false,
+            cause: None,
+            healthy: None,
+            check_status: plan.check.as_ref().map(|check| check.status(None)),
+        }
+    }
+
+    fn on_started(&mut self) {
+        self.has_started = true;
+        self.updates.send(self.status(TaskState::TaskStarting), None);
+        self.updates.send(self.status(TaskState::TaskRunning), None);
+    }
+
+    /// Returns whether the task must be killed.
+    fn on_finding(&mut self, finding: Finding) -> bool {
+        let (reason, message) = match finding {
+            Finding::Healthy => {
+                self.healthy = Some(true);
+                (Reason::TaskHealthCheckStatusUpdated, None)
+            }
+            Finding::Unhealthy { cause, is_fatal } => {
+                self.healthy = Some(false);
+                self.cause = is_fatal.then_some(Cause::Unhealthy);
+                (Reason::TaskHealthCheckStatusUpdated, Some(format!("Health check failed: {cause}")))
+            }
+            Finding::Checked(status) => {
+                self.check_status = Some(status);
+                (Reason::TaskCheckStatusUpdated, None)
+            }
+        };
+        let running = self.status(TaskState::TaskRunning);
+        self.updates.send(TaskStatus { reason: Some(reason.into()), message, healthy: self.healthy, ..running }, None);
+        self.cause.is_some()
+    }
+
+    fn on_killing(&mut self) {
+        self.is_killed = true;
+        let is_graceful = matches!(self.cause.get_or_insert(Cause::Order), Cause::Order | Cause::Unhealthy);
+        if self.announces_kill && self.has_started && is_graceful {
+            self.updates.send(self.status(TaskState::TaskKilling), None);
+        }
+    }
+
+    fn last_status(mut self, ending: &Ending) -> TaskStatus {
+        let cause = self.cause.take().filter(|_| self.is_killed);
+        let ended =
+            |state| TaskStatus { message: Some(format!("Command {}", status::describe(ending))), ..self.status(state) };
+        match cause {
+            Some(_) if !self.has_started => status::killed_during_launch(),
+            None if !self.has_started => status::launch_failed(&ending.message),
+            Some(Cause::Order) => ended(TaskState::TaskKilled),
+            Some(Cause::Unhealthy) => TaskStatus { healthy: Some(false), ..ended(TaskState::TaskKilled) },
+            Some(Cause::Deadline) => {
+                TaskStatus { reason: Some(Reason::MaxCompletionTimeReached.into()), ..ended(TaskState::TaskFailed) }
+            }
+            Some(Cause::Memory(status)) => *status,
+            None if ending.exit_code == Some(0) => ended(TaskState::TaskFinished),
+            None => ended(TaskState::TaskFailed),
+        }
+    }
+
+    fn status(&self, state: TaskState) -> TaskStatus {
+        TaskStatus { check_status: self.check_status, ..status::from_executor(state) }
+    }
+}

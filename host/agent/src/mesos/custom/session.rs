@@ -1,0 +1,251 @@
+//! The agent's side of the Executor API for one executor, and the tasks that it has been given.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::time::Duration;
+
+use apportion_mesos::convert::{Capabilities, read_duration, read_task_state, write_duration};
+use apportion_mesos::v1::executor::{Call, Event, call, event};
+use apportion_mesos::v1::task_status::Reason;
+use apportion_mesos::v1::{ExecutorInfo, KillPolicy, TaskGroupInfo, TaskState, TaskStatus};
+use apportion_mesos::{Encoding, http};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use tokio::task::spawn_blocking;
+
+use super::Input;
+use super::stream::Stream;
+use crate::live::KillOrder;
+use crate::mesos::executor::Executor;
+use crate::mesos::memory::Allowance;
+use crate::mesos::status;
+use crate::mesos::task::Task;
+use crate::tasks::Change;
+use crate::user::User;
+
+/// How many updates are remembered, so that one that is replayed is not passed on twice.
+const MAX_SEEN_UPDATES: usize = 1024;
+
+pub(super) struct Session<'a> {
+    executor: &'a Executor,
+    user: Option<User>,
+    stream: Option<Stream>,
+    has_subscribed: bool,
+    has_had_task: bool,
+    is_shutting_down: bool,
+    /// Single tasks and groups that wait for a stream.
+    queued: VecDeque<Vec<Task>>,
+    delivered: BTreeMap<String, Delivered>,
+    seen_updates: VecDeque<Vec<u8>>,
+}
+
+struct Delivered {
+    task: Task,
+    has_update: bool,
+    /// To be sent again on a new stream.
+    kill: Option<Event>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(executor: &'a Executor, user: Option<User>) -> Self {
+        Self {
+            executor,
+            user,
+            stream: None,
+            has_subscribed: false,
+            has_had_task: false,
+            is_shutting_down: false,
+            queued: VecDeque::new(),
+            delivered: BTreeMap::new(),
+            seen_updates: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn has_subscribed(&self) -> bool {
+        self.has_subscribed
+    }
+
+    /// Whether it has subscribed, only to find that it never had and has no task.
+    pub(super) fn is_unwanted(&self) -> bool {
+        self.has_subscribed && !self.has_had_task && self.queued.is_empty() && !self.is_shutting_down
+    }
+
+    pub(super) fn memory(&self) -> Allowance {
+        let tasks = self.queued.iter().flatten().chain(self.delivered.values().map(|it| &it.task));
+        tasks.map(|task| task.memory).fold(Allowance::default(), Allowance::plus)
+    }
+
+    pub(super) async fn handle(&mut self, input: Input) {
+        match input {
+            Input::Tasks(_) if self.is_shutting_down => input.turn_away(),
+            Input::Tasks(tasks) => self.add(tasks).await,
+            Input::Kill(task_id, order) => self.kill(&task_id, order),
+            Input::Message(data) => {
+                self.send(&Event { message: Some(event::Message { data }), ..of_type(event::Type::Message) });
+            }
+            Input::Call { call, encoding, reply } => drop(reply.send(self.answer(*call, encoding))),
+        }
+    }
+
+    pub(super) async fn add(&mut self, tasks: Vec<Task>) {
+        if let Err(error) = self.move_in(&tasks).await {
+            tasks.into_iter().for_each(|task| self.end(task, status::launch_failed(&error)));
+        } else if !tasks.is_empty() {
+            self.queued.push_back(tasks);
+            self.deliver();
+        }
+    }
+
+    pub(super) fn shut_down(&mut self) {
+        if !std::mem::replace(&mut self.is_shutting_down, true) {
+            self.send(&of_type(event::Type::Shutdown));
+        }
+    }
+
+    pub(super) fn heartbeat(&mut self) {
+        self.send(&of_type(event::Type::Heartbeat));
+    }
+
+    pub(super) fn end_tasks(mut self, status: &TaskStatus) {
+        let delivered = std::mem::take(&mut self.delivered).into_values().map(|it| it.task);
+        let queued = std::mem::take(&mut self.queued).into_iter().flatten();
+        delivered.chain(queued).for_each(|task| self.end(task, status.clone()));
+    }
+
+    /// Gives tasks their place in the executor's sandbox.
+    async fn move_in(&self, tasks: &[Task]) -> io::Result<()> {
+        for task in tasks {
+            let (mounts, user) = (task.equipment.mounts.clone(), self.user.clone());
+            let sandbox = self.executor.container.sandbox.clone();
+            spawn_blocking(move || mounts.link_into(&sandbox, user.as_ref())).await??;
+            task.publish_sandbox().await?;
+        }
+        Ok(())
+    }
+
+    fn end(&self, task: Task, status: TaskStatus) {
+        task.equipment.mounts.unlink_from(&self.executor.container.sandbox);
+        task.end(status, None);
+    }
+
+    fn deliver(&mut self) {
+        while let Some(tasks) = self.queued.pop_front() {
+            if self.is_shutting_down || !self.send(&launch_event(&tasks)) {
+                return self.queued.push_front(tasks);
+            }
+            self.has_had_task = true;
+            let delivered = |task: Task| (task.id().to_owned(), Delivered { task, has_update: false, kill: None });
+            self.delivered.extend(tasks.into_iter().map(delivered));
+        }
+    }
+
+    fn kill(&mut self, task_id: &str, order: KillOrder) {
+        if let Some(delivered) = self.delivered.get_mut(task_id) {
+            let event = delivered.kill.insert(kill_event(&delivered.task, order)).clone();
+            self.send(&event);
+        } else if let Some(index) = self.queued.iter().position(|tasks| tasks.iter().any(|it| it.id() == task_id)) {
+            let group = self.queued.remove(index).unwrap_or_default();
+            group.into_iter().for_each(|task| self.end(task, status::killed_during_launch()));
+        }
+    }
+
+    /// The call must have been checked.
+    fn answer(&mut self, call: Call, encoding: Encoding) -> Result<Response, http::Error> {
+        match (call.r#type(), call.update, call.message) {
+            (call::Type::Subscribe, ..) => return Ok(self.subscribe(call.subscribe.unwrap_or_default(), encoding)),
+            _ if !self.has_subscribed => {
+                return Err(http::Error::new(StatusCode::FORBIDDEN, "the executor has not subscribed"));
+            }
+            (call::Type::Update, Some(update), _) => self.update(update.status),
+            (call::Type::Message, _, Some(message)) => {
+                self.executor.reporter.message(&self.executor.container.executor_id, message.data);
+            }
+            _ => {}
+        }
+        Ok(StatusCode::ACCEPTED.into_response())
+    }
+
+    fn subscribe(&mut self, subscribe: call::Subscribe, encoding: Encoding) -> Response {
+        let (stream, response) = Stream::open(encoding);
+        self.stream = Some(stream);
+        if !std::mem::replace(&mut self.has_subscribed, true) {
+            self.executor.reporter.change(Change::new(apportion_types::TaskState::Running, ""));
+        }
+        self.send(&subscribed_event(self.executor));
+        subscribe.unacknowledged_updates.into_iter().for_each(|update| self.update(update.status));
+
+        let is_listed = |id: &String| subscribe.unacknowledged_tasks.iter().any(|task| task.task_id.value == *id);
+        let lost: Vec<_> = self.delivered.extract_if(.., |id, it| !it.has_update && !is_listed(id)).collect();
+        for (_, Delivered { task, .. }) in lost {
+            let message = "The executor subscribed again without having received the task";
+            self.end(task, status::from_agent(TaskState::TaskDropped, Reason::AgentRestarted, message));
+        }
+
+        let kills: Vec<_> = self.delivered.values().filter_map(|it| it.kill.clone()).collect();
+        for event in kills.into_iter().chain(self.is_shutting_down.then(|| of_type(event::Type::Shutdown))) {
+            self.send(&event);
+        }
+        self.deliver();
+        response
+    }
+
+    /// Acknowledges every update, even one that it drops, so that the executor does not wait.
+    fn update(&mut self, status: TaskStatus) {
+        let acknowledged = event::Acknowledged { task_id: status.task_id.clone(), uuid: status.uuid().into() };
+        if !self.seen_updates.contains(&acknowledged.uuid) {
+            self.seen_updates.truncate(MAX_SEEN_UPDATES - 1);
+            self.seen_updates.push_front(acknowledged.uuid.clone());
+            let task_id = &acknowledged.task_id.value;
+            if read_task_state(status.state()).is_some_and(|state| state.is_terminal()) {
+                if let Some(delivered) = self.delivered.remove(task_id) {
+                    self.end(delivered.task, status);
+                }
+            } else if let Some(delivered) = self.delivered.get_mut(task_id) {
+                delivered.has_update = true;
+                delivered.task.updates.send(status, None);
+            }
+        }
+        self.send(&Event { acknowledged: Some(acknowledged), ..of_type(event::Type::Acknowledged) });
+    }
+
+    /// Returns whether there was a stream to take it.
+    fn send(&mut self, event: &Event) -> bool {
+        self.stream.take_if(|stream| !stream.send(event));
+        self.stream.is_some()
+    }
+}
+
+fn of_type(kind: event::Type) -> Event {
+    Event { r#type: Some(kind.into()), ..Event::default() }
+}
+
+fn subscribed_event(Executor { info, framework, container, .. }: &Executor) -> Event {
+    let subscribed = event::Subscribed {
+        executor_info: ExecutorInfo { framework_id: framework.id.clone(), ..info.clone() },
+        framework_info: framework.clone(),
+        agent_info: container.host.info(Capabilities::of(framework).form()),
+        container_id: Some(container.id.clone()),
+    };
+    Event { subscribed: Some(subscribed), ..of_type(event::Type::Subscribed) }
+}
+
+fn launch_event(tasks: &[Task]) -> Event {
+    match tasks {
+        [task] if !task.is_in_group => {
+            Event { launch: Some(event::Launch { task: task.info.clone() }), ..of_type(event::Type::Launch) }
+        }
+        _ => {
+            let task_group = TaskGroupInfo { tasks: tasks.iter().map(|task| task.info.clone()).collect() };
+            Event { launch_group: Some(event::LaunchGroup { task_group }), ..of_type(event::Type::LaunchGroup) }
+        }
+    }
+}
+
+/// It has a policy only if the order changes the task's own.
+fn kill_event(task: &Task, order: KillOrder) -> Event {
+    let own = || read_duration("grace_period", task.info.kill_policy.as_ref()?.grace_period.as_ref()?).ok();
+    let is_changed = order.grace.is_some() || order.max_grace != Duration::MAX;
+    let grace = order.grace.or_else(own).unwrap_or(Duration::MAX).min(order.max_grace);
+    let kill_policy = is_changed.then(|| KillPolicy { grace_period: Some(write_duration(grace)) });
+    Event { kill: Some(event::Kill { task_id: task.info.task_id.clone(), kill_policy }), ..of_type(event::Type::Kill) }
+}

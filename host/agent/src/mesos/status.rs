@@ -1,0 +1,116 @@
+//! Mesos's status updates, and the native ones that carry them.
+
+use apportion_mesos::convert::read_task_state;
+use apportion_mesos::v1::task_status::{Reason, Source};
+use apportion_mesos::v1::{ContainerStatus, ExecutorId, TaskId, TaskState, TaskStatus};
+use apportion_types::printable;
+use rustix::process::Signal;
+use uuid::Uuid;
+
+use super::container::Container;
+use crate::catalog::now;
+use crate::reporter::Reporter;
+use crate::supervisor::Ending;
+use crate::tasks::Change;
+
+/// The whole message is in the Mesos status.
+const MAX_SUMMARY_CHARS: usize = 1024;
+
+/// A status that the agent sends in the name of a built-in executor.
+pub(super) fn from_executor(state: TaskState) -> TaskStatus {
+    TaskStatus { state: state.into(), source: Some(Source::Executor.into()), ..TaskStatus::default() }
+}
+
+pub(super) fn from_agent(state: TaskState, reason: Reason, message: impl Into<String>) -> TaskStatus {
+    TaskStatus {
+        state: state.into(),
+        source: Some(Source::Agent.into()),
+        reason: Some(reason.into()),
+        message: Some(message.into()),
+        ..TaskStatus::default()
+    }
+}
+
+pub(super) fn launch_failed(cause: impl std::fmt::Display) -> TaskStatus {
+    from_agent(TaskState::TaskFailed, Reason::ContainerLaunchFailed, format!("Failed to launch container: {cause}"))
+}
+
+pub(super) fn killed_during_launch() -> TaskStatus {
+    from_agent(TaskState::TaskKilled, Reason::TaskKilledDuringLaunch, "Killed before delivery to the executor")
+}
+
+pub(super) fn executor_gone() -> TaskStatus {
+    from_agent(TaskState::TaskDropped, Reason::ExecutorTerminated, "Executor is terminating or has terminated")
+}
+
+/// Sends the updates of one task.
+pub(super) struct Updates {
+    pub(super) reporter: Reporter,
+    pub(super) container: Container,
+}
+
+impl Updates {
+    pub(super) fn send(&self, status: TaskStatus, exit_code: Option<i32>) {
+        let ours = self.container.status();
+        let container_status = match status.container_status.clone() {
+            Some(given) if given.network_infos.is_empty() => {
+                ContainerStatus { network_infos: ours.network_infos, ..given }
+            }
+            Some(given) => given,
+            None => ours,
+        };
+        let container_id = container_status.container_id.clone().or_else(|| Some(self.container.id.clone()));
+        let status = TaskStatus {
+            executor_id: Some(ExecutorId { value: self.container.executor_id.clone() }),
+            agent_id: Some(self.container.host.agent_id()),
+            container_status: Some(ContainerStatus { container_id, ..container_status }),
+            ..status
+        };
+        self.reporter.change(Change { exit_code, ..carrying(&self.reporter.key().task_id, status) });
+    }
+}
+
+/// Completes a status, and sums it up.
+pub(super) fn carrying(task_id: &str, mut status: TaskStatus) -> Change {
+    status.task_id = TaskId { value: task_id.into() };
+    status.uuid.get_or_insert_with(|| Uuid::new_v4().into_bytes().into());
+    status.timestamp.get_or_insert_with(now);
+    let state = read_task_state(status.state()).unwrap_or(apportion_types::TaskState::Lost);
+    let summary = Change::new(state, printable(status.message(), MAX_SUMMARY_CHARS));
+    Change { mesos: Some(Box::new(status)), ..summary }
+}
+
+/// `exited with status 3` or `terminated with signal Killed`, which frameworks parse.
+pub(super) fn describe(ending: &Ending) -> String {
+    match ending.wait_status.map(|raw| (raw & 0x7f, (raw >> 8) & 0xff)) {
+        Some((0, code)) => format!("exited with status {code}"),
+        Some((signal, _)) => format!("terminated with signal {}", signal_description(signal)),
+        None => ending.message.clone(),
+    }
+}
+
+/// In the words of glibc's `strsignal`.
+fn signal_description(number: i32) -> String {
+    let known = [
+        (Signal::HUP, "Hangup"),
+        (Signal::INT, "Interrupt"),
+        (Signal::QUIT, "Quit"),
+        (Signal::ILL, "Illegal instruction"),
+        (Signal::TRAP, "Trace/breakpoint trap"),
+        (Signal::ABORT, "Aborted"),
+        (Signal::BUS, "Bus error"),
+        (Signal::FPE, "Floating point exception"),
+        (Signal::KILL, "Killed"),
+        (Signal::USR1, "User defined signal 1"),
+        (Signal::SEGV, "Segmentation fault"),
+        (Signal::USR2, "User defined signal 2"),
+        (Signal::PIPE, "Broken pipe"),
+        (Signal::ALARM, "Alarm clock"),
+        (Signal::TERM, "Terminated"),
+        (Signal::XCPU, "CPU time limit exceeded"),
+        (Signal::XFSZ, "File size limit exceeded"),
+        (Signal::SYS, "Bad system call"),
+    ];
+    let found = known.into_iter().find(|(signal, _)| signal.as_raw() == number);
+    found.map_or_else(|| format!("Unknown signal {number}"), |(_, description)| description.into())
+}

@@ -1,0 +1,58 @@
+//! How a launch that is under way tells the rest of the agent about itself.
+
+use std::path::Path;
+
+use apportion_proto::v1::ExecutorMessage;
+use rustix::process::Pid;
+use tokio::sync::mpsc;
+
+use crate::catalog::Catalog;
+use crate::mounts::Mounts;
+use crate::tasks::{Change, TaskKey};
+
+pub(crate) enum News {
+    Change(TaskKey, Change),
+    Message(ExecutorMessage),
+}
+
+/// What all launches report to. Sending fails only once the agent has gone.
+#[derive(Clone)]
+pub(crate) struct Desk {
+    pub(crate) news: mpsc::UnboundedSender<News>,
+    pub(crate) catalog: Catalog,
+}
+
+impl Desk {
+    pub(crate) fn reporter(&self, key: TaskKey) -> Reporter {
+        Reporter { key, desk: self.clone() }
+    }
+}
+
+pub(crate) struct Reporter {
+    key: TaskKey,
+    desk: Desk,
+}
+
+impl Reporter {
+    pub(crate) fn key(&self) -> &TaskKey {
+        &self.key
+    }
+
+    pub(crate) fn change(&self, change: Change) {
+        let _ = self.desk.news.send(News::Change(self.key.clone(), change));
+    }
+
+    pub(crate) fn message(&self, executor_id: &str, data: Vec<u8>) {
+        let (framework_id, executor_id) = (self.key.framework_id.clone(), executor_id.into());
+        let _ = self.desk.news.send(News::Message(ExecutorMessage { framework_id, executor_id, data }));
+    }
+
+    pub(crate) fn sandbox(&self, sandbox: &Path, mounts: &Mounts) {
+        let place = (Some(sandbox.into()), mounts.targets().map(Into::into).collect());
+        self.desk.catalog.amend(&self.key, |entry| (entry.sandbox, entry.volumes) = place);
+    }
+
+    pub(crate) fn supervisor(&self, pid: Option<Pid>) {
+        self.desk.catalog.amend(&self.key, |entry| entry.supervisor = pid);
+    }
+}
