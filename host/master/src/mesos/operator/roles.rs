@@ -135,5 +135,6 @@ fn set_weights(driver: &mut Driver, weights: &[(Role, f64)]) -> Result<(), Refus
         }
     }
     weights.iter().for_each(|(role, weight)| info!(role = role.as_str(), weight, "weight set"));
+    weights.iter().for_each(|(role, _)| driver.record_role(role));
     Ok(())
 }
