@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use apportion_core::{AgentSpec, Apply, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus};
+use apportion_core::{
+    AgentSpec, Apply, EXECUTOR_PREFIX, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus,
+};
 use apportion_proto::convert::{
     read_attributes, read_operation, read_operation_state, read_resources, read_role, read_task_state, write_command,
     write_operation, write_resources,
@@ -148,7 +150,8 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
 /// An agent speaks only for itself, whichever one the update names. Reasons are the master's to give.
 fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, Invalid> {
     check_id(&status.framework_id).map_err(|error| error.at("framework id"))?;
-    check_id(&status.task_id).map_err(|error| error.at("task id"))?;
+    let own_id = status.task_id.strip_prefix(EXECUTOR_PREFIX).unwrap_or(&status.task_id);
+    check_id(own_id).map_err(|error| error.at("task id"))?;
     Ok(TaskStatus {
         payload: status.mesos.map(Into::into),
         framework: status.framework_id.into(),
