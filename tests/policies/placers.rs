@@ -1,4 +1,5 @@
-use apportion_core::Demand;
+use apportion_core::{Demand, PolicyKind};
+use apportion_runtime::shipped_names;
 
 use crate::rig::{Rig, demand};
 
@@ -29,8 +30,8 @@ fn gpu_shares_fill_one_device_before_they_touch_another() {
 }
 
 #[test]
-fn both_placers_honour_constraints_and_reservations() {
-    for placer in ["pack", "spread"] {
+fn all_placers_honour_constraints_and_reservations() {
+    for placer in shipped_names(PolicyKind::Placer) {
         let mut rig = Rig::new("drf", placer);
         rig.agent_with("wrong", "cpus:1", "rack:x").agent_with("taken", "cpus(other):1", "rack:y");
         rig.submit("j", Demand { constraints: vec!["rack=y".parse().unwrap()], ..demand("r/s", "cpus:1", 3) }).settle();

@@ -10,7 +10,7 @@ use crate::arena::Arena;
 use crate::filters::Filter;
 use crate::frameworks::{FrameworkId, Frameworks};
 use crate::jobs::Jobs;
-use crate::ledger::{Catalog, Roles};
+use crate::ledger::{Catalog, History, Roles};
 use crate::offers::{EndedOffers, Offer};
 use crate::operations::OperationKey;
 use crate::placeholders::Placeholder;
@@ -34,6 +34,7 @@ pub struct Cluster {
 
     pub(crate) catalog: Catalog,
     pub(crate) roles: Roles,
+    pub(crate) history: History,
     pub(crate) agents: Arena<AgentId, Agent>,
     pub(crate) agents_by_id: FxHashMap<Arc<str>, AgentId>,
     pub(crate) absentees: Absentees,
@@ -100,6 +101,7 @@ impl Cluster {
             serials: Serials { launch: now.as_millis().unsigned_abs() << 12, ..Serials::default() },
             catalog,
             roles: Roles::default(),
+            history: History::default(),
             agents: Arena::default(),
             agents_by_id: FxHashMap::default(),
             deciders: Deciders::default(),

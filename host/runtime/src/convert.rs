@@ -49,6 +49,10 @@ pub(crate) fn change(change: wire::Change) -> types::Change {
             list,
             RequestInfo { id, account, shape, serial, arrived_at, priority, estimate, gang }
         )),
+        From::History(list) => To::History(records!(
+            list,
+            PastUsage { role, as_of, averages: records!(averages, Average { resource, half_life, amount, in_use }) }
+        )),
         From::MinimumOffer(sizes) => To::MinimumOffer(sizes.into_iter().map(amounts).collect()),
         From::Totals(table) => To::Totals(rows(table)),
         From::Selectors(table) => To::Selectors(rows(table)),

@@ -9,7 +9,11 @@ macro_rules! shipped {
 }
 
 /// The first of each kind is its default.
-static SHIPPED: &[(PolicyKind, &str, &[u8])] = shipped![Allocator "drf", Allocator "fifo", Placer "pack", Placer "spread", Reclaimer "limits", Reclaimer "preempt"];
+static SHIPPED: &[(PolicyKind, &str, &[u8])] = shipped![
+    Allocator "drf", Allocator "fifo", Allocator "backfill", Allocator "fairshare",
+    Placer "pack", Placer "spread", Placer "lookahead", Placer "fgd", Placer "best-fit", Placer "random",
+    Reclaimer "limits", Reclaimer "preempt"
+];
 
 /// The shipped policies of a kind, starting with its default.
 pub fn shipped_names(kind: PolicyKind) -> impl Iterator<Item = &'static str> {

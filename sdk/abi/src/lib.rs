@@ -94,6 +94,7 @@ impl wire::Change {
             Self::Filters(_) => Topics::FILTERS,
             Self::Offers(_) => Topics::OFFERS,
             Self::Tasks(_) => Topics::TASKS,
+            Self::History(_) => Topics::HISTORY,
             Self::Resources(_)
             | Self::Roles(_)
             | Self::Pools(_)

@@ -37,17 +37,17 @@ mod report;
 mod settings;
 mod slots;
 
-pub use allocator::{Agenda, Allocator, Budget, Candidate, Refusal, Round, Unfit, Waitlist};
+pub use allocator::{Agenda, Allocator, Backfilling, Budget, Candidate, Queue, Refusal, Round, Turns, Unfit, Waitlist};
 pub use apportion_abi::wire::{ResourceKind, Topics};
 pub use apportion_abi::{
     AccountId, AgentId, Amounts, Id, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, ShapeId,
     TaskId, UNIT,
 };
 pub use cluster::{
-    Account, Agent, Changes, Cluster, Device, Fate, Holding, Lot, Lots, Offer, Placeholder, Pool, Request, Resource,
-    Role, Seats, Shape, Task,
+    Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Lot, Lots, Offer, Placeholder, Pool, Request,
+    Resource, Role, Seats, Shape, Task,
 };
-pub use placer::{Pick, Placer, Placing};
+pub use placer::{AgentSet, Census, Kind, Pick, Placer, Placing, Scores, Scoring, Vacancy, Zones};
 pub use reclaimer::{Forecast, IdleOffers, Pace, Reclaimer, Reclaiming, RoleSums};
 pub use report::{Cause, Level, Waiter, log};
 pub use settings::{NoSettings, Setting, Span};

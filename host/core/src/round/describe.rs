@@ -48,6 +48,9 @@ impl Cluster {
         if topics.contains(Topics::USAGE) {
             self.describe_usage(ids, out);
         }
+        if topics.contains(Topics::HISTORY) {
+            list(out, Change::History, ids.history.iter().filter_map(|&id| self.history.describe(id)));
+        }
         if topics.contains(Topics::WAITING) {
             self.describe_waiting(ids, out);
         }

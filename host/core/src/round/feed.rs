@@ -23,6 +23,7 @@ pub(crate) struct Selection {
     pub(crate) free: IdSet<AgentId>,
     pub(crate) account_usage: IdSet<AccountId>,
     pub(crate) role_usage: IdSet<RoleId>,
+    pub(super) history: IdSet<RoleId>,
     pub(crate) waiting: IdSet<RequestId>,
     pub(crate) avoided: IdSet<RequestId>,
     pub(crate) filters: IdSet<FilterId>,
@@ -44,6 +45,7 @@ impl Selection {
         self.free.clear();
         self.account_usage.clear();
         self.role_usage.clear();
+        self.history.clear();
         self.waiting.clear();
         self.avoided.clear();
         self.filters.clear();
@@ -94,6 +96,8 @@ impl Cluster {
     pub(super) fn take_changes(&mut self, topics: Option<Topics>) -> Vec<Change> {
         self.feed.round_due = false;
         self.gather_changes();
+        let removed_roles = self.roles.nodes.recycle();
+        self.update_history(&removed_roles);
         // Referrers come before what they refer to.
         let removals = [
             (Subject::Filter, self.filters.recycle()),
@@ -106,7 +110,7 @@ impl Cluster {
             (Subject::Selector, self.selectors.all.recycle()),
             (Subject::Agent, self.agents.recycle()),
             (Subject::Pool, self.catalog.pools.recycle()),
-            (Subject::Role, self.roles.nodes.recycle()),
+            (Subject::Role, removed_roles),
         ];
         let mut changes = Vec::new();
         if let Some(topics) = topics {
@@ -139,6 +143,18 @@ impl Cluster {
         }
     }
 
+    /// A round soon follows every change of usage, so this can stay off the ledger's hot paths.
+    fn update_history(&mut self, removed_roles: &[u32]) {
+        let Selection { roles, role_usage, history: changed, .. } = &mut self.feed.changed;
+        removed_roles.iter().for_each(|&id| self.history.retire(id.into(), self.now));
+        for (id, role) in self.roles.nodes.select(role_usage) {
+            let is_back = roles.contains(id) && self.history.revive(id, role);
+            if self.history.observe(id, role, self.now) || is_back {
+                changed.insert(id);
+            }
+        }
+    }
+
     /// Everything that concerns `topics`, for a policy that knows nothing.
     pub(crate) fn snapshot(&self, topics: Topics) -> Vec<Change> {
         let mut all = Selection::default();
@@ -150,7 +166,9 @@ impl Cluster {
         all.offers.extend(self.offers.ids());
         all.tasks.extend(self.tasks.ids());
         all.placeholders.extend(self.placeholders.ids());
-        [&mut all.roles, &mut all.role_usage].into_iter().for_each(|ids| ids.extend(self.roles.nodes.ids()));
+        for ids in [&mut all.roles, &mut all.role_usage, &mut all.history] {
+            ids.extend(self.roles.nodes.ids());
+        }
         [&mut all.agents, &mut all.free].into_iter().for_each(|ids| ids.extend(self.agents.ids()));
         [&mut all.accounts, &mut all.account_usage].into_iter().for_each(|ids| ids.extend(self.accounts.ids()));
         [&mut all.requests, &mut all.waiting].into_iter().for_each(|ids| ids.extend(self.requests.ids()));

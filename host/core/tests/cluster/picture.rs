@@ -12,6 +12,7 @@ pub(crate) struct Picture {
     pub(crate) agents: BTreeMap<u32, wire::AgentInfo>,
     pub(crate) accounts: BTreeMap<u32, wire::AccountInfo>,
     pub(crate) requests: BTreeMap<u32, wire::RequestInfo>,
+    history: BTreeMap<u32, wire::PastUsage>,
     shapes: BTreeMap<u32, wire::ShapeInfo>,
     /// The cells after the id, by table and id. A row of zeros is the same as none.
     rows: BTreeMap<(Table, u32), Vec<i64>>,
@@ -46,6 +47,7 @@ impl Picture {
                 Change::Accounts(list) => self.accounts.extend(list.into_iter().map(|info| (info.id, info))),
                 Change::Shapes(list) => self.shapes.extend(list.into_iter().map(|info| (info.id, info))),
                 Change::Requests(list) => self.requests.extend(list.into_iter().map(|info| (info.id, info))),
+                Change::History(list) => self.history.extend(list.into_iter().map(|past| (past.role, past))),
                 Change::Selectors(rows) => self.select(&rows),
                 Change::Totals(rows) => self.replace(Table::Totals, &rows),
                 Change::Free(rows) => self.replace(Table::Free, &rows),
@@ -84,7 +86,7 @@ impl Picture {
     fn remove(&mut self, subject: Subject, id: u32) {
         match subject {
             Subject::Pool => _ = self.pools.remove(&id),
-            Subject::Role => _ = self.roles.remove(&id),
+            Subject::Role => _ = (self.roles.remove(&id), self.history.remove(&id)),
             Subject::Account => _ = self.accounts.remove(&id),
             Subject::Shape => _ = self.shapes.remove(&id),
             Subject::Request => _ = self.requests.remove(&id),

@@ -1,6 +1,6 @@
 use apportion_abi::{AccountId, AgentId, IdSet};
 
-use crate::{Changes, Cluster, Waitlist};
+use crate::{Budget, Changes, Cluster, Round, Waitlist};
 
 /// The agents that are worth offering to open demand.
 ///
@@ -34,6 +34,25 @@ impl Agenda {
     /// Puts an agent on the agenda for a reason of the allocator's own. Call it before a pass.
     pub fn add(&mut self, agent: AgentId) {
         self.agents.insert(agent);
+    }
+
+    /// Has all open demand tried on every agent again.
+    pub(super) fn reopen(&mut self, cluster: &Cluster) {
+        self.fresh.extend(cluster.accounts().iter().filter(|(_, account)| account.is_open()).map(|(id, _)| id));
+    }
+
+    /// Offers `account` all that it may have of `agent` and returns true, or records why not.
+    #[inline]
+    pub fn offer(&mut self, round: &mut Round<'_>, account: AccountId, agent: AgentId, budget: &Budget) -> bool {
+        let candidate = round.candidate(account, agent, budget);
+        if candidate.cut.is_some() {
+            self.note_cut(round, account);
+        }
+        match candidate.unfit {
+            Some(_) => round.explain_unfit(account, agent, &candidate),
+            None => round.offer(account, agent, &candidate.lots),
+        }
+        candidate.unfit.is_none()
     }
 
     /// Says that quota has cut what `account` could be offered, so that it is tried on every agent

@@ -1,9 +1,13 @@
 //! Writing an allocator.
 
 mod agenda;
+mod backfilling;
 mod budget;
 mod open;
+mod promise;
+mod queue;
 mod shaped;
+mod turns;
 mod waitlist;
 
 use apportion_abi::wire::{self, Rows};
@@ -11,10 +15,13 @@ use apportion_abi::{AgentId, RequestId};
 use serde::de::DeserializeOwned;
 
 pub use self::agenda::Agenda;
+pub use self::backfilling::Backfilling;
 pub use self::budget::Budget;
 pub use self::open::{Candidate, Unfit};
+pub use self::queue::Queue;
 pub use self::shaped::Refusal;
 use self::shaped::SlowGangs;
+pub use self::turns::Turns;
 pub use self::waitlist::Waitlist;
 use crate::export::Driver;
 use crate::report::Notes;
@@ -125,7 +132,7 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
     fn new(settings: &str, seed: u64) -> Result<Self, String> {
         Ok(Self {
             policy: A::new(settings::parse(settings)?, seed)?,
-            cluster: Cluster::with_topics(Self::TOPICS),
+            cluster: Cluster::for_allocator(Self::TOPICS),
             changes: Changes::default(),
             notes: Notes::default(),
             unsent: Rows::new(2),

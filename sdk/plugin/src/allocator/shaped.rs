@@ -40,17 +40,25 @@ impl Round<'_> {
     /// recorded as the request's reason.
     #[inline]
     pub fn serve(&mut self, id: RequestId, budget: &Budget) -> Result<(), Refusal> {
+        self.serve_avoiding(id, budget, &[])
+    }
+
+    /// As [`Round::serve`], on any agents but these.
+    #[inline]
+    pub fn serve_avoiding(&mut self, id: RequestId, budget: &Budget, avoid: &[AgentId]) -> Result<(), Refusal> {
         let request = &self[id];
         let (account, shape) = (request.account, request.shape);
-        let count = if request.gang { request.waiting } else { request.waiting.min(1) };
+        let count = request.tasks_at_once();
         let result = match (count, self.shortage(id, count, budget)) {
             (0, _) => Err(Refusal::NothingWaits),
             (_, Some(resource)) if !self.has_reservations(self[account].role) => Err(Refusal::OverBudget(resource)),
-            (_, Some(resource)) => self.place(id, count, Some(budget.clone())).map_err(|refusal| match refusal {
-                Refusal::NoRoom => Refusal::NoReservedRoom(resource),
-                other => other,
-            }),
-            (_, None) => self.place(id, count, None),
+            (_, Some(resource)) => {
+                self.place(id, count, Some(budget.clone()), avoid).map_err(|refusal| match refusal {
+                    Refusal::NoRoom => Refusal::NoReservedRoom(resource),
+                    other => other,
+                })
+            }
+            (_, None) => self.place(id, count, None, avoid),
         };
         match result {
             Ok(()) => {
@@ -113,7 +121,13 @@ impl Round<'_> {
 
     /// Places `count` tasks or none.
     #[inline]
-    fn place(&mut self, id: RequestId, count: u32, mut budget: Option<Budget>) -> Result<(), Refusal> {
+    fn place(
+        &mut self,
+        id: RequestId,
+        count: u32,
+        mut budget: Option<Budget>,
+        avoid: &[AgentId],
+    ) -> Result<(), Refusal> {
         if count > 1 {
             self.check_gang(id, count)?;
         }
@@ -121,7 +135,7 @@ impl Round<'_> {
         let account = self[id].account;
         let mut placed: Vec<(AgentId, Taken)> = Vec::new();
         for done in 0..count {
-            let placement = match self.host.place(id, self.bounds(id, budget.as_ref())) {
+            let placement = match self.host.place(id, self.bounds(id, budget.as_ref(), avoid)) {
                 Ok(placement) => placement,
                 Err(refusal) => return Err(self.abandon(id, done, &placed, refusal)),
             };
@@ -143,12 +157,12 @@ impl Round<'_> {
     }
 
     #[inline]
-    fn bounds(&self, id: RequestId, budget: Option<&Budget>) -> Option<wire::Bounds> {
+    fn bounds(&self, id: RequestId, budget: Option<&Budget>, avoid: &[AgentId]) -> Option<wire::Bounds> {
         let avoided = &self[id].avoided;
         let amount = |(resource, amount): (ResourceId, i64)| wire::Amount { resource: resource.0, amount };
-        (budget.is_some() || !avoided.is_empty()).then(|| wire::Bounds {
+        (budget.is_some() || !avoided.is_empty() || !avoid.is_empty()).then(|| wire::Bounds {
             unreserved: budget.into_iter().flat_map(Budget::iter).map(amount).collect(),
-            avoid: avoided.iter().map(|agent| agent.0).collect(),
+            avoid: avoided.iter().chain(avoid).map(|agent| agent.0).collect(),
         })
     }
 

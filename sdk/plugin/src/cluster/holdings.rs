@@ -44,7 +44,7 @@ impl Holding {
 }
 
 impl Cluster {
-    /// The offers and tasks on `agent`. Only a reclaimer with the topic for tasks is told.
+    /// The offers and tasks on `agent`. It takes the topic for tasks, and a placer is not told.
     pub fn holdings_on(&self, agent: AgentId) -> &[Holding] {
         &self[agent].details.holdings
     }

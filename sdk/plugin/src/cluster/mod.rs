@@ -2,6 +2,7 @@
 
 mod changes;
 mod fit;
+mod history;
 mod holdings;
 mod lots;
 mod refusals;
@@ -22,6 +23,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::changes::Changes;
 pub(crate) use self::fit::Taken;
+pub use self::history::History;
 pub use self::holdings::Holding;
 pub use self::lots::{Lot, Lots};
 use self::refusals::Refusals;
@@ -130,6 +132,10 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn for_allocator(topics: Topics) -> Self {
+        Self { tracks_holdings: topics.contains(Topics::TASKS), ..Self::with_topics(topics) }
+    }
+
     pub(crate) fn for_reclaimer(topics: Topics) -> Self {
         Self { tracks_holdings: topics.contains(Topics::TASKS), ..Self::default() }
     }
@@ -198,6 +204,11 @@ impl Cluster {
     #[inline]
     pub(crate) fn selects(&self, selector: Option<SelectorId>, agent: AgentId) -> bool {
         selector.is_none_or(|selector| self.selectors[selector].contains(agent))
+    }
+
+    /// The agents that pass the constraints of `shape`, if it has any.
+    pub(crate) fn selection(&self, shape: &Shape) -> Option<&Bits> {
+        shape.selector.map(|selector| &self.selectors[selector])
     }
 
     /// The amounts with each revocable one added to the resource that it is a part of.
@@ -275,7 +286,7 @@ impl Cluster {
 }
 
 /// A set of agents.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Bits(Vec<u64>);
 
 impl Bits {

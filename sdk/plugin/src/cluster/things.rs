@@ -3,7 +3,7 @@
 use apportion_abi::wire::ResourceKind;
 use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
 
-use super::{Holding, Lots, Refusals};
+use super::{History, Holding, Lots, Refusals};
 
 /// A resource name, such as `cpus`.
 #[derive(Debug)]
@@ -60,12 +60,14 @@ pub struct Role {
     pub own_held: Amounts,
     /// What counts against quota: the subtree's reservations, and the unreserved part of `held`.
     pub consumed: Amounts,
-    /// The part of `consumed` that is in offers. Only a reclaimer with the topic for tasks is told.
+    /// The part of `consumed` that is in offers. It takes the topic for tasks, and a placer is not told.
     pub offered: Amounts,
     /// How many grants the subtree has had.
     pub grants: u64,
     /// How many of those went to the role's own accounts.
     pub own_grants: u64,
+    /// What the subtree has used in the past.
+    pub history: History,
     pub(crate) reserved_pools: u32,
 }
 
@@ -147,6 +149,11 @@ impl Agent {
         &self.details.hostname
     }
 
+    /// Its attributes' names and values.
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.details.attributes.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     /// The first attribute called `name`.
     pub fn attribute(&self, name: &str) -> Option<&str> {
         self.details.attributes.iter().find(|attribute| attribute.0 == name).map(|attribute| attribute.1.as_str())
@@ -209,6 +216,14 @@ pub struct Request {
     pub gang: bool,
     /// Agents on which its tasks were declined, and may not go.
     pub avoided: Vec<AgentId>,
+}
+
+impl Request {
+    /// How many tasks it is served at a time: one, or all of a gang, or none if none waits.
+    #[inline]
+    pub fn tasks_at_once(&self) -> u32 {
+        if self.gang { self.waiting } else { self.waiting.min(1) }
+    }
 }
 
 /// An outstanding offer.

@@ -7,8 +7,8 @@ use apportion_abi::{
 };
 
 use super::{
-    Account, Changes, Cluster, Device, Fate, Holding, Lots, Offer, Placeholder, Pool, Request, Resource, Role, Shape,
-    Task,
+    Account, Changes, Cluster, Device, Fate, History, Holding, Lots, Offer, Placeholder, Pool, Request, Resource, Role,
+    Shape, Task,
 };
 
 fn amounts<T: FromIterator<(ResourceId, i64)>>(amounts: &[wire::Amount]) -> T {
@@ -29,7 +29,7 @@ impl Cluster {
             Change::Pools(pools) => pools.iter().for_each(|info| self.add_pool(info, changes)),
             Change::Agents(agents) => agents.iter().for_each(|info| self.set_agent(info, changes)),
             Change::Totals(rows) => rows.iter().for_each(|row| self.set_total(row, changes)),
-            Change::Selectors(rows) => rows.iter().for_each(|row| self.set_selector(row)),
+            Change::Selectors(rows) => rows.iter().for_each(|row| self.set_selector(row, changes)),
             Change::Accounts(accounts) => accounts.iter().for_each(|info| self.set_account(info, changes)),
             Change::Shapes(shapes) => shapes.iter().for_each(|info| self.set_shape(info)),
             Change::Requests(requests) => requests.iter().for_each(|info| self.set_request(info, changes)),
@@ -45,6 +45,7 @@ impl Cluster {
             Change::Filters(rows) => rows.iter().for_each(|row| self.set_filter(row, changes)),
             Change::Offers(rows) => rows.iter().for_each(|row| self.set_offer(row, changes)),
             Change::Tasks(rows) => rows.iter().for_each(|row| self.set_task(row)),
+            Change::History(roles) => roles.iter().for_each(|past| self.set_history(past, changes)),
             Change::Properties(property) => {
                 let values =
                     property.values.iter::<2>().map(|row| ((property.subject as u8, row.id(0)), row.header[1]));
@@ -146,9 +147,16 @@ impl Cluster {
         changes.agents.insert(id);
     }
 
-    fn set_selector(&mut self, row: Row<'_, 1>) {
+    fn set_selector(&mut self, row: Row<'_, 1>, changes: &mut Changes) {
+        let is_known = self.selectors.get(row.id(0)).is_some();
         let selector = self.selectors.slot(row.id(0)).get_or_insert_default();
-        row.pairs::<u32>().for_each(|(index, word)| *selector.word_mut(index as usize) = word as u64);
+        for (index, word) in row.pairs::<u32>() {
+            let added = word as u64 & !std::mem::replace(selector.word_mut(index as usize), word as u64);
+            // An agent that has gained a volume has room for work that it ruled out before.
+            if is_known && added != 0 {
+                changes.freed.extend((0..64).filter(|bit| added >> bit & 1 == 1).map(|bit| AgentId(index * 64 + bit)));
+            }
+        }
     }
 
     fn set_account(&mut self, info: &wire::AccountInfo, changes: &mut Changes) {
@@ -328,6 +336,11 @@ impl Cluster {
         }
         ((role.grants, role.own_grants), role.consumed) = (grants, consumed);
         changes.roles.insert(id);
+    }
+
+    fn set_history(&mut self, past: &wire::PastUsage, changes: &mut Changes) {
+        self.roles[past.role.into()].history = History { as_of: past.as_of, averages: past.averages.clone() };
+        changes.roles.insert(past.role.into());
     }
 
     fn set_filter(&mut self, row: Row<'_, 3>, changes: &mut Changes) {

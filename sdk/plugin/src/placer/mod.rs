@@ -1,8 +1,15 @@
 //! Writing a placer.
 
+mod census;
+mod scores;
+mod zones;
+
 use apportion_abi::{AgentId, RequestId, wire};
 use serde::de::DeserializeOwned;
 
+pub use self::census::{AgentSet, Census, Kind};
+pub use self::scores::{Scores, Scoring, Vacancy};
+pub use self::zones::Zones;
 use crate::cluster::Taken;
 use crate::export::Driver;
 use crate::report::Notes;
@@ -70,12 +77,18 @@ impl Placing<'_> {
     /// Whether the task may go on `agent`, as far as room, reservations, constraints and quota go.
     #[inline]
     pub fn fits(&self, agent: AgentId) -> bool {
+        self.fits_on(agent, 0)
+    }
+
+    /// As [`Placing::fits`], using only the GPUs whose bits are set, or any if none is.
+    #[inline]
+    pub fn fits_on(&self, agent: AgentId, devices: u64) -> bool {
         let is_within = |bounds: &wire::Bounds, taken: &Taken| {
             !bounds.avoid.contains(&agent.0)
                 && bounds.unreserved.iter().all(|bound| taken.lots.plain[bound.resource.into()] <= bound.amount)
         };
         self.cluster.selects(self.shape().selector, agent)
-            && (self.cluster.plan(self.request, agent, 0))
+            && (self.cluster.plan(self.request, agent, devices))
                 .is_some_and(|taken| self.bounds.is_none_or(|b| is_within(b, &taken)))
     }
 

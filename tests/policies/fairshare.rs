@@ -1,0 +1,140 @@
+use apportion_core::{Demand, PolicyKind};
+use fastrand::Rng;
+
+use crate::rig::{RUNTIME, Rig, choice, demand, policies, seeds};
+
+const HOURLY: &str = r#"fairshare {"half_life": "1h"}"#;
+const HOUR: u64 = 3600;
+
+fn rig(allocator: &str) -> Rig {
+    let mut rig = Rig::new(allocator, "pack");
+    rig.agent("n", "cpus:12");
+    rig
+}
+
+/// Has `role` use the whole cluster for a while, and then leave.
+fn run(rig: &mut Rig, role: &str, seconds: u64) {
+    let job = format!("past{}", rig.cluster.now().as_millis());
+    rig.job(&job, role, "cpus:12", 1).wait(seconds).finish(&job, 1).settle();
+}
+
+/// Which of the roles gets the cluster when all ask for it at once.
+fn winner<'a>(rig: &mut Rig, roles: &[&'a str]) -> &'a str {
+    roles.iter().enumerate().for_each(|(index, role)| _ = rig.job(&format!("j{index}"), role, "cpus:12", 1));
+    rig.settle();
+    roles[(0..roles.len()).position(|index| !rig.placed(&format!("j{index}")).is_empty()).unwrap()]
+}
+
+#[test]
+fn past_usage_counts_even_after_its_role_has_emptied() {
+    let mut rig = rig(HOURLY);
+    run(&mut rig, "heavy", HOUR);
+    run(&mut rig, "light", 60);
+    assert_eq!(winner(&mut rig, &["heavy", "light"]), "light");
+    assert_eq!(rig.reason("j0"), "it is next, and waits for work that has no estimate or has overrun it");
+}
+
+#[test]
+fn the_half_life_decides_how_soon_usage_is_forgiven() {
+    for (half_life, expected) in [("10m", "long-ago"), ("1h", "long-ago"), ("12h", "lately"), ("7d", "lately")] {
+        let mut rig = rig(&format!(r#"fairshare {{"half_life": "{half_life}"}}"#));
+        run(&mut rig, "long-ago", 4 * HOUR);
+        run(rig.wait(4 * HOUR), "lately", HOUR);
+        assert_eq!(winner(&mut rig, &["long-ago", "lately"]), expected, "{half_life}");
+    }
+}
+
+#[test]
+fn a_role_answers_for_its_whole_subtree_and_its_own_work_competes_with_its_children() {
+    for (roles, expected) in [(["eng/new", "ops"], "ops"), (["eng/old", "eng"], "eng")] {
+        let mut rig = rig(HOURLY);
+        run(&mut rig, "eng/old", HOUR);
+        run(&mut rig, "ops", 60);
+        assert_eq!(winner(&mut rig, &roles), expected);
+    }
+}
+
+#[test]
+fn weights_divide_both_an_idle_cluster_and_time_on_a_busy_one() {
+    let weighted = || {
+        let mut rig = rig(HOURLY);
+        rig.cluster.set_weight(&"a".parse().unwrap(), 2.0).unwrap();
+        rig
+    };
+    let mut rig = weighted();
+    rig.job("a", "a", "cpus:1", 99).job("b", "b", "cpus:1", 99).settle();
+    assert_eq!(["a", "b"].map(|job| rig.placed(job).len()), [8, 4]);
+
+    let (mut rig, mut turns_of_a) = (weighted(), 0);
+    rig.job("a", "a", "cpus:12", 99).job("b", "b", "cpus:12", 99);
+    for _ in 0..30 {
+        let is_a = rig.wait(300).placed("b").is_empty();
+        turns_of_a += u32::from(is_a);
+        rig.finish(if is_a { "a" } else { "b" }, 1);
+    }
+    assert_eq!(turns_of_a, 20);
+}
+
+#[test]
+fn a_light_users_large_job_is_not_starved_by_small_ones() {
+    let mut rig = rig(HOURLY);
+    rig.job("small", "heavy", "cpus:4", 99).wait(HOUR).job("large", "light", "cpus:12", 1);
+    (0..3).for_each(|_| _ = rig.finish("small", 1).wait(1));
+    assert_eq!((rig.placed("large").len(), rig.placed("small").len()), (1, 0));
+}
+
+#[test]
+fn within_an_account_priority_comes_before_arrival() {
+    let mut rig = rig(HOURLY);
+    rig.job("early", "r", "cpus:12", 1).submit("urgent", Demand { priority: 1, ..demand("r", "cpus:12", 1) }).settle();
+    assert_eq!(["early", "urgent"].map(|job| rig.placed(job).len()), [0, 1]);
+}
+
+#[test]
+fn open_demand_takes_its_turn_in_the_same_order_and_within_its_limit() {
+    let mut rig = rig(HOURLY);
+    run(&mut rig, "heavy", HOUR);
+    rig.quota("light", "", "cpus:5").framework("h", "heavy").framework("l", "light").job("j", "heavy", "cpus:8", 1);
+    assert_eq!((rig.settle().offers(), rig.placed("j").len()), (vec!["l n cpus:5".to_owned()], 0));
+    rig.cluster.kill_job("j").unwrap();
+    assert_eq!(rig.settle().offers(), ["l n cpus:5", "h n cpus:7"]);
+}
+
+#[test]
+fn a_half_life_that_the_host_has_no_history_for_is_refused() {
+    for half_life in ["59s", "31d"] {
+        let settings = format!(r#"{{"half_life": "{half_life}"}}"#);
+        let error = RUNTIME.load(PolicyKind::Allocator, &choice("fairshare", &settings)).err().unwrap().to_string();
+        assert!(error.contains(r#"half_life: it must be from "1m" to "30d""#), "{error}");
+    }
+}
+
+#[test]
+fn it_decides_the_same_however_often_it_is_restarted() {
+    let play = |seed, allocator, restarts: bool| {
+        let (mut rng, mut rig) = (Rng::with_seed(seed), rig(allocator));
+        let (mut live, mut log) = (Vec::new(), Vec::new());
+        for step in 0..60 {
+            let role = ["a", "a/x", "a/y", "b", "c/z"][rng.usize(..5)];
+            rig.job(&format!("j{step}"), role, &format!("cpus:{}", rng.u32(3..9)), 1);
+            live.push(format!("j{step}"));
+            if restarts {
+                rig.policies = policies(allocator, "pack", "limits");
+            }
+            rig.wait(rng.u64(1..HOUR));
+            let running: Vec<_> = live.iter().filter(|job| !rig.placed(job).is_empty()).cloned().collect();
+            let ending = &running[rng.usize(..running.len())];
+            if step % 5 > 0 {
+                rig.finish(ending, 1);
+                live.retain(|job| job != ending);
+            }
+            log.push(running);
+        }
+        log
+    };
+    for seed in seeds(2) {
+        let undisturbed = play(seed, HOURLY, false);
+        assert_eq!(play(seed, HOURLY, true), undisturbed, "seed {seed}");
+        assert_ne!(play(seed, r#"fairshare {"half_life": "7d"}"#, false), undisturbed, "history made no difference");
+    }
+}
