@@ -103,15 +103,15 @@ impl Driver {
     }
 
     pub(super) fn publish_task(&mut self, task: &TaskInfo) {
-        let framework = &task.launch.framework;
-        // After a restart, a framework is first heard of through its tasks.
-        if self.has_subscribers() && !self.mesos.operator.subscribers.frameworks.contains_key(framework) {
-            self.publish_framework(framework);
-        }
         if !self.has_subscribers() {
             return;
         }
         let (key, is_live) = (key_of(&task.launch), task.ended_at.is_none());
+        let Subscribers { tasks, frameworks, .. } = &self.mesos.operator.subscribers;
+        // After a restart, a framework is first heard of through its tasks.
+        if is_live && !tasks.contains_key(&key) && !frameworks.contains_key(&task.launch.framework) {
+            self.publish_framework(&task.launch.framework);
+        }
         let told = &mut self.mesos.operator.subscribers.tasks;
         let before = if is_live { told.insert(key, task.state) } else { told.remove(&key) };
         let change = match before {
