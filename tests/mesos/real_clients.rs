@@ -45,7 +45,7 @@ fn pymesos_runs_executors_and_operates() {
     let cluster = Cluster::start(&["cpus:4;mem:2048"]);
     let conversation = "TASK_RUNNING\nmessage: GNIP\nTASK_FINISHED: atad\nexecutor lost\n";
     assert_eq!(python(&cluster, "pymesos_scheduler.py"), conversation);
-    assert_eq!(python(&cluster, "pymesos_subprocess.py"), "hello from afar\nexit code 3\n");
+    assert_eq!(python(&cluster, "pymesos_subprocess.py"), "0 hello from afar\n3 again\n");
     assert_eq!(python(&cluster, "pymesos_operator.py"), "agent-0\nweight 2.5\nadded watched\nTASK_FINISHED\n");
 }
 

@@ -1,6 +1,47 @@
-"""Runs commands through the framework and executor that come with pymesos."""
+"""Runs commands through the scheduler and the executor of pymesos.subprocess.
 
-from pymesos import subprocess
+`Process` stands in for its Popen, which works only on Python 2 and listens on every interface.
+"""
 
-print(subprocess.check_output(["echo", "hello from afar"], mem=128).decode(), end="")
-print("exit code", subprocess.call(["sh", "-c", "exit 3"], mem=128))
+import socket
+from queue import Queue
+
+from pymesos.subprocess.scheduler import ProcScheduler
+
+PATIENCE = 100
+
+
+class Process:
+    cpus, mem, gpus = 1.0, 128.0, 0
+
+    def __init__(self, id, argv):
+        self.id = id
+        self.outcome = Queue()
+        # The executor connects to these for stdin, stdout and stderr.
+        self.listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
+        ports = [listener.getsockname()[1] for listener in self.listeners]
+        self.params = {"a": (argv,), "kw": {}, "handlers": ports, "hostname": "127.0.0.1"}
+
+    def _started(self):
+        pass
+
+    def _finished(self, success, message, data):
+        self.outcome.put((success, message, data))
+
+    def wait(self):
+        success, message, data = self.outcome.get(timeout=PATIENCE)
+        assert success, message
+        stdout, _ = self.listeners[1].accept()
+        return data[0], stdout.makefile().read()
+
+
+scheduler = ProcScheduler()
+scheduler.start()
+try:
+    for id, script in enumerate(["echo hello from afar", "echo again; exit 3"]):
+        process = Process(id, ["sh", "-c", script])
+        scheduler.submit(process)
+        code, output = process.wait()
+        print(code, output, end="")
+finally:
+    scheduler.stop()
