@@ -1,26 +1,9 @@
 use std::fs;
 
-use apportion_client::{Event, Subscription};
-use apportion_types::TaskState;
 use rustix::process::Signal;
 
-use crate::fixture::{Cluster, LINGER, launch, log_of, next_event, next_update, task};
+use crate::fixture::{Cluster, LINGER, log_of};
 use crate::process::{Process, apportion, is_alive, wait_until};
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn the_tasks_of_an_agent_that_stays_away_are_lost() {
-    let mut cluster = Cluster::with_config("agents.timeout = '100ms'", &["cpus:1"]);
-    let mut framework = cluster.subscribe(Subscription::new("f")).await;
-    launch(&mut framework, task("t", LINGER)).await;
-    cluster.agents[0].stop(Signal::KILL);
-
-    let update = next_update(&mut framework).await;
-    assert_eq!(update.state, TaskState::Lost);
-    let lost = |event| if let Event::AgentLost { agent_id, .. } = event { Some(agent_id) } else { None };
-    assert_eq!(Some(next_event(&mut framework, lost).await), update.agent_id);
-    assert!(cluster.list("agents").is_empty());
-    cluster.audit();
-}
 
 #[test]
 fn an_agent_that_crashed_comes_back_as_itself_with_its_output_but_not_its_tasks() {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use apportion_client::{Event, Framework, Offer, Subscription, Task, Update, open_channel};
+use apportion_client::{Event, Framework, Offer, OperationUpdate, Subscription, Task, Update, open_channel};
 use apportion_proto::v1::operator_service_client::OperatorServiceClient;
-use apportion_types::{Command, TaskState};
+use apportion_types::{Command, Resource, Resources, TaskState};
 use serde_json::Value;
 use tempfile::TempDir;
 use tonic::transport::Channel;
@@ -23,7 +23,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// A master with the default config, and an agent for each of `resources`.
+    /// A master with the default config, and an agent for each of `resources`, which other flags may follow.
     pub(crate) fn start(resources: &[&str]) -> Self {
         Self::with_config("", resources)
     }
@@ -46,9 +46,13 @@ impl Cluster {
 
     /// An agent named `agent-INDEX`, with the id of any earlier one of that name.
     pub(crate) fn start_agent(&self, index: usize, resources: &str) -> Process {
-        let line = format!("agent --listen 127.0.0.1:0 --hostname agent-{index} --resources {resources}");
+        self.start_agent_via(&self.address, index, resources)
+    }
+
+    pub(crate) fn start_agent_via(&self, master: &str, index: usize, resources: &str) -> Process {
+        let line = format!("agent --no-detect --listen 127.0.0.1:0 --hostname agent-{index} --resources {resources}");
         let work_dir = self.dir.path().join(format!("agent-{index}"));
-        Process::spawn(apportion(&line).args(["--master", &self.address, "--work-dir"]).arg(work_dir))
+        Process::spawn(apportion(&line).args(["--master", master, "--work-dir"]).arg(work_dir))
     }
 
     /// Starts a master where the last one, which must have ended, was.
@@ -75,6 +79,29 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn list(&self, report: &str) -> Vec<Value> {
         self.json(report)[report].as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub(crate) fn role(&self, name: &str) -> Value {
+        self.list("roles").into_iter().find(|role| role["name"] == name).unwrap()
+    }
+
+    /// All that the first agent has, as resource text.
+    #[track_caller]
+    pub(crate) fn total(&self) -> String {
+        self.list("agents")[0]["total_text"].as_str().unwrap().to_owned()
+    }
+
+    /// The lines of the master's log that have this message.
+    pub(crate) fn logged(&self, message: &str) -> Vec<Value> {
+        log_of(&self.master).into_iter().filter(|line| line["message"] == message).collect()
+    }
+
+    /// Waits until a field of the first agent has this value.
+    #[track_caller]
+    pub(crate) fn wait_for_agent(&self, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        wait_until(&format!("the agent's {field} to be {value}"), || self.list("agents")[0][field] == value);
     }
 
     /// Waits until there are `count` tasks, all in `state`.
@@ -111,7 +138,7 @@ impl Cluster {
 }
 
 fn start_master(dir: &Path, listen: &str) -> (Process, String) {
-    let mut command = apportion(&format!("master --listen {listen} --log-format json --log-level debug"));
+    let mut command = apportion(&format!("master --listen {listen} --log-format json"));
     command.arg("--work-dir").arg(dir.join("master")).arg("--config").arg(dir.join("config.toml"));
     let mut master = Process::spawn(&mut command);
     let address = master.wait_for("the master to listen", |master| {
@@ -149,6 +176,19 @@ pub(crate) async fn next_update(framework: &mut Framework) -> Update {
     next_event(framework, |event| if let Event::Update(update) = event { Some(update) } else { None }).await
 }
 
+/// The next update that is terminal.
+pub(crate) async fn next_ending(framework: &mut Framework) -> Update {
+    next_event(framework, |event| match event {
+        Event::Update(update) if update.state.is_terminal() => Some(update),
+        _ => None,
+    })
+    .await
+}
+
+pub(crate) async fn next_operation_update(framework: &mut Framework) -> OperationUpdate {
+    next_event(framework, |event| if let Event::OperationUpdate(update) = event { Some(update) } else { None }).await
+}
+
 /// The id of the next offer that is rescinded, and the reason.
 pub(crate) async fn next_rescind(framework: &mut Framework) -> (String, String) {
     next_event(framework, |event| match event {
@@ -159,7 +199,16 @@ pub(crate) async fn next_rescind(framework: &mut Framework) -> (String, String) 
 }
 
 pub(crate) fn task(id: &str, script: &str) -> Task {
-    Task::new(id, "cpus:1".parse().unwrap(), Command::new(["sh", "-c", script]))
+    sized_task(id, "cpus:1", script)
+}
+
+pub(crate) fn sized_task(id: &str, resources: &str, script: &str) -> Task {
+    Task::new(id, resources.parse().unwrap(), Command::new(["sh", "-c", script]))
+}
+
+/// The first entry of some resource text.
+pub(crate) fn entry(text: &str) -> Resource {
+    text.parse::<Resources>().unwrap().iter().next().unwrap().clone()
 }
 
 /// Launches a task on the next offer and waits until it runs. That update is not yet acknowledged.

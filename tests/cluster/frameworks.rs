@@ -40,8 +40,8 @@ async fn shaped_demand_is_offered_its_size_and_a_bad_call_is_refused() {
     let mut framework = cluster.subscribe(Subscription::new("f").suppressed_role("*".parse().unwrap())).await;
     let demand = Demand::new("cpus:0.5".parse().unwrap());
     framework.request("none", demand.clone().count(0)).await.unwrap();
-    let refused = |event| if let Event::Refused { call, .. } = event { Some(call) } else { None };
-    assert_eq!(next_event(&mut framework, refused).await, "request");
+    let refused = |event| if let Event::Refused { call, id, .. } = event { Some((call, id)) } else { None };
+    assert_eq!(next_event(&mut framework, refused).await, ("request".into(), Some("none".into())));
 
     framework.request("one", demand).await.unwrap();
     let offer = next_offers(&mut framework).await.remove(0);
@@ -114,14 +114,6 @@ async fn an_invalid_task_does_not_hold_up_its_siblings() {
     framework.kill("unknown").await.unwrap();
     let answer = next_update(&mut framework).await;
     assert_eq!((answer.task_id.as_str(), answer.state), ("unknown", TaskState::Lost));
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn an_unanswered_offer_times_out() {
-    let cluster = Cluster::with_config("offers.timeout = '50ms'", &["cpus:1"]);
-    let mut framework = cluster.subscribe(Subscription::new("f")).await;
-    let offer = next_offers(&mut framework).await.remove(0);
-    assert_eq!(next_rescind(&mut framework).await, (offer.id, "it was not answered in time".into()));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

@@ -18,12 +18,19 @@ fn is_empty(dir: &TempDir) -> bool {
 
 #[test]
 fn dev_suggests_a_command_that_works_and_cleans_up_on_ctrl_c() {
-    let (mut dev, temporary) = spawn("dev --listen 127.0.0.1:0 --agents 2 --resources cpus:1");
+    let (mut dev, temporary) =
+        spawn("dev --listen 127.0.0.1:0 --agents 2 --resources cpus:1 --storage-size 8 --revocable cpus:2");
     dev.wait_to_print("Ctrl-C");
     let welcome = dev.stdout();
     let suggestion = welcome.lines().find_map(|line| line.strip_prefix("  apportion ")).unwrap();
     let address = suggestion.split(' ').skip_while(|&word| word != "--master").nth(1).unwrap();
     assert_eq!(Process::spawn(&mut apportion(suggestion)).wait().success(), "hello\n");
+
+    let run = |command: &str, rest: &str| {
+        Process::spawn(&mut apportion(&format!("{command} --master {address} {rest}"))).wait()
+    };
+    assert_eq!(run("run", "--cpus 2 --revocable cpus -- echo spare").success(), "spare\n");
+    run("disk create", "agent-2 --size 8").success();
 
     let mut gang =
         Process::spawn(&mut apportion(&format!("run --master {address} --count 2 --gang -- sh -c {LINGER}")));

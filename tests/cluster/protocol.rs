@@ -7,12 +7,14 @@ use apportion_proto::convert::write_resources;
 use apportion_proto::v1::agent_service_client::AgentServiceClient;
 use apportion_proto::v1::framework_service_client::FrameworkServiceClient;
 use apportion_proto::v1::{self, agent_call, agent_event, framework_call, framework_event};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Status, Streaming};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::fixture::{Cluster, log_of, next_offers, soon};
+use crate::fixture::{Cluster, log_of, next_offers, next_rescind, soon};
 use crate::process::wait_until;
 
 /// A stream of calls that stays open after the last.
@@ -25,10 +27,17 @@ async fn framework_session(cluster: &Cluster, calls: Vec<framework_call::Call>) 
     FrameworkServiceClient::new(cluster.channel().await).session(calls).await.unwrap().into_inner()
 }
 
+fn report(version: u64, total: &str) -> agent_call::Report {
+    agent_call::Report { version, total: write_resources(&total.parse().unwrap()), ..Default::default() }
+}
+
+fn register(id: &str, total: &str) -> agent_call::Call {
+    let report = Some(report(0, total));
+    agent_call::Call::Register(agent_call::Register { agent_id: id.into(), report, ..Default::default() })
+}
+
 async fn agent_session(cluster: &Cluster, id: &str, resources: &str) -> Streaming<v1::AgentEvent> {
-    let report = Some(agent_call::Report { total: write_resources(&resources.parse().unwrap()), ..Default::default() });
-    let register = agent_call::Register { agent_id: id.into(), report, ..Default::default() };
-    let calls = open_ended([v1::AgentCall { call: Some(agent_call::Call::Register(register)) }]);
+    let calls = open_ended([v1::AgentCall { call: Some(register(id, resources)) }]);
     AgentServiceClient::new(cluster.channel().await).session(calls).await.unwrap().into_inner()
 }
 
@@ -87,6 +96,9 @@ async fn malformed_requests_get_a_code_and_a_short_cause() {
     let mut operator = cluster.operator().await;
     let huge_id = v1::KillRequest { id: "x".repeat(1 << 20), ..Default::default() };
     let no_weight = v1::SetWeightRequest { role: "r".into(), weight: f64::NAN };
+    let no_offer = v1::ExplainOfferRequest { offer_id: "job-1".into() };
+    let no_operation = v1::OperateRequest { agent: "a".into(), ..Default::default() };
+    let no_grace = v1::DrainAgentRequest { agent: "a".into(), max_grace_seconds: Some(-1.0), mark_gone: false };
     let unsubscribed = framework_session(&cluster, vec![framework_call::Call::Teardown(Default::default())]).await;
     for (status, code, cause) in [
         (operator.submit_job(job(f64::NAN, 1)).await.unwrap_err(), Code::InvalidArgument, "size: cpus: NaN"),
@@ -95,11 +107,53 @@ async fn malformed_requests_get_a_code_and_a_short_cause() {
         (operator.set_quota(v1::SetQuotaRequest::default()).await.unwrap_err(), Code::InvalidArgument, "is empty"),
         (operator.set_weight(no_weight).await.unwrap_err(), Code::InvalidArgument, "a weight must be"),
         (operator.kill(huge_id).await.unwrap_err(), Code::NotFound, "there is no job or task"),
+        (operator.explain_offer(no_offer).await.unwrap_err(), Code::NotFound, "recently ended offer"),
+        (operator.operate(no_operation).await.unwrap_err(), Code::InvalidArgument, "operation"),
+        (operator.drain_agent(no_grace).await.unwrap_err(), Code::InvalidArgument, "max_grace_seconds: "),
+        (operator.mark_agent_gone(v1::AgentRequest::default()).await.unwrap_err(), Code::InvalidArgument, "no agent"),
         (ending(unsubscribed).await, Code::InvalidArgument, "the first call must be `subscribe`"),
         (ending(agent_session(&cluster, "..", "cpus:1").await).await, Code::InvalidArgument, "agent id: "),
     ] {
         assert!(status.code() == code && status.message().contains(cause), "{cause}: {status:?}");
     }
+
+    let accept = |step| {
+        framework_call::Call::Accept(framework_call::Accept { steps: vec![v1::Step { step }], ..Default::default() })
+    };
+    let unreadable = v1::step::Step::Apply(v1::OperationSpec { operation_id: "op".into(), operation: None });
+    let calls = vec![framework_call::Call::Subscribe(Default::default()), accept(Some(unreadable)), accept(None)];
+    let events = framework_session(&cluster, calls).await.map(|event| event.unwrap().event.unwrap());
+    match &soon(events.take(3).collect::<Vec<_>>()).await[..] {
+        [_, framework_event::Event::OperationUpdate(status), framework_event::Event::Refused(refused)] => {
+            assert_eq!((status.operation_id.as_str(), status.state()), ("op", v1::OperationState::Error));
+            assert!(refused.message.starts_with("a step is empty"), "{refused:?}");
+        }
+        events => panic!("{events:?}"),
+    }
+    cluster.audit();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_bad_report_is_skipped_and_a_lower_estimate_rescinds_the_offer() {
+    let cluster = Cluster::start(&[]);
+    let (calls, outgoing) = mpsc::unbounded_channel();
+    let send = |call| calls.send(v1::AgentCall { call: Some(call) }).unwrap();
+    send(register("a", "cpus:1;cpus[revocable]:2"));
+    let mut client = AgentServiceClient::new(cluster.channel().await);
+    let events = client.session(UnboundedReceiverStream::new(outgoing)).await.unwrap().into_inner();
+    let mut framework = cluster.subscribe(Subscription::new("f").revocable_aware(true)).await;
+    let offer = next_offers(&mut framework).await.remove(0);
+
+    send(agent_call::Call::Report(agent_call::Report { operations: vec![Default::default()], ..report(1, "cpus:9") }));
+    send(agent_call::Call::Report(agent_call::Report { last_operation: u64::MAX, ..report(2, "cpus:9") }));
+    send(agent_call::Call::Update(Default::default()));
+    send(agent_call::Call::Report(report(3, "cpus:1;cpus[revocable]:1")));
+    assert_eq!(next_rescind(&mut framework).await, (offer.id, "its agent no longer has all that was offered".into()));
+    assert_eq!(next_offers(&mut framework).await[0].resources.to_string(), "cpus:1;cpus[revocable]:1");
+    assert_eq!(cluster.logged("call refused").len(), 3);
+
+    cluster.run("mark-gone a").success();
+    assert_eq!(ending(events).await.code(), Code::InvalidArgument);
     cluster.audit();
 }
 

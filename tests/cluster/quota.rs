@@ -1,30 +1,31 @@
-use apportion_client::{Filter, Subscription};
-use apportion_types::TaskState;
+use apportion_client::Subscription;
 
-use crate::fixture::{Cluster, LINGER, log_of, next_offers, next_rescind, next_update, task};
+use crate::fixture::{Cluster, LINGER, next_offers, next_rescind};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_lower_limit_rescinds_offers_before_the_call_returns() {
+async fn a_lower_limit_rescinds_what_its_dry_run_foretold_before_the_call_returns() {
     let cluster = Cluster::start(&["cpus:1;mem:1024", "cpus:1;mem:1024"]);
     let mut framework = cluster.subscribe(Subscription::new("hoarder").role("r/child".parse().unwrap())).await;
     let offers = next_offers(&mut framework).await;
     assert_eq!(offers.len(), 2);
     assert_eq!(cluster.json("quota set r --limit cpus:2;mem:2048")["rescinded"], serde_json::json!([]));
 
+    // More at once than the master runs side by side.
+    let limits = ["cpus:2", "cpus:1;mem:1024", "cpus:0.5;mem:512", "mem:0"];
+    let dry_runs = limits.map(|limit| cluster.spawn(&format!("quota set r --limit {limit} --dry-run --json")));
+    let foretold = dry_runs.map(|mut run| serde_json::from_str::<serde_json::Value>(&run.wait().success()).unwrap());
+    assert_eq!(foretold.each_ref().map(|reply| reply["rescinded"].as_array().unwrap().len()), [0, 1, 2, 2]);
+    assert_eq!(foretold[2]["role"]["limit"]["cpus"], 0.5);
+    cluster.run("quota set r --guarantee cpus:3 --dry-run").assert_error("less than");
+    assert_eq!((cluster.list("offers").len(), cluster.role("r")["limit"]["cpus"].as_f64()), (2, Some(2.0)));
+
     let reply = cluster.json("quota set r --limit cpus:1;mem:1024");
+    assert_eq!(reply["rescinded"], foretold[1]["rescinded"]);
     let (id, reason) = next_rescind(&mut framework).await;
     assert_eq!((reply["rescinded"].as_array().unwrap().len(), &reply["rescinded"][0]["id"]), (1, &id.clone().into()));
     assert_eq!(reply["role"]["offered"]["cpus"], 1.0);
     assert!(reason.contains("role r would be over its limit"), "{reason}");
-
-    let rescinded = offers.into_iter().filter(|offer| offer.id == id);
-    framework.accept(rescinded, [task("late", "true")], Filter::NONE).await.unwrap();
-    assert_eq!(next_update(&mut framework).await.state, TaskState::Dropped);
     cluster.audit();
-
-    let log = log_of(&cluster.master);
-    let life: Vec<_> = log.iter().filter(|line| line["offer"] == id).map(|line| &line["message"]).collect();
-    assert_eq!(life, ["offer made", "offer rescinded", "offer accepted"]);
 }
 
 #[test]
