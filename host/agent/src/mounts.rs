@@ -63,19 +63,23 @@ impl Mounts {
         self.0.values().map(|target| target.path.as_path())
     }
 
-    /// The sandbox may be in use already.
+    /// The sandbox may be in use already, even by another holder of a shared volume.
     pub(crate) fn link_into(&self, sandbox: &Path, owner: Option<&User>) -> io::Result<()> {
         self.0.iter().try_for_each(|(path, target)| {
             let (parent, name) = split(path)?;
-            symlinkat(&target.path, Dir::open(sandbox)?.create_dirs(parent, owner)?, name)?;
+            let dir = Dir::open(sandbox)?.create_dirs(parent, owner)?;
+            if dir.link_target(name).as_ref() != Some(&target.path) {
+                symlinkat(&target.path, dir, name)?;
+            }
             owner.map_or(Ok(()), |owner| target.give_to(owner))
         })
     }
 
-    /// Removes the links that are still as they were made.
-    pub(crate) fn unlink_from(&self, sandbox: &Path) {
+    /// Removes the links that are still as they were made, and that none of `others` needs.
+    pub(crate) fn unlink_from(&self, sandbox: &Path, others: &[&Self]) {
         for (path, target) in &self.0 {
-            if let Ok((parent, name)) = split(path)
+            if !others.iter().any(|other| other.0.get(path).is_some_and(|it| it.path == target.path))
+                && let Ok((parent, name)) = split(path)
                 && let Ok(dir) = Dir::open(sandbox).and_then(|sandbox| sandbox.descend(parent))
                 && dir.link_target(name).is_some_and(|found| found == target.path)
             {

@@ -45,10 +45,12 @@ impl Family {
         let _ = kill_process_group(self.leader, Signal::CONT);
     }
 
-    /// Asks the processes that have left the group to stop too. Unlike the others, these are not held
-    /// by this process, and an id could pass to a stranger in the moment since it was read.
-    pub(super) fn terminate_strays(&self) {
-        for stray in ProcessTable::read().descendants(getpid()).iter().filter(|it| it.group != self.leader) {
+    /// Asks the group to stop, and then the processes that have left it. Those are not held by this
+    /// process, and an id could pass to a stranger in the moment since it was read.
+    pub(super) fn terminate_tree(&self) {
+        let table = ProcessTable::read();
+        self.terminate();
+        for stray in table.descendants(getpid()).iter().filter(|it| it.group != self.leader) {
             let _ = kill_process(stray.pid, Signal::TERM);
             let _ = kill_process(stray.pid, Signal::CONT);
         }

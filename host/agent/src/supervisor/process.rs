@@ -84,10 +84,7 @@ fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
         match spec.stop {
             Stop::Group => family.terminate(),
             Stop::Tree if grace.is_zero() => {}
-            Stop::Tree => {
-                family.terminate_strays();
-                family.terminate();
-            }
+            Stop::Tree => family.terminate_tree(),
         }
         report(Report::Killing);
         wait_out_grace(&mut family, &events, grace, spec.stop);

@@ -20,6 +20,7 @@ mod disks;
 mod fixture;
 mod killing;
 mod master;
+mod mesos;
 mod operations;
 mod output;
 mod revocable;
@@ -46,6 +47,13 @@ fn main() -> ExitCode {
         volumes::trials,
         disks::trials,
         revocable::trials,
+        mesos::commands::trials,
+        mesos::checks::trials,
+        mesos::uris::trials,
+        mesos::groups::trials,
+        mesos::executors::trials,
+        mesos::endpoints::trials,
+        mesos::flags::trials,
     ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.iter().flat_map(|list| list()).collect())
         .exit_code()

@@ -94,7 +94,7 @@ async fn an_outcome_during_registration_is_reported_after_it() {
 }
 
 async fn reservations_survive_a_crash() {
-    let mut cluster = Cluster::spawn(|agent| agent.args(["--resources", "cpus:2"])).await;
+    let mut cluster = Cluster::spawn(|agent| agent.args(["--no-detect", "--resources", "cpus:2"])).await;
     let mut odd = resources(RESERVED).iter().next().unwrap().clone();
     odd.terms.reservations[0].role = "a;b:)(c[]".parse().unwrap();
     let mut reserved = resources("");

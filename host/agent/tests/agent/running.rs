@@ -50,7 +50,7 @@ async fn output_goes_to_the_sandbox() {
 async fn the_environment_is_clean() {
     let held = "ports:[80-81];ports(web):[22-22];slots:[1-2]";
     let variables = [("SECRET", "x"), ("TZ", "UTC"), ("HOME", "/agent")];
-    let mut cluster = Cluster::spawn(|agent| agent.args(["--resources", held]).envs(variables)).await;
+    let mut cluster = Cluster::spawn(|agent| agent.args(["--no-detect", "--resources", held]).envs(variables)).await;
     let launch = with_command(holding(held, program("t", &["env"])), |command| {
         let requested = [("HOME", "/task"), ("CUDA_VISIBLE_DEVICES", "0"), ("APPORTION_TASK_ID", "other")];
         command.env = requested.map(|(name, value)| (name.into(), value.into())).into();

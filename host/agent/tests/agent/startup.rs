@@ -17,7 +17,7 @@ trials![
 ];
 
 async fn the_registration_says_what_the_flags_say() {
-    let flags = ["--resources", "cpus:4;mem(web):64", "--attributes", "rack:r1", "--hostname", "node1"];
+    let flags = ["--no-detect", "--resources", "cpus:4;mem(web):64", "--attributes", "rack:r1", "--hostname", "node1"];
     let Cluster { registration, agent: _agent, .. } = Cluster::spawn(|agent| agent.args(flags)).await;
     assert_eq!(text(&registration.report.unwrap().total), "cpus:4;mem(web):64");
     assert_eq!(read_attributes(&registration.attributes).unwrap().to_string(), "rack:r1");

@@ -71,8 +71,7 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn memory(&self) -> Allowance {
-        let tasks = self.queued.iter().flatten().chain(self.delivered.values().map(|it| &it.task));
-        tasks.map(|task| task.memory).fold(Allowance::default(), Allowance::plus)
+        self.tasks().map(|task| task.memory).fold(Allowance::default(), Allowance::plus)
     }
 
     pub(super) async fn handle(&mut self, input: Input) {
@@ -123,8 +122,14 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.queued.iter().flatten().chain(self.delivered.values().map(|it| &it.task))
+    }
+
     fn end(&self, task: Task, status: TaskStatus) {
-        task.equipment.mounts.unlink_from(&self.executor.container.sandbox);
+        let others = self.tasks().map(|other| &other.equipment).chain(self.executor.equipment.as_ref().ok());
+        let others: Vec<_> = others.map(|equipment| &equipment.mounts).collect();
+        task.equipment.mounts.unlink_from(&self.executor.container.sandbox, &others);
         task.end(status, None);
     }
 
