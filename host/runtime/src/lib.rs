@@ -4,6 +4,7 @@
 //! memory cap, and whatever it proposes is only a proposal: the core checks it at commit.
 
 mod bindings;
+mod cache;
 mod convert;
 mod error;
 mod imports;

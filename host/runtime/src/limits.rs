@@ -25,6 +25,8 @@ pub struct Limits {
     pub reply_mib: u32,
     /// The size of a component's file. Compiling has no deadline, so this is all that bounds it.
     pub file_mib: u32,
+    /// Whether compiled policies are kept in the user's cache directory.
+    pub cache: bool,
 }
 
 impl Default for Limits {
@@ -35,6 +37,7 @@ impl Default for Limits {
             memory_mib: 1024,
             reply_mib: 128,
             file_mib: 64,
+            cache: true,
         }
     }
 }

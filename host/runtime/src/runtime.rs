@@ -13,6 +13,7 @@ use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 use wasmtime::{Config, Engine};
 
 use crate::bindings::{PACKAGE, VERSION, grants, host, lifecycle};
+use crate::cache::Cache;
 use crate::imports::State;
 use crate::instance::{Allocator, Export, Instance, Placer, Reclaimer};
 use crate::limits::MIB;
@@ -28,6 +29,7 @@ const MAX_SETTINGS_SHOWN: usize = 100;
 pub struct Runtime {
     pub(crate) engine: Engine,
     pub(crate) limits: Arc<Limits>,
+    cache: Option<Cache>,
 }
 
 impl Runtime {
@@ -49,7 +51,7 @@ impl Runtime {
             .name("epoch".into())
             .spawn(tick)
             .map_err(|error| Error::Engine(error.to_string()))?;
-        Ok(Self { engine, limits: Arc::new(limits) })
+        Ok(Self { engine, cache: limits.cache.then(Cache::of_user).flatten(), limits: Arc::new(limits) })
     }
 
     /// Compiles a policy, and has an instance of it check the settings.
@@ -90,7 +92,7 @@ impl Runtime {
             settings: serde_json::Value::Object(choice.settings.clone()).to_string(),
             known_settings: Vec::new(),
         };
-        let component = self.link(kind, &self.compile(bytes)?)?;
+        let component = self.link(kind, &self.compile(bytes, &info.digest)?)?;
         let plugin = Plugin { runtime: self.clone(), component, info: Arc::new(info), topics: Topics::empty() };
         match kind {
             PolicyKind::Allocator => try_out::<Allocator>(plugin),
@@ -99,14 +101,20 @@ impl Runtime {
         }
     }
 
-    fn compile(&self, bytes: &[u8]) -> Result<Component, String> {
+    fn compile(&self, bytes: &[u8], digest: &str) -> Result<Component, String> {
         if !bytes.starts_with(b"\0asm") {
             return Err("it is not a WebAssembly file".to_owned());
         }
         if bytes.starts_with(b"\0asm\x01\0\0\0") {
             return Err("it is a core WebAssembly module, which has yet to be made into a component".to_owned());
         }
-        Component::from_binary(&self.engine, bytes).map_err(|error| format!("it is not a valid component: {error:#}"))
+        if let Some(component) = self.cache.as_ref().and_then(|cache| cache.load(&self.engine, digest)) {
+            return Ok(component);
+        }
+        let component = Component::from_binary(&self.engine, bytes);
+        let component = component.map_err(|error| format!("it is not a valid component: {error:#}"))?;
+        self.cache.iter().for_each(|cache| cache.store(digest, &component));
+        Ok(component)
     }
 
     /// Checks a component's world, and gives it the imports of that world and no others.
