@@ -164,3 +164,19 @@ fn without_consent_it_asks_ever_less_often() {
     rig.job("j", "owner", "cpus:1", 1).wait(60);
     assert_eq!((rig.killed.len(), rig.rejected.unwrap().len()), (0, 7));
 }
+
+#[test]
+fn a_role_that_is_over_one_guarantee_and_under_another_gives_back_what_it_borrowed() {
+    let mut rig = rig();
+    rig.agent("n", "cpus:8;mem:64").quota("owner", "cpus:4;mem:32", "").quota("other", "cpus:4;mem:32", "");
+    rig.job("borrower", "other", "cpus:1;mem:1", 8).settle().job("j", "owner", "cpus:1;mem:1", 8).wait(3600);
+    assert_eq!((rig.placed("j").len(), rig.killed.len()), (4, 4));
+}
+
+#[test]
+fn a_guarantee_of_one_resource_is_no_claim_on_another() {
+    let mut rig = rig();
+    rig.agent("n", "cpus:8;mem:64").job("kept", "other", "cpus:1;mem:64", 1).settle();
+    rig.job("j", "owner", "cpus:1;mem:64", 1).wait(3600);
+    assert_eq!((rig.placed("kept").len(), rig.killed.len()), (1, 0));
+}

@@ -108,7 +108,7 @@ fn preemption_is_safe_useful_sparing_and_settles() {
     for seed in seeds(150) {
         let mut rng = Rng::with_seed(seed);
         let mut rig = crowded_cluster(&mut rng);
-        let before = Before::of(&rig.quota(OWNER, "cpus:12", "").wait(1).cluster);
+        let before = Before::of(&rig.quota(OWNER, "cpus:12;mem:12", "").wait(1).cluster);
         let (cpus, mem, count, gang) = (rng.i64(1..5), rng.i64(1..5), rng.u32(1..4), rng.bool());
         let size = [cpus * 1000, mem * 1000];
         rig.submit("work", Demand { gang, ..demand(OWNER, &format!("cpus:{cpus};mem:{mem}"), count) }).wait(31);

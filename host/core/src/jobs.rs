@@ -14,6 +14,7 @@ use crate::frameworks::Frameworks;
 use crate::ledger::Bundle;
 use crate::requests::{Needs, Origin, Owner};
 use crate::tasks::NewTask;
+use crate::volumes::NeededVolumes;
 use crate::{Cause, Cluster, Demand, Effect, Error, RescindCause, TaskStatus, Time};
 
 /// How many ids an error lists when a job's name is ambiguous.
@@ -68,6 +69,8 @@ pub(crate) struct Job {
     /// Indexes to launch again, and how often each has been requeued.
     reruns: Vec<u32>,
     requeues: FxHashMap<u32, u32>,
+    /// Evicted members of a gang that wait for the others to end, so that they start again together.
+    evicted: Vec<u32>,
     /// Present while tasks are waiting.
     pub(crate) request: Option<RequestId>,
     pub(crate) live: FxHashSet<TaskId>,
@@ -117,6 +120,11 @@ impl Job {
         &self.submitted.id
     }
 
+    fn count_failure(&mut self, exit_code: Option<i32>) {
+        self.failed += 1;
+        self.first_failure.get_or_insert(exit_code.filter(|&code| code != 0).unwrap_or(1));
+    }
+
     fn due_state(&self) -> JobState {
         match (self.live.is_empty(), self.request) {
             (false, _) => JobState::Running,
@@ -133,6 +141,7 @@ impl Cluster {
     pub fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
         check_label(&spec.name).map_err(|error| error.at("name"))?;
         spec.command.check()?;
+        self.check_volumes_exist(&spec.demand.role, &spec.command)?;
         let needs = self.needs_of_job(&spec.demand, &spec.command)?;
         self.serials.job += 1;
         let serial = self.serials.job;
@@ -148,6 +157,7 @@ impl Cluster {
             next_index: 0,
             reruns: Vec::new(),
             requeues: FxHashMap::default(),
+            evicted: Vec::new(),
             request: Some(request),
             live: FxHashSet::default(),
             state: JobState::Waiting,
@@ -160,15 +170,14 @@ impl Cluster {
         };
         let mut info = self.job_info(&job);
         // Any other reason is from a round that did not know of this job, which may well start at once.
-        info.waiting_for.take_if(|why| !matches!(why, Cause::NoAgents | Cause::TooLarge { .. } | Cause::Unmatched(_)));
+        info.waiting_for.take_if(|why| !why.rules_out());
         self.jobs.by_serial.insert(serial, job);
         Ok(info)
     }
 
     fn needs_of_job(&mut self, demand: &Demand, command: &Command) -> Result<Needs, Error> {
-        let agents = self.agents_with_volumes(&demand.role, command)?;
         let mut needs = self.check_demand(demand)?;
-        needs.conditions.with_volumes = agents;
+        needs.conditions.volumes = NeededVolumes::of(&demand.role, command);
         Ok(needs)
     }
 
@@ -273,14 +282,20 @@ impl Cluster {
 
     /// `rerun` is the task's index, if it was ended through no fault of its own.
     pub(crate) fn job_task_ended(&mut self, serial: u64, task: TaskId, status: &TaskStatus, rerun: Option<u32>) {
-        let is_requeued = rerun.is_some_and(|index| self.requeue(serial, index));
         let job = &mut self.jobs[serial];
         job.live.remove(&task);
-        if status.state == TaskState::Finished {
-            job.finished += 1;
-        } else if !is_requeued {
-            job.failed += 1;
-            job.first_failure.get_or_insert(status.exit_code.filter(|&code| code != 0).unwrap_or(1));
+        match rerun.filter(|_| !job.killed) {
+            Some(index) => job.evicted.push(index),
+            None if status.state == TaskState::Finished => job.finished += 1,
+            None => job.count_failure(status.exit_code),
+        }
+        let is_evicting = |job: &Job| job.live.iter().any(|&task| self.tasks[task].evicted_for.is_some());
+        if !job.evicted.is_empty() && !(job.submitted.demand.gang && is_evicting(job)) {
+            for index in std::mem::take(&mut job.evicted) {
+                if !self.requeue(serial, index) {
+                    self.jobs[serial].count_failure(None);
+                }
+            }
         }
         self.review_job(serial);
     }

@@ -1,6 +1,5 @@
 //! Constraints, worked out once for each agent and kept as bit sets.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::agents::Agent;
 use crate::arena::Arena;
+use crate::volumes::NeededVolumes;
 use crate::{AgentSpec, Cluster, Error};
 
 const MAX_CONSTRAINTS: usize = 64;
@@ -48,8 +48,7 @@ pub(crate) struct Conditions {
     pub(crate) test: Option<AgentTest>,
     constraints: Vec<Constraint>,
     allow_gpu_agents: bool,
-    /// The ids of the agents that have the volumes, if any are needed.
-    pub(crate) with_volumes: Option<BTreeSet<Arc<str>>>,
+    pub(crate) volumes: Option<NeededVolumes>,
 }
 
 impl Conditions {
@@ -59,13 +58,13 @@ impl Conditions {
         }
         let mut constraints = constraints.to_vec();
         constraints.sort_unstable();
-        Ok(Self { constraints, allow_gpu_agents, with_volumes: None, test: None })
+        Ok(Self { constraints, allow_gpu_agents, volumes: None, test: None })
     }
 
     fn admit(&self, agent: &Agent) -> bool {
         (self.allow_gpu_agents || !agent.has_gpus)
             && self.test.as_ref().is_none_or(|test| (test.admits)(&agent.spec))
-            && self.with_volumes.as_ref().is_none_or(|agents| agents.contains(&agent.spec.id))
+            && self.volumes.as_ref().is_none_or(|volumes| volumes.are_on(agent))
             && self.constraints.iter().all(|constraint| constraint.admits(&agent.spec.hostname, &agent.spec.attributes))
     }
 }
@@ -114,7 +113,7 @@ impl Selectors {
     /// The selector's constraints, if no agent passes them.
     pub(crate) fn unmatched(&self, selector: Option<SelectorId>) -> Option<String> {
         let conditions = &selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions;
-        let volumes = conditions.with_volumes.iter().map(|_| "the job's volumes".to_owned());
+        let volumes = conditions.volumes.iter().map(|_| "the job's volumes".to_owned());
         Some(Vec::from_iter(conditions.constraints.iter().map(Constraint::to_string).chain(volumes)).join(" and "))
     }
 
@@ -130,8 +129,8 @@ impl Selectors {
 impl Cluster {
     /// A selector to give back with [`Selectors::release`], or `None` if every agent will do.
     pub(crate) fn acquire_selector(&mut self, conditions: &Conditions) -> Option<SelectorId> {
-        let Conditions { constraints, allow_gpu_agents, with_volumes, test } = conditions;
-        if constraints.is_empty() && *allow_gpu_agents && with_volumes.is_none() && test.is_none() {
+        let Conditions { constraints, allow_gpu_agents, volumes, test } = conditions;
+        if constraints.is_empty() && *allow_gpu_agents && volumes.is_none() && test.is_none() {
             return None;
         }
         let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {

@@ -2,13 +2,35 @@
 //! and any number of tasks can name them.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use apportion_abi::{AgentId, OfferId};
-use apportion_types::{Command, Resource, Resources, Role};
+use apportion_types::{Command, Resource, Resources, Role, Terms};
 
+use crate::agents::Agent;
 use crate::ledger::{Bundle, Lot};
 use crate::{Cluster, Error};
+
+/// The shared volumes that an agent must have for a job.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct NeededVolumes {
+    role: Role,
+    ids: Vec<String>,
+}
+
+impl NeededVolumes {
+    pub(crate) fn of(role: &Role, command: &Command) -> Option<Self> {
+        (!command.volumes.is_empty())
+            .then(|| Self { role: role.clone(), ids: command.volumes.keys().cloned().collect() })
+    }
+
+    pub(crate) fn are_on(&self, agent: &Agent) -> bool {
+        let is_it = |id: &String, terms: &Terms| {
+            terms.volume.as_ref().is_some_and(|volume| volume.id == *id)
+                && terms.reserved_for().is_some_and(|owner| self.role.is_within(owner))
+        };
+        self.ids.iter().all(|id| agent.details.shared.iter().any(|volume| is_it(id, &volume.terms)))
+    }
+}
 
 fn volume_id(entry: &Resource) -> Option<&String> {
     entry.terms.volume.as_ref().map(|volume| &volume.id)
@@ -57,25 +79,15 @@ impl Cluster {
         named.filtered(|entry| !named.iter().any(|other| is_nearer(other, entry)))
     }
 
-    /// The agents that have all of a job's volumes, or `None` if it names none.
-    pub(crate) fn agents_with_volumes(
-        &self,
-        role: &Role,
-        command: &Command,
-    ) -> Result<Option<BTreeSet<Arc<str>>>, Error> {
-        if command.volumes.is_empty() {
-            return Ok(None);
-        }
-        let has_all = |id| self.volumes_for_job(id, role, command).iter().count() == command.volumes.len();
-        let suitable = self.agents.iter().filter(|&(id, agent)| !agent.details.shared.is_empty() && has_all(id));
-        let agents: BTreeSet<_> = suitable.map(|(_, agent)| agent.spec.id.clone()).collect();
-        if agents.is_empty() {
-            let ids = Vec::from_iter(command.volumes.keys().map(|id| format!("{id:?}"))).join(" and ");
-            return Err(Error::NotFound(format!(
-                "no agent has a shared volume {ids} that role {role} may use; a job can use only shared volumes"
-            )));
-        }
-        Ok(Some(agents))
+    pub(crate) fn check_volumes_exist(&self, role: &Role, command: &Command) -> Result<(), Error> {
+        let needed = NeededVolumes::of(role, command);
+        let Some(missing) = needed.filter(|it| !self.agents.values().any(|agent| it.are_on(agent))) else {
+            return Ok(());
+        };
+        let ids = Vec::from_iter(missing.ids.iter().map(|id| format!("{id:?}"))).join(" and ");
+        Err(Error::NotFound(format!(
+            "no agent has a shared volume {ids} that role {role} may use; a job can use only shared volumes"
+        )))
     }
 
     /// The id of a job that has tasks still to start which may need this volume.

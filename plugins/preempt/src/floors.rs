@@ -1,6 +1,6 @@
 //! Keeping every victim's roles at or above their guarantees.
 
-use apportion_plugin::{Cluster, Holding, ResourceId, RoleId, RoleSums};
+use apportion_plugin::{Cluster, Holding, ResourceId, Role, RoleId, RoleSums};
 
 /// What roles are about to lose.
 #[derive(Default)]
@@ -21,16 +21,18 @@ impl Floors {
         sums.add(cluster, holding.role(cluster), &holding.lots(cluster).unreserved(), sign);
     }
 
-    /// Whether the roles of `victim` keep their guarantees of all that it holds, if `also_lost` is lost
-    /// on top of what is counted. Roles that it shares with `taker` lose nothing.
+    /// Whether the roles of `victim` can lose it, if `also_lost` is lost on top of what is counted. Each
+    /// must keep every guarantee that it has reached of what the victim holds, and have reached one. Roles
+    /// that it shares with `taker` lose nothing.
     pub(crate) fn hold(&self, cluster: &Cluster, victim: Holding, also_lost: &[Holding], taker: RoleId) -> bool {
-        let is_kept = |role: RoleId, &(resource, guarantee): &(ResourceId, i64)| {
-            victim.lots(cluster).amount_of(resource) == 0
-                || self.left(cluster, role, resource, victim, also_lost) >= guarantee
+        let can_lose = |id: RoleId, role: &Role| {
+            let at_stake = || role.guarantee.iter().filter(|entry| victim.lots(cluster).amount_of(entry.0) > 0);
+            let is_kept = |&(resource, least): &(_, i64)| self.left(cluster, id, resource, victim, also_lost) >= least;
+            let is_unreached = |&(resource, least): &(ResourceId, i64)| role.consumed[resource] < least;
+            at_stake().all(|entry| is_kept(entry) || is_unreached(entry) && at_stake().any(is_kept))
         };
         let mut guaranteed = cluster.path(victim.role(cluster)).filter(|(_, role)| !role.guarantee.is_empty());
-        guaranteed
-            .all(|(id, role)| cluster.is_within(taker, id) || role.guarantee.iter().all(|entry| is_kept(id, entry)))
+        guaranteed.all(|(id, role)| cluster.is_within(taker, id) || can_lose(id, role))
     }
 
     /// Offers and placeholders may be gone in a moment, so they make no task expendable.

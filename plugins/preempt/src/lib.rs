@@ -1,7 +1,7 @@
 //! Does all that `limits` does, and kills tasks when work waits that a guarantee covers.
 //!
 //! It cannot loop. Work preempts only while it is within a guarantee, and a victim's roles are left with
-//! all of theirs, so the victim has no such claim to come back with.
+//! all of their guarantee of something that it needs, so the victim has no such claim to come back with.
 
 mod claim;
 mod floors;

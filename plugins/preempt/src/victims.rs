@@ -76,7 +76,9 @@ impl<'a> Site<'a> {
         let cluster = scene.cluster;
         scene.steps += 1 + cluster.holdings_on(self.agent).len();
         let mut candidates = cluster.holdings_on(self.agent).to_vec();
-        candidates.retain(|&holding| self.may_take(scene, holding));
+        let may_kill = self.lacks_what_is_guaranteed(scene, seats);
+        candidates
+            .retain(|&holding| (may_kill || matches!(holding, Holding::Offer(_))) && self.may_take(scene, holding));
         if candidates.is_empty() || self.seats(scene, &candidates).count < seats {
             return None;
         }
@@ -96,6 +98,13 @@ impl<'a> Site<'a> {
             candidates.sort_by_cached_key(|&it| (worth(cluster, it).0 != Worth::Offer, bulk(it)));
             self.take_in_order(scene, &candidates, seats)
         })
+    }
+
+    /// A guarantee of CPUs is no claim on GPUs where CPUs are to be had.
+    fn lacks_what_is_guaranteed(&self, scene: &Scene<'_>, seats: u32) -> bool {
+        let Claim { role, size, guaranteed, .. } = *self.claim;
+        let covered = scene.cluster[guaranteed].guarantee.iter().map(|&(resource, _)| (resource, size[resource]));
+        scene.forecast.seats(self.agent, &self.own, role, &covered.collect(), &Budget::default()).count < seats
     }
 
     fn may_take(&self, scene: &Scene<'_>, holding: Holding) -> bool {

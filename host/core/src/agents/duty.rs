@@ -81,6 +81,10 @@ impl Cluster {
 
     /// Deactivates an agent and kills its tasks. Those of jobs wait to run again.
     pub fn drain_agent(&mut self, id: &str, drain: Drain) -> Result<(), Error> {
+        // One that is out of the books has nothing left to wait for.
+        if drain.mark_gone && self.absentees.state(id).is_some() {
+            return self.mark_agent_gone(id);
+        }
         self.change_duty(id, |_| Duty::Draining(drain))
     }
 
@@ -111,7 +115,7 @@ impl Cluster {
             self.rescind_offers_on(id, &cause);
             self.drop_placeholders_on(id);
         }
-        if duty.drain().is_some() && is_connected {
+        if duty.drain().is_some() {
             for task in sorted(self.agents[id].tasks.values()) {
                 self.evict(task, TaskReason::AgentDraining);
             }

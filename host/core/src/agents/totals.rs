@@ -27,6 +27,7 @@ pub struct Report {
 #[derive(Debug)]
 pub(crate) struct SharedVolume {
     pub(crate) lot: Lot,
+    pub(crate) terms: Terms,
     /// Offers with a higher serial list it.
     pub(crate) after_offer: u64,
 }
@@ -214,18 +215,30 @@ impl Cluster {
         }
     }
 
-    /// `total` is in the catalog already, and all that is held or free on the agent fits it.
-    fn swap_total(&mut self, id: AgentId, total: Bundle) {
-        let shared = &mut self.agents[id].details.shared;
-        shared.retain(|volume| total.lot(volume.lot.pool) == Some(&volume.lot));
+    /// Returns whether any is new.
+    fn list_shared_volumes(&mut self, id: AgentId, total: &Bundle) -> bool {
+        let (agent, listed) = (&mut self.agents[id], total.filtered(|lot| self.catalog.is_shared(lot.pool)));
+        if listed.is_empty() && agent.details.shared.is_empty() {
+            return false;
+        }
+        self.selectors.remove_agent(agent);
+        let shared = &mut agent.details.shared;
+        shared.retain(|volume| listed.lot(volume.lot.pool) == Some(&volume.lot));
         let kept = shared.len();
-        for lot in total.iter().filter(|lot| self.catalog.is_shared(lot.pool)) {
+        for lot in listed.iter() {
             if !shared[..kept].iter().any(|volume| volume.lot.pool == lot.pool) {
-                shared.push(SharedVolume { lot: lot.clone(), after_offer: self.serials.offer });
+                let terms = self.catalog.pools[lot.pool].terms.clone();
+                shared.push(SharedVolume { lot: lot.clone(), terms, after_offer: self.serials.offer });
             }
         }
+        self.selectors.add_agent(id, agent);
+        agent.details.shared.len() > kept
+    }
+
+    /// `total` is in the catalog already, and all that is held or free on the agent fits it.
+    fn swap_total(&mut self, id: AgentId, total: Bundle) {
         // Filters do not cover shared volumes, and must not keep a new one from being offered.
-        let has_new_volume = shared.len() > kept;
+        let has_new_volume = self.list_shared_volumes(id, &total);
         let is_outdated = |filter: &_| match &self.filters[*filter].refused {
             Refused::Resources(refused) => has_new_volume || refused.iter().any(|lot| total.lot(lot.pool).is_none()),
             Refused::Request(_) => false,

@@ -34,17 +34,31 @@ pub enum Cause {
         role: Role,
         resource: Arc<str>,
     },
-    /// The master itself sees this and the next two, which no task's end can cure.
+    /// It has placeholders for which tasks are being preempted.
+    Preempting,
+    /// The master itself sees this and the next three, which no task's end can cure.
     NoAgents,
     /// One task asks for more than any agent has.
     TooLarge {
         resource: Arc<str>,
         largest: Quantity,
     },
+    /// A gang asks for more than all agents have together.
+    GangTooLarge {
+        resource: Arc<str>,
+        total: Quantity,
+    },
     /// No agent passes these constraints.
     Unmatched(String),
     /// A policy's own words, with control characters escaped.
     Other(Arc<str>),
+}
+
+impl Cause {
+    /// Whether only other agents could help.
+    pub(crate) fn rules_out(&self) -> bool {
+        matches!(self, Self::NoAgents | Self::TooLarge { .. } | Self::GangTooLarge { .. } | Self::Unmatched(_))
+    }
 }
 
 impl fmt::Display for Cause {
@@ -63,6 +77,10 @@ impl fmt::Display for Cause {
                 write!(f, "no agent has a resource called {resource}")
             }
             Self::TooLarge { resource, largest } => write!(f, "no agent has more than {resource}:{largest}"),
+            Self::GangTooLarge { resource, total } => {
+                write!(f, "the gang needs more than the cluster's {resource}:{total}")
+            }
+            Self::Preempting => f.write_str("tasks are being preempted to make room for it"),
             Self::Unmatched(constraints) => write!(f, "no agent matches {constraints}"),
             Self::Other(text) => f.write_str(text),
         }
@@ -134,8 +152,12 @@ impl Cluster {
     pub(crate) fn why_waiting(&self, id: RequestId) -> Option<Cause> {
         let request = &self.requests[id];
         let shape = &self.shapes.all[request.shape];
-        if let Some(cause) = self.why_impossible(shape) {
+        let together = if request.gang { request.waiting + request.full_placeholders() } else { 1 };
+        if let Some(cause) = self.why_impossible(shape, together) {
             return Some(cause);
+        }
+        if request.holding.iter().flat_map(|holding| &holding.unfilled).any(|&it| self.placeholders[it].preempts) {
+            return Some(Cause::Preempting);
         }
         let line = self.accounts[request.account].line_reasons.get(&request.shape);
         let line = line.filter(|reason| reason.round > request.arrived_after_round);
@@ -145,14 +167,18 @@ impl Cluster {
         reason.map(|reason| Cause::clone(&reason.cause))
     }
 
-    fn why_impossible(&self, shape: &Shape) -> Option<Cause> {
+    fn why_impossible(&self, shape: &Shape, together: u32) -> Option<Cause> {
         if self.agents.len() == 0 {
             return Some(Cause::NoAgents);
         }
         let mut resources = shape.size.iter().map(|&(id, asked)| (self.catalog.resource(id), asked));
-        if let Some((resource, _)) = resources.find(|(resource, asked)| *asked > resource.largest()) {
+        if let Some((resource, _)) = resources.clone().find(|(resource, asked)| *asked > resource.largest()) {
             let largest = Quantity::from_thousandths(resource.largest());
             return Some(Cause::TooLarge { resource: resource.name.clone(), largest });
+        }
+        if let Some((resource, _)) = resources.find(|(it, asked)| asked.saturating_mul(together.into()) > it.total) {
+            let total = Quantity::from_thousandths(resource.total);
+            return Some(Cause::GangTooLarge { resource: resource.name.clone(), total });
         }
         self.selectors.unmatched(shape.selector).map(Cause::Unmatched)
     }

@@ -68,7 +68,7 @@ pub(crate) struct Task {
     /// Replaces its own grace period, if whoever killed it said so.
     grace: Option<Duration>,
     /// Why, if it was the master's idea. A job runs such a task again.
-    evicted_for: Option<TaskReason>,
+    pub(crate) evicted_for: Option<TaskReason>,
     pub(crate) preemption: Option<Box<Preemption>>,
     /// Nobody wants it any more. It is counted until it has ended, but its updates go nowhere.
     stray: bool,
@@ -228,7 +228,10 @@ impl Cluster {
     pub(crate) fn send_kill(&mut self, id: TaskId) {
         let task = &mut self.tasks[id];
         task.killed = true;
-        let max_grace = self.agents[task.agent].details.duty.drain().and_then(|drain| drain.max_grace);
+        let of_drain = self.agents[task.agent].details.duty.drain().and_then(|drain| drain.max_grace);
+        // A victim must be gone before the placeholder that waits for it times out.
+        let of_victim = (task.evicted_for == Some(TaskReason::Preempted)).then(|| self.config.placeholder_timeout / 2);
+        let max_grace = of_drain.into_iter().chain(of_victim).min();
         self.effects.push(Effect::Kill { launch: task.launch.clone(), grace: task.grace, max_grace });
         self.feed.mark().tasks.insert(id);
     }

@@ -71,13 +71,15 @@ impl Cluster {
         }
     }
 
-    /// Whether it holds something that placeholders lack, even once the victims that are dying have ended.
+    /// Whether it holds something that placeholders lack, even once the other victims whose time is up have ended.
     fn is_needed(&self, id: TaskId, agent: AgentId) -> bool {
         let agent = &self.agents[agent];
         let preempting = agent.details.placeholders.iter().filter(|&&it| self.placeholders[it].preempts);
         let mut missing: Amounts = preempting.clone().flat_map(|&placeholder| self.missing(placeholder)).collect();
         let roles = preempting.map(|&it| self.accounts[self.requests[self.placeholders[it].request].account].role);
-        let dying = agent.tasks.values().map(|&it| &self.tasks[it]).filter(|it| it.killed && it.preemption.is_some());
+        let others = agent.tasks.values().filter(|&&it| it != id).map(|&it| &self.tasks[it]);
+        let dying =
+            others.filter(|task| task.preemption.as_ref().is_some_and(|it| task.killed || it.kill_at <= self.now));
         for task in dying {
             // Another role's reservation is of no help, and shares of GPUs may be on different devices.
             for (resource, _) in missing.clone().iter() {

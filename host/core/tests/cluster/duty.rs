@@ -114,3 +114,16 @@ fn a_completing_job_keeps_its_role_until_its_time_is_up() {
         assert_eq!((world.job("job").unwrap().state, world.role_names().len()), (state, roles));
     }
 }
+
+#[test]
+fn draining_an_agent_that_is_down_still_requeues_its_jobs_and_marks_it_gone() {
+    let mut world = World::new("cpus:4");
+    world.submit_job(job(demand("batch", "cpus:1", 1))).unwrap();
+    world.round(|round| round.place(&["a"]));
+    world.disconnect_agent("a").unwrap();
+    world.drain_agent("a", Drain::default()).unwrap();
+    world.wait(secs(75));
+    assert_eq!(world.job("job").unwrap().waiting, 1);
+    world.drain_agent("a", Drain { max_grace: None, mark_gone: true }).unwrap();
+    assert_eq!(state(&world), AgentState::Gone);
+}

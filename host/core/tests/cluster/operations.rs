@@ -240,7 +240,9 @@ fn a_job_runs_only_where_its_shared_volume_is() {
     world.submit_job(spec).unwrap();
     assert!(world.rejected(|round| round.place(&["a"])).ends_with("constraints rule out"));
     assert!(world.operate("b", Operation::DestroyVolume(one(volume)), false).is_err());
-    world.round(|round| round.place(&["b"]));
+    world.operate("a", Operation::DestroyVolume(one("disk(eng)[volume=v]:10")), false).unwrap();
+    world.operate("a", Operation::CreateVolume(one(volume)), false).unwrap();
+    world.round(|round| round.place(&["a"]));
     assert_eq!(world.launches()[0].resources.to_string(), format!("cpus:1;{volume}"));
 }
 

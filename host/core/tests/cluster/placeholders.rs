@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use apportion_core::{Config, Demand, Launch};
+use apportion_core::{Cause, Config, Demand, Drain, Effect, Launch};
 use apportion_types::TaskState;
 
 use crate::world::*;
@@ -163,5 +163,40 @@ fn killing_needs_consent_and_is_limited_in_rate() {
         world.submit_job(job(demand("batch", "cpus:4", 1))).unwrap();
         assert!(world.rejected(|round| round.preempt("a", &round.picture.tasks(), 0)).ends_with(refusal));
         assert!(world.rejected(|round| round.preempt("b", &round.picture.tasks(), 0)).ends_with("not on that agent"));
+    }
+}
+
+#[test]
+fn a_victim_is_spared_if_another_has_become_enough() {
+    let mut world = World::configured(Config { preemptions_per_minute: 9, ..Config::default() }, "cpus:4");
+    let [.., other] =
+        [("small", "cpus:1"), ("large", "cpus:2"), ("other", "cpus:1")].map(|(id, size)| world.start(id, size));
+    world.submit_job(job(demand("batch", "cpus:3", 1))).unwrap();
+    world.round(|round| round.preempt("a", &round.picture.tasks()[..2], 30));
+    assert_eq!(world.job("job").unwrap().waiting_for, Some(Cause::Preempting));
+    world.report(&other, 1, TaskState::Finished);
+    world.wait(secs(30));
+    let kill = |effect| {
+        if let Effect::Kill { launch, max_grace, .. } = effect { Some((launch.task.clone(), max_grace)) } else { None }
+    };
+    assert_eq!(Vec::from_iter(world.take_effects().into_iter().filter_map(kill)), [("large".into(), Some(secs(30)))]);
+}
+
+#[test]
+fn a_gang_that_is_larger_than_the_cluster_is_told_so_at_once() {
+    let reason = World::new("cpus:4").submit_job(job(gang("batch"))).unwrap().waiting_for.unwrap();
+    assert_eq!(reason.to_string(), "the gang needs more than the cluster's cpus:4");
+}
+
+#[test]
+fn members_that_are_evicted_together_wait_together() {
+    let mut world = World::new("cpus:8");
+    world.submit_job(job(gang("batch"))).unwrap();
+    world.round(|round| round.place(&["a", "a"]));
+    let members = world.launches();
+    world.drain_agent("a", Drain::default()).unwrap();
+    for (member, waiting) in members.iter().zip([0, 2]) {
+        world.report(member, 1, TaskState::Killed);
+        assert_eq!(world.job("job").unwrap().waiting, waiting);
     }
 }

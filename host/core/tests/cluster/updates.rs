@@ -55,7 +55,7 @@ fn an_id_is_free_after_its_last_acknowledgement_and_old_updates_miss_the_new_tas
     world.acknowledge("f", "t", 1).unwrap();
     world.start("t", "cpus:2");
     world.report(&old, 1, Finished);
-    assert_eq!(world.events(), NOTHING);
+    assert_eq!(world.events(), ["launch t with cpus:2"], "the agent may have ignored it while it had the old one");
     assert_eq!(world.free(), "cpus:2");
 }
 
