@@ -94,7 +94,8 @@ fn within_an_account_priority_comes_before_arrival() {
 fn open_demand_takes_its_turn_in_the_same_order_and_within_its_limit() {
     let mut rig = rig(HOURLY);
     run(&mut rig, "heavy", HOUR);
-    rig.quota("light", "", "cpus:5").framework("h", "heavy").framework("l", "light").job("j", "heavy", "cpus:8", 1);
+    run(&mut rig, "middle", 600);
+    rig.quota("light", "", "cpus:5").framework("h", "heavy").framework("l", "light").job("j", "middle", "cpus:8", 1);
     assert_eq!((rig.settle().offers(), rig.placed("j").len()), (vec!["l n cpus:5".to_owned()], 0));
     rig.cluster.kill_job("j").unwrap();
     assert_eq!(rig.settle().offers(), ["l n cpus:5", "h n cpus:7"]);
