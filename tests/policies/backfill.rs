@@ -88,7 +88,7 @@ fn a_job_at_a_limit_holds_back_only_what_is_under_that_limit() {
     rig.job("same", "a/y", "cpus:1", 1).job("other", "b", "cpus:1", 1).framework("f", "a").settle();
     assert_eq!((running(&rig, ["first", "same", "other"]), rig.offers().len()), ([0, 0, 1], 0));
     assert_eq!(rig.reason("same"), "job-0-2 must be served first");
-    ["first", "same"].into_iter().for_each(|job| _ = rig.cluster.kill_job(job).unwrap());
+    ["first", "same"].into_iter().for_each(|job| rig.cluster.kill_job(job).unwrap());
     assert_eq!(rig.settle().offers(), ["f n cpus:1"]);
 }
 

@@ -164,7 +164,7 @@ impl Machine {
     pub(crate) fn handle(&mut self, event: Event, cluster: &mut Cluster, stage: &mut Stage) -> bool {
         match event {
             Event::Register(session, registration) if session == self.session => {
-                return self.register(registration, cluster, stage);
+                return self.register(*registration, cluster, stage);
             }
             Event::Call(session, call) if self.is_accepted(session) => {
                 let result = match call {
@@ -196,14 +196,14 @@ impl Machine {
         false
     }
 
-    fn register(&mut self, registration: Box<Registration>, cluster: &mut Cluster, stage: &mut Stage) -> bool {
+    fn register(&mut self, registration: Registration, cluster: &mut Cluster, stage: &mut Stage) -> bool {
         let incarnation = registration.spec.incarnation.clone();
         if self.accepted.as_ref().is_some_and(|accepted| accepted.1 != incarnation) {
             // The master turns it away until it has noticed that its predecessor is gone.
             self.hang_up(false, stage);
             return false;
         }
-        cluster.register_agent(*registration).expect("the master takes a faithful agent back");
+        cluster.register_agent(registration).expect("the master takes a faithful agent back");
         self.accepted = Some((self.session, incarnation));
         self.send_down(Event::Registered(self.session), stage);
         true

@@ -290,7 +290,8 @@ impl Cluster {
             None => job.count_failure(status.exit_code),
         }
         let is_evicting = |job: &Job| job.live.iter().any(|&task| self.tasks[task].evicted_for.is_some());
-        if !job.evicted.is_empty() && !(job.submitted.demand.gang && is_evicting(job)) {
+        let may_requeue = |job: &Job| !job.submitted.demand.gang || !is_evicting(job);
+        if !job.evicted.is_empty() && may_requeue(job) {
             for index in std::mem::take(&mut job.evicted) {
                 if !self.requeue(serial, index) {
                     self.jobs[serial].count_failure(None);

@@ -15,6 +15,7 @@ use crate::mesos::Api;
 /// Each is checked against all that the agent has, on the driver's thread.
 const MAX_STEPS: usize = 1000;
 
+#[allow(clippy::large_enum_variant, reason = "one is made for each call, and moved once")]
 pub(crate) enum Change {
     Reserve(call::ReserveResources),
     Unreserve(call::UnreserveResources),
