@@ -35,7 +35,19 @@ fn an_invalid_task_is_refused_by_field_and_its_sibling_runs(cluster: &Cluster) {
     let container = |more| json!({"container": with(json!({"type": "MESOS"}), more)});
     let executor = |more| json!({"command": null, "executor": with(json!({"executor_id": {"value": "e"}}), more)});
     let variable = |variable| json!({"command": {"value": "true", "environment": {"variables": [variable]}}});
+    let shared = |mode, link, path| {
+        let source = json!({"type": "SANDBOX_PATH", "sandbox_path": {"type": "SELF", "path": path}});
+        let volume = json!({"mode": mode, "container_path": link, "source": source});
+        container(json!({"volumes": [volume], "linux_info": {"share_cgroups": false}}))
+    };
+    let absolute = json!({"persistence": {"id": "v"}, "volume": {"container_path": "/data", "mode": "RW"}});
+    let absolute = with(scalar("disk", 1.0), json!({"role": "db", "disk": absolute}));
     let cases = [
+        (shared("RO", "x", "y"), "volumes[0]: mode"),
+        (shared("RW", "/x", "y"), "volumes[0]: container_path"),
+        (shared("RW", "x", "../y"), "sandbox_path: path"),
+        (json!({"resources": [absolute]}), "disk.volume.container_path"),
+        (container(json!({"linux_info": {"share_cgroups": true, "shm_size": 1}})), "linux_info"),
         (json!({"container": {"type": "DOCKER", "docker": {"image": "x"}}}), "container images are not supported"),
         (container(json!({"mesos": {"image": {"type": "DOCKER", "docker": {"name": "x"}}}})), "mesos.image"),
         (container(json!({"volumes": [{"mode": "RW", "container_path": "x", "host_path": "y"}]})), "volumes"),
@@ -58,8 +70,10 @@ fn an_invalid_task_is_refused_by_field_and_its_sibling_runs(cluster: &Cluster) {
     ];
     let numbered =
         cases.iter().enumerate().map(|(n, (flaw, _))| with(task(&offer, &n.to_string(), "true"), flaw.clone()));
-    let good =
-        with(task(&offer, "good", "echo hello"), with(container(json!({})), json!({"name": "a\nb".repeat(200)})));
+    let good = with(
+        task(&offer, "good", "touch x/f && test -e y/f"),
+        with(shared("RW", "x", "y"), json!({"name": "a\nb".repeat(200)})),
+    );
     scheduler.launch(&offer, &numbered.chain([good]).collect::<Vec<_>>());
     for (_, cause) in cases {
         assert_refused(&scheduler.update(), "TASK_ERROR", "REASON_TASK_INVALID", cause);

@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     /// An executor and its tasks have the same.
     pub(crate) container: String,
     pub(crate) statuses: Vec<TaskStatus>,
+    /// How many of the updates that it has reported the master has yet to acknowledge.
+    pub(crate) backlog: usize,
     pub(crate) has_ended: bool,
     pub(crate) sandbox: Option<PathBuf>,
     /// The directories of the volumes that it holds now.
@@ -62,6 +64,7 @@ impl Entry {
             }),
             container: Uuid::new_v4().to_string(),
             statuses: Vec::new(),
+            backlog: 0,
             has_ended: false,
             sandbox: None,
             volumes: Vec::new(),
@@ -116,6 +119,10 @@ impl Catalog {
             contents.ended.extend(contents.live.remove(key));
             contents.ended.drain(..contents.ended.len().saturating_sub(MAX_ENDED));
         }
+    }
+
+    pub(crate) fn backlog(&self, key: &TaskKey) -> usize {
+        self.lock().live.get(key).map_or(0, |entry| entry.backlog)
     }
 
     /// Those that have ended, oldest first, and then the rest.

@@ -197,7 +197,9 @@ impl Dispatcher {
             Event::Apply(apply) => self.apply(apply).await,
             Event::AcknowledgeOperation(AcknowledgeOperation { number }) => self.ledger.acknowledge(number).await,
             Event::Acknowledge(Acknowledge { framework_id, task_id, sequence }) => {
-                self.tasks.acknowledge(&TaskKey { framework_id, task_id }, sequence);
+                let key = TaskKey { framework_id, task_id };
+                let count = self.tasks.acknowledge(&key, sequence);
+                self.desk.catalog.amend(&key, |entry| entry.backlog = entry.backlog.saturating_sub(count));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The symlinks through which a task sees its volumes and disks.
+//! The symlinks through which a task sees its volumes, its disks and the directories that it shares.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,13 +14,23 @@ use crate::storage::{Storage, disk_id};
 use crate::user::User;
 
 /// By path in the sandbox, what it leads to. No path is inside another.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Mounts(BTreeMap<PathBuf, Target>);
 
 #[derive(Clone)]
-struct Target {
-    path: PathBuf,
-    is_shared: bool,
+pub(crate) struct Target {
+    /// No task can tamper with the way to this.
+    root: PathBuf,
+    kind: Root,
+    /// A directory below the root that is made if it is missing, or empty for the root itself.
+    inner: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Root {
+    Volume,
+    SharedVolume,
+    Sandbox,
 }
 
 impl Mounts {
@@ -30,7 +40,7 @@ impl Mounts {
         paths: &BTreeMap<String, String>,
         storage: &Storage,
     ) -> Result<Self, Invalid> {
-        let mut mounts = Self(BTreeMap::new());
+        let mut mounts = Self::default();
         let mut volume_ids = BTreeSet::new();
         for entry in resources {
             let path = match &entry.terms.volume {
@@ -40,8 +50,9 @@ impl Mounts {
                 Some(volume) => Some(paths.get(&volume.id).unwrap_or(&volume.id).as_str()),
                 None => disk_id(entry),
             };
-            if let Some((path, target)) = path.zip(storage.contents(entry)) {
-                mounts.add(Path::new(path), Target { path: target, is_shared: entry.terms.is_shared() })?;
+            if let Some((path, root)) = path.zip(storage.contents(entry)) {
+                let kind = if entry.terms.is_shared() { Root::SharedVolume } else { Root::Volume };
+                mounts.add(Path::new(path), Target { root, kind, inner: PathBuf::new() })?;
             }
         }
         match paths.keys().find(|id| !volume_ids.contains(id)) {
@@ -50,7 +61,15 @@ impl Mounts {
         }
     }
 
-    fn add(&mut self, path: &Path, target: Target) -> Result<(), Invalid> {
+    /// Where a path leads in a sandbox that has these mounts. The links on disk are not to be trusted.
+    pub(crate) fn locate(&self, sandbox: &Path, path: &Path) -> Target {
+        match self.0.iter().find_map(|(link, target)| Some((target, path.strip_prefix(link).ok()?))) {
+            Some((target, rest)) => Target { inner: target.inner.join(rest), ..target.clone() },
+            None => Target { root: sandbox.into(), kind: Root::Sandbox, inner: path.into() },
+        }
+    }
+
+    pub(crate) fn add(&mut self, path: &Path, target: Target) -> Result<(), Invalid> {
         let taken = self.0.keys().map(PathBuf::as_path).chain([Path::new(STDOUT), Path::new(STDERR)]);
         if let Some(other) = taken.into_iter().find(|other| path.starts_with(other) || other.starts_with(path)) {
             return Err(Invalid::new(format!("{path:?} collides with {other:?} in the sandbox")));
@@ -59,8 +78,8 @@ impl Mounts {
         Ok(())
     }
 
-    pub(crate) fn targets(&self) -> impl Iterator<Item = &Path> {
-        self.0.values().map(|target| target.path.as_path())
+    pub(crate) fn volumes(&self) -> impl Iterator<Item = &Path> {
+        self.0.values().filter(|target| target.kind != Root::Sandbox).map(|target| target.root.as_path())
     }
 
     /// The sandbox may be in use already, even by another holder of a shared volume.
@@ -68,20 +87,22 @@ impl Mounts {
         self.0.iter().try_for_each(|(path, target)| {
             let (parent, name) = split(path)?;
             let dir = Dir::open(sandbox)?.create_dirs(parent, owner)?;
-            if dir.link_target(name).as_ref() != Some(&target.path) {
-                symlinkat(&target.path, dir, name)?;
+            let destination = target.path();
+            // A directory that is mounted on itself needs no link.
+            if destination != sandbox.join(path) && dir.link_target(name).as_ref() != Some(&destination) {
+                symlinkat(&destination, dir, name)?;
             }
-            owner.map_or(Ok(()), |owner| target.give_to(owner))
+            target.prepare(owner)
         })
     }
 
     /// Removes the links that are still as they were made, and that none of `others` needs.
     pub(crate) fn unlink_from(&self, sandbox: &Path, others: &[&Self]) {
         for (path, target) in &self.0 {
-            if !others.iter().any(|other| other.0.get(path).is_some_and(|it| it.path == target.path))
+            if !others.iter().any(|other| other.0.get(path).is_some_and(|it| it.path() == target.path()))
                 && let Ok((parent, name)) = split(path)
                 && let Ok(dir) = Dir::open(sandbox).and_then(|sandbox| sandbox.descend(parent))
-                && dir.link_target(name).is_some_and(|found| found == target.path)
+                && dir.link_target(name).is_some_and(|found| found == target.path())
             {
                 let _ = unlinkat(dir, name, AtFlags::empty());
             }
@@ -90,10 +111,26 @@ impl Mounts {
 }
 
 impl Target {
+    fn path(&self) -> PathBuf {
+        self.root.iter().chain(&self.inner).collect()
+    }
+
+    fn prepare(&self, owner: Option<&User>) -> io::Result<()> {
+        if self.inner.file_name().is_some() {
+            Dir::open(&self.root)?.create_dirs(&self.inner, owner)?;
+        }
+        owner.map_or(Ok(()), |owner| self.give_to(owner))
+    }
+
     /// A shared volume stays with the first user that it was given to, who may be using it.
     fn give_to(&self, owner: &User) -> io::Result<()> {
-        if !self.is_shared || self.path.symlink_metadata()?.uid() == 0 {
-            chownat(CWD, &self.path, Some(owner.uid()), Some(owner.gid()), AtFlags::SYMLINK_NOFOLLOW)?;
+        let changes_hands = match self.kind {
+            Root::Volume => true,
+            Root::SharedVolume => self.root.symlink_metadata()?.uid() == 0,
+            Root::Sandbox => false,
+        };
+        if changes_hands {
+            chownat(CWD, &self.root, Some(owner.uid()), Some(owner.gid()), AtFlags::SYMLINK_NOFOLLOW)?;
         }
         Ok(())
     }

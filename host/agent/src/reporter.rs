@@ -39,7 +39,14 @@ impl Reporter {
     }
 
     pub(crate) fn change(&self, change: Change) {
+        // Counted here, so that updates still on their way to the dispatcher are included.
+        self.desk.catalog.amend(&self.key, |entry| entry.backlog += 1);
         let _ = self.desk.news.send(News::Change(self.key.clone(), change));
+    }
+
+    /// How many changes have not been acknowledged.
+    pub(crate) fn backlog(&self) -> usize {
+        self.desk.catalog.backlog(&self.key)
     }
 
     pub(crate) fn message(&self, executor_id: &str, data: Vec<u8>) {
@@ -48,7 +55,7 @@ impl Reporter {
     }
 
     pub(crate) fn sandbox(&self, sandbox: &Path, mounts: &Mounts) {
-        let place = (Some(sandbox.into()), mounts.targets().map(Into::into).collect());
+        let place = (Some(sandbox.into()), mounts.volumes().map(Into::into).collect());
         self.desk.catalog.amend(&self.key, |entry| (entry.sandbox, entry.volumes) = place);
     }
 

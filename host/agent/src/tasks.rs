@@ -101,13 +101,14 @@ impl Tasks {
         Some(update)
     }
 
-    /// Drops the updates up to `sequence`, and the task itself with its terminal one.
-    pub(crate) fn acknowledge(&mut self, key: &TaskKey, sequence: u64) {
-        let Some(task) = self.tasks.get_mut(key) else { return };
-        task.unacknowledged.retain(|update| update.sequence > sequence);
+    /// Drops the updates up to `sequence`, and the task itself with its terminal one. Returns how many.
+    pub(crate) fn acknowledge(&mut self, key: &TaskKey, sequence: u64) -> usize {
+        let Some(task) = self.tasks.get_mut(key) else { return 0 };
+        let count = task.unacknowledged.extract_if(.., |update| update.sequence <= sequence).count();
         if task.state.is_terminal() && task.unacknowledged.is_empty() {
             self.tasks.remove(key);
         }
+        count
     }
 
     pub(crate) fn unacknowledged(&self) -> impl Iterator<Item = &TaskStatus> {

@@ -1,7 +1,7 @@
 //! Unpacks archives. The libraries only read them: everything is written through [`Dir`].
 
 use std::fs::{File, Permissions};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
@@ -22,14 +22,8 @@ const MAX_LINK_BYTES: u64 = 4096;
 pub(super) fn extract(file: File, name: &str, into: &Dir) -> io::Result<()> {
     let file = BufReader::new(file);
     let ends_with = |suffixes: &[&str]| suffixes.iter().any(|suffix| name.ends_with(suffix));
-    if ends_with(&[".tar"]) {
-        untar(file, into)
-    } else if ends_with(&[".tgz", ".tar.gz"]) {
-        untar(MultiGzDecoder::new(file), into)
-    } else if ends_with(&[".tbz2", ".tar.bz2"]) {
-        untar(MultiBzDecoder::new(file), into)
-    } else if ends_with(&[".txz", ".tar.xz"]) {
-        untar(XzReader::new_mem_limit(file, true, MAX_XZ_MEMORY_KIB), into)
+    if ends_with(&[".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz"]) {
+        untar(decompressed(file)?, into)
     } else if ends_with(&[".zip"]) {
         unzip(file, into)
     } else if let Some(stem) = name.strip_suffix(".gz") {
@@ -37,6 +31,17 @@ pub(super) fn extract(file: File, name: &str, into: &Dir) -> io::Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// Goes by the first bytes as `tar` does, since archives are often named for the wrong compression.
+fn decompressed(mut file: BufReader<File>) -> io::Result<Box<dyn Read>> {
+    Ok(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
+        // A plain archive starts with a name, which could be `BZh`, so this takes in the first block's mark.
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', b'S', b'Y', ..] => Box::new(MultiBzDecoder::new(file)),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(XzReader::new_mem_limit(file, true, MAX_XZ_MEMORY_KIB)),
+        _ => Box::new(file),
+    })
 }
 
 fn untar(archive: impl Read, into: &Dir) -> io::Result<()> {

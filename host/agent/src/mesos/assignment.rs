@@ -1,11 +1,13 @@
 //! A Mesos launch as it comes from the master.
 
-use apportion_mesos::v1::{ContainerInfo, ExecutorInfo, FrameworkInfo, TaskInfo, container_info, volume};
+use apportion_mesos::v1::{ContainerInfo, ExecutorInfo, FrameworkInfo, LinuxInfo, TaskInfo, container_info, volume};
 use apportion_mesos::{Encoding, internal};
 use apportion_proto::convert::read_resources;
 use apportion_proto::v1::Launch;
 use apportion_types::{Command, Invalid, Resources, check_id};
 
+use super::container::Container;
+use super::volumes;
 use crate::catalog::{Entry, ExecutorName};
 use crate::environment::Variables;
 use crate::launcher::Launcher;
@@ -57,13 +59,13 @@ impl Assignment {
         self.executor.as_ref().map_or(&self.launch.task_id, |executor| &executor.executor_id.value)
     }
 
-    pub(super) fn equip(&self, launcher: &Launcher) -> Result<Equipment, Invalid> {
-        let (claimed, container) = match (&self.task, &self.executor) {
+    pub(super) fn equip(&self, launcher: &Launcher, container: &Container) -> Result<Equipment, Invalid> {
+        let (claimed, info) = match (&self.task, &self.executor) {
             (Some(task), _) => (task.resources.as_slice(), task.container.as_ref()),
             (None, Some(executor)) => (executor.resources.as_slice(), executor.container.as_ref()),
             (None, None) => Default::default(),
         };
-        container.map_or(Ok(()), check_container)?;
+        info.map_or(Ok(()), check_container)?;
         let mut volumes = claimed.iter().filter_map(|entry| entry.disk.as_ref()?.volume.as_ref());
         if let Some(volume) = volumes.find(|volume| volume.mode() == volume::Mode::Ro) {
             return Err(Invalid::new(format!("the volume at {:?} cannot be mounted read-only", volume.container_path)));
@@ -73,10 +75,11 @@ impl Assignment {
         let mut native = Command::new([&self.launch.task_id]);
         native.volumes = paths;
         native.check()?;
-        Ok(Equipment {
-            mounts: Mounts::plan(&self.resources, &native.volumes, &launcher.storage)?,
-            variables: launcher.environment.assigned(&self.launch, &self.resources)?,
-        })
+        let mut mounts = Mounts::plan(&self.resources, &native.volumes, &launcher.storage)?;
+        if let Some(info) = info {
+            volumes::mount(&info.volumes, container, &mut mounts).map_err(|error| error.at("container"))?;
+        }
+        Ok(Equipment { mounts, variables: launcher.environment.assigned(&self.launch, &self.resources)? })
     }
 
     pub(super) fn entry(&self, container: &str) -> Entry {
@@ -100,15 +103,15 @@ pub(super) fn executor_key(framework_id: &str, executor_id: &str) -> TaskKey {
     TaskKey { framework_id: framework_id.into(), task_id: format!("executor/{executor_id}") }
 }
 
-/// Tasks are plain processes, so only a container that asks for nothing can be honoured.
+/// Tasks are plain processes, so only a container that asks for no isolation can be honoured.
 fn check_container(container: &ContainerInfo) -> Result<(), Invalid> {
     let has_image = container.mesos.as_ref().is_some_and(|mesos| mesos.image.is_some());
+    let is_confined = |info: &LinuxInfo| LinuxInfo { share_cgroups: None, ..info.clone() } != LinuxInfo::default();
     let asked = [
         ("an image", has_image || container.r#type() == container_info::Type::Docker),
-        ("volumes", !container.volumes.is_empty()),
         ("a hostname", container.hostname.is_some()),
         ("a network", container.network_infos.iter().any(|network| network.name.is_some())),
-        ("linux_info", container.linux_info.as_ref().is_some_and(|info| *info != Default::default())),
+        ("linux_info", container.linux_info.as_ref().is_some_and(is_confined)),
         ("rlimit_info", container.rlimit_info.as_ref().is_some_and(|info| *info != Default::default())),
         ("tty_info", container.tty_info.is_some()),
     ];

@@ -52,11 +52,11 @@ pub(super) struct HealthCheck {
 }
 
 impl HealthCheck {
-    pub(super) fn read(check: &v1::HealthCheck) -> Result<Self, Invalid> {
+    pub(super) fn read(check: &v1::HealthCheck, task_user: &str) -> Result<Self, Invalid> {
         use health_check::Type;
         // Old frameworks leave the type out.
         let probe = match (check.r#type(), &check.command, &check.http, &check.tcp) {
-            (Type::Command | Type::Unknown, Some(command), _, _) => Probe::command(Some(command)),
+            (Type::Command | Type::Unknown, Some(command), _, _) => Probe::command(command, task_user),
             (Type::Http | Type::Unknown, _, Some(http), _) => {
                 Probe::http(http.scheme.as_deref().unwrap_or("http"), http.protocol(), http.port, http.path())
             }
@@ -106,10 +106,10 @@ fn why_unhealthy(answer: io::Result<Answer>) -> Option<String> {
 pub(super) struct Check(Schedule);
 
 impl Check {
-    pub(super) fn read(check: &CheckInfo) -> Result<Self, Invalid> {
+    pub(super) fn read(check: &CheckInfo, task_user: &str) -> Result<Self, Invalid> {
         use check_info::Type;
         let probe = match (check.r#type(), &check.command, &check.http, &check.tcp) {
-            (Type::Command, Some(command), _, _) => Probe::command(Some(&command.command)),
+            (Type::Command, Some(command), _, _) => Probe::command(&command.command, task_user),
             (Type::Http, _, Some(http), _) => Probe::http("http", Protocol::IPv4, http.port, http.path()),
             (Type::Tcp, _, _, Some(tcp)) => Probe::tcp(Protocol::IPv4, tcp.port),
             _ => Err(no_member()),

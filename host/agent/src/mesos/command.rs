@@ -25,6 +25,9 @@ use crate::revocable::Lenders;
 use crate::supervisor::{Ending, Report, Supervisor};
 
 const DEFAULT_KILL_GRACE: Duration = Duration::from_secs(3);
+/// With this many updates unacknowledged, only the latest finding of a task's checks is kept.
+const MAX_BACKLOG: usize = 16;
+const BACKLOG_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How to run a task.
 pub(super) struct Plan {
@@ -43,15 +46,17 @@ impl Plan {
         let duration = |field, given: Option<&DurationInfo>| given.map(|it| read_duration(field, it)).transpose();
         let grace = task.kill_policy.as_ref().and_then(|policy| policy.grace_period.as_ref());
         let time = duration("max_completion_time", task.max_completion_time.as_ref())?;
-        let health_check = task.health_check.as_ref().map(HealthCheck::read).transpose();
+        let program = Program::read(task.command.as_ref(), &assignment.framework.user)?;
+        let health_check = task.health_check.as_ref().map(|it| HealthCheck::read(it, &program.user)).transpose();
+        let check = task.check.as_ref().map(|it| Check::read(it, &program.user)).transpose();
         Ok(Self {
-            program: Program::read(task.command.as_ref(), &assignment.framework.user)?,
+            program,
             role: assignment.launch.role.clone(),
             resources: assignment.resources.clone(),
             kill_grace: duration("kill_policy.grace_period", grace)?.unwrap_or(DEFAULT_KILL_GRACE),
             max_completion_time: time.unwrap_or(Duration::MAX),
             health_check: health_check.map_err(|error| error.at("health_check"))?,
-            check: task.check.as_ref().map(Check::read).transpose().map_err(|error| error.at("check"))?,
+            check: check.map_err(|error| error.at("check"))?,
             announces_kill: Capabilities::of(&assignment.framework).has(capability::Type::TaskKillingState),
         })
     }
@@ -122,6 +127,9 @@ async fn supervise(
                     task.switch.pull(KillOrder::new("its health check failed"));
                 }
             }
+            () = sleep(BACKLOG_POLL_INTERVAL), if progress.held.is_some() && progress.cause.is_none() => {
+                progress.release_finding();
+            }
             report = supervisor.next_report() => match report? {
                 Report::Started { .. } => {
                     progress.on_started();
@@ -161,6 +169,8 @@ struct Progress<'a> {
     cause: Option<Cause>,
     healthy: Option<bool>,
     check_status: Option<CheckStatusInfo>,
+    /// The update for the latest finding, until there is room for it. It sums up the earlier ones.
+    held: Option<TaskStatus>,
 }
 
 impl<'a> Progress<'a> {
@@ -173,6 +183,7 @@ impl<'a> Progress<'a> {
             cause: None,
             healthy: None,
             check_status: plan.check.as_ref().map(|check| check.status(None)),
+            held: None,
         }
     }
 
@@ -200,8 +211,17 @@ impl<'a> Progress<'a> {
             }
         };
         let running = self.status(TaskState::TaskRunning);
-        self.updates.send(TaskStatus { reason: Some(reason.into()), message, healthy: self.healthy, ..running }, None);
+        self.held = Some(TaskStatus { reason: Some(reason.into()), message, healthy: self.healthy, ..running });
+        self.release_finding();
         self.cause.is_some()
+    }
+
+    /// A fatal finding is the last and says why the task is killed, so it never waits.
+    fn release_finding(&mut self) {
+        let may_go = self.cause.is_some() || self.updates.reporter.backlog() < MAX_BACKLOG;
+        if let Some(status) = self.held.take_if(|_| may_go) {
+            self.updates.send(status, None);
+        }
     }
 
     fn on_killing(&mut self) {

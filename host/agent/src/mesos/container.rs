@@ -25,6 +25,7 @@ use crate::mounts::Mounts;
 use crate::sandbox::{self, MESOS_SANDBOXES};
 use crate::user::User;
 
+pub(super) const NESTED_SANDBOXES: &str = "tasks";
 const DEFAULT_SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -34,6 +35,9 @@ pub(super) struct Container {
     pub(super) id: ContainerId,
     pub(super) executor_id: String,
     pub(super) sandbox: PathBuf,
+    /// The same as `sandbox`, unless the container is nested.
+    pub(super) executor_sandbox: PathBuf,
+    pub(super) executor_mounts: Arc<Mounts>,
     pub(super) shutdown_grace: Duration,
     framework_id: String,
     checkpoint: bool,
@@ -52,6 +56,8 @@ impl Container {
             host: host.clone(),
             id: ContainerId { value: id, parent: None },
             executor_id: executor_id.into(),
+            executor_sandbox: sandbox.clone(),
+            executor_mounts: Arc::default(),
             sandbox,
             shutdown_grace: grace.unwrap_or(DEFAULT_SHUTDOWN_GRACE),
             framework_id: framework_id.into(),
@@ -61,7 +67,7 @@ impl Container {
 
     pub(super) fn nested(&self, task_id: &str) -> Self {
         let id = ContainerId { value: Uuid::new_v4().to_string(), parent: Some(Box::new(self.id.clone())) };
-        Self { id, sandbox: self.sandbox.join("tasks").join(task_id), ..self.clone() }
+        Self { id, sandbox: self.sandbox.join(NESTED_SANDBOXES).join(task_id), ..self.clone() }
     }
 
     /// Makes the sandbox for the user of this name, whom it returns.

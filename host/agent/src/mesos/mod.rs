@@ -18,6 +18,7 @@ mod registry;
 mod runner;
 mod status;
 mod task;
+mod volumes;
 
 pub(crate) use self::assignment::Assignment;
 pub(crate) use self::groups::Groups;

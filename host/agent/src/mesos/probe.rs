@@ -29,8 +29,15 @@ pub(super) enum Answer {
 }
 
 impl Probe {
-    pub(super) fn command(command: Option<&CommandInfo>) -> Result<Self, Invalid> {
-        Program::read(command, "").map(Self::Command)
+    pub(super) fn command(command: &CommandInfo, task_user: &str) -> Result<Self, Invalid> {
+        // Another user could not enter the task's sandbox.
+        if command.user.as_ref().is_some_and(|user| user != task_user) {
+            return Err(Invalid::new("a check runs as its task's user").at("command.user"));
+        }
+        if !command.uris.is_empty() {
+            return Err(Invalid::new("a check fetches nothing; give them to its task").at("command.uris"));
+        }
+        Program::read(Some(command), task_user).map(Self::Command)
     }
 
     pub(super) fn http(scheme: &str, protocol: Protocol, port: u32, path: &str) -> Result<Self, Invalid> {

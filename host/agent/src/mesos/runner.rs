@@ -1,6 +1,6 @@
 //! Starts Mesos launches, and passes on to executors what is for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use apportion_mesos::v1::task_status::Reason;
@@ -33,11 +33,13 @@ pub(crate) struct Runner {
     executors: Executors,
     /// For each task of a custom executor, that executor's id.
     owners: BTreeMap<TaskKey, String>,
+    /// The command tasks, each of which takes up its id as an executor's too.
+    commands: BTreeSet<TaskKey>,
 }
 
 impl Runner {
     pub(crate) fn new(host: Arc<Host>, launcher: Arc<Launcher>, desk: Desk, executors: Executors) -> Self {
-        Self { host, launcher, desk, executors, owners: BTreeMap::new() }
+        Self { host, launcher, desk, executors, owners: BTreeMap::new(), commands: BTreeSet::new() }
     }
 
     /// Starts an executor, a task or a group.
@@ -52,21 +54,26 @@ impl Runner {
             },
         };
         let is_built_in = !matches!(inbox, Some(Inbox::Custom(_)));
-        let checked = match batch.iter().map(|it| self.check(it, is_built_in)).collect::<Result<Vec<_>, _>>() {
+        let check = |it: &Assignment| {
+            let container = match inbox {
+                Some(Inbox::Default(_)) => container.nested(&it.launch.task_id),
+                _ => container.clone(),
+            };
+            self.check(it, &container, is_built_in).map(|checked| (container, checked))
+        };
+        let checked = match batch.iter().map(check).collect::<Result<Vec<_>, _>>() {
             Ok(checked) => checked,
             Err(error) => {
                 let reason = if first.group.is_empty() { Reason::TaskInvalid } else { Reason::TaskGroupInvalid };
                 return self.refuse(&batch, &status::from_agent(TaskState::TaskError, reason, error.to_string()));
             }
         };
-        let mut tasks = Vec::new();
-        for (assignment, (equipment, plan)) in batch.into_iter().zip(checked) {
-            self.desk.catalog.add(assignment.entry(&container.id.value));
-            let container = match inbox {
-                Some(Inbox::Default(_)) => container.nested(&assignment.launch.task_id),
-                _ => container.clone(),
-            };
-            if !is_built_in {
+        let (mut tasks, run_id) = (Vec::new(), container.id.value);
+        for (assignment, (container, (equipment, plan))) in batch.into_iter().zip(checked) {
+            self.desk.catalog.add(assignment.entry(&run_id));
+            if inbox.is_none() {
+                self.commands.insert(assignment.key());
+            } else if !is_built_in {
                 self.owners.insert(assignment.key(), container.executor_id.clone());
             }
             tasks.push((self.take_on(assignment, equipment, container, live), plan));
@@ -112,17 +119,22 @@ impl Runner {
     /// Forgets a task or an executor that has ended.
     pub(crate) fn forget(&mut self, key: &TaskKey) {
         self.owners.remove(key);
+        self.commands.remove(key);
         self.executors.remove(key);
     }
 
     fn start_executor(&self, it: &Assignment, info: &ExecutorInfo, live: &mut LiveTasks, background: &mut JoinSet<()>) {
-        let container = Container::new(&self.host, it);
+        let mut container = Container::new(&self.host, it);
+        let equipment = self.check_id_is_free(it).and_then(|()| it.equip(&self.launcher, &container));
+        if let Ok(equipment) = &equipment {
+            container.executor_mounts = Arc::new(equipment.mounts.clone());
+        }
         self.desk.catalog.add(it.entry(&container.id.value));
         let executor = Executor {
             info: info.clone(),
             framework: it.framework.clone(),
             resources: it.resources.clone(),
-            equipment: it.equip(&self.launcher),
+            equipment,
             container: container.clone(),
             switch: live.insert(it.key(), &it.resources),
             reporter: self.desk.reporter(it.key()),
@@ -140,9 +152,29 @@ impl Runner {
         self.executors.insert(it.key(), container, inbox);
     }
 
-    fn check(&self, assignment: &Assignment, is_built_in: bool) -> Result<(Equipment, Option<Plan>), Invalid> {
+    fn check(
+        &self,
+        assignment: &Assignment,
+        container: &Container,
+        is_built_in: bool,
+    ) -> Result<(Equipment, Option<Plan>), Invalid> {
+        self.check_id_is_free(assignment)?;
         let plan = assignment.task.as_ref().filter(|_| is_built_in).map(|task| Plan::read(assignment, task));
-        Ok((assignment.equip(&self.launcher)?, plan.transpose()?))
+        Ok((assignment.equip(&self.launcher, container)?, plan.transpose()?))
+    }
+
+    /// A command task and an executor with one id would have the same `runs/latest`.
+    fn check_id_is_free(&self, assignment: &Assignment) -> Result<(), Invalid> {
+        let key = TaskKey { task_id: assignment.executor_id().into(), ..assignment.key() };
+        match assignment.executor {
+            None if self.executors.get(&key.framework_id, &key.task_id).is_some() => {
+                Err(Invalid::new("an executor with this id is running on the agent").at("task_id"))
+            }
+            Some(_) if self.commands.contains(&key) => {
+                Err(Invalid::new("a command task with this id is running on the agent").at("executor_id"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn take_on(
@@ -173,7 +205,9 @@ impl Runner {
             }
             Updates { reporter, container: Container::new(&self.host, assignment) }.send(status.clone(), None);
             // An executor that was waiting for this as its first task can end.
-            if let Some((_, inbox)) = self.executors.get(&assignment.launch.framework_id, assignment.executor_id()) {
+            if assignment.executor.is_some()
+                && let Some((_, inbox)) = self.executors.get(&assignment.launch.framework_id, assignment.executor_id())
+            {
                 deliver(&inbox, Vec::new());
             }
         }

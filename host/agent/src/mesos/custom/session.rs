@@ -25,6 +25,8 @@ use crate::user::User;
 
 /// How many updates are remembered, so that one that is replayed is not passed on twice.
 const MAX_SEEN_UPDATES: usize = 1024;
+/// How many updates of one task may wait for the framework, besides its terminal one.
+const MAX_BACKLOG: usize = 256;
 
 pub(super) struct Session<'a> {
     executor: &'a Executor,
@@ -161,7 +163,7 @@ impl<'a> Session<'a> {
             _ if !self.has_subscribed => {
                 return Err(http::Error::new(StatusCode::FORBIDDEN, "the executor has not subscribed"));
             }
-            (call::Type::Update, Some(update), _) => self.update(update.status),
+            (call::Type::Update, Some(update), _) => self.update(update.status)?,
             (call::Type::Message, _, Some(message)) => {
                 self.executor.reporter.message(&self.executor.container.executor_id, message.data);
             }
@@ -177,7 +179,8 @@ impl<'a> Session<'a> {
             self.executor.reporter.change(Change::new(apportion_types::TaskState::Running, ""));
         }
         self.send(&subscribed_event(self.executor));
-        subscribe.unacknowledged_updates.into_iter().for_each(|update| self.update(update.status));
+        // Those that are refused get no acknowledgement, so the executor still has them.
+        subscribe.unacknowledged_updates.into_iter().for_each(|update| drop(self.update(update.status)));
 
         let is_listed = |id: &String| subscribe.unacknowledged_tasks.iter().any(|task| task.task_id.value == *id);
         let lost: Vec<_> = self.delivered.extract_if(.., |id, it| !it.has_update && !is_listed(id)).collect();
@@ -194,23 +197,28 @@ impl<'a> Session<'a> {
         response
     }
 
-    /// Acknowledges every update, even one that it drops, so that the executor does not wait.
-    fn update(&mut self, status: TaskStatus) {
+    /// Acknowledges every update that it does not refuse, even one that it drops, so that the executor does not wait.
+    fn update(&mut self, status: TaskStatus) -> Result<(), http::Error> {
         let acknowledged = event::Acknowledged { task_id: status.task_id.clone(), uuid: status.uuid().into() };
         if !self.seen_updates.contains(&acknowledged.uuid) {
-            self.seen_updates.truncate(MAX_SEEN_UPDATES - 1);
-            self.seen_updates.push_front(acknowledged.uuid.clone());
             let task_id = &acknowledged.task_id.value;
             if read_task_state(status.state()).is_some_and(|state| state.is_terminal()) {
                 if let Some(delivered) = self.delivered.remove(task_id) {
                     self.end(delivered.task, status);
                 }
             } else if let Some(delivered) = self.delivered.get_mut(task_id) {
+                if delivered.task.updates.reporter.backlog() >= MAX_BACKLOG {
+                    let cause = format!("the framework has yet to acknowledge {MAX_BACKLOG} updates of this task");
+                    return Err(http::Error::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+                }
                 delivered.has_update = true;
                 delivered.task.updates.send(status, None);
             }
+            self.seen_updates.truncate(MAX_SEEN_UPDATES - 1);
+            self.seen_updates.push_front(acknowledged.uuid.clone());
         }
         self.send(&Event { acknowledged: Some(acknowledged), ..of_type(event::Type::Acknowledged) });
+        Ok(())
     }
 
     /// Returns whether there was a stream to take it.

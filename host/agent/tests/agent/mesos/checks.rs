@@ -1,10 +1,16 @@
 use apportion_proto::v1::Launch;
 use serde_json::{Value, json};
 
-use super::{merged, task, web};
+use super::{merged, status_in, task, web};
 use crate::fixture::{Cluster, UNTIL_RELEASED};
 
-trials![health_is_reported_until_it_fails_for_good, health_is_probed_over_the_network, a_check_reports_changes];
+trials![
+    health_is_reported_until_it_fails_for_good,
+    health_is_probed_over_the_network,
+    a_check_reports_changes,
+    findings_wait_for_acknowledgements,
+    a_check_has_its_tasks_user_and_no_uris
+];
 
 fn checked(id: &str, field: &str, check: Value) -> Launch {
     let eager =
@@ -67,4 +73,36 @@ async fn a_check_reports_changes() {
     let port = web::serve(false).await.port();
     cluster.session.begin(checked("u", "check", json!({"type": "HTTP", "http": {"port": port}}))).await;
     assert_eq!(cluster.session.status("u", "RUNNING").await["check_status"]["http"]["status_code"], 404);
+}
+
+async fn findings_wait_for_acknowledgements() {
+    let mut cluster = Cluster::start().await;
+    let probe = "echo >> tries; test $(wc -l < tries) -gt 22 && touch passed; test $(wc -l < tries) -gt 20";
+    let check = json!({"command": {"value": probe}, "interval_seconds": 0, "consecutive_failures": 1000});
+    cluster.session.begin(checked("t", "health_check", check)).await;
+    cluster.until_exists("t", "passed").await;
+    let mut last = None;
+    for _ in 0..16 {
+        let update = last.insert(cluster.session.update().await);
+        assert_eq!(status_in(update)["healthy"], false);
+    }
+    // The other four failures were overtaken by the recovery.
+    cluster.session.acknowledge(&last.unwrap());
+    assert_eq!(cluster.session.status("t", "RUNNING").await["healthy"], true);
+}
+
+async fn a_check_has_its_tasks_user_and_no_uris() {
+    let mut cluster = Cluster::start().await;
+    for (flaw, field) in
+        [(json!({"user": "other"}), "command.user"), (json!({"uris": [{"value": "/x"}]}), "command.uris")]
+    {
+        let command = merged(json!({"value": "true"}), flaw);
+        for (kind, command) in [("check", json!({"command": command})), ("health_check", command)] {
+            let launch = checked("t", kind, json!({"type": "COMMAND", "command": command}));
+            let message = cluster.session.refused(launch, "ERROR", "TASK_INVALID").await;
+            assert!(message.starts_with(&format!("{kind}: {field}")), "{message}");
+        }
+    }
+    cluster.session.begin(checked("t", "health_check", json!({"command": {"value": "true", "user": ""}}))).await;
+    assert_eq!(cluster.session.status("t", "RUNNING").await["healthy"], true);
 }

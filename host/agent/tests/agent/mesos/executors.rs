@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use ureq::http::{Request, Response};
 
-use super::{launch, merged, task_info, web};
+use super::{launch, merged, script, task_info, web};
 use crate::fixture::{Cluster, UNTIL_RELEASED, listing, one, soon};
 use crate::master::{FRAMEWORK, holding};
 
@@ -27,6 +27,8 @@ trials![
     a_shutdown_has_its_grace,
     a_task_is_killed_before_delivery,
     an_executor_that_cannot_start_says_why,
+    updates_are_refused_while_too_many_are_unacknowledged,
+    a_command_task_and_an_executor_cannot_share_an_id,
 ];
 
 fn executor(command: Value) -> Value {
@@ -218,4 +220,43 @@ async fn an_executor_that_cannot_start_says_why() {
     cluster.session.launch(launch("executor/e", json!({"executor_info": executor(command)})));
     assert!(cluster.session.refused(task("t"), "FAILED", "CONTAINER_LAUNCH_FAILED").await.contains("no-such-user"));
     cluster.session.expect("executor/e", TaskState::Failed).await;
+}
+
+async fn updates_are_refused_while_too_many_are_unacknowledged() {
+    let (mut cluster, _events) = Cluster::with_executor().await;
+    let numbered = |number: usize| {
+        let mut update = update("t", "TASK_RUNNING", 'A');
+        update["status"]["uuid"] = format!("{number:021}A==").into();
+        update
+    };
+    let replayed: Vec<_> = (0..300).map(numbered).collect();
+    let _events = cluster.subscribe(Encoding::Json, json!({"unacknowledged_updates": replayed})).await;
+    assert_eq!(cluster.call("UPDATE", numbered(256)).await, 503);
+
+    cluster.session.status("t", "RUNNING").await;
+    let retry = async { while cluster.call("UPDATE", numbered(256)).await != 202 {} };
+    soon("room for one more update", retry).await;
+    assert_eq!(cluster.call("UPDATE", numbered(257)).await, 503);
+    assert_eq!(cluster.call("UPDATE", update("t", "TASK_FINISHED", 'B')).await, 202);
+    for _ in 0..256 {
+        cluster.session.expect("t", TaskState::Running).await;
+    }
+    cluster.session.expect("t", TaskState::Finished).await;
+}
+
+async fn a_command_task_and_an_executor_cannot_share_an_id() {
+    let (mut cluster, _events) = Cluster::with_executor().await;
+    let message = cluster.session.refused(script("e", "true"), "ERROR", "TASK_INVALID").await;
+    assert!(message.starts_with("task_id: an executor"), "{message}");
+
+    let mut cluster = Cluster::start().await;
+    cluster.session.begin(script("e", UNTIL_RELEASED)).await;
+    cluster.session.launch(launch("executor/e", json!({"executor_info": executor(json!({"value": "true"}))})));
+    let message = cluster.session.refused(task("t"), "ERROR", "TASK_INVALID").await;
+    assert!(message.starts_with("executor_id: a command task"), "{message}");
+    let end = cluster.session.expect("executor/e", TaskState::Failed).await;
+    cluster.session.acknowledge(&end);
+    cluster.touch("e", "released");
+    cluster.session.status("e", "FINISHED").await;
+    cluster.start_executor().await;
 }

@@ -1,14 +1,21 @@
 use apportion_proto::v1::{Launch, TaskState};
+use apportion_types::Operation;
 use serde_json::{Value, json};
 
-use super::{launch, status_in, task_info};
-use crate::fixture::{Cluster, UNTIL_RELEASED};
+use super::{launch, status_in, task, task_info};
+use crate::fixture::{Cluster, UNTIL_RELEASED, listing, one};
+use crate::master::holding;
 
-trials![a_failure_kills_the_group_and_a_finish_does_not, one_invalid_task_keeps_the_group_from_starting];
+trials![
+    a_failure_kills_the_group_and_a_finish_does_not,
+    one_invalid_task_keeps_the_group_from_starting,
+    tasks_share_directories_and_their_executors_volume,
+    a_sandbox_volume_stays_inside
+];
 
 async fn launch_group(commands: &[(&str, Value)]) -> Cluster {
     let cluster = Cluster::start().await;
-    let executor = json!({"type": "DEFAULT", "executor_id": {"value": "e"}});
+    let executor = default_executor();
     let group: Vec<_> = commands.iter().map(|(id, _)| id).collect();
     let member = |(id, command): &(&str, Value)| -> Launch {
         launch(
@@ -45,4 +52,68 @@ async fn one_invalid_task_keeps_the_group_from_starting() {
         assert_eq!(cluster.session.status(id, "ERROR").await["reason"], "REASON_TASK_GROUP_INVALID");
     }
     cluster.session.expect("executor/e", TaskState::Finished).await;
+}
+
+fn sandbox_volume(link: &str, kind: &str, path: &str) -> Value {
+    let source = json!({"type": "SANDBOX_PATH", "sandbox_path": {"type": kind, "path": path}});
+    json!({"mode": "RW", "container_path": link, "source": source})
+}
+
+/// A group of one under the executor `e`, run by another user if the agent can switch.
+fn pod_task(id: &str, script: &str, volumes: Value) -> Launch {
+    let user = if rustix::process::geteuid().is_root() { "nobody" } else { "" };
+    let container = json!({"type": "MESOS", "volumes": volumes, "linux_info": {"share_cgroups": false}});
+    let info = task_info(id, json!({"command": {"value": script, "user": user}, "container": container}));
+    launch(id, json!({"task_info": info, "executor_info": default_executor(), "group": [id]}))
+}
+
+fn default_executor() -> Value {
+    json!({"type": "DEFAULT", "executor_id": {"value": "e"}})
+}
+
+async fn tasks_share_directories_and_their_executors_volume() {
+    let (mut cluster, volume) = (Cluster::with(listing("disk(db):8")).await, "disk(db)[volume=v]:8");
+    cluster.finish(Operation::CreateVolume(one(volume))).await;
+    cluster.session.launch(holding(volume, launch("executor/e", json!({"executor_info": default_executor()}))));
+    let volumes = json!([
+        sandbox_volume("out", "PARENT", "shared/dir"),
+        sandbox_volume("var/db", "PARENT", "v"),
+        sandbox_volume("logs", "PARENT", "v/logs"),
+        sandbox_volume("alias", "SELF", "own"),
+        sandbox_volume("same", "SELF", "same"),
+    ]);
+    let script = format!(
+        "for d in out var/db logs alias same; do echo $d > $d/f; done; ln -s .. out/up; touch ready; {UNTIL_RELEASED}"
+    );
+    cluster.session.begin(pod_task("a", &script, volumes)).await;
+    cluster.until_exists("e", "tasks/a/ready").await;
+    let written = ["v/f", "v/logs/f", "tasks/a/own/f", "tasks/a/same/f"].map(|name| cluster.file("e", name));
+    assert_eq!(written, ["var/db\n", "logs\n", "alias\n", "same\n"]);
+
+    let reader = |id, path| pod_task(id, "cat in/f", json!([sandbox_volume("in", "PARENT", path)]));
+    cluster.session.complete(reader("b", "shared/dir"), "FINISHED").await;
+    assert_eq!(cluster.file("e", "tasks/b/stdout"), "out\n");
+    // The agent makes nothing through a link that a task has left.
+    cluster.session.refused(reader("c", "shared/dir/up/new"), "FAILED", "CONTAINER_LAUNCH_FAILED").await;
+    assert!(!cluster.latest("e").join("shared/new").exists());
+    let message = cluster.session.refused(reader("d", "tasks/a"), "ERROR", "TASK_GROUP_INVALID").await;
+    assert!(message.contains("sandbox_path.path"), "{message}");
+}
+
+async fn a_sandbox_volume_stays_inside() {
+    let mut cluster = Cluster::start().await;
+    for (volume, cause) in [
+        (sandbox_volume("/x", "SELF", "y"), "container_path"),
+        (sandbox_volume("../x", "SELF", "y"), "container_path"),
+        (sandbox_volume("stdout", "SELF", "y"), "collides"),
+        (sandbox_volume("x", "SELF", "/y"), "sandbox_path.path"),
+        (sandbox_volume("x", "PARENT", "y/../.."), "sandbox_path.path"),
+        (sandbox_volume("x", "UNKNOWN", "y"), "sandbox_path.type"),
+        (super::merged(sandbox_volume("x", "SELF", "y"), json!({"mode": "RO"})), "read-only"),
+        (json!({"mode": "RW", "container_path": "x", "host_path": "y"}), "only SANDBOX_PATH"),
+    ] {
+        let info = json!({"command": {"value": "true"}, "container": {"type": "MESOS", "volumes": [volume]}});
+        let message = cluster.session.refused(task("t", info), "ERROR", "TASK_INVALID").await;
+        assert!(message.contains(cause), "{message}");
+    }
 }

@@ -15,6 +15,7 @@ trials![
     files_come_from_paths_and_the_web,
     https_needs_a_trusted_certificate,
     every_kind_of_archive_is_unpacked,
+    a_tar_archives_compression_is_told_by_its_contents,
     nothing_is_written_outside_the_sandbox,
     a_fetch_that_cannot_be_done_says_why,
     a_fetch_can_be_killed,
@@ -100,6 +101,17 @@ async fn every_kind_of_archive_is_unpacked() {
     cluster.session.complete(fetching(json!(uris), "cat soft tgz bz dir/xz zip one"), "FINISHED").await;
     assert_eq!(cluster.file("t", "stdout"), "tartgzbzxzzipgz");
     assert_eq!(cluster.latest("t").join("tgz").metadata().unwrap().permissions().mode() & 0o7777, 0o755);
+}
+
+async fn a_tar_archives_compression_is_told_by_its_contents() {
+    let (mut cluster, dir) = (Cluster::start().await, WorkDir::new());
+    let uris = [
+        saved(dir.path(), "plain.tar.gz", &tar(&[(EntryType::Regular, "BZh9", "plain")])),
+        saved(dir.path(), "gzip.tar", &gzip(&tar(&[(EntryType::Regular, "gz", "gz")]))),
+        saved(dir.path(), "xz.tbz2", include_bytes!("data/sample.tar.xz")),
+    ];
+    cluster.session.complete(fetching(json!(uris), "cat BZh9 gz dir/xz"), "FINISHED").await;
+    assert_eq!(cluster.file("t", "stdout"), "plaingzxz");
 }
 
 async fn nothing_is_written_outside_the_sandbox() {

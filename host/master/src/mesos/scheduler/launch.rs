@@ -13,7 +13,7 @@ use apportion_types::{Command, DISK, Invalid, Quantity, Resources, Role, check_i
 use prost::Message;
 
 use super::profile::label;
-use super::runnable::{check_executor, check_task, refuse};
+use super::runnable::{check_executor, check_sandbox_path, check_task, refuse};
 
 /// Each task of a group carries the ids of all.
 const MAX_GROUP_TASKS: usize = 256;
@@ -141,6 +141,9 @@ impl Site {
         }
         if claim.mounts.values().any(|mount| mount.read_only) {
             return refuse("resources", "disk.volume.mode: read-only volumes are not supported");
+        }
+        for mount in claim.mounts.values() {
+            check_sandbox_path("resources: disk.volume.container_path", &mount.path)?;
         }
         for entry in list {
             entry.allocation_info = Some(AllocationInfo { role: Some(self.role.to_string()) });

@@ -4,8 +4,9 @@
 
 use apportion_mesos::convert::read_duration;
 use apportion_mesos::v1::environment::variable;
-use apportion_mesos::v1::{self, check_info, container_info, executor_info, health_check};
-use apportion_types::{Invalid, Quantities, printable};
+use apportion_mesos::v1::volume::source::{self, sandbox_path};
+use apportion_mesos::v1::{self, check_info, container_info, executor_info, health_check, volume};
+use apportion_types::{Invalid, Quantities, check_id, check_label, printable};
 
 const NO_IMAGES: &str = "container images are not supported";
 
@@ -64,6 +65,12 @@ fn check_container(container: &v1::ContainerInfo) -> Result<(), Invalid> {
     if container.mesos.as_ref().is_some_and(|mesos| mesos.image.is_some()) {
         return refuse("mesos.image", NO_IMAGES);
     }
+    for (index, volume) in container.volumes.iter().enumerate() {
+        check_volume(volume).map_err(|error| error.at(format!("volumes[{index}]")))?;
+    }
+    // Tasks have no cgroups, so it is all one whether they share them.
+    let is_confined =
+        |info: &v1::LinuxInfo| v1::LinuxInfo { share_cgroups: None, ..info.clone() } != Default::default();
     // A network with no name and no wishes is the host's.
     let is_own_network = |network: &v1::NetworkInfo| {
         network.name.is_some()
@@ -71,10 +78,9 @@ fn check_container(container: &v1::ContainerInfo) -> Result<(), Invalid> {
             || network.ip_addresses.iter().any(|address| address.ip_address.is_some())
     };
     let asked = [
-        ("volumes", !container.volumes.is_empty()),
         ("hostname", container.hostname.is_some()),
         ("network_infos", container.network_infos.iter().any(is_own_network)),
-        ("linux_info", container.linux_info.as_ref().is_some_and(|info| *info != v1::LinuxInfo::default())),
+        ("linux_info", container.linux_info.as_ref().is_some_and(is_confined)),
         ("rlimit_info", container.rlimit_info.as_ref().is_some_and(|info| !info.rlimits.is_empty())),
         ("tty_info", container.tty_info.is_some()),
     ];
@@ -82,6 +88,26 @@ fn check_container(container: &v1::ContainerInfo) -> Result<(), Invalid> {
         Some((field, _)) => refuse(field, "it is not supported, because tasks run as plain processes"),
         None => Ok(()),
     }
+}
+
+fn check_volume(volume: &v1::Volume) -> Result<(), Invalid> {
+    let source = volume.source.as_ref().filter(|source| source.r#type() == source::Type::SandboxPath);
+    let Some(source) = source.filter(|_| volume.host_path.is_none() && volume.image.is_none()) else {
+        return refuse("source", "only SANDBOX_PATH is supported, because tasks run as plain processes");
+    };
+    if volume.mode() == volume::Mode::Ro {
+        return refuse("mode", "read-only volumes are not supported");
+    }
+    check_sandbox_path("container_path", &volume.container_path)?;
+    required("source.sandbox_path", &source.sandbox_path, |it| match it.r#type() {
+        sandbox_path::Type::Unknown => refuse("type", "it must be SELF or PARENT"),
+        _ => check_sandbox_path("path", &it.path),
+    })
+}
+
+pub(super) fn check_sandbox_path(field: &str, path: &str) -> Result<(), Invalid> {
+    let checked = check_label(path).and_then(|()| path.split('/').try_for_each(check_id));
+    checked.or_else(|_| refuse(field, format!("{:?} is not a plain path inside the sandbox", printable(path, 60))))
 }
 
 fn check_command(command: &v1::CommandInfo) -> Result<(), Invalid> {
