@@ -1,6 +1,6 @@
 //! An amount that names no reservation is drawn from the role's reservations, and then from what is unreserved.
 //!
-//! GoDocker (issue 65) asked for 1 CPU out of an offer of 4 that were reserved for its role. Mesos took that to
+//! GoDocker asked for 1 CPU out of an offer of 4 that were reserved for its role. Mesos took that to
 //! mean an unreserved CPU, and failed the task with a message that seemed to say that 1 is more than 4.
 
 use apportion_core::{Accept, DrawOrder, OfferInfo, Subscription};

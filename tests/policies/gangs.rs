@@ -43,7 +43,7 @@ fn two_gangs_gather_one_after_the_other() {
 #[test]
 fn a_gang_that_could_never_start_blocks_nothing() {
     let mut rig = rig();
-    rig.submit("huge", gang("g", "cpus:3", 3)).quota("h", "", "cpus:5").submit("capped", gang("h", "cpus:3", 2));
+    rig.submit("huge", gang("g", "cpus:2.5", 3)).quota("h", "", "cpus:5").submit("capped", gang("h", "cpus:3", 2));
     assert!(run_until_started(rig.submit("possible", gang("i", "cpus:3", 2)), "possible").is_some());
     assert_eq!(rig.reason("huge"), "the agents could hold only 2 of the gang's 3 tasks, even if they were empty");
     assert_eq!(rig.reason("capped"), "role h would be over its limit on cpus");

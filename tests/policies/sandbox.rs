@@ -192,7 +192,7 @@ fn a_gang_that_cannot_fit_is_never_put_to_the_placer() {
     let mut rig = rogue(Placer, "unreachable").rig();
     rig.cluster.kill_job("j").unwrap();
     rig.submit("gang", Demand { gang: true, ..demand("a", "cpus:0.001", 4001) }).suppress("f").settle();
-    assert_eq!(rig.reason("gang"), "no suitable agent has enough free resources");
+    assert_eq!(rig.reason("gang"), "the gang needs more than the cluster's cpus:4");
 }
 
 #[test]

@@ -69,6 +69,8 @@ pub(crate) struct Serials {
     pub(crate) request: u64,
     pub(crate) offer: u64,
     pub(crate) launch: u64,
+    /// Launches up to this one were an earlier master's.
+    pub(crate) inherited_launch: u64,
     pub(crate) round: u64,
 }
 
@@ -90,6 +92,8 @@ impl Cluster {
     pub fn new(config: Config, now: Time) -> Result<Self, Error> {
         let mut catalog = Catalog::default();
         let minimum_offer = config.minimum_offer.iter().map(|size| catalog.intern_amounts(size));
+        // Agents may still hold launches of an earlier master, whose numbers are below this.
+        let launch = now.as_millis().unsigned_abs() << 12;
         Ok(Self {
             minimum_offer: minimum_offer.collect::<Result<_, _>>()?,
             config,
@@ -97,8 +101,7 @@ impl Cluster {
             timers: BTreeSet::new(),
             effects: Vec::new(),
             feed: Feed::default(),
-            // Agents may still hold launches of an earlier master, whose numbers are below this.
-            serials: Serials { launch: now.as_millis().unsigned_abs() << 12, ..Serials::default() },
+            serials: Serials { launch, inherited_launch: launch, ..Serials::default() },
             catalog,
             roles: Roles::default(),
             history: History::default(),

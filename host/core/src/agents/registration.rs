@@ -105,7 +105,7 @@ impl Cluster {
         self.agents[id].details.version = report.version;
         self.set_total(id, report.total, &new);
         self.resend_to(id, &known);
-        self.adopt_all(id, new, unreachable);
+        self.adopt_all(id, new, unreachable, same.is_none());
         self.adopt_operations(id, operations);
         self.review_duty(id);
         Ok(())

@@ -16,13 +16,23 @@ use crate::{Cluster, DrawOrder, Effect, KnownTask, Launch, MAX_GPUS, TaskInfo, T
 
 impl Cluster {
     /// Takes in what an agent reports, and tells frameworks what has become of the tasks that were unreachable.
-    pub(crate) fn adopt_all(&mut self, agent: AgentId, reported: Vec<KnownTask>, unreachable: Vec<Arc<Launch>>) {
+    pub(crate) fn adopt_all(
+        &mut self,
+        agent: AgentId,
+        reported: Vec<KnownTask>,
+        unreachable: Vec<Arc<Launch>>,
+        is_new: bool,
+    ) {
         let unreachable = self.take_unreachable(&unreachable);
         let order: Vec<_> = unreachable.iter().map(|task| task.launch.id).collect();
         let mut awaited: FxHashMap<_, _> = unreachable.into_iter().map(|task| (task.launch.id, task)).collect();
         for task in reported {
             match awaited.remove(&task.launch_id) {
                 Some(former) => self.take_back(agent, task, &former),
+                // It ended while there was no master, so its framework has yet to hear of that.
+                None if task.state.is_terminal() && is_new && task.launch_id <= self.serials.inherited_launch => {
+                    self.adopt_ended(agent, task, Origin::default());
+                }
                 None if task.state.is_terminal() => {}
                 None => drop(self.adopt(agent, task, Origin::default())),
             }
@@ -32,12 +42,14 @@ impl Cluster {
         }
     }
 
+    /// It holds nothing, and is there for the updates that say how it ended.
+    fn adopt_ended(&mut self, agent: AgentId, task: KnownTask, origin: Origin) {
+        self.adopt(agent, KnownTask { resources: Resources::default(), state: TaskState::Running, ..task }, origin);
+    }
+
     fn take_back(&mut self, agent: AgentId, task: KnownTask, former: &UnreachableTask) {
         if task.state.is_terminal() {
-            // It holds nothing, and is there for the updates that say how it ended.
-            let task = KnownTask { resources: Resources::default(), state: TaskState::Running, ..task };
-            self.adopt(agent, task, former.origin);
-            return;
+            return self.adopt_ended(agent, task, former.origin);
         }
         let id = self.adopt(agent, task, former.origin);
         self.announce(id, TaskReason::AgentReturned, "its agent is back".to_owned());

@@ -1,4 +1,4 @@
-use apportion_core::{AgentState, Drain, Effect, Registration};
+use apportion_core::{AgentState, Cluster, Config, Drain, Effect, KnownTask, Registration, Time};
 use apportion_types::{JobState, TaskState};
 
 use crate::world::*;
@@ -126,4 +126,15 @@ fn draining_an_agent_that_is_down_still_requeues_its_jobs_and_marks_it_gone() {
     assert_eq!(world.job("job").unwrap().waiting, 1);
     world.drain_agent("a", Drain { max_grace: None, mark_gone: true }).unwrap();
     assert_eq!(state(&world), AgentState::Gone);
+}
+
+#[test]
+fn a_task_that_ended_while_there_was_no_master_is_reported_when_its_framework_is_back() {
+    let launch = World::new("cpus:4").start("t", "cpus:1");
+    let mut next = Cluster::new(Config::default(), Time::from_millis(1000)).unwrap();
+    let tasks = vec![KnownTask { state: TaskState::Finished, ..running(&launch) }];
+    next.register_agent(Registration { tasks, ..agent("a", "cpus:4") }).unwrap();
+    next.update_task(status(&launch, 2, TaskState::Finished)).unwrap();
+    next.subscribe(framework("f", &["eng/web"])).unwrap();
+    assert_eq!(Vec::from_iter(next.unacknowledged("f").map(|status| status.state)), [TaskState::Finished]);
 }
