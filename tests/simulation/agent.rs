@@ -75,6 +75,10 @@ impl Agent {
         self.tasks.values().filter(|task| !task.state.is_terminal()).map(|task| &*task.launch)
     }
 
+    pub(crate) fn is_killing(&self, launch: u64) -> bool {
+        self.tasks.values().any(|task| task.launch.id == launch && task.state == TaskState::Killing)
+    }
+
     pub(crate) fn has_pending_operations(&self) -> bool {
         self.operations.values().any(|operation| operation.state == OperationState::Pending)
     }

@@ -155,7 +155,9 @@ fn check_agreement(machine: &Machine, world: &World) {
     let (agent, id) = (&machine.agent, &machine.agent.spec.id);
     let known = world.witness.tasks.values().map(|task| &task.launch).filter(|launch| launch.agent.id == *id);
     let known = BTreeSet::from_iter(known.map(|launch| (launch.id, &launch.task)));
-    let running = BTreeSet::from_iter(agent.live_tasks().map(|launch| (launch.id, &launch.task)));
+    let mut running = BTreeSet::from_iter(agent.live_tasks().map(|launch| (launch.id, &launch.task)));
+    // A task that was built on a failed operation leaves the books as it is killed, not once it has ended.
+    running.retain(|task| known.contains(task) || !agent.is_killing(task.0));
     assert_eq!(known, running, "the master and {id} disagree about its live tasks");
 
     let info = world.cluster.agent(id).unwrap();

@@ -142,19 +142,34 @@ impl Cluster {
     pub fn acknowledge(&mut self, framework: &str, task: &str, sequence: u64) -> Result<(), Error> {
         let framework = self.frameworks.caller(framework)?;
         let unacknowledged = &mut self.frameworks[framework].unacknowledged;
-        if let Some(pending) = unacknowledged.get_mut(task) {
-            let confirmed = pending.extract_if(.., |status| status.sequence <= sequence).last();
-            self.effects.extend(confirmed.and_then(|status| status.acknowledgement()));
-            if pending.is_empty() {
-                unacknowledged.remove(task);
-            }
+        let Some(pending) = unacknowledged.get_mut(task) else { return Ok(()) };
+        let Some(confirmed) = pending.extract_if(.., |status| status.sequence <= sequence).last() else {
+            return Ok(());
+        };
+        if pending.is_empty() {
+            unacknowledged.remove(task);
+            self.acknowledge_last(framework, confirmed);
+        } else {
+            self.effects.extend(confirmed.acknowledgement());
         }
         Ok(())
     }
 
+    /// If the master has given the task up since, it has passed on no later update, and has held back
+    /// their acknowledgements only for the sake of this one.
+    fn acknowledge_last(&mut self, framework: FrameworkId, mut last: TaskStatus) {
+        if !last.state.is_terminal() && !self.frameworks[framework].tasks.contains_key(&last.task) {
+            last.sequence = u64::MAX;
+        }
+        self.effects.extend(last.acknowledgement());
+    }
+
     pub(crate) fn acknowledge_all(&mut self, framework: FrameworkId) {
         let unacknowledged = std::mem::take(&mut self.frameworks[framework].unacknowledged);
-        self.effects.extend(unacknowledged.values().filter_map(|pending| pending.last()?.acknowledgement()));
+        unacknowledged
+            .into_values()
+            .filter_map(|mut pending| pending.pop())
+            .for_each(|last| self.acknowledge_last(framework, last));
     }
 
     /// One task's updates that its framework has not confirmed, oldest first.

@@ -107,3 +107,16 @@ fn what_is_remembered_of_ended_tasks_is_bounded() {
     let kept: Vec<_> = world.tasks(|_| true).into_iter().map(|task| (task.launch.task.clone(), task.message)).collect();
     assert_eq!(kept, [("t2".into(), "€".repeat(682))]);
 }
+
+#[test]
+fn the_updates_of_a_task_that_was_given_up_are_all_acknowledged_with_the_last_that_was_passed_on() {
+    let mut world = World::new("cpus:4");
+    let launch = world.start("t", "cpus:4");
+    world.report(&launch, 1, Running);
+    let smaller = apportion_core::Report { version: 1, total: "cpus:1".parse().unwrap(), ..Default::default() };
+    apportion_core::Cluster::report(&mut world, "a", smaller).unwrap();
+    world.report(&launch, 2, Finished);
+    world.take_effects();
+    world.acknowledge("f", "t", 1).unwrap();
+    assert_eq!(world.events(), [format!("acknowledge t {}", u64::MAX)]);
+}
