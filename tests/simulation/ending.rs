@@ -77,7 +77,8 @@ impl World {
         let small = demand(Role::default(), "cpus:1", 4);
         let gang =
             Demand { gang: true, ..demand(wishes::role(&mut self.stage.dice), "cpus:2", self.machines.len() as u32) };
-        if !has_room_for(&gang, &self.cluster) {
+        // Under `fifo`, a stream that its limit stops would rightly hold the gang up.
+        if !has_room_for(&gang, &self.cluster) || !has_room_for(&small, &self.cluster) {
             return;
         }
         let mut newest = String::new();
