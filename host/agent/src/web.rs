@@ -32,9 +32,8 @@ pub(crate) fn for_checks(timeout: Option<Duration>) -> Agent {
     config.build().into()
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that builds without cmake")]
 fn tls(roots: &[Certificate<'static>]) -> TlsConfigBuilder {
     TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .root_certs(RootCerts::new_with_certs(roots))
 }

@@ -24,8 +24,7 @@ pub(super) async fn serve(is_secure: bool) -> SocketAddr {
     let address = listener.local_addr().unwrap();
     let key = PrivateKeyDer::from_pem_slice(include_bytes!("data/localhost.key")).unwrap();
     let chain = vec![CertificateDer::from_pem_file(CERTIFICATE).unwrap()];
-    #[allow(deprecated, reason = "it is the agent's provider")]
-    let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let tls = Arc::new(tls.with_single_cert(chain, key).unwrap());
     tokio::spawn(async move {

@@ -1,0 +1,1 @@
+//! Who may talk to a master or an agent, and what they may do.

@@ -1,0 +1,1 @@
+//! Keeps the master's state in a file or in etcd.
