@@ -103,9 +103,8 @@ impl Agent {
             incarnation: Uuid::new_v4().to_string(),
             hostname,
             address: local_addr.to_string(),
-            report: None,
             attributes: write_attributes(&options.attributes),
-            tasks: Vec::new(),
+            ..Register::default()
         };
         Ok(Self { work_dir, listener, local_addr, ledger, meter, registration, launcher, link, host })
     }

@@ -64,7 +64,7 @@ impl Master {
 
     pub(crate) async fn register(&mut self) -> (Session, Register) {
         let (session, registration) = self.accept().await;
-        session.send(Event::Registered(Registered {}));
+        session.send(Event::Registered(Registered::default()));
         (session, registration)
     }
 }

@@ -168,7 +168,7 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
 
 fn write_event(event: AgentEvent, messages: &mut VecDeque<v1::AgentEvent>) {
     let event = match event {
-        AgentEvent::Registered => Event::Registered(event::Registered {}),
+        AgentEvent::Registered => Event::Registered(event::Registered::default()),
         AgentEvent::Launch(launch) => Event::Launch(write_launch(&launch)),
         AgentEvent::Kill { launch, grace, max_grace } => Event::Kill(event::Kill {
             framework_id: launch.framework.as_ref().into(),
