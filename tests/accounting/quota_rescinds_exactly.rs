@@ -42,10 +42,10 @@ fn reclaimer(instructions: &str) -> Plugin {
             (data (i32.const 128) "\80\01\00\00\06\00\00\00")
             (data (i32.const 384) "broken")
             (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) i32.const 4096)
-            (func (export "apportion:policy/lifecycle@0.1.0#describe") (result i32) i32.const 128)
-            (func (export "apportion:policy/lifecycle@0.1.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
-            (func (export "apportion:policy/lifecycle@0.1.0#update") (param i32 i32 i32 i32 i32 i32 i32))
-            (func (export "apportion:policy/reclaiming@0.1.0#reclaim") (param i64) (result i32)
+            (func (export "apportion:policy/lifecycle@1.0.0#describe") (result i32) i32.const 128)
+            (func (export "apportion:policy/lifecycle@1.0.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
+            (func (export "apportion:policy/lifecycle@1.0.0#update") (param i32 i32))
+            (func (export "apportion:policy/reclaiming@1.0.0#reclaim") (param i64) (result i32)
                 {instructions} i32.const 0))"#
     ))
     .unwrap();

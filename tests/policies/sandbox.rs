@@ -21,7 +21,7 @@ struct Rogue {
 }
 
 fn rogue(kind: PolicyKind, decide: &'static str) -> Rogue {
-    Rogue { kind, start: "", update: "", decide, imports: "", rewrite: ("@0.1.0", "@0.1.0") }
+    Rogue { kind, start: "", update: "", decide, imports: "", rewrite: ("@1.0.0", "@1.0.0") }
 }
 
 impl Rogue {
@@ -30,20 +30,20 @@ impl Rogue {
         // Address 0 holds zeros, which read as empty lists. Address 64 is for `decide` to fill.
         let exports = match kind {
             Allocator => {
-                format!(r#"(func (export "apportion:policy/allocation@0.1.0#allocate") (param i64) {decide})"#)
+                format!(r#"(func (export "apportion:policy/allocation@1.0.0#allocate") (param i64) {decide})"#)
             }
             Placer => format!(
-                r#"(func (export "apportion:policy/placing@0.1.0#place") (param i64 i32 i32 i32 i32 i32 i32) (result i32)
+                r#"(func (export "apportion:policy/placing@1.0.0#place") (param i64 i32 i32 i32 i32 i32 i32) (result i32)
                     {decide} i32.const 64)
-                (func (export "apportion:policy/placing@0.1.0#withdraw") (param i32))"#
+                (func (export "apportion:policy/placing@1.0.0#withdraw") (param i32))"#
             ),
             Reclaimer => format!(
-                r#"(func (export "apportion:policy/reclaiming@0.1.0#reclaim") (param i64) (result i32) {decide} i32.const 64)"#
+                r#"(func (export "apportion:policy/reclaiming@1.0.0#reclaim") (param i64) (result i32) {decide} i32.const 64)"#
             ),
         };
         let text = format!(
             r#"(module
-                (import "apportion:policy/host@0.1.0" "log" (func $log (param i32 i32 i32)))
+                (import "apportion:policy/host@1.0.0" "log" (func $log (param i32 i32 i32)))
                 {imports}
                 (memory (export "memory") 16)
                 (data (i32.const 128) "\80\01\00\00\05\00\00\00")
@@ -56,13 +56,13 @@ impl Rogue {
                 (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
                     (global.get $next)
                     (global.set $next (i32.and (i32.add (global.get $next) (i32.add (local.get 3) (i32.const 7))) (i32.const -8))))
-                (func (export "apportion:policy/lifecycle@0.1.0#describe") (result i32) i32.const 128)
-                (func (export "apportion:policy/lifecycle@0.1.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
-                (func (export "apportion:policy/lifecycle@0.1.0#update") (param i32 i32 i32 i32 i32 i32 i32) {update})
+                (func (export "apportion:policy/lifecycle@1.0.0#describe") (result i32) i32.const 128)
+                (func (export "apportion:policy/lifecycle@1.0.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
+                (func (export "apportion:policy/lifecycle@1.0.0#update") (param i32 i32) {update})
                 {exports})"#
         );
         let types = include_str!("../../wit/types.wit");
-        let worlds = include_str!("../../wit/worlds.wit").replace("package apportion:policy@0.1.0;", "");
+        let worlds = include_str!("../../wit/worlds.wit").replace("package apportion:policy@1.0.0;", "");
         let mut resolve = wit_parser::Resolve::default();
         let package = resolve.push_str("policy.wit", &format!("{types}{worlds}").replace(from, to)).unwrap();
         let world = resolve.select_world(&[package], Some(kind.as_str())).unwrap();
@@ -115,7 +115,7 @@ fn assert_refused(loaded: Result<Plugin, Error>, expected: &str) {
     assert!(cause.starts_with(expected), "{cause}");
 }
 
-const OFFER: &str = r#"(import "apportion:policy/grants@0.1.0" "offer" (func $offer (param i32 i32 i32)))"#;
+const OFFER: &str = r#"(import "apportion:policy/grants@1.0.0" "offer" (func $offer (param i32 i32 i32)))"#;
 
 #[test]
 fn each_way_to_fail_is_stopped_and_named() {
@@ -233,18 +233,18 @@ fn a_component_that_hangs_as_it_starts_is_refused() {
 fn a_component_gets_the_imports_of_its_own_world_and_no_others() {
     let rewrite = ("world placer {", "world placer { import grants;");
     let granting_placer = Rogue { imports: OFFER, rewrite, ..rogue(Placer, "") };
-    assert_refused(granting_placer.load(), "it imports apportion:policy/grants@0.1.0, which a placer may not use");
+    assert_refused(granting_placer.load(), "it imports apportion:policy/grants@1.0.0, which no placer may use");
 
     let rewrite = ("world placer {", "world placer { import clock: func();");
     let clock_reader = Rogue { imports: r#"(import "$root" "clock" (func))"#, rewrite, ..rogue(Placer, "") };
-    assert_refused(clock_reader.load(), "it imports clock, which a placer may not use");
+    assert_refused(clock_reader.load(), "it imports clock, which no placer may use");
 }
 
 #[test]
 fn a_compatible_version_of_the_wit_loads_and_another_is_refused() {
-    assert_eq!(Rogue { rewrite: ("@0.1.0", "@0.1.7"), ..rogue(Placer, "") }.first_round().granted, 2);
-    let newer = Rogue { rewrite: ("@0.1.0", "@2.0.0"), ..rogue(Placer, "") };
-    assert_refused(newer.load(), "it is built for version 2.0.0 of the WIT and this host has 0.1.0; rebuild it");
+    assert_eq!(Rogue { rewrite: ("@1.0.0", "@1.3.7"), ..rogue(Placer, "") }.first_round().granted, 2);
+    let newer = Rogue { rewrite: ("@1.0.0", "@2.0.0"), ..rogue(Placer, "") };
+    assert_refused(newer.load(), "it is built for version 2.0.0 of the WIT and this host has 1.0.0; rebuild it");
 }
 
 #[test]

@@ -25,7 +25,7 @@ const MOST_ROUNDS_IN_A_ROW: u32 = 30;
 enum Round {
     Idle,
     Due,
-    Proposed(Proposal),
+    Proposed(Box<Proposal>),
 }
 
 pub(crate) struct World {
@@ -191,7 +191,7 @@ impl World {
         }
         if is_delayed {
             self.stage.counts.note(Seen::DelayedRounds);
-            self.round = Round::Proposed(proposal);
+            self.round = Round::Proposed(proposal.into());
             let delay = self.stage.dice.millis(1..=2500);
             return self.stage.after(delay, Event::Commit);
         }
@@ -199,7 +199,7 @@ impl World {
         let outcome = self.commit(proposal);
         if let Some(rejection) = outcome.first_rejection {
             let is_excused = match rejection.by {
-                PolicyKind::Reclaimer => rejection.what.contains("(preemption."),
+                PolicyKind::Reclaimer => rejection.is_against_config(),
                 // The reclaimer's actions, or which ports earlier grants took, are not for them to foresee.
                 PolicyKind::Allocator | PolicyKind::Placer => outcome.stale,
             };
@@ -213,7 +213,7 @@ impl World {
     fn commit_late(&mut self) {
         match std::mem::replace(&mut self.round, Round::Idle) {
             Round::Proposed(proposal) => {
-                let outcome = self.commit(proposal);
+                let outcome = self.commit(*proposal);
                 self.stage.counts.note_if(outcome.rejected > 0, Seen::StaleRejections);
             }
             // The master that proposed it is no more.

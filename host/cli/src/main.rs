@@ -57,6 +57,7 @@ impl Command {
 
 fn main() -> ExitCode {
     apportion_agent::supervise_if_asked();
+    apportion_runtime::compile_if_asked();
     Command::parse().run().unwrap_or_else(|error| {
         output::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE

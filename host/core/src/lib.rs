@@ -45,7 +45,7 @@ pub use operations::{Apply, KnownOperation, OperationInfo, OperationSpec, Operat
 pub use placeholders::PlaceholderInfo;
 pub use quota::{Quota, QuotaPreview};
 pub use requests::Demand;
-pub use round::{Cause, Fault, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted};
+pub use round::{Cause, Cost, Fault, Grant, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted};
 pub use selectors::AgentTest;
 pub use tasks::{EXECUTOR_PREFIX, ExecutorSpec, Launch, Payload, TaskInfo, TaskStatus};
 pub use time::Time;

@@ -1,4 +1,5 @@
 use apportion_core::PolicyKind;
+use apportion_types::printable;
 
 /// Why a policy could not be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -9,4 +10,13 @@ pub enum Error {
     Limits { key: &'static str, cause: &'static str },
     #[error("the {kind} {origin:?} cannot be used: {cause}")]
     Refused { kind: PolicyKind, origin: String, cause: String },
+    #[error("{origin:?} cannot be used: {cause}")]
+    NoPolicy { origin: String, cause: String },
+}
+
+impl Error {
+    /// `cause` may come from the component.
+    pub fn refused(kind: PolicyKind, origin: &str, cause: &str) -> Self {
+        Self::Refused { kind, origin: printable(origin, 300), cause: printable(cause, 1000) }
+    }
 }

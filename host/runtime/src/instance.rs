@@ -1,6 +1,7 @@
 //! One running component, and calls into it.
 
 use apportion_abi::wire::Topics;
+use wasmtime::component::TypedFunc;
 use wasmtime::{Store, Trap};
 
 use crate::bindings::{self, allocation, lifecycle, placing, reclaiming, types};
@@ -40,6 +41,8 @@ impl Export for Reclaimer {
 pub(crate) struct Instance<E> {
     store: Store<State>,
     lifecycle: lifecycle::Guest,
+    /// It takes references, so that each policy can be sent its own selection without a copy.
+    update: TypedFunc<(&'static [&'static types::Change],), ()>,
     export: E,
     topics: Topics,
 }
@@ -57,7 +60,8 @@ impl<E: Export> Instance<E> {
         })?;
         let topics = guarded(&mut store, |store| lifecycle.call_configure(store, &plugin.info.settings, seed))?;
         let topics = topics.map_err(|cause| format!("it refused its settings: {cause}"))?;
-        Ok(Self { store, lifecycle, export, topics: convert::topics(topics) })
+        let update = lifecycle.func_update().func().typed(&store).map_err(|error| error.to_string())?;
+        Ok(Self { store, lifecycle, update, export, topics: convert::topics(topics) })
     }
 
     pub(crate) fn topics(&self) -> Topics {
@@ -72,8 +76,9 @@ impl<E: Export> Instance<E> {
         guarded(&mut self.store, |store| self.lifecycle.call_describe(store))
     }
 
-    pub(crate) fn update(&mut self, change: &types::Change) -> Result<(), String> {
-        guarded(&mut self.store, |store| self.lifecycle.call_update(store, change))
+    pub(crate) fn update(&mut self, changes: &[&types::Change]) -> Result<(), String> {
+        let update: TypedFunc<(&[&types::Change],), ()> = self.update;
+        guarded(&mut self.store, |store| update.call(store, (changes,)))
     }
 
     #[inline]

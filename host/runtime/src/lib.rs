@@ -5,19 +5,28 @@
 
 mod bindings;
 mod cache;
+mod code;
+mod compiler;
 mod convert;
 mod error;
+mod granting;
 mod imports;
 mod instance;
 mod limits;
 mod plugin;
 mod policies;
 mod runtime;
+mod seat;
+mod shadow;
 mod shipped;
+mod world;
 
+pub use code::Code;
+pub use compiler::compile_if_asked;
 pub use error::Error;
 pub use limits::Limits;
-pub use plugin::{Choice, Plugin, PluginInfo, SettingInfo};
-pub use policies::Policies;
+pub use plugin::{Choice, Plugin, PluginInfo, SettingInfo, Settings};
+pub use policies::{Policies, STACK_BYTES};
 pub use runtime::Runtime;
+pub use shadow::{Comparison, Difference, RoleEffect, Shadow, ShadowReport};
 pub use shipped::shipped_names;

@@ -23,8 +23,15 @@ pub struct Limits {
     /// The most that a policy may pass to the host at once, and roughly the most that it may propose in
     /// one round.
     pub reply_mib: u32,
-    /// The size of a component's file. Compiling has no deadline, so this is all that bounds it.
+    /// The size of a component's file.
     pub file_mib: u32,
+    /// The longest that compiling a component may take.
+    #[serde(with = "humantime_serde")]
+    pub compile_timeout: Duration,
+    /// The memory that compiling a component may take.
+    pub compile_memory_mib: u32,
+    /// How many lines a policy may log in a second. The rest are dropped.
+    pub log_lines_per_second: u32,
     /// Whether compiled policies are kept in the user's cache directory.
     pub cache: bool,
 }
@@ -37,6 +44,9 @@ impl Default for Limits {
             memory_mib: 1024,
             reply_mib: 128,
             file_mib: 64,
+            compile_timeout: Duration::from_secs(300),
+            compile_memory_mib: 4096,
+            log_lines_per_second: 50,
             cache: true,
         }
     }
@@ -45,7 +55,11 @@ impl Default for Limits {
 impl Limits {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let refuse = |key, cause| Err(Error::Limits { key, cause });
-        for (key, time) in [("call_timeout", self.call_timeout), ("round_slice", self.round_slice)] {
+        for (key, time) in [
+            ("call_timeout", self.call_timeout),
+            ("round_slice", self.round_slice),
+            ("compile_timeout", self.compile_timeout),
+        ] {
             if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&time) {
                 return refuse(key, "must be from 1ms to 1h");
             }
@@ -55,6 +69,9 @@ impl Limits {
             if !(1..=4096).contains(&size) {
                 return refuse(key, "must be from 1 to 4096");
             }
+        }
+        if self.compile_memory_mib == 0 {
+            return refuse("compile_memory_mib", "must be at least 1");
         }
         Ok(())
     }

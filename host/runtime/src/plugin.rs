@@ -1,19 +1,30 @@
+//! A policy that is ready to run, and how it is chosen.
+
 use std::sync::Arc;
 
 use apportion_abi::wire::Topics;
 use apportion_core::PolicyKind;
+use apportion_types::printable;
 use serde_json::{Map, Value};
-use wasmtime::component::InstancePre;
+use wasmtime::component::{Component, InstancePre};
 
+use crate::bindings::lifecycle;
 use crate::imports::State;
-use crate::{Runtime, shipped_names};
+use crate::instance::{Allocator, Export, Instance, Placer, Reclaimer};
+use crate::world::{self, World};
+use crate::{Code, Error, Limits, Runtime, shipped_names};
+
+const MAX_SETTINGS_SHOWN: usize = 100;
+
+/// A JSON object, whose meaning is up to the policy.
+pub type Settings = Map<String, Value>;
 
 /// Which policy to load, and how to set it up.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Choice {
     /// A shipped policy's name, or a path that ends in `.wasm` or has a slash in it.
     pub source: String,
-    pub settings: Map<String, Value>,
+    pub settings: Settings,
 }
 
 impl Choice {
@@ -38,10 +49,72 @@ pub struct Plugin {
     pub(crate) runtime: Runtime,
     pub(crate) component: InstancePre<State>,
     pub(crate) info: Arc<PluginInfo>,
-    pub(crate) topics: Topics,
+    code: Code,
+    topics: Topics,
 }
 
 impl Plugin {
+    pub(crate) fn new(
+        runtime: &Runtime,
+        component: &Component,
+        world: World,
+        code: &Code,
+        settings: &Settings,
+    ) -> Result<Self, String> {
+        let info = Arc::new(PluginInfo {
+            kind: world.kind,
+            name: code.origin().to_owned(),
+            version: String::new(),
+            description: String::new(),
+            digest: code.digest().to_owned(),
+            wit_version: world.version,
+            imports: world.imports,
+            settings: String::new(),
+            known_settings: Vec::new(),
+        });
+        let component = world::link(component)?;
+        Self { runtime: runtime.clone(), component, info, code: code.clone(), topics: Topics::empty() }.set_up(settings)
+    }
+
+    /// The same component with other settings.
+    pub fn with_settings(&self, settings: &Settings) -> Result<Self, Error> {
+        self.clone().set_up(settings).map_err(|cause| Error::refused(self.info.kind, self.code.origin(), &cause))
+    }
+
+    fn set_up(mut self, settings: &Settings) -> Result<Self, String> {
+        Arc::make_mut(&mut self.info).settings = Value::Object(settings.clone()).to_string();
+        match self.info.kind {
+            PolicyKind::Allocator => self.try_out::<Allocator>(),
+            PolicyKind::Placer => self.try_out::<Placer>(),
+            PolicyKind::Reclaimer => self.try_out::<Reclaimer>(),
+        }
+    }
+
+    /// Starts an instance, to learn what the plugin is and whether it takes its settings.
+    fn try_out<E: Export>(mut self) -> Result<Self, String> {
+        let mut instance = Instance::<E>::start(&self, 0)?;
+        let lifecycle::Metadata { name, version, description, settings } = instance.describe()?;
+        let setting = |setting: &lifecycle::Setting| SettingInfo {
+            name: printable(&setting.name, 64),
+            default: printable(&setting.default, 200),
+            description: printable(&setting.description, 500),
+        };
+        self.topics = instance.topics();
+        let info = Arc::make_mut(&mut self.info);
+        (info.name, info.version) = (printable(&name, 64), printable(&version, 64));
+        info.description = printable(&description, 500);
+        info.known_settings = settings.iter().take(MAX_SETTINGS_SHOWN).map(setting).collect();
+        Ok(self)
+    }
+
+    pub fn code(&self) -> &Code {
+        &self.code
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.runtime.limits
+    }
+
     pub fn info(&self) -> &PluginInfo {
         &self.info
     }
@@ -67,6 +140,10 @@ pub struct PluginInfo {
     pub description: String,
     /// The component's SHA-256, in hexadecimal.
     pub digest: String,
+    /// The version of the WIT that it was built for.
+    pub wit_version: String,
+    /// The interfaces of the host that it uses.
+    pub imports: Vec<String>,
     /// The settings in force, as a JSON object.
     pub settings: String,
     /// The settings that it understands.

@@ -27,9 +27,9 @@ pub mod bindings {
         wit_bindgen::generate!({
             path: "wit",
             inline: "package apportion:shared; world shared {
-                import apportion:policy/host@0.1.0;
-                import apportion:policy/grants@0.1.0;
-                export apportion:policy/lifecycle@0.1.0;
+                import apportion:policy/host@1.0.0;
+                import apportion:policy/grants@1.0.0;
+                export apportion:policy/lifecycle@1.0.0;
             }",
             additional_derives: [PartialEq],
             generate_unused_types: true,
@@ -42,7 +42,7 @@ pub mod bindings {
     pub mod allocator {
         wit_bindgen::generate!({
             path: "wit",
-            inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@0.1.0; }",
+            inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@1.0.0; }",
             pub_export_macro: true,
             export_macro_name: "export_allocation",
             generate_all,
@@ -52,22 +52,22 @@ pub mod bindings {
     pub mod placer {
         wit_bindgen::generate!({
             path: "wit",
-            inline: "package apportion:placer; world placer { export apportion:policy/placing@0.1.0; }",
+            inline: "package apportion:placer; world placer { export apportion:policy/placing@1.0.0; }",
             pub_export_macro: true,
             export_macro_name: "export_placing",
             generate_all,
-            with: { "apportion:policy/types@0.1.0": crate::wire },
+            with: { "apportion:policy/types@1.0.0": crate::wire },
         });
     }
 
     pub mod reclaimer {
         wit_bindgen::generate!({
             path: "wit",
-            inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@0.1.0; }",
+            inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@1.0.0; }",
             pub_export_macro: true,
             export_macro_name: "export_reclaiming",
             generate_all,
-            with: { "apportion:policy/types@0.1.0": crate::wire },
+            with: { "apportion:policy/types@1.0.0": crate::wire },
         });
     }
 }
@@ -75,6 +75,11 @@ pub mod bindings {
 impl wire::Change {
     /// Whether a policy that asked for `topics` is sent this change.
     pub fn concerns(&self, topics: wire::Topics) -> bool {
+        topics.contains(self.topics())
+    }
+
+    /// What a policy must have asked for to be sent this change.
+    pub fn topics(&self) -> wire::Topics {
         use wire::{Subject, Topics};
         let of_subject = |subject| match subject {
             Subject::Shape | Subject::Request => Topics::REQUESTS,
@@ -84,7 +89,7 @@ impl wire::Change {
             Subject::Placeholder => Topics::WAITING,
             Subject::Pool | Subject::Role | Subject::Agent | Subject::Account | Subject::Selector => Topics::empty(),
         };
-        topics.contains(match self {
+        match self {
             Self::Removed(removal) => of_subject(removal.subject),
             Self::Properties(property) => of_subject(property.subject),
             Self::Free(_) | Self::Devices(_) | Self::Taken(_) => Topics::FREE,
@@ -103,6 +108,6 @@ impl wire::Change {
             | Self::Selectors(_)
             | Self::Accounts(_)
             | Self::MinimumOffer(_) => Topics::empty(),
-        })
+        }
     }
 }

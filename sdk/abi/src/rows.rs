@@ -59,6 +59,12 @@ impl Rows {
         })
     }
 
+    /// All the cells of each row.
+    pub fn slices(&self) -> impl Iterator<Item = &[i64]> {
+        let mut rest = self.cells.as_slice();
+        self.iter::<0>().map_while(move |row| rest.split_off(..self.width as usize + 1 + 2 * row.pairs.len()))
+    }
+
     /// Whether the cells are exactly a number of rows of width `W`.
     pub fn is_well_formed<const W: usize>(&self) -> bool {
         self.width as usize == W

@@ -119,8 +119,8 @@ macro_rules! __component {
                     STATE.with(|state| state.configure(&settings, seed))
                 }
 
-                fn update(change: wire::Change) {
-                    STATE.with(|state| state.call(|driver| driver.update(&change)));
+                fn update(changes: Vec<wire::Change>) {
+                    STATE.with(|state| state.call(|driver| changes.iter().for_each(|change| driver.update(change))));
                 }
             }
 

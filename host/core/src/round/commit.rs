@@ -6,6 +6,7 @@ use apportion_abi::{AccountId, AgentId, PoolId, RequestId, SelectorId};
 use smallvec::SmallVec;
 
 use super::proposal::Grant;
+use super::reclaim::{NO_CONSENT, TOO_MANY_VICTIMS};
 use crate::ledger::{Bundle, Draw, Held, Tally};
 
 use crate::{Cluster, Effect, Fault, OfferKey, PolicyKind, Proposal};
@@ -36,6 +37,13 @@ pub struct Rejection {
     pub what: &'static str,
 }
 
+impl Rejection {
+    /// Whether the config rules the proposal out. That is no race, so it counts even in a stale round.
+    pub fn is_against_config(&self) -> bool {
+        [NO_CONSENT, TOO_MANY_VICTIMS].contains(&self.what)
+    }
+}
+
 const fn by_allocator(what: &'static str) -> Rejection {
     Rejection { by: PolicyKind::Allocator, what }
 }
@@ -63,7 +71,7 @@ struct NewOffers {
 impl Cluster {
     /// Ends a round.
     pub fn commit(&mut self, proposal: Proposal) -> Outcome {
-        let Proposal { actions, grants, lots, reasons, wake_at, faults } = proposal;
+        let Proposal { actions, grants, lots, reasons, wake_at, faults, .. } = proposal;
         let mut outcome = Outcome { stale: self.feed.is_round_due(), faults, ..Outcome::default() };
 
         let has_actions = !actions.is_empty();
@@ -153,11 +161,7 @@ impl Cluster {
         let bundle = draw.lots(&mut self.agents[agent].free, lots);
         let bundle = bundle.map_err(|_| by_allocator("an amount that is not free, or not the role's to have"))?;
 
-        let amount_of = |resource| -> i64 {
-            bundle.iter().filter(|lot| self.catalog.base_of(lot.resource) == resource).map(|lot| lot.amount).sum()
-        };
-        let meets = |size: &Vec<_>| size.iter().all(|&(resource, least)| amount_of(resource) >= least);
-        let verdict = if bundle.is_empty() || !(self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets)) {
+        let verdict = if !self.meets_minimum_offer(&bundle) {
             Err(by_allocator("less than the minimum offer"))
         } else if self.is_filtered(id, agent, &bundle) {
             Err(DECLINED)
@@ -174,6 +178,15 @@ impl Cluster {
             None => new.keys.push(self.open_offer(id, agent, None, bundle)),
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn meets_minimum_offer(&self, bundle: &Bundle) -> bool {
+        let amount_of = |resource| -> i64 {
+            bundle.iter().filter(|lot| self.catalog.base_of(lot.resource) == resource).map(|lot| lot.amount).sum()
+        };
+        let meets = |size: &Vec<_>| size.iter().all(|&(resource, least)| amount_of(resource) >= least);
+        !bundle.is_empty() && (self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets))
     }
 
     #[inline]
@@ -230,7 +243,7 @@ impl Cluster {
     }
 
     #[inline]
-    fn check_agent(&self, id: AgentId, selector: Option<SelectorId>) -> Result<(), &'static str> {
+    pub(super) fn check_agent(&self, id: AgentId, selector: Option<SelectorId>) -> Result<(), &'static str> {
         match self.agents.get(id) {
             None => Err("an unknown agent"),
             Some(agent) if !agent.is_active => Err("an agent that is away or deactivated"),

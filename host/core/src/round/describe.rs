@@ -68,14 +68,15 @@ impl Cluster {
             });
         }
         if topics.contains(Topics::TASKS) {
-            table(out, Change::Tasks, 8, &ids.tasks, |rows| {
+            table(out, Change::Tasks, 9, &ids.tasks, |rows| {
                 for (id, task) in self.tasks.select(&ids.tasks).filter(|(_, task)| task.launch.executor_id().is_none())
                 {
                     let (serial, at) = (task.origin.serial as i64, task.launch.at.as_millis());
                     let (priority, estimate) = (task.origin.priority.into(), millis(task.origin.estimate));
                     let fate = if task.killed { 2 } else { task.preemption.is_some().into() };
-                    let header =
-                        [id.into(), task.account.into(), task.agent.into(), serial, at, priority, estimate, fate];
+                    let gpus = self.catalog.gpus_of(&task.bundle).fold(0, |mask, (_, share)| mask | 1 << share.device);
+                    let (account, agent) = (task.account.into(), task.agent.into());
+                    let header = [id.into(), account, agent, serial, at, priority, estimate, fate, gpus];
                     rows.push(header, task.bundle.amounts());
                 }
             });
@@ -200,9 +201,10 @@ impl Cluster {
                 rows.push([id.into(), request.waiting.into(), may_hold_from], [(0, 0); 0]);
             }
         });
-        table(out, Change::Placeholders, 4, &ids.placeholders, |rows| {
+        table(out, Change::Placeholders, 5, &ids.placeholders, |rows| {
             for (id, it) in self.placeholders.select(&ids.placeholders) {
-                rows.push([id.into(), it.request.into(), it.agent.into(), it.is_full.into()], it.bundle.amounts());
+                let header = [id.into(), it.request.into(), it.agent.into(), it.is_full.into(), it.preempts.into()];
+                rows.push(header, it.bundle.amounts());
             }
         });
     }

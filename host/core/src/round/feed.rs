@@ -155,8 +155,9 @@ impl Cluster {
         }
     }
 
-    /// Everything that concerns `topics`, for a policy that knows nothing.
-    pub(crate) fn snapshot(&self, topics: Topics) -> Vec<Change> {
+    /// Everything that concerns `topics`, for a policy that knows nothing. To follow on with later
+    /// rounds' changes, take it straight after [`Cluster::begin_round`].
+    pub fn snapshot(&self, topics: Topics) -> Vec<Change> {
         let mut all = Selection::default();
         all.resources.extend(self.catalog.resources().map(|(id, _)| id));
         all.pools.extend(self.catalog.pools.ids());

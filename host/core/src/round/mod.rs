@@ -6,18 +6,21 @@ mod feed;
 mod proposal;
 mod reasons;
 mod reclaim;
+mod unserved;
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use apportion_abi::wire::{Change, Topics};
 
 pub use self::commit::{Outcome, Rejection};
 pub(crate) use self::feed::Feed;
-pub use self::proposal::Proposal;
+pub use self::proposal::{Cost, Grant, Proposal};
 pub use self::reasons::Cause;
 pub(crate) use self::reasons::Reason;
-use crate::{Cluster, Time};
+pub(crate) use self::reclaim::{NO_CONSENT, TOO_MANY_VICTIMS};
+use crate::{Cluster, Error, Time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum PolicyKind {
@@ -38,6 +41,16 @@ impl PolicyKind {
     }
 }
 
+impl FromStr for PolicyKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let unknown =
+            || Error::Invalid(format!("{text:?} is no kind of policy; those are allocator, placer and reclaimer"));
+        Self::ALL.into_iter().find(|kind| kind.as_str() == text).ok_or_else(unknown)
+    }
+}
+
 impl fmt::Display for PolicyKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
@@ -53,7 +66,7 @@ pub struct Wanted {
     pub snapshot: Option<Topics>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct RoundInput {
     pub now: Time,
     /// What has changed since the last round.
@@ -111,6 +124,11 @@ impl Cluster {
     /// Whether anything has happened that policies should act on.
     pub fn wants_round(&self) -> bool {
         self.feed.is_round_due()
+    }
+
+    /// Has a round follow even if nothing changes.
+    pub fn call_for_round(&mut self) {
+        self.feed.call_for_round();
     }
 
     /// Starts a round. Its proposal must be committed before the next one starts. This too may have

@@ -1,21 +1,29 @@
 use std::ops::Range;
+use std::time::Duration;
 
 use apportion_abi::reclaiming::Action;
 use apportion_abi::wire::{self, Rows};
 use apportion_abi::{AccountId, AgentId, PoolId, RequestId};
 
-use crate::{Fault, Time};
+use crate::{Fault, PolicyKind, Time};
 
 #[derive(Debug, Clone)]
-pub(super) enum Grant {
+pub enum Grant {
     Open { account: AccountId, agent: AgentId, lots: Range<u32> },
     Shaped { request: RequestId, agent: AgentId, devices: u64 },
     Hold { request: RequestId, agent: AgentId },
     Release { request: RequestId },
 }
 
+/// What a policy took to come through a round.
+#[derive(Debug, Clone, Copy)]
+pub struct Cost {
+    pub time: Duration,
+    pub memory_bytes: usize,
+}
+
 /// What the policies want done, in order. None of it is trusted.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Proposal {
     pub(crate) actions: Vec<Action>,
     pub(super) grants: Vec<Grant>,
@@ -23,6 +31,7 @@ pub struct Proposal {
     pub(super) reasons: Vec<wire::Reason>,
     pub(super) wake_at: Option<Time>,
     pub(super) faults: Vec<Fault>,
+    pub(super) costs: [Option<Cost>; 3],
 }
 
 impl Proposal {
@@ -82,6 +91,28 @@ impl Proposal {
 
     pub fn faults(&self) -> &[Fault] {
         &self.faults
+    }
+
+    pub fn note_cost(&mut self, kind: PolicyKind, cost: Cost) {
+        self.costs[kind as usize] = Some(cost);
+    }
+
+    /// `None` unless the policy of this kind has come through the round.
+    pub fn cost(&self, kind: PolicyKind) -> Option<Cost> {
+        self.costs[kind as usize]
+    }
+
+    pub fn actions(&self) -> &[Action] {
+        &self.actions
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
+    /// The lots of one of the [`Grant::Open`]s.
+    pub fn lots(&self, range: &Range<u32>) -> &[(PoolId, i64)] {
+        &self.lots[range.start as usize..range.end as usize]
     }
 
     /// The number of grants and of the lots in them, for bounding its memory.

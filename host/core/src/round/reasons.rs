@@ -91,7 +91,7 @@ impl fmt::Display for Cause {
 pub(crate) struct Reason {
     round: u64,
     /// Boxed, because every account and request has room for one and most have none.
-    cause: Box<Cause>,
+    pub(super) cause: Box<Cause>,
 }
 
 impl Cluster {

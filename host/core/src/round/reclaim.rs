@@ -10,6 +10,10 @@ use crate::{Cause, Cluster, Outcome, PolicyKind, Rejection, RescindCause, Time};
 const LONGEST_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_REFUSAL: Duration = Duration::from_secs(60 * 60);
 
+pub(crate) const NO_CONSENT: &str = "to kill a task, which the config does not allow (preemption.allow)";
+pub(crate) const TOO_MANY_VICTIMS: &str =
+    "to kill more tasks than the config allows in a minute (preemption.per_minute)";
+
 const fn by_reclaimer(what: &'static str) -> Rejection {
     Rejection { by: PolicyKind::Reclaimer, what }
 }

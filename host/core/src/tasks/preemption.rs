@@ -11,6 +11,7 @@ use apportion_types::TaskReason;
 use crate::arena::sorted;
 use crate::cluster::Timer;
 use crate::ledger::Form;
+use crate::round::{NO_CONSENT, TOO_MANY_VICTIMS};
 use crate::{Cause, Cluster, Effect, TaskStatus, Time};
 
 const RATE_WINDOW: Duration = Duration::from_secs(60);
@@ -27,10 +28,8 @@ impl Cluster {
         while self.recent_preemptions.pop_front_if(|at| *at + RATE_WINDOW <= self.now).is_some() {}
         match self.config.preemptions_per_minute as usize {
             _ if victims == 0 => Ok(()),
-            0 => Err("to kill a task, which the config does not allow (preemption.allow)"),
-            most if self.recent_preemptions.len() + victims > most => {
-                Err("to kill more tasks than the config allows in a minute (preemption.per_minute)")
-            }
+            0 => Err(NO_CONSENT),
+            most if self.recent_preemptions.len() + victims > most => Err(TOO_MANY_VICTIMS),
             _ => Ok(()),
         }
     }

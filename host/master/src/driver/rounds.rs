@@ -89,7 +89,7 @@ impl Rounds {
     }
 
     fn warn_of_rejections(&mut self, outcome: &Outcome, now: Time) {
-        let is_no_accident = |rejection: &Rejection| !outcome.stale || is_ruled_out_by_config(rejection);
+        let is_no_accident = |rejection: &Rejection| !outcome.stale || rejection.is_against_config();
         let Some(rejection) = outcome.first_rejection.filter(is_no_accident) else { return };
         self.unreported_rejections += outcome.rejected;
         if now >= self.quiet_until {
@@ -134,9 +134,4 @@ impl Driver {
 
 fn is_for_quota(cause: &RescindCause) -> bool {
     matches!(cause, RescindCause::Reclaimed { cause, .. } if !matches!(cause, Cause::Idle(_)))
-}
-
-/// Such a rejection names its key. It is no race, so it is reported even if every round is stale.
-fn is_ruled_out_by_config(rejection: &Rejection) -> bool {
-    rejection.what.contains("(preemption.")
 }

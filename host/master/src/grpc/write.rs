@@ -48,6 +48,7 @@ fn policy(PolicyStatus { plugin, faults, last_fault }: PolicyStatus) -> v1::Poli
         settings: plugin.settings,
         faults,
         last_fault: last_fault.unwrap_or_default(),
+        ..v1::Policy::default()
     }
 }
 

@@ -48,7 +48,7 @@ impl Candidate {
         let mix = mix.filter(|_| asks && !choice.settings.contains_key(MIX));
         if let Some(mix) = mix {
             choice.settings.insert(MIX.to_owned(), mix.clone());
-            plugin = runtime.load(kind, &choice);
+            plugin = plugin.and_then(|plugin| plugin.with_settings(&choice.settings));
         }
         let plugin = match plugin {
             Err(error) if !(choice.is_file() && Path::new(&choice.source).is_file()) => bail!(error),

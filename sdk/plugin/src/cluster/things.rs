@@ -260,6 +260,8 @@ pub struct Task {
     pub estimate: Option<i64>,
     /// Whether it is on its way out.
     pub fate: Fate,
+    /// Bit N is set if it has all or part of its agent's GPU N.
+    pub devices: u64,
     /// What it holds.
     pub lots: Lots,
 }
@@ -286,6 +288,8 @@ pub struct Placeholder {
     pub agent: AgentId,
     /// Whether it has all that the task needs.
     pub is_full: bool,
+    /// Whether a reclaimer made it, in which case it fills before the others.
+    pub preempts: bool,
     /// What it has so far.
     pub lots: Lots,
 }

@@ -223,9 +223,10 @@ impl Cluster {
         }
     }
 
-    fn set_placeholder(&mut self, row: Row<'_, 4>, changes: &mut Changes) {
+    fn set_placeholder(&mut self, row: Row<'_, 5>, changes: &mut Changes) {
         let (id, request) = (row.id(0), row.id(1));
-        let placeholder = Placeholder { request, agent: row.id(2), is_full: row.header[3] != 0, lots: self.lots(row) };
+        let (is_full, preempts) = (row.header[3] != 0, row.header[4] != 0);
+        let placeholder = Placeholder { request, agent: row.id(2), is_full, preempts, lots: self.lots(row) };
         self.remove_placeholder(id, changes);
         *self.placeholders.slot(id) = Some(placeholder);
         self.placeholders_by_request.insert((request, id));
@@ -383,8 +384,8 @@ impl Cluster {
         }
     }
 
-    fn set_task(&mut self, row: Row<'_, 8>) {
-        let [.., serial, launched_at, priority, estimate, fate] = row.header;
+    fn set_task(&mut self, row: Row<'_, 9>) {
+        let [.., serial, launched_at, priority, estimate, fate, devices] = row.header;
         let task = Task {
             account: row.id(1),
             agent: row.id(2),
@@ -397,6 +398,7 @@ impl Cluster {
                 1 => Fate::Marked,
                 _ => Fate::Dying,
             },
+            devices: devices as u64,
             lots: self.lots(row),
         };
         let id: TaskId = row.id(0);

@@ -1,0 +1,71 @@
+//! Looking for work that waits although it fits, which shows a policy that is not doing its job.
+
+use apportion_abi::{AccountId, AgentId, RequestId};
+use rustc_hash::FxHashSet;
+
+use crate::ledger::{Bundle, Draw, Tally};
+use crate::requests::Owner;
+use crate::{Cause, Cluster};
+
+/// How many pairs of a waiter and an agent one search tries, which keeps it to a few milliseconds.
+const MAX_TRIES: usize = 50_000;
+
+impl Cluster {
+    /// Names something that could be served right now, and is not held back for somebody else's sake.
+    /// In a large cluster it looks only at a sample.
+    pub fn find_unserved(&self) -> Option<String> {
+        let with_room = self.agents.iter().filter(|(_, agent)| agent.is_active && !agent.free.is_empty());
+        let agents: Vec<_> = with_room.map(|(id, _)| id).collect();
+        let waiters = (MAX_TRIES / 2).checked_div(agents.len())?.max(1);
+        let hostname = |agent: AgentId| &self.agents[agent].spec.hostname;
+
+        let mut lines = FxHashSet::default();
+        let requests = self.requests.iter().filter(|(_, it)| it.waiting > 0 && (!it.gang || it.waiting == 1));
+        let requests = requests.filter(|(_, it)| it.holding.is_none() && lines.insert((it.account, it.shape)));
+        let requests = requests.filter(|&(id, _)| !self.why_waiting(id).is_some_and(|cause| is_for_others(&cause)));
+        let shaped = requests.take(waiters).find_map(|(id, request)| {
+            let agent = hostname(*agents.iter().find(|&&agent| self.has_room_for(id, agent))?);
+            Some(match &request.owner {
+                Owner::Job(job) => format!("a task of {} would fit on {agent}", self.jobs[*job].id()),
+                Owner::Framework(name) => format!("a task of the request {name:?} would fit on {agent}"),
+            })
+        });
+        shaped.or_else(|| {
+            let open = self.accounts.iter().filter(|(_, account)| {
+                let reasons = [&account.reason, &self.general_reason];
+                account.open && !reasons.into_iter().flatten().any(|reason| is_for_others(&reason.cause))
+            });
+            open.take(waiters).find_map(|(id, account)| {
+                let agent = hostname(*agents.iter().find(|&&agent| self.has_offer_for(id, agent))?);
+                Some(format!("{agent} could be offered to the framework {}", self.frameworks[account.framework].id))
+            })
+        })
+    }
+
+    fn has_room_for(&self, id: RequestId, agent: AgentId) -> bool {
+        let request = &self.requests[id];
+        let (draw, size) = (self.draw_for(self.accounts[request.account].role), &self.shapes.all[request.shape].size);
+        self.check_place(id, agent).is_ok()
+            && draw
+                .size(&mut self.agents[agent].free.clone(), size)
+                .is_ok_and(|it| self.is_allowed(request.account, &it))
+    }
+
+    fn has_offer_for(&self, id: AccountId, agent: AgentId) -> bool {
+        let (account, free) = (&self.accounts[id], &self.agents[agent].free);
+        let draw = Draw { capabilities: account.capabilities, ..self.draw_for(account.role) };
+        let offer = free.filtered(|lot| draw.usable(free, lot.resource) == free.amount_of(lot.resource));
+        self.check_agent(agent, account.selector).is_ok()
+            && self.meets_minimum_offer(&offer)
+            && !self.is_filtered(id, agent, &offer)
+            && self.is_allowed(id, &offer)
+    }
+
+    fn is_allowed(&self, account: AccountId, bundle: &Bundle) -> bool {
+        self.broken_limit(self.accounts[account].role, bundle, Tally::consumed).is_none()
+    }
+}
+
+fn is_for_others(cause: &Cause) -> bool {
+    matches!(cause, Cause::Headroom { .. } | Cause::Behind(_) | Cause::Guarantee { .. })
+}

@@ -1,0 +1,206 @@
+//! An allocator's round: the grants that it proposes, and its questions to the placer.
+
+use std::time::{Duration, Instant};
+
+use apportion_abi::{RequestId, wire};
+use apportion_core::{Proposal, Time};
+use wasmtime::{Result, bail, format_err};
+
+use crate::bindings::{grants, types};
+use crate::imports::State;
+use crate::instance::{Instance, Placer};
+use crate::limits::MIB;
+use crate::{Limits, convert};
+
+/// About what a grant or one of its lots takes up.
+const BYTES_PER_ENTRY: usize = 24;
+/// Reading the clock for every placement would show in a profile.
+const PLACEMENTS_PER_CLOCK_READING: u32 = 16;
+
+/// What an allocator's round works on.
+pub(crate) struct Granting {
+    pub(crate) proposal: Proposal,
+    pub(crate) placer: Instance<Placer>,
+    /// Set if it was the placer that made the round fail.
+    pub(crate) placer_fault: Option<String>,
+    /// Roughly how much of the round has been the placer's.
+    pub(crate) placing: Duration,
+    pub(crate) roster: Roster,
+    now: Time,
+    /// Offers that the placer has not heard of. With no shaped demand it never needs to.
+    untold: Vec<types::Rows>,
+    clock: RoundClock,
+}
+
+impl Granting {
+    pub(crate) fn new(
+        proposal: Proposal,
+        placer: Instance<Placer>,
+        roster: Roster,
+        now: Time,
+        started: Instant,
+        limits: &Limits,
+    ) -> Self {
+        let latest = limits.call_timeout / 2;
+        let clock = RoundClock {
+            soft_end: started + limits.round_slice.min(latest / 2),
+            hard_end: started + latest,
+            read: started,
+            placements: 0,
+            last_request: None,
+        };
+        Self { proposal, placer, placer_fault: None, placing: Duration::ZERO, roster, now, untold: Vec::new(), clock }
+    }
+
+    #[inline]
+    fn ask_placer<T>(&mut self, ask: impl FnOnce(&mut Instance<Placer>) -> Result<T, String>) -> Result<T> {
+        ask(&mut self.placer).map_err(|cause| {
+            self.placer_fault = Some(cause);
+            format_err!("its placer failed")
+        })
+    }
+}
+
+/// What exists, so that an allocator's mistake is not passed on for the placer to stumble over.
+#[derive(Default)]
+pub(crate) struct Roster {
+    /// Whether each request is a gang.
+    requests: Vec<Option<bool>>,
+    resources: u32,
+}
+
+impl Roster {
+    pub(crate) fn note(&mut self, change: &wire::Change) {
+        match change {
+            wire::Change::Requests(requests) => requests.iter().for_each(|it| self.set(it.id, Some(it.gang))),
+            wire::Change::Removed(wire::Removal { subject: wire::Subject::Request, ids }) => {
+                ids.iter().for_each(|&id| self.set(id, None));
+            }
+            wire::Change::Resources(all) => self.resources = all.iter().fold(self.resources, |n, it| n.max(it.id + 1)),
+            _ => {}
+        }
+    }
+
+    fn set(&mut self, request: u32, is_gang: Option<bool>) {
+        self.requests.resize(self.requests.len().max(request as usize + 1), None);
+        self.requests[request as usize] = is_gang;
+    }
+
+    /// Says whether the request is a gang.
+    #[inline]
+    fn check(&self, request: u32, bounds: Option<&types::Bounds>) -> Result<bool> {
+        if let Some(bound) = bounds.iter().flat_map(|it| &it.unreserved).find(|it| it.resource >= self.resources) {
+            bail!("it set a bound on resource {}, which does not exist", bound.resource);
+        }
+        let is_gang = self.requests.get(request as usize).copied().flatten();
+        is_gang.ok_or_else(|| format_err!("it asked to place a task of request {request}, which does not exist"))
+    }
+}
+
+/// Ends a long round in good time, so that a large backlog is no fault.
+struct RoundClock {
+    soft_end: Instant,
+    hard_end: Instant,
+    read: Instant,
+    placements: u32,
+    last_request: Option<u32>,
+}
+
+impl RoundClock {
+    /// How many placements the present one is timed for. The first few are timed singly, in case the
+    /// placer is very slow.
+    #[inline]
+    fn sample_weight(&self) -> u32 {
+        match self.placements {
+            ..=PLACEMENTS_PER_CLOCK_READING => 1,
+            count if count.is_multiple_of(PLACEMENTS_PER_CLOCK_READING) => PLACEMENTS_PER_CLOCK_READING,
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    fn is_over(&mut self, request: u32, is_gang: bool) -> bool {
+        self.placements = self.placements.wrapping_add(1);
+        if self.sample_weight() > 0 {
+            self.read = Instant::now();
+        }
+        // Ending in the middle of a gang undoes it, so one that has begun gets all the time there is.
+        let end = |last| if is_gang && last == request { self.hard_end } else { self.soft_end };
+        let is_over = self.last_request.is_some_and(|last| self.read >= end(last));
+        if !is_over {
+            self.last_request = Some(request);
+        }
+        is_over
+    }
+}
+
+impl State {
+    fn granting(&mut self) -> Result<&mut Granting> {
+        let most = self.limits.reply_mib;
+        let granting =
+            self.granting.as_deref_mut().ok_or_else(|| format_err!("it proposed a grant outside `allocate`"))?;
+        if granting.proposal.size() > most as usize * MIB / BYTES_PER_ENTRY {
+            bail!("it proposed more than {most} MiB of grants in one round (sandbox.reply_mib)");
+        }
+        Ok(granting)
+    }
+}
+
+impl grants::Host for State {
+    fn offer(&mut self, offers: types::Rows) -> Result<()> {
+        let granting = self.granting()?;
+        let offers = wire::Rows { width: offers.width, cells: offers.cells };
+        if !offers.is_well_formed::<2>() {
+            bail!("it proposed offers that are not rows of `[account, agent] (pool, amount)`");
+        }
+        granting.proposal.offer(&offers);
+        if granting.placer.topics().contains(wire::Topics::FREE) && !offers.cells.is_empty() {
+            granting.untold.push(convert::rows(offers));
+        }
+        Ok(())
+    }
+
+    fn place(
+        &mut self,
+        request: u32,
+        bounds: Option<types::Bounds>,
+    ) -> Result<Result<types::Placement, types::Refusal>> {
+        let granting = self.granting()?;
+        if granting.clock.is_over(request, granting.roster.check(request, bounds.as_ref())?) {
+            granting.proposal.wake_at(granting.now);
+            return Ok(Err(types::Refusal::RoundOver));
+        }
+        for offers in std::mem::take(&mut granting.untold) {
+            granting.ask_placer(|placer| placer.update(&[&types::Change::Taken(offers)]))?;
+        }
+        let now = granting.now.as_millis();
+        let answer = granting
+            .ask_placer(|it| it.call(|placer, store| placer.call_place(store, now, request, bounds.as_ref())))?;
+        if let weight @ 1.. = granting.clock.sample_weight() {
+            granting.placing += granting.clock.read.elapsed() * weight;
+        }
+        if let Ok(types::Placement { agent, devices }) = answer {
+            granting.proposal.place(RequestId(request), wire::Placement { agent, devices });
+        }
+        // Only the host ends a round.
+        Ok(answer.map_err(|refusal| if refusal == types::Refusal::NoRoom { refusal } else { types::Refusal::Declined }))
+    }
+
+    fn hold(&mut self, request: u32, agent: u32) -> Result<()> {
+        self.granting()?.proposal.hold(request.into(), agent.into());
+        Ok(())
+    }
+
+    fn release(&mut self, request: u32) -> Result<()> {
+        self.granting()?.proposal.release(request.into());
+        Ok(())
+    }
+
+    fn withdraw(&mut self, count: u32) -> Result<()> {
+        let granting = self.granting()?;
+        if !granting.proposal.withdraw(count as usize) {
+            bail!("it withdrew {count} placements, which is more than it has made since its last other proposal");
+        }
+        granting.ask_placer(|it| it.call(|placer, store| placer.call_withdraw(store, count)))
+    }
+}
