@@ -10,6 +10,9 @@ pub enum Error {
     /// The state of the cluster rules it out.
     #[error("{0}")]
     Conflict(String),
+    /// The caller has no right to it. That is for whoever drives the cluster to find.
+    #[error("{0}")]
+    Denied(String),
 }
 
 impl From<apportion_types::Invalid> for Error {

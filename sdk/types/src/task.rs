@@ -18,6 +18,8 @@ pub struct Command {
     /// By volume id, where each appears in the task's sandbox. A volume among the task's resources that
     /// is not listed appears under its id.
     pub volumes: BTreeMap<String, String>,
+    /// The Unix user to run as. With none, it is the first that the principal may use, or else the agent's own.
+    pub user: Option<String>,
 }
 
 impl Command {
@@ -46,6 +48,7 @@ impl Command {
         if texts().map(|text| text.len() + 1).sum::<usize>() > Self::MAX_BYTES {
             return Err(Invalid::new("the command and its environment are larger than 1 MiB"));
         }
+        self.user.iter().try_for_each(|user| check_id(user)).map_err(|error| error.at("user"))?;
         if self.volumes.len() > Self::MAX_VOLUMES {
             return Err(Invalid::new(format!("there are more than {} volumes", Self::MAX_VOLUMES)));
         }

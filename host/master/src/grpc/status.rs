@@ -16,6 +16,7 @@ pub(super) fn refusal(error: impl Into<Error>) -> Status {
         Error::Invalid(message) => (Code::InvalidArgument, message),
         Error::NotFound(message) => (Code::NotFound, message),
         Error::Conflict(message) => (Code::FailedPrecondition, message),
+        Error::Denied(message) => (Code::PermissionDenied, message),
     };
     Status::new(code, printable(&message, MAX_MESSAGE_CHARS))
 }
