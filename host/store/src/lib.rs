@@ -1,1 +1,30 @@
 //! Keeps the master's state in a file or in etcd.
+//!
+//! A store maps text keys to bytes. The master reads all of it once, when its term begins, and from
+//! then on only commits batches of changes.
+//!
+//! ```no_run
+//! use apportion_store::{Batch, Store};
+//!
+//! # async fn example() -> Result<(), apportion_store::Error> {
+//! let (store, contents) = Store::open("/var/lib/apportion".as_ref()).await?;
+//! let mut batch = Batch::default();
+//! batch.put("role/web", b"...".to_vec());
+//! store.commit(&batch).await
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod batch;
+mod embedded;
+mod error;
+mod format;
+mod memory;
+mod store;
+
+pub use batch::{Batch, Contents};
+pub use error::Error;
+pub use format::Snapshot;
+pub use memory::Memory;
+pub use store::Store;

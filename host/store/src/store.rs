@@ -1,0 +1,74 @@
+use std::fmt;
+use std::path::Path;
+
+use crate::embedded::Embedded;
+use crate::format::Snapshot;
+use crate::{Batch, Contents, Error, Memory};
+
+/// A key must fit in one request to etcd. The embedded store has the same limit, so that it can move there.
+pub(crate) const MAX_KEY_BYTES: usize = 64 << 10;
+
+/// The right to change a store, for one term of one master. Clones share it.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) epoch: u64,
+    pub(crate) backend: Backend,
+}
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Embedded(Embedded),
+    Memory(Memory),
+}
+
+impl Store {
+    /// Begins a term in the embedded store of a work directory, creating both if need be.
+    ///
+    /// No other process can use the store until the last clone is dropped. A store that is refused
+    /// has not been written to.
+    pub async fn open(work_dir: &Path) -> Result<(Self, Contents), Error> {
+        let (embedded, Snapshot { epoch, contents }) = Embedded::open(work_dir).await?;
+        Ok((Self { epoch, backend: Backend::Embedded(embedded) }, contents))
+    }
+
+    /// The number of this term, which is greater than that of any before it.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Makes all of the changes, which are durable once this returns `Ok`.
+    ///
+    /// After an error, or if the future is dropped, either all of them are made or none, and never after
+    /// those of a later commit. So the batch can be committed again, with later changes appended.
+    pub async fn commit(&self, batch: &Batch) -> Result<(), Error> {
+        if let Some(bytes) = batch.iter().map(|(key, _)| key.len()).find(|&bytes| bytes > MAX_KEY_BYTES) {
+            return Err(Error::LongKey { bytes });
+        }
+        match &self.backend {
+            Backend::Embedded(embedded) => embedded.commit(batch.clone()).await,
+            Backend::Memory(memory) => memory.commit(batch).await,
+        }
+    }
+
+    /// Fails once the term is over by this machine's own clock, as after a long pause. It does no I/O, and is
+    /// for asking just before acting as the leader.
+    pub fn check_term(&self) -> Result<(), Error> {
+        match &self.backend {
+            Backend::Embedded(_) | Backend::Memory(_) => Ok(()),
+        }
+    }
+
+    /// Reads everything, as it is between two commits.
+    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        match &self.backend {
+            Backend::Embedded(embedded) => embedded.snapshot().await,
+            Backend::Memory(memory) => Ok(memory.snapshot()),
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("epoch", &self.epoch).finish_non_exhaustive()
+    }
+}
