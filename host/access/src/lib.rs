@@ -1,1 +1,32 @@
 //! Who may talk to a master or an agent, and what they may do.
+//!
+//! A [`Listener`] stands before a daemon's routes. It ends TLS, keeps browsers and strangers out, and lets a
+//! request through only if its [`Caller`] meets the [`Rule`] that the daemon gives for it. What depends on the
+//! request's content, such as a role or a Unix user, the handler asks of the caller.
+
+#![warn(missing_docs)]
+
+mod browser;
+mod callback;
+mod connection;
+mod enrol;
+mod error;
+mod guard;
+mod listener;
+mod options;
+mod principal;
+mod principals;
+mod refusal;
+mod secret;
+mod tls;
+
+pub use callback::Callback;
+pub use connection::Line;
+pub use enrol::Enrolment;
+pub use error::Error;
+pub use guard::{Rule, is_from_this_machine, standard_grpc_rule};
+pub use listener::{Listener, Protection};
+pub use options::{ClientOptions, ServerOptions};
+pub use principal::{Caller, Denied, Kind, Right};
+pub use refusal::is_grpc;
+pub use secret::{Signer, bearer_token};

@@ -1,22 +1,24 @@
 //! Runs a few `echo` tasks on whatever it is offered, and exits with 0 if they all finish.
 //!
 //! Usage: `cargo run -p apportion-client --example echo -- [MASTER] [TASKS]`
+//!
+//! Without `MASTER` it goes by the environment, as the command line does, credentials included.
 
 use std::collections::HashMap;
 use std::error::Error;
 use std::process::ExitCode;
 
 use apportion_client::types::{Command, Resources, TaskState};
-use apportion_client::{DEFAULT_MASTER, Event, Filter, Framework, Subscription, Task};
+use apportion_client::{Connector, Event, Filter, Framework, Subscription, Task};
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, Box<dyn Error>> {
     let mut args = std::env::args().skip(1);
-    let master = args.next().unwrap_or(DEFAULT_MASTER.into());
+    let masters = args.next().map_or_else(Connector::from_env, |addresses| Connector::new(&addresses))?;
     let count: usize = args.next().map_or(Ok(5), |count| count.parse())?;
     let size: Resources = "cpus:0.1".parse()?;
 
-    let mut framework = Framework::connect(&master, Subscription::new("echo").gpu_aware(true)).await?;
+    let mut framework = Framework::connect_with(masters, Subscription::new("echo").gpu_aware(true)).await?;
     let mut waiting = (0..count).map(|n| Task::new(format!("echo-{n}"), size.clone(), Command::new(["echo", "hi"])));
     let mut ended = HashMap::new();
     while ended.len() < count {

@@ -1,53 +1,50 @@
-//! From an address as a user writes it to a connection.
+//! A master's address, as a user writes it.
 
-use std::net::Ipv6Addr;
-use std::time::Duration;
-
-use tonic::transport::{Channel, Endpoint};
-
-use crate::Error;
-use crate::error::root_cause;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
 
 /// Where a master listens unless it is told otherwise.
 pub const DEFAULT_MASTER: &str = "127.0.0.1:5050";
 
 const DEFAULT_PORT: u16 = 5050;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A master that goes silent is noticed within the sum of these two.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Connects to the master at `HOST`, `HOST:PORT` or `http://HOST:PORT`. The port defaults to 5050.
-///
-/// This is for tools that call the gRPC services themselves. A framework needs only
-/// [`Framework::connect`](crate::Framework::connect).
-pub async fn open_channel(address: &str) -> Result<Channel, Error> {
-    let malformed = || Error::Address(address.to_owned());
-    let address = host_and_port(address).ok_or_else(malformed)?;
-    Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|_| malformed())?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .tcp_nodelay(true)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .connect()
-        .await
-        .map_err(|error| Error::Unreachable { address, cause: root_cause(&error) })
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Address {
+    /// An IPv6 address has its brackets.
+    host: String,
+    port: u16,
+    /// Whether it asks for TLS by starting with `https://`.
+    pub(crate) is_https: bool,
 }
 
-fn host_and_port(address: &str) -> Option<String> {
-    let address = address.trim();
-    let address = address.strip_prefix("http://").unwrap_or(address);
-    let address = address.strip_suffix('/').unwrap_or(address);
-    let (host, port) = match address.rsplit_once(':') {
-        Some((host, port)) if !address.ends_with(']') => (host, port.parse().ok()?),
-        _ => (address, DEFAULT_PORT),
-    };
-    let is_valid = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(ipv6) => ipv6.parse::<Ipv6Addr>().is_ok(),
-        None => !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)),
-    };
-    is_valid.then(|| format!("{host}:{port}"))
+impl Address {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let secure = text.strip_prefix("https://");
+        let rest = secure.or(text.strip_prefix("http://")).unwrap_or(text);
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        let (host, port) = match rest.rsplit_once(':') {
+            Some((host, port)) if !rest.ends_with(']') => (host, port.parse().ok()?),
+            _ => (rest, DEFAULT_PORT),
+        };
+        let is_valid = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(ipv6) => ipv6.parse::<Ipv6Addr>().is_ok(),
+            None => !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)),
+        };
+        is_valid.then(|| Self { host: host.to_ascii_lowercase(), port, is_https: secure.is_some() })
+    }
+
+    /// Goes by the text alone, since what another name stands for can change.
+    pub(crate) fn is_loopback(&self) -> bool {
+        let ip = self.host.trim_matches(['[', ']']).parse::<IpAddr>();
+        self.host == "localhost" || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
 }
 
 #[cfg(test)]
@@ -60,18 +57,27 @@ mod tests {
             ("m1:80", "m1:80"),
             (" m1 ", "m1:5050"),
             ("http://m1:80/", "m1:80"),
-            ("http://m1", "m1:5050"),
+            ("https://M1", "m1:5050"),
             ("[::1]", "[::1]:5050"),
             ("[::1]:80", "[::1]:80"),
         ] {
-            assert_eq!(host_and_port(text).as_deref(), Some(expected), "{text}");
+            assert_eq!(Address::parse(text).unwrap().to_string(), expected, "{text}");
         }
     }
 
     #[test]
     fn anything_else_is_refused() {
-        for text in ["", ":80", "m1:", "m1:65536", "https://m1:80", "m1:80/api", "a@m1", "a b", "::1", "[m1]", "a,b"] {
-            assert_eq!(host_and_port(text), None, "{text}");
+        for text in ["", ":80", "m1:", "m1:65536", "ftp://m1:80", "m1:80/api", "a@m1", "a b", "::1", "[m1]", "a,b"] {
+            assert_eq!(Address::parse(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn only_what_cannot_leave_the_machine_is_loopback() {
+        let texts = ["localhost", "127.0.0.2:1", "[::1]", "localhost.example", "127.0.0.1.example", "192.0.2.1"];
+        assert_eq!(
+            texts.map(|text| Address::parse(text).unwrap().is_loopback()),
+            [true, true, true, false, false, false]
+        );
     }
 }

@@ -8,13 +8,19 @@ use apportion_types::Invalid;
 #[non_exhaustive]
 pub enum Error {
     /// The text is not an address.
-    #[error("{0:?} is not a master's address; expected HOST, HOST:PORT or http://HOST:PORT")]
+    #[error("{0:?} is not a master's address; expected HOST, HOST:PORT or https://HOST:PORT")]
     Address(String),
+    /// The token or the TLS settings cannot be used, or the master will not take them.
+    #[error("{0}")]
+    Credentials(String),
+    /// Masters answer, and none of them leads. Trying again may help.
+    #[error("no master is the leader at present ({0})")]
+    NoLeader(String),
     /// No connection could be made. Trying again may help.
     #[error("no master answers at {address}: {cause}")]
     #[non_exhaustive]
     Unreachable {
-        /// The address, as `HOST:PORT`.
+        /// The address, as `HOST:PORT`, or several with commas between.
         address: String,
         /// What went wrong.
         cause: String,

@@ -4,7 +4,7 @@ use apportion_types::Role;
 
 use crate::session::Session;
 use crate::subscription::OpenDemand;
-use crate::{Demand, Error, Event, Filter, Offer, OperationQuery, Step, Subscription};
+use crate::{Connector, Demand, Error, Event, Filter, Offer, OperationQuery, Step, Subscription};
 
 /// A framework's connection to the master.
 ///
@@ -16,7 +16,7 @@ use crate::{Demand, Error, Event, Filter, Offer, OperationQuery, Step, Subscript
 /// [`teardown`](Self::teardown).
 #[derive(Debug)]
 pub struct Framework {
-    address: String,
+    masters: Connector,
     id: String,
     subscription: Subscription,
     session: Session,
@@ -27,19 +27,24 @@ pub struct Framework {
 }
 
 impl Framework {
-    /// Subscribes to the master at `HOST`, `HOST:PORT` or `http://HOST:PORT`.
-    pub async fn connect(address: &str, subscription: Subscription) -> Result<Self, Error> {
-        let (session, id) = Session::open(address, subscription.to_wire()).await?;
-        let subscription = subscription.id(&id);
-        Ok(Self { address: address.to_owned(), id, subscription, session, announced: false, owed: None })
+    /// Subscribes, without credentials, to the leader among the masters at `ADDR[,ADDR]`.
+    pub async fn connect(addresses: &str, subscription: Subscription) -> Result<Self, Error> {
+        Self::connect_with(Connector::new(addresses)?, subscription).await
     }
 
-    /// Makes one attempt to start a new session under the same id.
+    /// Subscribes to the leader among these masters.
+    pub async fn connect_with(masters: Connector, subscription: Subscription) -> Result<Self, Error> {
+        let (session, id) = Session::open(&masters, subscription.to_wire()).await?;
+        let subscription = subscription.id(&id);
+        Ok(Self { masters, id, subscription, session, announced: false, owed: None })
+    }
+
+    /// Makes one attempt to start a new session under the same id, with whichever master leads by now.
     ///
     /// Tasks carry on and suppressed roles stay suppressed, while offers, filters and requests
     /// start afresh. The next event is [`Event::Subscribed`].
     pub async fn reconnect(&mut self) -> Result<(), Error> {
-        (self.session, self.id) = Session::open(&self.address, self.subscription.to_wire()).await?;
+        (self.session, self.id) = Session::open(&self.masters, self.subscription.to_wire()).await?;
         self.announced = false;
         Ok(())
     }

@@ -2,7 +2,8 @@
 //! own tasks.
 //!
 //! Describe the framework in a [`Subscription`], connect it as a [`Framework`], and answer its
-//! [`Event`]s. One that holds on to offers keeps them in an [`OfferPool`].
+//! [`Event`]s. One that holds on to offers keeps them in an [`OfferPool`]. TLS and a token
+//! are given in a [`Connector`].
 //!
 //! ```no_run
 //! use apportion_client::types::Command;
@@ -30,6 +31,7 @@
 #![warn(missing_docs)]
 
 mod address;
+mod connector;
 mod demand;
 mod departed;
 mod draw;
@@ -37,6 +39,7 @@ mod error;
 mod event;
 mod filter;
 mod framework;
+mod leader;
 mod operation;
 mod pool;
 mod session;
@@ -44,17 +47,21 @@ mod shortfall;
 mod step;
 mod subscription;
 mod task;
+mod token;
 
-pub use address::{DEFAULT_MASTER, open_channel};
+pub use address::DEFAULT_MASTER;
 pub use apportion_types as types;
+pub use connector::{Authorization, Channel, Connector, open_channel};
 pub use demand::Demand;
 pub use error::Error;
 pub use event::{Event, Offer, Update};
 pub use filter::Filter;
 pub use framework::Framework;
+pub use leader::Leader;
 pub use operation::{OperationQuery, OperationUpdate};
 pub use pool::OfferPool;
 pub use shortfall::{Missing, Shortfall};
 pub use step::Step;
 pub use subscription::Subscription;
 pub use task::Task;
+pub use token::Token;

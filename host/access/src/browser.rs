@@ -1,0 +1,44 @@
+//! Keeps other sites' pages from using a visitor's browser to reach a daemon.
+//!
+//! Such a page can send requests to any address, loopback included, and the browser adds the credentials that
+//! it remembers. It can also have its own name resolve to loopback, and then read the answers.
+
+use std::net::IpAddr;
+
+use axum::http::Method;
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+
+use crate::refusal::Refusal;
+
+/// `hosts` are the names besides loopback's own that the request may be addressed to. `None` is any.
+pub(crate) fn check(head: &Parts, hosts: Option<&[String]>) -> Result<(), Refusal> {
+    let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+    let addressed = head.uri.authority().map(Authority::as_str).or(header(HOST.as_str()));
+    if hosts.zip(addressed).is_some_and(|(hosts, addressed)| !is_own(addressed, hosts)) {
+        return Err(Refusal::ForeignHost);
+    }
+    let is_own_origin = |origin: &str| {
+        let both = origin.split_once("://").zip(addressed);
+        both.is_some_and(|((_, origin), addressed)| origin.eq_ignore_ascii_case(addressed))
+    };
+    // Following a link changes nothing, and shows the answer to the visitor alone.
+    let follows_link = head.method == Method::GET
+        && header("sec-fetch-mode") == Some("navigate")
+        && header("sec-fetch-dest") == Some("document");
+    let is_same_site = header("sec-fetch-site").is_none_or(|site| ["same-origin", "none"].contains(&site));
+    if header(ORIGIN.as_str()).is_none_or(is_own_origin) && (is_same_site || follows_link) {
+        Ok(())
+    } else {
+        Err(Refusal::CrossSite)
+    }
+}
+
+fn is_own(addressed: &str, hosts: &[String]) -> bool {
+    let Ok(authority) = addressed.parse::<Authority>() else { return false };
+    let host = authority.host();
+    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
+        || hosts.iter().map(String::as_str).chain(["localhost"]).any(|own| own.eq_ignore_ascii_case(host))
+}

@@ -1,0 +1,193 @@
+//! A daemon's one port.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::request::Parts;
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::warn;
+
+use crate::connection::{Connection, Site};
+use crate::guard::Guard;
+use crate::principals::PrincipalsFile;
+use crate::refusal::Refusal;
+use crate::tls::Tls;
+use crate::{Callback, Error, Rule, ServerOptions};
+
+const DEFAULT_MAX_CONNECTIONS: usize = 100_000;
+/// This many beyond the limit are told so at a time. Any more are just closed.
+const MAX_TURNED_AWAY: usize = 64;
+/// Being out of file descriptors, for one, does not pass at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// What protects a listener. It is among each request's extensions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Protection {
+    /// Whether there are principals.
+    pub authenticates: bool,
+    /// Whether it serves TLS.
+    pub tls: bool,
+}
+
+/// A bound port, with its principals and its certificate.
+pub struct Listener {
+    socket: TcpListener,
+    local_addr: SocketAddr,
+    principals: Option<PrincipalsFile>,
+    tls: Option<Tls>,
+    hosts: Vec<String>,
+    max_connections: usize,
+}
+
+impl Listener {
+    /// Reads the files and binds the port, unless that would open it to strangers. Port 0 picks a free one.
+    pub async fn bind(listen: &str, options: &ServerOptions) -> Result<Self, Error> {
+        let principals = options.principals.as_deref().map(PrincipalsFile::load).transpose()?;
+        let tls = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
+        let tls = tls.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?;
+
+        let cannot_listen = |cause| Error::Listen { address: listen.to_owned(), cause };
+        let addresses: Vec<_> = lookup_host(listen).await.map_err(cannot_listen)?.collect();
+        check_exposure(&addresses, options)?;
+        let socket = TcpListener::bind(addresses.as_slice()).await.map_err(cannot_listen)?;
+        let local_addr = socket.local_addr().map_err(cannot_listen)?;
+
+        let mut hosts = options.allowed_hosts.clone();
+        hosts.extend(listen.rsplit_once(':').map(|(host, _)| host.to_owned()));
+        let max_connections = options.max_connections.map_or_else(default_max_connections, NonZeroUsize::get);
+        Ok(Self { socket, local_addr, principals, tls, hosts, max_connections })
+    }
+
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    /// What protects it.
+    pub fn protection(&self) -> Protection {
+        Protection { authenticates: self.principals.is_some(), tls: self.tls.is_some() }
+    }
+
+    /// A new way for a master to call this listener.
+    pub fn callback(&self) -> Callback {
+        Callback::new(self.tls.as_ref().map(|tls| tls.fingerprint))
+    }
+
+    /// Hands `router` the requests that meet their `rule`. Once `stop` is ready it takes no more, and
+    /// returns when those under way have been answered.
+    pub async fn serve(
+        self,
+        router: Router,
+        rule: impl Fn(&Parts) -> Rule + Send + Sync + 'static,
+        stop: impl Future<Output = ()>,
+    ) {
+        let protection = self.protection();
+        let Self { socket, local_addr: address, principals, tls, hosts, max_connections } = self;
+        match protection {
+            _ if is_loopback(&address) => {}
+            Protection { authenticates: false, .. } => {
+                warn!(%address, "there is no authentication: whoever can connect is in control");
+            }
+            Protection { tls: false, .. } => warn!(%address, "there is no TLS: whoever is on the way can read tokens"),
+            _ => {}
+        }
+        let site = Arc::new(Site {
+            guard: Guard {
+                principals: principals.as_ref().map(PrincipalsFile::subscribe),
+                hosts: is_loopback(&address).then_some(hosts),
+                rule: Box::new(rule),
+            },
+            protection,
+            tls: tls.map(|tls| tls.config.into()),
+            router: TowerToHyperService::new(router.with_state(())),
+            refusals: Default::default(),
+            stopping: Default::default(),
+        });
+        let _reloader: JoinSet<()> = principals.into_iter().map(PrincipalsFile::follow_changes).collect();
+
+        let (mut served, mut turned_away) = (JoinSet::new(), JoinSet::new());
+        let mut stop = pin!(stop);
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = &mut stop => break,
+                Some(_) = served.join_next() => continue,
+                Some(_) = turned_away.join_next() => continue,
+                accepted = socket.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, peer)) if served.len() < max_connections => {
+                    served.spawn(Connection::serve(site.clone(), stream, peer, None));
+                }
+                Ok((stream, peer)) if turned_away.len() < MAX_TURNED_AWAY => {
+                    turned_away.spawn(Connection::serve(
+                        site.clone(),
+                        stream,
+                        peer,
+                        Some(Refusal::Crowded(max_connections)),
+                    ));
+                }
+                Ok((_, peer)) => site.refusals.note(peer, "", &Refusal::Crowded(max_connections)),
+                Err(error) => {
+                    warn!(cause = error.to_string(), "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+        drop(socket);
+        site.stopping.cancel();
+        while served.join_next().await.is_some() {}
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").field("local_addr", &self.local_addr).finish_non_exhaustive()
+    }
+}
+
+fn is_loopback(address: &SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+fn check_exposure(addresses: &[SocketAddr], options: &ServerOptions) -> Result<(), Error> {
+    match addresses.iter().find(|address| !is_loopback(address)) {
+        Some(&address) if options.principals.is_none() && !options.insecure => Err(Error::Exposed { address }),
+        _ => Ok(()),
+    }
+}
+
+/// Connections must not take the descriptors that the store and the tasks need.
+fn default_max_connections() -> usize {
+    let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok()).unwrap_or(usize::MAX);
+    DEFAULT_MAX_CONNECTIONS.min(files - files / 4)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn going_beyond_loopback_takes_principals_or_the_users_word() {
+        let plain = ServerOptions::default();
+        let insecure = ServerOptions { insecure: true, ..plain.clone() };
+        let guarded = ServerOptions { principals: Some("principals.toml".into()), ..plain.clone() };
+        let allowed = |addresses: &[&str]| {
+            let addresses: Vec<_> = addresses.iter().map(|address| address.parse().unwrap()).collect();
+            [&plain, &insecure, &guarded].map(|options| check_exposure(&addresses, options).is_ok())
+        };
+        assert_eq!(allowed(&["127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"]), [true, true, true]);
+        for exposed in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            assert_eq!(allowed(&["127.0.0.1:1", exposed]), [false, true, true], "{exposed}");
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The file that lists the principals.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_types::{Role, check_id, printable};
+use serde::Deserialize;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::{error, info};
+
+use crate::Error;
+use crate::principal::{Kind, Principal};
+use crate::secret::Digest;
+
+pub(crate) const VERSION: u32 = 1;
+/// What logs call whoever has not authenticated.
+pub(crate) const ANONYMOUS: &str = "anonymous";
+const MAX_NAME_BYTES: usize = 64;
+const MAX_CAUSE_CHARS: usize = 300;
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    version: u32,
+    #[serde(default)]
+    principals: BTreeMap<String, Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    kind: Kind,
+    token_sha256: Vec<String>,
+    #[serde(default)]
+    roles: Vec<Role>,
+    #[serde(default)]
+    any_role: bool,
+    #[serde(default)]
+    users: Vec<String>,
+    #[serde(default)]
+    any_user: bool,
+}
+
+/// Each principal, under the digest of each of its tokens.
+#[derive(Debug, Default)]
+pub(crate) struct Principals(Vec<(Digest, Arc<Principal>)>);
+
+impl Principals {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let document: Document = toml::from_str(text).map_err(|error| {
+            let line = error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&it| it == b'\n').count());
+            format!("line {}: {}", line + 1, without_values(error.message()))
+        })?;
+        if document.version != VERSION {
+            return Err(format!("it has version {}, and this Apportion reads version {VERSION}", document.version));
+        }
+        let mut principals = Self::default();
+        for (name, entry) in document.principals {
+            let place = format!("the principal {:?}", printable(&name, MAX_NAME_BYTES));
+            principals.add(name, entry).map_err(|cause| format!("{place}: {cause}"))?;
+        }
+        Ok(principals)
+    }
+
+    fn add(&mut self, name: String, entry: Entry) -> Result<(), String> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) || name == ANONYMOUS {
+            return Err(format!("a name is 1 to {MAX_NAME_BYTES} letters, digits and -_.@, and is not {ANONYMOUS}"));
+        }
+        entry.users.iter().try_for_each(|user| check_id(user)).map_err(|error| error.at("users").to_string())?;
+        let roles = scope(entry.kind, "role", entry.roles, entry.any_role)?;
+        let users = scope(entry.kind, "user", entry.users, entry.any_user)?;
+        let principal = Arc::new(Principal { name, kind: entry.kind, roles, users });
+        for digest in &entry.token_sha256 {
+            let digest =
+                digest.parse().map_err(|cause| format!("token_sha256: {cause}, and never the token itself"))?;
+            if let Some(other) = self.find(&digest) {
+                return Err(format!("{} has the same token", other.name));
+            }
+            self.0.push((digest, principal.clone()));
+        }
+        Ok(())
+    }
+
+    /// Looks at every entry, so that the time it takes says nothing about which one matched.
+    pub(crate) fn find(&self, digest: &Digest) -> Option<&Arc<Principal>> {
+        self.0.iter().fold(None, |found, (own, principal)| if own == digest { Some(principal) } else { found })
+    }
+}
+
+/// The roles or users of a principal. `None` is all of them.
+fn scope<T>(kind: Kind, what: &str, listed: Vec<T>, any: bool) -> Result<Option<Vec<T>>, String> {
+    match (kind, listed.is_empty(), any) {
+        (Kind::User, true, true) | (Kind::Operator, true, false) => Ok(None),
+        (Kind::User, false, false) | (Kind::ReadOnly | Kind::Agent, true, false) => Ok(Some(listed)),
+        (Kind::User, ..) => Err(format!("a user needs either {what}s or any_{what}")),
+        _ => Err(format!("only the kind user takes {what}s or any_{what}")),
+    }
+}
+
+/// The parser quotes a value of the wrong type, which may be a token in the wrong place.
+fn without_values(message: &str) -> String {
+    let short = match message.split_once('"').zip(message.rsplit_once('"')) {
+        Some(((before, _), (_, after))) => format!("{before}\"...\"{after}"),
+        None => message.to_owned(),
+    };
+    printable(&short, MAX_CAUSE_CHARS)
+}
+
+/// The principals as the file last listed them validly.
+#[derive(Debug)]
+pub(crate) struct PrincipalsFile {
+    path: PathBuf,
+    text: Result<String, String>,
+    current: watch::Sender<Principals>,
+}
+
+impl PrincipalsFile {
+    pub(crate) fn load(path: &Path) -> Result<Self, Error> {
+        let text = fs::read_to_string(path).map_err(|error| error.to_string());
+        let principals = text.clone().and_then(|text| Principals::parse(&text));
+        let principals = principals.map_err(|cause| Error::file("principals file", path, cause))?;
+        Ok(Self { path: path.to_owned(), text, current: watch::Sender::new(principals) })
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Principals> {
+        self.current.subscribe()
+    }
+
+    pub(crate) async fn follow_changes(mut self) {
+        let mut unsettled = None;
+        loop {
+            sleep(RELOAD_INTERVAL / 2).await;
+            let text = tokio::fs::read_to_string(&self.path).await.map_err(|error| error.to_string());
+            // Half of a file that is being written can be valid, and would cut off those in the other half.
+            if unsettled.replace(text.clone()).as_ref() != Some(&text) || text == self.text {
+                continue;
+            }
+            self.text = text.clone();
+            match text.and_then(|text| Principals::parse(&text)) {
+                Ok(principals) => {
+                    self.current.send_replace(principals);
+                    info!(path = ?self.path, "principals reloaded");
+                }
+                Err(cause) => {
+                    error!(path = ?self.path, cause, "the principals file is unusable, so they stay as they were")
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(entry: &str) -> String {
+        format!("version = 1\n[principals.ann]\n{}", entry.replace("HASH", &format!("\"{}\"", Digest::of("one"))))
+    }
+
+    #[test]
+    fn a_principal_is_found_by_any_of_its_tokens() {
+        let text = file(&format!("kind = 'operator'\ntoken_sha256 = [HASH, '{}']", Digest::of("two")));
+        let principals = Principals::parse(&text).unwrap();
+        let found = ["one", "two", "three"].map(|token| principals.find(&Digest::of(token)).map(|it| it.kind));
+        assert_eq!(found, [Some(Kind::Operator), Some(Kind::Operator), None]);
+    }
+
+    #[test]
+    fn mistakes_are_named_and_misplaced_tokens_are_not() {
+        for (entry, cause) in [
+            ("kind = 'admin'\ntoken_sha256 = [HASH]", "line 3: unknown variant `admin`"),
+            ("kind = 'agent'\ntoken = 'hunter2'", "unknown field `token`"),
+            ("kind = 'agent'\ntoken_sha256 = 'hunter2'", "line 4: invalid type: string \"...\", expected a sequence"),
+            ("kind = 'agent'\ntoken_sha256 = ['hunter2']", "never the token itself"),
+            ("kind = 'agent'\ntoken_sha256 = [hunter2]", "line 4"),
+            ("kind = 'agent'\ntoken_sha256 = [HASH, HASH]", "ann has the same token"),
+            ("kind = 'user'\ntoken_sha256 = [HASH]\nany_user = true", "a user needs either roles or any_role"),
+            ("kind = 'user'\ntoken_sha256 = [HASH]\nroles = ['a']", "a user needs either users or any_user"),
+            ("kind = 'operator'\ntoken_sha256 = [HASH]\nroles = ['a']", "only the kind user takes roles"),
+        ] {
+            let error = Principals::parse(&file(entry)).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{entry}: {error}");
+        }
+        assert!(Principals::parse("version = 2").unwrap_err().contains("version 2"));
+    }
+}
