@@ -8,7 +8,7 @@ use crate::accounts::Account;
 use crate::agents::{Absentees, Agent, Departure};
 use crate::arena::Arena;
 use crate::filters::Filter;
-use crate::frameworks::{FrameworkId, Frameworks};
+use crate::frameworks::{FrameworkId, Frameworks, Presence};
 use crate::jobs::Jobs;
 use crate::ledger::{Catalog, History, Roles};
 use crate::offers::{EndedOffers, Offer};
@@ -16,6 +16,7 @@ use crate::operations::OperationKey;
 use crate::placeholders::Placeholder;
 use crate::requests::{Request, Shapes};
 use crate::round::{Deciders, Feed, Reason};
+use crate::saving::Saving;
 use crate::selectors::Selectors;
 use crate::tasks::{Task, TaskInfo};
 use crate::{Config, Effect, Error, RescindCause, Time};
@@ -29,6 +30,7 @@ pub struct Cluster {
     pub(crate) timers: BTreeSet<(Time, Timer)>,
     pub(crate) effects: Vec<Effect>,
     pub(crate) feed: Feed,
+    pub(crate) saving: Saving,
     pub(crate) serials: Serials,
     pub(crate) deciders: Deciders,
 
@@ -101,6 +103,7 @@ impl Cluster {
             timers: BTreeSet::new(),
             effects: Vec::new(),
             feed: Feed::default(),
+            saving: Saving::default(),
             serials: Serials { launch, inherited_launch: launch, ..Serials::default() },
             catalog,
             roles: Roles::default(),
@@ -151,6 +154,23 @@ impl Cluster {
                 Timer::Round => self.feed.call_for_round(),
             }
         }
+    }
+
+    /// Like [`Cluster::advance`], after a time in which agents and frameworks had no way to come back. That
+    /// time does not count against them.
+    pub fn resume(&mut self, now: Time) {
+        let pause = now.since(self.now);
+        let is_absence = |&(_, timer): &(Time, Timer)| matches!(timer, Timer::Agent(_) | Timer::Framework(_));
+        for (deadline, timer) in self.timers.extract_if(.., is_absence).collect::<Vec<_>>() {
+            let until = deadline + pause;
+            match timer {
+                Timer::Agent(id) => self.agents[id].details.away_until = Some(until),
+                Timer::Framework(id) => self.frameworks[id].presence = Presence::Away { until },
+                _ => {}
+            }
+            self.timers.insert((until, timer));
+        }
+        self.advance(now);
     }
 
     /// When [`Cluster::advance`] next has something to do.

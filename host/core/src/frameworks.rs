@@ -67,7 +67,7 @@ pub(crate) struct Framework {
     pub(crate) id: Arc<str>,
     pub(crate) name: String,
     pub(crate) presence: Presence,
-    failover: Duration,
+    pub(crate) failover: Duration,
     pub(crate) accounts: FxHashMap<RoleId, AccountId>,
     pub(crate) requests: FxHashMap<Arc<str>, RequestId>,
     pub(crate) tasks: FxHashMap<Arc<str>, TaskId>,
@@ -89,7 +89,8 @@ impl Framework {
 pub(crate) struct Frameworks {
     pub(crate) all: Arena<FrameworkId, Framework>,
     by_id: FxHashMap<Arc<str>, FrameworkId>,
-    retired: FxHashSet<Arc<str>>,
+    /// With their places in the order of removal.
+    retired: FxHashMap<Arc<str>, u64>,
     retired_order: VecDeque<Arc<str>>,
 }
 
@@ -100,7 +101,7 @@ impl Frameworks {
         let mut frameworks = Self {
             all: Arena::default(),
             by_id: FxHashMap::default(),
-            retired: FxHashSet::default(),
+            retired: FxHashMap::default(),
             retired_order: VecDeque::new(),
         };
         frameworks.insert(JOBS_FRAMEWORK, Presence::Connected);
@@ -138,15 +139,30 @@ impl Frameworks {
     }
 
     pub(crate) fn is_retired(&self, id: &str) -> bool {
-        self.retired.contains(id)
+        self.retired.contains_key(id)
     }
 
-    fn retire(&mut self, id: Arc<str>) {
-        self.retired.insert(id.clone());
+    pub(crate) fn order_of_removal(&self, id: &str) -> Option<u64> {
+        self.retired.get(id).copied()
+    }
+
+    /// Returns the id that has to make way, if any does.
+    fn retire(&mut self, id: Arc<str>) -> Option<Arc<str>> {
+        let order = self.retired_order.back().and_then(|last| self.order_of_removal(last)).map_or(0, |last| last + 1);
+        self.retired.insert(id.clone(), order);
         self.retired_order.push_back(id);
-        if self.retired_order.len() > RETIRED_IDS_KEPT {
-            self.retired_order.pop_front().map(|oldest| self.retired.remove(&oldest));
+        let is_full = self.retired_order.len() > RETIRED_IDS_KEPT;
+        self.retired_order.pop_front_if(|_| is_full).inspect(|oldest| _ = self.retired.remove(oldest))
+    }
+
+    /// They must come in order.
+    pub(crate) fn restore_removed(&mut self, id: &str, order: u64) -> Result<(), Error> {
+        if id == JOBS_FRAMEWORK || order > u64::MAX / 2 {
+            return Err(Error::Invalid("it cannot have been removed".to_owned()));
         }
+        self.retired.insert(id.into(), order);
+        self.retired_order.push_back(id.into());
+        Ok(())
     }
 
     pub(crate) fn prune(&mut self, id: FrameworkId) {
@@ -209,7 +225,7 @@ impl Cluster {
         let conditions = subscription.prepare()?;
         let id = subscription.id.clone().unwrap_or_else(|| self.new_framework_id());
         let known = self.frameworks.find(&id);
-        if self.frameworks.retired.contains(id.as_str())
+        if self.frameworks.is_retired(&id)
             || known.is_some_and(|known| self.frameworks[known].presence == Presence::Removed)
         {
             return Err(Error::Conflict(format!("the framework {id:?} has been removed; subscribe without an id")));
@@ -222,6 +238,21 @@ impl Cluster {
         Ok(self.frameworks[framework].id.clone())
     }
 
+    /// Brings back a framework that an earlier master knew. It is not to blame for being away, so it gets as
+    /// long as one that is known only from its tasks, if that is longer than its own failover time.
+    pub(crate) fn await_framework(
+        &mut self,
+        id: &str,
+        name: String,
+        roles: Vec<Role>,
+        failover: Duration,
+    ) -> Result<(), Error> {
+        self.subscribe(Subscription { id: Some(id.into()), name, roles, failover, ..Subscription::default() })?;
+        let until = self.now + failover.max(self.config.unclaimed_task_timeout);
+        self.deactivate(self.frameworks.caller(id)?, Presence::Away { until });
+        Ok(())
+    }
+
     /// Replaces what a connected framework said when it subscribed. It keeps its offers, filters and
     /// requests in the roles that it keeps.
     pub fn update_subscription(&mut self, mut subscription: Subscription) -> Result<(), Error> {
@@ -232,6 +263,7 @@ impl Cluster {
     }
 
     fn apply_subscription(&mut self, framework: FrameworkId, subscription: Subscription, mut conditions: Conditions) {
+        self.saving.framework(&self.frameworks[framework].id);
         self.frameworks[framework].name = subscription.name;
         self.frameworks[framework].failover = subscription.failover;
         let former = self.unsubscribe_accounts(framework);
@@ -281,7 +313,7 @@ impl Cluster {
             self.serials.framework += 1;
             let id = format!("framework-{}-{}", self.config.instance, self.serials.framework);
             // A framework may have chosen this id for itself.
-            if self.frameworks.find(&id).is_none() && !self.frameworks.retired.contains(id.as_str()) {
+            if self.frameworks.find(&id).is_none() && !self.frameworks.is_retired(&id) {
                 return id;
             }
         }
@@ -339,7 +371,7 @@ impl Cluster {
     pub(crate) fn framework_for_adoption(&mut self, id: &str) -> FrameworkId {
         self.frameworks.find(id).unwrap_or_else(|| {
             let framework = self.frameworks.insert(id, Presence::Removed);
-            if !self.frameworks.retired.contains(id) {
+            if !self.frameworks.is_retired(id) {
                 self.deactivate(framework, Presence::Away { until: self.now + self.config.unclaimed_task_timeout });
                 self.claim_operations(framework);
             }
@@ -373,13 +405,14 @@ impl Cluster {
         // While it is not yet removed, so that it cannot go with the account of an operation.
         self.orphan_operations(id);
         self.deactivate(id, Presence::Removed);
-        self.frameworks[id].unreachable.clear();
+        std::mem::take(&mut self.frameworks[id].unreachable).values().for_each(|task| self.saving.task(&task.launch));
         self.acknowledge_all(id);
         for task in sorted(self.frameworks[id].tasks.values().chain(self.frameworks[id].executors.values())) {
             self.kill(task);
         }
         let framework = self.frameworks[id].id.clone();
-        self.frameworks.retire(framework.clone());
+        self.saving.framework(&framework);
+        self.frameworks.retire(framework.clone()).inspect(|forgotten| self.saving.framework(forgotten));
         self.effects.push(Effect::FrameworkRemoved { framework });
         let accounts = self.unsubscribe_accounts(id);
         // With accounts, the framework goes when the last of them does.

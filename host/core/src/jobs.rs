@@ -63,24 +63,31 @@ pub(crate) struct Job {
     pub(crate) submitted: Arc<SubmittedJob>,
     /// Pinned until the job is no longer completing.
     pub(crate) account: Option<AccountId>,
-    origin: Origin,
+    pub(crate) origin: Origin,
     /// The lowest index that has never been launched.
-    next_index: u32,
+    pub(crate) next_index: u32,
     /// Indexes to launch again, and how often each has been requeued.
-    reruns: Vec<u32>,
-    requeues: FxHashMap<u32, u32>,
+    pub(crate) reruns: Vec<u32>,
+    pub(crate) requeues: FxHashMap<u32, u32>,
     /// Evicted members of a gang that wait for the others to end, so that they start again together.
-    evicted: Vec<u32>,
+    pub(crate) evicted: Vec<u32>,
     /// Present while tasks are waiting.
     pub(crate) request: Option<RequestId>,
     pub(crate) live: FxHashSet<TaskId>,
-    state: JobState,
-    finished: u32,
-    failed: u32,
-    requeued: u32,
-    first_failure: Option<i32>,
-    killed: bool,
-    ended_at: Option<Time>,
+    pub(crate) state: JobState,
+    pub(crate) finished: u32,
+    pub(crate) failed: u32,
+    pub(crate) requeued: u32,
+    pub(crate) first_failure: Option<i32>,
+    pub(crate) killed: bool,
+    pub(crate) ended_at: Option<Time>,
+}
+
+/// An index that is to be launched again.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rerun {
+    pub(crate) requeues: u32,
+    pub(crate) waits_for_gang: bool,
 }
 
 #[derive(Debug, Default)]
@@ -116,6 +123,31 @@ impl IndexMut<u64> for Jobs {
 }
 
 impl Job {
+    pub(crate) fn new(submitted: SubmittedJob, origin: Origin) -> Self {
+        Self {
+            submitted: Arc::new(submitted),
+            account: None,
+            origin,
+            next_index: 0,
+            reruns: Vec::new(),
+            requeues: FxHashMap::default(),
+            evicted: Vec::new(),
+            request: None,
+            live: FxHashSet::default(),
+            state: JobState::Waiting,
+            finished: 0,
+            failed: 0,
+            requeued: 0,
+            first_failure: None,
+            killed: false,
+            ended_at: None,
+        }
+    }
+
+    fn rerun(&self, index: u32, waits_for_gang: bool) -> Option<Rerun> {
+        Some(Rerun { requeues: self.requeues.get(&index).copied().unwrap_or(0), waits_for_gang })
+    }
+
     pub(crate) fn id(&self) -> &str {
         &self.submitted.id
     }
@@ -150,29 +182,60 @@ impl Cluster {
         let request = self.add_request(account, Owner::Job(serial), &spec.demand, needs, None);
         let id = format!("{}{serial}", self.job_id_prefix());
         let JobSpec { name, demand, command } = spec;
+        let submitted = SubmittedJob { id, serial, name: name.into(), demand, command, at: self.now };
         let job = Job {
-            submitted: Arc::new(SubmittedJob { id, serial, name: name.into(), demand, command, at: self.now }),
             account: Some(account),
-            origin: self.requests[request].origin,
-            next_index: 0,
-            reruns: Vec::new(),
-            requeues: FxHashMap::default(),
-            evicted: Vec::new(),
             request: Some(request),
-            live: FxHashSet::default(),
-            state: JobState::Waiting,
-            finished: 0,
-            failed: 0,
-            requeued: 0,
-            first_failure: None,
-            killed: false,
-            ended_at: None,
+            ..Job::new(submitted, self.requests[request].origin)
         };
+        self.saving.job(serial);
         let mut info = self.job_info(&job);
         // Any other reason is from a round that did not know of this job, which may well start at once.
         info.waiting_for.take_if(|why| !why.rules_out());
         self.jobs.by_serial.insert(serial, job);
         Ok(info)
+    }
+
+    /// Has the jobs that were restored, with their live tasks, go on from where they were.
+    pub(crate) fn resume_jobs(&mut self) {
+        let ended = self.jobs.by_serial.values().filter(|job| job.state.has_ended());
+        let mut ended: Vec<_> = ended.map(|job| (job.ended_at, job.submitted.serial)).collect();
+        ended.sort_unstable();
+        self.jobs.ended = ended.into_iter().map(|(_, serial)| serial).collect();
+
+        let is_active = |job: &&Job| !job.state.has_ended() || job.state == JobState::Completing;
+        let active: Vec<_> = self.jobs.by_serial.values().filter(is_active).map(|job| job.submitted.clone()).collect();
+        for submitted in &active {
+            let (serial, account) = (submitted.serial, self.ensure_account(Frameworks::JOBS, &submitted.demand.role));
+            self.accounts[account].pins += 1;
+            let job = &mut self.jobs[serial];
+            job.account = Some(account);
+            let waiting = submitted.demand.count - job.next_index + job.reruns.len() as u32;
+            if job.state == JobState::Completing {
+                let until = job.ended_at.unwrap_or_default() + self.config.job_completing_time;
+                self.timers.insert((until, Timer::Job(serial)));
+            } else if waiting > 0 && !job.killed {
+                // Should it fail, the job ends with what it has, as when a task cannot be requeued.
+                if let Some(request) = self.request_again(serial, account, waiting) {
+                    self.requests[request].arrived_at = submitted.at;
+                }
+            }
+        }
+        for submitted in active {
+            if self.jobs.by_serial.get(&submitted.serial).is_some_and(|job| job.state != job.due_state()) {
+                self.review_job(submitted.serial);
+            }
+        }
+        self.trim_ended_jobs();
+    }
+
+    /// `None` if the cluster can no longer make sense of the job's demand.
+    fn request_again(&mut self, serial: u64, account: AccountId, count: u32) -> Option<RequestId> {
+        let (submitted, origin) = (self.jobs[serial].submitted.clone(), self.jobs[serial].origin);
+        let demand = Demand { count, ..submitted.demand.clone() };
+        let needs = self.needs_of_job(&demand, &submitted.command).ok()?;
+        self.jobs[serial].request = Some(self.add_request(account, Owner::Job(serial), &demand, needs, Some(origin)));
+        self.jobs[serial].request
     }
 
     fn needs_of_job(&mut self, demand: &Demand, command: &Command) -> Result<Needs, Error> {
@@ -225,10 +288,12 @@ impl Cluster {
         format!("job-{}-", self.config.instance)
     }
 
+    pub(crate) fn job_with_id(&self, id: &str) -> Option<&Job> {
+        self.jobs.by_serial.get(&id.rsplit_once('-')?.1.parse().ok()?).filter(|job| job.id() == id)
+    }
+
     fn find_job(&self, id_or_name: &str) -> Option<&Job> {
-        let serial = id_or_name.rsplit_once('-').and_then(|(_, serial)| serial.parse().ok());
-        let by_id = serial.and_then(|serial| self.jobs.by_serial.get(&serial)).filter(|job| job.id() == id_or_name);
-        by_id
+        self.job_with_id(id_or_name)
             .or_else(|| self.jobs.named(id_or_name).rfind(|job| !job.state.has_ended()))
             .or_else(|| self.jobs.named(id_or_name).next_back())
     }
@@ -255,7 +320,7 @@ impl Cluster {
     /// Launches a job's next task on a bundle that is already booked as used.
     pub(crate) fn launch_job_task(&mut self, serial: u64, request: RequestId, agent: AgentId, bundle: Bundle) {
         let job = &mut self.jobs[serial];
-        let index = job.reruns.pop().unwrap_or_else(|| {
+        let index = job.reruns.pop().inspect(|&index| self.saving.rerun(serial, index, None)).unwrap_or_else(|| {
             job.next_index += 1;
             job.next_index - 1
         });
@@ -285,7 +350,10 @@ impl Cluster {
         let job = &mut self.jobs[serial];
         job.live.remove(&task);
         match rerun.filter(|_| !job.killed) {
-            Some(index) => job.evicted.push(index),
+            Some(index) => {
+                job.evicted.push(index);
+                self.saving.rerun(serial, index, job.rerun(index, true));
+            }
             None if status.state == TaskState::Finished => job.finished += 1,
             None => job.count_failure(status.exit_code),
         }
@@ -295,6 +363,7 @@ impl Cluster {
             for index in std::mem::take(&mut job.evicted) {
                 if !self.requeue(serial, index) {
                     self.jobs[serial].count_failure(None);
+                    self.saving.rerun(serial, index, None);
                 }
             }
         }
@@ -304,7 +373,6 @@ impl Cluster {
     /// Returns false if the task cannot run again.
     fn requeue(&mut self, serial: u64, index: u32) -> bool {
         let job = &self.jobs[serial];
-        let (submitted, origin) = (job.submitted.clone(), job.origin);
         match (job.account.filter(|_| !job.killed), job.request) {
             (None, _) => return false,
             (_, Some(request)) => {
@@ -312,21 +380,22 @@ impl Cluster {
                 self.feed.mark().waiting.insert(request);
             }
             (Some(account), None) => {
-                let demand = Demand { count: 1, ..submitted.demand.clone() };
-                let Ok(needs) = self.needs_of_job(&demand, &submitted.command) else { return false };
-                self.jobs[serial].request =
-                    Some(self.add_request(account, Owner::Job(serial), &demand, needs, Some(origin)));
+                if self.request_again(serial, account, 1).is_none() {
+                    return false;
+                }
             }
         }
         let job = &mut self.jobs[serial];
         job.reruns.push(index);
         *job.requeues.entry(index).or_default() += 1;
         job.requeued = job.requeued.saturating_add(1);
+        self.saving.rerun(serial, index, job.rerun(index, false));
         true
     }
 
-    /// Moves the job to the state that its tasks call for.
+    /// Follows every change to a job, and moves it to the state that its tasks call for.
     fn review_job(&mut self, serial: u64) {
+        self.saving.progress(serial);
         let (job, completing_time) = (&mut self.jobs[serial], self.config.job_completing_time);
         let state = match job.due_state() {
             JobState::Completing if completing_time.is_zero() => JobState::Completed,
@@ -342,14 +411,20 @@ impl Cluster {
         }
         if state.has_ended() {
             let job = &mut self.jobs[serial];
-            (job.live, job.reruns, job.requeues) = Default::default();
+            job.reruns.iter().chain(&job.evicted).for_each(|&index| self.saving.rerun(serial, index, None));
+            (job.live, job.reruns, job.evicted, job.requeues) = Default::default();
             self.jobs.ended.push_back(serial);
-            if self.jobs.ended.len() > self.config.ended_jobs_kept
-                && let Some(oldest) = self.jobs.ended.pop_front()
-            {
-                self.complete_job(oldest);
-                self.jobs.by_serial.remove(&oldest);
-            }
+            self.trim_ended_jobs();
+        }
+    }
+
+    fn trim_ended_jobs(&mut self) {
+        while self.jobs.ended.len() > self.config.ended_jobs_kept
+            && let Some(oldest) = self.jobs.ended.pop_front()
+        {
+            self.complete_job(oldest);
+            self.jobs.by_serial.remove(&oldest);
+            self.saving.job(oldest);
         }
     }
 
@@ -364,6 +439,7 @@ impl Cluster {
     fn move_job(&mut self, serial: u64, state: JobState) {
         let job = &mut self.jobs[serial];
         job.state = state;
+        self.saving.progress(serial);
         if let Some(account) = job.account.take_if(|_| state.has_ended() && state != JobState::Completing) {
             self.unpin_account(account);
         }

@@ -6,6 +6,9 @@
 //! It also holds no policy. A round starts with [`Cluster::begin_round`], which yields what has
 //! changed. A [`Policy`] turns that into a [`Proposal`], perhaps on another thread while the cluster
 //! moves on, and [`Cluster::commit`] applies the parts that are still valid.
+//!
+//! One that is to outlast its process is made by [`Cluster::restore`], and says what to save through
+//! [`Cluster::take_writes`].
 
 mod accounts;
 mod agents;
@@ -25,6 +28,7 @@ mod placeholders;
 mod quota;
 mod requests;
 mod round;
+mod saving;
 mod selectors;
 mod tasks;
 mod time;
@@ -46,6 +50,7 @@ pub use placeholders::PlaceholderInfo;
 pub use quota::{Quota, QuotaPreview};
 pub use requests::Demand;
 pub use round::{Cause, Cost, Fault, Grant, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted};
+pub use saving::{RECORD_PREFIX, RestoreError, RoleSettings, Write};
 pub use selectors::AgentTest;
 pub use tasks::{EXECUTOR_PREFIX, ExecutorSpec, Launch, Payload, TaskInfo, TaskStatus};
 pub use time::Time;

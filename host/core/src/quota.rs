@@ -43,6 +43,7 @@ impl Cluster {
     /// cluster's capacity, but never quota that contradicts itself.
     pub fn set_quota(&mut self, role: &Role, quota: &Quota, force: bool) -> Result<(), Error> {
         self.replace_quota(role, quota, force)?;
+        self.saving.role(role);
         self.roles.find(role).into_iter().for_each(|role| self.release_placeholders_over_limit(role));
         Ok(())
     }
@@ -103,7 +104,10 @@ impl Cluster {
                 )));
             }
         }
+        self.put_quota(role, quota)
+    }
 
+    pub(crate) fn put_quota(&mut self, role: &Role, quota: &Quota) -> Result<(), Error> {
         // Together, so that making room for the names of one cannot take those of the other.
         self.intern_amounts(
             &quota.guarantee.iter().chain(quota.limit.iter()).map(|(name, _)| (name.into(), Quantity::ZERO)).collect(),
@@ -121,6 +125,7 @@ impl Cluster {
             return Err(Error::Invalid(format!("a weight must be from {least} to {most}, not {weight}")));
         }
         self.change_role(role, |role| role.weight = weight);
+        self.saving.role(role);
         Ok(())
     }
 

@@ -34,11 +34,11 @@ pub(crate) struct UnreachableTask {
 }
 
 #[derive(Debug)]
-struct Absentee {
-    spec: Arc<AgentSpec>,
-    departure: Departure,
-    duty: Duty,
-    tasks: Vec<Arc<Launch>>,
+pub(crate) struct Absentee {
+    pub(crate) spec: Arc<AgentSpec>,
+    pub(crate) departure: Departure,
+    pub(crate) duty: Duty,
+    pub(crate) tasks: Vec<Arc<Launch>>,
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +49,8 @@ pub(crate) struct Absentees {
 }
 
 impl Departure {
+    pub(crate) const REMOVED: Self = Self::Removed("its agent was removed");
+
     fn fate_of_tasks(self) -> (TaskState, &'static str) {
         match self {
             Self::Removed(why) => (TaskState::Lost, why),
@@ -74,7 +76,21 @@ impl Absentee {
 
 impl Absentees {
     fn get(&self, id: &str) -> Option<&Absentee> {
-        self.by_serial.get(self.serials.get(id)?)
+        self.entry(id).map(|(_, absentee)| absentee)
+    }
+
+    /// With its place in the order of departure.
+    pub(crate) fn entry(&self, id: &str) -> Option<(u64, &Absentee)> {
+        let serial = *self.serials.get(id)?;
+        Some((serial, self.by_serial.get(&serial)?))
+    }
+
+    pub(crate) fn restore(&mut self, serial: u64, absentee: Absentee) -> Result<(), Error> {
+        self.serials.insert(absentee.spec.id.clone(), serial);
+        match self.by_serial.insert(serial, absentee) {
+            None if serial <= u64::MAX / 2 => Ok(()),
+            _ => Err(Error::Invalid("its place among departures is taken or out of range".to_owned())),
+        }
     }
 
     fn remove(&mut self, id: &str) -> Option<Absentee> {
@@ -134,7 +150,7 @@ impl Absentees {
 impl Cluster {
     /// Removes an agent that has stopped. Any tasks that it still has are lost.
     pub fn remove_agent(&mut self, id: &str) -> Result<(), Error> {
-        self.drop_agent(self.find_agent(id)?, Departure::Removed("its agent was removed"));
+        self.drop_agent(self.find_agent(id)?, Departure::REMOVED);
         Ok(())
     }
 
@@ -144,6 +160,7 @@ impl Cluster {
             Some(mut absentee) => {
                 self.give_up_tasks(&std::mem::take(&mut absentee.tasks), Departure::Gone);
                 self.absentees.insert(Absentee { departure: Departure::Gone, ..absentee });
+                self.saving.agent(id);
             }
             None => self.drop_agent(self.find_agent(id)?, Departure::Gone),
         }
@@ -182,8 +199,10 @@ impl Cluster {
         self.catalog.remove_total(&agent.details.total, &mut self.roles);
         self.feed.call_for_round();
         self.effects.push(Effect::AgentLost { agent: agent.spec.id.clone(), is_gone });
+        self.saving.agent(&agent.spec.id);
         let absentee = Absentee { spec: agent.spec, departure, duty: agent.details.duty, tasks: unreachable };
         if let Some(forgotten) = self.absentees.insert(absentee) {
+            self.saving.agent(&forgotten.spec.id);
             self.give_up_tasks(&forgotten.tasks, Departure::Removed("its agent never came back"));
         }
     }

@@ -93,11 +93,21 @@ impl Cluster {
         self.change_duty(id, |_| Duty::Active)
     }
 
+    /// How an agent that is in the books is being drained, or has been.
+    pub fn drain_of(&self, id: &str) -> Option<Drain> {
+        self.agents[*self.agents_by_id.get(id)?].details.duty.drain()
+    }
+
     fn change_duty(&mut self, name: &str, change: impl FnOnce(Duty) -> Duty) -> Result<(), Error> {
-        let Some(&id) = self.agents_by_id.get(name) else { return self.absentees.change_duty(name, change) };
-        let duty = &mut self.agents[id].details.duty;
-        *duty = change(*duty);
-        self.review_duty(id);
+        match self.agents_by_id.get(name) {
+            Some(&id) => {
+                let duty = &mut self.agents[id].details.duty;
+                *duty = change(*duty);
+                self.review_duty(id);
+            }
+            None => self.absentees.change_duty(name, change)?,
+        }
+        self.saving.agent(name);
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use apportion_types::{Attributes, Resources};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub(crate) use self::absence::{Absentees, Departure, UnreachableTask};
+pub(crate) use self::absence::{Absentee, Absentees, Departure, UnreachableTask};
 pub(crate) use self::duty::Duty;
 pub use self::duty::{AgentState, Drain};
 pub use self::registration::{KnownTask, Registration};
@@ -30,6 +30,8 @@ pub struct AgentSpec {
     pub id: Arc<str>,
     /// New each time the agent starts.
     pub incarnation: String,
+    /// Names the record that it keeps of its launches, which outlasts an incarnation. Empty if it keeps none.
+    pub journal: String,
     pub hostname: String,
     /// Where it serves its sandboxes.
     pub address: String,
@@ -63,7 +65,7 @@ pub(crate) struct Details {
     /// That of the newest report.
     version: u64,
     /// When it will be given up, if it is away.
-    away_until: Option<Time>,
+    pub(crate) away_until: Option<Time>,
     pub(crate) duty: Duty,
     /// In the order in which they fill.
     pub(crate) placeholders: VecDeque<PlaceholderId>,

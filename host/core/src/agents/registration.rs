@@ -46,6 +46,8 @@ impl Registration {
         check_id(&self.spec.id).map_err(|error| error.at("agent id"))?;
         check_label(&self.spec.hostname).map_err(|error| error.at("hostname"))?;
         check_label(&self.spec.address).map_err(|error| error.at("address"))?;
+        check_label(&self.spec.incarnation).map_err(|error| error.at("incarnation"))?;
+        check_label(&self.spec.journal).map_err(|error| error.at("journal id"))?;
         self.report.check()?;
         let total = self.report.total.quantities();
         let mut launches = FxHashSet::default();
@@ -93,6 +95,7 @@ impl Cluster {
         if let Some(id) = known.filter(|_| same.is_none()) {
             self.drop_agent(id, Departure::Removed("its agent came back with other attributes or devices"));
         }
+        self.saving.agent(&spec.id);
         let (duty, unreachable) = self.absentees.take_back(&spec.id);
         let id = match same {
             Some(id) => self.readmit_agent(id, spec, &tasks),
@@ -105,6 +108,7 @@ impl Cluster {
         self.agents[id].details.version = report.version;
         self.set_total(id, report.total, &new);
         self.resend_to(id, &known);
+        known.iter().for_each(|task| self.catch_up_with(id, task));
         self.adopt_all(id, new, unreachable, same.is_none());
         self.adopt_operations(id, operations);
         self.review_duty(id);
@@ -112,7 +116,7 @@ impl Cluster {
     }
 
     /// It has nothing until its total is set.
-    fn insert_agent(&mut self, spec: AgentSpec, total: &Resources, duty: Duty) -> AgentId {
+    pub(crate) fn insert_agent(&mut self, spec: AgentSpec, total: &Resources, duty: Duty) -> AgentId {
         let id = self.agents.insert(Agent {
             free: Bundle::default(),
             offers: SmallVec::new(),
@@ -134,7 +138,8 @@ impl Cluster {
     fn readmit_agent(&mut self, id: AgentId, spec: AgentSpec, reported: &[KnownTask]) -> AgentId {
         self.rescind_offers_on(id, &RescindCause::AgentGone);
         let agent = &mut self.agents[id];
-        let restarted = agent.spec.incarnation != spec.incarnation;
+        let has_same_journal = !spec.journal.is_empty() && spec.journal == agent.spec.journal;
+        let may_have_forgotten = !has_same_journal && spec.incarnation != agent.spec.incarnation;
         agent.spec = Arc::new(spec);
         let deadline = agent.details.away_until.take();
         self.cancel(deadline, Timer::Agent(id));
@@ -145,8 +150,8 @@ impl Cluster {
         }
         for task_id in sorted(self.agents[id].tasks.values()) {
             let task = &self.tasks[task_id];
-            // After a restart the agent may have run it and forgotten, so it must not run again.
-            if !launches.contains(&task.launch.id) && (restarted || task.state != TaskState::Staging || task.killed) {
+            let may_have_run = may_have_forgotten || task.state != TaskState::Staging;
+            if !launches.contains(&task.launch.id) && (may_have_run || task.killed) {
                 self.lose_task(task_id, TaskState::Lost, None, "its agent no longer knows it");
             }
         }

@@ -82,7 +82,7 @@ impl Cluster {
 
     /// Makes `total` the agent's, and ends whatever holds something that is not in it. `arriving` are
     /// tasks that are about to be adopted.
-    pub(super) fn set_total(&mut self, id: AgentId, mut total: Resources, arriving: &[KnownTask]) {
+    pub(crate) fn set_total(&mut self, id: AgentId, mut total: Resources, arriving: &[KnownTask]) {
         let arriving: Vec<_> = arriving.iter().filter(|task| !task.state.is_terminal()).collect();
         let estimate = total.filtered(|entry| entry.terms.revocable);
         let is_overdrawn = self.cover_revocable_tasks(id, &mut total, &arriving);
@@ -248,6 +248,7 @@ impl Cluster {
         }
         let former = std::mem::replace(&mut self.agents[id].details.total, total);
         self.catalog.remove_total(&former, &mut self.roles);
+        self.saving.agent(&self.agents[id].spec.id);
         self.feed.mark().agents.insert(id);
         self.free(id, Bundle::default());
     }

@@ -3,13 +3,16 @@
 //! The host does not know which half-life a policy wants, so it keeps an average for each of a few. A
 //! record changes only when its role's usage does, and whoever reads it works out the decay since then.
 
-use apportion_abi::{Amounts, Id, ResourceId, RoleId, wire};
+use std::collections::BTreeSet;
+
+use apportion_abi::{Amounts, Id, IdSet, ResourceId, RoleId, wire};
 use apportion_types::Role;
 use rustc_hash::FxHashMap;
 
 use super::{RoleNode, Tally};
 use crate::Time;
 
+/// These are part of the stored format.
 const HALF_LIVES: [i64; 9] = {
     let (minute, hour, day) = (60_000, 3_600_000, 86_400_000);
     [minute, 5 * minute, 15 * minute, hour, 4 * hour, day, 3 * day, 7 * day, 30 * day]
@@ -21,19 +24,31 @@ const MAX_DEPARTED: usize = 20_000;
 #[derive(Debug, Default)]
 pub(crate) struct History {
     /// By role id. A role that never ran a task has none.
-    present: Vec<Option<Box<Record>>>,
-    departed: FxHashMap<Role, Box<Record>>,
+    present: Vec<Option<Box<PastUsage>>>,
+    departed: FxHashMap<Role, Box<PastUsage>>,
+    /// `None` in a cluster that is not saved.
+    unsaved: Option<Box<Unsaved>>,
+}
+
+#[derive(Debug, Default)]
+struct Unsaved {
+    present: IdSet<RoleId>,
+    departed: BTreeSet<Role>,
 }
 
 #[derive(Debug)]
-struct Record {
+pub(crate) struct PastUsage {
     role: Role,
-    as_of: Time,
-    in_use: Amounts,
-    averages: Vec<(ResourceId, [f64; HALF_LIVES.len()])>,
+    pub(crate) as_of: Time,
+    pub(crate) in_use: Amounts,
+    pub(crate) averages: Vec<(ResourceId, [f64; HALF_LIVES.len()])>,
 }
 
-impl Record {
+impl PastUsage {
+    pub(crate) fn new(role: Role, as_of: Time) -> Self {
+        Self { role, as_of, in_use: Amounts::default(), averages: Vec::new() }
+    }
+
     fn change_to(&mut self, in_use: Amounts, now: Time) {
         let elapsed = now.since(self.as_of).as_millis() as f64;
         let kept = HALF_LIVES.map(|half_life| (-elapsed / half_life as f64).exp2());
@@ -51,21 +66,58 @@ impl Record {
 }
 
 impl History {
+    pub(crate) fn start_saving(&mut self) {
+        self.unsaved = Some(Box::default());
+    }
+
+    #[inline]
+    fn note(&mut self, note: impl FnOnce(&mut Unsaved)) {
+        if let Some(unsaved) = &mut self.unsaved {
+            note(unsaved);
+        }
+    }
+
+    pub(crate) fn has_unsaved(&self) -> bool {
+        self.unsaved.as_ref().is_some_and(|it| !it.present.is_empty() || !it.departed.is_empty())
+    }
+
+    /// The records that have changed, with `None` for those that are forgotten. Of two for one role, the later counts.
+    pub(crate) fn take_unsaved(&mut self) -> Vec<(Role, Option<&PastUsage>)> {
+        let Unsaved { present, departed } = self.unsaved.as_deref_mut().map(std::mem::take).unwrap_or_default();
+        let departed = departed.into_iter().map(|role| (role.clone(), self.departed.get(&role).map(|it| &**it)));
+        let present = present.iter().filter_map(|id| self.present.get(id.index())?.as_deref());
+        departed.chain(present.map(|record| (record.role.clone(), Some(record)))).collect()
+    }
+
+    /// Its tasks count as having run until now. The next round revives it, if its role is still there.
+    pub(crate) fn restore(&mut self, mut record: PastUsage, now: Time) {
+        if !record.in_use.is_zero() {
+            record.change_to(Amounts::default(), now);
+            self.note(|unsaved| _ = unsaved.departed.insert(record.role.clone()));
+        }
+        self.departed.insert(record.role.clone(), Box::new(record));
+    }
+
     /// Puts the record of a removed role aside, for when its name is used again.
     pub(crate) fn retire(&mut self, id: RoleId, now: Time) {
         let Some(mut record) = self.present.get_mut(id.index()).and_then(Option::take) else { return };
         record.change_to(Amounts::default(), now);
+        self.note(|unsaved| _ = unsaved.departed.insert(record.role.clone()));
         self.departed.insert(record.role.clone(), record);
         if self.departed.len() > MAX_DEPARTED {
             let mut records: Vec<_> = self.departed.drain().collect();
             records.select_nth_unstable_by_key(MAX_DEPARTED / 2, |(_, record)| record.as_of);
             self.departed.extend(records.drain(MAX_DEPARTED / 2..));
+            self.note(|unsaved| unsaved.departed.extend(records.into_iter().map(|(role, _)| role)));
         }
     }
 
     /// Gives a role that may be new the record of its name. Returns whether there was one.
     pub(crate) fn revive(&mut self, id: RoleId, role: &RoleNode) -> bool {
-        self.departed.remove(&role.name).map(|record| *self.slot(id) = Some(record)).is_some()
+        let Some(record) = self.departed.remove(&role.name) else { return false };
+        *self.slot(id) = Some(record);
+        self.note(|unsaved| unsaved.present.insert(id));
+        true
     }
 
     /// Takes note of what the role uses from now on. Returns whether that is any different.
@@ -74,8 +126,8 @@ impl History {
         let (in_use, slot) = (role.books.column(Tally::used).collect::<Amounts>(), self.slot(id));
         let differs = slot.as_ref().map_or(!in_use.is_zero(), |record| record.in_use != in_use);
         if differs {
-            let blank = || Record { role: role.name.clone(), as_of: now, in_use: Amounts::default(), averages: vec![] };
-            slot.get_or_insert_with(|| blank().into()).change_to(in_use, now);
+            slot.get_or_insert_with(|| PastUsage::new(role.name.clone(), now).into()).change_to(in_use, now);
+            self.note(|unsaved| unsaved.present.insert(id));
         }
         differs
     }
@@ -90,7 +142,7 @@ impl History {
         Some(wire::PastUsage { role: id.0, as_of: record.as_of.as_millis(), averages: averages.collect() })
     }
 
-    fn slot(&mut self, id: RoleId) -> &mut Option<Box<Record>> {
+    fn slot(&mut self, id: RoleId) -> &mut Option<Box<PastUsage>> {
         if id.index() >= self.present.len() {
             self.present.resize_with(id.index() + 1, || None);
         }

@@ -24,7 +24,7 @@ pub use self::devices::{GpuShare, MAX_GPUS};
 pub(crate) use self::devices::{check_gpu_amount, device_amounts};
 pub(crate) use self::draw::Draw;
 pub use self::draw::DrawOrder;
-pub(crate) use self::history::History;
+pub(crate) use self::history::{History, PastUsage};
 pub(crate) use self::roles::{RoleNode, Roles};
 use crate::{Cluster, Error};
 

@@ -1,5 +1,5 @@
-//! Tasks that an agent reports and the master does not know: the master has restarted, or had given
-//! the agent up.
+//! Tasks that an agent reports and the master does not know: the master had given the agent up, or
+//! has lost its records.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::NewTask;
 use crate::agents::UnreachableTask;
-use crate::frameworks::{Frameworks, Presence};
+use crate::frameworks::Presence;
 use crate::ledger::{Draw, Held};
 use crate::requests::Origin;
-use crate::{Cluster, DrawOrder, Effect, KnownTask, Launch, MAX_GPUS, TaskInfo, TaskStatus};
+use crate::{Cluster, DrawOrder, Effect, JOBS_FRAMEWORK, KnownTask, Launch, MAX_GPUS, TaskInfo, TaskStatus};
 
 impl Cluster {
     /// Takes in what an agent reports, and tells frameworks what has become of the tasks that were unreachable.
@@ -30,7 +30,7 @@ impl Cluster {
             match awaited.remove(&task.launch_id) {
                 Some(former) => self.take_back(agent, task, &former),
                 // It ended while there was no master, so its framework has yet to hear of that.
-                None if task.state.is_terminal() && is_new && task.launch_id <= self.serials.inherited_launch => {
+                None if task.state.is_terminal() && is_new && self.has_missed_end(&task) => {
                     self.adopt_ended(agent, task, Origin::default());
                 }
                 None if task.state.is_terminal() => {}
@@ -58,8 +58,20 @@ impl Cluster {
         }
     }
 
-    /// Charges a running task to its role, whatever the role's limit. One that nobody wants is killed.
+    /// Takes in a running task. One that nobody wants is killed.
     fn adopt(&mut self, agent: AgentId, task: KnownTask, origin: Origin) -> TaskId {
+        let (new, fits) = self.charge_known(agent, &task, origin);
+        let is_orphan = self.frameworks[self.accounts[new.account].framework].presence == Presence::Removed;
+        let stray = !fits || is_orphan || self.has_namesake(agent, &task) || self.is_counted_by_job(&task);
+        let id = self.insert_task(new, task.launch_id, task.state, stray, self.now);
+        if stray {
+            self.kill(id);
+        }
+        id
+    }
+
+    /// Charges a task to its role, whatever the role's limit. If it does not fit its agent, it holds nothing.
+    pub(crate) fn charge_known(&mut self, agent: AgentId, task: &KnownTask, origin: Origin) -> (NewTask, bool) {
         let framework = self.framework_for_adoption(&task.framework);
         let account = self.ensure_account(framework, &task.role);
         let devices =
@@ -67,29 +79,49 @@ impl Cluster {
         let draw = Draw::new(&self.catalog, &self.roles, self.accounts[account].role);
         let draw = Draw { order: DrawOrder::UnreservedFirst, devices, ..draw };
         let drawn = draw.resources(&mut self.agents[agent].free, &task.resources);
-
-        let owner = &self.frameworks[framework];
-        let is_unwanted = owner.presence == Presence::Removed
-            || owner.tasks.contains_key(task.id.as_str())
-            || owner.executors.contains_key(&(agent, task.id.as_str().into()))
-|| owner.unreachable.contains_key(task.id.as_str())
-            // Its job has already counted it as lost.
-            || (framework == Frameworks::JOBS && task.id.starts_with(&self.job_id_prefix()));
-        let stray = is_unwanted || drawn.is_err();
-        let bundle = drawn.unwrap_or_default();
+        let (fits, bundle) = (drawn.is_ok(), drawn.unwrap_or_default());
         self.book(account, &bundle, Held::Used);
         self.count_grant(account);
         self.feed.mark().free.insert(agent);
 
         let shared = self.shared_for(agent, &task.role, |volume| task.resources.iter().any(|entry| entry == volume));
-        let (id, name, command) = (task.id.into(), task.name.into(), Arc::default());
-        let new =
-            NewTask { account, agent, bundle, shared, id, name, command, payload: task.payload, origin, job: None };
-        let id = self.insert_task(new, task.launch_id, task.state, stray);
-        if stray {
-            self.kill(id);
+        let (id, name, payload) = (task.id.as_str().into(), task.name.as_str().into(), task.payload.clone());
+        let command = Arc::default();
+        (NewTask { account, agent, bundle, shared, id, name, command, payload, origin, job: None }, fits)
+    }
+
+    /// Whether its framework has another task with its id.
+    pub(crate) fn has_namesake(&self, agent: AgentId, task: &KnownTask) -> bool {
+        self.frameworks.find(&task.framework).map(|id| &self.frameworks[id]).is_some_and(|owner| {
+            owner.tasks.contains_key(task.id.as_str())
+                || owner.executors.contains_key(&(agent, task.id.as_str().into()))
+                || owner.unreachable.contains_key(task.id.as_str())
+        })
+    }
+
+    /// Whether its job, which has no such live task, has counted it as ended or lost.
+    fn is_counted_by_job(&self, task: &KnownTask) -> bool {
+        let is_known = || task.id.rsplit_once('.').is_some_and(|(job, _)| self.job_with_id(job).is_some());
+        task.framework == JOBS_FRAMEWORK && (task.id.starts_with(&self.job_id_prefix()) || is_known())
+    }
+
+    /// Whether this master has never heard how a task that has ended did so.
+    fn has_missed_end(&self, task: &KnownTask) -> bool {
+        let is_kept = self.unacknowledged_of(&task.framework, &task.id).iter().any(|it| it.launch_id == task.launch_id);
+        task.launch_id <= self.serials.inherited_launch && !is_kept && !self.is_counted_by_job(task)
+    }
+
+    /// An earlier master may have acknowledged that a task has got going, and not have saved that.
+    pub(crate) fn catch_up_with(&mut self, agent: AgentId, known: &KnownTask) {
+        let Some(&id) = self.agents[agent].tasks.get(&known.launch_id) else { return };
+        let task = &mut self.tasks[id];
+        let is_inherited = known.launch_id <= self.serials.inherited_launch && task.sequence == 0;
+        if is_inherited && known.state != task.state && known.state != TaskState::Staging && !known.state.is_terminal()
+        {
+            task.state = known.state;
+            self.effects.push(Effect::TaskChanged(task.info()));
+            self.saving.task_progressed(id);
         }
-        id
     }
 
     /// Those of `launches` that their frameworks still await. They are then in no list and not in the history.
@@ -100,6 +132,7 @@ impl Cluster {
             self.frameworks[framework].unreachable.remove(&launch.task)
         };
         let tasks: Vec<_> = launches.iter().filter_map(take).collect();
+        tasks.iter().for_each(|task| self.saving.task(&task.launch));
         let ids: FxHashSet<_> = tasks.iter().map(|task| task.launch.id).collect();
         self.ended_tasks.retain(|task| !(ids.contains(&task.launch.id) && task.launch.agent.id == first.agent.id));
         tasks

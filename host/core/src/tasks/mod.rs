@@ -19,7 +19,7 @@ pub(crate) use self::updates::{MAX_MESSAGE_BYTES, Unacknowledged};
 use crate::frameworks::Frameworks;
 use crate::ledger::{Bundle, Held};
 use crate::requests::Origin;
-use crate::{AgentSpec, Cluster, Effect, Error, GpuShare, SubmittedJob, Time};
+use crate::{AgentSpec, Cluster, Effect, Error, GpuShare, JOBS_FRAMEWORK, SubmittedJob, Time};
 
 /// What a framework on another API and its agent say to each other about a task. The core only passes it on.
 pub type Payload = Option<Arc<[u8]>>;
@@ -66,18 +66,18 @@ pub(crate) struct Task {
     /// Whether its agent has been told to kill it.
     pub(crate) killed: bool,
     /// Replaces its own grace period, if whoever killed it said so.
-    grace: Option<Duration>,
+    pub(crate) grace: Option<Duration>,
     /// Why, if it was the master's idea. A job runs such a task again.
     pub(crate) evicted_for: Option<TaskReason>,
     pub(crate) preemption: Option<Box<Preemption>>,
     /// Nobody wants it any more. It is counted until it has ended, but its updates go nowhere.
-    stray: bool,
+    pub(crate) stray: bool,
     /// The number of the last update from its agent.
     sequence: u64,
 }
 
 impl TaskInfo {
-    fn new(launch: Arc<Launch>, status: &TaskStatus) -> Self {
+    pub(crate) fn new(launch: Arc<Launch>, status: &TaskStatus) -> Self {
         let TaskStatus { state, reason, exit_code, .. } = *status;
         Self {
             launch,
@@ -109,6 +109,8 @@ impl Task {
             (_, Some(preemption)) if self.evicted_for.is_some() || !self.killed => {
                 Some((TaskReason::Preempted, &preemption.message))
             }
+            // The rest was known only to an earlier master.
+            (Some(TaskReason::Preempted), None) => Some((TaskReason::Preempted, "preempted by the reclaimer")),
             _ => None,
         }
     }
@@ -136,12 +138,19 @@ impl Cluster {
         while self.agents[new.agent].tasks.contains_key(&self.serials.launch) {
             self.serials.launch += 1;
         }
-        let id = self.insert_task(new, self.serials.launch, TaskState::Staging, false);
+        let id = self.insert_task(new, self.serials.launch, TaskState::Staging, false, self.now);
         self.effects.push(Effect::Launch(self.tasks[id].launch.clone()));
         id
     }
 
-    fn insert_task(&mut self, new: NewTask, launch_id: u64, state: TaskState, stray: bool) -> TaskId {
+    pub(crate) fn insert_task(
+        &mut self,
+        new: NewTask,
+        launch_id: u64,
+        state: TaskState,
+        stray: bool,
+        at: Time,
+    ) -> TaskId {
         let NewTask { account, agent, bundle, id: name, origin, .. } = new;
         let framework = self.accounts[account].framework;
         let mut resources = self.catalog.resources_of(&bundle);
@@ -160,8 +169,11 @@ impl Cluster {
             gpus: self.catalog.gpus_of(&bundle).map(|(_, share)| share).collect(),
             command: new.command,
             payload: new.payload,
-            at: self.now,
+            at,
         });
+        if !stray {
+            self.saving.task(&launch);
+        }
         let task = Task {
             launch,
             account,
@@ -205,7 +217,11 @@ impl Cluster {
                 self.tasks[id].grace = grace.or(self.tasks[id].grace);
                 self.kill(id);
             }
-            None => self.frameworks[framework].unreachable.get_mut(task).ok_or_else(missing)?.killed = true,
+            None => {
+                let task = self.frameworks[framework].unreachable.get_mut(task).ok_or_else(missing)?;
+                task.killed = true;
+                self.saving.task(&task.launch);
+            }
         }
         Ok(())
     }
@@ -228,6 +244,9 @@ impl Cluster {
     pub(crate) fn send_kill(&mut self, id: TaskId) {
         let task = &mut self.tasks[id];
         task.killed = true;
+        if !task.stray {
+            self.saving.task(&task.launch);
+        }
         let of_drain = self.agents[task.agent].details.duty.drain().and_then(|drain| drain.max_grace);
         // A victim must be gone before the placeholder that waits for it times out.
         let of_victim = (task.evicted_for == Some(TaskReason::Preempted)).then(|| self.config.placeholder_timeout / 2);
@@ -248,8 +267,14 @@ impl Cluster {
     /// The one way in which a task gives back its resources.
     fn end_task(&mut self, id: TaskId, status: &TaskStatus) {
         self.unmark_victim(id);
+        let awaits_confirmation = status.sequence > 0 && self.has_listener(id);
         let task = self.tasks.remove(id);
-        let info = task.info_with(status);
+        let info = TaskInfo { ended_at: Some(self.now), ..task.info_with(status) };
+        match self.accounts[task.account].framework == Frameworks::JOBS || awaits_confirmation {
+            _ if task.stray => {}
+            true => self.saving.task_ended(&info, status.sequence),
+            false => self.saving.task(&task.launch),
+        }
         self.agents[task.agent].tasks.remove(&task.launch.id);
         let owner = &mut self.frameworks[self.accounts[task.account].framework];
         if !task.stray && owner.tasks.remove(&task.launch.task).is_none() {
@@ -271,10 +296,18 @@ impl Cluster {
     fn record_ended(&mut self, info: TaskInfo) {
         let info = TaskInfo { ended_at: Some(self.now), ..info };
         self.ended_tasks.push_back(info.clone());
-        if self.ended_tasks.len() > self.config.ended_tasks_kept {
-            self.ended_tasks.pop_front();
-        }
+        self.trim_ended_tasks();
         self.effects.push(Effect::TaskChanged(info));
+    }
+
+    pub(crate) fn trim_ended_tasks(&mut self) {
+        while self.ended_tasks.len() > self.config.ended_tasks_kept
+            && let Some(oldest) = self.ended_tasks.pop_front()
+        {
+            if *oldest.launch.framework == *JOBS_FRAMEWORK {
+                self.saving.task(&oldest.launch);
+            }
+        }
     }
 
     /// Whether a framework wants to hear about this task.

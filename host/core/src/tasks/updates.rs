@@ -108,6 +108,7 @@ impl Cluster {
             let task = &mut self.tasks[id];
             (task.sequence, task.state) = (status.sequence, status.state);
             self.effects.push(Effect::TaskChanged(task.info_with(&status)));
+            self.saving.task_progressed(id);
         }
         Ok(())
     }
@@ -158,6 +159,7 @@ impl Cluster {
     /// If the master has given the task up since, it has passed on no later update, and has held back
     /// their acknowledgements only for the sake of this one.
     fn acknowledge_last(&mut self, framework: FrameworkId, mut last: TaskStatus) {
+        self.saving.update_confirmed(&last);
         if !last.state.is_terminal() && !self.frameworks[framework].tasks.contains_key(&last.task) {
             last.sequence = u64::MAX;
         }

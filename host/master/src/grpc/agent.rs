@@ -74,6 +74,7 @@ fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>) -> Result<
         spec: AgentSpec {
             id: register.agent_id.into(),
             incarnation: register.incarnation,
+            journal: register.journal_id,
             hostname: register.hostname,
             address: reachable_address(register.address, origin),
             attributes: read_attributes(&register.attributes)?,

@@ -1,0 +1,61 @@
+//! Where each record is kept. Numbers are in hexadecimal of a fixed width, so that keys sort as they do.
+
+use std::fmt;
+
+/// Every key of a cluster's records starts with this.
+pub const RECORD_PREFIX: &str = "cluster/";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Key<'a> {
+    Header,
+    Role(&'a str),
+    Usage(&'a str),
+    Agent(&'a str),
+    Framework(&'a str),
+    Job(u64),
+    Progress(u64),
+    Rerun { job: u64, index: u32 },
+    Task { launch: u64, agent: &'a str },
+}
+
+impl<'a> Key<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let number = |text| u64::from_str_radix(text, 16).ok();
+        let rest = text.strip_prefix(RECORD_PREFIX)?;
+        Some(match rest.split_once('/').unwrap_or((rest, "")) {
+            ("header", "") => Self::Header,
+            ("role", name) => Self::Role(name),
+            ("usage", name) => Self::Usage(name),
+            ("agent", id) => Self::Agent(id),
+            ("framework", id) => Self::Framework(id),
+            ("job", serial) => Self::Job(number(serial)?),
+            ("progress", serial) => Self::Progress(number(serial)?),
+            ("rerun", rest) => {
+                let (job, index) = rest.split_once('/')?;
+                Self::Rerun { job: number(job)?, index: number(index)?.try_into().ok()? }
+            }
+            ("task", rest) => {
+                let (launch, agent) = rest.split_once('/')?;
+                Self::Task { launch: number(launch)?, agent }
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(RECORD_PREFIX)?;
+        match self {
+            Self::Header => f.write_str("header"),
+            Self::Role(name) => write!(f, "role/{name}"),
+            Self::Usage(name) => write!(f, "usage/{name}"),
+            Self::Agent(id) => write!(f, "agent/{id}"),
+            Self::Framework(id) => write!(f, "framework/{id}"),
+            Self::Job(serial) => write!(f, "job/{serial:016x}"),
+            Self::Progress(serial) => write!(f, "progress/{serial:016x}"),
+            Self::Rerun { job, index } => write!(f, "rerun/{job:016x}/{index:08x}"),
+            Self::Task { launch, agent } => write!(f, "task/{launch:016x}/{agent}"),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Making a cluster from records.
+//!
+//! It is the saved one as it would be had every connection broken at once: agents are away, with their tasks
+//! still charged, and so are frameworks. Whatever happens from there happens after any disconnection.
+
+mod agents;
+mod jobs;
+mod tasks;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
+
+use apportion_abi::IdSet;
+use apportion_types::{Invalid, Quantity, Role};
+use prost::Message;
+
+use self::jobs::SavedJob;
+use self::tasks::SavedTask;
+use super::key::Key;
+use super::records::{self, FORMAT};
+use super::roles::SavedRole;
+use super::{Due, Notes, RECORD_PREFIX, RoleSettings, Saving};
+use crate::ledger::PastUsage;
+use crate::{Cluster, Config, Effect, Error, Time};
+
+/// Why records do not make a cluster.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RestoreError {
+    #[error("its records have format {found}, and this version of Apportion reads only up to {FORMAT}")]
+    Newer { found: u32 },
+    #[error("its record {key:?} is damaged: {cause}")]
+    Damaged { key: String, cause: String },
+    /// What the config now says about this role does not fit with what operators have set.
+    #[error("{cause}")]
+    Role { role: Role, cause: Error },
+    #[error(transparent)]
+    Config(Error),
+}
+
+impl RestoreError {
+    pub fn damaged(key: impl Display, cause: impl Display) -> Self {
+        Self::Damaged { key: key.to_string(), cause: cause.to_string() }
+    }
+}
+
+#[derive(Default)]
+struct Contents<'a> {
+    roles: BTreeMap<Role, SavedRole>,
+    usage: Vec<(Role, records::Usage)>,
+    agents: Vec<(&'a str, records::Agent)>,
+    frameworks: Vec<(&'a str, records::Framework)>,
+    jobs: BTreeMap<u64, SavedJob>,
+    /// By agent, oldest first.
+    tasks: BTreeMap<&'a str, Vec<SavedTask>>,
+}
+
+fn decode<M: Message + Default>(value: &[u8]) -> Result<M, Invalid> {
+    M::decode(value).map_err(|error| Invalid::new(error.to_string()))
+}
+
+impl<'a> Contents<'a> {
+    fn add(&mut self, key: &'a str, value: &[u8]) -> Result<(), Invalid> {
+        match Key::parse(key).ok_or_else(|| Invalid::new("there is no such kind of record"))? {
+            Key::Header => {}
+            Key::Role(name) => drop(self.roles.insert(name.parse()?, SavedRole::read(decode(value)?)?)),
+            Key::Usage(name) => self.usage.push((name.parse()?, decode(value)?)),
+            Key::Agent(id) => self.agents.push((id, decode(value)?)),
+            Key::Framework(id) => self.frameworks.push((id, decode(value)?)),
+            Key::Job(serial) => self.jobs.entry(serial).or_default().job = Some(decode(value)?),
+            Key::Progress(serial) => self.jobs.entry(serial).or_default().progress = Some(decode(value)?),
+            Key::Rerun { job, index } => self.jobs.entry(job).or_default().reruns.push((index, decode(value)?)),
+            Key::Task { launch, agent } => {
+                self.tasks.entry(agent).or_default().push(SavedTask::read(launch, decode(value)?)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_header(records: &BTreeMap<&str, &[u8]>) -> Result<records::Header, RestoreError> {
+    let damaged = |cause: &dyn Display| RestoreError::damaged(Key::Header, cause);
+    let header: records::Header = match records.get(Key::Header.to_string().as_str()) {
+        Some(value) => decode(value).map_err(|error| damaged(&error))?,
+        None if records.is_empty() => return Ok(records::Header::default()),
+        None => return Err(damaged(&"it is missing")),
+    };
+    match header.format {
+        found if found > FORMAT => Err(RestoreError::Newer { found }),
+        // They are counted up from.
+        _ if header.launch.max(header.job).max(header.request) > u64::MAX / 2 => {
+            Err(damaged(&"a count is out of range"))
+        }
+        _ => Ok(header),
+    }
+}
+
+impl Cluster {
+    /// A cluster that reports its writes, made from those of an earlier one, or from none. Records whose keys
+    /// do not start with [`RECORD_PREFIX`] are passed over. `roles` is what the config file says.
+    ///
+    /// Its first effects announce the tasks that are live.
+    pub fn restore<'a>(
+        config: Config,
+        roles: BTreeMap<Role, RoleSettings>,
+        now: Time,
+        records: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    ) -> Result<Self, RestoreError> {
+        let records: BTreeMap<_, _> = records.into_iter().filter(|(key, _)| key.starts_with(RECORD_PREFIX)).collect();
+        let header = read_header(&records)?;
+        let mut contents = Contents::default();
+        for (key, value) in records {
+            contents.add(key, value).map_err(|cause| RestoreError::damaged(key, cause))?;
+        }
+
+        let mut cluster = Self::new(config, now).map_err(RestoreError::Config)?;
+        let serials = &mut cluster.serials;
+        serials.launch = serials.launch.max(header.launch);
+        (serials.inherited_launch, serials.job, serials.request) = (serials.launch, header.job, header.request);
+        cluster.restore_frameworks(contents.frameworks)?;
+        cluster.restore_jobs(contents.jobs)?;
+        // Before quota and demand, which may name only so many resources that no agent has.
+        cluster.restore_agents(contents.agents, contents.tasks)?;
+        let edited = cluster.restore_roles(contents.roles, &roles)?;
+        cluster.effects.retain(|effect| matches!(effect, Effect::TaskChanged(_)));
+
+        // From here on the cluster differs from its records.
+        let due = Due { is_any: true, roles: edited.into_iter().collect(), ..Due::default() };
+        let notes = Notes { configured: roles, due, progressed_tasks: IdSet::default(), deferred_until: now };
+        cluster.saving = Saving(Some(Box::new(notes)));
+        cluster.resume_jobs();
+        cluster.trim_ended_tasks();
+        cluster.restore_usage(contents.usage)?;
+        Ok(cluster)
+    }
+
+    fn restore_frameworks(&mut self, mut saved: Vec<(&str, records::Framework)>) -> Result<(), RestoreError> {
+        saved.sort_by_key(|(_, record)| record.removal);
+        for (id, records::Framework { name, roles, failover, removal }) in saved {
+            let restored = match removal {
+                Some(order) => self.frameworks.restore_removed(id, order),
+                None => roles
+                    .iter()
+                    .map(|role| Ok(role.parse()?))
+                    .collect::<Result<_, Error>>()
+                    .and_then(|roles| self.await_framework(id, name, roles, Duration::from_millis(failover))),
+            };
+            restored.map_err(|cause| RestoreError::damaged(Key::Framework(id), cause))?;
+        }
+        Ok(())
+    }
+
+    fn restore_usage(&mut self, saved: Vec<(Role, records::Usage)>) -> Result<(), RestoreError> {
+        self.history.start_saving();
+        for (role, record) in saved {
+            let mut usage = PastUsage::new(role.clone(), Time::from_millis(record.as_of));
+            for records::ResourceUsage { name, in_use, averages } in record.resources {
+                let averages = averages.try_into().ok().filter(|all: &[f64; _]| all.iter().all(|it| it.is_finite()));
+                let damaged = || RestoreError::damaged(Key::Usage(role.as_str()), "its averages are not nine numbers");
+                let averages = averages.ok_or_else(damaged)?;
+                // With no room for the name, no agent has the resource, and so its past matters to nobody.
+                let interned = self.catalog.intern_amounts(&[(name, Quantity::ZERO)].into_iter().collect());
+                for (resource, _) in interned.unwrap_or_default() {
+                    usage.in_use[resource] = in_use;
+                    usage.averages.push((resource, averages));
+                }
+            }
+            self.history.restore(usage, self.now);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! Describing what has changed as records.
+
+use apportion_abi::{IdSet, TaskId};
+use apportion_types::TaskState;
+use prost::Message;
+
+use super::convert::{write_amounts, write_case, write_command, write_duration};
+use super::key::Key;
+use super::records::{self, DEPARTURES, FORMAT, JOB_STATES, TASK_REASONS, TASK_STATES};
+use super::{Due, TaskNote, Write};
+use crate::agents::{Departure, Duty};
+use crate::frameworks::Presence;
+use crate::jobs::Job;
+use crate::requests::Origin;
+use crate::tasks::Task;
+use crate::{AgentSpec, Cluster, GpuShare, Launch, SubmittedJob, TaskInfo, Time};
+
+fn write(key: Key<'_>, record: Option<impl Message>) -> Write {
+    (key.to_string(), record.map(|record| record.encode_to_vec()))
+}
+
+impl Cluster {
+    pub(super) fn write_due(&self, due: Due, writes: &mut Vec<Write>) {
+        let (launch, job, request) = (self.serials.launch, self.serials.job, self.serials.request);
+        writes.push(write(Key::Header, Some(records::Header { format: FORMAT, launch, job, request })));
+        writes.extend(due.roles.iter().map(|role| write(Key::Role(role.as_str()), self.role_record(role))));
+        writes.extend(due.agents.iter().map(|id| write(Key::Agent(id), self.agent_record(id))));
+        writes.extend(due.frameworks.iter().map(|id| write(Key::Framework(id), self.framework_record(id))));
+        let job = |serial| self.jobs.by_serial.get(&serial);
+        writes.extend(due.jobs.into_iter().map(|it| write(Key::Job(it), job(it).map(job_record))));
+        writes.extend(due.progress.into_iter().map(|it| write(Key::Progress(it), job(it).map(progress_record))));
+        writes.extend(due.reruns.into_iter().map(|((job, index), rerun)| {
+            let record = rerun.map(|it| records::Rerun { requeues: it.requeues, waits_for_gang: it.waits_for_gang });
+            write(Key::Rerun { job, index }, record)
+        }));
+        writes.extend(due.tasks.iter().map(|(&(launch, ref agent), note)| {
+            write(Key::Task { launch, agent }, self.task_record(launch, agent, note))
+        }));
+    }
+
+    pub(super) fn write_progressed(&self, ids: &IdSet<TaskId>, writes: &mut Vec<Write>) {
+        for (_, task) in self.tasks.select(ids).filter(|(_, task)| !task.stray) {
+            let key = Key::Task { launch: task.launch.id, agent: &task.launch.agent.id };
+            writes.push(write(key, Some(self.live_record(task))));
+        }
+    }
+
+    pub(super) fn write_usage(&mut self, writes: &mut Vec<Write>) {
+        for (role, usage) in self.history.take_unsaved() {
+            let record = usage.map(|usage| {
+                let resources = usage.averages.iter().map(|&(resource, averages)| records::ResourceUsage {
+                    name: self.catalog.resource(resource).name.to_string(),
+                    in_use: usage.in_use[resource],
+                    averages: averages.into(),
+                });
+                records::Usage { as_of: usage.as_of.as_millis(), resources: resources.collect() }
+            });
+            writes.push(write(Key::Usage(role.as_str()), record));
+        }
+    }
+
+    fn agent_record(&self, id: &str) -> Option<records::Agent> {
+        if let Some(agent) = self.agents_by_id.get(id).map(|&id| &self.agents[id]) {
+            let total = self.catalog.resources_of(&agent.details.total).to_string();
+            return Some(records::Agent { total, ..agent_record(&agent.spec, agent.details.duty) });
+        }
+        let (order, absentee) = self.absentees.entry(id)?;
+        let departure =
+            if let Departure::Removed(_) = absentee.departure { Departure::REMOVED } else { absentee.departure };
+        let absence = Some(records::Absence { order, departure: write_case(DEPARTURES, departure) });
+        Some(records::Agent { absence, ..agent_record(&absentee.spec, absentee.duty) })
+    }
+
+    fn framework_record(&self, id: &str) -> Option<records::Framework> {
+        if let Some(order) = self.frameworks.order_of_removal(id) {
+            return Some(records::Framework { removal: Some(order), ..Default::default() });
+        }
+        let framework = self.frameworks.find(id).map(|id| &self.frameworks[id]);
+        let framework = framework.filter(|it| it.presence != Presence::Removed)?;
+        let subscribed = framework.accounts.values().map(|&id| &self.accounts[id]).filter(|it| it.subscribed);
+        let mut roles: Vec<_> = subscribed.map(|account| self.roles[account.role].name.to_string()).collect();
+        roles.sort_unstable();
+        let (name, failover) = (framework.name.clone(), write_duration(framework.failover));
+        Some(records::Framework { name, roles, failover, removal: None })
+    }
+
+    fn task_record(&self, launch: u64, agent: &str, note: &TaskNote) -> Option<records::Task> {
+        let live = self.agents_by_id.get(agent).and_then(|&id| self.agents[id].tasks.get(&launch));
+        match (live.map(|&id| &self.tasks[id]).filter(|task| !task.stray), note) {
+            (Some(task), _) => Some(self.live_record(task)),
+            (None, TaskNote::Ended(task, sequence)) => Some(ended_record(task, *sequence)),
+            (None, TaskNote::Changed { framework, task }) => {
+                let task = self.frameworks[self.frameworks.find(framework)?].unreachable.get(task);
+                let task = task.filter(|it| it.launch.id == launch && *it.launch.agent.id == *agent)?;
+                let kill = task.killed.then(records::Kill::default);
+                Some(records::Task { kill, ..runnable_record(&task.launch, TaskState::Unreachable, task.origin) })
+            }
+        }
+    }
+
+    fn live_record(&self, task: &Task) -> records::Task {
+        let mut record = runnable_record(&task.launch, task.state, task.origin);
+        record.kill = task.killed.then(|| records::Kill {
+            grace: task.grace.map(write_duration),
+            evicted_for: task.evicted_for.map(|reason| write_case(TASK_REASONS, reason)),
+        });
+        if let Some(place) = &mut record.place {
+            place.requeues = self.jobs[place.job].requeues.get(&place.index).copied().unwrap_or(0);
+        }
+        record
+    }
+}
+
+fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
+    let attribute = |(name, value): (&str, &str)| records::Attribute { name: name.into(), value: value.into() };
+    let drain = duty.drain();
+    records::Agent {
+        incarnation: spec.incarnation.clone(),
+        journal: spec.journal.clone(),
+        hostname: spec.hostname.clone(),
+        address: spec.address.clone(),
+        attributes: spec.attributes.iter().map(attribute).collect(),
+        is_deactivated: duty != Duty::Active,
+        drain: drain.map(|it| records::Drain { max_grace: it.max_grace.map(write_duration), mark_gone: it.mark_gone }),
+        ..Default::default()
+    }
+}
+
+fn job_record(job: &Job) -> records::Job {
+    let SubmittedJob { id, name, demand, command, at, .. } = &*job.submitted;
+    records::Job {
+        id: id.clone(),
+        name: name.to_string(),
+        submitted_at: at.as_millis(),
+        command: Some(write_command(command)),
+        role: demand.role.to_string(),
+        size: write_amounts(&demand.size),
+        count: demand.count,
+        priority: demand.priority,
+        constraints: demand.constraints.iter().map(ToString::to_string).collect(),
+        estimate: demand.estimate.map(write_duration),
+        gang: demand.gang,
+        revocable: demand.revocable.iter().cloned().collect(),
+        request: job.origin.serial,
+    }
+}
+
+fn progress_record(job: &Job) -> records::Progress {
+    records::Progress {
+        state: write_case(JOB_STATES, job.state),
+        next_index: job.next_index,
+        finished: job.finished,
+        failed: job.failed,
+        requeued: job.requeued,
+        first_failure: job.first_failure,
+        is_killed: job.killed,
+        ended_at: job.ended_at.map(Time::as_millis),
+    }
+}
+
+fn launch_record(launch: &Launch, state: TaskState) -> records::Task {
+    let share = |&GpuShare { device, thousandths }| records::GpuShare { device, thousandths };
+    records::Task {
+        framework: launch.framework.to_string(),
+        id: launch.task.to_string(),
+        name: launch.name.to_string(),
+        role: launch.role.to_string(),
+        resources: launch.resources.to_string(),
+        gpus: launch.gpus.iter().map(share).collect(),
+        launched_at: launch.at.as_millis(),
+        state: write_case(TASK_STATES, state),
+        place: launch.job.as_ref().map(|(job, index)| records::PlaceInJob {
+            job: job.serial,
+            index: *index,
+            requeues: 0,
+        }),
+        ..Default::default()
+    }
+}
+
+/// With all that it takes to send the launch again.
+fn runnable_record(launch: &Launch, state: TaskState, origin: Origin) -> records::Task {
+    let Origin { serial: request, priority, estimate } = origin;
+    records::Task {
+        command: launch.job.is_none().then(|| write_command(&launch.command)),
+        payload: launch.payload.as_deref().map(Vec::from),
+        origin: Some(records::Origin { request, priority, estimate: write_duration(estimate) }),
+        ..launch_record(launch, state)
+    }
+}
+
+fn ended_record(task: &TaskInfo, sequence: u64) -> records::Task {
+    let end = records::End {
+        at: task.ended_at.unwrap_or_default().as_millis(),
+        sequence,
+        reason: task.reason.map(|reason| write_case(TASK_REASONS, reason)),
+        message: task.message.clone(),
+        exit_code: task.exit_code,
+        payload: task.payload.as_deref().map(Vec::from),
+        hostname: task.launch.agent.hostname.clone(),
+    };
+    records::Task { end: Some(end), ..launch_record(&task.launch, task.state) }
+}
