@@ -8,6 +8,7 @@ use crate::logs::Logs;
 use crate::maintenance::{Drain, Maintenance};
 use crate::master::Options;
 use crate::operate::{Disk, Reserve, Unreserve, Volume};
+use crate::policy::Policy;
 use crate::quota::Quota;
 use crate::report::{agents, audit, explain, frameworks, jobs, offers, operations, roles, status, tasks};
 use crate::run::Run;
@@ -63,6 +64,13 @@ pub enum Command {
     /// Change a role's weight in fair sharing
     #[command(after_help = "Example:\n  apportion weight set eng 2.5")]
     Weight(Weight),
+    /// See, swap and try out the policies of a running master
+    #[command(after_help = "Examples:
+  apportion policy list
+  apportion policy shadow placer spread --for 1m
+  apportion policy swap placer spread --set attribute=rack
+  apportion policy rollback placer")]
+    Policy(Policy),
     /// Keep some of an agent's resources for a role
     #[command(after_help = "Examples:
   apportion reserve node1 'cpus(web):2;mem(web):1024'
@@ -118,6 +126,7 @@ impl Command {
             Self::Kill(kill) => kill.run().await?,
             Self::Quota(quota) => quota.run().await?,
             Self::Weight(weight) => weight.run().await?,
+            Self::Policy(policy) => policy.run().await?,
             Self::Reserve(reserve) => reserve.run().await?,
             Self::Unreserve(unreserve) => unreserve.run().await?,
             Self::Volume(volume) => volume.run().await?,

@@ -15,6 +15,7 @@ mod master;
 mod mock;
 mod operate;
 pub mod output;
+mod policy;
 mod quota;
 mod report;
 mod run;
@@ -23,4 +24,5 @@ mod weight;
 
 pub use command::Command;
 pub use master::Master;
+pub use policy::read_settings;
 pub use report::roles::roles_table;

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use apportion_client::{DEFAULT_MASTER, Error, open_channel};
 use apportion_proto::v1;
 use apportion_proto::v1::operator_service_client::OperatorServiceClient;
+use apportion_proto::v1::policy_service_client::PolicyServiceClient;
 use clap::Args;
 use serde::Serialize;
 use tonic::transport::Channel;
@@ -66,6 +67,10 @@ impl Master {
     /// A client for making calls.
     pub fn client(&self) -> OperatorServiceClient<Channel> {
         OperatorServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub(crate) fn policy_client(&self) -> PolicyServiceClient<Channel> {
+        PolicyServiceClient::new(self.channel.clone())
     }
 
     /// Awaits a call of the [`client`](Self::client), and turns a failure into an error for people.

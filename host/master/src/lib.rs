@@ -25,6 +25,7 @@ mod grpc;
 mod master;
 mod mesos;
 mod outbox;
+mod policy;
 mod quota;
 mod server;
 mod work_dir;

@@ -4,9 +4,6 @@ use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
-use apportion_abi::wire::Topics;
-use apportion_core::PolicyKind::{Allocator, Placer, Reclaimer};
-use apportion_runtime::{Plugin, Policies};
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -15,6 +12,7 @@ use tracing::{info, warn};
 
 use crate::clock::Clock;
 use crate::driver::{Driver, Rounds};
+use crate::policy::Supervisor;
 use crate::quota::Quotas;
 use crate::work_dir::WorkDir;
 use crate::{Config, Error, server};
@@ -28,8 +26,6 @@ pub struct Master {
     listener: TcpListener,
     local_addr: SocketAddr,
     driver: Driver,
-    /// For dry runs, which start instances of their own.
-    reclaimer: Plugin,
 }
 
 impl Master {
@@ -42,16 +38,14 @@ impl Master {
 
         let clock = Clock::start();
         let instance = format!("{:06x}", fastrand::u32(..1 << 24));
-        let mut cluster = config.cluster(instance, clock.now())?;
-        let plugins = spawn_blocking(move || load_policies(&config)).await;
-        let plugins = plugins.map_err(|_| Error::Panicked { thread: "compiler" })??;
-        cluster.name_policies(plugins.each_ref().map(|plugin| plugin.info().name.as_str()));
-
-        let infos = plugins.each_ref().map(|plugin| plugin.info().clone());
-        let [allocator, placer, reclaimer] = plugins;
-        let policies = Policies::new(allocator, placer, reclaimer.clone(), fastrand::u64(..));
-        let driver = Driver::new(cluster, clock, Rounds::new(Box::new(policies), infos));
-        Ok(Self { work_dir, listener, local_addr, driver, reclaimer })
+        let (cluster, now) = (config.cluster(instance, clock.now())?, clock.now());
+        let restore = move || {
+            let supervisor = Supervisor::restore(config.policies()?, &Default::default(), now);
+            supervisor.map_err(|cause| Error::Config { place: "the store".to_owned(), cause })
+        };
+        let supervisor = spawn_blocking(restore).await.map_err(|_| Error::Panicked { thread: "compiler" })??;
+        let driver = Driver::new(cluster, clock, Rounds::new(supervisor));
+        Ok(Self { work_dir, listener, local_addr, driver })
     }
 
     /// Has the master append its jobs, agents and quota to a file, for `apportion compare` to replay.
@@ -66,7 +60,7 @@ impl Master {
 
     /// Serves until `shutdown` is cancelled. Stopping kills no task and removes no framework.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { work_dir: _locked, listener, local_addr, driver, reclaimer } = self;
+        let Self { work_dir: _locked, listener, local_addr, driver } = self;
         info!(address = %local_addr, version = env!("CARGO_PKG_VERSION"), "listening");
         if !local_addr.ip().to_canonical().is_loopback() {
             warn!(address = %local_addr, "there is no authentication: whoever can connect can run commands on agents");
@@ -76,7 +70,7 @@ impl Master {
         let _stop_when_dropped = stop_driver.clone().drop_guard();
         let (handle, driver_ended) = driver.spawn(stop_driver)?;
         // The server follows the driver, so the driver never takes the shutdown for peers leaving.
-        let mut server = pin!(server::serve(listener, handle.clone(), Quotas::new(handle, reclaimer)));
+        let mut server = pin!(server::serve(listener, handle.clone(), Quotas::new(handle)));
         let mut driver_ended = pin!(driver_ended);
         let outcome = tokio::select! {
             outcome = &mut driver_ended => timeout(PARTING_TIMEOUT, server).await.unwrap_or(Ok(())).and(outcome),
@@ -94,18 +88,4 @@ impl fmt::Debug for Master {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Master").field("local_addr", &self.local_addr).finish_non_exhaustive()
     }
-}
-
-fn load_policies(config: &Config) -> Result<[Plugin; 3], Error> {
-    let runtime = config.runtime()?;
-    let load = |kind| config.plugin(&runtime, kind);
-    let (allocator, placer, reclaimer) = (load(Allocator)?, load(Placer)?, load(Reclaimer)?);
-    for plugin in [&allocator, &placer, &reclaimer].map(Plugin::info) {
-        info!(kind = %plugin.kind, name = plugin.name, digest = %plugin.digest, "policy loaded");
-    }
-    // A reclaimer has no use for tasks other than to choose victims among them.
-    if reclaimer.topics().contains(Topics::TASKS) && !config.allows_preemption() {
-        warn!(reclaimer = reclaimer.info().name, "the reclaimer may kill no task until preemption.allow is set");
-    }
-    Ok([allocator, placer, reclaimer])
 }

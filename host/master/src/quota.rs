@@ -4,8 +4,8 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Fault, OfferInfo, RoleInfo};
-use apportion_runtime::Plugin;
+use apportion_core::{Fault, OfferInfo, PolicyKind, RoleInfo};
+
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -19,7 +19,7 @@ const MAX_DRY_RUNS: usize = 2;
 #[derive(Clone)]
 pub(crate) struct Quotas {
     driver: Handle,
-    reclaimer: Plugin,
+
     dry_runs: Arc<Semaphore>,
 }
 
@@ -46,8 +46,8 @@ pub(crate) enum QuotaError {
 }
 
 impl Quotas {
-    pub(crate) fn new(driver: Handle, reclaimer: Plugin) -> Self {
-        Self { driver, reclaimer, dry_runs: Arc::new(Semaphore::new(MAX_DRY_RUNS)) }
+    pub(crate) fn new(driver: Handle) -> Self {
+        Self { driver, dry_runs: Arc::new(Semaphore::new(MAX_DRY_RUNS)) }
     }
 
     pub(crate) async fn set(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
@@ -73,9 +73,11 @@ impl Quotas {
 
     async fn preview(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
         let turn = self.dry_runs.clone().acquire_owned().await.map_err(|_| Stopped)?;
-        let (reclaimer, topics) = (self.reclaimer.clone(), self.reclaimer.topics());
-        let look = move |driver: &mut Driver| (driver.preview_quota(&change, topics), driver.cluster().now());
-        let (preview, now) = self.driver.ask(look).await?;
+        let look = move |driver: &mut Driver| {
+            let reclaimer = driver.supervisor().in_force(PolicyKind::Reclaimer).clone();
+            (driver.preview_quota(&change, reclaimer.topics()), reclaimer, driver.cluster().now())
+        };
+        let (preview, reclaimer, now) = self.driver.ask(look).await?;
         let mut preview = preview?;
 
         let snapshot = mem::take(&mut preview.snapshot);

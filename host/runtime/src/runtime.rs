@@ -55,6 +55,11 @@ impl Runtime {
         self.find_among(&[kind], source).map_err(|cause| Error::refused(kind, source, &cause))
     }
 
+    /// The shipped policy of this name. It never reads a file.
+    pub fn shipped(&self, kind: PolicyKind, name: &str) -> Result<Code, Error> {
+        shipped_among(&[kind], name).map_err(|cause| Error::refused(kind, name, &cause))
+    }
+
     /// Like [`load`](Self::load), for bytes that are at hand.
     pub fn load_code(&self, kind: PolicyKind, code: &Code, settings: &Settings) -> Result<Plugin, Error> {
         let load = || {
@@ -76,10 +81,7 @@ impl Runtime {
         if Choice::named(source).is_file() {
             return Code::read(source, self.limits.file_mib as usize * MIB);
         }
-        Code::shipped(source).ok_or_else(|| {
-            let names = kinds.iter().flat_map(|&kind| shipped_names(kind)).collect::<Vec<_>>().join(", ");
-            format!("no shipped policy has that name; choose from {names}, or give the path of a .wasm file")
-        })
+        shipped_among(kinds, source)
     }
 
     fn compile(&self, code: &Code) -> Result<Component, String> {
@@ -100,4 +102,11 @@ impl Runtime {
         self.cache.iter().for_each(|cache| cache.store(code.digest(), &component));
         Ok(component)
     }
+}
+
+fn shipped_among(kinds: &[PolicyKind], name: &str) -> Result<Code, String> {
+    Code::shipped(name).ok_or_else(|| {
+        let names = kinds.iter().flat_map(|&kind| shipped_names(kind)).collect::<Vec<_>>().join(", ");
+        format!("no shipped policy has that name; choose from {names}, or give the path of a .wasm file")
+    })
 }

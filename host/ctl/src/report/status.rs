@@ -6,7 +6,7 @@ use apportion_proto::v1;
 use serde::Serialize;
 
 use super::cells::{elapsed, optional};
-use super::non_empty;
+use super::policies::{Policy, with_remarks};
 use crate::amounts::Amounts;
 use crate::master::Options;
 use crate::output::{Table, escape};
@@ -32,17 +32,6 @@ struct Status {
     policies: Vec<Policy>,
 }
 
-#[derive(Serialize)]
-struct Policy {
-    kind: String,
-    name: String,
-    version: String,
-    digest: String,
-    settings: serde_json::Map<String, serde_json::Value>,
-    faults: u64,
-    last_fault: Option<String>,
-}
-
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
     let status = master.answer(master.client().get_status(v1::GetStatusRequest {})).await?;
@@ -65,7 +54,8 @@ fn text(status: &Status) -> String {
     let resources = resources.or_if_empty("No resources yet. Add some with `apportion agent`.");
     let policies = Table::new(["POLICY", "NAME", "VERSION", "FAULTS", "LAST FAULT"])
         .align_right([3])
-        .with_rows(status.policies.iter().map(Policy::row));
+        .with_rows(status.policies.iter().map(policy_row));
+    let policies = with_remarks(policies.to_string(), status.policies.iter().flat_map(Policy::warnings));
     format!(
         "Master      {version}, up {uptime}\n\
          Agents      {agents}{disconnected}{unreachable}\n\
@@ -105,25 +95,9 @@ impl From<v1::ClusterStatus> for Status {
     }
 }
 
-impl From<v1::Policy> for Policy {
-    fn from(policy: v1::Policy) -> Self {
-        Self {
-            kind: policy.kind,
-            name: policy.name,
-            version: policy.version,
-            digest: policy.digest,
-            settings: serde_json::from_str(&policy.settings).unwrap_or_default(),
-            faults: policy.faults,
-            last_fault: non_empty(policy.last_fault),
-        }
-    }
-}
-
-impl Policy {
-    fn row(&self) -> [String; 5] {
-        let last_fault = optional(self.last_fault.as_ref());
-        [self.kind.clone(), self.name.clone(), self.version.clone(), self.faults.to_string(), last_fault]
-    }
+fn policy_row(policy: &Policy) -> [String; 5] {
+    let last_fault = optional(policy.last_fault.as_ref());
+    [policy.kind.clone(), policy.name.clone(), policy.version.clone(), policy.faults.to_string(), last_fault]
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ use toml::de::DeTable;
 
 use self::schema::Tables;
 use crate::Error;
+use crate::policy::{Configured, Loader, Watchdog};
 
 /// A message can quote the file, which may be anything.
 const MAX_CAUSE_CHARS: usize = 1000;
@@ -84,11 +85,22 @@ impl Config {
         }
     }
 
-    pub(crate) fn allows_preemption(&self) -> bool {
-        self.tables.preemption.allow
+    /// Compiles the configured policies, which blocks.
+    pub(crate) fn policies(&self) -> Result<Configured, Error> {
+        let pins = PolicyKind::ALL.map(|kind| self.policy_table(kind)?.get_ref().digests.clone());
+        let loader = Loader { runtime: self.runtime()?, pins };
+        let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| self.plugin(&loader, kind));
+        let (table, default) = (&self.tables.watchdog, Watchdog::default());
+        let watchdog = Watchdog {
+            faults: table.faults.unwrap_or(default.faults),
+            fault_window: table.fault_window.unwrap_or(default.fault_window),
+            stall_time: table.stall_time.unwrap_or(default.stall_time),
+        };
+        let allows_preemption = self.tables.preemption.allow;
+        Ok(Configured { loader, plugins: [allocator?, placer?, reclaimer?], watchdog, allows_preemption })
     }
 
-    pub(crate) fn runtime(&self) -> Result<Runtime, Error> {
+    fn runtime(&self) -> Result<Runtime, Error> {
         let table = self.tables.sandbox.as_ref();
         let limits = table.map(|limits| limits.get_ref().clone()).unwrap_or_default();
         Runtime::new(limits).map_err(|error| {
@@ -105,10 +117,10 @@ impl Config {
         Some(DeTable::parse(&self.text).ok()?.get_ref().get(table)?.get_ref().get(key)?.span())
     }
 
-    /// Compiles the configured policy of this kind, which blocks.
-    pub(crate) fn plugin(&self, runtime: &Runtime, kind: PolicyKind) -> Result<Plugin, Error> {
-        let span = self.policy_table(kind).map(Spanned::span);
-        runtime.load(kind, &self.choice(kind)).map_err(|error| self.error(span, error))
+    fn plugin(&self, loader: &Loader, kind: PolicyKind) -> Result<Plugin, Error> {
+        let Choice { source, settings } = self.choice(kind);
+        let plugin = loader.runtime.find(kind, &source).and_then(|code| loader.load(kind, &code, &settings));
+        plugin.map_err(|error| self.error(self.policy_table(kind).map(Spanned::span), error))
     }
 
     fn policy_table(&self, kind: PolicyKind) -> Option<&Spanned<schema::Policy>> {

@@ -10,6 +10,8 @@ use apportion_types::{Quantities, Role};
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use crate::policy::Digest;
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Tables {
@@ -17,6 +19,7 @@ pub(super) struct Tables {
     pub(super) placer: Option<Spanned<Policy>>,
     pub(super) reclaimer: Option<Spanned<Policy>>,
     pub(super) sandbox: Option<Spanned<Limits>>,
+    pub(super) watchdog: Watchdog,
     pub(super) offers: Offers,
     pub(super) agents: Agents,
     pub(super) frameworks: Frameworks,
@@ -29,10 +32,21 @@ pub(super) struct Tables {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table with `policy` and `settings`")]
+#[serde(default, deny_unknown_fields, expecting = "a table with `policy`, `settings` and `digests`")]
 pub(super) struct Policy {
     pub(super) policy: Option<String>,
     pub(super) settings: serde_json::Map<String, serde_json::Value>,
+    pub(super) digests: Option<Vec<Digest>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Watchdog {
+    pub(super) faults: Option<NonZeroUsize>,
+    #[serde(deserialize_with = "timeout")]
+    pub(super) fault_window: Option<Duration>,
+    #[serde(deserialize_with = "timeout")]
+    pub(super) stall_time: Option<Duration>,
 }
 
 #[derive(Debug, Default, Deserialize)]

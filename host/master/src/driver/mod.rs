@@ -12,6 +12,7 @@ mod offer_log;
 mod operations;
 mod operator;
 mod peers;
+mod policies;
 mod quota;
 mod recording;
 mod rounds;
@@ -40,7 +41,7 @@ pub(crate) use self::operator::{Killed, TaskList};
 pub(crate) use self::peers::Connection;
 use self::peers::Peers;
 pub(crate) use self::quota::QuotaChange;
-pub(crate) use self::rounds::{PolicyStatus, Reclaimed, Rounds};
+pub(crate) use self::rounds::{Reclaimed, Rounds};
 use crate::clock::Clock;
 use crate::{Error, mesos};
 
@@ -48,8 +49,6 @@ use crate::{Error, mesos};
 const MAX_QUEUED_MESSAGES: usize = 1024;
 /// The most messages that are handled before timers and rounds get a turn.
 const MAX_BATCH: usize = 256;
-/// Plugins run on the policy thread's stack.
-const POLICY_STACK_BYTES: usize = 8 << 20;
 
 const CORE_PANICKED: Error = Error::Panicked { thread: "core" };
 
@@ -67,7 +66,8 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(cluster: Cluster, clock: Clock, rounds: Rounds) -> Self {
+    pub(crate) fn new(mut cluster: Cluster, clock: Clock, rounds: Rounds) -> Self {
+        cluster.name_policies(rounds.supervisor.names());
         Self {
             cluster,
             mesos: mesos::State::new(clock.started_at()),
@@ -100,7 +100,7 @@ impl Driver {
             .enable_time()
             .max_blocking_threads(1)
             .thread_name("policy")
-            .thread_stack_size(POLICY_STACK_BYTES)
+            .thread_stack_size(apportion_runtime::STACK_BYTES)
             .thread_keep_alive(Duration::from_hours(24))
             .build()
             .map_err(Error::Spawn)?;
@@ -122,16 +122,16 @@ impl Driver {
         loop {
             self.begin_round_if_due();
             let deadline = self.cluster.next_deadline().into_iter().chain(self.mesos_deadline()).min();
-            let proposal = tokio::select! {
+            let event = tokio::select! {
                 () = &mut stop => return Ok(()),
-                proposal = self.rounds.proposal() => Some(proposal?),
+                event = self.rounds.event() => Some(event?),
                 1.. = inbox.recv_many(&mut batch, MAX_BATCH) => None,
                 () = self.clock.sleep_towards(deadline) => None,
             };
             self.cluster.advance(self.clock.now());
             self.carry_out_effects();
-            if let Some(proposal) = proposal {
-                self.commit(proposal);
+            if let Some(event) = event {
+                self.handle_round_event(event);
             }
             for message in batch.drain(..) {
                 message(&mut self);

@@ -37,7 +37,7 @@ struct Strings {
 fn driver() -> (Driver, Strings) {
     let ((announce, began), (proposals, orders)) = (mpsc::unbounded_channel(), blocking::channel());
     let clock = Clock::start();
-    let rounds = Rounds::new(Box::new(Puppet { began: announce, proposals: orders }), []);
+    let rounds = Rounds::played_by(Puppet { began: announce, proposals: orders });
     (Driver::new(Cluster::new(Config::default(), clock.now()).unwrap(), clock, rounds), Strings { began, proposals })
 }
 

@@ -4,6 +4,7 @@ mod agent;
 mod framework;
 mod operator;
 mod output;
+mod policy;
 mod read;
 mod session;
 mod status;
@@ -12,6 +13,7 @@ mod write;
 use apportion_proto::v1::agent_service_server::{self, AgentServiceServer};
 use apportion_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use apportion_proto::v1::operator_service_server::{self, OperatorServiceServer};
+use apportion_proto::v1::policy_service_server::{self, PolicyServiceServer};
 use axum::Router;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
@@ -27,8 +29,12 @@ const MAX_FRAMEWORK_CALL_BYTES: usize = 16 << 20;
 /// A registration lists all of the agent's tasks.
 const MAX_AGENT_CALL_BYTES: usize = 64 << 20;
 
-const SERVICES: [&str; 3] =
-    [agent_service_server::SERVICE_NAME, framework_service_server::SERVICE_NAME, operator_service_server::SERVICE_NAME];
+const SERVICES: [&str; 4] = [
+    agent_service_server::SERVICE_NAME,
+    framework_service_server::SERVICE_NAME,
+    operator_service_server::SERVICE_NAME,
+    policy_service_server::SERVICE_NAME,
+];
 
 /// The services, and what reports their health.
 pub(crate) async fn services(driver: &Handle, quotas: Quotas) -> Result<(Router, HealthReporter), Error> {
@@ -39,9 +45,12 @@ pub(crate) async fn services(driver: &Handle, quotas: Quotas) -> Result<(Router,
     let agents = AgentServiceServer::new(agent::Service(driver.clone()));
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
     let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas });
+    let file_mib = driver.ask(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);
+    let policies = PolicyServiceServer::new(policy::Service::new(driver.clone()));
     let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))
         .add_service(frameworks.max_decoding_message_size(MAX_FRAMEWORK_CALL_BYTES))
         .add_service(operators.max_decoding_message_size(MAX_OPERATOR_REQUEST_BYTES))
+        .add_service(policies.max_decoding_message_size(((file_mib as usize) << 20) + MAX_OPERATOR_REQUEST_BYTES))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(|error| Error::Serve(error.into()))?)
         .add_service(reflection().build_v1alpha().map_err(|error| Error::Serve(error.into()))?);

@@ -61,7 +61,7 @@ impl OperatorService for Service {
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
         let view = |driver: &mut Driver| {
-            (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies().to_vec())
+            (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies())
         };
         let (summary, connected_agents, started_at, policies) = self.driver.ask(view).await?;
         Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies)))

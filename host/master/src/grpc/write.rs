@@ -10,7 +10,8 @@ use apportion_proto::convert::{
 };
 use apportion_proto::v1;
 
-use crate::driver::PolicyStatus;
+use super::policy::policy;
+use crate::policy::PolicyStatus;
 
 pub(super) fn cluster_status(
     summary: &Summary,
@@ -36,19 +37,6 @@ pub(super) fn cluster_status(
         held: write_quantities(&summary.held),
         policies: policies.into_iter().map(policy).collect(),
         rounds: summary.rounds,
-    }
-}
-
-fn policy(PolicyStatus { plugin, faults, last_fault }: PolicyStatus) -> v1::Policy {
-    v1::Policy {
-        kind: plugin.kind.to_string(),
-        name: plugin.name,
-        version: plugin.version,
-        digest: plugin.digest,
-        settings: plugin.settings,
-        faults,
-        last_fault: last_fault.unwrap_or_default(),
-        ..v1::Policy::default()
     }
 }
 

@@ -1,0 +1,170 @@
+//! `apportion policy`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use apportion_proto::v1::{self, policy_choice};
+use clap::{Args, Subcommand};
+use serde_json::{Map, Value};
+use tonic::{Code, Response};
+
+use crate::master::{Master, Options};
+use crate::output::note;
+use crate::report::policies::{Changes, Policies, Swapped};
+use crate::report::shadow::Shadow;
+use crate::units;
+
+const KINDS: [&str; 3] = ["allocator", "placer", "reclaimer"];
+/// More than any master takes.
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Args)]
+pub struct Policy {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Show the policies in force, with their call times, memory and faults
+    List,
+    /// Put another policy in force, without a restart
+    #[command(after_help = "Examples:
+  apportion policy swap placer spread --set attribute=rack
+  apportion policy swap allocator mine.wasm")]
+    Swap {
+        #[arg(value_parser = KINDS)]
+        kind: String,
+        /// A shipped policy, a .wasm file to upload, or sha256:DIGITS for one that the master has
+        #[arg(value_name = "NAME_OR_FILE")]
+        source: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Go back to the policy that the present one replaced
+    #[command(after_help = "Example:\n  apportion policy rollback placer")]
+    Rollback {
+        #[arg(value_parser = KINDS)]
+        kind: String,
+    },
+    /// Run a candidate beside the live policy without applying its answers, or see where they have differed
+    #[command(after_help = "Examples:
+  apportion policy shadow allocator fairshare      # start
+  apportion policy shadow allocator                # the report so far
+  apportion policy shadow allocator --stop
+  apportion policy shadow placer mine.wasm --for 5m")]
+    Shadow {
+        #[arg(value_parser = KINDS)]
+        kind: String,
+        /// The candidate to start, named as for `swap`
+        #[arg(value_name = "NAME_OR_FILE")]
+        source: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+        /// Wait this long, then stop the candidate and report
+        #[arg(long = "for", value_name = "DURATION", value_parser = units::duration, requires = "source")]
+        duration: Option<Duration>,
+        /// Stop the candidate and report
+        #[arg(long, conflicts_with = "source")]
+        stop: bool,
+    },
+    /// Show the latest changes of policy, and who made them
+    History,
+}
+
+#[derive(Debug, Args)]
+struct Settings {
+    /// One of the policy's settings. The value is JSON if it can be, and text otherwise
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = units::pair, requires = "source")]
+    pairs: Vec<(String, String)>,
+}
+
+impl Policy {
+    pub(crate) async fn run(self) -> Result<()> {
+        let Self { action, options } = self;
+        let master = options.connect().await?;
+        let mut client = master.policy_client();
+        match action {
+            Action::List => options.print(&Policies::from(list(&master).await?), Policies::text),
+            Action::History => {
+                let changes = master.answer(client.list_policy_changes(v1::ListPolicyChangesRequest {})).await?;
+                options.print(&Changes::from(changes), Changes::text)
+            }
+            Action::Swap { kind, source, settings } => {
+                let request = v1::SwapPolicyRequest { choice: Some(choice(&kind, &source, settings)?) };
+                let swapped = upload(&master, client.swap_policy(request)).await;
+                options.print(&Swapped::from(swapped?), Swapped::text)
+            }
+            Action::Rollback { kind } => {
+                let swapped = master.answer(client.roll_back_policy(v1::RollBackPolicyRequest { kind })).await?;
+                options.print(&Swapped::from(swapped), Swapped::text)
+            }
+            Action::Shadow { kind, source: Some(source), settings, duration, .. } => {
+                let request = v1::StartShadowRequest { choice: Some(choice(&kind, &source, settings)?) };
+                let started = Shadow::from(upload(&master, client.start_shadow(request)).await?);
+                let Some(duration) = duration else { return options.print(&started, Shadow::started_text) };
+                note(format_args!("Comparing for {}. Ctrl-C ends it sooner.", humantime::format_duration(duration)));
+                let _ = tokio::time::timeout(duration, tokio::signal::ctrl_c()).await;
+                options.print(&stop_shadow(&master, kind).await?, Shadow::text)
+            }
+            Action::Shadow { kind, stop: true, .. } => options.print(&stop_shadow(&master, kind).await?, Shadow::text),
+            Action::Shadow { kind, .. } => {
+                let mut shadows = list(&master).await?.shadows.into_iter();
+                let shadow = shadows.find(|shadow| shadow.candidate.as_ref().is_some_and(|it| it.kind == kind));
+                let hint =
+                    || format!("no {kind} is in shadow; start one with `apportion policy shadow {kind} NAME_OR_FILE`");
+                options.print(&Shadow::from(shadow.with_context(hint)?), Shadow::text)
+            }
+        }
+    }
+}
+
+async fn list(master: &Master) -> Result<v1::ListPoliciesResponse> {
+    master.answer(master.policy_client().list_policies(v1::ListPoliciesRequest {})).await
+}
+
+async fn stop_shadow(master: &Master, kind: String) -> Result<Shadow> {
+    Ok(master.answer(master.policy_client().stop_shadow(v1::StopShadowRequest { kind })).await?.into())
+}
+
+async fn upload<T>(master: &Master, call: impl Future<Output = tonic::Result<Response<T>>>) -> Result<T> {
+    call.await.map(Response::into_inner).map_err(|status| match status.code() {
+        Code::OutOfRange => anyhow!("the file is larger than the master allows (sandbox.file_mib)"),
+        _ => master.error(&status),
+    })
+}
+
+fn choice(kind: &str, source: &str, settings: Settings) -> Result<v1::PolicyChoice> {
+    let source = if let Some(digits) = source.strip_prefix("sha256:") {
+        policy_choice::Source::Digest(digits.to_owned())
+    } else if source.ends_with(".wasm") || source.contains('/') {
+        let component = read(Path::new(source)).with_context(|| format!("cannot read {source:?}"))?;
+        policy_choice::Source::Upload(policy_choice::Upload { name: source.to_owned(), component })
+    } else {
+        policy_choice::Source::Shipped(source.to_owned())
+    };
+    let settings = Value::Object(read_settings(settings.pairs)?).to_string();
+    Ok(v1::PolicyChoice { kind: kind.to_owned(), source: Some(source), settings })
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let file = path.metadata()?;
+    ensure!(file.is_file(), "it is not a regular file");
+    ensure!(file.len() <= MAX_FILE_BYTES, "it is far too large to be a policy");
+    Ok(std::fs::read(path)?)
+}
+
+/// A policy's settings, from the pairs of `--set KEY=VALUE`. A value is JSON if it can be, and text otherwise.
+pub fn read_settings(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Map<String, Value>> {
+    let mut settings = Map::new();
+    for (key, value) in pairs {
+        let value = serde_json::from_str(&value).unwrap_or_else(|_| value.into());
+        if settings.insert(key.trim().to_owned(), value).is_some() {
+            bail!("{key:?} is set twice");
+        }
+    }
+    Ok(settings)
+}

@@ -1,0 +1,50 @@
+//! Loading policies under the config's rules.
+
+use apportion_core::PolicyKind;
+use apportion_runtime::{Code, Error, Plugin, Runtime, Settings};
+use serde::{Deserialize, Deserializer, de};
+
+use super::Watchdog;
+
+/// What the config file says about policies, with the three that it names compiled.
+#[derive(Debug, Clone)]
+pub(crate) struct Configured {
+    pub(crate) loader: Loader,
+    pub(crate) plugins: [Plugin; 3],
+    pub(crate) watchdog: Watchdog,
+    pub(crate) allows_preemption: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Loader {
+    pub(crate) runtime: Runtime,
+    /// For each kind that has them, the only components that may run besides the shipped ones.
+    pub(crate) pins: [Option<Vec<Digest>>; 3],
+}
+
+impl Loader {
+    /// This blocks.
+    pub(crate) fn load(&self, kind: PolicyKind, code: &Code, settings: &Settings) -> Result<Plugin, Error> {
+        let is_pinned = |pins: &Vec<Digest>| pins.iter().any(|pin| pin.0 == code.digest());
+        if !code.is_shipped() && !self.pins[kind as usize].as_ref().is_none_or(is_pinned) {
+            let cause = format!("its SHA-256 is {}, which the config does not list in {kind}.digests", code.digest());
+            return Err(Error::refused(kind, code.origin(), &cause));
+        }
+        self.runtime.load_code(kind, code, settings)
+    }
+}
+
+/// A SHA-256, in lower-case hexadecimal.
+#[derive(Debug, Clone)]
+pub(crate) struct Digest(String);
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?.trim().to_ascii_lowercase();
+        let digits = text.strip_prefix("sha256:").unwrap_or(&text);
+        if digits.len() != 64 || !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(de::Error::custom("a digest is 64 hexadecimal digits, as `apportion plugin inspect` shows it"));
+        }
+        Ok(Self(digits.to_owned()))
+    }
+}

@@ -1,0 +1,125 @@
+//! How policies are kept in the store.
+//!
+//! `policy/state` is one JSON document. `policy/code/DIGEST` has the bytes of each component that it names,
+//! except the shipped ones, which go by name so that an upgrade brings their new builds.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use apportion_core::PolicyKind;
+use apportion_runtime::{Code, Plugin, Settings};
+use serde::{Deserialize, Serialize};
+
+use super::PolicyChange;
+use super::lineage::{Lineage, Version};
+
+pub(crate) const PREFIX: &str = "policy/";
+const STATE: &str = "policy/state";
+const CODE: &str = "policy/code/";
+
+pub(super) type Records = BTreeMap<String, Vec<u8>>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct State {
+    kinds: BTreeMap<String, Kind>,
+    pub(super) changes: VecDeque<PolicyChange>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Kind {
+    /// What the config file named, so that an edit to it can be told from a swap.
+    configured: Entry,
+    /// Oldest first. The last is in force.
+    versions: Vec<Entry>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Entry {
+    source: Source,
+    settings: Settings,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    Shipped(String),
+    Component { digest: String, origin: String },
+}
+
+/// A file that has only moved is the same policy.
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Shipped(a), Self::Shipped(b)) => a == b,
+            (Self::Component { digest: a, .. }, Self::Component { digest: b, .. }) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl From<&Version> for Entry {
+    fn from(Version { code, settings }: &Version) -> Self {
+        let (digest, origin) = (code.digest().to_owned(), code.origin().to_owned());
+        let source = if code.is_shipped() { Source::Shipped(origin) } else { Source::Component { digest, origin } };
+        Self { source, settings: settings.clone() }
+    }
+}
+
+impl State {
+    pub(super) fn read(records: &Records) -> Result<Self, String> {
+        let state = records.get(STATE).map(|bytes| serde_json::from_slice(bytes)).transpose();
+        Ok(state.map_err(|error| format!("{STATE}: {error}"))?.unwrap_or_default())
+    }
+
+    /// Whether the config file named something else when this was saved.
+    pub(super) fn is_reconfigured(&self, configured: &Plugin) -> bool {
+        let saved = self.kinds.get(configured.info().kind.as_str());
+        saved.is_some_and(|saved| saved.configured != Entry::from(&Version::of(configured)))
+    }
+
+    /// Oldest first. The last was in force.
+    pub(super) fn versions(&self, kind: PolicyKind, records: &Records) -> Result<Vec<Version>, String> {
+        let code = |source: &Source| match source {
+            Source::Shipped(name) => Code::shipped(name).ok_or_else(|| format!("no policy {name:?} is shipped")),
+            Source::Component { digest, origin } => {
+                let code = records.get(&format!("{CODE}{digest}")).map(|bytes| Code::new(origin, bytes.as_slice()));
+                code.filter(|code| code.digest() == digest)
+                    .ok_or_else(|| format!("{CODE}{digest} is missing or damaged"))
+            }
+        };
+        let entries = self.kinds.get(kind.as_str()).into_iter().flat_map(|saved| &saved.versions);
+        entries.map(|entry| Ok(Version { code: code(&entry.source)?, settings: entry.settings.clone() })).collect()
+    }
+}
+
+/// Knows which components the store has, so that each is written once.
+pub(super) struct Saver(BTreeSet<String>);
+
+impl Saver {
+    pub(super) fn new(records: &Records) -> Self {
+        Self(records.keys().filter_map(|key| key.strip_prefix(CODE)).map(str::to_owned).collect())
+    }
+
+    /// The records to put, and with `None` to delete.
+    pub(super) fn writes(
+        &mut self,
+        configured: &[Plugin; 3],
+        lineages: &[Lineage; 3],
+        changes: &VecDeque<PolicyChange>,
+    ) -> Vec<(String, Option<Vec<u8>>)> {
+        let kind = |(configured, lineage): (&Plugin, &Lineage)| {
+            let versions = lineage.earlier.iter().map(Entry::from).chain([(&Version::of(&lineage.in_force)).into()]);
+            let kind = Kind { configured: (&Version::of(configured)).into(), versions: versions.collect() };
+            (configured.info().kind.to_string(), kind)
+        };
+        let state = State { kinds: configured.iter().zip(lineages).map(kind).collect(), changes: changes.clone() };
+        let state = serde_json::to_vec(&state).expect("its keys are all strings");
+
+        let codes = lineages.iter().flat_map(Lineage::codes).filter(|code| !code.is_shipped());
+        let codes: BTreeMap<_, _> = codes.map(|code| (code.digest().to_owned(), code)).collect();
+        let had = std::mem::replace(&mut self.0, codes.keys().cloned().collect());
+        let gone = had.difference(&self.0).map(|digest| (digest, None));
+        let new = self.0.difference(&had).map(|digest| (digest, Some(codes[digest].bytes().to_vec())));
+        let codes = gone.chain(new).map(|(digest, bytes)| (format!("{CODE}{digest}"), bytes));
+        codes.chain([(STATE.to_owned(), Some(state))]).collect()
+    }
+}

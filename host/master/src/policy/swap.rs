@@ -1,0 +1,107 @@
+//! Getting a new set of policies ready in the background.
+//!
+//! All three get new instances, because each may have assumed things of the one that goes.
+
+use std::time::{Duration, Instant};
+
+use apportion_abi::wire::Change;
+use apportion_core::{Error, PolicyKind, RoundInput, Time};
+use apportion_runtime::{Plugin, Policies};
+use tokio::sync::oneshot;
+
+use super::feed::Follower;
+use super::lineage::Version;
+use super::{Action, Loader, PolicyStatus};
+
+/// The policies have caught up once an update takes no longer than this.
+const CAUGHT_UP: Duration = Duration::from_millis(2);
+/// If they never quite do, they take over anyway, and the rounds then go at their pace.
+const MAX_CATCH_UPS: usize = 20;
+
+/// A change of policy that is waiting its turn, or under way.
+pub(crate) struct Order {
+    pub(crate) kind: PolicyKind,
+    pub(crate) action: Action,
+    /// For a swap. The other actions go back to an earlier version.
+    pub(crate) plugin: Option<Plugin>,
+    pub(crate) by: String,
+    pub(crate) detail: String,
+    pub(crate) reply: Option<oneshot::Sender<Result<Swapped, Error>>>,
+}
+
+pub(crate) struct Swapped {
+    pub(crate) former: PolicyStatus,
+    pub(crate) new: PolicyStatus,
+}
+
+impl Order {
+    pub(super) fn answer(self, outcome: Result<Swapped, Error>) {
+        if let Some(reply) = self.reply {
+            let _ = reply.send(outcome);
+        }
+    }
+}
+
+pub(super) enum Candidate {
+    Loaded(Plugin),
+    Unloaded(Version),
+}
+
+/// Policies that know all but what their follower has yet to read.
+pub(crate) struct Standby {
+    pub(super) plugin: Plugin,
+    pub(super) policies: Policies,
+    pub(super) follower: Follower,
+}
+
+pub(super) struct Preparation {
+    pub(super) kind: PolicyKind,
+    /// The first that passes is taken.
+    pub(super) candidates: Vec<Candidate>,
+    pub(super) in_force: [Plugin; 3],
+    pub(super) loader: Loader,
+    pub(super) snapshot: Vec<Change>,
+    pub(super) now: Time,
+}
+
+impl Preparation {
+    /// An error is why the last candidate was refused.
+    pub(super) fn run(mut self, follower: Follower) -> Result<Standby, String> {
+        let mut chosen = Err(String::new());
+        for candidate in std::mem::take(&mut self.candidates) {
+            chosen = chosen.or_else(|_| self.try_out(candidate));
+        }
+        let plugin = chosen?;
+        let [allocator, placer, reclaimer] = self.lineup(&plugin);
+        let (mut policies, now) = (Policies::new(allocator, placer, reclaimer, fastrand::u64(..)), self.now);
+        policies.warm(RoundInput { now, changes: Vec::new(), snapshot: Some(self.snapshot) });
+        for _ in 0..MAX_CATCH_UPS {
+            let began = Instant::now();
+            policies.warm(RoundInput { now, changes: follower.drain(), snapshot: None });
+            if began.elapsed() <= CAUGHT_UP {
+                break;
+            }
+        }
+        Ok(Standby { plugin, policies, follower })
+    }
+
+    /// Has it decide a round on the cluster as it is, with nothing applied.
+    fn try_out(&self, candidate: Candidate) -> Result<Plugin, String> {
+        let plugin = match candidate {
+            Candidate::Loaded(plugin) => plugin,
+            Candidate::Unloaded(Version { code, settings }) => {
+                self.loader.load(self.kind, &code, &settings).map_err(|error| error.to_string())?
+            }
+        };
+        match Policies::around(self.kind, self.lineup(&plugin), 0).preview(self.snapshot.clone(), self.now) {
+            Err(fault) if fault.kind == self.kind => Err(format!("in a trial round, {fault}")),
+            _ => Ok(plugin),
+        }
+    }
+
+    fn lineup(&self, plugin: &Plugin) -> [Plugin; 3] {
+        let mut plugins = self.in_force.clone();
+        plugins[self.kind as usize] = plugin.clone();
+        plugins
+    }
+}
