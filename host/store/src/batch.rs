@@ -40,6 +40,10 @@ impl Batch {
         self.changes.iter().map(|(key, value)| (key.as_str(), value.as_deref()))
     }
 
+    pub(crate) fn touches(&self, key: &str) -> bool {
+        self.changes.contains_key(key)
+    }
+
     /// Makes the changes to a map.
     pub fn apply_to(&self, contents: &mut Contents) {
         for (key, value) in self.iter() {

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("this master no longer leads: {cause}")]
     Deposed { cause: String },
 
-    #[error("another process is using {place}; stop it first, or choose another --work-dir")]
+    #[error("another process is using {place}; stop that master first")]
     InUse { place: String },
 
     #[error(
@@ -33,11 +33,30 @@ pub enum Error {
 
     #[error("a key of {bytes} bytes cannot be stored: the limit is {MAX_KEY_BYTES}")]
     LongKey { bytes: usize },
+
+    #[error("{0}")]
+    Options(String),
+
+    #[error("{place} holds no cluster; check --work-dir, or --etcd and --etcd-prefix")]
+    Missing { place: String },
+
+    #[error("{place} already holds a cluster; restore somewhere else, or replace it with --force")]
+    NotEmpty { place: String },
+
+    #[error("a master is leading on {place}; stop the masters, or depose it and replace its state with --force")]
+    Led { place: String },
+
+    #[error("{name} is not a usable backup: {cause}")]
+    BadBackup { name: String, cause: &'static str },
 }
 
 impl Error {
     pub(crate) fn unavailable(place: &str, cause: impl Display) -> Self {
         Self::Unavailable { place: place.to_owned(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn deposed(cause: &str) -> Self {
+        Self::Deposed { cause: cause.to_owned() }
     }
 
     pub(crate) fn damaged(place: &str, cause: impl Display) -> Self {

@@ -26,6 +26,9 @@ pub(crate) fn check_format(found: u64, place: &str) -> Result<(), Error> {
 
 /// Following the clock keeps epochs rising even when a store is lost, or is restored from an old backup.
 pub(crate) fn epoch_after(stored: u64) -> u64 {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    stored.saturating_add(1).max(now.as_millis().try_into().unwrap_or(u64::MAX))
+    stored.saturating_add(1).max(unix_ms(SystemTime::now()))
+}
+
+pub(crate) fn unix_ms(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
 }

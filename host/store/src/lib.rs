@@ -16,15 +16,21 @@
 
 #![warn(missing_docs)]
 
+mod backup;
 mod batch;
 mod embedded;
 mod error;
+mod etcd;
 mod format;
 mod memory;
+mod messages;
 mod store;
 
+pub use backup::Backup;
 pub use batch::{Batch, Contents};
+pub use embedded::WorkDir;
 pub use error::Error;
+pub use etcd::{Etcd, EtcdOptions, Sighting, Term};
 pub use format::Snapshot;
 pub use memory::Memory;
 pub use store::Store;

@@ -1,7 +1,9 @@
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::embedded::Embedded;
+use crate::etcd::Fenced;
 use crate::format::Snapshot;
 use crate::{Batch, Contents, Error, Memory};
 
@@ -18,6 +20,7 @@ pub struct Store {
 #[derive(Clone)]
 pub(crate) enum Backend {
     Embedded(Embedded),
+    Etcd(Arc<Fenced>),
     Memory(Memory),
 }
 
@@ -46,6 +49,7 @@ impl Store {
         }
         match &self.backend {
             Backend::Embedded(embedded) => embedded.commit(batch.clone()).await,
+            Backend::Etcd(etcd) => etcd.commit(batch).await,
             Backend::Memory(memory) => memory.commit(batch).await,
         }
     }
@@ -54,6 +58,7 @@ impl Store {
     /// for asking just before acting as the leader.
     pub fn check_term(&self) -> Result<(), Error> {
         match &self.backend {
+            Backend::Etcd(etcd) => etcd.check_term(),
             Backend::Embedded(_) | Backend::Memory(_) => Ok(()),
         }
     }
@@ -62,6 +67,7 @@ impl Store {
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
         match &self.backend {
             Backend::Embedded(embedded) => embedded.snapshot().await,
+            Backend::Etcd(etcd) => etcd.snapshot().await,
             Backend::Memory(memory) => Ok(memory.snapshot()),
         }
     }

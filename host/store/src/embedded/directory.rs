@@ -6,15 +6,16 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use redb::backends::{FileBackend, InMemoryBackend};
 use redb::{Builder, Database, StorageBackend};
 
 use super::tables;
 use crate::Error;
-use crate::format::{Snapshot, check_format};
+use crate::format::{Snapshot, check_format, unix_ms};
 
-const FILE: &str = "state.redb";
+pub(super) const FILE: &str = "state.redb";
 /// The master reads only once, so the cache need hold no more than the pages above the leaves.
 const CACHE_BYTES: usize = 16 << 20;
 
@@ -22,7 +23,7 @@ const CACHE_BYTES: usize = 16 << 20;
 pub(super) struct Directory {
     locked: File,
     file: PathBuf,
-    place: String,
+    pub(super) place: String,
 }
 
 impl Directory {
@@ -83,6 +84,13 @@ impl Directory {
     fn install(&self, draft: &Path) -> io::Result<()> {
         fs::rename(draft, &self.file)?;
         self.locked.sync_all()
+    }
+
+    /// Gives the file a second name that nothing has yet, under which it survives being replaced.
+    pub(super) fn keep_copy(&self) -> Result<PathBuf, Error> {
+        let kept = self.file.with_added_extension(format!("replaced-{}", unix_ms(SystemTime::now())));
+        fs::hard_link(&self.file, &kept).map_err(|cause| self.unavailable(cause))?;
+        Ok(kept)
     }
 
     pub(super) fn unavailable(&self, cause: impl Display) -> Error {

@@ -1,6 +1,7 @@
 //! The store in the work directory: one redb file.
 
 mod directory;
+mod offline;
 mod tables;
 
 use std::path::Path;
@@ -11,6 +12,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use self::directory::Directory;
+pub use self::offline::WorkDir;
 use crate::format::{Snapshot, epoch_after};
 use crate::{Batch, Error};
 

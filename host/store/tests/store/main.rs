@@ -1,6 +1,11 @@
 //! The stores, against real files and a real etcd.
 
+mod backup;
 mod embedded;
+mod etcd;
+mod proxy;
+#[path = "../../../../tests/etcd/server.rs"]
+mod server;
 
 use apportion_store::Batch;
 

@@ -1,0 +1,102 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Uri};
+
+use super::client::describe;
+use crate::Error;
+use crate::messages::etcd::Login;
+
+/// How to reach an etcd, and where in it the cluster lives.
+#[derive(Debug, Clone)]
+pub struct EtcdOptions {
+    /// Members of one etcd cluster, as `http://HOST:PORT` or `https://HOST:PORT`.
+    pub urls: Vec<String>,
+    /// Clusters with different prefixes can share an etcd.
+    pub prefix: String,
+    /// The authorities to trust in place of the system's, as PEM.
+    pub ca_file: Option<PathBuf>,
+    /// A certificate to present and its key, as PEM.
+    pub identity_files: Option<(PathBuf, PathBuf)>,
+    /// Holds `USER:PASSWORD`.
+    pub credentials_file: Option<PathBuf>,
+    /// How long a leader that has gone silent keeps its place, rounded up to seconds. A short lease makes
+    /// failover quick, and also ends a term whenever etcd or the master stalls for that long.
+    pub lease: Duration,
+    /// How much history the leader leaves in etcd when it compacts, or `None` if others see to that.
+    pub history: Option<Duration>,
+}
+
+impl EtcdOptions {
+    /// Options for an etcd that asks for no credentials, with a lease that allows failover within 5 s.
+    pub fn new(urls: Vec<String>) -> Self {
+        Self {
+            urls,
+            prefix: "/apportion".to_owned(),
+            ca_file: None,
+            identity_files: None,
+            credentials_file: None,
+            lease: Duration::from_secs(3),
+            history: Some(Duration::from_mins(5)),
+        }
+    }
+
+    pub(super) fn endpoints(&self) -> Result<Vec<Endpoint>, Error> {
+        if self.urls.is_empty() {
+            return Err(Error::Options("--etcd needs at least one URL".to_owned()));
+        }
+        self.urls.iter().map(|url| self.endpoint(url.trim())).collect()
+    }
+
+    fn endpoint(&self, url: &str) -> Result<Endpoint, Error> {
+        if url.contains('@') {
+            return Err(Error::Options("put etcd's user and password in --etcd-credentials, not in a URL".to_owned()));
+        }
+        let invalid = || Error::Options(format!("{url:?} is not a URL of etcd, such as http://127.0.0.1:2379"));
+        let uri: Uri = url.parse().map_err(|_| invalid())?;
+        if uri.path() != "/" || uri.query().is_some() || uri.host().is_none_or(str::is_empty) {
+            return Err(invalid());
+        }
+        match uri.scheme_str() {
+            Some("https") => Endpoint::from(uri).tls_config(self.tls()?).map_err(|cause| {
+                Error::Options(format!("cannot use the certificates and key for etcd: {}", describe(&cause)))
+            }),
+            Some("http") if self.ca_file.is_some() || self.identity_files.is_some() => {
+                Err(Error::Options(format!("{url} would not use the certificates given for etcd; write https://")))
+            }
+            Some("http") => Ok(Endpoint::from(uri)),
+            _ => Err(invalid()),
+        }
+    }
+
+    fn tls(&self) -> Result<ClientTlsConfig, Error> {
+        let tls = match &self.ca_file {
+            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(path)?)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        Ok(match &self.identity_files {
+            Some((certificate, key)) => tls.identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?)),
+            None => tls,
+        })
+    }
+
+    pub(super) fn login(&self) -> Result<Option<Login>, Error> {
+        let Some(path) = &self.credentials_file else { return Ok(None) };
+        match read(path)?.trim_end_matches(['\r', '\n']).split_once(':') {
+            Some((user, password)) if !user.is_empty() => {
+                Ok(Some(Login { user: user.to_owned(), password: password.to_owned() }))
+            }
+            _ => Err(Error::Options(format!("{path:?} should hold USER:PASSWORD for etcd"))),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    fs::read_to_string(path).map_err(|cause| Error::Options(format!("cannot read {path:?}: {cause}")))
+}
+
+fn read_pem(path: &Path) -> Result<String, Error> {
+    let text = read(path)?;
+    if text.contains("-----BEGIN ") { Ok(text) } else { Err(Error::Options(format!("{path:?} is not a PEM file"))) }
+}
