@@ -25,6 +25,8 @@ pub struct Outcome {
     /// How many grants and actions were dropped.
     pub rejected: usize,
     pub first_rejection: Option<Rejection>,
+    /// Which of the proposal's grants that was about, unless it was about an action.
+    pub first_rejected_grant: Option<usize>,
     /// Whether the cluster changed during the round, in which case a rejection is nobody's fault.
     pub stale: bool,
     pub faults: Vec<Fault>,
@@ -109,6 +111,9 @@ impl Cluster {
                     outcome.stale |= rejection == DECLINED
                         && matches!(together[0], Grant::Open { agent, .. } if self.are_filters_outdated(agent));
                     together.iter().for_each(|grant| self.restate(grant));
+                    if outcome.first_rejection.is_none() {
+                        outcome.first_rejected_grant = Some(grants.len() - rest.len());
+                    }
                     outcome.reject(together.len(), rejection);
                 }
             }
