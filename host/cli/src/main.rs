@@ -1,8 +1,10 @@
 //! The `apportion` command.
 
 mod agent;
+mod backup;
 mod demo;
 mod dev;
+mod etcd;
 mod local_cluster;
 mod logging;
 mod master;
@@ -35,6 +37,14 @@ enum Command {
     Agent(agent::Options),
     #[command(flatten)]
     Client(apportion_ctl::Command),
+    /// Write the cluster's state to a file
+    #[command(after_help = "Examples:\n  apportion backup cluster.backup\n  \
+                            apportion backup cluster.backup --work-dir /var/lib/apportion")]
+    Backup(backup::BackupOptions),
+    /// Put a backup into a work directory or etcd
+    #[command(after_help = "Examples:\n  apportion restore cluster.backup --work-dir /var/lib/apportion\n  \
+                            apportion restore cluster.backup --etcd http://127.0.0.1:2379")]
+    Restore(backup::RestoreOptions),
     Compare(apportion_sim::CompareCommand),
     Scenario(apportion_sim::ScenarioCommand),
     Bench(apportion_bench::BenchCommand),
@@ -48,6 +58,8 @@ impl Command {
             Self::Master(options) => block_on(master::run(options)),
             Self::Agent(options) => block_on(agent::run(options)),
             Self::Client(command) => block_on(command.run()),
+            Self::Backup(options) => block_on(backup::backup(options)),
+            Self::Restore(options) => block_on(backup::restore(options)),
             Self::Compare(command) => command.run(),
             Self::Scenario(command) => command.run(),
             Self::Bench(command) => command.run(),

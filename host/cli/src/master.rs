@@ -9,7 +9,7 @@ use apportion_master::{Config, Master};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::debug;
 
-use crate::{logging, signals};
+use crate::{etcd, logging, signals};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -17,7 +17,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_MASTER)]
     listen: String,
 
-    /// The master's own directory
+    /// The master's own directory, which holds the cluster's state unless that is in etcd
     #[arg(long, value_name = "DIR")]
     work_dir: PathBuf,
 
@@ -31,6 +31,9 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     logging: logging::Options,
+
+    #[command(flatten)]
+    election: etcd::ElectionFlags,
 }
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
@@ -38,8 +41,8 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let shutdown = signals::shutdown_token()?;
     let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     allow_many_connections();
-    if let Some(master) = shutdown.run_until_cancelled(Master::start(&options.listen, &options.work_dir, config)).await
-    {
+    let starting = Master::start_with(&options.listen, &options.work_dir, config, options.election.election());
+    if let Some(master) = shutdown.run_until_cancelled(starting).await {
         let mut master = master?;
         if let Some(path) = &options.record {
             master.record_to(path)?;

@@ -23,6 +23,6 @@ mod units;
 mod weight;
 
 pub use command::Command;
-pub use master::Master;
+pub use master::{Master, Options};
 pub use policy::read_settings;
 pub use report::roles::roles_table;

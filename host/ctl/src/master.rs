@@ -19,6 +19,7 @@ use crate::output::{escape, print, print_json};
 const MAX_RESPONSE_BYTES: usize = 2 << 30;
 
 // What every command takes. Not a doc comment, which clap would show as the command's description.
+#[allow(missing_docs)]
 #[derive(Debug, Args)]
 pub struct Options {
     /// The master, as HOST or HOST:PORT
@@ -30,12 +31,13 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) async fn connect(&self) -> Result<Master> {
+    /// Connects to the master that the flags name.
+    pub async fn connect(&self) -> Result<Master> {
         Master::connect(&self.master).await
     }
 
     /// Prints a report as JSON or as its `text`, whichever was asked for.
-    pub(crate) fn print<T: Serialize>(&self, report: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+    pub fn print<T: Serialize>(&self, report: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         if self.json { print_json(report) } else { print(text(report)) }
     }
 }

@@ -122,7 +122,7 @@ type Reply<T> = tonic::Result<Response<T>>;
 macro_rules! mock {
     (
         scripted { $($queue:ident: $method:ident($request:ident) -> $answer:ident, as $how:ident $response:ty;)* }
-        refused { $($refused:ident($refused_request:ident) -> $refused_response:ident;)* }
+        refused { $($refused:ident($refused_request:ident) -> $refused_response:ty;)* }
     ) => {
         pub(crate) struct Mock {
             address: String,
@@ -142,12 +142,13 @@ macro_rules! mock {
         impl OperatorService for Service {
             type WatchJobStream = Answers<v1::JobEvent>;
             type ReadTaskOutputStream = Answers<v1::Output>;
+            type BackupStream = Answers<v1::BackupChunk>;
 
             $(async fn $method(&self, request: Request<v1::$request>) -> Reply<$response> {
                 self.$queue.$how(request).await
             })*
 
-            $(async fn $refused(&self, _: Request<v1::$refused_request>) -> Reply<v1::$refused_response> {
+            $(async fn $refused(&self, _: Request<v1::$refused_request>) -> Reply<$refused_response> {
                 Err(Status::unimplemented(stringify!($refused)))
             })*
         }
@@ -167,18 +168,19 @@ mock! {
         histories: explain_offer(ExplainOfferRequest) -> OfferHistory, as unary v1::OfferHistory;
     }
     refused {
-        get_status(GetStatusRequest) -> ClusterStatus;
-        list_roles(ListRolesRequest) -> ListRolesResponse;
-        list_frameworks(ListFrameworksRequest) -> ListFrameworksResponse;
-        list_offers(ListOffersRequest) -> ListOffersResponse;
-        list_jobs(ListJobsRequest) -> ListJobsResponse;
-        list_operations(ListOperationsRequest) -> ListOperationsResponse;
-        deactivate_agent(AgentRequest) -> Agent;
-        reactivate_agent(AgentRequest) -> Agent;
-        mark_agent_gone(AgentRequest) -> Agent;
-        set_quota(SetQuotaRequest) -> SetQuotaResponse;
-        set_weight(SetWeightRequest) -> SetWeightResponse;
-        audit(AuditRequest) -> AuditResponse;
+        get_status(GetStatusRequest) -> v1::ClusterStatus;
+        list_roles(ListRolesRequest) -> v1::ListRolesResponse;
+        list_frameworks(ListFrameworksRequest) -> v1::ListFrameworksResponse;
+        list_offers(ListOffersRequest) -> v1::ListOffersResponse;
+        list_jobs(ListJobsRequest) -> v1::ListJobsResponse;
+        list_operations(ListOperationsRequest) -> v1::ListOperationsResponse;
+        deactivate_agent(AgentRequest) -> v1::Agent;
+        reactivate_agent(AgentRequest) -> v1::Agent;
+        mark_agent_gone(AgentRequest) -> v1::Agent;
+        set_quota(SetQuotaRequest) -> v1::SetQuotaResponse;
+        set_weight(SetWeightRequest) -> v1::SetWeightResponse;
+        audit(AuditRequest) -> v1::AuditResponse;
+        backup(BackupRequest) -> Answers<v1::BackupChunk>;
     }
 }
 

@@ -22,6 +22,18 @@ pub enum Error {
     #[error("another master is using {path:?}; give each master its own --work-dir")]
     WorkDirInUse { path: PathBuf },
 
+    #[error(transparent)]
+    Store(#[from] apportion_store::Error),
+
+    #[error("others cannot reach this master at {address:?}; say where they can with --advertise HOST:PORT")]
+    Advertise { address: String },
+
+    #[error(
+        "etcd holds no cluster, but {file:?} does; move it with `apportion backup` and `apportion restore`, \
+         or delete it to start afresh"
+    )]
+    NotMoved { file: PathBuf },
+
     #[error("cannot record to {path:?}: {cause}")]
     Record { path: PathBuf, cause: io::Error },
 

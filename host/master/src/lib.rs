@@ -20,8 +20,11 @@
 mod clock;
 mod config;
 mod driver;
+mod election;
 mod error;
+mod front;
 mod grpc;
+mod leader;
 mod master;
 mod mesos;
 mod outbox;
@@ -31,5 +34,6 @@ mod server;
 mod work_dir;
 
 pub use config::Config;
+pub use election::Election;
 pub use error::Error;
 pub use master::Master;

@@ -1,19 +1,20 @@
 use std::fmt;
+use std::fs::File;
+use std::future::pending;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::pin::pin;
 use std::time::Duration;
 
+use apportion_store::Store;
 use tokio::net::TcpListener;
-use tokio::task::spawn_blocking;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::clock::Clock;
-use crate::driver::{Driver, Rounds};
-use crate::policy::Supervisor;
-use crate::quota::Quotas;
+use crate::election::{Candidate, Election};
+use crate::front::Front;
+use crate::leader::{Leader, Recipe};
 use crate::work_dir::WorkDir;
 use crate::{Config, Error, server};
 
@@ -25,32 +26,56 @@ pub struct Master {
     work_dir: WorkDir,
     listener: TcpListener,
     local_addr: SocketAddr,
-    driver: Driver,
+    recipe: Recipe,
+    life: Life,
+}
+
+enum Life {
+    Alone(Box<Leader>),
+    AmongOthers(Candidate),
 }
 
 impl Master {
-    /// Locks the work directory, binds the port and compiles the policies. Port 0 picks a free one.
+    /// Locks the work directory, binds the port, compiles the policies and loads the embedded store.
+    /// Port 0 picks a free one.
     pub async fn start(listen: &str, work_dir: &Path, config: Config) -> Result<Self, Error> {
-        let work_dir = WorkDir::lock(work_dir)?;
+        Self::start_with(listen, work_dir, config, None).await
+    }
+
+    /// With an `election`, the master keeps its state in etcd, and follows until it is elected.
+    pub async fn start_with(
+        listen: &str,
+        work_dir: &Path,
+        config: Config,
+        election: Option<Election>,
+    ) -> Result<Self, Error> {
+        let locked = WorkDir::lock(work_dir)?;
         let cannot_listen = |cause| Error::Listen { address: listen.to_owned(), cause };
         let listener = TcpListener::bind(listen).await.map_err(cannot_listen)?;
         let local_addr = listener.local_addr().map_err(cannot_listen)?;
 
-        let clock = Clock::start();
-        let instance = format!("{:06x}", fastrand::u32(..1 << 24));
-        let (cluster, now) = (config.cluster(instance, clock.now())?, clock.now());
-        let restore = move || {
-            let supervisor = Supervisor::restore(config.policies()?, &Default::default(), now);
-            supervisor.map_err(|cause| Error::Config { place: "the store".to_owned(), cause })
+        let candidate = election.map(|election| Candidate::new(&election, listen, local_addr, work_dir)).transpose()?;
+        let recipe = Recipe::new(config, local_addr).await?;
+        let life = match candidate {
+            Some(candidate) => Life::AmongOthers(candidate),
+            None => {
+                let (store, contents) = Store::open(work_dir).await?;
+                Life::Alone(Box::new(recipe.prepare(store, contents, None).await?))
+            }
         };
-        let supervisor = spawn_blocking(restore).await.map_err(|_| Error::Panicked { thread: "compiler" })??;
-        let driver = Driver::new(cluster, clock, Rounds::new(supervisor));
-        Ok(Self { work_dir, listener, local_addr, driver })
+        Ok(Self { work_dir: locked, listener, local_addr, recipe, life })
     }
 
-    /// Has the master append its jobs, agents and quota to a file, for `apportion compare` to replay.
+    /// Has the master append its jobs, agents and quota to a file while it leads, for `apportion compare` to replay.
     pub fn record_to(&mut self, path: &Path) -> Result<(), Error> {
-        self.driver.record_to(path).map_err(|cause| Error::Record { path: path.to_owned(), cause })
+        self.recipe.record = Some(path.to_owned());
+        match &mut self.life {
+            Life::Alone(leader) => leader.record_to(path),
+            Life::AmongOthers(_) => match File::options().create(true).append(true).open(path) {
+                Ok(_) => Ok(()),
+                Err(cause) => Err(Error::Record { path: path.to_owned(), cause }),
+            },
+        }
     }
 
     /// Where the master serves frameworks, agents and operators.
@@ -60,25 +85,31 @@ impl Master {
 
     /// Serves until `shutdown` is cancelled. Stopping kills no task and removes no framework.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { work_dir: _locked, listener, local_addr, driver } = self;
+        let Self { work_dir: _locked, listener, local_addr, recipe, life } = self;
         info!(address = %local_addr, version = env!("CARGO_PKG_VERSION"), "listening");
         if !local_addr.ip().to_canonical().is_loopback() {
             warn!(address = %local_addr, "there is no authentication: whoever can connect can run commands on agents");
         }
 
-        let stop_driver = shutdown.child_token();
-        let _stop_when_dropped = stop_driver.clone().drop_guard();
-        let (handle, driver_ended) = driver.spawn(stop_driver)?;
-        // The server follows the driver, so the driver never takes the shutdown for peers leaving.
-        let mut server = pin!(server::serve(listener, handle.clone(), Quotas::new(handle)));
-        let mut driver_ended = pin!(driver_ended);
-        let outcome = tokio::select! {
-            outcome = &mut driver_ended => timeout(PARTING_TIMEOUT, server).await.unwrap_or(Ok(())).and(outcome),
-            served = &mut server => match served {
-                Ok(()) => driver_ended.await,
-                Err(error) => Err(error),
-            },
+        let (front, router) = Front::new().await?;
+        // The server outlasts the driver, so the driver never takes the shutdown for peers leaving.
+        let (mut server, stop_server) = (JoinSet::new(), CancellationToken::new());
+        // A lone master has nobody to refer to, so its callers wait in the port's queue until it leads.
+        let opened = matches!(life, Life::Alone(_)).then(|| front.first_term());
+        let stopped = stop_server.clone().cancelled_owned();
+        server.spawn(async move {
+            if let Some(opened) = opened {
+                opened.await;
+            }
+            server::serve(listener, router, stopped).await;
+        });
+        let outcome = match life {
+            Life::Alone(leader) => leader.serve(&front, &shutdown, pending()).await,
+            Life::AmongOthers(candidate) => candidate.run(&recipe, &front, &shutdown).await,
         };
+        front.close().await;
+        stop_server.cancel();
+        let _ = timeout(PARTING_TIMEOUT, server.join_next()).await;
         info!("stopped");
         outcome
     }

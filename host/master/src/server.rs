@@ -20,10 +20,6 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::server::Connected;
 use tracing::{debug, warn};
 
-use crate::driver::Handle;
-use crate::quota::Quotas;
-use crate::{Error, grpc, mesos};
-
 /// An HTTP/2 peer that goes silent is noticed within the sum of these two.
 pub(crate) const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,18 +37,14 @@ impl Line {
     }
 }
 
-/// Serves until the driver has stopped and every connection has closed.
-pub(crate) async fn serve(listener: TcpListener, driver: Handle, quotas: Quotas) -> Result<(), Error> {
-    let address = listener.local_addr().map_err(|error| Error::Serve(error.into()))?;
-    let (services, health) = grpc::services(&driver, quotas.clone()).await?;
-    let api = mesos::Api { driver: driver.clone(), quotas, address };
-    let router = services.fallback(move |request| api.clone().answer(request)).with_state(());
-
+/// Serves until `stop` is ready and every connection has closed.
+pub(crate) async fn serve(listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
+    let (router, mut stop) = (router.with_state(()), pin!(stop));
     let mut connections = JoinSet::new();
     let stopping = CancellationToken::new();
     loop {
         tokio::select! {
-            () = driver.stopped() => break,
+            () = &mut stop => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((socket, _)) => drop(connections.spawn(converse(socket, router.clone(), stopping.clone()))),
@@ -64,10 +56,8 @@ pub(crate) async fn serve(listener: TcpListener, driver: Handle, quotas: Quotas)
         }
     }
     drop(listener);
-    grpc::end_health_watches(health).await;
     stopping.cancel();
     while connections.join_next().await.is_some() {}
-    Ok(())
 }
 
 async fn converse(socket: TcpStream, router: Router, stopping: CancellationToken) {

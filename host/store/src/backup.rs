@@ -10,7 +10,6 @@ use crate::Error;
 use crate::format::{FORMAT, Snapshot, check_format, unix_ms};
 use crate::messages::stored;
 
-const MAGIC: &[u8] = b"apportion backup\n";
 /// The start of the year 9999. Later times cannot be printed.
 const MAX_UNIX_MS: u64 = 253_370_764_800_000;
 
@@ -24,6 +23,9 @@ pub struct Backup {
 }
 
 impl Backup {
+    /// How every backup starts.
+    pub const MAGIC: &[u8] = b"apportion backup\n";
+
     /// A backup taken now.
     pub fn new(snapshot: Snapshot) -> Self {
         Self { created_at: SystemTime::now(), snapshot }
@@ -33,7 +35,7 @@ impl Backup {
     pub fn encode(self) -> Vec<u8> {
         let Snapshot { epoch, contents } = self.snapshot;
         let body = stored::Backup { created_at_unix_ms: unix_ms(self.created_at), epoch, contents };
-        let mut bytes = [MAGIC, &FORMAT.to_be_bytes(), &body.encode_to_vec()].concat();
+        let mut bytes = [Self::MAGIC, &FORMAT.to_be_bytes(), &body.encode_to_vec()].concat();
         bytes.extend(Sha256::digest(&bytes));
         bytes
     }
@@ -41,12 +43,12 @@ impl Backup {
     /// Checks and reads the bytes of a file, which errors call `name`.
     pub fn decode(bytes: &[u8], name: &str) -> Result<Self, Error> {
         let invalid = |cause| Error::BadBackup { name: name.to_owned(), cause };
-        if !bytes.starts_with(MAGIC) {
+        if !bytes.starts_with(Self::MAGIC) {
             return Err(invalid("it was not written by `apportion backup`"));
         }
         let checked = bytes.split_last_chunk::<32>().filter(|(signed, digest)| Sha256::digest(signed) == **digest);
         let (format, body) = checked
-            .and_then(|(signed, _)| signed.strip_prefix(MAGIC)?.split_first_chunk())
+            .and_then(|(signed, _)| signed.strip_prefix(Self::MAGIC)?.split_first_chunk())
             .ok_or_else(|| invalid("its checksum does not match, so it is cut short or damaged"))?;
         check_format(u64::from_be_bytes(*format), name)?;
         let stored::Backup { created_at_unix_ms, epoch, contents } =

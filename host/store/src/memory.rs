@@ -20,7 +20,7 @@ impl Memory {
     pub fn open(&self) -> (Store, Contents) {
         self.0.send_modify(|state| state.stored.epoch = epoch_after(state.stored.epoch));
         let Snapshot { epoch, contents } = self.snapshot();
-        (Store { epoch, backend: Backend::Memory(self.clone()) }, contents)
+        (Store { epoch, place: "memory".into(), backend: Backend::Memory(self.clone()) }, contents)
     }
 
     /// What has been committed.

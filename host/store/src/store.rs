@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::embedded::Embedded;
 use crate::etcd::Fenced;
 use crate::format::Snapshot;
-use crate::{Batch, Contents, Error, Memory};
+use crate::{Batch, Contents, Error, Memory, WorkDir};
 
 /// A key must fit in one request to etcd. The embedded store has the same limit, so that it can move there.
 pub(crate) const MAX_KEY_BYTES: usize = 64 << 10;
@@ -14,6 +14,7 @@ pub(crate) const MAX_KEY_BYTES: usize = 64 << 10;
 #[derive(Clone)]
 pub struct Store {
     pub(crate) epoch: u64,
+    pub(crate) place: Arc<str>,
     pub(crate) backend: Backend,
 }
 
@@ -31,12 +32,22 @@ impl Store {
     /// has not been written to.
     pub async fn open(work_dir: &Path) -> Result<(Self, Contents), Error> {
         let (embedded, Snapshot { epoch, contents }) = Embedded::open(work_dir).await?;
-        Ok((Self { epoch, backend: Backend::Embedded(embedded) }, contents))
+        let place = WorkDir(work_dir).file().display().to_string().into();
+        Ok((Self { epoch, place, backend: Backend::Embedded(embedded) }, contents))
     }
 
     /// The number of this term, which is greater than that of any before it.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// `embedded`, `etcd` or `memory`. Its `Display` says where it is.
+    pub fn kind(&self) -> &'static str {
+        match self.backend {
+            Backend::Embedded(_) => "embedded",
+            Backend::Etcd(_) => "etcd",
+            Backend::Memory(_) => "memory",
+        }
     }
 
     /// Makes all of the changes, which are durable once this returns `Ok`.
@@ -70,6 +81,12 @@ impl Store {
             Backend::Etcd(etcd) => etcd.snapshot().await,
             Backend::Memory(memory) => Ok(memory.snapshot()),
         }
+    }
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.place)
     }
 }
 

@@ -15,6 +15,10 @@ use crate::output::{Table, escape};
 struct Status {
     version: String,
     started_at: f64,
+    leader: String,
+    epoch: u64,
+    store_kind: String,
+    store: String,
     agents: u64,
     disconnected_agents: u64,
     unreachable_agents: u64,
@@ -42,6 +46,7 @@ fn text(status: &Status) -> String {
     let Status { agents, frameworks, offers, live_jobs, live_tasks, waiting_tasks, total, used, offered, held, .. } =
         status;
     let (version, uptime) = (escape(&status.version), elapsed(status.started_at, None));
+    let (leader, epoch, store) = (escape(&status.leader), status.epoch, escape(&status.store));
     let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
     let unreachable = unless_zero(status.unreachable_agents, |count| format!(", and {count} unreachable"));
     let unknown = unless_zero(status.unknown_offers, |count| format!(" (unknown offers named so far: {count})"));
@@ -58,6 +63,8 @@ fn text(status: &Status) -> String {
     let policies = with_remarks(policies.to_string(), status.policies.iter().flat_map(Policy::warnings));
     format!(
         "Master      {version}, up {uptime}\n\
+         Leader      {leader}, epoch {epoch}\n\
+         Store       {store}\n\
          Agents      {agents}{disconnected}{unreachable}\n\
          Frameworks  {frameworks}\n\
          Offers      {offers}{unknown}\n\
@@ -76,6 +83,10 @@ impl From<v1::ClusterStatus> for Status {
         Self {
             version: status.version,
             started_at: status.started_at,
+            leader: status.leader,
+            epoch: status.epoch,
+            store_kind: status.store_kind,
+            store: status.store,
             agents: status.agents,
             disconnected_agents: status.disconnected_agents,
             unreachable_agents: status.unreachable_agents,

@@ -1,7 +1,9 @@
 //! The gRPC services. Wire types stop here.
 
 mod agent;
+mod backup;
 mod framework;
+mod health;
 mod operator;
 mod output;
 mod policy;
@@ -16,11 +18,12 @@ use apportion_proto::v1::operator_service_server::{self, OperatorServiceServer};
 use apportion_proto::v1::policy_service_server::{self, PolicyServiceServer};
 use axum::Router;
 use tonic::service::Routes;
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
 
+pub(crate) use self::health::Health;
+pub(crate) use self::status::MAX_MESSAGE_CHARS;
 use crate::Error;
 use crate::driver::Handle;
+use crate::leader::Seat;
 use crate::quota::Quotas;
 
 const MAX_OPERATOR_REQUEST_BYTES: usize = 4 << 20;
@@ -36,33 +39,27 @@ const SERVICES: [&str; 4] = [
     policy_service_server::SERVICE_NAME,
 ];
 
-/// The services, and what reports their health.
-pub(crate) async fn services(driver: &Handle, quotas: Quotas) -> Result<(Router, HealthReporter), Error> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    for service in SERVICES {
-        reporter.set_service_status(service, ServingStatus::Serving).await;
-    }
+/// The services of one term.
+pub(crate) async fn services(driver: &Handle, quotas: Quotas, seat: Seat) -> Router {
     let agents = AgentServiceServer::new(agent::Service(driver.clone()));
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
-    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas });
+    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas, seat });
     let file_mib = driver.ask(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);
     let policies = PolicyServiceServer::new(policy::Service::new(driver.clone()));
     let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))
         .add_service(frameworks.max_decoding_message_size(MAX_FRAMEWORK_CALL_BYTES))
         .add_service(operators.max_decoding_message_size(MAX_OPERATOR_REQUEST_BYTES))
-        .add_service(policies.max_decoding_message_size(((file_mib as usize) << 20) + MAX_OPERATOR_REQUEST_BYTES))
-        .add_service(health)
-        .add_service(reflection().build_v1().map_err(|error| Error::Serve(error.into()))?)
-        .add_service(reflection().build_v1alpha().map_err(|error| Error::Serve(error.into()))?);
-    Ok((routes.into_axum_router(), reporter))
+        .add_service(policies.max_decoding_message_size(((file_mib as usize) << 20) + MAX_OPERATOR_REQUEST_BYTES));
+    routes.into_axum_router()
 }
 
-/// Ends the streams of those who watch the health.
-pub(crate) async fn end_health_watches(mut reporter: HealthReporter) {
-    // The empty name is the whole server.
-    for service in SERVICES.into_iter().chain([""]) {
-        reporter.clear_service_status(service).await;
-    }
+/// The services that a follower has too, and what reports the master's health.
+pub(crate) fn standing_services() -> Result<(Router, Health), Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let routes = Routes::new(health)
+        .add_service(reflection().build_v1().map_err(|error| Error::Serve(error.into()))?)
+        .add_service(reflection().build_v1alpha().map_err(|error| Error::Serve(error.into()))?);
+    Ok((routes.into_axum_router(), Health(reporter)))
 }
 
 fn reflection() -> tonic_reflection::server::Builder<'static> {

@@ -9,13 +9,15 @@ use apportion_proto::convert::{read_command, read_operation, read_quantities, re
 use apportion_proto::v1::{self, job_event, operator_service_server::OperatorService};
 use apportion_types::{Command, Invalid, Role};
 use tokio::time::timeout;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::output::{self, OutputStream};
 use super::session::EventStream;
 use super::status::refusal;
-use super::{read, write};
+use super::{backup, read, write};
 use crate::driver::{Driver, Handle, JobEvent, Killed, Maintenance, QuotaChange, Started, Stopped, TaskList};
+use crate::leader::Seat;
 use crate::quota::{QuotaOutcome, Quotas};
 
 /// How long an operation is waited for before it is reported as pending.
@@ -28,6 +30,7 @@ type Reply<T> = Result<Response<T>, Status>;
 pub(super) struct Service {
     pub(super) driver: Handle,
     pub(super) quotas: Quotas,
+    pub(super) seat: Seat,
 }
 
 impl Service {
@@ -58,13 +61,18 @@ impl Service {
 impl OperatorService for Service {
     type WatchJobStream = EventStream<JobEvent, v1::JobEvent>;
     type ReadTaskOutputStream = OutputStream;
+    type BackupStream = BoxStream<v1::BackupChunk>;
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
         let view = |driver: &mut Driver| {
             (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies())
         };
         let (summary, connected_agents, started_at, policies) = self.driver.ask(view).await?;
-        Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies)))
+        Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies, &self.seat)))
+    }
+
+    async fn backup(&self, _: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
+        Ok(Response::new(backup::stream(&self.seat.store).await?))
     }
 
     async fn list_agents(&self, _: Request<v1::ListAgentsRequest>) -> Reply<v1::ListAgentsResponse> {

@@ -9,7 +9,7 @@ use crate::outbox::{Ending, MAX_BACKLOG_BYTES};
 use crate::quota::QuotaError;
 
 /// A status travels in a header, whose size clients limit, and can quote a request of any size.
-const MAX_MESSAGE_CHARS: usize = 500;
+pub(crate) const MAX_MESSAGE_CHARS: usize = 500;
 
 pub(super) fn refusal(error: impl Into<Error>) -> Status {
     let (code, message) = match error.into() {

@@ -11,6 +11,7 @@ use apportion_proto::convert::{
 use apportion_proto::v1;
 
 use super::policy::policy;
+use crate::leader::Seat;
 use crate::policy::PolicyStatus;
 
 pub(super) fn cluster_status(
@@ -18,8 +19,13 @@ pub(super) fn cluster_status(
     connected_agents: usize,
     started_at: Time,
     policies: Vec<PolicyStatus>,
+    seat: &Seat,
 ) -> v1::ClusterStatus {
     v1::ClusterStatus {
+        leader: seat.address(),
+        epoch: seat.store.epoch(),
+        store_kind: seat.store.kind().to_owned(),
+        store: seat.store.to_string(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         started_at: started_at.as_secs_f64(),
         agents: summary.agents as u64,

@@ -14,6 +14,7 @@ mod snapshot;
 mod state;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use apportion_mesos::http::{Error, MASTER_PREFIX, route};
 use axum::extract::Request;
@@ -24,6 +25,7 @@ use axum::response::{IntoResponse, Response};
 use tonic::transport::server::TcpConnectInfo;
 
 pub(crate) use self::frameworks::native_info;
+pub(crate) use self::legacy::refer;
 pub(crate) use self::state::State;
 use crate::driver::{Handle, Stopped};
 use crate::quota::Quotas;
@@ -43,6 +45,8 @@ pub(crate) struct Api {
     pub(crate) quotas: Quotas,
     /// Where the request reached the master.
     pub(crate) address: SocketAddr,
+    /// What the other masters give out, if there are any.
+    pub(crate) advertised: Option<Arc<str>>,
 }
 
 impl Api {
@@ -53,7 +57,8 @@ impl Api {
             return tonic::Status::unimplemented("there is no such service").into_http();
         }
         // The master may listen on every interface, which is no address to give out.
-        if let Some(local) = head.extensions.get().and_then(TcpConnectInfo::local_addr) {
+        let advertised = self.advertised.as_ref().and_then(|address| address.parse::<SocketAddr>().ok());
+        if let Some(local) = advertised.or_else(|| head.extensions.get().and_then(TcpConnectInfo::local_addr)) {
             self.address = SocketAddr::new(local.ip().to_canonical(), local.port());
         }
         let answer = match route(head.uri.path(), MASTER_PREFIX, ROUTES) {

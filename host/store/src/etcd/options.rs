@@ -29,11 +29,14 @@ pub struct EtcdOptions {
 }
 
 impl EtcdOptions {
+    /// The prefix of a cluster that has its etcd to itself.
+    pub const DEFAULT_PREFIX: &str = "/apportion";
+
     /// Options for an etcd that asks for no credentials, with a lease that allows failover within 5 s.
     pub fn new(urls: Vec<String>) -> Self {
         Self {
             urls,
-            prefix: "/apportion".to_owned(),
+            prefix: Self::DEFAULT_PREFIX.to_owned(),
             ca_file: None,
             identity_files: None,
             credentials_file: None,

@@ -49,7 +49,10 @@ impl Term {
         let writer = Mutex::new(Writer::new(client, self.etcd.0.keys.clone(), self.lease.fence, epoch, split));
         let fenced = Fenced { etcd: self.etcd.clone(), validity: self.validity.clone(), writer };
         fenced.commit(&Batch::default()).await?;
-        Ok((Store { epoch, backend: Backend::Etcd(Arc::new(fenced)) }, snapshot.contents))
+        Ok((
+            Store { epoch, place: self.etcd.to_string().into(), backend: Backend::Etcd(Arc::new(fenced)) },
+            snapshot.contents,
+        ))
     }
 
     /// Deletes a store without reading it.

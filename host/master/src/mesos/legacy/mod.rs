@@ -1,6 +1,7 @@
 //! The master's endpoints from before the operator API, which monitoring and command-line tools still use.
 
 mod changes;
+mod follower;
 mod parameters;
 mod reports;
 mod shapes;
@@ -8,12 +9,12 @@ mod shapes;
 use apportion_mesos::http::{Error, MASTER_PREFIX, json_reply, reply, route};
 use apportion_mesos::{Encoding, json};
 use axum::body::Body;
-use axum::http::header::LOCATION;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+pub(crate) use self::follower::refer;
 use self::parameters::Parameters;
 use super::operator::{about, metrics, no_such_file, quota, roles};
 use super::snapshot::Statuses::{Included, Omitted};
@@ -93,9 +94,7 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
     match (found, &head.method) {
         (Route::Health, _) => Ok(status(StatusCode::OK)),
         (Route::Version, _) => Ok(json_reply(&reports::version())),
-        (Route::Redirect, _) => {
-            Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, format!("//{address}"))]).into_response())
-        }
+        (Route::Redirect, _) => Ok(follower::redirect(api.advertised.as_deref().unwrap_or(&address.to_string()), "")),
         (Route::Flags, _) => Ok(json_reply(&json!({ "flags": reports::flags(address) }))),
         (Route::Metrics, _) => {
             let metrics = metrics::read(api).await?.metrics.into_iter();
