@@ -1,0 +1,47 @@
+//! Puts each task where the most of one resource is free, but never on an agent with the attribute `cordoned`.
+
+use apportion_plugin::{AgentId, Placer, Placing, Setting};
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    resource: Option<String>,
+}
+
+struct Roomiest {
+    resource: String,
+}
+
+impl Placer for Roomiest {
+    type Settings = Settings;
+
+    const SETTINGS: &'static [Setting] =
+        &[Setting { name: "resource", default: "\"cpus\"", description: "The resource to look for the most of." }];
+
+    fn new(settings: Settings, _seed: u64) -> Result<Self, String> {
+        Ok(Self { resource: settings.resource.unwrap_or("cpus".into()) })
+    }
+
+    /// Only agents that the task fits get this far.
+    fn filter(&mut self, task: &Placing<'_>, agent: AgentId) -> bool {
+        task.cluster[agent].attribute("cordoned").is_none()
+    }
+
+    fn score(&mut self, task: &Placing<'_>, agent: AgentId) -> f64 {
+        task.cluster.amount_named(task.cluster[agent].free(), &self.resource) as f64
+    }
+}
+
+apportion_plugin::placer!(Roomiest);
+
+#[test]
+fn tasks_go_where_the_most_is_free() {
+    let mut cluster = apportion_plugin::testing::TestCluster::default();
+    cluster.agent("small", "cpus:4");
+    cluster.agent("large", "cpus:5");
+    cluster.agent("huge", "cpus:64").attributes("cordoned:yes");
+    cluster.request("job", "web", "cpus:2").count(2);
+
+    let decisions = cluster.run_placer::<Roomiest>("{}").unwrap();
+    assert_eq!(decisions.placed("job"), ["large", "small"]);
+}
