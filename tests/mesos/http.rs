@@ -35,7 +35,7 @@ impl Connection {
     /// `target` is the method and the path.
     pub(crate) fn request(&mut self, target: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
         let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let head = format!("{target} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
+        let head = format!("{target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
         self.0.get_mut().write_all(&[head.as_bytes(), body].concat()).unwrap();
 
         let status = self.line().split(' ').nth(1).expect("the connection was closed").parse().unwrap();

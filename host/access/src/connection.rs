@@ -29,7 +29,6 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 use tracing::{debug, info};
 
-use crate::Protection;
 use crate::guard::{Guard, Pass};
 use crate::principal::Principal;
 use crate::refusal::{Refusal, RefusalLog, is_grpc};
@@ -62,7 +61,6 @@ impl Line {
 /// What a listener's connections share.
 pub(crate) struct Site {
     pub(crate) guard: Guard,
-    pub(crate) protection: Protection,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) router: TowerToHyperService<Router>,
     pub(crate) refusals: RefusalLog,
@@ -158,7 +156,6 @@ impl Connection {
         let (mut head, body) = request.into_parts();
         head.extensions.insert(self.ends.clone());
         head.extensions.insert(self.line.clone());
-        head.extensions.insert(self.site.protection);
         // So that no handler's Debug output can show it.
         head.headers.get_mut(AUTHORIZATION).into_iter().for_each(|value| value.set_sensitive(true));
         let may_be_a_browser = !is_grpc(&head);

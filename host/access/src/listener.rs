@@ -29,7 +29,7 @@ const MAX_TURNED_AWAY: usize = 64;
 /// Being out of file descriptors, for one, does not pass at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// What protects a listener. It is among each request's extensions.
+/// What protects a listener.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Protection {
     /// Whether there are principals.
@@ -106,7 +106,6 @@ impl Listener {
                 hosts: is_loopback(&address).then_some(hosts),
                 rule: Box::new(rule),
             },
-            protection,
             tls: tls.map(|tls| tls.config.into()),
             router: TowerToHyperService::new(router.with_state(())),
             refusals: Default::default(),

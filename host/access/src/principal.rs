@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use apportion_types::{Operation, Resource, Role, printable};
+use apportion_types::{Invalid, Operation, Resource, Role, printable};
 use axum::http::Extensions;
 use serde::Deserialize;
 
@@ -96,6 +96,13 @@ impl Principal {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Denied(String);
+
+/// For where a step of a call is refused, and the rest goes on.
+impl From<Denied> for Invalid {
+    fn from(denied: Denied) -> Self {
+        Self::new(denied.0)
+    }
+}
 
 impl From<Denied> for tonic::Status {
     fn from(denied: Denied) -> Self {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use apportion_access::ServerOptions;
 use apportion_client::DEFAULT_MASTER;
 use apportion_ctl::output::print;
 use apportion_master::Config;
@@ -16,6 +17,10 @@ pub(crate) struct Options {
     /// Where the master listens; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_MASTER)]
     listen: String,
+
+    /// Allow listening beyond loopback, where whoever can connect can run commands on this machine
+    #[arg(long)]
+    insecure: bool,
 
     /// How many agents to run
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -40,6 +45,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     options.logging.install();
     let shutdown = signals::shutdown_token()?;
     let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let config = config.with_access(ServerOptions { insecure: options.insecure, ..ServerOptions::default() });
     let start = LocalCluster::start(&options.listen, options.work_dir.as_deref(), config);
     let Some(cluster) = shutdown.run_until_cancelled(start).await else { return Ok(ExitCode::SUCCESS) };
     let mut cluster = cluster?;

@@ -8,6 +8,7 @@ mod etcd;
 mod local_cluster;
 mod logging;
 mod master;
+mod principal;
 mod signals;
 
 use std::process::ExitCode;
@@ -35,6 +36,9 @@ enum Command {
     /// Run an agent, which offers this machine to the master and runs tasks on it
     #[command(after_help = "Example:\n  apportion agent --master 127.0.0.1:5050 --work-dir /var/lib/apportion")]
     Agent(agent::Options),
+    /// Say who may use the cluster
+    #[command(subcommand)]
+    Principal(principal::Command),
     #[command(flatten)]
     Client(apportion_ctl::Command),
     /// Write the cluster's state to a file
@@ -57,6 +61,7 @@ impl Command {
             Self::Dev(options) => block_on(dev::run(options)),
             Self::Master(options) => block_on(master::run(options)),
             Self::Agent(options) => block_on(agent::run(options)),
+            Self::Principal(command) => principal::run(command),
             Self::Client(command) => block_on(command.run()),
             Self::Backup(options) => block_on(backup::backup(options)),
             Self::Restore(options) => block_on(backup::restore(options)),

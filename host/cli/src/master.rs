@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use apportion_access::ServerOptions;
 use apportion_client::DEFAULT_MASTER;
 use apportion_master::{Config, Master};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -34,12 +35,16 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     election: etcd::ElectionFlags,
+
+    #[command(flatten)]
+    access: ServerOptions,
 }
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     options.logging.install();
     let shutdown = signals::shutdown_token()?;
-    let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let config =
+        options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
     allow_many_connections();
     let starting = Master::start_with(&options.listen, &options.work_dir, config, options.election.election());
     if let Some(master) = shutdown.run_until_cancelled(starting).await {

@@ -170,7 +170,7 @@ mod tests {
             "run --json --cpus 2 --master m:1 -- ls --master other",
         ] {
             let command = format!("{:?}", parse(line).unwrap());
-            assert!(command.contains(r#"Options { master: "m:1", json: true }"#), "{command}");
+            assert!(command.contains(r#"Options { master: "m:1", json: true,"#), "{command}");
         }
     }
 

@@ -2,15 +2,17 @@
 
 use std::error::Error as _;
 use std::iter::successors;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use apportion_client::{DEFAULT_MASTER, Error, open_channel};
+use apportion_access::ClientOptions;
+use apportion_client::{Channel, Connector, DEFAULT_MASTER, Error, Leader};
 use apportion_proto::v1;
 use apportion_proto::v1::operator_service_client::OperatorServiceClient;
 use apportion_proto::v1::policy_service_client::PolicyServiceClient;
 use clap::Args;
 use serde::Serialize;
-use tonic::transport::Channel;
+use tokio::sync::watch;
 use tonic::{Response, Status};
 
 use crate::output::{escape, print, print_json};
@@ -22,18 +24,23 @@ const MAX_RESPONSE_BYTES: usize = 2 << 30;
 #[allow(missing_docs)]
 #[derive(Debug, Args)]
 pub struct Options {
-    /// The master, as HOST or HOST:PORT
-    #[arg(long, global = true, value_name = "ADDR", env = "APPORTION_MASTER", default_value = DEFAULT_MASTER)]
+    /// The master as HOST or HOST:PORT, or all of them, of which the leader is found
+    #[arg(long, global = true, value_name = "ADDR[,ADDR]", env = "APPORTION_MASTER", default_value = DEFAULT_MASTER)]
     master: String,
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    credentials: ClientOptions,
+    /// Allow sending the token beyond loopback without TLS
+    #[arg(long, global = true, env = "APPORTION_INSECURE", help_heading = "Security")]
+    insecure: bool,
 }
 
 impl Options {
-    /// Connects to the master that the flags name.
+    /// Connects to the leader among the masters that the flags name.
     pub async fn connect(&self) -> Result<Master> {
-        Master::connect(&self.master).await
+        Master::connect_with(self.credentials.connector(&self.master, self.insecure)?).await
     }
 
     /// Prints a report as JSON or as its `text`, whichever was asked for.
@@ -42,18 +49,24 @@ impl Options {
     }
 }
 
-/// A connection to a master's operator service.
+/// A connection to the leading master.
 #[derive(Debug, Clone)]
 pub struct Master {
-    address: String,
-    channel: Channel,
+    masters: Connector,
+    /// This connection and those that go with it. They move to a new leader together.
+    lines: Arc<watch::Sender<Vec<Leader>>>,
+    line: usize,
 }
 
 impl Master {
-    /// Connects, or says what to do about a master that does not answer.
-    pub async fn connect(address: &str) -> Result<Self> {
-        match open_channel(address).await {
-            Ok(channel) => Ok(Self { address: address.to_owned(), channel }),
+    /// Connects without credentials to the leader among the masters at `ADDR[,ADDR]`.
+    pub async fn connect(addresses: &str) -> Result<Self> {
+        Self::connect_with(Connector::new(addresses)?).await
+    }
+
+    async fn connect_with(masters: Connector) -> Result<Self> {
+        match masters.connect().await {
+            Ok(leader) => Ok(Self { masters, lines: Arc::new(watch::Sender::new(vec![leader])), line: 0 }),
             Err(error @ Error::Unreachable { .. }) => {
                 bail!("{error}\nStart one with `apportion dev`, or name another with --master or APPORTION_MASTER.")
             }
@@ -63,21 +76,49 @@ impl Master {
 
     /// A second connection to the same master, whose flow control is independent of this one's.
     pub(crate) async fn connect_again(&self) -> Result<Self> {
-        Self::connect(&self.address).await
+        let (leader, mut line) = (self.masters.connect().await?, 0);
+        self.lines.send_if_modified(|lines| {
+            line = lines.len();
+            lines.push(leader);
+            false
+        });
+        Ok(Self { line, ..self.clone() })
+    }
+
+    /// Moves to whichever master leads by now.
+    pub(crate) async fn reconnect(&self) -> Result<(), Error> {
+        let (count, mut lines) = (self.lines.borrow().len(), Vec::new());
+        for _ in 0..count {
+            lines.push(self.masters.connect().await?);
+        }
+        self.lines.send_modify(|present| drop(present.splice(..count, lines)));
+        Ok(())
+    }
+
+    /// Returns at the next [`reconnect`](Self::reconnect), after which earlier streams are not worth waiting for.
+    pub(crate) async fn moved(&self) {
+        let _ = self.lines.subscribe().changed().await;
+    }
+
+    pub(crate) fn leader(&self) -> Leader {
+        self.lines.borrow()[self.line].clone()
     }
 
     /// A client for making calls.
     pub fn client(&self) -> OperatorServiceClient<Channel> {
-        OperatorServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+        OperatorServiceClient::new(self.leader().channel()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
     pub(crate) fn policy_client(&self) -> PolicyServiceClient<Channel> {
-        PolicyServiceClient::new(self.channel.clone())
+        PolicyServiceClient::new(self.leader().channel())
     }
 
     /// Awaits a call of the [`client`](Self::client), and turns a failure into an error for people.
     pub async fn answer<T>(&self, call: impl Future<Output = tonic::Result<Response<T>>>) -> Result<T> {
-        call.await.map(Response::into_inner).map_err(|status| self.error(&status))
+        call.await.map(Response::into_inner).map_err(|status| match status.source() {
+            Some(_) => anyhow!("{}\nIf this was a change, it may have been made.", self.error(&status)),
+            None => self.error(&status),
+        })
     }
 
     pub(crate) async fn agents(&self) -> Result<Vec<v1::Agent>> {
@@ -87,7 +128,7 @@ impl Master {
     pub(crate) fn error(&self, status: &Status) -> anyhow::Error {
         // Only a failure of the connection has a source. The master's own errors are just a message.
         match successors(status.source(), |&error| error.source()).last() {
-            Some(cause) => anyhow!("no answer from the master at {}: {cause}", self.address),
+            Some(cause) => anyhow!("no answer from the master at {}: {cause}", self.leader().address()),
             None if status.message().is_empty() => anyhow!("{}", status.code()),
             None => anyhow!("{}", escape(status.message())),
         }

@@ -13,8 +13,8 @@ pub enum Error {
     #[error("{place}: {cause}")]
     Config { place: String, cause: String },
 
-    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
-    Listen { address: String, cause: io::Error },
+    #[error(transparent)]
+    Access(#[from] apportion_access::Error),
 
     #[error("cannot use {path:?}: {cause}")]
     WorkDir { path: PathBuf, cause: io::Error },

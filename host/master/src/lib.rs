@@ -28,9 +28,9 @@ mod leader;
 mod master;
 mod mesos;
 mod outbox;
+mod permissions;
 mod policy;
 mod quota;
-mod server;
 mod work_dir;
 
 pub use config::Config;

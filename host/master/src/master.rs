@@ -5,18 +5,18 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use apportion_access::Listener;
 use apportion_store::Store;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::election::{Candidate, Election};
 use crate::front::Front;
 use crate::leader::{Leader, Recipe};
 use crate::work_dir::WorkDir;
-use crate::{Config, Error, server};
+use crate::{Config, Error, permissions};
 
 /// How long peers have to read the end of their streams once the master has stopped.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,7 +24,7 @@ const PARTING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A master that holds its port and its work directory, and is ready to [`run`](Master::run).
 pub struct Master {
     work_dir: WorkDir,
-    listener: TcpListener,
+    listener: Listener,
     local_addr: SocketAddr,
     recipe: Recipe,
     life: Life,
@@ -50,9 +50,8 @@ impl Master {
         election: Option<Election>,
     ) -> Result<Self, Error> {
         let locked = WorkDir::lock(work_dir)?;
-        let cannot_listen = |cause| Error::Listen { address: listen.to_owned(), cause };
-        let listener = TcpListener::bind(listen).await.map_err(cannot_listen)?;
-        let local_addr = listener.local_addr().map_err(cannot_listen)?;
+        let listener = Listener::bind(listen, &config.access).await?;
+        let local_addr = listener.local_addr();
 
         let candidate = election.map(|election| Candidate::new(&election, listen, local_addr, work_dir)).transpose()?;
         let recipe = Recipe::new(config, local_addr).await?;
@@ -87,9 +86,6 @@ impl Master {
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
         let Self { work_dir: _locked, listener, local_addr, recipe, life } = self;
         info!(address = %local_addr, version = env!("CARGO_PKG_VERSION"), "listening");
-        if !local_addr.ip().to_canonical().is_loopback() {
-            warn!(address = %local_addr, "there is no authentication: whoever can connect can run commands on agents");
-        }
 
         let (front, router) = Front::new().await?;
         // The server outlasts the driver, so the driver never takes the shutdown for peers leaving.
@@ -101,7 +97,7 @@ impl Master {
             if let Some(opened) = opened {
                 opened.await;
             }
-            server::serve(listener, router, stopped).await;
+            listener.serve(router, permissions::rule, stopped).await;
         });
         let outcome = match life {
             Life::Alone(leader) => leader.serve(&front, &shutdown, pending()).await,

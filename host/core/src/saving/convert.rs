@@ -40,13 +40,14 @@ pub(super) fn write_command(command: &Command) -> records::Command {
         env: command.env.clone(),
         kill_grace: command.kill_grace.map(write_duration),
         volumes: command.volumes.clone(),
+        user: command.user.clone(),
     }
 }
 
 pub(super) fn read_command(record: Option<records::Command>) -> Command {
     let record = record.unwrap_or_default();
     let mut command = Command::new(record.argv);
-    (command.env, command.volumes) = (record.env, record.volumes);
+    (command.env, command.volumes, command.user) = (record.env, record.volumes, record.user);
     command.kill_grace = record.kill_grace.map(Duration::from_millis);
     command
 }

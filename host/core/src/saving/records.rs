@@ -182,6 +182,8 @@ pub(super) struct Command {
     pub(super) kill_grace: Option<u64>,
     #[prost(btree_map = "string, string", tag = "4")]
     pub(super) volumes: BTreeMap<String, String>,
+    #[prost(string, optional, tag = "5")]
+    pub(super) user: Option<String>,
 }
 
 /// It has the same size for a job of any size.

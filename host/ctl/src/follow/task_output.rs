@@ -68,6 +68,7 @@ impl TaskOutput {
     /// The next chunk, or `None` at the end. A broken stream is retried for as long as the task
     /// lives, and once more after that.
     pub(crate) async fn next(&mut self) -> Result<Option<(Stream, Vec<u8>)>> {
+        let master = self.source.master.clone();
         loop {
             if self.source.stream.is_none() {
                 self.last_attempt = self.task.has_changed().is_err() || has_ended(&self.task.borrow());
@@ -78,6 +79,7 @@ impl TaskOutput {
                     Ok(chunk) => return Ok(chunk),
                     Err(status) => status,
                 },
+                () = master.moved() => continue,
                 () = lose_patience(&mut self.task) => return Err(self.failure(anyhow!("its agent does not answer"))),
             };
             if !self.last_attempt {
@@ -85,7 +87,7 @@ impl TaskOutput {
             } else if status.code() == Code::NotFound && self.ended_without_running() {
                 return Ok(None);
             } else {
-                return Err(self.failure(self.source.master.error(&status)));
+                return Err(self.failure(master.error(&status)));
             }
         }
     }

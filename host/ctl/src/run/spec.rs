@@ -60,6 +60,9 @@ pub(super) struct Spec {
     /// The time between SIGTERM and SIGKILL when a task is killed [default: the agent's]
     #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
     kill_grace: Option<Duration>,
+    /// The Unix user to run as [default: the first that you may use, or else the agent's own]
+    #[arg(long)]
+    user: Option<String>,
     /// The program and its arguments. No shell is involved
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -83,7 +86,7 @@ impl Spec {
         };
         let mut command = Command::new(self.command);
         command.env.extend(self.env);
-        command.kill_grace = self.kill_grace;
+        (command.kill_grace, command.user) = (self.kill_grace, self.user);
         for volume in &self.volumes {
             let (id, path) = volume.split_once(':').unwrap_or((volume, volume));
             let earlier = command.volumes.insert(id.to_owned(), path.to_owned());

@@ -233,9 +233,10 @@ async fn a_closed_pipe_kills_the_job() {
 }
 
 #[tokio::test]
-async fn losing_the_master_names_the_job() {
-    let (run, watch) = Run::attached(1, Capture::console().0).await;
+async fn a_master_that_goes_away_is_asked_again_and_a_job_that_is_lost_is_named() {
+    let (mut run, watch) = Run::attached(1, Capture::console().0).await;
     watch.fail(Status::unavailable("the master is shutting down"));
+    run.mock.watches.next().await.fail(Status::not_found("there is no job j1"));
     let error = soon(run.outcome).await.unwrap().unwrap_err();
-    assert_eq!(format!("{error:#}"), "lost track of job j1, which may still be running: the master is shutting down");
+    assert_eq!(format!("{error:#}"), "lost track of job j1, which may still be running: there is no job j1");
 }

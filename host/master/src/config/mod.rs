@@ -10,6 +10,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use apportion_access::ServerOptions;
 use apportion_core::{Cluster, PolicyKind, Quota, Time};
 use apportion_runtime::{Choice, Plugin, Runtime};
 use apportion_types::{Role, printable};
@@ -31,6 +32,7 @@ pub struct Config {
     /// Kept so that an error that shows only later can still name its line.
     path: PathBuf,
     text: String,
+    pub(crate) access: ServerOptions,
 }
 
 impl Config {
@@ -40,9 +42,14 @@ impl Config {
         Self::parse(path, &text)
     }
 
+    /// Adds what protects the port. Without it, whoever can connect may do everything.
+    pub fn with_access(self, access: ServerOptions) -> Self {
+        Self { access, ..self }
+    }
+
     fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let mut config = Self { tables: Tables::default(), path: path.to_owned(), text: text.to_owned() };
+        let mut config = Self { path: path.to_owned(), text: text.to_owned(), ..Self::default() };
         config.tables = toml::from_str(text).map_err(|error| config.error(error.span(), explain(text, &error)))?;
         // Only a cluster can tell whether the roles' quotas fit together.
         config.cluster(String::new(), Time::default())?;

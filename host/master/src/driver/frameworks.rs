@@ -4,6 +4,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_access::Caller;
 use apportion_core::{Accept, Demand, Error, OfferInfo, OperationStatus, RescindCause, Subscription, TaskStatus};
 use apportion_types::{Invalid, Resource, Role, TaskState, printable};
 use tracing::{debug, info, warn};
@@ -11,6 +12,7 @@ use tracing::{debug, info, warn};
 use super::{Connection, Driver};
 use crate::mesos;
 use crate::outbox::{Ending, Event, Outbox};
+use crate::permissions::check_roles;
 
 /// A refusal can quote the call, which may be huge.
 const MAX_REFUSAL_CHARS: usize = 1000;
@@ -113,11 +115,15 @@ impl Driver {
     /// If the subscription is refused, `outbox` says why.
     pub(crate) fn subscribe(
         &mut self,
+        caller: &Caller,
         subscription: Subscription,
         outbox: Outbox<FrameworkEvent>,
     ) -> Option<Connection> {
-        let (name, described) = (subscription.name.clone(), mesos::native_info(&subscription));
-        let framework = match self.cluster.subscribe(subscription) {
+        let (name, described) = (subscription.name.clone(), mesos::native_info(&subscription, caller.principal()));
+        let default = [Role::default()];
+        let allowed = check_roles(caller, if subscription.roles.is_empty() { &default } else { &subscription.roles })
+            .and_then(|()| subscription.id.iter().try_for_each(|id| self.check_framework(caller, id)));
+        let framework = match allowed.and_then(|()| self.cluster.subscribe(subscription)) {
             Ok(framework) => framework,
             Err(error) => {
                 info!(cause = error.to_string(), "subscription refused");
@@ -129,6 +135,7 @@ impl Driver {
             framework = framework.as_ref(),
             name,
             takeover = self.frameworks.contains(&framework),
+            by = caller.name(),
             "framework subscribed"
         );
         self.mesos_note_native(&framework, described);

@@ -1,5 +1,6 @@
 //! Submitting jobs, and keeping those who watch them informed.
 
+use apportion_access::Caller;
 use apportion_core::{Error, JobInfo, JobSpec, TaskInfo};
 use rustc_hash::FxHashMap;
 use tracing::info;
@@ -52,7 +53,7 @@ impl Watchers {
 }
 
 impl Driver {
-    pub(crate) fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
+    pub(crate) fn submit_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<JobInfo, Error> {
         let info = self.cluster.submit_job(spec)?;
         let job = &info.job;
         self.record_job(job);
@@ -61,6 +62,7 @@ impl Driver {
             name = job.name.as_ref(),
             role = job.demand.role.as_str(),
             tasks = job.demand.count,
+            by = caller.name(),
             "job submitted"
         );
         Ok(info)

@@ -21,10 +21,13 @@ mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use apportion_access::Callback;
 use apportion_core::{Cluster, Time};
+use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -59,6 +62,7 @@ pub(crate) struct Driver {
     rounds: Rounds,
     frameworks: Peers<FrameworkEvent>,
     agents: Peers<AgentEvent>,
+    callbacks: FxHashMap<Arc<str>, Callback>,
     watchers: Watchers,
     operation_waiters: operations::Waiters,
     drains: Drains,
@@ -75,6 +79,7 @@ impl Driver {
             rounds,
             frameworks: Peers::new(),
             agents: Peers::new(),
+            callbacks: FxHashMap::default(),
             watchers: Watchers::default(),
             operation_waiters: operations::Waiters::default(),
             drains: Drains::default(),

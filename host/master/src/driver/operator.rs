@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use apportion_access::{Callback, Caller};
 use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, TaskInfo};
 use apportion_types::check_id;
 use tracing::info;
 
 use super::Driver;
 use super::jobs::launches_of;
+use crate::permissions::check_job;
 
 /// How many frameworks an error names when a task's id is ambiguous.
 const MAX_OWNERS_NAMED: usize = 5;
@@ -40,32 +42,40 @@ impl Driver {
     }
 
     /// Starts to stop the job with this id or name, or else the task with this id.
-    pub(crate) fn kill(&mut self, framework: Option<&str>, id: &str) -> Result<Killed, Error> {
+    pub(crate) fn kill(&mut self, caller: &Caller, framework: Option<&str>, id: &str) -> Result<Killed, Error> {
         if framework.is_none_or(|framework| framework == JOBS_FRAMEWORK)
-            && let Some((id, already_ended)) = self.kill_job(id)?
+            && let Some((id, already_ended)) = self.kill_job(caller, id)?
         {
             if !already_ended {
-                info!(job = id, "job killed by an operator");
+                info!(job = id, by = caller.name(), "job killed");
             }
             return Ok(Killed::Job { id, already_ended });
         }
         let TaskInfo { launch, state, .. } = self.find_task(framework, id)?.ok_or_else(|| no_job_or_task(id))?;
+        self.check_task(caller, &launch)?;
         if !state.is_terminal() {
             self.cluster.kill_task(&launch.framework, &launch.task)?;
-            info!(framework = launch.framework.as_ref(), task = launch.task.as_ref(), "task killed by an operator");
+            info!(
+                framework = launch.framework.as_ref(),
+                task = launch.task.as_ref(),
+                by = caller.name(),
+                "task killed"
+            );
         }
         Ok(Killed::Task { id: launch.task.clone(), already_ended: state.is_terminal() })
     }
 
     /// The job's id and whether it had already ended, or `None` if there is no trace of such a job.
-    fn kill_job(&mut self, id_or_name: &str) -> Result<Option<(String, bool)>, Error> {
+    fn kill_job(&mut self, caller: &Caller, id_or_name: &str) -> Result<Option<(String, bool)>, Error> {
         if let Some(job) = self.cluster.job(id_or_name) {
+            check_job(caller, &job.job)?;
             if !job.state.has_ended() {
                 self.cluster.kill_job(id_or_name)?;
             }
             return Ok(Some((job.job.id.clone(), job.state.has_ended())));
         }
         let tasks = self.cluster.tasks(|launch| belongs_to_job(launch, id_or_name));
+        tasks.iter().try_for_each(|task| self.check_task(caller, &task.launch))?;
         let mut already_ended = true;
         for task in tasks.iter().filter(|task| !task.state.is_terminal()) {
             already_ended = false;
@@ -79,6 +89,7 @@ impl Driver {
     /// caller who knows both can reach a task that has left the history.
     pub(crate) fn locate_task(
         &self,
+        caller: &Caller,
         framework: Option<&str>,
         id: &str,
         agent: &str,
@@ -86,11 +97,24 @@ impl Driver {
         if let Some((framework, agent)) = framework.zip(self.cluster.agent_spec(agent)) {
             check_id(framework).map_err(|error| error.at("framework id"))?;
             check_id(id).map_err(|error| error.at("task id"))?;
+            self.check_task_by_id(caller, framework, id)?;
             return Ok((framework.into(), agent.clone()));
         }
         let task = self.find_task(framework, id)?.ok_or_else(|| Error::NotFound(format!("there is no task {id:?}")))?;
+        self.check_task(caller, &task.launch)?;
         let agent = self.cluster.agent_spec(&task.launch.agent.id).unwrap_or(&task.launch.agent).clone();
         Ok((task.launch.framework.clone(), agent))
+    }
+
+    /// Keeps how to call an agent, which outlasts its session.
+    pub(crate) fn note_callback(&mut self, agent: Arc<str>, callback: Callback) {
+        if self.callbacks.insert(agent, callback).is_none() && self.callbacks.len().is_power_of_two() {
+            self.callbacks.retain(|agent, _| self.cluster.agent_spec(agent).is_some());
+        }
+    }
+
+    pub(crate) fn callback(&self, agent: &str) -> Callback {
+        self.callbacks.get(agent).cloned().unwrap_or_default()
     }
 
     /// The newest task with this id. The framework may be left out if only one has such a task.

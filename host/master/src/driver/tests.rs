@@ -2,6 +2,7 @@
 
 use std::sync::mpsc as blocking;
 
+use apportion_access::Caller;
 use apportion_core::{
     AgentSpec, Config, Fault, JOBS_FRAMEWORK, KnownTask, Policy, PolicyKind, Proposal, Registration, RoundInput,
     Subscription, Wanted,
@@ -50,8 +51,8 @@ fn a_superseded_framework_connection_changes_nothing() {
     let (mut driver, _) = driver();
     let subscription = Subscription { id: Some("f".into()), ..Subscription::default() };
     let ((first, mut old_events), (second, mut new_events)) = (outbox::channel(), outbox::channel());
-    let old = driver.subscribe(subscription.clone(), first).unwrap();
-    driver.subscribe(subscription, second).unwrap();
+    let old = driver.subscribe(&Caller::ANYBODY, subscription.clone(), first).unwrap();
+    driver.subscribe(&Caller::ANYBODY, subscription, second).unwrap();
 
     driver.framework_called(&old, "teardown", Ok(FrameworkCall::Teardown));
     driver.framework_disconnected(&old, Ending::Done);
@@ -122,8 +123,8 @@ fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
 
     let listed = driver.list_tasks(Some("job-x-1")).unwrap().tasks;
     assert_eq!(Vec::from_iter(listed.iter().map(|task| &*task.launch.task)), ["job-x-1.0", "job-x-1.1"]);
-    assert!(matches!(driver.kill(None, "job-x-1"), Ok(Killed::Job { already_ended: false, .. })));
-    driver.kill(None, "job-x").unwrap_err();
+    assert!(matches!(driver.kill(&Caller::ANYBODY, None, "job-x-1"), Ok(Killed::Job { already_ended: false, .. })));
+    driver.kill(&Caller::ANYBODY, None, "job-x").unwrap_err();
     driver.carry_out_effects();
     let events = events.drain().0;
     let killed = events
@@ -136,9 +137,15 @@ fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
 fn a_task_that_is_not_remembered_is_found_through_its_agent() {
     let (mut driver, _) = driver();
     driver.register(agent_on("host"), outbox::channel().0).unwrap();
-    assert_eq!(driver.locate_task(Some("f"), "t", "a").unwrap().1.hostname, "host");
-    assert!(matches!(driver.locate_task(Some("f"), "t", "b"), Err(apportion_core::Error::NotFound(_))));
-    assert!(matches!(driver.locate_task(Some("f"), "..", "a"), Err(apportion_core::Error::Invalid(_))));
+    assert_eq!(driver.locate_task(&Caller::ANYBODY, Some("f"), "t", "a").unwrap().1.hostname, "host");
+    assert!(matches!(
+        driver.locate_task(&Caller::ANYBODY, Some("f"), "t", "b"),
+        Err(apportion_core::Error::NotFound(_))
+    ));
+    assert!(matches!(
+        driver.locate_task(&Caller::ANYBODY, Some("f"), "..", "a"),
+        Err(apportion_core::Error::Invalid(_))
+    ));
 }
 
 #[test]
@@ -199,7 +206,7 @@ async fn a_panic_on_the_policy_thread_ends_the_driver() {
 async fn a_panic_on_the_core_thread_ends_the_driver_and_its_streams() {
     let (mut driver, _strings) = driver();
     let (outbox, mut events) = outbox::channel();
-    driver.subscribe(Subscription::default(), outbox).unwrap();
+    driver.subscribe(&Caller::ANYBODY, Subscription::default(), outbox).unwrap();
     let (handle, ended) = driver.spawn(CancellationToken::new()).unwrap();
     assert!(handle.ask::<()>(|_| panic!("a bug")).await.is_err());
     handle.stopped().await;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use apportion_access::Callback;
 use apportion_core::{
     AgentSpec, Apply, EXECUTOR_PREFIX, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus,
 };
@@ -19,6 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
 use super::session::{self, EventStream};
+use super::status::refusal;
 use super::{read, write};
 use crate::driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle};
 use crate::outbox::{self, Ending, Outbox};
@@ -33,15 +35,17 @@ impl AgentService for Service {
         &self,
         request: Request<Streaming<v1::AgentCall>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
+        let callback = Callback::offered_in(request.metadata()).map_err(refusal)?;
         let (outbox, events) = outbox::channel();
         // A task of its own cannot be cancelled between registering and reporting the disconnection.
-        tokio::spawn(serve(request.remote_addr(), request.into_inner(), outbox, self.0.clone()));
+        tokio::spawn(serve(request.remote_addr(), callback, request.into_inner(), outbox, self.0.clone()));
         Ok(Response::new(EventStream::new(events, write_event)))
     }
 }
 
 async fn serve(
     origin: Option<SocketAddr>,
+    callback: Callback,
     mut calls: Streaming<v1::AgentCall>,
     outbox: Outbox<AgentEvent>,
     driver: Handle,
@@ -57,7 +61,10 @@ async fn serve(
         Err(ending) => return outbox.close(ending),
     };
     let closed = outbox.closed();
-    let Ok(Some(connection)) = driver.ask(|driver| driver.register(registration, outbox)).await else { return };
+    let register = |driver: &mut Driver| {
+        driver.register(registration, outbox).inspect(|it| driver.note_callback(it.peer.clone(), callback))
+    };
+    let Ok(Some(connection)) = driver.ask(register).await else { return };
     let ending = session::relay(calls, closed, &driver, |call| {
         let (connection, call) = (connection.clone(), read_call(call, &connection.peer));
         move |driver: &mut Driver| driver.agent_called(&connection, call)

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use apportion_access::Caller;
 use apportion_core::{Accept, DrawOrder, OfferInfo, OperationSpec, Step, Subscription, TaskSpec};
 use apportion_proto::convert::{
     read_command, read_constraints, read_operation, read_resources, read_role, read_seconds,
@@ -18,6 +19,7 @@ use super::session::{self, EventStream};
 use super::{read, write};
 use crate::driver::{Driver, FrameworkCall, FrameworkEvent, Handle, MalformedStep, Refusal};
 use crate::outbox::{self, Ending, Outbox};
+use crate::permissions::settle_user;
 
 /// Well under the 4 MiB that gRPC clients take by default.
 const MAX_OFFERS_MESSAGE_BYTES: usize = 1 << 20;
@@ -34,21 +36,28 @@ impl FrameworkService for Service {
     ) -> Result<Response<Self::SessionStream>, Status> {
         let (outbox, events) = outbox::channel();
         // A task of its own cannot be cancelled between subscribing and reporting the disconnection.
-        tokio::spawn(serve(request.into_inner(), outbox, self.0.clone()));
+        tokio::spawn(serve(Caller::of(request.extensions()), request.into_inner(), outbox, self.0.clone()));
         Ok(Response::new(EventStream::new(events, write_event)))
     }
 }
 
-async fn serve(mut calls: Streaming<v1::FrameworkCall>, outbox: Outbox<FrameworkEvent>, driver: Handle) {
+async fn serve(
+    caller: Caller,
+    mut calls: Streaming<v1::FrameworkCall>,
+    outbox: Outbox<FrameworkEvent>,
+    driver: Handle,
+) {
     let first = session::first_call(&mut calls, &driver).await;
     let subscription = match first.and_then(|call| read_subscription(call).map_err(|e| Ending::Refused(e.into()))) {
         Ok(subscription) => subscription,
         Err(ending) => return outbox.close(ending),
     };
     let closed = outbox.closed();
-    let Ok(Some(connection)) = driver.ask(|driver| driver.subscribe(subscription, outbox)).await else { return };
+    let subscriber = caller.clone();
+    let subscribe = move |driver: &mut Driver| driver.subscribe(&subscriber, subscription, outbox);
+    let Ok(Some(connection)) = driver.ask(subscribe).await else { return };
     let ending = session::relay(calls, closed, &driver, |call| {
-        let (connection, (name, call)) = (connection.clone(), read_call(call));
+        let (connection, (name, call)) = (connection.clone(), read_call(&caller, call));
         move |driver: &mut Driver| driver.framework_called(&connection, name, call)
     })
     .await;
@@ -75,13 +84,13 @@ fn read_subscription(call: v1::FrameworkCall) -> Result<Subscription, Invalid> {
 }
 
 /// The call's name, and the call if it is well-formed.
-fn read_call(call: v1::FrameworkCall) -> (&'static str, Result<FrameworkCall, Refusal>) {
+fn read_call(caller: &Caller, call: v1::FrameworkCall) -> (&'static str, Result<FrameworkCall, Refusal>) {
     let Some(call) = call.call else {
         return ("unknown", Err(Invalid::new("the call is empty, or of a kind that this master does not know").into()));
     };
     let (name, call) = match call {
         Call::Subscribe(_) => ("subscribe", Err(Invalid::new("this stream is subscribed already"))),
-        Call::Accept(accept) => ("accept", read_accept(accept)),
+        Call::Accept(accept) => ("accept", read_accept(caller, accept)),
         Call::Decline(call::Decline { offer_ids: offers, refuse_seconds }) => {
             ("decline", read_filter(refuse_seconds).map(|refuse_for| FrameworkCall::Decline { offers, refuse_for }))
         }
@@ -113,13 +122,13 @@ fn read_request(call::Request { request_id: id, demand }: call::Request) -> Resu
     }
 }
 
-fn read_accept(accept: call::Accept) -> Result<FrameworkCall, Invalid> {
+fn read_accept(caller: &Caller, accept: call::Accept) -> Result<FrameworkCall, Invalid> {
     let refuse_for = read_filter(accept.refuse_seconds)?;
     let (mut steps, mut malformed) = (Vec::with_capacity(accept.steps.len()), Vec::new());
     for step in accept.steps {
         // With no id to give a status to, the whole call is refused.
         let unknown = || Invalid::new("a step is empty, or of a kind that this master does not know");
-        match read_step(step.step.ok_or_else(unknown)?) {
+        match read_step(caller, step.step.ok_or_else(unknown)?) {
             Ok(step) => steps.push(step),
             Err(step) => malformed.push(step),
         }
@@ -128,10 +137,11 @@ fn read_accept(accept: call::Accept) -> Result<FrameworkCall, Invalid> {
     Ok(FrameworkCall::Accept { accept, malformed })
 }
 
-fn read_step(step: v1::step::Step) -> Result<Step, MalformedStep> {
+fn read_step(caller: &Caller, step: v1::step::Step) -> Result<Step, MalformedStep> {
     match step {
         v1::step::Step::Launch(v1::TaskSpec { task_id: id, name, resources, command }) => {
-            match (read_resources(&resources), read_command(command)) {
+            let command = read_command(command).and_then(|mut it| Ok(settle_user(caller, &mut it).map(|()| it)?));
+            match (read_resources(&resources), command) {
                 (Ok(resources), Ok(command)) => {
                     Ok(Step::Launch(TaskSpec { id, name, resources, command, ..TaskSpec::default() }))
                 }
@@ -139,7 +149,7 @@ fn read_step(step: v1::step::Step) -> Result<Step, MalformedStep> {
             }
         }
         v1::step::Step::Apply(v1::OperationSpec { operation_id: id, operation }) => {
-            match read_operation(operation.as_ref()) {
+            match read_operation(operation.as_ref()).and_then(|it| Ok(caller.require_operation(&it).map(|()| it)?)) {
                 Ok(operation) => Ok(Step::Apply(OperationSpec { id, operation })),
                 Err(error) => Err(MalformedStep::Apply { operation: id, error }),
             }

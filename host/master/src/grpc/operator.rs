@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_access::Caller;
 use apportion_core::{Cluster, Drain, Error, JobSpec};
 use apportion_proto::convert::{read_command, read_operation, read_quantities, read_seconds};
 use apportion_proto::v1::{self, job_event, operator_service_server::OperatorService};
@@ -18,6 +19,7 @@ use super::status::refusal;
 use super::{backup, read, write};
 use crate::driver::{Driver, Handle, JobEvent, Killed, Maintenance, QuotaChange, Started, Stopped, TaskList};
 use crate::leader::Seat;
+use crate::permissions::{denied, settle_user};
 use crate::quota::{QuotaOutcome, Quotas};
 
 /// How long an operation is waited for before it is reported as pending.
@@ -104,8 +106,9 @@ impl OperatorService for Service {
     }
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::Job> {
-        let spec = read_job(request.into_inner()).map_err(refusal)?;
-        Ok(Response::new(write::job(self.request(|driver| driver.submit_job(spec)).await?)))
+        let caller = Caller::of(request.extensions());
+        let spec = read_job(&caller, request.into_inner()).map_err(refusal)?;
+        Ok(Response::new(write::job(self.request(move |driver| driver.submit_job(&caller, spec)).await?)))
     }
 
     async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
@@ -115,10 +118,11 @@ impl OperatorService for Service {
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
+        let caller = Caller::of(request.extensions());
         let v1::KillRequest { id, framework_id } = request.into_inner();
         let id = read::non_empty(id).ok_or_else(|| Status::invalid_argument("no job or task is named"))?;
         let framework = read::non_empty(framework_id);
-        Ok(Response::new(match self.request(move |driver| driver.kill(framework.as_deref(), &id)).await? {
+        Ok(Response::new(match self.request(move |driver| driver.kill(&caller, framework.as_deref(), &id)).await? {
             Killed::Job { id, already_ended } => v1::KillResponse { job_id: id, task_id: String::new(), already_ended },
             Killed::Task { id, already_ended } => {
                 v1::KillResponse { job_id: String::new(), task_id: id.as_ref().into(), already_ended }
@@ -127,13 +131,17 @@ impl OperatorService for Service {
     }
 
     async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Self::ReadTaskOutputStream> {
+        let caller = Caller::of(request.extensions());
         let v1::ReadOutputRequest { framework_id, task_id, follow, agent_id } = request.into_inner();
         let (framework, id) = (read::non_empty(framework_id), task_id.clone());
-        let locate = move |driver: &mut Driver| driver.locate_task(framework.as_deref(), &id, &agent_id);
-        let (framework, agent) = self.request(locate).await?;
+        let locate = move |driver: &mut Driver| {
+            let (framework, agent) = driver.locate_task(&caller, framework.as_deref(), &id, &agent_id)?;
+            Ok((framework, driver.callback(&agent.id), agent))
+        };
+        let (framework, callback, agent) = self.request(locate).await?;
         let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
         let request = v1::ReadOutputRequest { framework_id, task_id, follow, agent_id };
-        Ok(Response::new(output::fetch(agent, request, self.driver.clone())))
+        Ok(Response::new(output::fetch(agent, callback, request, self.driver.clone())))
     }
 
     async fn explain_offer(&self, request: Request<v1::ExplainOfferRequest>) -> Reply<v1::OfferHistory> {
@@ -204,8 +212,9 @@ fn agent_name(name: String) -> Result<String, Status> {
     read::non_empty(name).ok_or_else(|| Status::invalid_argument("no agent is named"))
 }
 
-fn read_job(request: v1::SubmitJobRequest) -> Result<JobSpec, Invalid> {
-    let (demand, command) = (read::demand(request.demand)?, read_command(request.command)?);
+fn read_job(caller: &Caller, request: v1::SubmitJobRequest) -> Result<JobSpec, Error> {
+    let (demand, mut command) = (read::demand(request.demand)?, read_command(request.command)?);
+    caller.require_role(&demand.role).and_then(|()| settle_user(caller, &mut command)).map_err(denied)?;
     let name = read::non_empty(request.name).unwrap_or_else(|| program_name(&command));
     Ok(JobSpec { name, demand, command: Arc::new(command) })
 }

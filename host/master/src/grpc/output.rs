@@ -3,31 +3,34 @@
 use std::error::Error;
 use std::iter::successors;
 use std::sync::Arc;
-use std::time::Duration;
 
+use apportion_access::Callback;
 use apportion_core::AgentSpec;
 use apportion_proto::v1::sandbox_service_client::SandboxServiceClient;
 use apportion_proto::v1::{Output, ReadOutputRequest};
+use apportion_types::Invalid;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Status;
-use tonic::transport::Endpoint;
+use tonic::{Code, Status};
 
 use crate::driver::{Handle, Stopped};
-use crate::server::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A slow reader slows the agent down, and piles up no more than this.
 const MAX_QUEUED_CHUNKS: usize = 4;
 
 pub(super) type OutputStream = ReceiverStream<Result<Output, Status>>;
 
 /// Each reader gets a connection of its own, so that one that stalls holds up no other.
-pub(super) fn fetch(agent: Arc<AgentSpec>, request: ReadOutputRequest, driver: Handle) -> OutputStream {
+pub(super) fn fetch(
+    agent: Arc<AgentSpec>,
+    callback: Callback,
+    request: ReadOutputRequest,
+    driver: Handle,
+) -> OutputStream {
     let (reader, chunks) = mpsc::channel(MAX_QUEUED_CHUNKS);
     tokio::spawn(async move {
         let outcome = tokio::select! {
-            outcome = copy(&agent, request, &reader) => outcome,
+            outcome = copy(&agent, &callback, request, &reader) => outcome,
             () = reader.closed() => Ok(()),
             () = driver.stopped() => Err(Stopped.into()),
         };
@@ -40,24 +43,22 @@ pub(super) fn fetch(agent: Arc<AgentSpec>, request: ReadOutputRequest, driver: H
 
 async fn copy(
     agent: &AgentSpec,
+    callback: &Callback,
     request: ReadOutputRequest,
     reader: &mpsc::Sender<Result<Output, Status>>,
 ) -> Result<(), Status> {
     // Only a failure of the connection has a source. The agent's own errors are passed on.
     let explain = |status: Status| match status.source() {
         Some(cause) => unreachable(agent, cause),
+        // That is about the master's credentials, and not the reader's.
+        None if status.code() == Code::Unauthenticated => {
+            unreachable(agent, &Invalid::new("it has not registered since it started"))
+        }
         None => Status::new(status.code(), status.message()),
     };
-    let channel = Endpoint::from_shared(format!("http://{}", agent.address))
-        .map_err(|error| unreachable(agent, &error))?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .tcp_nodelay(true)
-        .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-        .keep_alive_timeout(KEEPALIVE_TIMEOUT)
-        .connect()
-        .await
-        .map_err(|error| unreachable(agent, &error))?;
-    let mut chunks = SandboxServiceClient::new(channel).read_output(request).await.map_err(explain)?.into_inner();
+    let channel = callback.connect(&agent.address).await.map_err(|error| unreachable(agent, &error))?;
+    let mut chunks =
+        SandboxServiceClient::new(channel).read_output(callback.request(request)).await.map_err(explain)?.into_inner();
     while let Some(chunk) = chunks.message().await.map_err(explain)?
         && reader.send(Ok(chunk)).await.is_ok()
     {}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use apportion_access::Caller;
 use apportion_core::{Error, PolicyKind};
 use apportion_proto::v1::policy_choice::{Source, Upload};
 use apportion_proto::v1::{self, policy_service_server::PolicyService, shadow};
@@ -117,7 +118,8 @@ impl PolicyService for Service {
 }
 
 fn caller<T>(request: &Request<T>) -> String {
-    request.remote_addr().map_or_else(|| "somebody".to_owned(), |address| format!("somebody at {}", address.ip()))
+    let name = Caller::of(request.extensions()).name().to_owned();
+    request.remote_addr().map(|address| format!("{name} at {}", address.ip())).unwrap_or(name)
 }
 
 fn read_kind(kind: &str) -> Result<PolicyKind, Status> {

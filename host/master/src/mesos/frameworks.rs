@@ -99,6 +99,13 @@ impl Frameworks {
 }
 
 impl Driver {
+    /// Who last subscribed as a framework that is present or was lately removed, on either API.
+    pub(crate) fn mesos_principal_of(&self, id: &str) -> Option<&str> {
+        let is_it = |it: &&Framework| it.info.id.as_ref().is_some_and(|own| own.value == id);
+        let known = self.mesos.frameworks.get(id).or_else(|| self.mesos.frameworks.completed().rfind(is_it))?;
+        known.info.principal.as_deref().filter(|principal| !principal.is_empty())
+    }
+
     /// Those that have not been removed, each with whether it is connected. The one that runs jobs is first.
     pub(super) fn mesos_frameworks(&self) -> Vec<(Framework, bool)> {
         let known = |id: &str| self.mesos.frameworks.get(id).cloned();
@@ -112,7 +119,7 @@ impl Driver {
 }
 
 /// What a framework on gRPC would have said to Mesos, but for its id.
-pub(crate) fn native_info(subscription: &Subscription) -> v1::FrameworkInfo {
+pub(crate) fn native_info(subscription: &Subscription, principal: Option<&str>) -> v1::FrameworkInfo {
     let mut info = described("", &subscription.name, &subscription.roles);
     if info.roles.is_empty() {
         info.roles.push(Role::default().to_string());
@@ -123,7 +130,8 @@ pub(crate) fn native_info(subscription: &Subscription) -> v1::FrameworkInfo {
         (subscription.shared_aware, Type::SharedResources),
     ];
     info.capabilities.extend(optional.into_iter().filter(|&(has, _)| has).map(|(_, kind)| capability(kind)));
-    v1::FrameworkInfo { failover_timeout: Some(subscription.failover.as_secs_f64()), ..info }
+    let (failover_timeout, principal) = (Some(subscription.failover.as_secs_f64()), principal.map(str::to_owned));
+    v1::FrameworkInfo { failover_timeout, principal, ..info }
 }
 
 fn described(id: &str, name: &str, roles: &[Role]) -> v1::FrameworkInfo {

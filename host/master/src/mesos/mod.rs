@@ -16,10 +16,10 @@ mod state;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use apportion_access::{Denied, Right, Rule, is_grpc};
 use apportion_mesos::http::{Error, MASTER_PREFIX, route};
 use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use tonic::transport::server::TcpConnectInfo;
@@ -70,8 +70,17 @@ impl Api {
     }
 }
 
-fn is_grpc(head: &Parts) -> bool {
-    head.headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+/// What a request takes, if it is for one of these routes. The operator API asks for more once it knows the call.
+pub(crate) fn rule(head: &Parts) -> Option<Rule> {
+    match route(head.uri.path(), MASTER_PREFIX, ROUTES) {
+        Some(Route::Scheduler) => Some(Rule::Needs(Right::Run)),
+        Some(Route::Operator) => Some(Rule::Needs(Right::Read)),
+        None => legacy::rule(head),
+    }
+}
+
+fn forbidden(denied: Denied) -> Error {
+    Error::new(StatusCode::FORBIDDEN, denied.to_string())
 }
 
 impl From<Stopped> for Error {

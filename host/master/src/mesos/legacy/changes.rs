@@ -1,5 +1,6 @@
 //! The endpoints that change something. Each is one of the operator API's calls, written differently.
 
+use apportion_access::Caller;
 use apportion_mesos::http::{Error, MAX_CALL_BYTES, read_body};
 use apportion_mesos::v1::master::call;
 use apportion_mesos::{Encoding, Message, json};
@@ -14,11 +15,11 @@ use crate::mesos::operator::operations::{self, Change};
 use crate::mesos::operator::{quota, roles, teardown};
 use crate::mesos::{Api, maintenance};
 
-pub(super) async fn post(api: &Api, route: Post, body: Body) -> Result<StatusCode, Error> {
+pub(super) async fn post(api: &Api, caller: Caller, route: Post, body: Body) -> Result<StatusCode, Error> {
     let body = read_body(body, MAX_CALL_BYTES).await?;
     let form = || Parameters::parse(&body);
     match route {
-        Post::Teardown => teardown(api, form().required("frameworkId")?.to_owned()).await,
+        Post::Teardown => teardown(api, caller, form().required("frameworkId")?.to_owned()).await,
         Post::Reserve => operations::apply(api, Change::Reserve(operation(&form(), "resources")?)).await,
         Post::Unreserve => operations::apply(api, Change::Unreserve(operation(&form(), "resources")?)).await,
         Post::CreateVolumes => operations::apply(api, Change::Create(operation(&form(), "volumes")?)).await,

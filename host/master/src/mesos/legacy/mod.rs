@@ -6,6 +6,7 @@ mod parameters;
 mod reports;
 mod shapes;
 
+use apportion_access::{Caller, Right, Rule};
 use apportion_mesos::http::{Error, MASTER_PREFIX, json_reply, reply, route};
 use apportion_mesos::{Encoding, json};
 use axum::body::Body;
@@ -86,23 +87,37 @@ const ROUTES: &[(&str, Route)] = &[
     ("/machine/up", Route::Post(Post::MachineUp)),
 ];
 
+pub(super) fn rule(head: &Parts) -> Option<Rule> {
+    use Route::*;
+    let right = match route(head.uri.path(), MASTER_PREFIX, ROUTES)? {
+        Health | Version | Redirect => return Some(Rule::Open),
+        Flags | Metrics | State | StateSummary | Agents | Frameworks | Tasks | Roles | File | PublishedFiles => {
+            Right::Read
+        }
+        Quota | Weights | Schedule | MaintenanceStatus if head.method == Method::GET => Right::Read,
+        Post(self::Post::Teardown) => Right::Run,
+        _ => Right::Operate,
+    };
+    Some(Rule::Needs(right))
+}
+
 pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Response, Error> {
     let found = route(head.uri.path(), MASTER_PREFIX, ROUTES);
     let found = *found.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "there is no such endpoint"))?;
-    let (query, address) = (Parameters::of_query(head), api.address);
+    let (query, address, caller) = (Parameters::of_query(head), api.address, Caller::of(&head.extensions));
     let status = IntoResponse::into_response;
     match (found, &head.method) {
         (Route::Health, _) => Ok(status(StatusCode::OK)),
         (Route::Version, _) => Ok(json_reply(&reports::version())),
         (Route::Redirect, _) => Ok(follower::redirect(api.advertised.as_deref().unwrap_or(&address.to_string()), "")),
-        (Route::Flags, _) => Ok(json_reply(&json!({ "flags": reports::flags(address) }))),
+        (Route::Flags, _) => Ok(json_reply(&json!({ "flags": reports::flags(address, &caller) }))),
         (Route::Metrics, _) => {
             let metrics = metrics::read(api).await?.metrics.into_iter();
             Ok(json_reply(&metrics.map(|metric| (metric.name, metric.value)).collect()))
         }
         (Route::State, _) => {
             let master = api.driver.ask(move |driver| about::master(driver, address)).await?;
-            api.view_snapshot(Included, move |it| json_reply(&reports::state(&it, &master, address))).await
+            api.view_snapshot(Included, move |it| json_reply(&reports::state(&it, &master, address, &caller))).await
         }
         (Route::StateSummary, _) => {
             api.view_snapshot(Omitted, move |it| json_reply(&reports::summary(&it, address))).await
@@ -134,7 +149,7 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
         (Route::Schedule, _) => Err(Error::method_not_allowed("GET, POST")),
         (Route::MaintenanceStatus, &Method::GET) => Ok(reply(Encoding::Json, &maintenance::status(api).await?)),
         (Route::MaintenanceStatus, _) => Err(Error::method_not_allowed("GET")),
-        (Route::Post(post), &Method::POST) => changes::post(api, post, body).await.map(status),
+        (Route::Post(post), &Method::POST) => changes::post(api, caller, post, body).await.map(status),
         (Route::Post(_), _) => Err(Error::method_not_allowed("POST")),
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use apportion_access::Caller;
 use apportion_mesos::convert::write_task_state;
 use apportion_mesos::http::Error;
 use apportion_mesos::json::to_value;
@@ -39,11 +40,11 @@ pub(super) fn version() -> Value {
     with(to_value(&about::version().version_info), [("apportion_version", json!(env!("CARGO_PKG_VERSION")))])
 }
 
-pub(super) fn flags(address: SocketAddr) -> Value {
-    about::flags(address).flags.into_iter().map(|flag| (flag.name, flag.value)).collect()
+pub(super) fn flags(address: SocketAddr, caller: &Caller) -> Value {
+    about::flags(address, caller).flags.into_iter().map(|flag| (flag.name, flag.value)).collect()
 }
 
-pub(super) fn state(snapshot: &Snapshot, master: &GetMaster, address: SocketAddr) -> Value {
+pub(super) fn state(snapshot: &Snapshot, master: &GetMaster, address: SocketAddr, caller: &Caller) -> Value {
     let info = master.master_info.clone().unwrap_or_default();
     let active = snapshot.agents.iter().filter(|agent| agent.is_active()).count();
     let members = [
@@ -54,7 +55,7 @@ pub(super) fn state(snapshot: &Snapshot, master: &GetMaster, address: SocketAddr
         ("leader_info", json!({ "id": info.id, "pid": info.pid, "hostname": info.hostname, "port": info.port })),
         ("start_time", json!(master.start_time)),
         ("elected_time", json!(master.elected_time)),
-        ("flags", flags(address)),
+        ("flags", flags(address, caller)),
         ("capabilities", info.capabilities.iter().map(|it| it.r#type().as_str_name()).collect()),
         ("activated_slaves", json!(active)),
         ("deactivated_slaves", json!(snapshot.agents.len() - active)),

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use apportion_access::Caller;
 use apportion_mesos::v1;
 use apportion_mesos::v1::master::response::{GetFlags, GetMaster, GetVersion};
 
@@ -21,14 +22,15 @@ pub(crate) fn version() -> GetVersion {
 }
 
 /// Those of a Mesos master's flags that tools read, with the values that describe this one.
-pub(crate) fn flags(address: SocketAddr) -> GetFlags {
+pub(crate) fn flags(address: SocketAddr, caller: &Caller) -> GetFlags {
     let (ip, port) = (address.ip().to_string(), address.port().to_string());
+    let authenticates = caller.principal().is_some().to_string();
     let flags = [
-        ("authenticate_agents", "false"),
-        ("authenticate_frameworks", "false"),
-        ("authenticate_http_frameworks", "false"),
-        ("authenticate_http_readonly", "false"),
-        ("authenticate_http_readwrite", "false"),
+        ("authenticate_agents", authenticates.as_str()),
+        ("authenticate_frameworks", &authenticates),
+        ("authenticate_http_frameworks", &authenticates),
+        ("authenticate_http_readonly", &authenticates),
+        ("authenticate_http_readwrite", &authenticates),
         ("ip", &ip),
         ("port", &port),
         ("registry", "in_memory"),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use apportion_access::Line;
 use apportion_core::{Launch, TaskInfo, Time};
 use apportion_mesos::Encoding;
 use apportion_mesos::http::{Error, record, stream};
@@ -27,7 +28,6 @@ use crate::driver::Driver;
 use crate::mesos::snapshot::{Agent, Statuses, Task, Tenant, Unsorted};
 use crate::mesos::{Api, describe};
 use crate::outbox::{self, Ending, Events, Outbox};
-use crate::server::Line;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
 /// Beyond this many, the oldest makes way.

@@ -11,6 +11,7 @@ pub(super) mod roles;
 
 use std::sync::Arc;
 
+use apportion_access::{Caller, Right};
 use apportion_core::Effect;
 use apportion_mesos::http::{Error, accepted, read_call, reply};
 use apportion_mesos::v1::master::call::Type;
@@ -28,7 +29,7 @@ use self::events::Subscribers;
 use self::metrics::Endings;
 use self::operations::Change;
 use super::snapshot::Statuses::{Included, Omitted};
-use super::{Api, maintenance};
+use super::{Api, forbidden, maintenance};
 use crate::driver::{Driver, Maintenance};
 
 /// A refusal can quote the call, which may be huge.
@@ -77,18 +78,49 @@ macro_rules! answer {
     };
 }
 
+/// A call that is not named here is for operators alone.
+fn right_to_make(call: Type) -> Right {
+    use Type::*;
+    match call {
+        Subscribe
+        | GetHealth
+        | GetVersion
+        | GetFlags
+        | GetMaster
+        | GetMetrics
+        | GetState
+        | GetTasks
+        | GetExecutors
+        | GetFrameworks
+        | GetAgents
+        | GetOperations
+        | GetRoles
+        | GetWeights
+        | GetQuota
+        | GetMaintenanceSchedule
+        | GetMaintenanceStatus
+        | GetLoggingLevel
+        | ListFiles
+        | ReadFile => Right::Read,
+        Teardown => Right::Run,
+        _ => Right::Operate,
+    }
+}
+
 pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Response, Error> {
     let call: Call = read_call(head, body).await?;
     if call.r#type.is_none() {
         return Err(Error::bad_request("type: it is missing or unknown"));
     }
+    let caller = Caller::of(&head.extensions);
+    caller.require(right_to_make(call.r#type())).map_err(forbidden)?;
     let to = accepted(&head.headers)?;
     let address = api.address;
     match call.r#type() {
         Type::Subscribe => events::subscribe(api, head, to).await,
         Type::GetHealth => Ok(answer!(to, GetHealth, get_health: response::GetHealth { healthy: true })),
         Type::GetVersion => Ok(answer!(to, GetVersion, get_version: about::version())),
-        Type::GetFlags => Ok(answer!(to, GetFlags, get_flags: about::flags(address))),
+        Type::GetFlags => Ok(answer!(to, GetFlags, get_flags: about::flags(address, &caller))),
         Type::GetMaster => {
             let master = api.driver.ask(move |driver| about::master(driver, address)).await?;
             Ok(answer!(to, GetMaster, get_master: master))
@@ -139,12 +171,12 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
         }
         Type::ListFiles => Err(no_such_file(&member!(call.list_files).path)),
         Type::ReadFile => Err(no_such_file(&member!(call.read_file).path)),
-        _ => Ok(carry_out(api, call).await?.into_response()),
+        _ => Ok(carry_out(api, caller, call).await?.into_response()),
     }
 }
 
 /// The calls that have no reply but a status.
-async fn carry_out(api: &Api, call: Call) -> Result<StatusCode, Error> {
+async fn carry_out(api: &Api, caller: Caller, call: Call) -> Result<StatusCode, Error> {
     match call.r#type() {
         Type::ReserveResources => operations::apply(api, Change::Reserve(member!(call.reserve_resources))).await,
         Type::UnreserveResources => operations::apply(api, Change::Unreserve(member!(call.unreserve_resources))).await,
@@ -156,7 +188,7 @@ async fn carry_out(api: &Api, call: Call) -> Result<StatusCode, Error> {
         Type::UpdateQuota => quota::update(api, &member!(call.update_quota)).await,
         Type::SetQuota => quota::set(api, &member!(call.set_quota).quota_request).await,
         Type::RemoveQuota => quota::remove(api, &member!(call.remove_quota).role).await,
-        Type::Teardown => teardown(api, member!(call.teardown).framework_id.value).await,
+        Type::Teardown => teardown(api, caller, member!(call.teardown).framework_id.value).await,
         Type::DeactivateAgent => {
             agents::maintain(api, member!(call.deactivate_agent).agent_id, Maintenance::Deactivate).await
         }
@@ -176,11 +208,12 @@ async fn carry_out(api: &Api, call: Call) -> Result<StatusCode, Error> {
     }
 }
 
-pub(super) async fn teardown(api: &Api, framework: String) -> Result<StatusCode, Error> {
+pub(super) async fn teardown(api: &Api, caller: Caller, framework: String) -> Result<StatusCode, Error> {
     let remove = move |driver: &mut Driver| {
-        driver.cluster.teardown(&framework).inspect(|()| info!(framework, "framework torn down by an operator"))
+        driver.check_framework(&caller, &framework)?;
+        driver.cluster.teardown(&framework).inspect(|()| info!(framework, by = caller.name(), "framework torn down"))
     };
-    api.driver.ask(remove).await?.map_err(bad_request)?;
+    api.driver.ask(remove).await?.map_err(bad_request_or_forbidden)?;
     Ok(StatusCode::OK)
 }
 
@@ -195,6 +228,13 @@ pub(super) fn bad_request(cause: impl ToString) -> Error {
 
 fn refusal(status: StatusCode, cause: impl ToString) -> Error {
     Error::new(status, printable(&cause.to_string(), MAX_REFUSAL_CHARS))
+}
+
+pub(super) fn bad_request_or_forbidden(error: apportion_core::Error) -> Error {
+    match error {
+        apportion_core::Error::Denied(cause) => refusal(StatusCode::FORBIDDEN, cause),
+        other => bad_request(other),
+    }
 }
 
 /// For the calls that tell what is wrong (400) from what does not fit at present (409).

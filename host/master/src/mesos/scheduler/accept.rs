@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use apportion_access::Caller;
 use apportion_core::{Accept, DrawOrder, Effect, Error, OfferInfo, OperationSpec, Step, TaskSpec, TaskStatus};
 use apportion_mesos::convert::read_operation;
 use apportion_mesos::v1::offer::operation::Type;
@@ -14,6 +15,7 @@ use tracing::info;
 
 use super::call::{MAX_CAUSE_CHARS, offer_ids, refusal_time};
 use super::launch::Site;
+use super::rights::check_users;
 use crate::driver::Driver;
 use crate::mesos::describe;
 
@@ -43,7 +45,7 @@ impl Plan {
             (_, operation) => {
                 let site =
                     site.ok_or_else(|| Invalid::new("they are not outstanding, or do not go together").at("offer_ids"));
-                match site.and_then(|site| read_conversion(&operation, &mut site.offered)) {
+                match site.and_then(|site| read_conversion(&operation, site)) {
                     Ok(steps) => self.steps.extend(steps.into_iter().map(Step::Apply)),
                     Err(error) => self.invalid_operations.push((operation.id, error)),
                 }
@@ -59,12 +61,19 @@ impl Plan {
         has_id: bool,
         site: Option<&mut Site>,
     ) {
-        let reason = if group.is_some() { Reason::TaskGroupInvalid } else { Reason::TaskInvalid };
+        let denial = site.as_ref().and_then(|it| check_users(&it.caller, &it.framework, &tasks, group.as_ref()).err());
+        let reason = match (group.is_some(), denial.is_some()) {
+            (false, false) => Reason::TaskInvalid,
+            (false, true) => Reason::TaskUnauthorized,
+            (true, false) => Reason::TaskGroupInvalid,
+            (true, true) => Reason::TaskGroupUnauthorized,
+        };
         let ids: Vec<_> = tasks.iter().map(|task| task.task_id.value.clone()).collect();
         self.tasks.extend(tasks.iter().map(|task| (task.task_id.value.clone(), (task.agent_id.clone(), reason))));
         let specs = match (site, group) {
             // The core drops them, and says what became of the offers.
             (None, _) => Ok(ids.iter().map(|id| TaskSpec { id: id.clone(), ..TaskSpec::default() }).collect()),
+            _ if let Some(denied) = denial => Err(denied.into()),
             _ if has_id => Err(Invalid::new("a launch cannot have one").at("id")),
             (Some(site), Some(executor)) => site.read_group(tasks, executor),
             (Some(site), None) => tasks.into_iter().map(|task| site.read_task(task)).collect(),
@@ -76,17 +85,19 @@ impl Plan {
     }
 }
 
-/// Reads an operation that is not a launch, and applies it to `offered`.
+/// Reads an operation that is not a launch, and applies it to what is offered.
 ///
-/// One of Mesos's can be several steps. They are tried on `offered` first, so that none is taken unless all
+/// One of Mesos's can be several steps. They are tried on a copy first, so that none is taken unless all
 /// fit, and the last one carries the id.
-fn read_conversion(operation: &offer::Operation, offered: &mut Resources) -> Result<Vec<OperationSpec>, Invalid> {
+fn read_conversion(operation: &offer::Operation, site: &mut Site) -> Result<Vec<OperationSpec>, Invalid> {
+    let Site { caller, offered, .. } = site;
     if operation.reserve.as_ref().is_some_and(|reserve| !reserve.source.is_empty()) {
         return Err(Invalid::new("only an operator may give one").at("reserve.source"));
     }
     let steps = read_operation(operation, offered)?;
     let mut after = offered.clone();
     for step in &steps {
+        caller.require_operation(step)?;
         let conversion = step.conversion()?;
         match after.convert(&conversion.consumed, &conversion.produced.unwrap_or_default()) {
             Ok(converted) => after = converted,
@@ -104,9 +115,14 @@ fn read_conversion(operation: &offer::Operation, offered: &mut Resources) -> Res
 }
 
 impl Driver {
-    pub(super) fn accept_mesos_offers(&mut self, framework: &Arc<str>, call: call::Accept) -> Result<(), Error> {
+    pub(super) fn accept_mesos_offers(
+        &mut self,
+        caller: &Caller,
+        framework: &Arc<str>,
+        call: call::Accept,
+    ) -> Result<(), Error> {
         let offers = offer_ids(call.offer_ids);
-        let mut site = self.site_of(framework, &offers);
+        let mut site = self.site_of(caller, framework, &offers);
         let mut plan = Plan::default();
         call.operations.into_iter().for_each(|operation| plan.add(operation, site.as_mut()));
         let Plan { steps, tasks, invalid_tasks, invalid_operations } = plan;
@@ -143,7 +159,7 @@ impl Driver {
     }
 
     /// `None` unless the offers are distinct, the framework's own, and for one agent and role.
-    fn site_of(&self, framework: &str, ids: &[String]) -> Option<Site> {
+    fn site_of(&self, caller: &Caller, framework: &str, ids: &[String]) -> Option<Site> {
         let (held, mut seen) = (&self.mesos.sessions.get(framework)?.offers, FxHashSet::default());
         let offers: Vec<&OfferInfo> =
             ids.iter().map(|id| held.get(id).filter(|_| seen.insert(id))).collect::<Option<_>>()?;
@@ -156,6 +172,7 @@ impl Driver {
         offers.iter().flat_map(|offer| &offer.resources).for_each(|entry| drop(offered.add(entry.clone())));
         let running = self.cluster.executors(framework, &agent.id);
         Some(Site {
+            caller: caller.clone(),
             framework: self.mesos.frameworks.get(framework)?.info.clone(),
             agent: agent.id.clone(),
             role: role.clone(),

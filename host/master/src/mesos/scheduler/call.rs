@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_access::Caller;
 use apportion_core::Error as Refusal;
 use apportion_mesos::http::Error;
 use apportion_mesos::v1::allocator::inverse_offer_status::Status as Answer;
@@ -15,6 +16,7 @@ use tracing::debug;
 use super::launch::MAX_BYTES_FOR_AGENT;
 use super::profile::Profile;
 use crate::driver::{Driver, ExecutorMessage};
+use crate::mesos::operator::bad_request_or_forbidden;
 
 const UUID_BYTES: usize = 16;
 /// A refusal can quote the call, which may be huge.
@@ -127,19 +129,20 @@ fn roles(names: &[String]) -> Result<Vec<Role>, Invalid> {
 impl Driver {
     pub(super) fn scheduler_called(
         &mut self,
+        caller: &Caller,
         framework: &Arc<str>,
         stream_id: Option<HeaderValue>,
         call: Call,
     ) -> Result<StatusCode, Error> {
-        self.check_caller(framework, stream_id)?;
+        self.check_caller(caller, framework, stream_id)?;
         let outcome = match call {
             Call::Unknown => return Err(Error::new(StatusCode::NOT_IMPLEMENTED, "type: UNKNOWN is not a call")),
             Call::UpdateFramework(profile) => {
-                let updated = self.update_scheduler(framework, *profile?);
-                return updated.map(|()| StatusCode::OK).map_err(|error| Error::bad_request(error.to_string()));
+                let updated = self.update_scheduler(caller, framework, *profile?);
+                return updated.map(|()| StatusCode::OK).map_err(bad_request_or_forbidden);
             }
             Call::Teardown => self.cluster.teardown(framework),
-            Call::Accept(accept) => self.accept_mesos_offers(framework, accept),
+            Call::Accept(accept) => self.accept_mesos_offers(caller, framework, accept),
             Call::Decline(decline) => {
                 let offers = offer_ids(decline.offer_ids);
                 self.forget_offers(framework, &offers);
@@ -182,9 +185,12 @@ impl Driver {
         Ok(StatusCode::ACCEPTED)
     }
 
-    fn check_caller(&self, framework: &str, stream_id: Option<HeaderValue>) -> Result<(), Error> {
+    fn check_caller(&self, caller: &Caller, framework: &str, stream_id: Option<HeaderValue>) -> Result<(), Error> {
         if self.mesos.frameworks.get(framework).is_none() {
             return Err(Error::bad_request("framework_id: there is no such framework"));
+        }
+        if caller.principal().zip(self.mesos_principal_of(framework)).is_some_and(|(caller, owner)| caller != owner) {
+            return Err(Error::bad_request("framework_id: the framework is another principal's"));
         }
         let Some(session) = self.mesos.sessions.get(framework) else {
             return Err(Error::new(StatusCode::FORBIDDEN, "the framework is not subscribed"));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use apportion_access::Caller;
 use apportion_core::{ExecutorSpec, Payload, TaskSpec};
 use apportion_mesos::convert::{Claim, read_claim, read_resources};
 use apportion_mesos::internal;
@@ -22,6 +23,7 @@ pub(super) const MAX_BYTES_FOR_AGENT: usize = 12 << 20;
 
 /// What the launches of one ACCEPT have in common.
 pub(super) struct Site {
+    pub(super) caller: Caller,
     pub(super) framework: v1::FrameworkInfo,
     pub(super) agent: Arc<str>,
     pub(super) role: Role,

@@ -7,12 +7,14 @@ mod launch;
 mod operations;
 mod profile;
 mod reconcile;
+mod rights;
 mod runnable;
 mod session;
 mod stream;
 mod subscription;
 mod updates;
 
+use apportion_access::Caller;
 use apportion_mesos::http::{Error, STREAM_ID, accepted, read_call};
 use apportion_mesos::v1::scheduler;
 use axum::body::Body;
@@ -26,7 +28,9 @@ use super::Api;
 
 /// Makes its checks in the order that Mesos does, since clients act on the status.
 pub(super) async fn answer(api: Api, head: Parts, body: Body) -> Result<Response, Error> {
-    match Request::read(read_call::<scheduler::Call>(&head, body).await?)? {
+    let (caller, mut call) = (Caller::of(&head.extensions), read_call::<scheduler::Call>(&head, body).await?);
+    rights::settle_identity(&caller, &mut call)?;
+    match Request::read(call)? {
         Request::Subscribe(profile) => {
             let encoding = accepted(&head.headers)?;
             if head.headers.contains_key(STREAM_ID) {
@@ -39,7 +43,8 @@ pub(super) async fn answer(api: Api, head: Parts, body: Body) -> Result<Response
                 accepted(&head.headers)?;
             }
             let stream_id = head.headers.get(STREAM_ID).cloned();
-            let status = api.driver.ask(move |driver| driver.scheduler_called(&framework, stream_id, call)).await??;
+            let status =
+                api.driver.ask(move |driver| driver.scheduler_called(&caller, &framework, stream_id, call)).await??;
             Ok(status.into_response())
         }
     }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use apportion_access::{Caller, Line};
 use apportion_mesos::Encoding;
 use apportion_mesos::http::{self, Error, STREAM_ID};
 use apportion_mesos::v1::scheduler::Event;
@@ -23,7 +24,6 @@ use super::session::event;
 use crate::driver::Stopped;
 use crate::mesos::Api;
 use crate::outbox::{self, Events};
-use crate::server::Line;
 
 pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a client has to read the rest of a stream that has ended.
@@ -39,6 +39,7 @@ pub(super) async fn open(
     let (closed, dropped) = (outbox.closed(), CancellationToken::new());
     let records = Records::new(events, encoding, dropped.clone().drop_guard());
     let line = head.extensions.get::<Line>().cloned().unwrap_or_default();
+    let caller = Caller::of(&head.extensions);
     let stream_id = Uuid::new_v4().to_string();
     let header = [(STREAM_ID, stream_id.clone())];
     let (ready, is_ready) = oneshot::channel();
@@ -46,7 +47,8 @@ pub(super) async fn open(
     // A task of its own cannot be cancelled between subscribing and reporting the disconnection.
     tokio::spawn(async move {
         let id = stream_id.clone();
-        let framework = driver.ask(move |driver| driver.subscribe_scheduler(profile, id, outbox, address)).await?;
+        let framework =
+            driver.ask(move |driver| driver.subscribe_scheduler(&caller, profile, id, outbox, address)).await?;
         let _ = ready.send(());
         closed.run_until_cancelled(dropped.cancelled()).await;
         if let Some(framework) = framework {

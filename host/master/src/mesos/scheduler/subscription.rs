@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use apportion_access::Caller;
 use apportion_core::Error;
 use apportion_mesos::convert::Capabilities;
 use apportion_mesos::v1::scheduler::Event;
@@ -18,6 +19,7 @@ use crate::driver::Driver;
 use crate::mesos::describe::framework_id;
 use crate::mesos::frameworks::Origin;
 use crate::outbox::{Ending, Outbox};
+use crate::permissions::check_roles;
 
 // Clients look for these very words.
 const REMOVED: &str = "Framework has been removed";
@@ -32,26 +34,29 @@ impl Driver {
     /// Returns the framework's id. If the subscription is refused, `outbox` says why.
     pub(super) fn subscribe_scheduler(
         &mut self,
+        caller: &Caller,
         profile: Result<Box<Profile>, Invalid>,
         stream_id: String,
         outbox: Outbox<Box<Event>>,
         address: SocketAddr,
     ) -> Option<Arc<str>> {
-        let (id, profile) = match profile.map_err(Error::from).and_then(|profile| self.admit_scheduler(*profile)) {
-            Ok(admitted) => admitted,
-            Err(error) => {
-                let cause = printable(&error.to_string(), MAX_CAUSE_CHARS);
-                info!(cause, "subscription refused");
-                end_with_error(&outbox, cause);
-                return None;
-            }
-        };
+        let (id, profile) =
+            match profile.map_err(Error::from).and_then(|profile| self.admit_scheduler(caller, *profile)) {
+                Ok(admitted) => admitted,
+                Err(error) => {
+                    let cause = printable(&error.to_string(), MAX_CAUSE_CHARS);
+                    info!(cause, "subscription refused");
+                    end_with_error(&outbox, cause);
+                    return None;
+                }
+            };
         let takeover = self.supersede_scheduler(&id) | self.supersede_native(&id);
         info!(
             framework = id.as_ref(),
             name = profile.subscription.name,
             takeover,
             api = "mesos",
+            by = caller.name(),
             "framework subscribed"
         );
         // The rescinds of a takeover are about offers that only the old stream has heard of.
@@ -81,10 +86,14 @@ impl Driver {
     }
 
     /// Returns the framework's id, and its profile as it now stands.
-    fn admit_scheduler(&mut self, mut profile: Profile) -> Result<(Arc<str>, Profile), Error> {
+    fn admit_scheduler(&mut self, caller: &Caller, mut profile: Profile) -> Result<(Arc<str>, Profile), Error> {
+        check_roles(caller, &profile.subscription.roles)?;
+        profile.subscription.id.iter().try_for_each(|id| self.check_framework(caller, id))?;
         let known = profile.subscription.id.as_ref().and_then(|id| self.mesos.frameworks.get(id));
         if let Some(known) = known.filter(|known| known.origin != Origin::Native).map(|known| &known.info) {
-            if known.principal() != profile.info.principal() {
+            // One from a time without principals gets that of whoever has been found to have its roles.
+            let is_claimed = known.principal().is_empty() && caller.principal().is_some();
+            if known.principal() != profile.info.principal() && !is_claimed {
                 return Err(Invalid::new("it cannot be changed").at("framework_info.principal").into());
             }
             (profile.info.user, profile.info.checkpoint) = (known.user.clone(), known.checkpoint);
@@ -103,7 +112,8 @@ impl Driver {
         session.inspect(|session| end_with_error(&session.outbox, FAILED_OVER.to_owned())).is_some()
     }
 
-    pub(super) fn update_scheduler(&mut self, id: &Arc<str>, profile: Profile) -> Result<(), Error> {
+    pub(super) fn update_scheduler(&mut self, caller: &Caller, id: &Arc<str>, profile: Profile) -> Result<(), Error> {
+        check_roles(caller, &profile.subscription.roles)?;
         let Profile { info, subscription, minimums } = profile;
         let (Some(known), Some(session)) = (self.mesos.frameworks.get_mut(id), self.mesos.sessions.open.get_mut(id))
         else {

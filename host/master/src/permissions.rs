@@ -1,0 +1,105 @@
+//! What each route and method asks of its caller, and whose work a caller may touch.
+//!
+//! Whatever is not named here, or in the Mesos layer's own tables, is for operators alone.
+
+use apportion_access::{Caller, Denied, Right, Rule, standard_grpc_rule};
+use apportion_core::{Error, JOBS_FRAMEWORK, Launch, SubmittedJob};
+use apportion_types::{Command, Role};
+use axum::http::request::Parts;
+
+use crate::driver::Driver;
+use crate::mesos;
+
+/// Goes by the path alone where the router does, so that the two cannot disagree.
+pub(crate) fn rule(head: &Parts) -> Rule {
+    let path = head.uri.path();
+    match path.strip_prefix("/apportion.v1.").and_then(|rest| rest.split_once('/')) {
+        Some((service, method)) => Rule::Needs(right_to_call(service, method)),
+        None => standard_grpc_rule(path).or_else(|| mesos::rule(head)).unwrap_or(Rule::Needs(Right::Operate)),
+    }
+}
+
+fn right_to_call(service: &str, method: &str) -> Right {
+    match (service, method) {
+        ("AgentService", "Session") => Right::Join,
+        // It is how an agent, too, learns the leader from a follower.
+        ("OperatorService", "GetStatus") => Right::Connect,
+        (
+            "OperatorService",
+            "ListAgents" | "ListRoles" | "ListFrameworks" | "ListOffers" | "ListJobs" | "ListTasks" | "ListOperations"
+            | "WatchJob" | "ExplainOffer" | "Audit",
+        )
+        | ("PolicyService", "ListPolicies" | "ListPolicyChanges") => Right::Read,
+        ("OperatorService", "SubmitJob" | "Kill" | "ReadTaskOutput") | ("FrameworkService", "Session") => Right::Run,
+        _ => Right::Operate,
+    }
+}
+
+pub(crate) fn denied(denied: Denied) -> Error {
+    Error::Denied(denied.to_string())
+}
+
+/// Gives a command the caller's default user if it names none, and checks its user.
+pub(crate) fn settle_user(caller: &Caller, command: &mut Command) -> Result<(), Denied> {
+    if command.user.is_none() {
+        command.user = caller.default_user().map(str::to_owned);
+    }
+    caller.require_user(command.user.as_deref().unwrap_or_default())
+}
+
+pub(crate) fn check_roles(caller: &Caller, roles: &[Role]) -> Result<(), Error> {
+    roles.iter().try_for_each(|role| caller.require_role(role)).map_err(denied)
+}
+
+/// A job is open to whoever could have submitted it.
+pub(crate) fn check_job(caller: &Caller, job: &SubmittedJob) -> Result<(), Error> {
+    could_start(caller, &job.demand.role, &job.command)
+}
+
+fn could_start(caller: &Caller, role: &Role, command: &Command) -> Result<(), Error> {
+    let user = command.user.as_deref().unwrap_or_default();
+    caller.require_role(role).and_then(|()| caller.require_user(user)).map_err(denied)
+}
+
+impl Driver {
+    /// A framework is its principal's. One from a time without principals is open to whoever has all its roles.
+    pub(crate) fn check_framework(&self, caller: &Caller, id: &str) -> Result<(), Error> {
+        if caller.is_operator() {
+            return Ok(());
+        }
+        let owner = self.mesos_principal_of(id);
+        caller.require_owner("a framework", owner).map_err(denied)?;
+        if owner.is_some() {
+            return Ok(());
+        }
+        let subscribed = self.cluster.frameworks().into_iter().filter(|it| *it.id == *id).flat_map(|it| it.roles);
+        let tasks = self.cluster.tasks(|launch| *launch.framework == *id);
+        check_roles(caller, &subscribed.chain(tasks.iter().map(|task| task.launch.role.clone())).collect::<Vec<_>>())
+    }
+
+    /// A task goes with its job or its framework. Failing that, it is open to whoever could have launched it.
+    pub(crate) fn check_task(&self, caller: &Caller, launch: &Launch) -> Result<(), Error> {
+        match (&launch.job, self.mesos_principal_of(&launch.framework)) {
+            (Some((job, _)), _) => check_job(caller, job),
+            (None, Some(_)) => self.check_framework(caller, &launch.framework),
+            (None, None) => could_start(caller, &launch.role, &launch.command),
+        }
+    }
+
+    /// The same for a task that may have left the history.
+    pub(crate) fn check_task_by_id(&self, caller: &Caller, framework: &str, id: &str) -> Result<(), Error> {
+        if caller.is_operator() {
+            return Ok(());
+        }
+        if let Some(task) = self.cluster.task(framework, id) {
+            return self.check_task(caller, &task.launch);
+        }
+        let job_id = id.rsplit_once('.').map(|(job, _index)| job).filter(|_| framework == JOBS_FRAMEWORK);
+        // Not by name, since anybody can name a job after the id of one that is forgotten.
+        match job_id.and_then(|id| self.cluster.job(id).filter(|found| found.job.id == id)) {
+            Some(found) => check_job(caller, &found.job),
+            None if self.mesos_principal_of(framework).is_some() => self.check_framework(caller, framework),
+            None => caller.require(Right::Operate).map_err(denied),
+        }
+    }
+}
