@@ -23,6 +23,7 @@ pub const JOBS_FRAMEWORK: &str = "jobs";
 
 /// How many removed frameworks are remembered, so that their ids are refused and their tasks killed.
 const RETIRED_IDS_KEPT: usize = 10_000;
+const MAX_ROLES: usize = 10_000;
 
 apportion_abi::ids!(pub(crate) FrameworkId);
 
@@ -205,6 +206,9 @@ impl Subscription {
             if id == JOBS_FRAMEWORK {
                 return Err(Error::Invalid(format!("the framework id {id:?} belongs to the master")));
             }
+        }
+        if self.roles.len() > MAX_ROLES {
+            return Err(Error::Invalid(format!("a framework cannot have more than {MAX_ROLES} roles")));
         }
         let mut roles = FxHashSet::default();
         if let Some(role) = self.roles.iter().find(|&role| !roles.insert(role)) {
