@@ -22,10 +22,15 @@ pub(crate) struct Fleet {
     pub(crate) agents: Vec<Arc<Agent>>,
     /// Tasks that the master has confirmed as running.
     started: Arc<AtomicUsize>,
+    launches: Launches,
 }
+
+/// When each launch arrived and its task's id, if anybody wants to know.
+type Launches = Arc<Mutex<Option<Vec<(Instant, String)>>>>;
 
 pub(crate) struct Agent {
     calls: mpsc::UnboundedSender<AgentCall>,
+    launches: Launches,
     running: Mutex<VecDeque<Launch>>,
     /// When each task ended whose resources have not been offered since.
     pub(crate) freed_at: Mutex<VecDeque<Instant>>,
@@ -35,7 +40,7 @@ impl Fleet {
     /// Agent N has the id `N`. If `tasks_end`, a task finishes as soon as the master knows that it runs.
     pub(crate) async fn join(address: &str, agents: usize, cpus: usize, tasks_end: bool) -> Result<Self> {
         let total = write_resources(&format!("cpus:{cpus};mem:{}", cpus * 1024).parse()?);
-        let mut fleet = Self { agents: Vec::new(), started: Arc::default() };
+        let mut fleet = Self { agents: Vec::new(), started: Arc::default(), launches: Arc::default() };
         for id in (0..agents).map(|index| index.to_string()) {
             let (calls, outgoing) = mpsc::unbounded_channel();
             let report = Some(Report { total: total.clone(), ..Report::default() });
@@ -44,11 +49,24 @@ impl Fleet {
             let mut client = AgentServiceClient::new(apportion_client::open_channel(address).await?);
             let mut events = client.session(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
             events.message().await?.context("the master did not take the agent")?;
-            let agent = Arc::new(Agent { calls, running: Mutex::default(), freed_at: Mutex::default() });
+            let agent = Arc::new(Agent {
+                calls,
+                launches: fleet.launches.clone(),
+                running: Mutex::default(),
+                freed_at: Mutex::default(),
+            });
             tokio::spawn(agent.clone().serve(events, fleet.started.clone(), tasks_end));
             fleet.agents.push(agent);
         }
         Ok(fleet)
+    }
+
+    pub(crate) fn note_launches(&self) {
+        *self.launches.lock().unwrap() = Some(Vec::new());
+    }
+
+    pub(crate) fn launches(&self) -> Vec<(Instant, String)> {
+        self.launches.lock().unwrap().take().unwrap_or_default()
     }
 
     pub(crate) fn started(&self) -> usize {
@@ -67,6 +85,11 @@ impl Agent {
         while let Ok(Some(AgentEvent { event })) = events.message().await {
             match event {
                 Some(Event::Launch(launch)) => {
+                    self.launches
+                        .lock()
+                        .unwrap()
+                        .iter_mut()
+                        .for_each(|all| all.push((Instant::now(), launch.task_id.clone())));
                     self.report(&launch, TaskState::Running, RUNNING);
                     self.running.lock().unwrap().push_back(Launch { command: None, resources: Vec::new(), ..launch });
                 }

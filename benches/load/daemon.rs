@@ -42,22 +42,32 @@ impl Daemon {
         bail!("the master did not start: {}", fs::read_to_string(&log)?)
     }
 
+    pub(crate) async fn channel(&self) -> Result<Channel> {
+        Ok(apportion_client::open_channel(&self.address).await?)
+    }
+
     pub(crate) async fn operator(&self) -> Result<OperatorServiceClient<Channel>> {
-        Ok(OperatorServiceClient::new(apportion_client::open_channel(&self.address).await?))
+        Ok(OperatorServiceClient::new(self.channel().await?))
+    }
+
+    /// One of the kernel's figures, such as `VmRSS`.
+    pub(crate) fn memory(&self, figure: &str) -> String {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix(figure)?.split_whitespace().nth(1)?.parse::<u64>().ok());
+        kib.map_or_else(|| "unknown".to_owned(), |kib| format!("{} MiB", kib / 1024))
     }
 
     /// Checks that the run has left the books right and the log free of errors. Returns the peak memory.
     pub(crate) async fn finish(self) -> Result<String> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        let peak = self.memory("VmHWM");
         let found = self.operator().await?.audit(AuditRequest {}).await?.into_inner().discrepancies;
         ensure!(found.is_empty(), "the audit found {found:?}");
         let log = fs::read_to_string(self.dir.path().join("log"))?;
         if let Some(line) = log.lines().find(|line| line.contains(r#""level":"ERROR""#)) {
             bail!("the master logged {line}");
         }
-        let kib =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<u64>().ok());
-        Ok(kib.map_or_else(|| "unknown".to_owned(), |kib| format!("{} MiB", kib / 1024)))
+        Ok(peak)
     }
 }
 

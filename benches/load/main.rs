@@ -6,6 +6,7 @@
 mod agents;
 mod daemon;
 mod latency;
+mod swaps;
 mod throughput;
 
 use std::time::Duration;
@@ -17,7 +18,7 @@ use clap::Parser;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// No run goes on for longer than this.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Parser)]
 struct Options {
@@ -32,6 +33,9 @@ struct Options {
     /// The rates, in tasks a second, to measure latency at
     #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "5000,12500")]
     rates: Vec<u32>,
+    /// Swap policies this many times under load, instead of the other runs
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    swaps: Option<u16>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -40,6 +44,9 @@ struct Options {
 fn main() -> Result<()> {
     let options = Options::parse();
     daemon::allow_many_connections()?;
+    if let Some(swaps) = options.swaps {
+        return run(swaps::measure(options.agents, swaps.into()));
+    }
     for &tasks_per_job in &options.tasks_per_job {
         for tasks_end in [false, true] {
             run(throughput::measure(options.agents, options.tasks, tasks_per_job, tasks_end))?;

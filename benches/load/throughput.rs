@@ -41,7 +41,7 @@ pub(crate) async fn measure(agents: usize, tasks: usize, tasks_per_job: usize, t
     Ok(format!("{tasks} tasks that {fate}, in jobs of {tasks_per_job}: {rate:.0} tasks/s, master at most {memory}"))
 }
 
-fn request(job: usize, tasks: usize) -> SubmitJobRequest {
+pub(crate) fn request(job: usize, tasks: usize) -> SubmitJobRequest {
     let size = [("cpus".to_owned(), 1.0), ("mem".to_owned(), 1024.0)].into();
     SubmitJobRequest {
         name: "load".to_owned(),

@@ -6,5 +6,7 @@ mod emptied_roles_end_at_zero;
 mod orphaned_operations_give_back;
 mod quota_rescinds_exactly;
 mod rescinds_follow_offers;
+#[path = "../rogue.rs"]
+mod rogue;
 mod tasks_draw_on_reservations;
 mod world;

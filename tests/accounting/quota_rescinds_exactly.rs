@@ -5,8 +5,8 @@
 
 use apportion_core::PolicyKind;
 use apportion_runtime::{Choice, Plugin};
-use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 
+use crate::rogue::rogue;
 use crate::world::*;
 
 const ONE: &str = "cpus:1;mem:1024";
@@ -35,26 +35,7 @@ fn cpus(offers: &[String]) -> Vec<u32> {
 
 /// A reclaimer whose decision is these WebAssembly instructions, and then to take nothing back.
 fn reclaimer(instructions: &str) -> Plugin {
-    // Zeros read as empty lists. Address 128 starts its description, whose name is at 384.
-    let mut module = wat::parse_str(format!(
-        r#"(module
-            (memory (export "memory") 1)
-            (data (i32.const 128) "\80\01\00\00\06\00\00\00")
-            (data (i32.const 384) "broken")
-            (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) i32.const 4096)
-            (func (export "apportion:policy/lifecycle@1.0.0#describe") (result i32) i32.const 128)
-            (func (export "apportion:policy/lifecycle@1.0.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
-            (func (export "apportion:policy/lifecycle@1.0.0#update") (param i32 i32))
-            (func (export "apportion:policy/reclaiming@1.0.0#reclaim") (param i64) (result i32)
-                {instructions} i32.const 0))"#
-    ))
-    .unwrap();
-    let mut resolve = wit_parser::Resolve::default();
-    let (package, _) = resolve.push_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../wit")).unwrap();
-    let world = resolve.select_world(&[package], Some("reclaimer")).unwrap();
-    embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8).unwrap();
-    let file = tempfile::Builder::new().suffix(".wasm").tempfile().unwrap();
-    std::fs::write(&file, ComponentEncoder::default().module(&module).unwrap().encode().unwrap()).unwrap();
+    let file = rogue(PolicyKind::Reclaimer, instructions).file();
     RUNTIME.load(PolicyKind::Reclaimer, &Choice::named(file.path().to_str().unwrap())).unwrap()
 }
 

@@ -5,7 +5,9 @@ mod drf;
 mod equivalence;
 mod fairshare;
 mod fifo;
+mod following;
 mod gangs;
+mod history;
 mod idle;
 mod limits;
 mod packing;
@@ -15,5 +17,8 @@ mod preempt;
 mod random_preemption;
 mod random_quota;
 mod reference;
+mod released;
 mod rig;
+#[path = "../rogue.rs"]
+mod rogue;
 mod sandbox;

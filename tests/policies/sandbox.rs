@@ -1,4 +1,4 @@
-//! Components that misbehave. They are written in WebAssembly text, so that no toolchain is needed.
+//! What the runtime makes of components that misbehave.
 
 use std::time::Duration;
 
@@ -7,71 +7,9 @@ use apportion_core::{Demand, Outcome, Time};
 use apportion_runtime::{Choice, Error, Limits, Plugin, Policies, Runtime};
 
 use crate::rig::{RUNTIME, Rig, choice, demand, shipped};
+use crate::rogue::{OFFER, Rogue, rogue, wasm_file};
 
-/// A component whose decision, or other call, is the given instructions.
-#[derive(Clone, Copy)]
-struct Rogue {
-    kind: PolicyKind,
-    start: &'static str,
-    update: &'static str,
-    decide: &'static str,
-    imports: &'static str,
-    /// Replaces one piece of text in the WIT and the module alike.
-    rewrite: (&'static str, &'static str),
-}
-
-fn rogue(kind: PolicyKind, decide: &'static str) -> Rogue {
-    Rogue { kind, start: "", update: "", decide, imports: "", rewrite: ("@1.0.0", "@1.0.0") }
-}
-
-impl Rogue {
-    fn component(self) -> Vec<u8> {
-        let Self { kind, start, update, decide, imports, rewrite: (from, to) } = self;
-        // Address 0 holds zeros, which read as empty lists. Address 64 is for `decide` to fill.
-        let exports = match kind {
-            Allocator => {
-                format!(r#"(func (export "apportion:policy/allocation@1.0.0#allocate") (param i64) {decide})"#)
-            }
-            Placer => format!(
-                r#"(func (export "apportion:policy/placing@1.0.0#place") (param i64 i32 i32 i32 i32 i32 i32) (result i32)
-                    {decide} i32.const 64)
-                (func (export "apportion:policy/placing@1.0.0#withdraw") (param i32))"#
-            ),
-            Reclaimer => format!(
-                r#"(func (export "apportion:policy/reclaiming@1.0.0#reclaim") (param i64) (result i32) {decide} i32.const 64)"#
-            ),
-        };
-        let text = format!(
-            r#"(module
-                (import "apportion:policy/host@1.0.0" "log" (func $log (param i32 i32 i32)))
-                {imports}
-                (memory (export "memory") 16)
-                (data (i32.const 128) "\80\01\00\00\05\00\00\00")
-                (data (i32.const 384) "rogue")
-                (data (i32.const 400) "last\0awords")
-                (global $next (mut i32) (i32.const 4096))
-                (func $recurse (call $recurse))
-                (func $start {start})
-                (start $start)
-                (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
-                    (global.get $next)
-                    (global.set $next (i32.and (i32.add (global.get $next) (i32.add (local.get 3) (i32.const 7))) (i32.const -8))))
-                (func (export "apportion:policy/lifecycle@1.0.0#describe") (result i32) i32.const 128)
-                (func (export "apportion:policy/lifecycle@1.0.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
-                (func (export "apportion:policy/lifecycle@1.0.0#update") (param i32 i32) {update})
-                {exports})"#
-        );
-        let types = include_str!("../../wit/types.wit");
-        let worlds = include_str!("../../wit/worlds.wit").replace("package apportion:policy@1.0.0;", "");
-        let mut resolve = wit_parser::Resolve::default();
-        let package = resolve.push_str("policy.wit", &format!("{types}{worlds}").replace(from, to)).unwrap();
-        let world = resolve.select_world(&[package], Some(kind.as_str())).unwrap();
-        let mut module = wat::parse_str(text.replace(from, to)).unwrap();
-        wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8)
-            .unwrap();
-        wit_component::ComponentEncoder::default().validate(true).module(&module).unwrap().encode().unwrap()
-    }
-
+impl Rogue<'_> {
     fn load(self) -> Result<Plugin, Error> {
         load(self.kind, &self.component())
     }
@@ -92,8 +30,7 @@ impl Rogue {
 }
 
 fn load(kind: PolicyKind, bytes: &[u8]) -> Result<Plugin, Error> {
-    let file = tempfile::Builder::new().suffix(".wasm").tempfile().unwrap();
-    std::fs::write(&file, bytes).unwrap();
+    let file = wasm_file(bytes);
     let limits =
         Limits { call_timeout: Duration::from_secs(1), memory_mib: 8, reply_mib: 1, file_mib: 1, ..Limits::default() };
     Runtime::new(limits)?.load(kind, &Choice::named(file.path().to_str().unwrap()))
@@ -114,8 +51,6 @@ fn assert_refused(loaded: Result<Plugin, Error>, expected: &str) {
     let Err(Error::Refused { cause, .. }) = loaded else { panic!("it was not refused: {loaded:?}") };
     assert!(cause.starts_with(expected), "{cause}");
 }
-
-const OFFER: &str = r#"(import "apportion:policy/grants@1.0.0" "offer" (func $offer (param i32 i32 i32)))"#;
 
 #[test]
 fn each_way_to_fail_is_stopped_and_named() {

@@ -11,7 +11,7 @@ use rustix::process::{Signal, nice, set_parent_process_death_signal};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
-use crate::Limits;
+use crate::{Code, Limits};
 
 const HIDDEN_ARGUMENT: &str = "__compile";
 const WATCH_INTERVAL: Duration = Duration::from_millis(5);
@@ -46,9 +46,11 @@ pub(crate) fn engine() -> wasmtime::Result<Engine> {
 }
 
 #[allow(unsafe_code, reason = "wasmtime cannot check machine code")]
-pub(crate) fn compile(engine: &Engine, bytes: &[u8], limits: &Limits) -> Result<Component, String> {
+pub(crate) fn compile(engine: &Engine, code: &Code, limits: &Limits) -> Result<Component, String> {
     let invalid = |cause: &str| format!("it is not a valid component: {cause}");
-    if !CAN_BE_THE_CHILD.load(Ordering::Relaxed) {
+    let bytes = code.bytes();
+    // The last resort after a quarantine must not depend on a limit, or on being able to start a process.
+    if code.is_shipped() || !CAN_BE_THE_CHILD.load(Ordering::Relaxed) {
         return Component::from_binary(engine, bytes).map_err(|error| invalid(&format!("{error:#}")));
     }
     // By this path it is the very same program, even if an upgrade has replaced the file.
@@ -56,15 +58,15 @@ pub(crate) fn compile(engine: &Engine, bytes: &[u8], limits: &Limits) -> Result<
     command.arg0("apportion").arg(HIDDEN_ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| format!("the compiler cannot be started: {error}"))?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (status, code, complaint) = thread::scope(|scope| {
+    let (status, compiled, complaint) = thread::scope(|scope| {
         scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(bytes)));
-        let (code, complaint) = (scope.spawn(|| read_all(stdout)), scope.spawn(|| read_all(stderr)));
+        let (compiled, complaint) = (scope.spawn(|| read_all(stdout)), scope.spawn(|| read_all(stderr)));
         let status = watch(&mut child, limits).inspect_err(|_| drop((child.kill(), child.wait())));
-        (status, code.join().unwrap_or_default(), complaint.join().unwrap_or_default())
+        (status, compiled.join().unwrap_or_default(), complaint.join().unwrap_or_default())
     });
     match status? {
         // SAFETY: these bytes come straight from our own compiler.
-        status if status.success() => unsafe { Component::deserialize(engine, code) }.map_err(|e| format!("{e:#}")),
+        status if status.success() => unsafe { Component::deserialize(engine, compiled) }.map_err(|e| format!("{e:#}")),
         status if status.code() == Some(1) => Err(invalid(&String::from_utf8_lossy(&complaint))),
         status => Err(format!("the compiler ended with {status}")),
     }

@@ -115,6 +115,10 @@ fn cause(error: &wasmtime::Error, state: &mut State) -> String {
         (Some(Trap::StackOverflow), _) => "it overflowed its stack".to_owned(),
         (Some(_), Some(last_words)) => last_words,
         (Some(trap), None) => trap.to_string(),
+        // Wasmtime has no type for this one.
+        (None, _) if error.root_cause().to_string().contains("fuel allocated for hostcalls") => {
+            format!("it passed more than {} MiB to the host at once (sandbox.reply_mib)", state.limits.reply_mib)
+        }
         (None, _) => error.root_cause().to_string(),
     }
 }

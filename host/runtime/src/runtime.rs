@@ -98,7 +98,7 @@ impl Runtime {
         if let Some(component) = self.cache.as_ref().and_then(|cache| cache.load(&self.engine, code.digest())) {
             return Ok(component);
         }
-        let component = compiler::compile(&self.engine, bytes, &self.limits)?;
+        let component = compiler::compile(&self.engine, code, &self.limits)?;
         self.cache.iter().for_each(|cache| cache.store(code.digest(), &component));
         Ok(component)
     }

@@ -54,7 +54,7 @@ impl Mirror {
             Change::Pools(list) => self.pools.extend(list.iter().map(|it| (it.id, it.resource))),
             Change::Roles(list) => self.roles.extend(list.iter().map(|it| (it.id, it.clone()))),
             Change::Agents(list) => self.hostnames.extend(list.iter().map(|it| (it.id, it.hostname.clone()))),
-            Change::Accounts(list) => self.accounts.extend(list.iter().map(|it| (it.id, it.clone()))),
+            Change::Accounts(list) => list.iter().for_each(|account| self.set_account(account)),
             Change::Shapes(list) => self.shapes.extend(list.iter().map(|it| (it.id, it.size.clone()))),
             Change::Requests(list) => self.requests.extend(list.iter().map(|it| (it.id, *it))),
             Change::Offers(rows) => self.offers.note(rows),
@@ -65,6 +65,15 @@ impl Mirror {
             Change::RoleUsage(rows) => self.role_usage.note(rows),
             Change::Waiting(rows) => self.waiting.note(rows),
             _ => {}
+        }
+    }
+
+    fn set_account(&mut self, account: &wire::AccountInfo) {
+        // The host says nothing of a new account's usage, which is none.
+        if self.accounts.insert(account.id, account.clone()).is_none() {
+            let mut rows = Rows::new(2);
+            rows.push([account.id.into(), 0], [(0, 0); 0]);
+            self.account_usage.note(&rows);
         }
     }
 

@@ -152,6 +152,7 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
 #[doc(hidden)]
 impl<A: Allocator> AllocatorDriver<A> {
     pub fn allocate(&mut self, now: i64, host: &mut dyn Grants) {
+        self.changes.begin_round(&self.cluster);
         self.slow_gangs.retain(|_, retry_at| *retry_at > now);
         let Self { cluster, notes, unsent, slow_gangs, .. } = self;
         let mut round = Round { cluster, host, notes, unsent, slow_gangs, now };

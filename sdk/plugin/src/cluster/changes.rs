@@ -1,5 +1,7 @@
 use apportion_abi::{AccountId, AgentId, IdSet, RequestId, RoleId};
 
+use super::Cluster;
+
 /// What is different since the policy was last called, so that its work can follow change rather than
 /// the size of the cluster. On the first call, everything is. Some of the ids may have been removed.
 #[derive(Debug, Default)]
@@ -35,9 +37,33 @@ pub struct Changes {
     pub offered_since: Option<i64>,
     /// Anything at all has happened. For a placer, its own last placement does not count.
     pub restated: bool,
+    has_had_a_round: bool,
 }
 
 impl Changes {
+    /// Makes whatever came before the first round read as one description of everything. A policy that is
+    /// warmed for a swap hears of things that come and go before it has ever been called.
+    #[inline]
+    pub(crate) fn begin_round(&mut self, cluster: &Cluster) {
+        if std::mem::replace(&mut self.has_had_a_round, true) {
+            return;
+        }
+        for agents in [&mut self.agents, &mut self.grown, &mut self.freed, &mut self.unfiltered] {
+            agents.retain(|id| cluster.agents().get(id).is_some());
+            agents.sort();
+        }
+        for accounts in [&mut self.accounts, &mut self.opened] {
+            accounts.retain(|id| cluster.accounts().get(id).is_some());
+        }
+        self.requests.retain(|id| cluster.requests().get(id).is_some());
+        self.loosened.retain(|id| cluster.roles().get(id).is_some());
+
+        let mut roles: Vec<_> = cluster.roles().iter().map(|(id, _)| id).collect();
+        roles.sort_by_key(|&id| cluster.path(id).count());
+        self.roles.clear();
+        self.roles.extend(roles);
+    }
+
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.agents.clear();

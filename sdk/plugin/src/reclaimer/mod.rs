@@ -117,6 +117,7 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
 #[doc(hidden)]
 impl<R: Reclaimer> ReclaimerDriver<R> {
     pub fn reclaim(&mut self, now: i64) -> Vec<Action> {
+        self.changes.begin_round(&self.cluster);
         let (cluster, changes) = (&self.cluster, &self.changes);
         let mut round = Reclaiming { cluster, changes, now, notes: &mut self.notes, actions: Vec::new() };
         self.policy.reclaim(&mut round);
