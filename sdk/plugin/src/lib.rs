@@ -5,7 +5,8 @@
 //! Amounts are in thousandths, so one CPU is [`UNIT`], and times are in milliseconds.
 //!
 //! ```
-//! use apportion_plugin::{NoSettings, Pick, Placer, Placing};
+//! use apportion_plugin::testing::TestCluster;
+//! use apportion_plugin::{AgentId, NoSettings, Placer, Placing};
 //!
 //! /// Puts each task where the most CPU is free.
 //! struct Roomiest;
@@ -17,13 +18,18 @@
 //!         Ok(Self)
 //!     }
 //!
-//!     fn place(&mut self, task: &Placing<'_>) -> Pick {
-//!         let cpus = task.cluster.resource_named("cpus");
-//!         task.candidates().max_by_key(|&id| cpus.map(|cpus| task.cluster[id].free().amount_of(cpus))).into()
+//!     fn score(&mut self, task: &Placing<'_>, agent: AgentId) -> f64 {
+//!         task.cluster.amount_named(task.cluster[agent].free(), "cpus") as f64
 //!     }
 //! }
 //!
 //! apportion_plugin::placer!(Roomiest);
+//!
+//! let mut cluster = TestCluster::default();
+//! cluster.agent("small", "cpus:2");
+//! cluster.agent("large", "cpus:8");
+//! cluster.request("job", "web", "cpus:1");
+//! assert_eq!(cluster.run_placer::<Roomiest>("{}").unwrap().placed("job"), ["large"]);
 //! ```
 
 #![warn(missing_docs)]
@@ -36,6 +42,8 @@ mod reclaimer;
 mod report;
 mod settings;
 mod slots;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod testing;
 
 pub use allocator::{Agenda, Allocator, Backfilling, Budget, Candidate, Queue, Refusal, Round, Turns, Unfit, Waitlist};
 pub use apportion_abi::wire::{ResourceKind, Topics};
@@ -47,6 +55,8 @@ pub use cluster::{
     Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Lot, Lots, Offer, Placeholder, Pool, Request,
     Resource, Role, Seats, Shape, Task,
 };
+/// Random numbers. Make one with `Rng::with_seed` from the seed that a policy is started with.
+pub use fastrand::Rng;
 pub use placer::{AgentSet, Census, Kind, Pick, Placer, Placing, Scores, Scoring, Vacancy, Zones};
 pub use reclaimer::{Forecast, IdleOffers, Pace, Reclaimer, Reclaiming, RoleSums};
 pub use report::{Cause, Level, Waiter, log};

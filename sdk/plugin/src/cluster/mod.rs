@@ -145,6 +145,11 @@ impl Cluster {
         self.resources.iter().find(|(_, resource)| resource.name == name).map(|(id, _)| id)
     }
 
+    /// How much of the resource called `name` is in `lots`. A loop that must be fast looks the id up once instead.
+    pub fn amount_named(&self, lots: &Lots, name: &str) -> i64 {
+        self.resource_named(name).map_or(0, |resource| lots.amount_of(resource))
+    }
+
     /// The resource that is counted in devices, if the master has met it.
     #[inline]
     pub fn gpus(&self) -> Option<ResourceId> {

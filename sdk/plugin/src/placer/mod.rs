@@ -16,6 +16,8 @@ use crate::report::Notes;
 use crate::{Cause, Changes, Cluster, Setting, Shape, Topics, Waiter, settings};
 
 /// Decides on which agent a task goes, and on which of its GPUs.
+///
+/// Write a [`filter`](Self::filter) and a [`score`](Self::score), or else [`place`](Self::place).
 pub trait Placer: Sized {
     /// Read from the operator's settings.
     type Settings: DeserializeOwned;
@@ -29,8 +31,36 @@ pub trait Placer: Sized {
     /// An error refuses the settings. `seed` is the only source of randomness that there is.
     fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
 
-    /// Chooses among the agents that the task [fits](Placing::fits).
-    fn place(&mut self, task: &Placing<'_>) -> Pick;
+    /// Whether the task may go on an agent that it fits.
+    #[allow(unused_variables, reason = "the names are documentation")]
+    fn filter(&mut self, task: &Placing<'_>, agent: AgentId) -> bool {
+        true
+    }
+
+    /// How good an agent that passed the filter is for the task. The highest wins, and among equals the first.
+    #[allow(unused_variables, reason = "the names are documentation")]
+    fn score(&mut self, task: &Placing<'_>, agent: AgentId) -> f64 {
+        0.0
+    }
+
+    /// Chooses among the agents that the task [fits](Placing::fits). By default it filters and scores every one.
+    fn place(&mut self, task: &Placing<'_>) -> Pick {
+        let (mut best, mut has_room) = (None, false);
+        for agent in task.candidates() {
+            has_room = true;
+            if self.filter(task, agent) {
+                // NaN, as from dividing zero by zero, is the worst score.
+                let score = self.score(task, agent).max(f64::NEG_INFINITY);
+                if best.is_none_or(|(highest, _)| score > highest) {
+                    best = Some((score, agent));
+                }
+            }
+        }
+        match best {
+            None if has_room => Pick::Decline("the placer's filter rules out every agent that has room".to_owned()),
+            best => best.map(|(_, agent)| agent).into(),
+        }
+    }
 }
 
 /// A placer's answer.
