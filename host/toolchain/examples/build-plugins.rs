@@ -20,9 +20,11 @@ fn main() -> anyhow::Result<()> {
         println!("every component is fresh");
         return Ok(());
     }
-    for (name, component) in names.iter().zip(shipped.build(&Compiler::find_or_install()?, &names)?) {
+    let sources = names.iter().map(|name| shipped.sources(name)).collect::<Result<Vec<_>, _>>()?;
+    let components = shipped.build(&Compiler::find_or_install()?, &names)?;
+    for ((name, sources), component) in names.iter().zip(sources).zip(components) {
         if !check {
-            shipped.store(name, &component)?;
+            shipped.store(name, sources, &component)?;
         }
         println!("built {name} ({} KiB)", component.len() / 1024);
     }

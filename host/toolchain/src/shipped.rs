@@ -31,33 +31,36 @@ impl Shipped {
     /// The policies whose checked-in component was not built from today's sources.
     pub fn stale(&self) -> Result<Vec<String>, Error> {
         let is_fresh = |name: &str| {
-            let recorded = fs::read_to_string(self.built(name, "hash"));
-            recorded.ok().zip(self.hash(name).ok()).is_some_and(|(recorded, hash)| recorded == hash)
+            let hash = Some(self.sources(name).ok()?.hash_with(&fs::read(self.built(name, "wasm")).ok()?));
+            Some(fs::read_to_string(self.built(name, "hash")).ok() == hash)
         };
-        Ok(self.names()?.into_iter().filter(|name| !is_fresh(name)).collect())
+        Ok(self.names()?.into_iter().filter(|name| is_fresh(name) != Some(true)).collect())
     }
 
     /// Builds the named policies from source, without touching what is checked in.
     pub fn build(&self, compiler: &Compiler, names: &[String]) -> Result<Vec<Vec<u8>>, Error> {
-        compiler.build(&self.root, names)
+        let mut arguments = vec!["--profile=plugin".into(), "--target-dir=target/components".into()];
+        arguments.extend(names.iter().map(|name| format!("--package={name}").into()));
+        let packages: Vec<_> = names.iter().map(|name| self.root.join("plugins").join(name)).collect();
+        compiler.build(&self.root, &arguments, &packages)
     }
 
-    /// Replaces a policy's checked-in component.
-    pub fn store(&self, name: &str, component: &[u8]) -> Result<(), Error> {
+    /// Replaces a policy's checked-in component with one that was built from `sources`.
+    pub fn store(&self, name: &str, sources: Sources, component: &[u8]) -> Result<(), Error> {
         let (wasm, hash) = (self.built(name, "wasm"), self.built(name, "hash"));
         fs::write(&wasm, component).map_err(about(&wasm))?;
-        fs::write(&hash, self.hash(name)?).map_err(about(&hash))
+        fs::write(&hash, sources.hash_with(component)).map_err(about(&hash))
     }
 
     fn built(&self, name: &str, extension: &str) -> PathBuf {
         self.root.join(format!("plugins/built/{name}.{extension}"))
     }
 
-    fn hash(&self, name: &str) -> Result<String, Error> {
+    /// Take these before a build, so that an edit made during it leaves the component stale.
+    pub fn sources(&self, name: &str) -> Result<Sources, Error> {
         let own = [format!("plugins/{name}/Cargo.toml"), format!("plugins/{name}/src")];
         let sources = SHARED_SOURCES.into_iter().chain(own.iter().map(String::as_str));
-        let mut pending: Vec<_> =
-            sources.map(|source| self.root.join(source)).chain([self.built(name, "wasm")]).collect();
+        let mut pending: Vec<_> = sources.map(|source| self.root.join(source)).collect();
         let mut hash = Sha256::new();
         while let Some(path) = pending.pop() {
             if path.is_dir() {
@@ -67,7 +70,18 @@ impl Shipped {
                 hash.update(Sha256::digest(fs::read(&path).map_err(about(&path))?));
             }
         }
-        Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).chain(["\n".to_owned()]).collect())
+        Ok(Sources(hash))
+    }
+}
+
+/// The state of a policy's sources at one moment.
+#[derive(Debug)]
+pub struct Sources(Sha256);
+
+impl Sources {
+    fn hash_with(self, component: &[u8]) -> String {
+        let hash = self.0.chain_update(component).finalize();
+        hash.iter().map(|byte| format!("{byte:02x}")).chain(["\n".to_owned()]).collect()
     }
 }
 

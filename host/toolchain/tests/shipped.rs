@@ -31,9 +31,14 @@ fn a_change_to_a_source_or_to_the_component_makes_it_stale() {
     files.iter().for_each(|file| write(file, "first"));
     let shipped = Shipped::at(root.path()).unwrap();
     for file in files {
-        shipped.store("p", b"component").unwrap();
+        shipped.store("p", shipped.sources("p").unwrap(), b"component").unwrap();
         assert_eq!(shipped.stale().unwrap(), [""; 0]);
         write(file, "second");
         assert_eq!(shipped.stale().unwrap(), ["p"], "after a change to {file}");
     }
+
+    let before_the_build = shipped.sources("p").unwrap();
+    write("plugins/p/src/lib.rs", "third");
+    shipped.store("p", before_the_build, b"component").unwrap();
+    assert_eq!(shipped.stale().unwrap(), ["p"], "after a change during the build");
 }
