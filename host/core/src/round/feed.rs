@@ -175,9 +175,12 @@ impl Cluster {
         [&mut all.requests, &mut all.waiting].into_iter().for_each(|ids| ids.extend(self.requests.ids()));
         all.avoided.extend(self.requests.iter().filter(|(_, request)| !request.filters.is_empty()).map(|(id, _)| id));
 
-        let minimum = self.minimum_offer.iter().map(|size| super::describe::amounts(size)).collect();
-        let mut changes = vec![Change::MinimumOffer(minimum)];
+        let mut changes = Vec::new();
         self.describe(&all, topics, &mut changes);
+        // It refers to resources, and a policy needs it to make sense of what is free.
+        let after_resources = changes.iter().take_while(|change| matches!(change, Change::Resources(_))).count();
+        let minimum = self.minimum_offer.iter().map(|size| super::describe::amounts(size)).collect();
+        changes.insert(after_resources, Change::MinimumOffer(minimum));
         changes
     }
 }
