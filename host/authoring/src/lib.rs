@@ -1,1 +1,43 @@
-//! The commands for those who write policies.
+//! `apportion plugin`: the commands for those who write policies.
+
+mod build;
+mod check;
+mod inspect;
+mod scaffold;
+mod sdk;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+/// Write, build and check policies
+#[derive(Debug, Subcommand)]
+pub enum PluginCommand {
+    /// List the shipped policies
+    List(inspect::List),
+    /// Start a project for a new policy
+    #[command(after_help = "Example:\n  apportion plugin new roomiest --kind placer --lang python")]
+    New(scaffold::Options),
+    /// Build a project into a component, installing the toolchain if need be
+    #[command(after_help = "Example:\n  apportion plugin build roomiest -o roomiest.wasm")]
+    Build(build::Options),
+    /// Run a policy on generated clusters, and exit with 0 only if it passes
+    #[command(after_help = "Example:\n  apportion plugin check roomiest.wasm --set resource=mem")]
+    Check(check::Options),
+    /// Show a policy's metadata, settings and imports
+    Inspect(inspect::Options),
+}
+
+impl PluginCommand {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::List(options) => options.run()?,
+            Self::New(options) => options.run()?,
+            Self::Build(options) => options.run()?,
+            Self::Check(options) => return options.run(),
+            Self::Inspect(options) => options.run()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

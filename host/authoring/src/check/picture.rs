@@ -1,0 +1,125 @@
+//! Putting proposals into words, from the snapshot of their round.
+
+use std::collections::BTreeMap;
+
+use apportion_abi::reclaiming::Action;
+use apportion_abi::wire::{self, Change};
+use apportion_core::{Grant, Proposal};
+use apportion_types::Quantity;
+
+/// What each id of one sort is called.
+#[derive(Default)]
+struct Names(BTreeMap<u32, String>);
+
+impl Names {
+    fn of(&self, id: u32) -> String {
+        self.0.get(&id).cloned().unwrap_or_else(|| format!("#{id} (unknown)"))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Picture {
+    resources: Names,
+    roles: Names,
+    pools: Names,
+    agents: Names,
+    accounts: Names,
+    shapes: Names,
+    requests: Names,
+    free: Names,
+}
+
+impl Picture {
+    pub(super) fn of(snapshot: &[Change]) -> Self {
+        let mut picture = Self::default();
+        snapshot.iter().for_each(|change| picture.note(change));
+        picture
+    }
+
+    fn note(&mut self, change: &Change) {
+        match change {
+            Change::Resources(all) => self.resources.0.extend(all.iter().map(|it| (it.id, it.name.clone()))),
+            Change::Roles(all) => self.roles.0.extend(all.iter().map(|it| (it.id, it.name.clone()))),
+            Change::Agents(all) => self.agents.0.extend(all.iter().map(|it| (it.id, it.hostname.clone()))),
+            Change::Pools(all) => self.pools.0.extend(all.iter().map(|it| {
+                let owner = it.reserved_for.map(|role| format!("({})", self.roles.of(role))).unwrap_or_default();
+                (it.id, self.resources.of(it.resource) + &owner)
+            })),
+            Change::Accounts(all) => {
+                self.accounts.0.extend(
+                    all.iter().map(|it| (it.id, format!("{} in role {}", it.framework, self.roles.of(it.role)))),
+                );
+            }
+            Change::Shapes(all) => self.shapes.0.extend(all.iter().map(|wire::ShapeInfo { id, size, .. }| {
+                (*id, amounts(&self.resources, size.iter().map(|it| (it.resource, it.amount))))
+            })),
+            Change::Requests(all) => self.requests.0.extend(all.iter().map(|it| {
+                let what = if it.gang { "gang" } else { "request" };
+                (it.id, format!("{what} {} ({} for {})", it.id, self.shapes.of(it.shape), self.accounts.of(it.account)))
+            })),
+            Change::Free(rows) => {
+                self.free.0.extend(rows.iter::<1>().map(|row| (row.id::<u32>(0), amounts(&self.pools, row.pairs()))))
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn grant(&self, proposal: &Proposal, grant: &Grant) -> String {
+        match *grant {
+            Grant::Open { account, agent, ref lots } => {
+                let lots = amounts(&self.pools, proposal.lots(lots).iter().map(|&(pool, amount)| (pool.0, amount)));
+                format!("offer {lots} on {} to {}", self.agents.of(agent.0), self.accounts.of(account.0))
+            }
+            Grant::Shaped { request, agent, devices } => {
+                let gpus = if devices == 0 { String::new() } else { format!(", GPUs {devices:#b}") };
+                format!("place a task of {} on {}{gpus}", self.requests.of(request.0), self.agents.of(agent.0))
+            }
+            Grant::Hold { request, agent } => {
+                format!("hold room for {} on {}", self.requests.of(request.0), self.agents.of(agent.0))
+            }
+            Grant::Release { request } => format!("release {}", self.requests.of(request.0)),
+        }
+    }
+
+    pub(super) fn action(&self, action: &Action) -> String {
+        match action {
+            Action::Rescind(rescind) => format!("rescind offer {}", rescind.offer),
+            Action::Preempt(it) => {
+                format!(
+                    "preempt tasks {:?} on {} for {}",
+                    it.victims,
+                    self.agents.of(it.agent),
+                    self.requests.of(it.request)
+                )
+            }
+            Action::Release(request) => format!("release {}", self.requests.of(*request)),
+        }
+    }
+
+    /// What was free on a grant's agent, and what the round had already granted there.
+    pub(super) fn context(&self, proposal: &Proposal, index: usize) -> Vec<String> {
+        let agent_of = |grant: &Grant| match *grant {
+            Grant::Open { agent, .. } | Grant::Shaped { agent, .. } | Grant::Hold { agent, .. } => Some(agent.0),
+            Grant::Release { .. } => None,
+        };
+        let Some(agent) = agent_of(&proposal.grants()[index]).filter(|agent| self.free.0.contains_key(agent)) else {
+            return Vec::new();
+        };
+        let free = format!("Free on {} when the round began: {}", self.agents.of(agent), self.free.of(agent));
+        let earlier = proposal.grants()[..index].iter().filter(|grant| agent_of(grant) == Some(agent));
+        let earlier = earlier.map(|grant| format!("Earlier in the round: {}", self.grant(proposal, grant)));
+        [free].into_iter().chain(earlier.take(super::trial::MOST_EXAMPLES)).collect()
+    }
+}
+
+/// A policy's amounts may be anything at all.
+fn amounts(names: &Names, amounts: impl Iterator<Item = (u32, i64)>) -> String {
+    let one = |(id, amount)| match amount {
+        0.. if amount <= Quantity::MAX.thousandths() => {
+            format!("{}:{}", names.of(id), Quantity::from_thousandths(amount))
+        }
+        _ => format!("{}:{amount}/1000", names.of(id)),
+    };
+    let text = amounts.take(32).map(one).collect::<Vec<_>>().join(";");
+    if text.is_empty() { "nothing".to_owned() } else { text }
+}

@@ -1,0 +1,97 @@
+//! Timing a few typical rounds on a larger cluster.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use apportion_abi::wire::Topics;
+use apportion_core::{Cluster, Demand, Policy, Subscription, Wanted};
+
+use super::Lineup;
+use super::report::{Finding, Kind, Report, Speed, TimedRound};
+use super::trial::{faultless, rejection};
+use super::world::{add_agent, add_job, empty_cluster};
+
+const JOBS: u32 = 50;
+const TASKS_PER_JOB: u32 = 4;
+const FRAMEWORKS: u32 = 50;
+const ROLES: u32 = 10;
+/// Nothing else is allocated during a round, so one as long as this is felt.
+const SLOW: Duration = Duration::from_secs(1);
+
+type Event = fn(&mut Cluster) -> Result<()>;
+
+pub(super) fn measure(lineup: &Lineup, agents: u32, report: &mut Report) -> Result<()> {
+    let (mut cluster, mut policies) = (empty_cluster()?, lineup.start(0));
+    for index in 0..agents {
+        let resources = format!("cpus:{};mem:65536;gpus:{}", 16 + index % 4 * 16, index % 3 * 4);
+        add_agent(&mut cluster, &format!("agent-{index}"), &resources, &format!("r{}", index / 40))?;
+    }
+    let events: [(_, _, Event); 5] = [
+        ("start", "It starts from a snapshot".to_owned(), |_| Ok(())),
+        ("shaped", format!("{} tasks arrive", JOBS * TASKS_PER_JOB), submit),
+        ("open", format!("{FRAMEWORKS} frameworks arrive"), subscribe),
+        ("decline", "They decline every offer".to_owned(), decline),
+        ("idle", "Nothing new happens".to_owned(), |_| Ok(())),
+    ];
+    let mut speed = Speed { agents, memory_bytes: 0, rounds: Vec::new() };
+    for (name, label, event) in events {
+        event(&mut cluster)?;
+        let input = cluster.begin_round(Wanted { snapshot: Some(Topics::all()), ..policies.wanted(cluster.now()) });
+        let (snapshot, place) = (input.snapshot.clone().unwrap_or_default(), format!("On {agents} agents: {label}"));
+        let round = faultless(policies.propose(input)).and_then(|proposal| {
+            let outcome = cluster.commit(proposal.clone());
+            rejection(&outcome, &proposal, &snapshot).map_or(Ok((proposal.cost(lineup.kind), outcome.granted)), Err)
+        });
+        match round {
+            Ok((Some(cost), grants)) => {
+                if cost.time > SLOW {
+                    let hint =
+                        "Work that follows what has changed, or an index, avoids a look at every agent".to_owned();
+                    report.add(Finding::warning(
+                        Kind::Speed,
+                        format!("a round took longer than {SLOW:?}"),
+                        vec![place, hint],
+                    ));
+                }
+                speed.memory_bytes = cost.memory_bytes;
+                speed.rounds.push(TimedRound { name, label, time_ms: cost.time.as_secs_f64() * 1000.0, grants });
+            }
+            Ok((None, _)) => {}
+            Err(mut finding) => {
+                finding.details.insert(0, place);
+                report.add(finding);
+                break;
+            }
+        }
+    }
+    report.speed = Some(speed);
+    Ok(())
+}
+
+fn submit(cluster: &mut Cluster) -> Result<()> {
+    (0..JOBS).try_for_each(|index| {
+        let size = format!("cpus:{};mem:2048;gpus:{}", 1 + index % 5, index % 2).parse()?;
+        let demand = Demand {
+            role: format!("role-{}", index % ROLES).parse()?,
+            size,
+            count: TASKS_PER_JOB,
+            ..Demand::default()
+        };
+        add_job(cluster, format!("job-{index}"), demand)
+    })
+}
+
+fn subscribe(cluster: &mut Cluster) -> Result<()> {
+    for index in 0..FRAMEWORKS {
+        let roles = vec![format!("role-{}", index % ROLES).parse()?];
+        cluster.subscribe(Subscription { roles, gpu_aware: true, ..Subscription::default() })?;
+    }
+    Ok(())
+}
+
+fn decline(cluster: &mut Cluster) -> Result<()> {
+    for offer in cluster.offers() {
+        cluster.decline(&offer.framework, &[offer.id], Some(Duration::from_secs(60)))?;
+    }
+    Ok(())
+}

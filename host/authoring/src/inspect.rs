@@ -1,0 +1,144 @@
+//! `plugin list` and `plugin inspect`
+
+use std::fmt;
+
+use anyhow::Result;
+use apportion_core::PolicyKind;
+use apportion_ctl::output::{self, Table, escape};
+use apportion_runtime::{Choice, Limits, Plugin, Runtime, shipped_names};
+use clap::Args;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+#[derive(Debug, Args)]
+pub struct List {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// A .wasm file, or the name of a shipped policy
+    #[arg(value_name = "FILE")]
+    source: String,
+
+    #[command(flatten)]
+    settings: Sets,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Sets {
+    /// One of the policy's settings. The value is JSON if it can be, and text otherwise
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Sets {
+    /// Loads a policy of any kind with these settings.
+    pub(crate) fn load(&self, runtime: &Runtime, source: &str) -> Result<Plugin> {
+        let mut choice = Choice::named(source);
+        for setting in &self.set {
+            let (key, value) =
+                setting.split_once('=').ok_or_else(|| anyhow::anyhow!("{setting:?} is not KEY=VALUE"))?;
+            let value = serde_json::from_str(value).unwrap_or_else(|_| value.into());
+            anyhow::ensure!(choice.settings.insert(key.trim().to_owned(), value).is_none(), "{key:?} is set twice");
+        }
+        Ok(runtime.load(runtime.kind_of(&choice)?, &choice)?)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Description {
+    pub(crate) name: String,
+    pub(crate) kind: &'static str,
+    pub(crate) version: String,
+    description: String,
+    /// Whether a master uses it unless told otherwise.
+    default: bool,
+    digest: String,
+    size_bytes: usize,
+    wit_version: String,
+    imports: Vec<String>,
+    topics: Vec<String>,
+    settings: Vec<Setting>,
+}
+
+#[derive(Debug, Serialize)]
+struct Setting {
+    name: String,
+    default: Value,
+    description: String,
+}
+
+impl List {
+    pub(crate) fn run(self) -> Result<()> {
+        let (runtime, mut plugins) = (Runtime::new(Limits::default())?, Vec::new());
+        for kind in PolicyKind::ALL {
+            for name in shipped_names(kind) {
+                plugins.push(Description::of(&runtime.load(kind, &Choice::named(name))?));
+            }
+        }
+        if self.json {
+            return output::print_json(&json!({"plugins": plugins}));
+        }
+        let rows = plugins.iter().map(|it| [it.kind, &it.name, if it.default { "yes" } else { "" }, &it.description]);
+        output::print(Table::new(["KIND", "NAME", "DEFAULT", "DESCRIPTION"]).with_rows(rows))
+    }
+}
+
+impl Options {
+    pub(crate) fn run(self) -> Result<()> {
+        let description = Description::of(&self.settings.load(&Runtime::new(Limits::default())?, &self.source)?);
+        if self.json { output::print_json(&description) } else { output::print(description) }
+    }
+}
+
+impl Description {
+    pub(crate) fn of(plugin: &Plugin) -> Self {
+        let (info, code) = (plugin.info().clone(), plugin.code());
+        let settings = info.known_settings.into_iter().map(|it| Setting {
+            default: serde_json::from_str(&it.default).unwrap_or(Value::String(it.default)),
+            name: it.name,
+            description: it.description,
+        });
+        Self {
+            default: code.is_shipped() && info.name == Choice::default_for(info.kind).source,
+            name: info.name,
+            kind: info.kind.as_str(),
+            version: info.version,
+            description: info.description,
+            digest: info.digest,
+            size_bytes: code.bytes().len(),
+            wit_version: info.wit_version,
+            imports: info.imports,
+            topics: plugin.topics().iter_names().map(|(name, _)| name.to_lowercase()).collect(),
+            settings: settings.collect(),
+        }
+    }
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (label, value) in [
+            ("Name", &self.name),
+            ("Kind", &self.kind.to_owned()),
+            ("Version", &self.version),
+            ("Description", &self.description),
+            ("SHA-256", &self.digest),
+            ("Size", &format!("{} KiB", self.size_bytes.div_ceil(1024))),
+            ("WIT version", &self.wit_version),
+            ("Imports", &self.imports.join(", ")),
+            ("Topics", &self.topics.join(", ")),
+        ] {
+            writeln!(f, "{label:13}{}", if value.is_empty() { "-".into() } else { escape(value) })?;
+        }
+        let rows = self.settings.iter().map(|it| [it.name.clone(), it.default.to_string(), it.description.clone()]);
+        let table = Table::new(["SETTING", "DEFAULT", "DESCRIPTION"]).with_rows(rows);
+        write!(f, "\n{}", table.or_if_empty("It has no settings."))
+    }
+}
