@@ -49,6 +49,8 @@ enum Command {
     #[command(after_help = "Examples:\n  apportion restore cluster.backup --work-dir /var/lib/apportion\n  \
                             apportion restore cluster.backup --etcd http://127.0.0.1:2379")]
     Restore(backup::RestoreOptions),
+    #[command(subcommand)]
+    Plugin(apportion_authoring::PluginCommand),
     Compare(apportion_sim::CompareCommand),
     Scenario(apportion_sim::ScenarioCommand),
     Bench(apportion_bench::BenchCommand),
@@ -65,6 +67,7 @@ impl Command {
             Self::Client(command) => block_on(command.run()),
             Self::Backup(options) => block_on(backup::backup(options)),
             Self::Restore(options) => block_on(backup::restore(options)),
+            Self::Plugin(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Scenario(command) => command.run(),
             Self::Bench(command) => command.run(),
