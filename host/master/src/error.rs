@@ -1,6 +1,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use apportion_core::RestoreError;
+
 /// Why a master could not start, or could not go on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -34,6 +36,9 @@ pub enum Error {
     )]
     NotMoved { file: PathBuf },
 
+    #[error("cannot use the store: {0}; {way_out}", way_out = way_out(.0))]
+    Restore(#[from] RestoreError),
+
     #[error("cannot record to {path:?}: {cause}")]
     Record { path: PathBuf, cause: io::Error },
 
@@ -45,4 +50,11 @@ pub enum Error {
 
     #[error("the master's {thread} thread panicked, which is a bug in Apportion")]
     Panicked { thread: &'static str },
+}
+
+fn way_out(error: &RestoreError) -> &'static str {
+    match error {
+        RestoreError::Newer { .. } => "start the newer version that wrote it",
+        _ => "replace it from a backup with `apportion restore --force`",
+    }
 }

@@ -61,8 +61,7 @@ impl Recipe {
             let clock = Clock::start();
             let supervisor = Supervisor::restore(policies, &contents, clock.now());
             let supervisor = supervisor.map_err(|cause| Error::Config { place: store.to_string(), cause })?;
-            let instance = format!("{:06x}", fastrand::u32(..1 << 24));
-            let driver = Driver::new(config.cluster(instance, clock.now())?, clock, Rounds::new(supervisor));
+            let driver = Driver::restore(&config, clock, store.clone(), &contents, Rounds::new(supervisor))?;
             let mut leader = Leader { driver, seat: Seat { store, local_addr, advertised } };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)

@@ -23,6 +23,7 @@ mod driver;
 mod election;
 mod error;
 mod front;
+mod gate;
 mod grpc;
 mod leader;
 mod master;

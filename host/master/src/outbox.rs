@@ -1,14 +1,17 @@
 //! The ordered queue of events from the driver to one peer.
 //!
 //! It differs from a channel in that the sender never waits, and frees the whole backlog of a peer
-//! that has stopped reading.
+//! that has stopped reading. Nothing leaves it before the [`Gate`] allows.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio_util::sync::CancellationToken;
+
+use crate::driver::Unavailable;
+use crate::gate::{Gate, Hitch, Turn};
 
 /// A peer with more than this waiting for it is cut off. It is room for some 250,000 offers, or
 /// the launches of the largest job.
@@ -23,7 +26,7 @@ pub(crate) trait Event: Sized {
     fn heap_bytes(&self) -> usize;
 
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.heap_bytes()
+        size_of::<(Turn, Self)>() + self.heap_bytes()
     }
 }
 
@@ -38,13 +41,17 @@ pub(crate) enum Ending {
     /// Another agent is connected with the same id. Unlike a refusal, this can pass.
     IdInUse(String),
     Overflowed,
-    MasterStopped,
+    Unavailable(Unavailable),
+}
+
+impl Ending {
+    pub(crate) const MASTER_STOPPED: Self = Self::Unavailable(Unavailable::Stopped);
 }
 
 struct Queue<E> {
-    events: VecDeque<E>,
+    events: VecDeque<(Turn, E)>,
     bytes: usize,
-    ending: Option<Ending>,
+    ending: Option<(Turn, Ending)>,
     reader: Option<Waker>,
 }
 
@@ -69,18 +76,28 @@ fn wake_reader<E>(mut queue: MutexGuard<'_, Queue<E>>) {
     }
 }
 
-/// The driver's end. Dropping it tells the peer that the master has stopped.
+/// A peer waits for a failing store to recover.
+fn is_final(hitch: &Hitch) -> bool {
+    *hitch == Hitch::Shut
+}
+
+/// The driver's end. Dropping it tells the peer that the master has stopped, or cannot save.
 pub(crate) struct Outbox<E> {
     queue: Shared<E>,
+    gate: Gate,
     closed: CancellationToken,
 }
 
 /// The connection's end.
-pub(crate) struct Events<E>(Shared<E>);
+pub(crate) struct Events<E> {
+    queue: Shared<E>,
+    gate: Gate,
+}
 
-pub(crate) fn channel<E>() -> (Outbox<E>, Events<E>) {
+pub(crate) fn channel<E>(gate: &Gate) -> (Outbox<E>, Events<E>) {
     let queue = Arc::new(Mutex::new(Queue { events: VecDeque::new(), bytes: 0, ending: None, reader: None }));
-    (Outbox { queue: queue.clone(), closed: CancellationToken::new() }, Events(queue))
+    let outbox = Outbox { queue: queue.clone(), gate: gate.clone(), closed: CancellationToken::new() };
+    (outbox, Events { queue, gate: gate.clone() })
 }
 
 impl<E: Event> Outbox<E> {
@@ -93,25 +110,35 @@ impl<E: Event> Outbox<E> {
         if queue.bytes > MAX_BACKLOG_BYTES {
             queue.discard_backlog();
             drop(queue);
-            return self.close(Ending::Overflowed);
+            return self.close_in(Turn::default(), Ending::Overflowed);
         }
-        queue.events.push_back(event);
-        wake_reader(queue);
+        let turn = self.gate.turn();
+        queue.events.push_back((turn, event));
+        // Left to the gate, so that the reader does not wake only to find the event held back.
+        let reader = queue.reader.take();
+        drop(queue);
+        if let Some(reader) = reader.filter(|reader| self.gate.poll(turn, reader, is_final).is_ready()) {
+            reader.wake();
+        }
     }
 }
 
 impl<E> Outbox<E> {
     /// Ends the stream after the events that are waiting. The first ending stands.
     pub(crate) fn close(&self, ending: Ending) {
+        self.close_in(self.gate.turn(), ending);
+    }
+
+    fn close_in(&self, turn: Turn, ending: Ending) {
         let mut queue = lock(&self.queue);
-        queue.ending.get_or_insert(ending);
+        queue.ending.get_or_insert((turn, ending));
         wake_reader(queue);
         self.closed.cancel();
     }
 
     /// `None` for as long as events are being delivered.
     pub(crate) fn ending(&self) -> Option<Ending> {
-        lock(&self.queue).ending.clone()
+        lock(&self.queue).ending.clone().map(|(_, ending)| ending)
     }
 
     /// Cancelled once this end has closed, by choice or by overflowing.
@@ -122,18 +149,25 @@ impl<E> Outbox<E> {
 
 impl<E> Drop for Outbox<E> {
     fn drop(&mut self) {
-        self.close(Ending::MasterStopped);
+        let cause = self.gate.hitch().map_or(Unavailable::Stopped, Unavailable::refusal);
+        self.close_in(Turn::default(), Ending::Unavailable(cause));
     }
 }
 
 impl<E: Event> Events<E> {
     pub(crate) fn poll_next(&mut self, context: &Context<'_>) -> Poll<Result<E, Ending>> {
-        let mut queue = lock(&self.0);
-        if let Some(event) = queue.events.pop_front() {
+        let mut queue = lock(&self.queue);
+        let next = queue.events.front().map(|(turn, _)| turn).or(queue.ending.as_ref().map(|(turn, _)| turn));
+        if let Some(&turn) = next
+            && ready!(self.gate.poll(turn, context.waker(), is_final)).is_err()
+        {
+            return Poll::Ready(Err(Ending::MASTER_STOPPED));
+        }
+        if let Some((_, event)) = queue.events.pop_front() {
             queue.bytes -= event.bytes();
             return Poll::Ready(Ok(event));
         }
-        if let Some(ending) = &queue.ending {
+        if let Some((_, ending)) = &queue.ending {
             return Poll::Ready(Err(ending.clone()));
         }
         queue.events.shrink_to(IDLE_CAPACITY);
@@ -144,8 +178,8 @@ impl<E: Event> Events<E> {
 
 impl<E> Drop for Events<E> {
     fn drop(&mut self) {
-        let mut queue = lock(&self.0);
-        queue.ending.get_or_insert(Ending::Done);
+        let mut queue = lock(&self.queue);
+        queue.ending.get_or_insert((Turn::default(), Ending::Done));
         let unread = mem::take(&mut queue.events);
         // Freeing a long backlog must not keep the driver waiting for the lock.
         drop(queue);
@@ -183,7 +217,7 @@ mod tests {
 
     #[test]
     fn the_ending_comes_after_the_events_and_the_first_one_stands() {
-        let (outbox, mut events) = channel();
+        let (outbox, mut events) = channel(&Gate::default());
         outbox.send(1);
         outbox.send(2);
         outbox.close(Ending::Superseded);
@@ -193,8 +227,26 @@ mod tests {
     }
 
     #[test]
+    fn events_and_the_ending_wait_for_the_gate_and_are_lost_if_it_shuts() {
+        let gate = Gate::default();
+        let (outbox, mut events) = channel(&gate);
+        gate.begin_turn();
+        outbox.send(1);
+        let first = gate.turn();
+        gate.begin_turn();
+        outbox.send(2);
+        outbox.close(Ending::Done);
+        gate.set_hitch(Some(Hitch::Store("the disk is full".into())));
+        assert_eq!(events.drain(), (vec![], None));
+        gate.open_through(first);
+        assert_eq!(events.drain(), (vec![1], None));
+        gate.set_hitch(Some(Hitch::Shut));
+        assert_eq!(events.drain(), (vec![], Some(Ending::MASTER_STOPPED)));
+    }
+
+    #[test]
     fn only_what_is_unread_counts_towards_the_limit() {
-        let (outbox, mut events) = channel();
+        let (outbox, mut events) = channel(&Gate::default());
         for _ in 0..3 {
             outbox.send(THIRD);
             outbox.send(THIRD);

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::driver::{Driver, Handle, QuotaChange, Reclaimed, Stopped};
+use crate::driver::{Driver, Handle, QuotaChange, Reclaimed, Stopped, Unavailable};
 
 const RECLAIMER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Each dry run has a copy of the cluster, and an instance of the reclaimer with its own memory.
@@ -34,7 +34,7 @@ pub(crate) enum QuotaError {
     #[error(transparent)]
     Refused(#[from] apportion_core::Error),
     #[error(transparent)]
-    Stopped(#[from] Stopped),
+    Unavailable(#[from] Unavailable),
     #[error("the quota is set, but the policies have yet to act on it")]
     Late,
     #[error("the quota is set, but {0}")]
@@ -53,7 +53,7 @@ impl Quotas {
     pub(crate) async fn set(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
         let role = change.role.clone();
         let rescinded = self.change(|driver| driver.set_quota(change)).await?;
-        let role = self.driver.ask(move |driver| driver.cluster().role(&role)).await?;
+        let role = self.driver.look(move |driver| driver.cluster().role(&role)).await?;
         Ok(QuotaOutcome { role, rescinded })
     }
 
@@ -88,10 +88,10 @@ impl Quotas {
         });
         let proposal =
             proposal.await.unwrap_or_else(|error| Err(error.to_string())).map_err(QuotaError::DryRunFault)?;
-        let describe = move |driver: &mut Driver| QuotaOutcome {
+        let describe = move |driver: &Driver| QuotaOutcome {
             rescinded: driver.cluster().previewed_rescinds(&preview, &proposal),
             role: preview.role,
         };
-        Ok(self.driver.ask(describe).await?)
+        Ok(self.driver.look(describe).await?)
     }
 }

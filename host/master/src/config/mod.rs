@@ -11,8 +11,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use apportion_access::ServerOptions;
-use apportion_core::{Cluster, PolicyKind, Quota, Time};
+use apportion_core::{Cluster, PolicyKind, RestoreError, RoleSettings, Time};
 use apportion_runtime::{Choice, Plugin, Runtime};
+use apportion_store::Contents;
 use apportion_types::{Role, printable};
 use toml::Spanned;
 use toml::de::DeTable;
@@ -56,6 +57,24 @@ impl Config {
         Ok(config)
     }
 
+    /// The cluster that a store holds, with whatever has been edited in the file's roles since it was saved.
+    pub(crate) fn restore(&self, instance: String, now: Time, contents: &Contents) -> Result<Cluster, Error> {
+        let roles = self.tables.roles.iter().map(|(role, settings)| {
+            let weight = settings.weight.as_ref().map_or(RoleSettings::default().weight, |weight| *weight.get_ref());
+            (role.get_ref().clone(), RoleSettings { weight, quota: settings.quota() })
+        });
+        let records = contents.iter().map(|(key, value)| (key.as_str(), value.as_slice()));
+        Cluster::restore(self.core(instance), roles.collect(), now, records).map_err(|error| match error {
+            RestoreError::Role { role, cause } => {
+                let span = self.tables.roles.keys().find(|key| *key.get_ref() == role).map(Spanned::span);
+                let way_out = "undo the edit, and use `apportion quota set`";
+                self.error(span, format_args!("with the quota that operators have set, {cause}; {way_out}"))
+            }
+            RestoreError::Config(cause) => self.error(None, cause),
+            error => error.into(),
+        })
+    }
+
     /// An empty cluster with the configured roles.
     pub(crate) fn cluster(&self, instance: String, now: Time) -> Result<Cluster, Error> {
         let mut cluster = Cluster::new(self.core(instance), now).map_err(|error| self.error(None, error))?;
@@ -65,8 +84,8 @@ impl Config {
                 set.map_err(|error| self.error(Some(weight.span()), error))?;
             }
             // By force, because there are no agents yet to cover any guarantee.
-            let quota = Quota { guarantee: settings.guarantee.0.clone(), limit: settings.limit.0.clone() };
-            cluster.set_quota(role.get_ref(), &quota, true).map_err(|error| self.error(Some(role.span()), error))?;
+            let set = cluster.set_quota(role.get_ref(), &settings.quota(), true);
+            set.map_err(|error| self.error(Some(role.span()), error))?;
         }
         Ok(cluster)
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
+use apportion_core::Quota;
 use apportion_runtime::Limits;
 use apportion_types::{Quantities, Role};
 use serde::{Deserialize, Deserializer, de};
@@ -109,6 +110,12 @@ pub(super) struct RoleSettings {
     pub(super) weight: Option<Spanned<f64>>,
     pub(super) guarantee: ResourceText,
     pub(super) limit: ResourceText,
+}
+
+impl RoleSettings {
+    pub(super) fn quota(&self) -> Quota {
+        Quota { guarantee: self.guarantee.0.clone(), limit: self.limit.0.clone() }
+    }
 }
 
 /// Amounts that show their form when they are given as a table or a number.

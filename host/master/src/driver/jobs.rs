@@ -74,7 +74,7 @@ impl Driver {
         let job = job.ok_or_else(|| Error::NotFound(format!("there is no job {id_or_name:?}")))?;
         let tasks = self.tasks_of(&job).into_iter().map(JobEvent::Task);
         let (serial, has_ended) = (job.job.serial, job.state.has_ended());
-        let (watcher, events) = outbox::channel();
+        let (watcher, events) = outbox::channel(self.journal.gate());
         if has_ended {
             tasks.chain([JobEvent::Job(job.into())]).for_each(|event| watcher.send(event));
             watcher.close(Ending::Done);

@@ -7,6 +7,7 @@ mod effects;
 mod frameworks;
 mod handle;
 mod jobs;
+mod journal;
 mod maintenance;
 mod offer_log;
 mod operations;
@@ -16,6 +17,9 @@ mod policies;
 mod quota;
 mod recording;
 mod rounds;
+mod saving;
+#[cfg(test)]
+mod saving_tests;
 #[cfg(test)]
 mod tests;
 
@@ -34,9 +38,11 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::agents::{AgentCall, AgentEvent, ExecutorMessage};
 pub(crate) use self::frameworks::{FrameworkCall, FrameworkEvent, MalformedStep, Refusal};
 use self::handle::Message;
-pub(crate) use self::handle::{Handle, Stopped};
+pub(crate) use self::handle::Unavailable::Stopped;
+pub(crate) use self::handle::{Handle, Unavailable};
 pub(crate) use self::jobs::JobEvent;
 use self::jobs::Watchers;
+use self::journal::{Journal, Progress};
 use self::maintenance::Drains;
 pub(crate) use self::maintenance::Maintenance;
 pub(crate) use self::operations::Started;
@@ -45,6 +51,7 @@ pub(crate) use self::peers::Connection;
 use self::peers::Peers;
 pub(crate) use self::quota::QuotaChange;
 pub(crate) use self::rounds::{Reclaimed, Rounds};
+pub(crate) use self::saving::records_under;
 use crate::clock::Clock;
 use crate::{Error, mesos};
 
@@ -59,6 +66,7 @@ pub(crate) struct Driver {
     pub(crate) cluster: Cluster,
     pub(crate) mesos: mesos::State,
     clock: Clock,
+    journal: Journal,
     rounds: Rounds,
     frameworks: Peers<FrameworkEvent>,
     agents: Peers<AgentEvent>,
@@ -70,12 +78,13 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(mut cluster: Cluster, clock: Clock, rounds: Rounds) -> Self {
+    fn new(mut cluster: Cluster, clock: Clock, rounds: Rounds, journal: Journal) -> Self {
         cluster.name_policies(rounds.supervisor.names());
         Self {
             cluster,
             mesos: mesos::State::new(clock.started_at()),
             clock,
+            journal,
             rounds,
             frameworks: Peers::new(),
             agents: Peers::new(),
@@ -95,7 +104,8 @@ impl Driver {
         self.clock.started_at()
     }
 
-    /// Moves to a thread of its own. The future says how that thread ended.
+    /// Moves to a thread of its own. The future says how that thread ended, which is with
+    /// [`apportion_store::Error::Deposed`] if another master has taken over.
     pub(crate) fn spawn(
         self,
         stop: CancellationToken,
@@ -110,6 +120,7 @@ impl Driver {
             .build()
             .map_err(Error::Spawn)?;
         let (sender, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        let handle = Handle::new(sender, self.journal.gate().clone());
         let (report, outcome) = oneshot::channel();
         let drive = move || {
             // Caught here, because dropping the runtime would wait for a round that may be stuck.
@@ -118,22 +129,38 @@ impl Driver {
             runtime.shutdown_background();
         };
         thread::Builder::new().name("core".to_owned()).spawn(drive).map_err(Error::Spawn)?;
-        Ok((Handle::new(sender), async { outcome.await.unwrap_or(Err(CORE_PANICKED)) }))
+        Ok((handle, async { outcome.await.unwrap_or(Err(CORE_PANICKED)) }))
     }
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Message>, stop: CancellationToken) -> Result<(), Error> {
         let mut stop = pin!(stop.cancelled());
         let mut batch = Vec::with_capacity(MAX_BATCH);
         loop {
-            self.begin_round_if_due();
-            let deadline = self.cluster.next_deadline().into_iter().chain(self.mesos_deadline()).min();
-            let event = tokio::select! {
-                () = &mut stop => return Ok(()),
-                event = self.rounds.event() => Some(event?),
-                1.. = inbox.recv_many(&mut batch, MAX_BATCH) => None,
-                () = self.clock.sleep_towards(deadline) => None,
-            };
-            self.cluster.advance(self.clock.now());
+            self.end_turn()?;
+            // While nothing can be saved the cluster stands still, so that what is held back cannot pile up,
+            // and nobody is given up for staying away when there was no way back.
+            let is_running = self.journal.failure().is_none();
+            if is_running && self.cluster.wants_round() {
+                self.journal.gate().begin_turn();
+                self.begin_round_if_due();
+                self.end_turn()?;
+            }
+            let deadlines = [self.cluster.next_deadline(), self.mesos_deadline(), self.save_deadline()];
+            let deadline = deadlines.into_iter().flatten().min().filter(|_| is_running);
+            let (mut event, mut progress) = (None, Progress::Other);
+            tokio::select! {
+                () = &mut stop => return self.save_last_writes().await,
+                made = self.journal.progress() => progress = made?,
+                next = self.rounds.event(), if is_running => event = Some(next?),
+                1.. = inbox.recv_many(&mut batch, MAX_BATCH) => {}
+                () = self.clock.sleep_towards(deadline) => {}
+            }
+            self.journal.gate().begin_turn();
+            if progress == Progress::Recovered {
+                self.cluster.resume(self.clock.now());
+            } else if is_running {
+                self.cluster.advance(self.clock.now());
+            }
             self.carry_out_effects();
             if let Some(event) = event {
                 self.handle_round_event(event);

@@ -4,13 +4,16 @@ use std::sync::mpsc as blocking;
 
 use apportion_access::Caller;
 use apportion_core::{
-    AgentSpec, Config, Fault, JOBS_FRAMEWORK, KnownTask, Policy, PolicyKind, Proposal, Registration, RoundInput,
-    Subscription, Wanted,
+    AgentSpec, Fault, JOBS_FRAMEWORK, KnownTask, Policy, PolicyKind, Proposal, Registration, RoundInput, Subscription,
+    Wanted,
 };
+use apportion_store::Memory;
 use apportion_types::{Operation, OperationState, TaskState};
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
+use crate::Config;
+use crate::gate::Gate;
 use crate::outbox::{self, Ending};
 
 /// A policy that announces each round, and then waits to be told what to propose.
@@ -30,27 +33,35 @@ impl Policy for Puppet {
     }
 }
 
-struct Strings {
+pub(super) struct Strings {
     began: mpsc::UnboundedReceiver<()>,
     proposals: blocking::Sender<Proposal>,
 }
 
 fn driver() -> (Driver, Strings) {
+    driver_on(&Memory::default())
+}
+
+pub(super) fn driver_on(memory: &Memory) -> (Driver, Strings) {
     let ((announce, began), (proposals, orders)) = (mpsc::unbounded_channel(), blocking::channel());
-    let clock = Clock::start();
+    let (store, contents) = memory.open();
     let rounds = Rounds::played_by(Puppet { began: announce, proposals: orders });
-    (Driver::new(Cluster::new(Config::default(), clock.now()).unwrap(), clock, rounds), Strings { began, proposals })
+    (
+        Driver::restore(&Config::default(), Clock::start(), store, &contents, rounds).unwrap(),
+        Strings { began, proposals },
+    )
 }
 
 fn limit(text: &str) -> QuotaChange {
     QuotaChange { role: "r".parse().unwrap(), guarantee: None, limit: Some(text.parse().unwrap()), force: false }
 }
 
-#[test]
-fn a_superseded_framework_connection_changes_nothing() {
+#[tokio::test]
+async fn a_superseded_framework_connection_changes_nothing() {
     let (mut driver, _) = driver();
     let subscription = Subscription { id: Some("f".into()), ..Subscription::default() };
-    let ((first, mut old_events), (second, mut new_events)) = (outbox::channel(), outbox::channel());
+    let ((first, mut old_events), (second, mut new_events)) =
+        (outbox::channel(&Gate::default()), outbox::channel(&Gate::default()));
     let old = driver.subscribe(&Caller::ANYBODY, subscription.clone(), first).unwrap();
     driver.subscribe(&Caller::ANYBODY, subscription, second).unwrap();
 
@@ -63,12 +74,13 @@ fn a_superseded_framework_connection_changes_nothing() {
     assert!(driver.cluster.frameworks()[0].connected);
 }
 
-#[test]
-fn a_superseded_agent_connection_changes_nothing() {
+#[tokio::test]
+async fn a_superseded_agent_connection_changes_nothing() {
     let (mut driver, _) = driver();
     let spec = AgentSpec { id: "a".into(), ..AgentSpec::default() };
     let registration = Registration::new(spec, "cpus:1".parse().unwrap());
-    let ((first, mut old_events), (second, mut new_events)) = (outbox::channel(), outbox::channel());
+    let ((first, mut old_events), (second, mut new_events)) =
+        (outbox::channel(&Gate::default()), outbox::channel(&Gate::default()));
     let old = driver.register(registration.clone(), first).unwrap();
     driver.register(registration, second).unwrap();
 
@@ -86,10 +98,11 @@ fn agent_on(host: &str) -> Registration {
     Registration::new(spec, "cpus:4".parse().unwrap())
 }
 
-#[test]
-fn an_agents_id_is_its_own_until_its_stream_closes() {
+#[tokio::test]
+async fn an_agents_id_is_its_own_until_its_stream_closes() {
     let (mut driver, _) = driver();
-    let ((first, mut events), (second, mut refused)) = (outbox::channel(), outbox::channel());
+    let ((first, mut events), (second, mut refused)) =
+        (outbox::channel(&Gate::default()), outbox::channel(&Gate::default()));
     let old = driver.register(agent_on("original"), first).unwrap();
     assert!(driver.register(agent_on("clone"), second).is_none());
     assert!(matches!(refused.drain().1, Some(Ending::IdInUse(_))));
@@ -97,14 +110,14 @@ fn an_agents_id_is_its_own_until_its_stream_closes() {
 
     // The driver hears of the disconnection only after the restarted agent has called.
     drop(events);
-    let (third, _events) = outbox::channel();
+    let (third, _events) = outbox::channel(&Gate::default());
     driver.register(agent_on("restarted"), third).unwrap();
     driver.agent_disconnected(&old, Ending::Done);
     assert!(driver.cluster.agents()[0].connected);
 }
 
-#[test]
-fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
+#[tokio::test]
+async fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
     let (mut driver, _) = driver();
     let ids = ["job-x-1.0", "job-x-1.1", "job-x-10.0"].map(|id| (JOBS_FRAMEWORK, id));
     let tasks = ids.into_iter().chain([("f", "job-x-1.2")]).zip(1..).map(|((framework, id), launch_id)| KnownTask {
@@ -118,7 +131,7 @@ fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
         gpus: Vec::new(),
         state: TaskState::Running,
     });
-    let (outbox, mut events) = outbox::channel();
+    let (outbox, mut events) = outbox::channel(&Gate::default());
     driver.register(Registration { tasks: tasks.collect(), ..agent_on("host") }, outbox).unwrap();
 
     let listed = driver.list_tasks(Some("job-x-1")).unwrap().tasks;
@@ -133,10 +146,10 @@ fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
     assert_eq!(Vec::from_iter(killed), [1, 2]);
 }
 
-#[test]
-fn a_task_that_is_not_remembered_is_found_through_its_agent() {
+#[tokio::test]
+async fn a_task_that_is_not_remembered_is_found_through_its_agent() {
     let (mut driver, _) = driver();
-    driver.register(agent_on("host"), outbox::channel().0).unwrap();
+    driver.register(agent_on("host"), outbox::channel(&Gate::default()).0).unwrap();
     assert_eq!(driver.locate_task(&Caller::ANYBODY, Some("f"), "t", "a").unwrap().1.hostname, "host");
     assert!(matches!(
         driver.locate_task(&Caller::ANYBODY, Some("f"), "t", "b"),
@@ -148,10 +161,10 @@ fn a_task_that_is_not_remembered_is_found_through_its_agent() {
     ));
 }
 
-#[test]
-fn an_operator_hears_of_an_operation_whose_agent_leaves_first() {
+#[tokio::test]
+async fn an_operator_hears_of_an_operation_whose_agent_leaves_first() {
     let (mut driver, _) = driver();
-    let (outbox, mut events) = outbox::channel();
+    let (outbox, mut events) = outbox::channel(&Gate::default());
     driver.register(agent_on("host"), outbox).unwrap();
     let reserve = Operation::Reserve("cpus(r dynamic):1".parse().unwrap());
     let mut ended = driver.operate("host", reserve, false).unwrap().ended;
@@ -205,11 +218,11 @@ async fn a_panic_on_the_policy_thread_ends_the_driver() {
 #[tokio::test]
 async fn a_panic_on_the_core_thread_ends_the_driver_and_its_streams() {
     let (mut driver, _strings) = driver();
-    let (outbox, mut events) = outbox::channel();
+    let (outbox, mut events) = outbox::channel(&Gate::default());
     driver.subscribe(&Caller::ANYBODY, Subscription::default(), outbox).unwrap();
     let (handle, ended) = driver.spawn(CancellationToken::new()).unwrap();
     assert!(handle.ask::<()>(|_| panic!("a bug")).await.is_err());
     handle.stopped().await;
     assert!(matches!(ended.await, Err(Error::Panicked { thread: "core" })));
-    assert_eq!(events.drain().1, Some(Ending::MasterStopped));
+    assert_eq!(events.drain().1, Some(Ending::MASTER_STOPPED));
 }

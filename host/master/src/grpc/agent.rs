@@ -23,7 +23,7 @@ use super::session::{self, EventStream};
 use super::status::refusal;
 use super::{read, write};
 use crate::driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle};
-use crate::outbox::{self, Ending, Outbox};
+use crate::outbox::{Ending, Outbox};
 
 pub(super) struct Service(pub(super) Handle);
 
@@ -36,7 +36,7 @@ impl AgentService for Service {
         request: Request<Streaming<v1::AgentCall>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
         let callback = Callback::offered_in(request.metadata()).map_err(refusal)?;
-        let (outbox, events) = outbox::channel();
+        let (outbox, events) = self.0.outbox();
         // A task of its own cannot be cancelled between registering and reporting the disconnection.
         tokio::spawn(serve(request.remote_addr(), callback, request.into_inner(), outbox, self.0.clone()));
         Ok(Response::new(EventStream::new(events, write_event)))
@@ -64,7 +64,7 @@ async fn serve(
     let register = |driver: &mut Driver| {
         driver.register(registration, outbox).inspect(|it| driver.note_callback(it.peer.clone(), callback))
     };
-    let Ok(Some(connection)) = driver.ask(register).await else { return };
+    let Ok(Some(connection)) = driver.admit(register).await else { return };
     let ending = session::relay(calls, closed, &driver, |call| {
         let (connection, call) = (connection.clone(), read_call(call, &connection.peer));
         move |driver: &mut Driver| driver.agent_called(&connection, call)

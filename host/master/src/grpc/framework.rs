@@ -18,7 +18,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::session::{self, EventStream};
 use super::{read, write};
 use crate::driver::{Driver, FrameworkCall, FrameworkEvent, Handle, MalformedStep, Refusal};
-use crate::outbox::{self, Ending, Outbox};
+use crate::outbox::{Ending, Outbox};
 use crate::permissions::settle_user;
 
 /// Well under the 4 MiB that gRPC clients take by default.
@@ -34,7 +34,7 @@ impl FrameworkService for Service {
         &self,
         request: Request<Streaming<v1::FrameworkCall>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
-        let (outbox, events) = outbox::channel();
+        let (outbox, events) = self.0.outbox();
         // A task of its own cannot be cancelled between subscribing and reporting the disconnection.
         tokio::spawn(serve(Caller::of(request.extensions()), request.into_inner(), outbox, self.0.clone()));
         Ok(Response::new(EventStream::new(events, write_event)))
@@ -55,7 +55,7 @@ async fn serve(
     let closed = outbox.closed();
     let subscriber = caller.clone();
     let subscribe = move |driver: &mut Driver| driver.subscribe(&subscriber, subscription, outbox);
-    let Ok(Some(connection)) = driver.ask(subscribe).await else { return };
+    let Ok(Some(connection)) = driver.admit(subscribe).await else { return };
     let ending = session::relay(calls, closed, &driver, |call| {
         let (connection, (name, call)) = (connection.clone(), read_call(&caller, call));
         move |driver: &mut Driver| driver.framework_called(&connection, name, call)

@@ -44,13 +44,21 @@ impl Service {
         self.driver.ask(work).await?.map_err(refusal)
     }
 
+    /// Like [`request`](Self::request), for one that changes nothing.
+    async fn query<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Driver) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.driver.look(work).await?.map_err(refusal)
+    }
+
     /// Takes a list on the driver's thread, and writes its messages on this one.
     async fn list<T: Send + 'static, M>(
         &self,
         take: fn(&Cluster) -> Vec<T>,
         write: fn(T) -> M,
     ) -> Result<Vec<M>, Status> {
-        Ok(self.driver.ask(move |driver| take(driver.cluster())).await?.into_iter().map(write).collect())
+        Ok(self.driver.look(move |driver| take(driver.cluster())).await?.into_iter().map(write).collect())
     }
 
     async fn maintain(&self, agent: String, change: Maintenance) -> Reply<v1::Agent> {
@@ -66,10 +74,10 @@ impl OperatorService for Service {
     type BackupStream = BoxStream<v1::BackupChunk>;
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
-        let view = |driver: &mut Driver| {
+        let view = |driver: &Driver| {
             (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies())
         };
-        let (summary, connected_agents, started_at, policies) = self.driver.ask(view).await?;
+        let (summary, connected_agents, started_at, policies) = self.driver.look(view).await?;
         Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies, &self.seat)))
     }
 
@@ -100,7 +108,7 @@ impl OperatorService for Service {
 
     async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
         let id = read::non_empty(request.into_inner().id);
-        let TaskList { tasks, forgotten } = self.request(move |driver| driver.list_tasks(id.as_deref())).await?;
+        let TaskList { tasks, forgotten } = self.query(move |driver| driver.list_tasks(id.as_deref())).await?;
         let tasks = tasks.into_iter().map(write::task).collect();
         Ok(Response::new(v1::ListTasksResponse { tasks, forgotten_tasks: forgotten }))
     }
@@ -134,11 +142,11 @@ impl OperatorService for Service {
         let caller = Caller::of(request.extensions());
         let v1::ReadOutputRequest { framework_id, task_id, follow, agent_id } = request.into_inner();
         let (framework, id) = (read::non_empty(framework_id), task_id.clone());
-        let locate = move |driver: &mut Driver| {
+        let locate = move |driver: &Driver| {
             let (framework, agent) = driver.locate_task(&caller, framework.as_deref(), &id, &agent_id)?;
             Ok((framework, driver.callback(&agent.id), agent))
         };
-        let (framework, callback, agent) = self.request(locate).await?;
+        let (framework, callback, agent) = self.query(locate).await?;
         let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
         let request = v1::ReadOutputRequest { framework_id, task_id, follow, agent_id };
         Ok(Response::new(output::fetch(agent, callback, request, self.driver.clone())))
@@ -146,11 +154,11 @@ impl OperatorService for Service {
 
     async fn explain_offer(&self, request: Request<v1::ExplainOfferRequest>) -> Reply<v1::OfferHistory> {
         let id = request.into_inner().offer_id;
-        let look_up = move |driver: &mut Driver| {
+        let look_up = move |driver: &Driver| {
             let unknown = || Error::NotFound(format!("there is no outstanding or recently ended offer {id:?}"));
             driver.cluster().offer_history(&id).ok_or_else(unknown)
         };
-        Ok(Response::new(write::offer_history(self.request(look_up).await?)))
+        Ok(Response::new(write::offer_history(self.query(look_up).await?)))
     }
 
     async fn list_operations(&self, _: Request<v1::ListOperationsRequest>) -> Reply<v1::ListOperationsResponse> {
@@ -203,7 +211,7 @@ impl OperatorService for Service {
     }
 
     async fn audit(&self, _: Request<v1::AuditRequest>) -> Reply<v1::AuditResponse> {
-        Ok(Response::new(write::audit(self.driver.ask(|driver| driver.cluster().audit()).await?)))
+        Ok(Response::new(write::audit(self.driver.look(|driver| driver.cluster().audit()).await?)))
     }
 }
 

@@ -71,8 +71,7 @@ impl Service {
         let order = Order { kind, action, plugin, by, detail: String::new(), reply: Some(reply) };
         self.driver.ask(move |driver| driver.change_policy(order)).await?;
         let Swapped { former, new } = answer.await.map_err(|_| Stopped)?.map_err(refusal)?;
-        // The answer to this comes only once the change is durable.
-        self.driver.ask(|_| ()).await?;
+        self.driver.saved().await?;
         Ok(Response::new(v1::SwapPolicyResponse { policy: Some(policy(new)), former: Some(policy(former)) }))
     }
 }
@@ -80,7 +79,7 @@ impl Service {
 #[tonic::async_trait]
 impl PolicyService for Service {
     async fn list_policies(&self, _: Request<v1::ListPoliciesRequest>) -> Reply<v1::ListPoliciesResponse> {
-        let (policies, shadows) = self.driver.ask(|driver| (driver.policies(), driver.supervisor().shadows())).await?;
+        let (policies, shadows) = self.driver.look(|driver| (driver.policies(), driver.supervisor().shadows())).await?;
         let (policies, shadows) =
             (policies.into_iter().map(policy).collect(), shadows.into_iter().map(shadow).collect());
         Ok(Response::new(v1::ListPoliciesResponse { policies, shadows }))
@@ -90,7 +89,7 @@ impl PolicyService for Service {
         &self,
         _: Request<v1::ListPolicyChangesRequest>,
     ) -> Reply<v1::ListPolicyChangesResponse> {
-        let changes = self.driver.ask(|driver| driver.supervisor().changes()).await?;
+        let changes = self.driver.look(|driver| driver.supervisor().changes()).await?;
         Ok(Response::new(v1::ListPolicyChangesResponse { changes: changes.into_iter().map(change).collect() }))
     }
 

@@ -53,7 +53,7 @@ impl<E: Event, M: Unpin> Stream for EventStream<E, M> {
 pub(super) async fn first_call<C>(calls: &mut Streaming<C>, driver: &Handle) -> Result<C, Ending> {
     tokio::select! {
         call = next_call(calls) => call,
-        () = driver.stopped() => Err(Ending::MasterStopped),
+        () = driver.stopped() => Err(Ending::MASTER_STOPPED),
     }
 }
 
@@ -77,7 +77,7 @@ pub(super) async fn relay<C, Work: FnOnce(&mut Driver) + Send + 'static>(
             Err(ending) => return ending,
         };
         if driver.tell(work).await.is_err() {
-            return Ending::MasterStopped;
+            return Ending::MASTER_STOPPED;
         }
     }
 }

@@ -4,7 +4,7 @@ use apportion_core::Error;
 use apportion_types::printable;
 use tonic::{Code, Status};
 
-use crate::driver::Stopped;
+use crate::driver::Unavailable;
 use crate::outbox::{Ending, MAX_BACKLOG_BYTES};
 use crate::quota::QuotaError;
 
@@ -31,13 +31,13 @@ pub(super) fn of_ending(ending: Ending) -> Option<Status> {
         Ending::Overflowed => {
             Status::resource_exhausted(format!("more than {} MiB of events went unread", MAX_BACKLOG_BYTES >> 20))
         }
-        Ending::MasterStopped => Stopped.into(),
+        Ending::Unavailable(cause) => cause.into(),
     })
 }
 
-impl From<Stopped> for Status {
-    fn from(stopped: Stopped) -> Self {
-        Self::unavailable(stopped.to_string())
+impl From<Unavailable> for Status {
+    fn from(cause: Unavailable) -> Self {
+        Self::unavailable(printable(&cause.to_string(), MAX_MESSAGE_CHARS))
     }
 }
 
@@ -46,7 +46,7 @@ impl From<QuotaError> for Status {
         let code = match error {
             QuotaError::Refused(error) => return refusal(error),
             QuotaError::Late | QuotaError::DryRunLate => Code::DeadlineExceeded,
-            QuotaError::Stopped(_) | QuotaError::Fault(_) | QuotaError::DryRunFault(_) => Code::Unavailable,
+            QuotaError::Unavailable(_) | QuotaError::Fault(_) | QuotaError::DryRunFault(_) => Code::Unavailable,
         };
         Self::new(code, printable(&error.to_string(), MAX_MESSAGE_CHARS))
     }

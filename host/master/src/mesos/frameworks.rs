@@ -21,7 +21,7 @@ pub(super) enum Origin {
     Mesos,
     /// It uses gRPC, or is the one that runs jobs.
     Native,
-    /// It is known only from the tasks that agents have reported.
+    /// It has not subscribed since the master started.
     Recovered,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Framework {
     /// With its id.
     pub(super) info: v1::FrameworkInfo,
     pub(super) origin: Origin,
-    /// Whether its id is from before this master started.
+    /// Whether it may have tasks that the master has no record of.
     pub(super) is_inherited: bool,
     pub(super) registered_at: Time,
     pub(super) reregistered_at: Option<Time>,

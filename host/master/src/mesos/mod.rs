@@ -9,6 +9,7 @@ mod history;
 mod legacy;
 mod maintenance;
 mod operator;
+mod saving;
 mod scheduler;
 mod snapshot;
 mod state;
@@ -27,7 +28,7 @@ use tonic::transport::server::TcpConnectInfo;
 pub(crate) use self::frameworks::native_info;
 pub(crate) use self::legacy::refer;
 pub(crate) use self::state::State;
-use crate::driver::{Handle, Stopped};
+use crate::driver::{Handle, Unavailable};
 use crate::quota::Quotas;
 
 #[derive(Debug, Clone, Copy)]
@@ -83,8 +84,8 @@ fn forbidden(denied: Denied) -> Error {
     Error::new(StatusCode::FORBIDDEN, denied.to_string())
 }
 
-impl From<Stopped> for Error {
-    fn from(stopped: Stopped) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+impl From<Unavailable> for Error {
+    fn from(cause: Unavailable) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
     }
 }

@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use super::Api;
 use super::frameworks::Framework;
 use super::operator::Tenure;
-use crate::driver::{Driver, Stopped};
+use crate::driver::{Driver, Stopped, Unavailable};
 
 const COMPLETED_TASKS_PER_FRAMEWORK: usize = 1000;
 
@@ -71,11 +71,20 @@ impl Api {
     /// Runs `take` on the driver's thread, and `write` where it holds up neither that nor any connection.
     pub(super) async fn view<T: Send + 'static, U: Send + 'static>(
         &self,
-        take: impl FnOnce(&mut Driver) -> T + Send + 'static,
+        take: impl FnOnce(&Driver) -> T + Send + 'static,
+        write: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Result<U, Error> {
+        self.write_up(self.driver.look(take), write).await
+    }
+
+    /// Like [`view`](Self::view), given any way to ask the driver.
+    pub(super) async fn write_up<T: Send + 'static, U: Send + 'static>(
+        &self,
+        take: impl Future<Output = Result<T, Unavailable>>,
         write: impl FnOnce(T) -> U + Send + 'static,
     ) -> Result<U, Error> {
         let turn = LISTINGS.acquire().await.map_err(|_| Stopped)?;
-        let taken = self.driver.ask(take).await?;
+        let taken = take.await?;
         let written = spawn_blocking(move || {
             // Held here, because the work goes on even if the caller has given up.
             let _turn = turn;

@@ -42,7 +42,10 @@ impl Driver {
     pub(crate) fn mesos_observe(&mut self, effect: &Effect) {
         match effect {
             Effect::TaskChanged(task) if task.launch.payload.is_some() => self.record_task(task),
-            Effect::FrameworkRemoved { framework } => self.mesos.frameworks.complete(framework, self.cluster.now()),
+            Effect::FrameworkRemoved { framework } => {
+                self.mesos.frameworks.complete(framework, self.cluster.now());
+                self.save_framework(framework);
+            }
             _ => {}
         }
         self.tell_schedulers(effect);
@@ -63,7 +66,7 @@ impl Driver {
     fn record_task(&mut self, task: &TaskInfo) {
         let is_new = self.mesos.histories.record(task, self.cluster.now());
         let id = &task.launch.framework;
-        // After a restart, a framework is first heard of through its tasks.
+        // If its record is lost, a framework is first heard of through its tasks.
         if is_new
             && self.mesos.frameworks.get(id).is_none()
             && self.cluster.frameworks().iter().any(|listed| listed.id == *id)
@@ -79,6 +82,7 @@ impl Driver {
         self.supersede_scheduler(id);
         let info = v1::FrameworkInfo { id: Some(describe::framework_id(id)), ..info };
         self.mesos.frameworks.subscribed(id, info, Origin::Native, self.cluster.now());
+        self.save_framework(id);
         self.mesos.maintenance.forget_offers_to(id);
         self.publish_framework(id);
     }

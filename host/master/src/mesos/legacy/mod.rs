@@ -116,7 +116,7 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
             Ok(json_reply(&metrics.map(|metric| (metric.name, metric.value)).collect()))
         }
         (Route::State, _) => {
-            let master = api.driver.ask(move |driver| about::master(driver, address)).await?;
+            let master = api.driver.look(move |driver| about::master(driver, address)).await?;
             api.view_snapshot(Included, move |it| json_reply(&reports::state(&it, &master, address, &caller))).await
         }
         (Route::StateSummary, _) => {

@@ -18,6 +18,7 @@ use tracing::info;
 use self::notices::Notices;
 use self::schedule::{Machine, Schedule};
 use super::Api;
+use super::saving::ScheduleRecord;
 use crate::driver::Driver;
 
 #[derive(Default)]
@@ -26,12 +27,24 @@ pub(super) struct Maintenance {
     notices: Notices,
 }
 
+impl Maintenance {
+    pub(super) fn record(&self) -> ScheduleRecord {
+        let down = self.schedule.machines.values().filter(|entry| entry.is_down).map(|entry| entry.id.clone());
+        ScheduleRecord { schedule: self.schedule.written.clone(), down: down.collect() }
+    }
+
+    pub(super) fn restore(&mut self, ScheduleRecord { schedule, down }: ScheduleRecord) -> Result<(), Invalid> {
+        self.schedule = Schedule::read(schedule)?;
+        if down.is_empty() { Ok(()) } else { self.schedule.take_down(&Machine::read_all("down", &down)?) }
+    }
+}
+
 pub(super) async fn schedule(api: &Api) -> Result<v1::maintenance::Schedule, Error> {
-    Ok(api.driver.ask(|driver| driver.mesos.maintenance.schedule.written.clone()).await?)
+    Ok(api.driver.look(|driver| driver.mesos.maintenance.schedule.written.clone()).await?)
 }
 
 pub(super) async fn status(api: &Api) -> Result<ClusterStatus, Error> {
-    Ok(api.driver.ask(|driver| driver.maintenance_status()).await?)
+    Ok(api.driver.look(|driver| driver.maintenance_status()).await?)
 }
 
 pub(super) async fn update_schedule(api: &Api, written: v1::maintenance::Schedule) -> Result<StatusCode, Error> {
@@ -60,6 +73,7 @@ async fn change(
 ) -> Result<StatusCode, Error> {
     let carry_out = |driver: &mut Driver| {
         change(&mut driver.mesos.maintenance.schedule)?;
+        driver.save_schedule();
         for agent in Vec::from_iter(driver.mesos.operator.tenures.keys().cloned()) {
             driver.apply_schedule_to(&agent);
             driver.carry_out_effects();

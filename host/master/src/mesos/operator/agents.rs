@@ -28,7 +28,8 @@ impl Driver {
         if let Some(tenure) = self.mesos.operator.tenures.get_mut(agent) {
             tenure.reregistered_at = Some(now);
         } else {
-            let tenure = Tenure { registered_at: now, reregistered_at: None, drain: None };
+            let drain = self.cluster.drain_of(agent).map(|drain| (drain, now));
+            let tenure = Tenure { registered_at: now, reregistered_at: None, drain };
             self.mesos.operator.tenures.insert(agent.clone(), tenure);
             self.publish_agent(agent);
         }

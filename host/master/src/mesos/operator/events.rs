@@ -175,7 +175,7 @@ impl outbox::Event for Arc<Change> {
 }
 
 pub(super) async fn subscribe(api: &Api, head: &Parts, encoding: Encoding) -> Result<Response, Error> {
-    let (outbox, changes) = outbox::channel();
+    let (outbox, changes) = api.driver.outbox();
     let line = head.extensions.get::<Line>().cloned().unwrap_or_default();
     // In one step, so that the events go on from exactly this state.
     let admit = move |driver: &mut Driver| {
@@ -190,7 +190,7 @@ pub(super) async fn subscribe(api: &Api, head: &Parts, encoding: Encoding) -> Re
         };
         record(encoding, &Event { subscribed: Some(subscribed), ..typed(Type::Subscribed) })
     };
-    let first = api.view(admit, write).await?;
+    let first = api.write_up(api.driver.ask(admit), write).await?;
     let mut heartbeats = interval(HEARTBEAT_INTERVAL);
     heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     Ok(stream(encoding, tokio_stream::once(first).chain(Records { encoding, changes, heartbeats })))
@@ -254,11 +254,13 @@ fn write_event(change: &Change) -> Event {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::gate::Gate;
     use crate::outbox::MAX_BACKLOG_BYTES;
 
     #[test]
     fn a_subscriber_that_stops_reading_is_cut_off_alone() {
-        let ((slow, mut unread), (quick, mut read)) = (outbox::channel(), outbox::channel());
+        let gate = Gate::default();
+        let ((slow, mut unread), (quick, mut read)) = (outbox::channel(&gate), outbox::channel(&gate));
         let streams = [slow, quick].map(|outbox| (outbox, Line::default())).into();
         let mut subscribers = Subscribers { streams, ..Subscribers::default() };
         let large: Arc<str> = "x".repeat(MAX_BACKLOG_BYTES / 64).into();

@@ -44,7 +44,7 @@ impl Endings {
 }
 
 pub(crate) async fn read(api: &Api) -> Result<GetMetrics, Error> {
-    let take = |driver: &mut Driver| {
+    let take = |driver: &Driver| {
         let uptime = driver.cluster.now().since(driver.started_at());
         (driver.mesos_snapshot(Statuses::Omitted), driver.mesos.operator.endings, uptime)
     };

@@ -122,7 +122,7 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
         Type::GetVersion => Ok(answer!(to, GetVersion, get_version: about::version())),
         Type::GetFlags => Ok(answer!(to, GetFlags, get_flags: about::flags(address, &caller))),
         Type::GetMaster => {
-            let master = api.driver.ask(move |driver| about::master(driver, address)).await?;
+            let master = api.driver.look(move |driver| about::master(driver, address)).await?;
             Ok(answer!(to, GetMaster, get_master: master))
         }
         Type::GetMetrics => {

@@ -55,7 +55,7 @@ pub(crate) async fn view<U: Send + 'static>(
     api: &Api,
     write: impl FnOnce(&Standings) -> U + Send + 'static,
 ) -> Result<U, Error> {
-    let take = |driver: &mut Driver| (driver.cluster.roles(), driver.mesos_snapshot(Statuses::Omitted));
+    let take = |driver: &Driver| (driver.cluster.roles(), driver.mesos_snapshot(Statuses::Omitted));
     api.view(take, |(roles, taken)| write(&standings(roles, &taken.sort()))).await
 }
 
@@ -108,7 +108,7 @@ pub(super) fn listing(roles: &Standings) -> GetRoles {
 }
 
 pub(crate) async fn weights(api: &Api) -> Result<Vec<v1::WeightInfo>, Error> {
-    let roles = api.driver.ask(|driver| driver.cluster.roles()).await?;
+    let roles = api.driver.look(|driver| driver.cluster.roles()).await?;
     let weighted = roles.into_iter().filter(|role| role.weight != DEFAULT_WEIGHT);
     Ok(weighted.map(|role| v1::WeightInfo { weight: role.weight, role: Some(role.name.to_string()) }).collect())
 }

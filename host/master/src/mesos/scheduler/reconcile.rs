@@ -63,7 +63,7 @@ impl Driver {
         Some(v1::TaskStatus { state: state.into(), agent_id, ..self.describe_own(update) })
     }
 
-    /// The master keeps no list of agents across a restart, so only time tells that all are back.
+    /// A master that has lost its store has no list of agents, so only time tells that all are back.
     fn may_have_tasks_to_come(&self, framework: &str) -> bool {
         self.cluster.now() < self.started_at() + RETURN_TIME
             && self.mesos.frameworks.get(framework).is_some_and(|known| known.is_inherited)

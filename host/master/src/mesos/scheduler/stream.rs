@@ -21,9 +21,9 @@ use uuid::Uuid;
 
 use super::profile::Profile;
 use super::session::event;
-use crate::driver::Stopped;
+use crate::driver::{Stopped, Unavailable};
 use crate::mesos::Api;
-use crate::outbox::{self, Events};
+use crate::outbox::Events;
 
 pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a client has to read the rest of a stream that has ended.
@@ -35,7 +35,7 @@ pub(super) async fn open(
     encoding: Encoding,
     profile: Result<Box<Profile>, Invalid>,
 ) -> Result<Response, Error> {
-    let (outbox, events) = outbox::channel();
+    let (outbox, events) = driver.outbox();
     let (closed, dropped) = (outbox.closed(), CancellationToken::new());
     let records = Records::new(events, encoding, dropped.clone().drop_guard());
     let line = head.extensions.get::<Line>().cloned().unwrap_or_default();
@@ -47,9 +47,10 @@ pub(super) async fn open(
     // A task of its own cannot be cancelled between subscribing and reporting the disconnection.
     tokio::spawn(async move {
         let id = stream_id.clone();
-        let framework =
-            driver.ask(move |driver| driver.subscribe_scheduler(&caller, profile, id, outbox, address)).await?;
-        let _ = ready.send(());
+        let admitted =
+            driver.admit(move |driver| driver.subscribe_scheduler(&caller, profile, id, outbox, address)).await;
+        let _ = ready.send(admitted.clone().map(drop));
+        let framework = admitted?;
         closed.run_until_cancelled(dropped.cancelled()).await;
         if let Some(framework) = framework {
             driver.tell(move |driver| driver.scheduler_disconnected(&framework, &stream_id)).await?;
@@ -57,9 +58,9 @@ pub(super) async fn open(
         if timeout(PARTING_TIMEOUT, dropped.cancelled()).await.is_err() {
             line.hang_up();
         }
-        Ok::<(), Stopped>(())
+        Ok::<(), Unavailable>(())
     });
-    is_ready.await.map_err(|_| Stopped)?;
+    is_ready.await.map_err(|_| Stopped)??;
     Ok((header, http::stream(encoding, records)).into_response())
 }
 

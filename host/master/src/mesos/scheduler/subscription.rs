@@ -76,6 +76,7 @@ impl Driver {
         if let Some(known) = self.mesos.frameworks.get_mut(&id) {
             known.is_inherited |= is_inherited;
         }
+        self.save_framework(&id);
         self.mesos.maintenance.forget_offers_to(&id);
         self.publish_framework(&id);
 
@@ -132,6 +133,7 @@ impl Driver {
         info!(framework = id.as_ref(), "framework updated");
         (session.capabilities, session.minimums) = (Capabilities::of(&info), minimums);
         known.info = info;
+        self.save_framework(id);
         self.publish_framework(id);
         Ok(())
     }
