@@ -93,7 +93,10 @@ impl Cluster {
         };
         let same = known.filter(is_same_machine);
         if let Some(id) = known.filter(|_| same.is_none()) {
-            self.drop_agent(id, Departure::Removed("its agent came back with other attributes or devices"));
+            // Tasks that have outlived the agent's restart must not be called lost, since they are taken back.
+            let has_survivors = tasks.iter().any(|task| self.agents[id].tasks.contains_key(&task.launch_id));
+            let removal = Departure::Removed("its agent came back with other attributes or devices");
+            self.drop_agent(id, if has_survivors { Departure::Unreachable } else { removal });
         }
         self.saving.agent(&spec.id);
         let (duty, unreachable) = self.absentees.take_back(&spec.id);

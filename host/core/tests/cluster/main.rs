@@ -13,5 +13,6 @@ mod proposals;
 mod quota;
 mod random_walk;
 mod requests;
+mod restarts;
 mod updates;
 mod world;

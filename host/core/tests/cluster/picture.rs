@@ -12,7 +12,7 @@ pub(crate) struct Picture {
     pub(crate) agents: BTreeMap<u32, wire::AgentInfo>,
     pub(crate) accounts: BTreeMap<u32, wire::AccountInfo>,
     pub(crate) requests: BTreeMap<u32, wire::RequestInfo>,
-    history: BTreeMap<u32, wire::PastUsage>,
+    pub(crate) history: BTreeMap<u32, wire::PastUsage>,
     shapes: BTreeMap<u32, wire::ShapeInfo>,
     /// The cells after the id, by table and id. A row of zeros is the same as none.
     rows: BTreeMap<(Table, u32), Vec<i64>>,

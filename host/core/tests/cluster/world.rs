@@ -1,5 +1,6 @@
 //! A cluster, and short ways to drive it and to look at it.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use apportion_abi::reclaiming::{Action, Preemption, Rescind};
 use apportion_abi::wire::{self, Placement, Rows, Topics};
 use apportion_core::{
     Accept, AgentSpec, Cluster, Config, Demand, Effect, JobSpec, KnownTask, Launch, Outcome, Proposal, Quota,
-    Registration, Step, Subscription, TaskSpec, TaskStatus, Time, Wanted,
+    Registration, RestoreError, RoleSettings, Step, Subscription, TaskSpec, TaskStatus, Time, Wanted,
 };
 use apportion_types::{Command, Resources, Role, TaskState};
 
@@ -21,7 +22,10 @@ pub(crate) const NOTHING: [&str; 0] = [];
 pub(crate) struct World {
     cluster: Cluster,
     picture: Picture,
+    records: Records,
 }
+
+type Records = BTreeMap<String, Vec<u8>>;
 
 /// A round that has begun. Its methods take names and propose ids.
 pub(crate) struct Round {
@@ -99,9 +103,38 @@ pub(crate) fn status(launch: &Launch, sequence: u64, state: TaskState) -> TaskSt
 
 impl World {
     pub(crate) fn empty(config: Config) -> Self {
-        let mut cluster = Cluster::new(config, Time::default()).unwrap();
+        Self::around(Cluster::new(config, Time::default()).unwrap(), Records::new())
+    }
+
+    fn around(mut cluster: Cluster, records: Records) -> Self {
         cluster.name_policies(["drf", "pack", "limits"]);
-        Self { cluster, picture: Picture::default() }
+        cluster.take_effects();
+        Self { cluster, picture: Picture::default(), records }
+    }
+
+    /// An empty one that can be restarted.
+    pub(crate) fn saved(config: Config) -> Self {
+        Self::around(Cluster::restore(config, BTreeMap::new(), Time::default(), []).unwrap(), Records::new())
+    }
+
+    pub(crate) fn save(&mut self) -> &Records {
+        for (key, value) in self.cluster.take_writes() {
+            self.records.remove(&key);
+            self.records.extend(value.map(|value| (key, value)));
+        }
+        &self.records
+    }
+
+    /// The next master, with the default config.
+    pub(crate) fn restart(&mut self) -> Self {
+        self.restart_with(BTreeMap::new()).unwrap()
+    }
+
+    pub(crate) fn restart_with(&mut self, roles: BTreeMap<Role, RoleSettings>) -> Result<Self, RestoreError> {
+        let (records, now) = (self.save().clone(), self.now() + millis(1));
+        let config = Config { instance: now.as_millis().to_string(), ..Config::default() };
+        let cluster = Cluster::restore(config, roles, now, records.iter().map(|(key, it)| (key.as_str(), &it[..])))?;
+        Ok(Self::around(cluster, records))
     }
 
     /// An agent `a` with these resources, and a framework `f` in the role `eng/web`.
