@@ -1,4 +1,6 @@
 use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -6,29 +8,79 @@ use crate::fixture::{Cluster, LINGER, log_of};
 use crate::process::{Process, apportion, is_alive, wait_until};
 
 #[test]
-fn an_agent_that_crashed_comes_back_as_itself_with_its_output_but_not_its_tasks() {
+fn an_attached_job_sees_nothing_of_a_crash_or_of_a_restart_by_sigterm() {
     let mut cluster = Cluster::with_config("agents.timeout = '1h'", &["cpus:1"]);
-    cluster.run(&format!("run --detach --name victim -- sh -c {LINGER}")).success();
-    let pid = cluster.first_line("victim");
-    cluster.agents[0].stop(Signal::KILL);
-    wait_until("the agent to be missed", || cluster.list("agents")[0]["connected"] == false);
-    assert!(cluster.run("status").success().contains("Agents      1 (1 disconnected)\n"));
+    let gate = cluster.dir.path().join("gate");
+    fs::write(&gate, "").unwrap();
+    let mut run = cluster
+        .spawn(&format!("run -- sh -c echo before; while [ -e {gate:?} ]; do sleep 0.02; done; echo after; exit 9"));
+    run.wait_to_print("before");
+    for (signal, code) in [(Signal::KILL, None), (Signal::TERM, Some(0))] {
+        assert_eq!(cluster.agents[0].stop(signal).code, code);
+        cluster.wait_for_agent("connected", false);
+        assert!(cluster.run("status").success().contains("Agents      1 (1 disconnected)\n"));
+        cluster.agents[0] = cluster.start_agent(0, "cpus:1");
+        cluster.wait_for_agent("connected", true);
+        cluster.wait_for_tasks(1, "running");
+        cluster.audit();
+    }
+    fs::remove_file(gate).unwrap();
+    let exit = run.wait();
+    assert_eq!((exit.code, exit.stdout.as_str()), (Some(9), "before\nafter\n"));
+    cluster.audit();
+}
 
-    cluster.agents[0] = cluster.start_agent(0, "cpus:1");
-    cluster.wait_for_tasks(1, "lost");
-    assert_eq!(cluster.list("agents").len(), 1);
-    assert_eq!(cluster.json("status")["disconnected_agents"], 0);
-    assert_eq!(cluster.first_line("victim"), pid);
-    assert_eq!(cluster.run("run -- echo again").success(), "again\n");
+/// `APPORTION_AGENT_CRASHES` sets how many, and `APPORTION_SEED` the pauses before them.
+#[test]
+fn every_task_runs_exactly_once_however_often_its_agent_is_killed() {
+    const TASKS_PER_JOB: usize = 12;
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let (crashes, seed) = (setting("APPORTION_AGENT_CRASHES", 5), setting("APPORTION_SEED", 1));
+    let mut dice = fastrand::Rng::with_seed(seed as u64);
+    let mut cluster = Cluster::with_config("agents.timeout = '1h'", &["cpus:8"]);
+    let runs = cluster.dir.path().join("runs");
+    let script =
+        format!("echo $APPORTION_TASK_ID | tee -a {runs:?}; i=$APPORTION_TASK_INDEX; sleep 0.$((i % 3)); exit $i");
+
+    for _ in 0..crashes {
+        cluster.run(&format!("run --detach --count {TASKS_PER_JOB} -- sh -c {script}")).success();
+        // Every scale from 2 ms to half a second is as likely. The second kill may come during the recovery.
+        for _ in 0..dice.usize(1..=2) {
+            let longest = 2000 << dice.u32(..9);
+            sleep(Duration::from_micros(dice.u64(..longest)));
+            cluster.agents[0].stop(Signal::KILL);
+            cluster.agents[0] = cluster.start_agent(0, "cpus:8");
+        }
+        cluster.agents[0]
+            .wait_for("the agent to register", |agent| agent.stderr().contains("registered").then_some(()));
+        cluster.audit();
+    }
+
+    wait_until("the jobs to end", || cluster.list("jobs").iter().all(|job| !job["ended_at"].is_null()));
+    let mut ran: Vec<_> = fs::read_to_string(runs).unwrap().lines().map(String::from).collect();
+    ran.sort();
+    assert_eq!(ran.len(), crashes * TASKS_PER_JOB, "{ran:?}");
+    assert!(ran.is_sorted_by(|one, next| one < next), "a task ran twice: {ran:?}");
+    let tasks = cluster.list("tasks");
+    assert!(!tasks.is_empty());
+    for task in &tasks {
+        let id = task["id"].as_str().unwrap();
+        assert_eq!(task["exit_code"].to_string(), id.rsplit_once('.').unwrap().1, "{task}");
+    }
+    for id in dice.choose_multiple(&ran, 5) {
+        assert_eq!(cluster.run(&format!("logs {id}")).success(), format!("{id}\n"));
+    }
+    let records = cluster.dir.path().join("agent-0/journal/launches");
+    wait_until("the agent to forget its tasks", || records.read_dir().unwrap().next().is_none());
     cluster.audit();
 }
 
 #[test]
-fn sigterm_makes_an_agent_kill_its_tasks_and_leave() {
+fn sigint_makes_an_agent_kill_its_tasks_and_leave() {
     let mut cluster = Cluster::start(&["cpus:1"]);
     cluster.run(&format!("run --detach --name victim -- sh -c {LINGER}")).success();
     let pid = cluster.first_line("victim");
-    cluster.agents[0].stop(Signal::TERM).success();
+    cluster.agents[0].stop(Signal::INT).success();
     assert!(!is_alive(&pid));
     wait_until("the agent to be removed", || cluster.list("agents").is_empty());
     assert_eq!(cluster.list("tasks")[0]["state"], "killed");

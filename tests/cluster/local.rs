@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::fixture::LINGER;
-use crate::process::{Process, apportion, is_alive};
+use crate::process::{Process, apportion, is_alive, wait_until};
 
 /// Starts a command with a directory of its own for temporary files.
 fn spawn(line: &str) -> (Process, TempDir) {
@@ -42,6 +42,18 @@ fn dev_suggests_a_command_that_works_and_cleans_up_on_ctrl_c() {
     assert_eq!(exit.code, Some(0));
     assert!(!exit.stderr.contains("WARN") && !exit.stderr.contains('\u{1b}'), "{}", exit.stderr);
     assert!(!pids.lines().any(is_alive) && is_empty(&temporary));
+}
+
+#[test]
+fn the_tasks_of_dev_do_not_outlive_its_sigkill() {
+    let (mut dev, _temporary) = spawn("dev --listen 127.0.0.1:0 --agents 1 --resources cpus:1");
+    dev.wait_to_print("Ctrl-C");
+    let welcome = dev.stdout();
+    let address = welcome.split_whitespace().skip_while(|&word| word != "--master").nth(1).unwrap();
+    let mut run = Process::spawn(&mut apportion(&format!("run --master {address} -- sh -c {LINGER}")));
+    run.wait_to_print("\n");
+    dev.stop(Signal::KILL);
+    wait_until("the task to end", || !is_alive(&run.stdout()));
 }
 
 #[test]

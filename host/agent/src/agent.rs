@@ -17,11 +17,12 @@ use tracing::{info, instrument};
 use uuid::Uuid;
 
 use crate::catalog::{self, Catalog};
-use crate::dispatcher::Dispatcher;
+use crate::dispatcher::{self, Dispatcher};
 use crate::environment::Environment;
 use crate::gpus::{Gpus, VisibleDevices};
 use crate::host::{self, Host};
 use crate::http::Endpoints;
+use crate::journal::{Found, Journal};
 use crate::launcher::Launcher;
 use crate::ledger::Ledger;
 use crate::link::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Link};
@@ -30,6 +31,7 @@ use crate::output::OutputService;
 use crate::revocable::{self, Lenders, Meter};
 use crate::sandbox::Sandboxes;
 use crate::storage::Storage;
+use crate::sweeper::Sweeper;
 use crate::usage::Sampler;
 use crate::work_dir::WorkDir;
 use crate::{AgentOptions, Error, Revocable, configured, detect};
@@ -44,6 +46,10 @@ pub struct Agent {
     listener: TcpListener,
     local_addr: SocketAddr,
     ledger: Ledger,
+    journal: Journal,
+    found: Vec<Found>,
+    sweeper: Sweeper,
+    detach: CancellationToken,
     meter: Option<Meter>,
     registration: Register,
     launcher: Launcher,
@@ -53,7 +59,7 @@ pub struct Agent {
 
 impl Agent {
     /// Checks the options, locks the work directory, finds the resources, recovers what operations have
-    /// made of them, and binds the port.
+    /// made of them, binds the port, and reads the launches that the last agent left.
     pub async fn start(options: AgentOptions) -> Result<Self, Error> {
         let link = Link::new(&options.masters).map_err(|error| error.at("--master"))?;
         let hostname = options.hostname.clone().unwrap_or_else(detect::hostname);
@@ -61,6 +67,8 @@ impl Agent {
         revocable::check_interval(options.revocable_interval).map_err(|error| error.at("--revocable-interval"))?;
 
         let work_dir = WorkDir::lock(&options.work_dir)?;
+        let sandboxes = Arc::new(Sandboxes::new(work_dir.path()));
+        let sweeper = Sweeper::new(&options, work_dir.path(), sandboxes.clone())?;
         let visible_devices = VisibleDevices::from_env();
         let resources = configured::resources(&options, work_dir.path(), &visible_devices)?;
         let gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;
@@ -79,12 +87,16 @@ impl Agent {
         let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
         let local_addr = listener.local_addr().map_err(cannot_listen)?;
 
+        let (journal, found) = Journal::open(work_dir.path(), &agent_id).await?;
+        dispatcher::check_fit(&found, &ledger)?;
+
         let launcher = Launcher {
             environment: Environment::new(agent_id.clone(), gpus),
-            sandboxes: Arc::new(Sandboxes::new(work_dir.path())),
+            sandboxes: sandboxes.clone(),
             storage,
             lenders,
             default_kill_grace: options.kill_grace,
+            recovery_timeout: options.recovery_timeout,
         };
         let host = Arc::new(Host {
             id: agent_id.clone(),
@@ -96,17 +108,35 @@ impl Agent {
             attributes: options.attributes.clone(),
             start_time: catalog::now(),
             registration_timeout: options.executor_registration_timeout,
+            recovery_timeout: options.recovery_timeout,
+            sandboxes,
             sampler: Sampler::default(),
         });
         let registration = Register {
             agent_id,
             incarnation: Uuid::new_v4().to_string(),
+            journal_id: journal.id().into(),
             hostname,
             address: local_addr.to_string(),
             attributes: write_attributes(&options.attributes),
             ..Register::default()
         };
-        Ok(Self { work_dir, listener, local_addr, ledger, meter, registration, launcher, link, host })
+        let detach = CancellationToken::new();
+        Ok(Self {
+            work_dir,
+            listener,
+            local_addr,
+            ledger,
+            journal,
+            found,
+            sweeper,
+            detach,
+            meter,
+            registration,
+            launcher,
+            link,
+            host,
+        })
     }
 
     /// The id, which stays the same for as long as the work directory lasts.
@@ -125,9 +155,15 @@ impl Agent {
         self.ledger.total()
     }
 
+    /// Cancelling this has [`run`](Agent::run) return at once, and leave the tasks running for the next
+    /// agent that uses the work directory.
+    pub fn detach_token(&self) -> CancellationToken {
+        self.detach.clone()
+    }
+
     /// Runs tasks for the master until `shutdown` is cancelled or the master refuses the agent, and
-    /// returns once every task has ended. If the future is dropped instead, the tasks are still
-    /// killed, but nobody waits for them or reports on them.
+    /// returns once every task has ended. If the future is dropped instead, the tasks run on,
+    /// as they do after a crash.
     #[instrument(name = "agent", skip_all, fields(id = self.id()))]
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
         info!(address = %self.local_addr, resources = %self.resources(), work_dir = ?self.work_dir.path(), "started");
@@ -136,6 +172,17 @@ impl Agent {
         endpoints.catalog.set_standing(self.ledger.total(), false);
         let http = endpoints.clone();
         let routes = Routes::from(routes.into_axum_router().fallback(move |request: Request| http.answer(request)));
+        let mut dispatcher = Dispatcher::start(
+            self.registration,
+            self.launcher,
+            self.ledger,
+            self.journal,
+            self.link,
+            self.meter,
+            endpoints,
+        );
+        // Before serving, or an executor that is quick to subscribe again would be told that it is unknown.
+        dispatcher.recover(self.found).await;
         let stop_serving = CancellationToken::new();
         let _stop_when_dropped = stop_serving.clone().drop_guard();
         let server = tokio::spawn(
@@ -150,9 +197,7 @@ impl Agent {
                 ),
         );
 
-        let dispatcher =
-            Dispatcher::start(self.registration, self.launcher, self.ledger, self.link, self.meter, endpoints);
-        let outcome = dispatcher.run(shutdown).await;
+        let outcome = dispatcher.run(self.sweeper, shutdown, self.detach).await;
         stop_serving.cancel();
         match timeout(READER_TIMEOUT, server).await {
             Ok(Ok(Err(error))) => outcome.and(Err(Error::Serve(error.into()))),

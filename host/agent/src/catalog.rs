@@ -10,7 +10,6 @@ use apportion_mesos::v1::{FrameworkInfo, TaskInfo, TaskState, TaskStatus};
 use apportion_proto::v1::Launch;
 use apportion_types::Resources;
 use rustix::process::Pid;
-use uuid::Uuid;
 
 use crate::tasks::{Change, TaskKey};
 
@@ -48,7 +47,7 @@ pub(crate) struct ExecutorName {
 
 impl Entry {
     /// The entry of a launch that is its own executor.
-    pub(crate) fn new(launch: &Launch, resources: &Resources) -> Self {
+    pub(crate) fn new(launch: &Launch, resources: &Resources, container: &str) -> Self {
         let id = &launch.task_id;
         Self {
             key: TaskKey::of(launch),
@@ -62,7 +61,7 @@ impl Entry {
                 name: format!("Command Executor (Task: {id})"),
                 source: id.clone(),
             }),
-            container: Uuid::new_v4().to_string(),
+            container: container.into(),
             statuses: Vec::new(),
             backlog: 0,
             has_ended: false,

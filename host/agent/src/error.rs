@@ -35,6 +35,15 @@ pub enum Error {
     )]
     StateDoesNotFit { path: PathBuf, needed: String },
 
+    #[error("{path:?} is damaged: {cause}; restore it, or remove it to forget which masters have been deposed")]
+    DamagedJournal { path: PathBuf, cause: String },
+
+    #[error(
+        "{task} is still running and holds {needed}, which the flags no longer give; \
+         start with the earlier --resources until it has ended"
+    )]
+    TaskDoesNotFit { task: String, needed: String },
+
     #[error("the data of {resource} is not at {path:?}; put it back, or make an empty directory there to go without")]
     MissingData { resource: String, path: PathBuf },
 

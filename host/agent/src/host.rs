@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_mesos::convert::{Form, format_duration, write_attributes, write_resources};
@@ -12,6 +13,7 @@ use apportion_types::{Attributes, Resources};
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
+use crate::sandbox::Sandboxes;
 use crate::usage::Sampler;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,6 +31,8 @@ pub(crate) struct Host {
     pub(crate) attributes: Attributes,
     pub(crate) start_time: f64,
     pub(crate) registration_timeout: Duration,
+    pub(crate) recovery_timeout: Duration,
+    pub(crate) sandboxes: Arc<Sandboxes>,
     pub(crate) sampler: Sampler,
 }
 
@@ -50,6 +54,7 @@ impl Host {
             ("ip", self.address.ip().to_string()),
             ("master", self.master.clone()),
             ("port", self.address.port().to_string()),
+            ("recovery_timeout", format_duration(self.recovery_timeout)),
             ("resources", self.resources.to_string()),
             ("work_dir", self.work_dir.display().to_string()),
         ])

@@ -1,6 +1,7 @@
 //! Takes one task from its launch to its end.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use apportion_proto::v1::Launch;
 use apportion_types::{Invalid, Resources, TaskState};
 
 use crate::environment::{Environment, SANDBOX, Variables};
-use crate::live::KillOrders;
+use crate::live::{Cause, KillOrders};
 use crate::mounts::Mounts;
 use crate::reporter::Reporter;
 use crate::revocable::Lenders;
@@ -25,6 +26,7 @@ pub(crate) struct Launcher {
     pub(crate) storage: Storage,
     pub(crate) lenders: Lenders,
     pub(crate) default_kill_grace: Duration,
+    pub(crate) recovery_timeout: Duration,
 }
 
 impl Launcher {
@@ -40,6 +42,7 @@ impl Launcher {
             mounts: Mounts::plan(&resources, &command.volumes, &self.storage)?,
             resources,
             kill_grace: command.kill_grace.unwrap_or(self.default_kill_grace),
+            recovery_timeout: self.recovery_timeout,
             lenders: self.lenders.clone(),
             lease: self.sandboxes.lease(key),
         })
@@ -52,6 +55,7 @@ pub(crate) struct PreparedTask {
     env: Variables,
     mounts: Mounts,
     kill_grace: Duration,
+    recovery_timeout: Duration,
     lenders: Lenders,
     lease: Lease,
 }
@@ -64,39 +68,46 @@ impl PreparedTask {
     }
 
     async fn supervise(self, mut orders: KillOrders, reporter: &Reporter) -> io::Result<Change> {
-        let Self { resources, argv, mut env, mounts, kill_grace, lenders, lease } = self;
-        let sandbox = lease.create(mounts.clone()).await.map_err(failed_to("make the sandbox"))?;
-        reporter.sandbox(&sandbox, &mounts);
-        env.insert(SANDBOX.into(), sandbox.display().to_string());
-        let spec = Spec::new(argv, env, sandbox, kill_grace);
-        let mut supervisor = Supervisor::spawn(spec).await.map_err(failed_to("start the task's supervisor"))?;
+        let Self { resources, argv, mut env, mounts, kill_grace, recovery_timeout, lenders, lease } = self;
+        let record = &reporter.record;
+        let mut supervisor = if let Some(found) = Supervisor::find(record).await {
+            lease.resume();
+            record.past().sandbox.iter().for_each(|sandbox| reporter.sandbox(Path::new(sandbox), &mounts));
+            found
+        } else {
+            let sandbox = lease.create(mounts.clone()).await.map_err(failed_to("make the sandbox"))?;
+            reporter.sandbox(&sandbox, &mounts);
+            env.insert(SANDBOX.into(), sandbox.display().to_string());
+            let spec = Spec::new(argv, env, sandbox, kill_grace);
+            Supervisor::spawn(&spec, record, recovery_timeout)
+                .await
+                .map_err(failed_to("start the task's supervisor"))?
+        };
         reporter.supervisor(supervisor.pid());
         let _enrolment = supervisor.pid().and_then(|pid| lenders.enrol(pid, &resources));
 
-        let mut reason = "its supervisor was told to stop";
-        let mut killed_because = None;
+        let mut killed_for = None;
         loop {
             tokio::select! {
-                order = orders.next() => {
-                    reason = order.reason;
-                    supervisor.kill_task(order).await;
-                }
+                order = orders.next() => supervisor.kill_task(order).await,
                 next = supervisor.next_report() => match next? {
-                    Report::Started { .. } => reporter.change(Change::new(TaskState::Running, "")),
-                    Report::Killing => {
-                        killed_because = Some(reason);
-                        reporter.change(Change::new(TaskState::Killing, reason));
+                    Report::Begun { .. } => {}
+                    Report::Started(_) => reporter.advance(Change::new(TaskState::Running, "")),
+                    Report::Killing(cause) => {
+                        killed_for = Some(cause);
+                        reporter.advance(Change::new(TaskState::Killing, cause.to_string()));
                     }
-                    Report::Ended(ending) => return Ok(terminal_change(ending, killed_because)),
+                    Report::Ended(ending) => return Ok(terminal_change(ending, killed_for)),
                 },
             }
         }
     }
 }
 
-fn terminal_change(Ending { exit_code, message, .. }: Ending, killed_because: Option<&str>) -> Change {
-    let (state, message) = match killed_because {
-        Some(reason) => (TaskState::Killed, format!("{reason}; {message}")),
+fn terminal_change(Ending { exit_code, message, is_lost, .. }: Ending, killed_for: Option<Cause>) -> Change {
+    let (state, message) = match killed_for {
+        _ if is_lost => (TaskState::Lost, message),
+        Some(cause) => (TaskState::Killed, format!("{cause}; {message}")),
         None if exit_code == Some(0) => (TaskState::Finished, message),
         None => (TaskState::Failed, message),
     };

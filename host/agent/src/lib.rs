@@ -2,6 +2,7 @@
 //!
 //! Each task runs under a supervisor, which is the current executable started again. A program
 //! that contains an agent must therefore call [`supervise_if_asked`] before it does anything else.
+//! Supervisors outlive the agent, and the next one in the same work directory takes them over.
 //!
 //! ```no_run
 //! use apportion_agent::{Agent, AgentOptions};
@@ -31,6 +32,7 @@ mod fetch;
 mod gpus;
 mod host;
 mod http;
+mod journal;
 mod launcher;
 mod ledger;
 mod link;
@@ -38,6 +40,7 @@ mod live;
 mod mesos;
 mod mounts;
 mod options;
+mod outbox;
 mod output;
 mod processes;
 mod reporter;
@@ -45,6 +48,7 @@ mod revocable;
 mod sandbox;
 mod storage;
 mod supervisor;
+mod sweeper;
 mod tasks;
 mod usage;
 mod user;

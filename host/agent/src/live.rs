@@ -1,16 +1,52 @@
 //! The tasks that have been started and have not ended: what they hold, and how to kill them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use apportion_types::{Invalid, Resource, Resources};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::tasks::TaskKey;
 
-#[derive(Clone, Copy)]
+/// Why a task is killed. Its supervisor keeps this for whichever agent sees the end, so names must not change.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cause {
+    Request,
+    AgentStopping,
+    Signal,
+    Abandoned,
+    Unhealthy,
+    Group,
+    Deadline,
+    Memory { limit_mib: f64, used_mib: f64 },
+    Unsubscribed,
+    Unwanted,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Request => "killed on request",
+            Self::AgentStopping => "the agent is stopping",
+            Self::Signal => "its supervisor was told to stop",
+            Self::Abandoned => "its agent did not come back within --recovery-timeout",
+            Self::Unhealthy => "its health check failed",
+            Self::Group => "another task of its group failed or was killed",
+            Self::Deadline => "it ran out of time",
+            Self::Memory { .. } => "it used too much memory",
+            Self::Unsubscribed => "it did not subscribe in time",
+            Self::Unwanted => "it has no task",
+        })
+    }
+}
+
+/// Starts the task's grace period unless it has started, and cuts its whole length to `max_grace`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct KillOrder {
-    pub(crate) reason: &'static str,
+    pub(crate) cause: Cause,
     /// In place of the task's own grace period.
     pub(crate) grace: Option<Duration>,
     pub(crate) max_grace: Duration,
@@ -18,15 +54,15 @@ pub(crate) struct KillOrder {
 
 impl KillOrder {
     /// An order that leaves the task its whole grace period.
-    pub(crate) fn new(reason: &'static str) -> Self {
-        Self { reason, grace: None, max_grace: Duration::MAX }
+    pub(crate) fn new(cause: Cause) -> Self {
+        Self { cause, grace: None, max_grace: Duration::MAX }
     }
 
-    pub(crate) fn at_once() -> Self {
-        Self { max_grace: Duration::ZERO, ..Self::new("killed at once") }
+    pub(crate) fn at_once(cause: Cause) -> Self {
+        Self { max_grace: Duration::ZERO, ..Self::new(cause) }
     }
 
-    /// The first reason counts, and a later order can only shorten the grace period.
+    /// The first cause counts, and a later order can only shorten the grace period.
     fn followed_by(self, later: Self) -> Self {
         Self { max_grace: self.max_grace.min(later.max_grace).min(later.grace.unwrap_or(Duration::MAX)), ..self }
     }
@@ -85,6 +121,10 @@ impl LiveTasks {
 
     pub(crate) fn remove(&mut self, key: &TaskKey) {
         self.0.remove(key);
+    }
+
+    pub(crate) fn contains(&self, key: &TaskKey) -> bool {
+        self.0.contains_key(key)
     }
 
     pub(crate) fn count(&self) -> usize {

@@ -11,6 +11,11 @@ const DEFAULT_MASTER: &str = "127.0.0.1:5050";
 const DEFAULT_LISTEN: &str = "127.0.0.1:5051";
 const DEFAULT_KILL_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_RECOVERY_TIMEOUT: Duration = Duration::from_mins(15);
+const DEFAULT_SANDBOX_MAX_AGE: Duration = Duration::from_hours(7 * 24);
+const DEFAULT_SANDBOX_MIN_FREE: u8 = 10;
+const DEFAULT_SANDBOX_MIN_AGE: Duration = Duration::from_mins(10);
+const DEFAULT_SANDBOX_SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 const DEFAULT_STORAGE_PROFILE: &str = "default";
 const DEFAULT_REVOCABLE_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -31,7 +36,7 @@ pub struct AgentOptions {
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
 
-    /// Where to keep the agent's id, its reservations and volumes, and the tasks' directories
+    /// Where to keep the agent's id, its reservations and volumes, and the tasks' records and directories
     #[arg(long, value_name = "DIR")]
     pub work_dir: PathBuf,
 
@@ -71,9 +76,29 @@ pub struct AgentOptions {
     )]
     pub kill_grace: Duration,
 
-    /// How long a Mesos framework's executor has to subscribe
+    /// How long a Mesos framework's executor has to subscribe, at its start and after the agent has restarted
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "1m")]
     pub executor_registration_timeout: Duration,
+
+    /// How long tasks go on running while there is no agent; with 0s they end with it
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "15m")]
+    pub recovery_timeout: Duration,
+
+    /// How long to keep the sandbox of a task that has ended
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "7d")]
+    pub sandbox_max_age: Duration,
+
+    /// Remove such sandboxes sooner, oldest first, while less than this much of their disk is free
+    #[arg(long, value_name = "PERCENT", default_value_t = DEFAULT_SANDBOX_MIN_FREE)]
+    pub sandbox_min_free: u8,
+
+    /// How long to keep them even when the disk is short of space
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "10m")]
+    pub sandbox_min_age: Duration,
+
+    /// How often to look for sandboxes to remove
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "1m")]
+    pub sandbox_sweep_interval: Duration,
 
     /// Offer this much raw capacity, from which frameworks can make disks
     #[arg(long, value_name = "MIB")]
@@ -110,6 +135,11 @@ impl AgentOptions {
             hostname: None,
             kill_grace: DEFAULT_KILL_GRACE,
             executor_registration_timeout: DEFAULT_REGISTRATION_TIMEOUT,
+            recovery_timeout: DEFAULT_RECOVERY_TIMEOUT,
+            sandbox_max_age: DEFAULT_SANDBOX_MAX_AGE,
+            sandbox_min_free: DEFAULT_SANDBOX_MIN_FREE,
+            sandbox_min_age: DEFAULT_SANDBOX_MIN_AGE,
+            sandbox_sweep_interval: DEFAULT_SANDBOX_SWEEP_INTERVAL,
             storage_size: None,
             storage_dir: None,
             storage_profile: DEFAULT_STORAGE_PROFILE.into(),

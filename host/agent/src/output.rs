@@ -81,7 +81,9 @@ async fn send_output(mut run: Run, follow: bool, reader: &Reader) {
         }
     }
     // An error ends the stream, so it waits until the other file has been sent.
-    if let Some(failure) = sources.iter().find_map(Source::failure) {
+    let stopped = || Status::unavailable("the agent has stopped, and the task is still running");
+    let is_cut_short = follow && run.end.is_cut_short();
+    if let Some(failure) = sources.iter().find_map(Source::failure).or_else(|| is_cut_short.then(stopped)) {
         let _ = reader.send(Err(failure)).await;
     }
 }

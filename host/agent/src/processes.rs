@@ -15,6 +15,8 @@ pub(crate) struct Process {
     /// The part of those that was spent in the kernel.
     pub(crate) system_ticks: u64,
     pub(crate) resident_pages: u64,
+    /// Since the boot. With the id, it tells a process from any other of that boot.
+    pub(crate) start_ticks: u64,
 }
 
 /// Not every kernel lists a process's children, so finding them takes reading them all.
@@ -23,6 +25,15 @@ pub(crate) fn processes() -> impl Iterator<Item = Process> {
         let pid = parse_pid(entry.file_name().to_str()?)?;
         parse_stat(pid, &fs::read(entry.path().join("stat")).ok()?)
     })
+}
+
+pub(crate) fn start_ticks(pid: Pid) -> Option<u64> {
+    Some(parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)?.start_ticks)
+}
+
+/// New each time the machine starts.
+pub(crate) fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
 
 #[derive(Debug, Default)]
@@ -71,6 +82,7 @@ fn parse_stat(pid: Pid, stat: &[u8]) -> Option<Process> {
         cpu_ticks: (14..=17).map(count).fold(0, u64::saturating_add),
         system_ticks: count(15).saturating_add(count(17)),
         resident_pages: count(24),
+        start_ticks: count(22),
     })
 }
 
@@ -85,10 +97,10 @@ mod tests {
     #[test]
     fn a_process_cannot_hide_behind_its_name() {
         let [pid, parent, group] = [30, 10, 20].map(|pid| Pid::from_raw(pid).unwrap());
-        let stat = b"30 (a\xff) S 1 1) S 10 20 10 0 -1 0 99 99 99 99 1 2 3 4 20 0 1 0 99 99 55 99";
+        let stat = b"30 (a\xff) S 1 1) S 10 20 10 0 -1 0 99 99 99 99 1 2 3 4 20 0 1 0 77 99 55 99";
         assert_eq!(
             parse_stat(pid, stat),
-            Some(Process { pid, parent, group, cpu_ticks: 10, system_ticks: 6, resident_pages: 55 })
+            Some(Process { pid, parent, group, cpu_ticks: 10, system_ticks: 6, resident_pages: 55, start_ticks: 77 })
         );
     }
 }

@@ -1,38 +1,82 @@
 //! Tasks' directories: `sandboxes/FRAMEWORK/TASK/RUN`, where runs count from 1. For a Mesos task that
 //! is a link to a sandbox in Mesos's layout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use rustix::fs::{chown, fchown};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, chown, fchown, utimensat};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::confined::Dir;
+use crate::journal::Record;
 use crate::mounts::Mounts;
 use crate::tasks::TaskKey;
 use crate::user::User;
 
 pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
+pub(crate) const SANDBOXES: &str = "sandboxes";
 /// The directory, in the work directory, of the sandboxes in Mesos's layout.
 pub(crate) const MESOS_SANDBOXES: &str = "slaves";
 
 /// Every key given to this must have passed [`TaskKey::check`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Sandboxes {
     root: PathBuf,
     /// For each task that has not ended, whether its directory is there yet.
     live: Mutex<BTreeMap<TaskKey, watch::Receiver<bool>>>,
+    /// The launches that the agent knows, by the id of their record.
+    claims: Mutex<BTreeMap<String, TaskKey>>,
+    /// Keeps empty directories from being removed just as a sandbox is made in them.
+    layout: RwLock<()>,
+    is_closed: AtomicBool,
 }
 
 impl Sandboxes {
     pub(crate) fn new(work_dir: &Path) -> Self {
-        Self { root: work_dir.join("sandboxes"), live: Mutex::default() }
+        Self { root: work_dir.join(SANDBOXES), ..Self::default() }
+    }
+
+    /// Keeps a launch's sandbox from being removed. It must come before the sandbox is made.
+    pub(crate) fn claim(self: &Arc<Self>, record: &Record) -> Claim {
+        self.claims().insert(record.id().into(), record.key().clone());
+        Claim { sandboxes: self.clone(), id: record.id().into() }
+    }
+
+    /// Leaves out the runs, in either layout, that a launch has claimed. They must have been listed first.
+    pub(crate) fn unclaimed(&self, mut runs: Vec<PathBuf>) -> Vec<PathBuf> {
+        let claims = self.claims().clone();
+        let claimed_tasks: BTreeSet<_> = claims.values().map(|key| task_dir(&self.root, key)).collect();
+        let numbered = runs.iter().filter_map(|run| Some((run.parent()?, run_number(run.file_name()?)?)));
+        let mut claimed_runs: Vec<_> = numbered.filter(|(task, _)| claimed_tasks.contains(*task)).collect();
+        claimed_runs.sort_unstable();
+        let newest: BTreeMap<_, _> = claimed_runs.into_iter().collect();
+        let newest: BTreeSet<_> = newest.into_iter().map(|(task, number)| task.join(number.to_string())).collect();
+        let is_claimed_container =
+            |run: &Path| claims.contains_key(&*run.file_name().unwrap_or_default().to_string_lossy());
+        runs.retain(|run| !newest.contains(run) && !is_claimed_container(run));
+        runs
+    }
+
+    /// To be held while making a sandbox. It may block.
+    pub(crate) fn extend_layout(&self) -> RwLockReadGuard<'_, ()> {
+        self.layout.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn freeze_layout(&self) -> RwLockWriteGuard<'_, ()> {
+        self.layout.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// From now on, the end of a lease or a claim no longer means that the task has ended.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
     }
 
     /// Announces a new run, so that from now on readers wait for it instead of taking an older one.
@@ -43,23 +87,42 @@ impl Sandboxes {
     }
 
     /// Opens the output of a task's newest run.
-    pub(crate) async fn open(&self, key: &TaskKey) -> io::Result<Run> {
+    pub(crate) async fn open(self: &Arc<Self>, key: &TaskKey) -> io::Result<Run> {
         let mut lease = self.live().get(key).cloned();
         if let Some(lease) = &mut lease {
             // This fails if the run has ended without a directory, which the search below will show.
             let _ = lease.wait_for(|&is_created| is_created).await;
         }
+        let end = RunEnd { lease, sandboxes: self.clone(), key: key.clone() };
         let (root, key) = (self.root.clone(), key.clone());
         spawn_blocking(move || {
             let run = newest_run(&task_dir(&root, &key))?.ok_or(io::ErrorKind::NotFound)?;
             let dir = open_run(&root, &key, &run.to_string())?;
-            Ok(Run { stdout: open_regular(&dir, STDOUT), stderr: open_regular(&dir, STDERR), end: RunEnd(lease) })
+            Ok(Run { stdout: open_regular(&dir, STDOUT), stderr: open_regular(&dir, STDERR), end })
         })
         .await?
     }
 
+    fn claims(&self) -> MutexGuard<'_, BTreeMap<String, TaskKey>> {
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn live(&self) -> MutexGuard<'_, BTreeMap<TaskKey, watch::Receiver<bool>>> {
         self.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct Claim {
+    sandboxes: Arc<Sandboxes>,
+    id: String,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // A sweep may outlast the agent for a moment.
+        if !self.sandboxes.is_closed.load(Ordering::SeqCst) {
+            self.sandboxes.claims().remove(&self.id);
+        }
     }
 }
 
@@ -81,9 +144,15 @@ impl Lease {
         self.add_run(move |run| symlink(sandbox, run)).await.map(drop)
     }
 
+    /// Takes the newest run, which an earlier agent made, for this one.
+    pub(crate) fn resume(&self) {
+        self.is_created.send_replace(true);
+    }
+
     async fn add_run(&self, make: impl FnOnce(&Path) -> io::Result<()> + Send + 'static) -> io::Result<PathBuf> {
-        let task_dir = task_dir(&self.sandboxes.root, &self.key);
+        let (sandboxes, task_dir) = (self.sandboxes.clone(), task_dir(&self.sandboxes.root, &self.key));
         let run = spawn_blocking(move || {
+            let _extending = sandboxes.extend_layout();
             fs::create_dir_all(&task_dir)?;
             let run = task_dir.join(newest_run(&task_dir)?.unwrap_or(0).saturating_add(1).to_string());
             make(&run).map(|()| run)
@@ -96,7 +165,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.sandboxes.live().remove(&self.key);
+        if !self.sandboxes.is_closed.load(Ordering::SeqCst) {
+            self.sandboxes.live().remove(&self.key);
+        }
     }
 }
 
@@ -107,14 +178,23 @@ pub(crate) struct Run {
     pub(crate) end: RunEnd,
 }
 
-pub(crate) struct RunEnd(Option<watch::Receiver<bool>>);
+pub(crate) struct RunEnd {
+    lease: Option<watch::Receiver<bool>>,
+    sandboxes: Arc<Sandboxes>,
+    key: TaskKey,
+}
 
 impl RunEnd {
-    /// Returns once all of the run's output has been written.
+    /// Returns once all of the run's output has been written, or the agent has stopped watching it.
     pub(crate) async fn wait(&mut self) {
-        if let Some(lease) = &mut self.0 {
+        if let Some(lease) = &mut self.lease {
             while lease.changed().await.is_ok() {}
         }
+    }
+
+    /// Whether the agent has stopped and left the task running.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.sandboxes.is_closed.load(Ordering::SeqCst) && self.sandboxes.live().contains_key(&self.key)
     }
 }
 
@@ -123,7 +203,19 @@ fn task_dir(root: &Path, key: &TaskKey) -> PathBuf {
 }
 
 fn newest_run(task_dir: &Path) -> io::Result<Option<u64>> {
-    Ok(fs::read_dir(task_dir)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).max())
+    Ok(fs::read_dir(task_dir)?.filter_map(|entry| run_number(&entry.ok()?.file_name())).max())
+}
+
+fn run_number(name: &OsStr) -> Option<u64> {
+    name.to_str()?.parse().ok()
+}
+
+/// Has a sandbox's age count from now.
+pub(crate) fn touch(sandbox: &Path) {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    // If this fails, the task has removed its own sandbox.
+    let _ =
+        utimensat(CWD, sandbox, &Timestamps { last_access: now, last_modification: now }, AtFlags::SYMLINK_NOFOLLOW);
 }
 
 /// Makes a sandbox, with empty output files and its mounts.

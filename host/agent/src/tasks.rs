@@ -1,13 +1,15 @@
-//! The tasks that the agent knows, and their updates until the master acknowledges them. No I/O.
+//! The tasks that the agent knows, and their updates from when they may be sent until they are acknowledged.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use apportion_proto::convert::write_task_state;
+use apportion_proto::convert::{read_task_state, write_task_state};
 use apportion_proto::v1::agent_call::KnownTask;
 use apportion_proto::v1::{Launch, TaskStatus};
 use apportion_types::{Invalid, TaskState, check_id};
-use prost::Message;
+
+use crate::journal::Record;
+use crate::sandbox::Claim;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TaskKey {
@@ -52,75 +54,71 @@ struct Task {
     /// Without its command, which may be large.
     launch: Launch,
     state: TaskState,
-    last_sequence: u64,
     unacknowledged: Vec<TaskStatus>,
+    record: Record,
+    _claim: Claim,
 }
 
-pub(crate) struct Tasks {
-    agent_id: String,
-    tasks: BTreeMap<TaskKey, Task>,
-}
+#[derive(Default)]
+pub(crate) struct Tasks(BTreeMap<TaskKey, Task>);
 
 impl Tasks {
-    pub(crate) fn new(agent_id: String) -> Self {
-        Self { agent_id, tasks: BTreeMap::new() }
-    }
-
-    /// Takes note of a launch. Returns false if the task is known already and must not start again.
-    pub(crate) fn admit(&mut self, launch: &Launch) -> bool {
-        let key = TaskKey::of(launch);
+    /// Returns false if the task is known already and must not start again.
+    pub(crate) fn is_new(&self, launch: &Launch) -> bool {
         // The master reuses an id only after acknowledging its end, so that message was lost.
         let is_superseded = |known: &Task| known.state.is_terminal() && known.launch.launch_id != launch.launch_id;
-        let is_new = self.tasks.get(&key).is_none_or(is_superseded);
-        if is_new {
-            let launch = Launch { command: None, ..launch.clone() };
-            let task = Task { launch, state: TaskState::Staging, last_sequence: 0, unacknowledged: Vec::new() };
-            self.tasks.insert(key, task);
-        }
-        is_new
+        self.0.get(&TaskKey::of(launch)).is_none_or(is_superseded)
     }
 
-    /// Turns a change into the task's next update, and keeps a copy.
-    pub(crate) fn record(&mut self, key: &TaskKey, change: Change) -> Option<TaskStatus> {
-        let task = self.tasks.get_mut(key)?;
-        task.state = change.state;
-        task.last_sequence += 1;
-        let update = TaskStatus {
-            framework_id: key.framework_id.clone(),
-            task_id: key.task_id.clone(),
-            agent_id: self.agent_id.clone(),
-            state: write_task_state(change.state),
-            message: change.message,
-            exit_code: change.exit_code,
-            sequence: task.last_sequence,
-            launch_id: task.launch.launch_id,
-            mesos: change.mesos.map(|status| status.encode_to_vec()),
-            ..TaskStatus::default()
+    /// Takes note of a launch that is new, or that an earlier agent recorded.
+    pub(crate) fn insert(&mut self, launch: &Launch, record: &Record, claim: Claim) {
+        let task = Task {
+            launch: Launch { command: None, ..launch.clone() },
+            state: record.past().state(),
+            unacknowledged: record.past().unacknowledged().cloned().collect(),
+            record: record.clone(),
+            _claim: claim,
         };
-        task.unacknowledged.push(update.clone());
-        Some(update)
+        if let Some(superseded) = self.0.insert(record.key().clone(), task) {
+            superseded.record.remove();
+        }
+    }
+
+    pub(crate) fn record(&self, key: &TaskKey) -> Option<&Record> {
+        self.0.get(key).map(|task| &task.record)
+    }
+
+    /// Keeps a copy of an update that is on the disk.
+    pub(crate) fn publish(&mut self, key: &TaskKey, update: &TaskStatus) {
+        if let Some(task) = self.0.get_mut(key) {
+            task.state = read_task_state(update.state).unwrap_or(task.state);
+            task.unacknowledged.push(update.clone());
+        }
     }
 
     /// Drops the updates up to `sequence`, and the task itself with its terminal one. Returns how many.
     pub(crate) fn acknowledge(&mut self, key: &TaskKey, sequence: u64) -> usize {
-        let Some(task) = self.tasks.get_mut(key) else { return 0 };
-        let count = task.unacknowledged.extract_if(.., |update| update.sequence <= sequence).count();
+        let Some(task) = self.0.get_mut(key) else { return 0 };
+        let confirmed: Vec<_> = task.unacknowledged.extract_if(.., |update| update.sequence <= sequence).collect();
         if task.state.is_terminal() && task.unacknowledged.is_empty() {
-            self.tasks.remove(key);
+            task.record.remove();
+            self.0.remove(key);
+        } else if let Some(last) = confirmed.last() {
+            task.record.note_acknowledged(last.sequence);
         }
-        count
+        confirmed.len()
     }
 
     pub(crate) fn unacknowledged(&self) -> impl Iterator<Item = &TaskStatus> {
-        self.tasks.values().flat_map(|task| &task.unacknowledged)
+        self.0.values().flat_map(|task| &task.unacknowledged)
     }
 
     pub(crate) fn known(&self) -> Vec<KnownTask> {
         let known = |task: &Task| KnownTask { launch: Some(task.launch.clone()), state: write_task_state(task.state) };
-        self.tasks.values().map(known).collect()
+        self.0.values().map(known).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tasks.is_empty()
+        self.0.is_empty()
     }
 }

@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use apportion_agent::{Agent, AgentOptions};
+use tokio::signal::unix::SignalKind;
+use tokio_util::sync::CancellationToken;
 
 use crate::{logging, signals};
 
@@ -18,7 +20,11 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     options.logging.install();
-    let shutdown = signals::shutdown_token()?;
-    Agent::start(options.agent).await?.run(shutdown).await?;
+    let shutdown = CancellationToken::new();
+    signals::cancel_on(SignalKind::interrupt(), shutdown.clone())?;
+    let agent = Agent::start(options.agent).await?;
+    // Service managers send this for a restart or an upgrade, which should cost no task its life.
+    signals::cancel_on(SignalKind::terminate(), agent.detach_token())?;
+    agent.run(shutdown).await?;
     Ok(ExitCode::SUCCESS)
 }

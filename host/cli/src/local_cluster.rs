@@ -103,6 +103,8 @@ impl LocalCluster {
             (options.masters, options.listen) = (vec![self.address()], ANY_PORT.to_owned());
             (options.hostname, options.resources) = (Some(name), equipment.resources.clone());
             (options.storage_size, options.revocable) = (equipment.storage_size, equipment.revocable.clone());
+            // Nothing restarts these agents, so their tasks must not outlive this process.
+            options.recovery_timeout = Duration::ZERO;
             let agent = Agent::start(options).await?;
             self.agent_ids.push(agent.id().to_owned());
             let running = agent.run(self.agents.shutdown.clone());

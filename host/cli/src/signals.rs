@@ -5,12 +5,17 @@ use tokio_util::sync::CancellationToken;
 /// From now on, SIGTERM and SIGINT cancel the token instead of ending the process.
 pub(crate) fn shutdown_token() -> Result<CancellationToken> {
     let shutdown = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signal, shutdown) = (signal(kind).context("cannot handle signals")?, shutdown.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            shutdown.cancel();
-        });
-    }
+    cancel_on(SignalKind::terminate(), shutdown.clone())?;
+    cancel_on(SignalKind::interrupt(), shutdown.clone())?;
     Ok(shutdown)
+}
+
+/// From now on, the signal cancels the token instead of ending the process.
+pub(crate) fn cancel_on(kind: SignalKind, token: CancellationToken) -> Result<()> {
+    let mut signal = signal(kind).context("cannot handle signals")?;
+    tokio::spawn(async move {
+        signal.recv().await;
+        token.cancel();
+    });
+    Ok(())
 }

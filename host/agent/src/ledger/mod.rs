@@ -52,6 +52,13 @@ impl Ledger {
         self.books.check_available(&resources.filtered(|entry| !entry.terms.revocable))
     }
 
+    /// Checks that the agent is large enough for a task that has these already, as the master will.
+    pub(crate) fn check_capacity(&self, resources: &Resources) -> Result<(), Invalid> {
+        let firm = resources.filtered(|entry| !entry.terms.revocable);
+        let fits = self.total().quantities().covers(&firm.quantities());
+        if fits { Ok(()) } else { Err(Invalid::new(format!("the agent no longer has {firm}"))) }
+    }
+
     /// Takes an operation to its end, unless it takes time. Then the caller is to perform the effect
     /// that this returns, and pass the outcome to [`Ledger::conclude`].
     pub(crate) async fn apply(&mut self, apply: Apply, live: &LiveTasks) -> Option<Effect> {

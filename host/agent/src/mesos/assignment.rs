@@ -10,6 +10,7 @@ use super::container::Container;
 use super::volumes;
 use crate::catalog::{Entry, ExecutorName};
 use crate::environment::Variables;
+use crate::journal::Record;
 use crate::launcher::Launcher;
 use crate::mounts::Mounts;
 use crate::tasks::TaskKey;
@@ -17,6 +18,7 @@ use crate::tasks::TaskKey;
 /// A task, with its executor unless it is a command task; or an executor alone.
 pub(crate) struct Assignment {
     pub(crate) launch: Launch,
+    pub(crate) record: Record,
     pub(crate) resources: Resources,
     pub(super) framework: FrameworkInfo,
     pub(super) task: Option<TaskInfo>,
@@ -31,7 +33,7 @@ pub(super) struct Equipment {
 }
 
 impl Assignment {
-    pub(crate) fn read(launch: &Launch) -> Result<Self, Invalid> {
+    pub(crate) fn read(launch: &Launch, record: &Record) -> Result<Self, Invalid> {
         let internal::Launch { framework_info: framework, task_info: task, executor_info: executor, group } =
             Encoding::Protobuf.decode(launch.mesos())?;
         check_id(&launch.framework_id).map_err(|error| error.at("framework_id"))?;
@@ -47,7 +49,7 @@ impl Assignment {
             return Err(Invalid::new("it is not that of the task or executor").at("task_id"));
         }
         let resources = read_resources(&launch.resources)?;
-        Ok(Self { launch: launch.clone(), resources, framework, task, executor, group })
+        Ok(Self { launch: launch.clone(), record: record.clone(), resources, framework, task, executor, group })
     }
 
     pub(super) fn key(&self) -> TaskKey {
@@ -83,7 +85,7 @@ impl Assignment {
     }
 
     pub(super) fn entry(&self, container: &str) -> Entry {
-        let own = Entry::new(&self.launch, &self.resources);
+        let own = Entry::new(&self.launch, &self.resources, container);
         let executor = match (&self.task, &self.executor) {
             (_, None) => own.executor.clone(),
             (Some(_), Some(_)) => None,
@@ -94,8 +96,14 @@ impl Assignment {
             }),
         };
         let task = self.task.clone().map(|task| TaskInfo { data: None, executor: None, ..task });
-        Entry { framework: self.framework.clone(), task, executor, container: container.into(), ..own }
+        Entry { framework: self.framework.clone(), task, executor, ..own }
     }
+}
+
+/// Whether this is one of several tasks that start together.
+pub(crate) fn has_companions(launch: &Launch) -> bool {
+    let inner = Encoding::Protobuf.decode::<internal::Launch>(launch.mesos());
+    inner.is_ok_and(|inner| inner.group.len() > 1 && inner.group.contains(&launch.task_id))
 }
 
 /// The name under which the master knows an executor.

@@ -39,6 +39,10 @@ impl Schedule {
         })
     }
 
+    fn skip(&mut self, time: Duration) {
+        self.pause = self.pause.saturating_sub(time);
+    }
+
     async fn next(&mut self, task: &Spec) -> io::Result<Answer> {
         sleep(std::mem::replace(&mut self.pause, self.interval)).await;
         self.probe.ask(task, self.timeout).await
@@ -70,9 +74,17 @@ impl HealthCheck {
         })
     }
 
-    pub(super) async fn run(mut self, task: Arc<Spec>, findings: mpsc::Sender<Finding>) {
-        let since = Instant::now();
-        let (mut has_passed, mut failures) = (false, 0_u32);
+    /// For a task that has run for `age`, and was last reported as `healthy`.
+    pub(super) async fn run(
+        mut self,
+        task: Arc<Spec>,
+        age: Duration,
+        healthy: Option<bool>,
+        findings: mpsc::Sender<Finding>,
+    ) {
+        let (since, grace) = (Instant::now(), self.grace.saturating_sub(age));
+        self.schedule.skip(age);
+        let (mut has_passed, mut failures) = (healthy.is_some(), u32::from(healthy == Some(false)));
         loop {
             let finding = match why_unhealthy(self.schedule.next(&task).await) {
                 None if has_passed && failures == 0 => continue,
@@ -80,7 +92,7 @@ impl HealthCheck {
                     (has_passed, failures) = (true, 0);
                     Finding::Healthy
                 }
-                Some(_) if !has_passed && since.elapsed() < self.grace => continue,
+                Some(_) if !has_passed && since.elapsed() < grace => continue,
                 Some(cause) => {
                     failures = failures.saturating_add(1);
                     Finding::Unhealthy { cause, is_fatal: failures >= self.max_failures }
@@ -140,8 +152,15 @@ impl Check {
         status
     }
 
-    pub(super) async fn run(mut self, task: Arc<Spec>, findings: mpsc::Sender<Finding>) {
-        let mut last = self.status(None);
+    /// For a task that has run for `age`, and was `last` reported with this status.
+    pub(super) async fn run(
+        mut self,
+        task: Arc<Spec>,
+        age: Duration,
+        mut last: CheckStatusInfo,
+        findings: mpsc::Sender<Finding>,
+    ) {
+        self.0.skip(age);
         loop {
             let answer = self.0.next(&task).await.ok();
             let status = self.status(answer);

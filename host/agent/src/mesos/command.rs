@@ -16,11 +16,11 @@ use tokio::time::sleep;
 
 use super::Assignment;
 use super::checks::{Check, Finding, HealthCheck};
-use super::memory::{MemoryWatch, OVERHEAD};
+use super::memory::{MemoryWatch, OVERHEAD, limitation};
 use super::program::Program;
 use super::status::{self, Updates};
 use super::task::Task;
-use crate::live::KillOrder;
+use crate::live::{Cause, KillOrder};
 use crate::revocable::Lenders;
 use crate::supervisor::{Ending, Report, Supervisor};
 
@@ -86,15 +86,23 @@ async fn supervise(
     progress: &mut Progress<'_>,
 ) -> io::Result<Option<Ending>> {
     let container = &task.updates.container;
-    let user = container.create(&task.equipment.mounts, &plan.program.user).await?;
-    task.publish_sandbox().await?;
-    if task.switch.is_pulled() {
-        return Ok(None);
-    }
     let mut assigned = task.equipment.variables.clone();
     assigned.insert("MESOS_ALLOCATION_ROLE".into(), plan.role);
+    let found = Supervisor::find(task.record()).await;
+    let user = if let Some(found) = &found {
+        task.resume_sandbox();
+        found.user()
+    } else {
+        let user = container.create(&task.equipment.mounts, &plan.program.user).await?;
+        task.publish_sandbox().await?;
+        user
+    };
     let spec = Arc::new(plan.program.spec(container, assigned, user, plan.kill_grace));
-    let mut supervisor = Supervisor::spawn((*spec).clone()).await?;
+    let mut supervisor = match found {
+        Some(found) => found,
+        None if task.switch.is_pulled() => return Ok(None),
+        None => Supervisor::spawn(&spec, task.record(), container.host.recovery_timeout).await?,
+    };
     task.updates.reporter.supervisor(supervisor.pid());
     let _enrolment = supervisor.pid().and_then(|pid| lenders.enrol(pid, &plan.resources));
 
@@ -108,55 +116,50 @@ async fn supervise(
     let mut is_overdue = false;
     let mut orders = task.switch.orders();
     loop {
-        tokio::select! {
-            order = orders.next() => {
-                progress.cause.get_or_insert(Cause::Order);
-                supervisor.kill_task(order).await;
+        let order = tokio::select! {
+            // Reports come first, so that a task which ended while there was no agent is not checked or timed.
+            biased;
+            report = supervisor.next_report() => {
+                match report? {
+                    Report::Begun { .. } => {}
+                    Report::Started(start) => {
+                        progress.on_started();
+                        deadline.set(sleep(plan.max_completion_time.saturating_sub(start.age())));
+                        if let Some(health_check) = health_check.take() {
+                            checks.spawn(health_check.run(spec.clone(), start.age(), progress.healthy, finder.clone()));
+                        }
+                        if let Some((check, last)) = check.take().zip(progress.check_status) {
+                            checks.spawn(check.run(spec.clone(), start.age(), last, finder.clone()));
+                        }
+                    }
+                    Report::Killing(cause) => {
+                        checks.abort_all();
+                        progress.on_killing(cause);
+                    }
+                    Report::Ended(ending) => return Ok(Some(ending)),
+                }
+                continue;
             }
+            order = orders.next() => order,
             () = &mut deadline, if !is_overdue => {
                 is_overdue = true;
-                progress.cause.get_or_insert(Cause::Deadline);
-                supervisor.kill_task(KillOrder::at_once()).await;
+                KillOrder::at_once(Cause::Deadline)
             }
-            status = memory.exceeded() => {
-                progress.cause.get_or_insert(Cause::Memory(Box::new(status)));
-                supervisor.kill_task(KillOrder::at_once()).await;
-            }
-            Some(finding) = findings.recv(), if progress.cause.is_none() => {
-                if progress.on_finding(finding) {
-                    task.switch.pull(KillOrder::new("its health check failed"));
+            cause = memory.exceeded() => KillOrder::at_once(cause),
+            Some(finding) = findings.recv(), if !progress.is_doomed => {
+                if !progress.on_finding(finding) {
+                    continue;
                 }
+                KillOrder::new(Cause::Unhealthy)
             }
-            () = sleep(BACKLOG_POLL_INTERVAL), if progress.held.is_some() && progress.cause.is_none() => {
+            () = sleep(BACKLOG_POLL_INTERVAL), if progress.held.is_some() && !progress.is_doomed => {
                 progress.release_finding();
+                continue;
             }
-            report = supervisor.next_report() => match report? {
-                Report::Started { .. } => {
-                    progress.on_started();
-                    deadline.set(sleep(plan.max_completion_time));
-                    if let Some(health_check) = health_check.take() {
-                        checks.spawn(health_check.run(spec.clone(), finder.clone()));
-                    }
-                    if let Some(check) = check.take() {
-                        checks.spawn(check.run(spec.clone(), finder.clone()));
-                    }
-                }
-                Report::Killing => {
-                    checks.abort_all();
-                    progress.on_killing();
-                }
-                Report::Ended(ending) => return Ok(Some(ending)),
-            },
-        }
+        };
+        progress.is_doomed = true;
+        supervisor.kill_task(order).await;
     }
-}
-
-/// Why a task is being killed. The first cause counts.
-enum Cause {
-    Order,
-    Unhealthy,
-    Deadline,
-    Memory(Box<TaskStatus>),
 }
 
 /// Turns what happens to a task into its updates.
@@ -164,9 +167,10 @@ struct Progress<'a> {
     updates: &'a Updates,
     announces_kill: bool,
     has_started: bool,
-    /// Whether the kill came in time. A task that ends by itself first keeps its own result.
-    is_killed: bool,
-    cause: Option<Cause>,
+    /// Whether a kill has been ordered.
+    is_doomed: bool,
+    /// Set if the kill came in time. A task that ends by itself first keeps its own result.
+    killed_for: Option<Cause>,
     healthy: Option<bool>,
     check_status: Option<CheckStatusInfo>,
     /// The update for the latest finding, until there is room for it. It sums up the earlier ones.
@@ -175,22 +179,23 @@ struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     fn new(updates: &'a Updates, plan: &Plan) -> Self {
+        let last = updates.reporter.record.past().last_mesos_status().unwrap_or_default();
         Self {
             updates,
             announces_kill: plan.announces_kill,
             has_started: false,
-            is_killed: false,
-            cause: None,
-            healthy: None,
-            check_status: plan.check.as_ref().map(|check| check.status(None)),
+            is_doomed: false,
+            killed_for: None,
+            healthy: last.healthy,
+            check_status: plan.check.as_ref().map(|check| last.check_status.unwrap_or_else(|| check.status(None))),
             held: None,
         }
     }
 
     fn on_started(&mut self) {
         self.has_started = true;
-        self.updates.send(self.status(TaskState::TaskStarting), None);
-        self.updates.send(self.status(TaskState::TaskRunning), None);
+        self.updates.advance(self.status(TaskState::TaskStarting));
+        self.updates.advance(self.status(TaskState::TaskRunning));
     }
 
     /// Returns whether the task must be killed.
@@ -202,7 +207,7 @@ impl<'a> Progress<'a> {
             }
             Finding::Unhealthy { cause, is_fatal } => {
                 self.healthy = Some(false);
-                self.cause = is_fatal.then_some(Cause::Unhealthy);
+                self.is_doomed = is_fatal;
                 (Reason::TaskHealthCheckStatusUpdated, Some(format!("Health check failed: {cause}")))
             }
             Finding::Checked(status) => {
@@ -213,38 +218,41 @@ impl<'a> Progress<'a> {
         let running = self.status(TaskState::TaskRunning);
         self.held = Some(TaskStatus { reason: Some(reason.into()), message, healthy: self.healthy, ..running });
         self.release_finding();
-        self.cause.is_some()
+        self.is_doomed
     }
 
     /// A fatal finding is the last and says why the task is killed, so it never waits.
     fn release_finding(&mut self) {
-        let may_go = self.cause.is_some() || self.updates.reporter.backlog() < MAX_BACKLOG;
+        let may_go = self.is_doomed || self.updates.reporter.backlog() < MAX_BACKLOG;
         if let Some(status) = self.held.take_if(|_| may_go) {
             self.updates.send(status, None);
         }
     }
 
-    fn on_killing(&mut self) {
-        self.is_killed = true;
-        let is_graceful = matches!(self.cause.get_or_insert(Cause::Order), Cause::Order | Cause::Unhealthy);
+    fn on_killing(&mut self, cause: Cause) {
+        (self.is_doomed, self.killed_for) = (true, Some(cause));
+        let is_graceful = !matches!(cause, Cause::Deadline | Cause::Memory { .. });
         if self.announces_kill && self.has_started && is_graceful {
-            self.updates.send(self.status(TaskState::TaskKilling), None);
+            self.updates.advance(self.status(TaskState::TaskKilling));
         }
     }
 
-    fn last_status(mut self, ending: &Ending) -> TaskStatus {
-        let cause = self.cause.take().filter(|_| self.is_killed);
+    fn last_status(self, ending: &Ending) -> TaskStatus {
         let ended =
             |state| TaskStatus { message: Some(format!("Command {}", status::describe(ending))), ..self.status(state) };
-        match cause {
+        match self.killed_for {
+            _ if ending.is_lost => status::lost(&ending.message),
             Some(_) if !self.has_started => status::killed_during_launch(),
             None if !self.has_started => status::launch_failed(&ending.message),
-            Some(Cause::Order) => ended(TaskState::TaskKilled),
             Some(Cause::Unhealthy) => TaskStatus { healthy: Some(false), ..ended(TaskState::TaskKilled) },
             Some(Cause::Deadline) => {
                 TaskStatus { reason: Some(Reason::MaxCompletionTimeReached.into()), ..ended(TaskState::TaskFailed) }
             }
-            Some(Cause::Memory(status)) => *status,
+            Some(Cause::Memory { limit_mib, used_mib }) => limitation(limit_mib, used_mib),
+            Some(cause @ Cause::Abandoned) => {
+                status::from_agent(TaskState::TaskKilled, Reason::AgentRestarted, cause.to_string())
+            }
+            Some(_) => ended(TaskState::TaskKilled),
             None if ending.exit_code == Some(0) => ended(TaskState::TaskFinished),
             None => ended(TaskState::TaskFailed),
         }

@@ -21,6 +21,7 @@ use uuid::Uuid;
 use super::Assignment;
 use crate::environment::Variables;
 use crate::host::Host;
+use crate::journal::Record;
 use crate::mounts::Mounts;
 use crate::sandbox::{self, MESOS_SANDBOXES};
 use crate::user::User;
@@ -44,10 +45,10 @@ pub(super) struct Container {
 }
 
 impl Container {
-    /// A new run of an assignment's executor.
+    /// The run of an assignment's executor.
     pub(super) fn new(host: &Arc<Host>, assignment: &Assignment) -> Self {
         let (framework_id, executor_id) = (assignment.launch.framework_id.as_str(), assignment.executor_id());
-        let id = Uuid::new_v4().to_string();
+        let id = assignment.record.id().to_owned();
         let mut sandbox = host.work_dir.join(MESOS_SANDBOXES);
         sandbox.extend([host.id.as_str(), "frameworks", framework_id, "executors", executor_id, "runs", &id]);
         let grace = assignment.executor.as_ref().and_then(|executor| executor.shutdown_grace_period.as_ref());
@@ -65,9 +66,9 @@ impl Container {
         }
     }
 
-    pub(super) fn nested(&self, task_id: &str) -> Self {
-        let id = ContainerId { value: Uuid::new_v4().to_string(), parent: Some(Box::new(self.id.clone())) };
-        Self { id, sandbox: self.sandbox.join(NESTED_SANDBOXES).join(task_id), ..self.clone() }
+    pub(super) fn nested(&self, task: &Record) -> Self {
+        let id = ContainerId { value: task.id().into(), parent: Some(Box::new(self.id.clone())) };
+        Self { id, sandbox: self.sandbox.join(NESTED_SANDBOXES).join(&task.key().task_id), ..self.clone() }
     }
 
     /// Makes the sandbox for the user of this name, whom it returns.
@@ -83,14 +84,16 @@ impl Container {
 
     fn create_sandbox(&self, mounts: &Mounts, owner: Option<&User>) -> io::Result<()> {
         let parent = self.sandbox.parent().unwrap_or(&self.sandbox);
+        let _extending = self.host.sandboxes.extend_layout();
         fs::create_dir_all(parent)?;
-        let spare = parent.join(format!(".{}", self.id.value));
-        // An executor can be given a task id a second time.
+        let spare = || parent.join(format!(".{}", Uuid::new_v4()));
+        // An executor can be given a task id a second time, and a crash can leave a sandbox half made.
         if self.sandbox.symlink_metadata().is_ok() {
-            fs::rename(&self.sandbox, &spare)?;
+            fs::rename(&self.sandbox, spare())?;
         }
         sandbox::create(&self.sandbox, mounts, owner)?;
         if self.id.parent.is_none() {
+            let spare = spare();
             symlink(&self.sandbox, &spare)?;
             fs::rename(spare, parent.join("latest"))?;
         }
@@ -124,7 +127,7 @@ impl Container {
             ("PATH", DEFAULT_PATH.into()),
         ];
         if self.checkpoint {
-            variables.push(("MESOS_RECOVERY_TIMEOUT", "15mins".into()));
+            variables.push(("MESOS_RECOVERY_TIMEOUT", format_duration(self.host.recovery_timeout)));
             variables.push(("MESOS_SUBSCRIPTION_BACKOFF_MAX", "2secs".into()));
         }
         variables.extend(std::env::var("LIBPROCESS_IP").map(|ip| ("LIBPROCESS_IP", ip)));

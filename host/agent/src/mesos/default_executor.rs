@@ -10,13 +10,17 @@ use super::command::{self, Plan};
 use super::executor::Executor;
 use super::status;
 use super::task::Task;
-use crate::live::KillOrder;
+use crate::journal::unrecorded;
+use crate::live::{Cause, KillOrder};
 
 pub(super) type Group = Vec<(Task, Plan)>;
 
 /// Runs groups until none is left.
 pub(super) async fn run(executor: Executor, mut inbox: UnboundedReceiver<Group>) {
-    let first = executor.first(&mut inbox).await.unwrap_or_default();
+    executor.recovered.cancelled().await;
+    let first =
+        if executor.reporter.record.was_under_way() { inbox.try_recv().ok() } else { executor.first(&mut inbox).await };
+    let first = first.unwrap_or_default();
     let outcome = create_sandbox(&executor).await;
     match &outcome {
         Ok(()) => serve(&executor, first, &mut inbox).await,
@@ -39,7 +43,12 @@ pub(super) fn turn_away(group: Group) {
 /// It stays the agent's, so that no task can tamper with the way to another's sandbox.
 async fn create_sandbox(executor: &Executor) -> io::Result<()> {
     let equipment = executor.equipment.as_ref().map_err(|error| io::Error::other(error.clone()))?;
-    executor.container.create(&equipment.mounts, "").await?;
+    let record = &executor.reporter.record;
+    if !record.was_under_way() {
+        executor.container.create(&equipment.mounts, "").await?;
+        record.mark_begun().map_err(unrecorded)?;
+        record.sync().await?;
+    }
     executor.reporter.sandbox(&executor.container.sandbox, &equipment.mounts);
     Ok(())
 }
@@ -51,7 +60,7 @@ async fn serve(executor: &Executor, first: Group, inbox: &mut UnboundedReceiver<
         tokio::select! {
             biased;
             Some(group) = inbox.recv() => {
-                if executor.switch.is_pulled() {
+                if executor.switch.is_pulled() && !group.iter().any(|(task, _)| task.record().was_under_way()) {
                     turn_away(group);
                 } else {
                     groups.spawn(run_group(executor, group));
@@ -74,7 +83,7 @@ fn run_group(executor: &Executor, group: Group) -> impl Future<Output = ()> + us
                 ended = runs.join_next() => match ended {
                     None => return,
                     Some(Ok(TaskState::TaskFinished)) => continue,
-                    Some(_) => KillOrder::new("another task of its group failed or was killed"),
+                    Some(_) => KillOrder::new(Cause::Group),
                 },
             };
             switches.iter().for_each(|switch| switch.pull(order));

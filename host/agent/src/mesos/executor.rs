@@ -4,6 +4,7 @@ use apportion_mesos::v1::{ExecutorInfo, FrameworkInfo};
 use apportion_types::{Invalid, Resources, TaskState};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::assignment::Equipment;
 use super::container::Container;
@@ -25,6 +26,8 @@ pub(super) struct Executor {
     pub(super) switch: KillSwitch,
     pub(super) reporter: Reporter,
     pub(super) lenders: Lenders,
+    /// Cancelled once every executor has been given the tasks and kills that an earlier agent left.
+    pub(super) recovered: CancellationToken,
 }
 
 impl Executor {
@@ -37,6 +40,11 @@ impl Executor {
             first = timeout(self.container.host.registration_timeout, inbox.recv()) => first.ok().flatten(),
             _ = orders.next() => None,
         }
+    }
+
+    /// Whether it subscribed to an earlier agent.
+    pub(super) fn had_subscribed(&self) -> bool {
+        self.reporter.record.past().has_reached(TaskState::Running)
     }
 
     pub(super) fn end(self, wait_status: Option<i32>, message: String) {

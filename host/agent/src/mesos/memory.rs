@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::status;
 use crate::host::Host;
+use crate::live::Cause;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many readings in a row must be over.
@@ -61,8 +62,8 @@ impl MemoryWatch {
         }
     }
 
-    /// Returns, at most once, the status for the container's tasks. Safe to cancel.
-    pub(super) async fn exceeded(&mut self) -> TaskStatus {
+    /// Returns, at most once, why the container must be killed. Safe to cancel.
+    pub(super) async fn exceeded(&mut self) -> Cause {
         let Some(supervisor) = self.supervisor.filter(|_| self.limit.is_enforced()) else { return pending().await };
         loop {
             sleep_until(self.due).await;
@@ -71,13 +72,14 @@ impl MemoryWatch {
             self.strikes = if used.is_some() { self.strikes + 1 } else { 0 };
             if let Some(used) = used.filter(|_| self.strikes >= STRIKES) {
                 self.supervisor = None;
-                return limitation(self.limit, (used as f64 / BYTES_PER_MIB).ceil());
+                return Cause::Memory { limit_mib: self.limit.0, used_mib: (used as f64 / BYTES_PER_MIB).ceil() };
             }
         }
     }
 }
 
-fn limitation(Allowance(limit): Allowance, used: f64) -> TaskStatus {
+/// The status for the tasks of a container that was killed for its memory, in MiB.
+pub(super) fn limitation(limit: f64, used: f64) -> TaskStatus {
     let message = format!("Memory limit exceeded: Requested: {limit}MB Maximum Used: {used}MB");
     let memory = Resource {
         name: "mem".into(),

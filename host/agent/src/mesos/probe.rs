@@ -77,7 +77,7 @@ fn loopback(protocol: Protocol, port: u32) -> Result<SocketAddr, Invalid> {
 
 /// If this is dropped, the supervisor kills the command and all that it has started.
 async fn run(spec: Spec) -> io::Result<Answer> {
-    let mut supervisor = Supervisor::spawn(spec).await?;
+    let mut supervisor = Supervisor::spawn_tied(&spec).await?;
     loop {
         if let Report::Ended(ending) = supervisor.next_report().await? {
             return ending.exit_code.map(Answer::ExitCode).ok_or_else(|| io::Error::other(ending.message));

@@ -9,6 +9,7 @@ use apportion_proto::v1::ExecutorMessage;
 use apportion_types::Invalid;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::assignment::Equipment;
 use super::command::{self, Plan};
@@ -35,11 +36,25 @@ pub(crate) struct Runner {
     owners: BTreeMap<TaskKey, String>,
     /// The command tasks, each of which takes up its id as an executor's too.
     commands: BTreeSet<TaskKey>,
+    recovered: CancellationToken,
 }
 
 impl Runner {
     pub(crate) fn new(host: Arc<Host>, launcher: Arc<Launcher>, desk: Desk, executors: Executors) -> Self {
-        Self { host, launcher, desk, executors, owners: BTreeMap::new(), commands: BTreeSet::new() }
+        Self {
+            host,
+            launcher,
+            desk,
+            executors,
+            owners: BTreeMap::new(),
+            commands: BTreeSet::new(),
+            recovered: CancellationToken::new(),
+        }
+    }
+
+    /// Lets executors get going. Until now, one could have found its inbox empty and ended without its tasks.
+    pub(crate) fn finish_recovery(&self) {
+        self.recovered.cancel();
     }
 
     /// Starts an executor, a task or a group.
@@ -56,7 +71,7 @@ impl Runner {
         let is_built_in = !matches!(inbox, Some(Inbox::Custom(_)));
         let check = |it: &Assignment| {
             let container = match inbox {
-                Some(Inbox::Default(_)) => container.nested(&it.launch.task_id),
+                Some(Inbox::Default(_)) => container.nested(&it.record),
                 _ => container.clone(),
             };
             self.check(it, &container, is_built_in).map(|checked| (container, checked))
@@ -89,8 +104,8 @@ impl Runner {
         }
     }
 
-    /// Ends launches that the agent has no room for.
-    pub(crate) fn drop_all(&self, batch: &[Assignment], cause: &Invalid) {
+    /// Ends launches that the agent has no room for, or cannot record.
+    pub(crate) fn drop_all(&self, batch: &[Assignment], cause: &impl ToString) {
         self.refuse(batch, &status::from_agent(TaskState::TaskDropped, Reason::ResourcesUnknown, cause.to_string()));
     }
 
@@ -126,8 +141,10 @@ impl Runner {
     fn start_executor(&self, it: &Assignment, info: &ExecutorInfo, live: &mut LiveTasks, background: &mut JoinSet<()>) {
         let mut container = Container::new(&self.host, it);
         let equipment = self.check_id_is_free(it).and_then(|()| it.equip(&self.launcher, &container));
-        if let Ok(equipment) = &equipment {
-            container.executor_mounts = Arc::new(equipment.mounts.clone());
+        match &equipment {
+            Ok(equipment) => container.executor_mounts = Arc::new(equipment.mounts.clone()),
+            Err(error) if it.record.was_under_way() => return self.drop_all(std::slice::from_ref(it), error),
+            Err(_) => {}
         }
         self.desk.catalog.add(it.entry(&container.id.value));
         let executor = Executor {
@@ -137,8 +154,9 @@ impl Runner {
             equipment,
             container: container.clone(),
             switch: live.insert(it.key(), &it.resources),
-            reporter: self.desk.reporter(it.key()),
+            reporter: self.desk.reporter(it.record.clone()),
             lenders: self.launcher.lenders.clone(),
+            recovered: self.recovered.clone(),
         };
         let inbox = if info.r#type() == executor_info::Type::Default {
             let (sender, inbox) = mpsc::unbounded_channel();
@@ -190,20 +208,22 @@ impl Runner {
             equipment,
             memory: Allowance::of(&assignment.resources, assignment.task.as_ref()),
             lease: self.launcher.sandboxes.lease(key.clone()),
-            switch: live.insert(key.clone(), &assignment.resources),
-            updates: Updates { reporter: self.desk.reporter(key), container },
+            switch: live.insert(key, &assignment.resources),
+            updates: Updates { reporter: self.desk.reporter(assignment.record), container },
             info: assignment.task.unwrap_or_default(),
         }
     }
 
     fn refuse(&self, batch: &[Assignment], status: &TaskStatus) {
         for assignment in batch {
-            let reporter = self.desk.reporter(assignment.key());
+            let reporter = self.desk.reporter(assignment.record.clone());
+            let status =
+                if assignment.record.was_under_way() { status::lost(status.message()) } else { status.clone() };
             if assignment.task.is_none() {
-                reporter.change(Change { mesos: None, ..status::carrying("", status.clone()) });
+                reporter.change(Change { mesos: None, ..status::carrying("", status) });
                 continue;
             }
-            Updates { reporter, container: Container::new(&self.host, assignment) }.send(status.clone(), None);
+            Updates { reporter, container: Container::new(&self.host, assignment) }.send(status, None);
             // An executor that was waiting for this as its first task can end.
             if assignment.executor.is_some()
                 && let Some((_, inbox)) = self.executors.get(&assignment.launch.framework_id, assignment.executor_id())

@@ -43,6 +43,11 @@ pub(super) fn executor_gone() -> TaskStatus {
     from_agent(TaskState::TaskDropped, Reason::ExecutorTerminated, "Executor is terminating or has terminated")
 }
 
+/// For a task whose outcome the agent's absence has cost.
+pub(super) fn lost(message: impl Into<String>) -> TaskStatus {
+    from_agent(TaskState::TaskLost, Reason::AgentRestarted, message)
+}
+
 /// Sends the updates of one task.
 pub(super) struct Updates {
     pub(super) reporter: Reporter,
@@ -51,6 +56,15 @@ pub(super) struct Updates {
 
 impl Updates {
     pub(super) fn send(&self, status: TaskStatus, exit_code: Option<i32>) {
+        self.reporter.change(Change { exit_code, ..self.complete(status) });
+    }
+
+    /// Sends a step towards the end, unless an earlier agent has.
+    pub(super) fn advance(&self, status: TaskStatus) {
+        self.reporter.advance(self.complete(status));
+    }
+
+    fn complete(&self, status: TaskStatus) -> Change {
         let ours = self.container.status();
         let container_status = match status.container_status.clone() {
             Some(given) if given.network_infos.is_empty() => {
@@ -66,7 +80,7 @@ impl Updates {
             container_status: Some(ContainerStatus { container_id, ..container_status }),
             ..status
         };
-        self.reporter.change(Change { exit_code, ..carrying(&self.reporter.key().task_id, status) });
+        carrying(&self.reporter.key().task_id, status)
     }
 }
 

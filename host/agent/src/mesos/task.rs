@@ -5,6 +5,7 @@ use apportion_mesos::v1::{TaskInfo, TaskStatus};
 use super::assignment::Equipment;
 use super::memory::Allowance;
 use super::status::Updates;
+use crate::journal::Record;
 use crate::live::KillSwitch;
 use crate::sandbox::Lease;
 
@@ -21,6 +22,16 @@ pub(super) struct Task {
 impl Task {
     pub(super) fn id(&self) -> &str {
         &self.info.task_id.value
+    }
+
+    pub(super) fn record(&self) -> &Record {
+        &self.updates.reporter.record
+    }
+
+    /// Takes over the sandbox that an earlier agent published.
+    pub(super) fn resume_sandbox(&self) {
+        self.updates.reporter.sandbox(&self.updates.container.sandbox, &self.equipment.mounts);
+        self.lease.resume();
     }
 
     /// Lets readers of the task's output find it in the container's sandbox, which must have been made.

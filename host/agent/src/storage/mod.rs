@@ -20,6 +20,8 @@ use apportion_types::{Resource, Resources};
 
 pub(crate) use self::effect::{Effect, Place};
 use self::trash::Trash;
+pub(crate) use self::trash::{children, delete_tree};
+use crate::sandbox::{MESOS_SANDBOXES, SANDBOXES};
 use crate::{Error, durable};
 
 const DATA: &str = "data";
@@ -43,6 +45,7 @@ impl Storage {
         };
         let static_disks = configured.iter().filter_map(disk_id).map(String::from).collect();
         let storage = Self { work_dir: work_dir.into(), provider_dir, static_disks };
+        storage.check_not_swept(&storage.provider_dir)?;
         for entry in configured {
             let Some(dir) = storage.disk_dir(entry) else { continue };
             let is_whole = disk_id(entry).is_some();
@@ -52,8 +55,19 @@ impl Storage {
             }
             let dir = if is_whole { dir.join(DATA) } else { dir };
             durable::create_dirs(&dir).map_err(unusable(&dir))?;
+            storage.check_not_swept(&dir)?;
         }
         Ok(storage)
+    }
+
+    fn check_not_swept(&self, dir: &Path) -> Result<(), Error> {
+        let real = |path: PathBuf| path.canonicalize().ok();
+        let mut swept = [SANDBOXES, MESOS_SANDBOXES].into_iter().filter_map(|name| real(self.work_dir.join(name)));
+        if real(dir.into()).is_some_and(|dir| swept.any(|root| dir.starts_with(root))) {
+            let cause = "it is among the sandboxes, which are removed when they are old; keep disks elsewhere";
+            return Err(unusable(dir)(io::Error::other(cause)));
+        }
+        Ok(())
     }
 
     /// Checks that the data of every volume and disk is there. Passing off an empty directory as one

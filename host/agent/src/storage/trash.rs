@@ -41,7 +41,13 @@ pub(super) fn delete_later(garbage: Vec<PathBuf>) {
 }
 
 pub(super) fn delete(path: &Path) {
-    let deleted = fs::remove_dir_all(path).or_else(|_| {
+    if let Some(error) = delete_tree(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        warn!(?path, %error, "cannot delete; the next start will try again");
+    }
+}
+
+pub(crate) fn delete_tree(path: &Path) -> io::Result<()> {
+    fs::remove_dir_all(path).or_else(|_| {
         // Some tools, such as Go's, leave directories read-only.
         let mut unvisited = vec![path.to_owned()];
         while let Some(next) = unvisited.pop() {
@@ -50,10 +56,7 @@ pub(super) fn delete(path: &Path) {
             }
         }
         fs::remove_dir_all(path)
-    });
-    if let Some(error) = deleted.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-        warn!(?path, %error, "cannot delete; the next start will try again");
-    }
+    })
 }
 
 /// Gives a directory's owner every right to it. Returns false for anything else, such as a symlink.
@@ -63,6 +66,6 @@ pub(super) fn unlock(path: &Path) -> bool {
     true
 }
 
-fn children(dir: &Path) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

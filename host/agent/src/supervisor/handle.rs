@@ -1,68 +1,172 @@
 //! The agent's side of a supervisor.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
+use std::time::Duration;
 
+use apportion_types::TaskState;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
-use super::{HIDDEN_ARGUMENT, Kill, Report, Spec, to_line};
+use super::{Ending, HIDDEN_ARGUMENT, Recovery, Report, Spec, Start, Trace, to_line};
+use crate::journal::Record;
 use crate::live::KillOrder;
+use crate::processes::{boot_id, start_ticks};
+use crate::user::User;
 
-/// Dropping this has the task killed.
+/// To the supervisor, dropping this is the same as the agent's death.
+#[derive(Default)]
 pub(crate) struct Supervisor {
-    process: Child,
-    socket: Lines<BufReader<UnixStream>>,
-    task_group: Option<Pid>,
+    /// Unless an earlier agent spawned it.
+    child: Option<Child>,
+    pid: Option<Pid>,
+    socket: Option<Lines<BufReader<UnixStream>>>,
+    trace: Option<Trace>,
+    unread: VecDeque<Report>,
+    /// How far the reports have come. The file and the socket both give all of them.
+    stage: u8,
+    user: Option<User>,
+    is_from_another_boot: bool,
+    start: Option<Start>,
 }
 
 impl Supervisor {
-    pub(crate) async fn spawn(spec: Spec) -> io::Result<Self> {
+    /// Starts one that kills its task as soon as this is dropped.
+    pub(crate) async fn spawn_tied(spec: &Spec) -> io::Result<Self> {
+        Self::start(spec, None, Stdio::null()).await
+    }
+
+    /// Starts one that waits `timeout` for the next agent.
+    pub(crate) async fn spawn(spec: &Spec, record: &Record, timeout: Duration) -> io::Result<Self> {
+        record.sync().await?;
+        let trace = record.trace();
+        let lock = trace.lock()?;
+        Self::start(spec, Some(Recovery { trace, timeout }), lock.into()).await
+    }
+
+    async fn start(spec: &Spec, recovery: Option<Recovery>, lock: Stdio) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut socket = UnixStream::from_std(ours)?;
         // This link leads to the running executable even after its file has been replaced.
-        let process = Command::new("/proc/self/exe")
+        let child = Command::new("/proc/self/exe")
             .arg0("apportion")
             .arg(HIDDEN_ARGUMENT)
             // Only so that `ps` shows whose supervisor it is.
             .arg(&spec.sandbox)
             .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
+            .stdout(lock)
             .stderr(Stdio::null())
             .spawn()?;
-        socket.write_all(&to_line(&spec)?).await?;
-        Ok(Self { process, socket: BufReader::new(socket).lines(), task_group: None })
+        socket.write_all(&to_line(&(spec, &recovery))?).await?;
+        Ok(Self {
+            pid: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+            child: Some(child),
+            socket: Some(BufReader::new(socket).lines()),
+            trace: recovery.map(|recovery| recovery.trace),
+            ..Self::default()
+        })
+    }
+
+    /// Finds the one that an earlier agent started, dead or alive. Its reports begin again from the first.
+    /// Returns nothing only if the task has certainly never run.
+    pub(crate) async fn find(record: &Record) -> Option<Self> {
+        if !record.was_under_way() {
+            return None;
+        }
+        let mut found = Self { trace: Some(record.trace()), ..Self::default() };
+        if let Err(error) = found.reconnect(&record.trace()).await {
+            record.trace().evict().await;
+            found.accept(Report::Ended(Ending::lost(format!("cannot find its supervisor again: {error}"))));
+        }
+        (found.socket.is_some() || found.stage > 0 || record.past().state() != TaskState::Staging).then_some(found)
+    }
+
+    async fn reconnect(&mut self, trace: &Trace) -> io::Result<()> {
+        let socket = trace.connect().await?;
+        trace.reports().map_err(io::Error::other)?.into_iter().for_each(|report| self.accept(report));
+        self.pid = socket.as_ref().and_then(|socket| Pid::from_raw(socket.peer_cred().ok()?.pid()?));
+        self.socket = socket.map(|socket| BufReader::new(socket).lines());
+        Ok(())
     }
 
     pub(crate) fn pid(&self) -> Option<Pid> {
-        Pid::from_raw(self.process.id()?.try_into().ok()?)
+        self.pid
     }
 
-    pub(crate) async fn kill_task(&mut self, KillOrder { grace, max_grace, .. }: KillOrder) {
-        if let Ok(line) = to_line(&Kill { grace, max_grace }) {
+    /// Whom the task of a supervisor that has been found runs as.
+    pub(crate) fn user(&self) -> Option<User> {
+        self.user.clone()
+    }
+
+    pub(crate) async fn kill_task(&mut self, order: KillOrder) {
+        if let (Some(socket), Ok(line)) = (&mut self.socket, to_line(&order)) {
             // This fails only if the supervisor has gone, which the next report will show.
-            let _ = self.socket.get_mut().write_all(&line).await;
+            let _ = socket.get_mut().write_all(&line).await;
         }
     }
 
-    /// Safe to cancel. Fails if the supervisor dies before it has reported the end.
+    /// Safe to cancel. Fails if the supervisor dies in this agent's time before it has reported the end.
     pub(crate) async fn next_report(&mut self) -> io::Result<Report> {
-        let Ok(Some(line)) = self.socket.next_line().await else {
-            // The task's processes now belong to init, and only their group can still be found.
-            if let Some(group) = self.task_group.take() {
-                let _ = kill_process_group(group, Signal::KILL);
+        loop {
+            if let Some(report) = self.unread.pop_front() {
+                return Ok(report);
             }
-            let status = self.process.wait().await?;
-            return Err(io::Error::other(format!("the task's supervisor ended unexpectedly ({status})")));
-        };
-        let report = serde_json::from_str(&line)?;
-        if let Report::Started { process_group } = report {
-            self.task_group = Pid::from_raw(process_group);
+            let Some(socket) = &mut self.socket else { return Ok(Report::Ended(self.give_up())) };
+            if let Ok(Some(line)) = socket.next_line().await {
+                self.accept(serde_json::from_str(&line)?);
+                continue;
+            }
+            // It may have ended in the moment that this agent connected.
+            let recorded = self.trace.take().and_then(|trace| trace.reports().ok());
+            recorded.into_iter().flatten().for_each(|report| self.accept(report));
+            if self.unread.is_empty() {
+                return Err(self.bury().await);
+            }
         }
-        Ok(report)
+    }
+
+    fn accept(&mut self, report: Report) {
+        if report.stage() <= self.stage {
+            return;
+        }
+        self.stage = report.stage();
+        match &report {
+            Report::Begun { boot_id: then, user } => {
+                (self.is_from_another_boot, self.user) = (*then != boot_id(), user.clone());
+            }
+            Report::Started(start) => self.start = Some(*start),
+            Report::Killing(_) | Report::Ended(_) => {}
+        }
+        self.unread.push_back(report);
+    }
+
+    /// After a death just now. The task's processes belong to init, and only their group can still be found.
+    async fn bury(&mut self) -> io::Error {
+        if let Some(group) = self.start.take().and_then(Start::group) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        let status = match &mut self.child {
+            Some(child) => child.wait().await.map(|status| format!(" ({status})")).unwrap_or_default(),
+            None => String::new(),
+        };
+        io::Error::other(format!("the task's supervisor ended unexpectedly{status}"))
+    }
+
+    /// After a death at some time when there was no agent. The group's id may be a stranger's by now.
+    fn give_up(&self) -> Ending {
+        if self.is_from_another_boot {
+            return Ending::lost("the machine restarted while it was running".into());
+        }
+        if let Some(start) = self.start
+            && let Some(group) = start.group().filter(|&leader| start_ticks(leader) == Some(start.ticks))
+        {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        Ending::lost("its supervisor died while the agent was away".into())
     }
 }

@@ -4,24 +4,30 @@
 //! it detached itself. The agent could not be the subreaper: it could not tell whose an orphan was,
 //! and it could not clean up after its own death.
 //!
-//! The two talk in lines of JSON over a socket, which is the supervisor's standard input. The agent
-//! sends a [`Spec`], and then a [`Kill`] whenever it likes. The end of the stream is a kill too, so a
-//! task does not outlive its agent. The supervisor sends [`Report`]s. Both are the same executable, so
-//! the messages need no version.
+//! The two talk in lines of JSON over a socket, which at first is the supervisor's standard input. The
+//! agent sends a [`Spec`], and then a [`KillOrder`](crate::live::KillOrder) whenever it likes. The
+//! supervisor sends [`Report`]s, and records them in its [`Trace`]. When the agent goes, it waits for the
+//! next one to connect, and repeats them. That one may be of a later version, so orders and reports are
+//! a stored format. A spec is not.
 
 mod capture;
+mod contact;
 mod family;
 mod handle;
 mod process;
+mod trace;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::handle::Supervisor;
+pub(crate) use self::trace::Trace;
 use crate::environment::Variables;
 use crate::fetch::Download;
+use crate::live::Cause;
 use crate::user::User;
 
 const HIDDEN_ARGUMENT: &str = "__supervise";
@@ -71,23 +77,57 @@ pub(crate) enum Stop {
     Tree,
 }
 
-/// Starts the task's grace period unless it has started, and cuts its whole length to `max_grace`.
+/// How a supervisor outlives its agent.
 #[derive(Serialize, Deserialize)]
-struct Kill {
-    /// In place of the task's own. Only the first kill's counts.
-    grace: Option<Duration>,
-    max_grace: Duration,
+struct Recovery {
+    trace: Trace,
+    /// How long it waits for the next one before it kills the task.
+    timeout: Duration,
 }
 
 /// Each comes at most once, in this order.
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Report {
-    Started {
-        process_group: i32,
+    /// From now on the task may have run.
+    Begun {
+        boot_id: String,
+        user: Option<User>,
     },
-    Killing,
+    Started(Start),
+    Killing(Cause),
     /// No process is left, and the output files are complete.
     Ended(Ending),
+}
+
+impl Report {
+    fn stage(&self) -> u8 {
+        match self {
+            Self::Begun { .. } => 1,
+            Self::Started(_) => 2,
+            Self::Killing(_) => 3,
+            Self::Ended(_) => 4,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Start {
+    process_group: i32,
+    /// When the kernel says that the group's leader started.
+    ticks: u64,
+    time: SystemTime,
+}
+
+impl Start {
+    pub(crate) fn age(self) -> Duration {
+        self.time.elapsed().unwrap_or_default()
+    }
+
+    fn group(self) -> Option<Pid> {
+        // Signalling "group 1" would reach every process.
+        Some(self.process_group).filter(|&group| group > 1).and_then(Pid::from_raw)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,11 +136,18 @@ pub(crate) struct Ending {
     /// As `wait` gives it.
     pub(crate) wait_status: Option<i32>,
     pub(crate) message: String,
+    /// The agent made this up, because the supervisor did not live to tell how the task ended.
+    #[serde(skip)]
+    pub(crate) is_lost: bool,
 }
 
 impl Ending {
     fn without_status(message: impl Into<String>) -> Self {
-        Self { exit_code: None, wait_status: None, message: message.into() }
+        Self { exit_code: None, wait_status: None, message: message.into(), is_lost: false }
+    }
+
+    fn lost(message: String) -> Self {
+        Self { is_lost: true, ..Self::without_status(message) }
     }
 }
 

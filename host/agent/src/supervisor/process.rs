@@ -1,12 +1,12 @@
 //! The supervisor's own `main`. Helper threads only wait; every decision is made on the first.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
 use rustix::io::Errno;
@@ -15,9 +15,12 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::capture::Capture;
+use super::contact::Contact;
 use super::family::Family;
-use super::{Ending, Kill, Report, Spec, Stop, to_line};
+use super::{Ending, Recovery, Report, Spec, Start, Stop};
 use crate::fetch::fetch;
+use crate::live::{Cause, KillOrder};
+use crate::processes::{boot_id, start_ticks};
 use crate::sandbox::{STDERR, STDOUT};
 use crate::user::act_as;
 
@@ -27,42 +30,43 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
 enum Event {
     ChildChanged,
     Fetched(io::Result<()>),
-    Kill(Kill),
+    Kill(KillOrder),
 }
-
-const PLAIN_KILL: Event = Event::Kill(Kill { grace: None, max_grace: Duration::MAX });
 
 pub(super) fn main() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.local_addr()?;
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let spec = serde_json::from_str(&line)?;
+    let (spec, recovery) = serde_json::from_str(&line)?;
 
-    // The task must be seen to its end even if the agent is no longer there to hear of it.
-    let report = |report: Report| drop(to_line(&report).and_then(|line| (&socket).write_all(&line)));
+    let mut contact = Contact::new(socket);
     let failed = |error| Ending::without_status(format!("cannot supervise the task: {error}"));
-    report(Report::Ended(supervise(&spec, report).unwrap_or_else(failed)));
+    let ending = supervise(&spec, recovery, &mut contact).unwrap_or_else(failed);
+    contact.report(&Report::Ended(ending));
     Ok(())
 }
 
 /// Everything that can fail comes before the task starts, so that an error leaves nothing running.
-fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
+fn supervise(spec: &Spec, recovery: Option<Recovery>, contact: &mut Contact) -> io::Result<Ending> {
     // Away from the terminal, Ctrl-C reaches only the agent, and no task can stall on a prompt.
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     // Otherwise `top` would call it "exe".
     let _ = fs::write("/proc/self/comm", "supervisor");
     let (sender, events) = mpsc::channel();
-    listen(sender.clone())?;
-    if let Some(ending) = fetch_first(spec, sender, &events, &report)? {
+    listen_for_signals(sender.clone())?;
+    let (begun, orders) = (Report::Begun { boot_id: boot_id(), user: spec.user.clone() }, sender.clone());
+    contact.open(&begun, recovery, move |order| drop(orders.send(Event::Kill(order))))?;
+    if let Some(ending) = fetch_first(spec, sender, &events, contact)? {
         return Ok(ending);
     }
 
     let (program, arguments) = spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
     command.arg0(spec.arg0.as_ref().unwrap_or(program)).args(arguments).env_clear().envs(&spec.env);
-    command.current_dir(&spec.sandbox).process_group(0).stdin(Stdio::null());
+    // Our own standard output holds the lock that shows us to be alive.
+    command.current_dir(&spec.sandbox).process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
     let mut captures = Vec::new();
     if spec.keeps_output {
         let (stdout, stdout_pipe) = Capture::start(&spec.sandbox.join(STDOUT), spec.user.as_ref())?;
@@ -76,17 +80,18 @@ fn supervise(spec: &Spec, report: impl Fn(Report)) -> io::Result<Ending> {
         Ok(child) => Pid::from_child(&child),
         Err(error) => return Ok(not_started(program, &error)),
     };
-    report(Report::Started { process_group: leader.as_raw_pid() });
+    let ticks = start_ticks(leader).unwrap_or_default();
+    contact.report(&Report::Started(Start { process_group: leader.as_raw_pid(), ticks, time: SystemTime::now() }));
 
     let mut family = Family::new(leader);
-    if let Some(Kill { grace, max_grace }) = wait_for_exit_or_kill(&mut family, &events) {
+    if let Some(KillOrder { cause, grace, max_grace }) = wait_for_exit_or_kill(&mut family, &events) {
         let grace = grace.unwrap_or(spec.kill_grace).min(max_grace);
         match spec.stop {
             Stop::Group => family.terminate(),
             Stop::Tree if grace.is_zero() => {}
             Stop::Tree => family.terminate_tree(),
         }
-        report(Report::Killing);
+        contact.report(&Report::Killing(cause));
         wait_out_grace(&mut family, &events, grace, spec.stop);
     }
     while family.reap() {
@@ -108,7 +113,7 @@ fn fetch_first(
     spec: &Spec,
     sender: Sender<Event>,
     events: &Receiver<Event>,
-    report: &impl Fn(Report),
+    contact: &mut Contact,
 ) -> io::Result<Option<Ending>> {
     if spec.downloads.is_empty() {
         return Ok(None);
@@ -118,31 +123,27 @@ fn fetch_first(
     thread::Builder::new().spawn(move || sender.send(Event::Fetched(work())))?;
     Ok(match events.iter().find(|event| !matches!(event, Event::ChildChanged)) {
         Some(Event::Fetched(outcome)) => outcome.err().map(|error| Ending::without_status(error.to_string())),
-        _ => {
-            report(Report::Killing);
+        other => {
+            if let Some(Event::Kill(order)) = other {
+                contact.report(&Report::Killing(order.cause));
+            }
             Some(Ending::without_status("it was killed while its URIs were being fetched"))
         }
     })
 }
 
-fn listen(sender: Sender<Event>) -> io::Result<()> {
+fn listen_for_signals(sender: Sender<Event>) -> io::Result<()> {
     // Dying of a signal would abandon the task. Handling them also undoes, for the task, any
     // "ignore" that the agent inherited from a shell or from nohup.
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
-    let for_signals = Sender::clone(&sender);
-    thread::Builder::new().spawn(move || {
-        let event = |signal| if signal == SIGCHLD { Event::ChildChanged } else { PLAIN_KILL };
-        signals.forever().try_for_each(|signal| for_signals.send(event(signal)))
-    })?;
-    thread::Builder::new().spawn(move || {
-        let kills = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        kills.map(Event::Kill).chain([PLAIN_KILL]).try_for_each(|event| sender.send(event))
-    })?;
+    let event =
+        |signal| if signal == SIGCHLD { Event::ChildChanged } else { Event::Kill(KillOrder::new(Cause::Signal)) };
+    thread::Builder::new().spawn(move || signals.forever().try_for_each(|signal| sender.send(event(signal))))?;
     Ok(())
 }
 
 /// Returns the kill, if one comes while the main process is still running.
-fn wait_for_exit_or_kill(family: &mut Family, events: &Receiver<Event>) -> Option<Kill> {
+fn wait_for_exit_or_kill(family: &mut Family, events: &Receiver<Event>) -> Option<KillOrder> {
     for event in events {
         family.reap();
         match event {
@@ -162,7 +163,7 @@ fn wait_out_grace(family: &mut Family, events: &Receiver<Event>, mut grace: Dura
         && let Some(left) = grace.checked_sub(since.elapsed())
         && let Ok(event) = events.recv_timeout(left)
     {
-        if let Event::Kill(Kill { max_grace, .. }) = event {
+        if let Event::Kill(KillOrder { max_grace, .. }) = event {
             grace = grace.min(max_grace);
         }
     }
@@ -175,8 +176,7 @@ fn not_started(program: &str, error: &io::Error) -> Ending {
     let program: String = program.chars().take(255).collect();
     Ending {
         exit_code: Some(if is_not_executable { 126 } else { 127 }),
-        wait_status: None,
-        message: format!("cannot start {program:?}: {error}{hint}"),
+        ..Ending::without_status(format!("cannot start {program:?}: {error}{hint}"))
     }
 }
 
@@ -193,10 +193,10 @@ fn why_not_found(program: &str) -> &'static str {
 fn describe(status: Option<WaitStatus>) -> Ending {
     let wait_status = status.map(WaitStatus::as_raw);
     if let Some(code) = status.and_then(WaitStatus::exit_status) {
-        Ending { exit_code: Some(code), wait_status, message: format!("exited with code {code}") }
+        Ending { exit_code: Some(code), wait_status, ..Ending::without_status(format!("exited with code {code}")) }
     } else if let Some(signal) = status.and_then(WaitStatus::terminating_signal) {
         let name = signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from);
-        Ending { exit_code: Some(128 + signal), wait_status, message: format!("died of {name}") }
+        Ending { exit_code: Some(128 + signal), wait_status, ..Ending::without_status(format!("died of {name}")) }
     } else {
         Ending::without_status("ended with no status")
     }

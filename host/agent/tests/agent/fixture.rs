@@ -124,15 +124,17 @@ pub(crate) const UNTIL_RELEASED: &str = "while [ -e stdout ] && [ ! -e released 
 /// An agent that runs in this process.
 pub(crate) struct Running {
     pub(crate) shutdown: CancellationToken,
-    options: AgentOptions,
+    pub(crate) detach: CancellationToken,
+    pub(crate) options: AgentOptions,
     outcome: JoinHandle<Result<(), Error>>,
 }
 
 impl Running {
     pub(crate) async fn start(options: AgentOptions) -> Self {
         let shutdown = CancellationToken::new();
-        let outcome = tokio::spawn(Agent::start(options.clone()).await.unwrap().run(shutdown.clone()));
-        Self { shutdown, options, outcome }
+        let agent = Agent::start(options.clone()).await.unwrap();
+        let detach = agent.detach_token();
+        Self { outcome: tokio::spawn(agent.run(shutdown.clone())), shutdown, detach, options }
     }
 
     pub(crate) async fn outcome(self) -> Result<(), Error> {
@@ -179,17 +181,44 @@ impl Cluster {
     }
 
     pub(crate) async fn restart(self) -> Self {
-        let (dir, before) = self.stop().await;
-        Self::start_in(dir, |options| *options = AgentOptions { masters: options.masters.clone(), ..before }).await
+        let (dir, options) = self.stop().await;
+        Away { dir, options }.resume().await
+    }
+
+    /// Stops the agent once it has read what was sent, and leaves its tasks running.
+    pub(crate) async fn detach(mut self) -> Away {
+        self.reconnect().await;
+        let options = self.agent.options.clone();
+        self.agent.detach.cancel();
+        self.agent.outcome().await.unwrap();
+        Away { dir: self.dir, options }
+    }
+}
+
+/// A work directory between two agents.
+pub(crate) struct Away {
+    pub(crate) dir: WorkDir,
+    pub(crate) options: AgentOptions,
+}
+
+impl Away {
+    pub(crate) async fn resume(self) -> Cluster {
+        let Self { dir, options: before } = self;
+        Cluster::start_in(dir, |options| *options = AgentOptions { masters: options.masters.clone(), ..before }).await
     }
 }
 
 impl Cluster<Child> {
     /// Starts the agent as a process that leads its own group, from `apportion` in its work directory.
     pub(crate) async fn spawn(configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let (dir, mut master) = (WorkDir::new(), Master::start());
-        let executable = dir.path().join("apportion");
-        fs::hard_link(std::env::current_exe().unwrap(), &executable).unwrap();
+        Self::spawn_in(WorkDir::new(), configure).await
+    }
+
+    pub(crate) async fn spawn_in(dir: WorkDir, configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let (executable, mut master) = (dir.path().join("apportion"), Master::start());
+        if !executable.exists() {
+            fs::hard_link(std::env::current_exe().unwrap(), &executable).unwrap();
+        }
         let mut command = Command::new(executable);
         command.args(["--master", &master.address, "--listen", "127.0.0.1:0", "--work-dir"]).arg(dir.path());
         command.env_clear().env(BE_AGENT, "1").process_group(0).kill_on_drop(true);

@@ -12,7 +12,7 @@ trials![
     a_second_kill_can_shorten_it_too,
     the_whole_group_has_the_grace_period,
     nothing_outlives_the_main_process,
-    tasks_die_with_their_agent,
+    with_no_recovery_timeout_tasks_die_with_their_agent,
     a_terminated_supervisor_kills_its_task,
     a_killed_supervisor_fails_its_task,
     ctrl_c_reaches_only_the_agent,
@@ -105,8 +105,8 @@ async fn nothing_outlives_the_main_process() {
     assert_eq!(strays.map(exists), [false; 3]);
 }
 
-async fn tasks_die_with_their_agent() {
-    let mut cluster = Cluster::spawn(|agent| agent.args(["--kill-grace", "100ms"])).await;
+async fn with_no_recovery_timeout_tasks_die_with_their_agent() {
+    let mut cluster = Cluster::spawn(|agent| agent.args(["--kill-grace", "100ms", "--recovery-timeout", "0s"])).await;
     let script = format!("trap '' TERM; echo $PPID > supervisor; echo $$ > main; {ESCAPE}; sleep 100");
     cluster.session.start(shell("t", &script)).await;
     let dir = &cluster.dir;

@@ -18,15 +18,18 @@ macro_rules! trials {
 
 mod disks;
 mod fixture;
+mod journal;
 mod killing;
 mod master;
 mod mesos;
 mod operations;
 mod output;
+mod recovery;
 mod revocable;
 mod running;
 mod session;
 mod startup;
+mod sweeping;
 mod volumes;
 
 use std::process::ExitCode;
@@ -42,6 +45,9 @@ fn main() -> ExitCode {
         running::trials,
         killing::trials,
         session::trials,
+        recovery::trials,
+        journal::trials,
+        sweeping::trials,
         output::trials,
         operations::trials,
         volumes::trials,
@@ -52,6 +58,7 @@ fn main() -> ExitCode {
         mesos::uris::trials,
         mesos::groups::trials,
         mesos::executors::trials,
+        mesos::recovery::trials,
         mesos::endpoints::trials,
         mesos::flags::trials,
     ];

@@ -35,6 +35,10 @@ pub(crate) fn with_command(mut launch: Launch, change: impl FnOnce(&mut Command)
     launch
 }
 
+pub(crate) fn known(registration: &Register) -> Vec<(&str, TaskState)> {
+    registration.tasks.iter().map(|task| (task.launch.as_ref().unwrap().task_id.as_str(), task.state())).collect()
+}
+
 pub(crate) struct Master {
     pub(crate) address: String,
     sessions: mpsc::UnboundedReceiver<Session>,
@@ -64,7 +68,7 @@ impl Master {
 
     pub(crate) async fn register(&mut self) -> (Session, Register) {
         let (session, registration) = self.accept().await;
-        session.send(Event::Registered(Registered::default()));
+        session.send(Event::Registered(Registered { epoch: registration.highest_epoch }));
         (session, registration)
     }
 }

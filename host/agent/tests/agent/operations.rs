@@ -15,7 +15,7 @@ trials![
     a_number_counts_once,
     a_launch_needs_its_resources,
     outcomes_are_reported_until_acknowledged,
-    an_outcome_during_registration_is_reported_after_it,
+    an_order_before_the_registration_is_ignored,
     reservations_survive_a_crash,
     the_flags_may_change_while_reservations_fit,
     a_bad_state_file_is_refused_and_left_alone,
@@ -84,12 +84,13 @@ async fn outcomes_are_reported_until_acknowledged() {
     assert_eq!((cluster.report().last_operation, cluster.report().operations.len()), (2, 0));
 }
 
-async fn an_outcome_during_registration_is_reported_after_it() {
+async fn an_order_before_the_registration_is_ignored() {
     let mut cluster = Cluster::start().await;
     cluster.session.end(Status::unavailable("restarting"));
     let (mut session, _) = cluster.master.accept().await;
-    session.apply(1, &Reserve(resources(RESERVED)));
+    session.apply(1, &Reserve(resources("cpus(early dynamic):1")));
     session.send(Event::Registered(Default::default()));
+    session.apply(1, &Reserve(resources(RESERVED)));
     assert_eq!(text(&session.report().await.total), RESERVED);
 }
 

@@ -19,6 +19,7 @@ use crate::master::{FRAMEWORK, shell};
 trials![
     a_forgotten_tasks_output_comes_whole_and_in_chunks,
     following_lasts_until_the_task_ends,
+    a_follower_is_told_when_the_agent_leaves_and_can_follow_the_next,
     a_plain_read_does_not_wait_for_the_task,
     the_newest_run_is_read,
     unknown_and_invalid_ids_are_refused,
@@ -139,4 +140,18 @@ async fn health_and_reflection_are_served() {
     let Some(MessageResponse::ListServicesResponse(list)) = answer else { panic!("unexpected answer {answer:?}") };
     let names: Vec<_> = list.service.iter().map(|service| service.name.as_str()).collect();
     assert_eq!(names, ["apportion.v1.SandboxService", "grpc.health.v1.Health"]);
+}
+
+async fn a_follower_is_told_when_the_agent_leaves_and_can_follow_the_next() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(shell("t", &format!("echo first; {UNTIL_RELEASED}; echo last"))).await;
+    let stream = open(&cluster, "t", true).await.unwrap();
+    let (away, cut_short) = tokio::join!(cluster.detach(), transcribe(stream));
+    assert!(cut_short.failure.is_some(), "the output would pass for complete");
+
+    let cluster = away.resume().await;
+    let stream = open(&cluster, "t", true).await.unwrap();
+    cluster.dir.release("t");
+    let whole = transcribe(stream).await;
+    assert_eq!((whole.stdout.as_str(), whole.failure), ("first\nlast\n", None));
 }

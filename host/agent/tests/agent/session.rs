@@ -1,11 +1,11 @@
 use apportion_agent::AgentOptions;
-use apportion_proto::v1::agent_call::{Call, Register, Unregister};
+use apportion_proto::v1::agent_call::{Call, Unregister};
 use apportion_proto::v1::{Launch, TaskState};
 use tokio::net::TcpSocket;
 use tonic::Status;
 
 use crate::fixture::{Cluster, Running, UNTIL_RELEASED, WorkDir, exists, wait_until_dead};
-use crate::master::{Master, shell};
+use crate::master::{Master, known, shell};
 
 trials![
     updates_are_sent_again_until_acknowledged,
@@ -18,10 +18,6 @@ trials![
     shutdown_kills_reports_and_unregisters,
     shutdown_does_not_depend_on_the_master,
 ];
-
-fn known(registration: &Register) -> Vec<(&str, TaskState)> {
-    registration.tasks.iter().map(|task| (task.launch.as_ref().unwrap().task_id.as_str(), task.state())).collect()
-}
 
 async fn updates_are_sent_again_until_acknowledged() {
     let mut cluster = Cluster::start().await;

@@ -18,14 +18,14 @@ use tokio::time::{Instant, interval_at, sleep};
 
 use self::session::Session;
 use super::executor::Executor;
-use super::memory::{Allowance, MemoryWatch};
+use super::memory::{Allowance, MemoryWatch, limitation};
 use super::program::Program;
 use super::status;
 use super::task::Task;
 use crate::environment::Variables;
 use crate::gpus::CUDA_VISIBLE_DEVICES;
-use crate::live::KillOrder;
-use crate::supervisor::{Report, Spec, Supervisor};
+use crate::live::{Cause, KillOrder};
+use crate::supervisor::{Ending, Report, Spec, Supervisor};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
@@ -56,33 +56,64 @@ struct Outcome {
 }
 
 pub(super) async fn run(executor: Executor, mut inbox: UnboundedReceiver<Input>) {
-    let first = loop {
-        match executor.first(&mut inbox).await {
-            Some(Input::Tasks(tasks)) => break tasks,
-            Some(_) => {}
-            None => break Vec::new(),
-        }
-    };
-    let Outcome { wait_status, status } = match prepare(&executor, &first).await {
-        Ok(spec) => {
-            let mut session = Session::new(&executor, spec.user.clone());
-            session.add(first).await;
-            let outcome = supervise(&executor, spec, &mut session, &mut inbox).await;
-            let outcome = outcome.unwrap_or_else(|error| Outcome { wait_status: None, status: terminated(&error) });
-            session.end_tasks(&outcome.status);
-            outcome
-        }
-        Err(error) => {
-            let status = status::launch_failed(error);
-            first.into_iter().for_each(|task| task.end(status.clone(), None));
-            Outcome { wait_status: None, status }
-        }
+    executor.recovered.cancelled().await;
+    let Outcome { wait_status, status } = match Supervisor::find(&executor.reporter.record).await {
+        Some(found) => resume(&executor, found, &mut inbox).await,
+        None => start(&executor, &mut inbox).await,
     };
     inbox.close();
     while let Some(late) = inbox.recv().await {
         late.turn_away();
     }
     executor.end(wait_status, status.message.unwrap_or_default());
+}
+
+async fn start(executor: &Executor, inbox: &mut UnboundedReceiver<Input>) -> Outcome {
+    let first = loop {
+        match executor.first(inbox).await {
+            Some(Input::Tasks(tasks)) => break tasks,
+            Some(_) => {}
+            None => break Vec::new(),
+        }
+    };
+    match prepare(executor, &first).await {
+        Ok(spec) => {
+            let mut session = Session::new(executor, spec.user.clone());
+            session.add(first).await;
+            let timeout = executor.container.host.recovery_timeout;
+            see_through(executor, Supervisor::spawn(&spec, &executor.reporter.record, timeout).await, session, inbox)
+                .await
+        }
+        Err(error) => {
+            let status = status::launch_failed(error);
+            first.into_iter().for_each(|task| task.end(status.clone(), None));
+            Outcome { wait_status: None, status }
+        }
+    }
+}
+
+async fn resume(executor: &Executor, supervisor: Supervisor, inbox: &mut UnboundedReceiver<Input>) -> Outcome {
+    if let Ok(equipment) = &executor.equipment {
+        executor.reporter.sandbox(&executor.container.sandbox, &equipment.mounts);
+    }
+    let mut session = Session::new(executor, supervisor.user());
+    // It must have its tasks back before anything can end it.
+    while let Ok(input) = inbox.try_recv() {
+        session.handle(input).await;
+    }
+    see_through(executor, Ok(supervisor), session, inbox).await
+}
+
+async fn see_through(
+    executor: &Executor,
+    supervisor: io::Result<Supervisor>,
+    mut session: Session<'_>,
+    inbox: &mut UnboundedReceiver<Input>,
+) -> Outcome {
+    let outcome = async { supervise(executor, supervisor?, &mut session, inbox).await }.await;
+    let outcome = outcome.unwrap_or_else(|error| Outcome { wait_status: None, status: terminated(&error) });
+    session.end_tasks(&outcome.status);
+    outcome
 }
 
 async fn prepare(executor: &Executor, first: &[Task]) -> io::Result<Spec> {
@@ -113,12 +144,11 @@ fn all_gpus<'a>(holders: impl Iterator<Item = &'a Variables>) -> String {
 
 async fn supervise(
     executor: &Executor,
-    spec: Spec,
+    mut supervisor: Supervisor,
     session: &mut Session<'_>,
     inbox: &mut UnboundedReceiver<Input>,
 ) -> io::Result<Outcome> {
     let Executor { container, reporter, .. } = executor;
-    let mut supervisor = Supervisor::spawn(spec).await?;
     reporter.supervisor(supervisor.pid());
 
     let own_memory = Allowance::of(&executor.resources, None);
@@ -127,17 +157,26 @@ async fn supervise(
     let mut shutdown = pin!(sleep(Duration::MAX));
     let mut heartbeats = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
     let mut orders = executor.switch.orders();
-    let (mut has_started, mut is_killed, mut verdict) = (false, false, None);
+    let (mut has_started, mut is_killed, mut killed_for) = (false, false, None);
     loop {
         memory.allow(own_memory.plus(session.memory()));
-        let must_die = tokio::select! {
-            Some(input) = inbox.recv() => {
-                session.handle(input).await;
-                // A session asks for a shutdown when all of its tasks were killed before it began.
-                if session.is_unwanted() {
-                    executor.switch.pull(KillOrder::new("it has no task"));
+        let must_die_for = tokio::select! {
+            // Reports come first, since after a restart they say whether there is a process to give time to.
+            biased;
+            report = supervisor.next_report() => {
+                match report? {
+                    Report::Begun { .. } => {}
+                    Report::Started(_) => {
+                        has_started = true;
+                        registration.set(sleep(container.host.registration_timeout));
+                    }
+                    Report::Killing(cause) => killed_for = Some(cause),
+                    Report::Ended(ending) => {
+                        let status = verdict(executor, &ending, has_started, killed_for);
+                        return Ok(Outcome { wait_status: ending.wait_status, status });
+                    }
                 }
-                false
+                None
             }
             order = orders.next() => {
                 session.shut_down();
@@ -146,43 +185,50 @@ async fn supervise(
                 if timer.deadline() < shutdown.deadline() {
                     shutdown.set(timer);
                 }
-                false
+                None
             }
-            () = &mut shutdown, if !is_killed => true,
+            () = &mut shutdown, if !is_killed => Some(Cause::Request),
             () = &mut registration, if !is_killed && has_started && !session.has_subscribed() => {
-                let message = format!("Executor did not register within {:?}", container.host.registration_timeout);
-                verdict = Some(status::from_agent(TaskState::TaskFailed, Reason::ExecutorRegistrationTimeout, message));
-                true
+                Some(Cause::Unsubscribed)
             }
-            status = memory.exceeded(), if !is_killed => {
-                verdict = Some(status);
-                true
-            }
+            cause = memory.exceeded(), if !is_killed => Some(cause),
             _ = heartbeats.tick() => {
                 session.heartbeat();
-                false
+                None
             }
-            report = supervisor.next_report() => match report? {
-                Report::Started { .. } => {
-                    has_started = true;
-                    registration.set(sleep(container.host.registration_timeout));
-                    false
+            Some(input) = inbox.recv() => {
+                session.handle(input).await;
+                // A session asks for a shutdown when all of its tasks were killed before it began.
+                if session.is_unwanted() {
+                    executor.switch.pull(KillOrder::new(Cause::Unwanted));
                 }
-                Report::Killing => false,
-                Report::Ended(ending) => {
-                    let status = verdict.unwrap_or_else(|| match has_started {
-                        true => terminated(&format!("it {}", status::describe(&ending))),
-                        false => status::launch_failed(&ending.message),
-                    });
-                    return Ok(Outcome { wait_status: ending.wait_status, status });
-                }
-            },
+                None
+            }
         };
-        if must_die {
+        if let Some(cause) = must_die_for {
             is_killed = true;
             session.shut_down();
-            supervisor.kill_task(KillOrder::at_once()).await;
+            supervisor.kill_task(KillOrder::at_once(cause)).await;
         }
+    }
+}
+
+/// The status for the tasks that an executor leaves unfinished.
+fn verdict(executor: &Executor, ending: &Ending, has_started: bool, killed_for: Option<Cause>) -> TaskStatus {
+    match killed_for {
+        _ if ending.is_lost => status::lost(&ending.message),
+        Some(Cause::Memory { limit_mib, used_mib }) => limitation(limit_mib, used_mib),
+        Some(Cause::Unsubscribed) => {
+            let (verb, reason) = match executor.had_subscribed() {
+                true => ("reregister", Reason::ExecutorReregistrationTimeout),
+                false => ("register", Reason::ExecutorRegistrationTimeout),
+            };
+            let message = format!("Executor did not {verb} within {:?}", executor.container.host.registration_timeout);
+            status::from_agent(TaskState::TaskFailed, reason, message)
+        }
+        Some(cause @ Cause::Abandoned) => terminated(&cause),
+        _ if has_started => terminated(&format!("it {}", status::describe(ending))),
+        _ => status::launch_failed(&ending.message),
     }
 }
 

@@ -15,6 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::Input;
 use super::stream::Stream;
+use crate::journal::unrecorded;
 use crate::live::KillOrder;
 use crate::mesos::executor::Executor;
 use crate::mesos::memory::Allowance;
@@ -55,7 +56,7 @@ impl<'a> Session<'a> {
             user,
             stream: None,
             has_subscribed: false,
-            has_had_task: false,
+            has_had_task: executor.had_subscribed(),
             is_shutting_down: false,
             queued: VecDeque::new(),
             delivered: BTreeMap::new(),
@@ -89,7 +90,9 @@ impl<'a> Session<'a> {
     }
 
     pub(super) async fn add(&mut self, tasks: Vec<Task>) {
-        if let Err(error) = self.move_in(&tasks).await {
+        if tasks.iter().any(|task| task.record().was_under_way()) {
+            tasks.into_iter().for_each(|task| self.take_back(task));
+        } else if let Err(error) = self.move_in(&tasks).await {
             tasks.into_iter().for_each(|task| self.end(task, status::launch_failed(&error)));
         } else if !tasks.is_empty() {
             self.queued.push_back(tasks);
@@ -113,6 +116,15 @@ impl<'a> Session<'a> {
         delivered.chain(queued).for_each(|task| self.end(task, status.clone()));
     }
 
+    /// Takes on a task that an earlier agent may have delivered. The executor will say when it subscribes.
+    fn take_back(&mut self, task: Task) {
+        task.resume_sandbox();
+        let past = task.record().past();
+        self.seen_updates.extend(past.uuids.iter().rev().cloned());
+        let has_update = !past.updates.is_empty();
+        self.delivered.insert(task.id().to_owned(), Delivered { task, has_update, kill: None });
+    }
+
     /// Gives tasks their place in the executor's sandbox.
     async fn move_in(&self, tasks: &[Task]) -> io::Result<()> {
         for task in tasks {
@@ -120,6 +132,7 @@ impl<'a> Session<'a> {
             let sandbox = self.executor.container.sandbox.clone();
             spawn_blocking(move || mounts.link_into(&sandbox, user.as_ref())).await??;
             task.publish_sandbox().await?;
+            task.record().sync().await?;
         }
         Ok(())
     }
@@ -136,8 +149,15 @@ impl<'a> Session<'a> {
     }
 
     fn deliver(&mut self) {
-        while let Some(tasks) = self.queued.pop_front() {
-            if self.is_shutting_down || !self.send(&launch_event(&tasks)) {
+        while self.stream.is_some()
+            && !self.is_shutting_down
+            && let Some(tasks) = self.queued.pop_front()
+        {
+            if let Err(error) = tasks.iter().try_for_each(|task| task.record().mark_begun().map_err(unrecorded)) {
+                tasks.into_iter().for_each(|task| self.end(task, status::launch_failed(&error)));
+                continue;
+            }
+            if !self.send(&launch_event(&tasks)) {
                 return self.queued.push_front(tasks);
             }
             self.has_had_task = true;
@@ -176,7 +196,7 @@ impl<'a> Session<'a> {
         let (stream, response) = Stream::open(encoding);
         self.stream = Some(stream);
         if !std::mem::replace(&mut self.has_subscribed, true) {
-            self.executor.reporter.change(Change::new(apportion_types::TaskState::Running, ""));
+            self.executor.reporter.advance(Change::new(apportion_types::TaskState::Running, ""));
         }
         self.send(&subscribed_event(self.executor));
         // Those that are refused get no acknowledgement, so the executor still has them.
@@ -200,8 +220,9 @@ impl<'a> Session<'a> {
     /// Acknowledges every update that it does not refuse, even one that it drops, so that the executor does not wait.
     fn update(&mut self, status: TaskStatus) -> Result<(), http::Error> {
         let acknowledged = event::Acknowledged { task_id: status.task_id.clone(), uuid: status.uuid().into() };
+        let task_id = &acknowledged.task_id.value;
+        let record = self.delivered.get(task_id).map(|delivered| delivered.task.record().clone());
         if !self.seen_updates.contains(&acknowledged.uuid) {
-            let task_id = &acknowledged.task_id.value;
             if read_task_state(status.state()).is_some_and(|state| state.is_terminal()) {
                 if let Some(delivered) = self.delivered.remove(task_id) {
                     self.end(delivered.task, status);
@@ -214,8 +235,15 @@ impl<'a> Session<'a> {
                 delivered.has_update = true;
                 delivered.task.updates.send(status, None);
             }
-            self.seen_updates.truncate(MAX_SEEN_UPDATES - 1);
+            // Those from before a restart may be more than the limit, and must last until they are replayed.
+            if self.seen_updates.len() >= MAX_SEEN_UPDATES {
+                self.seen_updates.pop_back();
+            }
             self.seen_updates.push_front(acknowledged.uuid.clone());
+        }
+        // An acknowledgement promises that the update will outlast the agent.
+        if record.is_some_and(|record| record.is_behind()) {
+            return Err(http::Error::new(StatusCode::SERVICE_UNAVAILABLE, "the agent cannot store the update yet"));
         }
         self.send(&Event { acknowledged: Some(acknowledged), ..of_type(event::Type::Acknowledged) });
         Ok(())

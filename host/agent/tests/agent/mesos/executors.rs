@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use ureq::http::{Request, Response};
 
 use super::{launch, merged, script, task_info, web};
-use crate::fixture::{Cluster, UNTIL_RELEASED, listing, one, soon};
+use crate::fixture::{Cluster, UNTIL_RELEASED, eventually, listing, one, soon};
 use crate::master::{FRAMEWORK, holding};
 
 trials![
@@ -29,6 +29,9 @@ trials![
     an_executor_that_cannot_start_says_why,
     updates_are_refused_while_too_many_are_unacknowledged,
     a_command_task_and_an_executor_cannot_share_an_id,
+    an_executor_subscribes_to_the_next_agent,
+    an_executor_must_subscribe_again_in_time,
+    an_executor_that_ends_meanwhile_fails_its_tasks,
 ];
 
 fn executor(command: Value) -> Value {
@@ -58,7 +61,7 @@ impl Events {
 impl Cluster {
     /// Launches the executor `e` and its task `t`.
     async fn start_executor(&mut self) {
-        let command = json!({"value": format!("env > env; touch ready; {UNTIL_RELEASED}; exit 3")});
+        let command = json!({"value": format!("env > env; touch ready; {UNTIL_RELEASED}; touch ended; exit 3")});
         self.session.launch(launch("executor/e", json!({"executor_info": executor(command)})));
         self.session.launch(task("t"));
         self.until_exists("e", "ready").await;
@@ -259,4 +262,54 @@ async fn a_command_task_and_an_executor_cannot_share_an_id() {
     cluster.touch("e", "released");
     cluster.session.status("e", "FINISHED").await;
     cluster.start_executor().await;
+}
+
+async fn an_executor_subscribes_to_the_next_agent() {
+    let (mut cluster, mut old) = Cluster::with_executor().await;
+    let replayed = [update("t", "TASK_STARTING", 'A'), update("t", "TASK_RUNNING", 'B')];
+    cluster.call("UPDATE", replayed[0].clone()).await;
+    old.expect("ACKNOWLEDGED").await;
+    let starting = cluster.session.status("t", "STARTING").await;
+    for id in ["silent", "missed"] {
+        cluster.session.launch(task(id));
+        old.expect("LAUNCH").await;
+    }
+    cluster.session.kill("t");
+    old.expect("KILL").await;
+
+    let mut cluster = cluster.detach().await.resume().await;
+    cluster.session.expect("executor/e", TaskState::Running).await;
+    cluster.session.launch(task("new"));
+    let unacknowledged =
+        json!({"unacknowledged_updates": replayed, "unacknowledged_tasks": [task_info("silent", json!({}))]});
+    let mut events = cluster.subscribe(Encoding::Json, unacknowledged).await;
+    for kind in ["ACKNOWLEDGED", "ACKNOWLEDGED", "KILL"] {
+        events.expect(kind).await;
+    }
+    assert_eq!(events.expect("LAUNCH").await["task"]["task_id"]["value"], "new");
+    assert_eq!(cluster.session.status("t", "RUNNING").await["container_status"], starting["container_status"]);
+    assert_eq!(cluster.session.status("missed", "DROPPED").await["reason"], "REASON_AGENT_RESTARTED");
+    cluster.call("UPDATE", update("silent", "TASK_FINISHED", 'C')).await;
+    cluster.session.status("silent", "FINISHED").await;
+}
+
+async fn an_executor_must_subscribe_again_in_time() {
+    let mut away = Cluster::with_executor().await.0.detach().await;
+    away.options.executor_registration_timeout = Duration::from_millis(100);
+    let mut cluster = away.resume().await;
+    cluster.session.expect("executor/e", TaskState::Running).await;
+    assert_eq!(cluster.session.status("t", "FAILED").await["reason"], "REASON_EXECUTOR_REREGISTRATION_TIMEOUT");
+    cluster.session.expect("executor/e", TaskState::Failed).await;
+}
+
+async fn an_executor_that_ends_meanwhile_fails_its_tasks() {
+    let (cluster, _events) = Cluster::with_executor().await;
+    let sandbox = cluster.latest("e");
+    let away = cluster.detach().await;
+    std::fs::write(sandbox.join("released"), "").unwrap();
+    eventually("the executor to end", || sandbox.join("ended").exists().then_some(())).await;
+
+    let updates = crate::recovery::gather(&mut away.resume().await.session, 3).await;
+    assert_eq!(updates[&("t".into(), 1)].message, "Executor terminated: it exited with status 3");
+    assert_eq!(updates[&("executor/e".into(), 2)].exit_code, Some(3 << 8));
 }

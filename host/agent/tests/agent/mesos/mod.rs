@@ -6,6 +6,7 @@ pub(crate) mod endpoints;
 pub(crate) mod executors;
 pub(crate) mod flags;
 pub(crate) mod groups;
+pub(crate) mod recovery;
 pub(crate) mod uris;
 mod web;
 

@@ -1,41 +1,44 @@
 //! The agent's event loop: orders come from the master, changes come from tasks, updates go back.
 
+mod launching;
+mod recovery;
+
 use std::future::pending;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_proto::convert::read_seconds;
 use apportion_proto::v1::agent_call::{Call, Register, Unregister};
-use apportion_proto::v1::agent_event::{Acknowledge, AcknowledgeOperation, Event, Kill};
-use apportion_proto::v1::{AgentCall, Apply, Launch};
-use apportion_types::{Invalid, Resources, TaskState};
+use apportion_proto::v1::agent_event::{Acknowledge, AcknowledgeOperation, Event, Registered};
+use apportion_proto::v1::{AgentCall, Apply};
+use apportion_types::Resources;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, info, warn};
+use tracing::{Instrument, info, warn};
 
+pub(crate) use self::recovery::check_fit;
 use crate::Error;
-use crate::catalog::Entry;
 use crate::http::Endpoints;
-use crate::launcher::{Launcher, PreparedTask};
+use crate::journal::Journal;
+use crate::launcher::Launcher;
 use crate::ledger::Ledger;
 use crate::link::{Link, LinkEvent};
-use crate::live::{KillOrder, LiveTasks};
-use crate::mesos::{Assignment, Groups, Runner};
+use crate::live::{Cause, KillOrder, LiveTasks};
+use crate::mesos::{Groups, Runner};
+use crate::outbox::{Outbox, Outgoing};
 use crate::reporter::{Desk, News};
 use crate::revocable::Meter;
-use crate::tasks::{Change, TaskKey, Tasks};
+use crate::sweeper::Sweeper;
+use crate::tasks::{TaskKey, Tasks};
 
 /// How long a stopping agent waits for its last updates to be acknowledged, and its operations to end.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long it then waits for the master to end the session.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_QUEUED_EVENTS: usize = 64;
-
-const STOPPING: &str = "the agent is stopping";
 
 struct Session {
     calls: mpsc::UnboundedSender<AgentCall>,
@@ -55,9 +58,13 @@ pub(crate) struct Dispatcher {
     mesos: Runner,
     groups: Groups,
     tasks: Tasks,
+    journal: Journal,
+    outbox: Outbox,
     live: LiveTasks,
     ledger: Ledger,
     session: Option<Session>,
+    /// That of the master which was last turned down, so that each is warned of once.
+    refused_epoch: Option<u64>,
     is_stopping: bool,
     link_events: mpsc::Receiver<LinkEvent>,
     news: mpsc::UnboundedReceiver<News>,
@@ -69,11 +76,18 @@ pub(crate) struct Dispatcher {
     background: JoinSet<()>,
 }
 
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.launcher.sandboxes.close();
+    }
+}
+
 impl Dispatcher {
     pub(crate) fn start(
         registration: Register,
         launcher: Launcher,
         ledger: Ledger,
+        journal: Journal,
         link: Link,
         meter: Option<Meter>,
         Endpoints { host, catalog, executors }: Endpoints,
@@ -88,7 +102,9 @@ impl Dispatcher {
             background.spawn(meter.run(estimate_sender));
         }
         Self {
-            tasks: Tasks::new(registration.agent_id.clone()),
+            tasks: Tasks::default(),
+            journal,
+            outbox: Outbox::default(),
             registration,
             mesos: Runner::new(host, launcher.clone(), desk.clone(), executors),
             groups: Groups::default(),
@@ -96,6 +112,7 @@ impl Dispatcher {
             live: LiveTasks::default(),
             ledger,
             session: None,
+            refused_epoch: None,
             is_stopping: false,
             link_events,
             news,
@@ -106,7 +123,26 @@ impl Dispatcher {
         }
     }
 
-    pub(crate) async fn run(mut self, shutdown: CancellationToken) -> Result<(), Error> {
+    /// Cancelling `detach` ends this at any point, just as a crash would.
+    pub(crate) async fn run(
+        mut self,
+        sweeper: Sweeper,
+        shutdown: CancellationToken,
+        detach: CancellationToken,
+    ) -> Result<(), Error> {
+        let mut sweeping = JoinSet::new();
+        sweeping.spawn(sweeper.run().in_current_span());
+        let outcome = detach.run_until_cancelled(self.serve(shutdown)).await;
+        if outcome.is_none() {
+            info!(tasks = self.live.count(), "stopping, and leaving tasks for the next agent");
+        }
+        self.launcher.sandboxes.close();
+        sweeping.shutdown().await;
+        self.background.shutdown().await;
+        outcome.unwrap_or(Ok(()))
+    }
+
+    async fn serve(&mut self, shutdown: CancellationToken) -> Result<(), Error> {
         let served = self.serve_until(|_| false, shutdown.cancelled()).await;
         self.end_tasks().await;
         served?;
@@ -117,13 +153,14 @@ impl Dispatcher {
     async fn end_tasks(&mut self) {
         info!(tasks = self.live.count(), "stopping");
         self.is_stopping = true;
-        self.live.kill_all(KillOrder::new(STOPPING));
-        while let Err(error) = self.serve_until(|this| this.live.count() == 0, pending()).await {
+        self.live.kill_all(KillOrder::new(Cause::AgentStopping));
+        let have_ended = |this: &Self| this.live.count() == 0 && !this.outbox.is_busy();
+        while let Err(error) = self.serve_until(have_ended, pending()).await {
             warn!(%error, "cannot report on the last tasks");
         }
     }
 
-    async fn leave(mut self) {
+    async fn leave(&mut self) {
         let is_settled = |this: &Self| this.tasks.is_empty() && !this.ledger.has_pending();
         let _ = self.serve_until(is_settled, sleep(DELIVERY_TIMEOUT)).await;
         if !self.tasks.is_empty() {
@@ -133,9 +170,10 @@ impl Dispatcher {
         session.send(Call::Unregister(Unregister {}));
         drop(session);
         // With nobody listening, the link returns when this session ends instead of opening another.
-        drop(self.link_events);
-        drop(self.estimates);
-        let _ = timeout(GOODBYE_TIMEOUT, self.background.join_all()).await;
+        self.link_events.close();
+        self.estimates.close();
+        let goodbye = async { while self.background.join_next().await.is_some() {} };
+        let _ = timeout(GOODBYE_TIMEOUT, goodbye).await;
     }
 
     /// Each event is handled to its end before the next, or `interruption`, is looked at. That is what
@@ -151,6 +189,7 @@ impl Dispatcher {
                 () = &mut interruption => break,
                 Some(event) = self.link_events.recv() => self.on_link_event(event).await?,
                 Some(news) = self.news.recv() => self.on_news(news),
+                ready = self.outbox.next() => self.send_out(ready),
                 Some(Ok((number, outcome))) = self.effects.join_next() => self.ledger.conclude(number, outcome).await,
                 Some(estimate) = self.estimates.recv() => self.ledger.set_revocable(estimate),
                 Some(_) = self.background.join_next() => {}
@@ -171,7 +210,8 @@ impl Dispatcher {
             LinkEvent::Opened(calls) => {
                 let session = self.session.insert(Session { calls, is_registered: false });
                 let (tasks, report) = (self.tasks.known(), Some(self.ledger.full_report()));
-                session.send(Call::Register(Register { tasks, report, ..self.registration.clone() }));
+                let highest_epoch = self.journal.highest_epoch();
+                session.send(Call::Register(Register { tasks, report, highest_epoch, ..self.registration.clone() }));
             }
             LinkEvent::Received(event) => self.on_master_event(*event).await,
             LinkEvent::Closed => (self.session, self.groups) = (None, Groups::default()),
@@ -185,14 +225,10 @@ impl Dispatcher {
 
     async fn on_master_event(&mut self, event: Event) {
         match event {
-            Event::Registered(_) => {
-                let Some(session) = &mut self.session else { return };
-                session.is_registered = true;
-                self.tasks.unacknowledged().for_each(|update| session.send(Call::Update(update.clone())));
-            }
-            Event::Launch(launch) if launch.mesos.is_some() => self.launch_mesos(&launch),
+            Event::Registered(Registered { epoch }) => self.on_registered(epoch).await,
+            _ if !self.session.as_ref().is_some_and(|session| session.is_registered) => {}
             Event::Launch(launch) => self.launch(launch),
-            Event::Kill(kill) => self.kill(kill),
+            Event::Kill(kill) => self.kill(&kill),
             Event::Message(message) => self.mesos.message(message),
             Event::Apply(apply) => self.apply(apply).await,
             Event::AcknowledgeOperation(AcknowledgeOperation { number }) => self.ledger.acknowledge(number).await,
@@ -204,70 +240,18 @@ impl Dispatcher {
         }
     }
 
-    fn launch(&mut self, launch: Launch) {
-        let key = TaskKey::of(&launch);
-        if !self.tasks.admit(&launch) {
-            return debug!(framework = ?key.framework_id, task = ?key.task_id, "ignoring the launch of a known task");
-        }
-        let entry = Entry::new(&launch, &Resources::default());
-        match self.prepare(launch) {
-            Ok(task) => {
-                self.desk.catalog.add(Entry { resources: task.resources.clone(), ..entry });
-                let orders = self.live.insert(key.clone(), &task.resources).orders();
-                self.background.spawn(task.run(orders, self.desk.reporter(key)));
+    async fn on_registered(&mut self, epoch: u64) {
+        let Some(session) = &mut self.session else { return };
+        if let Err(cause) = self.journal.accept_epoch(epoch).await {
+            if self.refused_epoch.replace(epoch) != Some(epoch) {
+                warn!(%cause, "taking no orders from this master");
             }
-            Err(refusal) => self.on_change(&key, refusal),
+            // The master ends its stream in turn, and the link then tries the next.
+            self.session = None;
+            return;
         }
-    }
-
-    fn prepare(&self, launch: Launch) -> Result<PreparedTask, Change> {
-        let ends_as = |state| move |error: Invalid| Change::new(state, error.to_string());
-        let task = self.launcher.prepare(launch).map_err(ends_as(TaskState::Error))?;
-        self.check_room(&task.resources).map_err(ends_as(TaskState::Dropped))?;
-        Ok(task)
-    }
-
-    fn launch_mesos(&mut self, launch: &Launch) {
-        let mut batch = match Assignment::read(launch) {
-            Ok(assignment) => self.groups.gather(assignment),
-            Err(error) => {
-                let key = TaskKey::of(launch);
-                if self.tasks.admit(launch) {
-                    self.on_change(&key, self.mesos.unreadable(&key, &error));
-                }
-                return;
-            }
-        };
-        batch.retain(|assignment| self.tasks.admit(&assignment.launch));
-        match batch.iter().try_for_each(|assignment| self.check_room(&assignment.resources)) {
-            Ok(()) => self.mesos.start(batch, &mut self.live, &mut self.background),
-            Err(cause) => self.mesos.drop_all(&batch, &cause),
-        }
-    }
-
-    fn check_room(&self, resources: &Resources) -> Result<(), Invalid> {
-        if self.is_stopping {
-            return Err(Invalid::new(STOPPING));
-        }
-        self.ledger.check_launch(resources)?;
-        self.live.check_unused(resources.iter().filter(|entry| !entry.terms.is_shared()))
-    }
-
-    fn kill(&mut self, Kill { framework_id, task_id, max_grace_seconds, grace_seconds }: Kill) {
-        let read = |field, seconds: Option<f64>| {
-            read_seconds(field, seconds?).inspect_err(|error| warn!(%error, "ignoring a kill's grace period")).ok()
-        };
-        let order = KillOrder {
-            grace: read("grace_seconds", grace_seconds),
-            max_grace: read("max_grace_seconds", max_grace_seconds).unwrap_or(Duration::MAX),
-            ..KillOrder::new("killed on request")
-        };
-        let key = TaskKey { framework_id, task_id };
-        self.live.kill(&key, order);
-        self.mesos.kill(&key, order);
-        let mut unstarted = self.groups.abandon(&key);
-        unstarted.retain(|assignment| self.tasks.admit(&assignment.launch));
-        self.mesos.kill_unstarted(&unstarted);
+        session.is_registered = true;
+        self.tasks.unacknowledged().for_each(|update| session.send(Call::Update(update.clone())));
     }
 
     async fn apply(&mut self, apply: Apply) {
@@ -279,20 +263,31 @@ impl Dispatcher {
 
     fn on_news(&mut self, news: News) {
         match news {
-            News::Change(key, change) => self.on_change(&key, change),
-            News::Message(message) => self.send_if_registered(Call::Message(message)),
+            News::Change(record, change, update) => {
+                let key = record.key();
+                let detail = &change.message;
+                info!(framework = ?key.framework_id, task = ?key.task_id, ?detail, "task {}", change.state);
+                self.desk.catalog.record(key, &change);
+                if change.state.is_terminal() {
+                    self.live.remove(key);
+                    self.mesos.forget(key);
+                }
+                self.outbox.push(Outgoing::Update(record, update));
+            }
+            News::Message(message) => self.outbox.push(Outgoing::Message(message)),
         }
     }
 
-    fn on_change(&mut self, key: &TaskKey, change: Change) {
-        info!(framework = ?key.framework_id, task = ?key.task_id, detail = ?change.message, "task {}", change.state);
-        self.desk.catalog.record(key, &change);
-        if change.state.is_terminal() {
-            self.live.remove(key);
-            self.mesos.forget(key);
-        }
-        if let Some(update) = self.tasks.record(key, change) {
-            self.send_if_registered(Call::Update(update));
+    fn send_out(&mut self, ready: Vec<Outgoing>) {
+        for outgoing in ready {
+            let call = match outgoing {
+                Outgoing::Update(record, update) => {
+                    self.tasks.publish(record.key(), &update);
+                    Call::Update(update)
+                }
+                Outgoing::Message(message) => Call::Message(message),
+            };
+            self.send_if_registered(call);
         }
     }
 

@@ -1,0 +1,63 @@
+//! What the journal holds besides launches: its own name, and the highest epoch.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+use tokio::task::spawn_blocking;
+use uuid::Uuid;
+
+use super::log::{Format, Unreadable};
+use crate::Error;
+
+const FORMAT: Format = Format { magic: "apportion-journal", version: 1 };
+
+/// The last frame counts. Adding one takes no new space for hundreds of terms, so a full disk does not cut
+/// the agent off from a new leader.
+#[derive(Clone, Message)]
+pub(super) struct Head {
+    #[prost(string, tag = "1")]
+    pub(super) journal_id: String,
+    #[prost(uint64, tag = "2")]
+    pub(super) highest_epoch: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct HeadFile(PathBuf);
+
+impl HeadFile {
+    pub(super) fn within(root: &Path) -> Self {
+        Self(root.join("head"))
+    }
+
+    pub(super) fn load(&self) -> Result<Option<Head>, Error> {
+        if !self.0.try_exists().map_err(|cause| self.unusable(cause))? {
+            return Ok(None);
+        }
+        let last = FORMAT.read(&self.0).and_then(|(frames, _)| {
+            let frame = frames.last().ok_or_else(|| Unreadable::damaged(&self.0, "it is empty"))?;
+            Head::decode(frame.as_slice()).map_err(|error| Unreadable::damaged(&self.0, error))
+        });
+        Ok(Some(last?))
+    }
+
+    /// Starts afresh under a new name.
+    pub(super) fn rename_journal(&self, highest_epoch: u64) -> Result<Head, Error> {
+        let head = Head { journal_id: Uuid::new_v4().to_string(), highest_epoch };
+        let saved = FORMAT.replace(&self.0, &head.encode_to_vec()).and_then(|log| log.sync());
+        saved.map(|()| head).map_err(|cause| self.unusable(cause))
+    }
+
+    pub(super) async fn save(&self, head: &Head) -> io::Result<()> {
+        let (path, frame) = (self.0.clone(), head.encode_to_vec());
+        let write = move || {
+            let mut log = FORMAT.read(&path).map_err(io::Error::other)?.1;
+            log.append(&frame).and_then(|()| log.sync())
+        };
+        spawn_blocking(write).await?.map_err(|error| io::Error::other(format!("cannot write {:?}: {error}", self.0)))
+    }
+
+    fn unusable(&self, cause: io::Error) -> Error {
+        Error::WorkDir { path: self.0.clone(), cause }
+    }
+}

@@ -1,0 +1,79 @@
+//! What is stored about one launch. No I/O.
+
+use apportion_mesos::v1 as mesos;
+use apportion_proto::convert::read_task_state;
+use apportion_proto::v1::agent_event::Kill;
+use apportion_proto::v1::{Launch, TaskStatus};
+use apportion_types::TaskState;
+use prost::Message;
+
+/// An executor replays only the updates whose acknowledgements a crash has cut off.
+const MAX_UUIDS: usize = 256;
+
+/// Each frame of a launch's log is one of these with only what is new, and they merge as protobuf messages do.
+#[derive(Clone, Message)]
+pub(crate) struct History {
+    #[prost(string, tag = "1")]
+    pub(crate) agent_id: String,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) launch: Option<Launch>,
+    /// Rises in the order that launches came. The tasks of a group have the same.
+    #[prost(uint64, tag = "3")]
+    pub(crate) batch: u64,
+    /// Every task of its group has been recorded.
+    #[prost(bool, tag = "4")]
+    pub(crate) is_gathered: bool,
+    /// For what has no supervisor to say so: a task may be with its executor, or a default executor has its sandbox.
+    #[prost(bool, tag = "5")]
+    pub(crate) has_begun: bool,
+    #[prost(string, optional, tag = "6")]
+    pub(crate) sandbox: Option<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub(crate) updates: Vec<TaskStatus>,
+    /// The sequence number up to which the master has confirmed them.
+    #[prost(uint64, tag = "8")]
+    pub(crate) acknowledged: u64,
+    /// Those of its latest Mesos updates, oldest first.
+    #[prost(bytes = "vec", repeated, tag = "9")]
+    pub(crate) uuids: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "10")]
+    pub(crate) kills: Vec<Kill>,
+}
+
+impl History {
+    /// Merges frames, and drops what no longer matters.
+    pub(super) fn of(frames: &[Vec<u8>]) -> Result<Self, prost::DecodeError> {
+        let mut history = Self::default();
+        frames.iter().try_for_each(|frame| history.merge(frame.as_slice()))?;
+        let newest = history.last_sequence();
+        history.updates.retain(|update| update.sequence > history.acknowledged || update.sequence == newest);
+        history.uuids.drain(..history.uuids.len().saturating_sub(MAX_UUIDS));
+        // The first sets the grace period, and the latest has the master's last word on shortening it.
+        if history.kills.len() > 2 {
+            history.kills.drain(1..history.kills.len() - 1);
+        }
+        Ok(history)
+    }
+
+    pub(crate) fn state(&self) -> TaskState {
+        self.updates.last().and_then(|update| read_task_state(update.state).ok()).unwrap_or(TaskState::Staging)
+    }
+
+    /// Whether an update has told of this step towards the end, or of a later one.
+    pub(crate) fn has_reached(&self, step: TaskState) -> bool {
+        let steps = [TaskState::Staging, TaskState::Starting, TaskState::Running, TaskState::Killing];
+        !steps.iter().take_while(|&&earlier| earlier != step).any(|&earlier| earlier == self.state())
+    }
+
+    pub(crate) fn last_sequence(&self) -> u64 {
+        self.updates.last().map_or(0, |update| update.sequence)
+    }
+
+    pub(crate) fn unacknowledged(&self) -> impl Iterator<Item = &TaskStatus> {
+        self.updates.iter().filter(|update| update.sequence > self.acknowledged)
+    }
+
+    pub(crate) fn last_mesos_status(&self) -> Option<mesos::TaskStatus> {
+        mesos::TaskStatus::decode(self.updates.last()?.mesos.as_deref()?).ok()
+    }
+}

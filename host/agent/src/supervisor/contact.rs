@@ -1,0 +1,122 @@
+//! A supervisor's side of its dealings with one agent after another.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Recovery, Report, to_line};
+use crate::journal::Log;
+use crate::live::{Cause, KillOrder};
+
+/// How often a supervisor with no agent checks that one could still come.
+const VIGIL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Contact {
+    line: Arc<Mutex<Line>>,
+    log: Option<Log>,
+}
+
+struct Line {
+    agent: UnixStream,
+    /// Every report so far, for the next agent.
+    said: Vec<u8>,
+}
+
+impl Contact {
+    pub(super) fn new(agent: UnixStream) -> Self {
+        Self { line: Arc::new(Mutex::new(Line { agent, said: Vec::new() })), log: None }
+    }
+
+    /// Records `first` durably, and from then on passes each order to `obey`. Without `recovery`, the
+    /// loss of the agent is an order to kill.
+    pub(super) fn open(
+        &mut self,
+        first: &Report,
+        recovery: Option<Recovery>,
+        obey: impl Fn(KillOrder) + Send + 'static,
+    ) -> io::Result<()> {
+        self.log = recovery.as_ref().map(|recovery| recovery.trace.log()).transpose()?;
+        self.record(first)?;
+        self.say(first);
+
+        let (arrivals, successors) = mpsc::channel();
+        if let Some(recovery) = &recovery {
+            let listener = recovery.trace.listen()?;
+            thread::Builder::new().spawn(move || listener.incoming().flatten().try_for_each(|it| arrivals.send(it)))?;
+        }
+        let line = self.line.clone();
+        thread::Builder::new().spawn(move || {
+            // The first agent's socket is standard input, whose buffer may hold an order already.
+            read_orders(io::stdin().lock(), &obey);
+            loop {
+                let successor = recovery.as_ref().and_then(|recovery| await_successor(recovery, &successors));
+                let Some(agent) = successor.or_else(|| {
+                    obey(KillOrder::new(Cause::Abandoned));
+                    // One may still come during the grace period.
+                    successors.recv().ok()
+                }) else {
+                    return;
+                };
+                if lock(&line).hand_to(&agent).is_ok() {
+                    read_orders(BufReader::new(agent), &obey);
+                }
+            }
+        })?;
+        Ok(())
+    }
+
+    /// The task must be seen to its end even if the disk is full and no agent is there to hear of it.
+    pub(super) fn report(&mut self, report: &Report) {
+        let _ = self.record(report);
+        self.say(report);
+    }
+
+    fn record(&mut self, report: &Report) -> io::Result<()> {
+        let Some(log) = &mut self.log else { return Ok(()) };
+        log.append(&serde_json::to_vec(report)?)?;
+        match report {
+            Report::Begun { .. } | Report::Ended(_) => log.sync(),
+            // These matter only while the task lives, which it would not after a power cut.
+            Report::Started(_) | Report::Killing(_) => Ok(()),
+        }
+    }
+
+    fn say(&self, report: &Report) {
+        let (text, mut line) = (to_line(report).unwrap_or_default(), lock(&self.line));
+        let _ = line.agent.write_all(&text);
+        line.said.extend(text);
+    }
+}
+
+impl Line {
+    fn hand_to(&mut self, agent: &UnixStream) -> io::Result<()> {
+        self.agent = agent.try_clone()?;
+        // An agent that has left already may have sent an order first.
+        let _ = self.agent.write_all(&self.said);
+        Ok(())
+    }
+}
+
+fn lock(line: &Mutex<Line>) -> MutexGuard<'_, Line> {
+    line.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns when the agent has gone.
+fn read_orders(agent: impl BufRead, obey: &impl Fn(KillOrder)) {
+    agent.lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok()).for_each(obey);
+}
+
+fn await_successor(Recovery { trace, timeout }: &Recovery, successors: &Receiver<UnixStream>) -> Option<UnixStream> {
+    let since = Instant::now();
+    while let Some(left) = timeout.checked_sub(since.elapsed())
+        && !trace.is_out_of_reach()
+    {
+        if let Ok(agent) = successors.recv_timeout(left.min(VIGIL_INTERVAL)) {
+            return Some(agent);
+        }
+    }
+    None
+}

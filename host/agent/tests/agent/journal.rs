@@ -1,0 +1,150 @@
+//! What an agent makes of stored state: an earlier version's, a damaged one, and one on a full disk.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use apportion_agent::Agent;
+use apportion_proto::v1::TaskState;
+
+use crate::fixture::{Cluster, WorkDir, exists, listing, text, wait_until_dead};
+use crate::master::{known, shell};
+use crate::recovery::{gather, lingering};
+
+trials![
+    a_work_directory_of_version_1_is_taken_over,
+    a_damaged_record_is_set_aside_and_the_journal_renamed,
+    a_new_identity_gives_up_the_old_ones_tasks,
+    newer_or_damaged_files_are_refused_and_left_alone,
+    a_launch_that_cannot_be_recorded_does_not_start,
+    an_update_waits_until_it_can_be_recorded,
+];
+
+/// The directory of the only launch.
+pub(crate) fn record(dir: &WorkDir) -> PathBuf {
+    let mut records = fs::read_dir(dir.path().join("journal/launches")).unwrap().map(|entry| entry.unwrap().path());
+    let only = records.next().unwrap();
+    assert_eq!(records.next(), None);
+    only
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &target)
+        } else {
+            _ = fs::copy(entry.path(), target).unwrap()
+        }
+    }
+}
+
+/// `data/README.md` says what is in it.
+async fn a_work_directory_of_version_1_is_taken_over() {
+    let dir = WorkDir::new();
+    copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/agent/data/work-dir-1"), dir.path());
+    let mut cluster = Cluster::start_in(dir, listing("cpus:4;disk(db):8")).await;
+    assert_eq!(text(&cluster.report().total), "cpus:4;disk(db)[volume=v]:8");
+    assert_eq!((cluster.registration.highest_epoch, cluster.registration.tasks.len()), (1_700_000_000_000, 5));
+    assert!(!cluster.dir.path().join("journal/set-aside").exists());
+
+    let updates = gather(&mut cluster.session, 9).await;
+    let told: Vec<_> =
+        updates.iter().map(|((id, number), it)| (id.as_str(), *number, it.state(), it.exit_code)).collect();
+    let expected = [
+        ("ended", 1, TaskState::Running, None),
+        ("ended", 2, TaskState::Failed, Some(7)),
+        ("killed", 3, TaskState::Killed, Some(0)),
+        ("mesos", 1, TaskState::Starting, None),
+        ("mesos", 2, TaskState::Running, None),
+        ("mesos", 3, TaskState::Failed, Some(3)),
+        ("rebooted", 2, TaskState::Lost, None),
+        ("unstarted", 1, TaskState::Running, None),
+        ("unstarted", 2, TaskState::Finished, Some(0)),
+    ];
+    assert_eq!(told, expected);
+    assert_eq!(updates[&("rebooted".into(), 2)].message, "the machine restarted while it was running");
+    assert_eq!(cluster.dir.read("unstarted", "stdout"), "at last\n");
+}
+
+async fn a_damaged_record_is_set_aside_and_the_journal_renamed() {
+    for file in ["launch", "reports"] {
+        let mut cluster = Cluster::start().await;
+        cluster.session.start(lingering("damaged", "true")).await;
+        let (damaged, journal_id) = (record(&cluster.dir), cluster.registration.journal_id.clone());
+        assert_eq!(damaged.metadata().unwrap().permissions().mode() & 0o777, 0o700, "commands may hold secrets");
+        cluster.session.start(lingering("sound", "true")).await;
+        let task = cluster.dir.pid("damaged", "main").await;
+        let away = cluster.detach().await;
+        let mut bytes = fs::read(damaged.join(file)).unwrap();
+        bytes[50] ^= 1;
+        fs::write(damaged.join(file), &bytes).unwrap();
+
+        let cluster = away.resume().await;
+        assert_eq!(known(&cluster.registration), [("sound", TaskState::Running)]);
+        assert_ne!(cluster.registration.journal_id, journal_id);
+        assert!(!exists(task));
+        let kept = cluster.dir.path().join("journal/set-aside").join(damaged.file_name().unwrap());
+        assert!(fs::read(kept.join(file)).unwrap().starts_with(&bytes));
+    }
+}
+
+async fn a_new_identity_gives_up_the_old_ones_tasks() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(lingering("t", "true")).await;
+    let task = cluster.dir.pid("t", "main").await;
+    let away = cluster.detach().await;
+    fs::remove_file(away.dir.path().join("agent.json")).unwrap();
+    let cluster = away.resume().await;
+    assert!(cluster.registration.tasks.is_empty() && !exists(task));
+}
+
+async fn newer_or_damaged_files_are_refused_and_left_alone() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(lingering("t", "true")).await;
+    let journal_id = cluster.registration.journal_id.clone();
+    let away = cluster.detach().await;
+    let (head, record) = (away.dir.path().join("journal/head"), record(&away.dir));
+    for (path, contents, expected) in [
+        (&head, "apportion-journal 2\n", "has format version 2, which is too new"),
+        (&head, "apportion-journal 1\n", "is damaged: it is empty; restore it"),
+        (&record.join("launch"), "apportion-launch 2\n", "has format version 2, which is too new"),
+        (&record.join("reports"), "apportion-reports 2\n", "has format version 2, which is too new"),
+    ] {
+        let sound = fs::read(path).unwrap();
+        fs::write(path, contents).unwrap();
+        let error = Agent::start(away.options.clone()).await.unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+        assert_eq!(fs::read_to_string(path).unwrap(), contents);
+        fs::write(path, sound).unwrap();
+    }
+    let cluster = away.resume().await;
+    assert_eq!(cluster.registration.journal_id, journal_id);
+    assert!(exists(cluster.dir.pid("t", "main").await));
+}
+
+async fn a_launch_that_cannot_be_recorded_does_not_start() {
+    let mut cluster = Cluster::start().await;
+    fs::remove_dir(cluster.dir.path().join("journal/launches")).unwrap();
+    let end = cluster.session.run(shell("t", "true")).await;
+    assert_eq!(end.state(), TaskState::Dropped);
+    assert!(end.message.starts_with("cannot record the launch in the agent's work directory"), "{end:?}");
+    assert!(!cluster.dir.sandbox("t").exists());
+}
+
+async fn an_update_waits_until_it_can_be_recorded() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(lingering("t", "exit 7")).await;
+    let (log, kept) = (record(&cluster.dir).join("launch"), cluster.dir.path().join("kept"));
+    fs::rename(&log, &kept).unwrap();
+    symlink("/dev/full", &log).unwrap();
+    cluster.dir.release("t");
+    wait_until_dead(cluster.dir.pid("t", "supervisor").await).await;
+    assert_eq!(cluster.session.run(shell("other", "true")).await.task_id, "other");
+
+    let size = kept.metadata().unwrap().len();
+    fs::rename(&kept, &log).unwrap();
+    assert_eq!(cluster.session.expect("t", TaskState::Failed).await.exit_code, Some(7));
+    assert!(log.metadata().unwrap().len() > size);
+}
