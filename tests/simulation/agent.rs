@@ -59,11 +59,16 @@ impl Agent {
         Self { spec, total, ..Self::default() }
     }
 
-    /// Tasks die and are forgotten. The total and the operations are on disk.
+    /// The total, the operations and the journal of tasks are on disk.
     pub(crate) fn restart(&mut self) {
         self.spec.incarnation.push('+');
-        self.tasks.clear();
         self.version = 0;
+    }
+
+    /// Tasks die and are forgotten.
+    pub(crate) fn lose_journal(&mut self) {
+        self.spec.journal.push('+');
+        self.tasks.clear();
     }
 
     pub(crate) fn set_estimate(&mut self, estimate: Resources) {
@@ -164,6 +169,8 @@ impl Agent {
         if self.tasks.get(&key).is_some_and(|known| !known.state.is_terminal() || known.launch.id == id) {
             return;
         }
+        let name = if launch.job.is_some() { launch.task.to_string() } else { format!("{id} on {}", self.spec.id) };
+        assert!(stage.started.insert(name), "{} has been started twice", launch.task);
         let firm = launch.resources.filtered(|entry| !entry.terms.revocable);
         let may_start = self.has_idle(&firm) && !self.is_in_use(&firm.filtered(|entry| !entry.terms.is_shared()));
         let is_long = &*launch.name != "stream" && stage.dice.percent(stage.faults.long_task);

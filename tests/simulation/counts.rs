@@ -13,6 +13,7 @@ macro_rules! counted {
 
 counted! {
     Seeds, Events, Recounts, Rounds, DelayedRounds, StaleRejections, MasterRestarts,
+    UnsavedEffects, RestoredTasks, SurvivingTasks, PolicyFaults,
     Offers, LateAnswers, ExpiredOffers, LimitRescinds, GuaranteeRescinds, IdleRescinds, ChangedResourceRescinds,
     OperatorRescinds, BrokenGangRescinds, DryRuns,
     Launches, GpuLaunches, RevocableLaunches, VolumeLaunches, InvalidLaunches, LaunchesOverLimit,

@@ -21,6 +21,7 @@ const MOST_EVENTS_AWAITED: u64 = 50_000;
 impl World {
     pub(crate) fn calm_down(&mut self) {
         (self.stage.is_calm, self.stage.faults) = (true, Faults::default());
+        self.swap_policies(None);
         for index in 0..self.frameworks.len() {
             self.frameworks[index].catch_up(&self.cluster, &mut self.stage);
             self.frameworks[index].calm_down(self.setup.serves_in_order(), &mut self.cluster);
@@ -148,6 +149,7 @@ impl World {
         self.await_that("the last timer has gone", |world| world.next_time().is_none());
         assert_eq!(Vec::from_iter(self.cluster.roles().into_iter().map(|role| role.name)), []);
         assert!(self.cluster.summary().total.is_empty(), "resources have outlived their agents");
+        self.disk.check_leftovers(&mut self.cluster);
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! One seed picks the policies, the fault rates and every event. A run has a storm, in which anything may
 //! happen; a calm, in which master and agents must come to agree and jobs must complete; and a teardown,
-//! after which nothing may be left. The books are recounted after every event that reaches the master.
+//! after which nothing may be left. The books are recounted after every event that reaches the master. Each
+//! restart of the master is from the records that were durable, and must lose nothing that it had said.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -22,12 +23,15 @@ mod agent;
 mod batch;
 mod counts;
 mod dice;
+mod disk;
 mod ending;
 mod framework;
 mod network;
 mod operator;
 mod rarities;
 mod recount;
+#[path = "../rogue.rs"]
+mod rogue;
 mod setup;
 mod stage;
 mod wishes;

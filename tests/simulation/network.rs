@@ -17,13 +17,15 @@ use crate::wishes;
 pub(crate) enum Whim {
     Estimate,
     Disconnect,
+    /// Its tasks outlive it.
+    Restart,
     Crash,
     /// It unregisters, and comes back in another rack or the same.
     Stop,
 }
 
-pub(crate) const WHIMS: [(Whim, u32); 4] =
-    [(Whim::Estimate, 20), (Whim::Disconnect, 8), (Whim::Crash, 3), (Whim::Stop, 1)];
+pub(crate) const WHIMS: [(Whim, u32); 5] =
+    [(Whim::Estimate, 20), (Whim::Disconnect, 8), (Whim::Restart, 4), (Whim::Crash, 3), (Whim::Stop, 1)];
 
 /// Counts the connections of one machine.
 type Session = u32;
@@ -74,6 +76,7 @@ fn new_agent(index: usize, session: Session, stage: &mut Stage) -> Agent {
     let spec = AgentSpec {
         id: format!("n{index}-{session}").into(),
         hostname: format!("n{index}"),
+        journal: "j".to_owned(),
         attributes: format!("rack:{}", index % 2).parse().unwrap(),
         ..AgentSpec::default()
     };
@@ -99,9 +102,13 @@ impl Machine {
         match whim {
             Whim::Estimate => self.agent.set_estimate(wishes::estimate(&mut stage.dice)),
             Whim::Disconnect => self.hang_up(false, stage),
-            Whim::Crash | Whim::Stop => {
+            Whim::Restart | Whim::Crash | Whim::Stop => {
                 stage.counts.note(Seen::AgentRestarts);
                 self.agent.restart();
+                match whim {
+                    Whim::Restart => stage.counts.note_if(self.agent.live_tasks().count() > 0, Seen::SurvivingTasks),
+                    _ => self.agent.lose_journal(),
+                }
                 if stage.dice.percent(20) {
                     self.agent.spec.attributes = format!("rack:{}", stage.dice.roll(0..=1)).parse().unwrap();
                 }

@@ -7,6 +7,7 @@ use apportion_core::{Config, PolicyKind};
 use apportion_runtime::{Choice, Limits, Plugin, Policies, Runtime};
 
 use crate::dice::Dice;
+use crate::rogue::rogue;
 use crate::stage::Faults;
 use crate::{framework, network, operator};
 
@@ -42,6 +43,14 @@ impl Shipped {
     }
 }
 
+/// A policy of each kind that traps whenever it is to decide.
+static TRAPPING: LazyLock<[Plugin; 3]> = LazyLock::new(|| {
+    PolicyKind::ALL.map(|kind| {
+        let file = rogue(kind, "unreachable").file();
+        RUNTIME.load(kind, &Choice::named(file.path().to_str().unwrap())).unwrap()
+    })
+});
+
 /// Policies that offer whatever they may, and take nothing back.
 pub(crate) fn plain_policies() -> Policies {
     Policies::without_reclaimer(DRF.plugin(PolicyKind::Allocator), PACK.plugin(PolicyKind::Placer), 0)
@@ -55,7 +64,10 @@ pub(crate) enum Whim {
     Operator(operator::Whim),
     /// The master is held up, so that many deadlines come at once.
     Pause,
+    /// Its store stalls, and it crashes at once or a little later.
     RestartMaster,
+    /// Swaps in a policy that traps, or else the sound ones again.
+    SwapPolicy,
 }
 
 /// Some states are too deep for a run that does a little of everything.
@@ -120,7 +132,7 @@ impl Setup {
             ended_jobs_kept: dice.pick(&[0, 4]),
             ..Config::default()
         };
-        let mut whims = vec![(Whim::Pause, 2), (Whim::RestartMaster, 1)];
+        let mut whims = vec![(Whim::Pause, 2), (Whim::RestartMaster, 3), (Whim::SwapPolicy, 10)];
         whims.extend(network::WHIMS.map(|(whim, weight)| (Whim::Machine(whim), weight)));
         whims.extend(framework::WHIMS.map(|(whim, weight)| (Whim::Framework(whim), weight)));
         whims.extend(operator::WHIMS.map(|(whim, weight)| (Whim::Operator(whim), weight)));
@@ -143,10 +155,13 @@ impl Setup {
         }
     }
 
-    pub(crate) fn policies(&self, seed: u64) -> Policies {
+    pub(crate) fn policies(&self, seed: u64, trapping: Option<PolicyKind>) -> Policies {
+        let plugin = |kind, shipped: &Shipped| {
+            if trapping == Some(kind) { TRAPPING[kind as usize].clone() } else { shipped.plugin(kind) }
+        };
         let (allocator, placer) =
-            (self.allocator.plugin(PolicyKind::Allocator), self.placer.plugin(PolicyKind::Placer));
-        match self.reclaimer() {
+            (plugin(PolicyKind::Allocator, self.allocator), plugin(PolicyKind::Placer, self.placer));
+        match self.reclaimer.map(|reclaimer| plugin(PolicyKind::Reclaimer, reclaimer)) {
             Some(reclaimer) => Policies::new(allocator, placer, reclaimer, seed),
             None => Policies::without_reclaimer(allocator, placer, seed),
         }

@@ -1,6 +1,6 @@
 //! What all actors share: the clock, the events to come, the dice and the fault rates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use apportion_core::Time;
@@ -14,6 +14,7 @@ pub(crate) enum Event {
     Whim,
     BeginRound,
     Commit,
+    RestartMaster,
     Machine(usize, network::Event),
     Framework(usize, framework::Event),
 }
@@ -59,6 +60,8 @@ pub(crate) struct Stage {
     pub(crate) faults: Faults,
     pub(crate) is_calm: bool,
     pub(crate) counts: Counts,
+    /// What tells apart each task that any agent has started.
+    pub(crate) started: BTreeSet<String>,
     /// Those that are due at the same time come in the order in which they were scheduled.
     agenda: BTreeMap<(Time, u64), Event>,
     scheduled: u64,
@@ -66,8 +69,8 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) fn new(dice: Dice, faults: Faults) -> Self {
-        let (now, counts, agenda) = Default::default();
-        Self { now, dice, faults, is_calm: false, counts, agenda, scheduled: 0 }
+        let (now, counts, started, agenda) = Default::default();
+        Self { now, dice, faults, is_calm: false, counts, started, agenda, scheduled: 0 }
     }
 
     pub(crate) fn at(&mut self, time: Time, event: Event) {

@@ -37,8 +37,9 @@ impl Witness {
         self.digest.finish()
     }
 
-    pub(crate) fn lose_master(&mut self) {
-        *self = Self { digest: take(&mut self.digest), ..Self::default() };
+    /// `started_jobs` are those of which the new master knows any launch.
+    pub(crate) fn lose_master(&mut self, started_jobs: BTreeSet<String>) {
+        *self = Self { digest: take(&mut self.digest), started_jobs, ..Self::default() };
     }
 
     pub(crate) fn note_request(&mut self, framework: &Arc<str>, request: &str, demand: &Demand) {

@@ -11,6 +11,7 @@ use crate::agent::Order;
 use crate::batch::Run;
 use crate::counts::Seen;
 use crate::dice::Dice;
+use crate::disk::Disk;
 use crate::framework::{self, Framework};
 use crate::network::{self, Machine};
 use crate::operator::{self, Operator};
@@ -34,7 +35,10 @@ pub(crate) struct World {
     pub(crate) setup: Setup,
     pub(crate) stage: Stage,
     pub(crate) cluster: Cluster,
+    pub(crate) disk: Disk,
     policies: Policies,
+    /// The kind of policy that traps, if any does.
+    trapping: Option<PolicyKind>,
     round: Round,
     rounds_in_a_row: u32,
     pub(crate) machines: Vec<Machine>,
@@ -49,11 +53,14 @@ impl World {
         let mut dice = Dice::new(seed);
         let setup = Setup::new(&mut dice);
         let mut stage = Stage::new(dice, setup.faults);
+        let mut disk = Disk::default();
         Self {
             seed,
             trace_from,
-            cluster: Cluster::new(setup.config.clone(), stage.now).unwrap(),
-            policies: setup.policies(seed),
+            cluster: disk.restore(setup.config.clone(), stage.now).0,
+            disk,
+            policies: setup.policies(seed, None),
+            trapping: None,
             round: Round::Idle,
             rounds_in_a_row: 0,
             machines: (0..setup.machines).map(|index| Machine::new(index, &mut stage)).collect(),
@@ -69,7 +76,7 @@ impl World {
     pub(crate) fn run(&mut self, events: u64) -> Run {
         self.stage.counts.note(Seen::Seeds);
         self.stage.at(self.stage.now, Event::Whim);
-        while self.events() < events {
+        while self.events() < events || self.disk.is_stalled() {
             self.step();
         }
         self.calm_down();
@@ -114,6 +121,10 @@ impl World {
             Event::Whim => self.act_on_a_whim(),
             Event::BeginRound => self.begin_round(),
             Event::Commit => self.commit_late(),
+            Event::RestartMaster => self.restart_master(),
+            // They would hear nothing, and try again after the crash.
+            Event::Machine(_, network::Event::Register(..)) | Event::Framework(_, framework::Event::Subscribe)
+                if self.disk.is_stalled() => {}
             Event::Machine(index, network::Event::Register(..))
                 if operator::is_gone(cluster, &self.machines[index].agent.spec.id) =>
             {
@@ -157,22 +168,40 @@ impl World {
                 self.follow_up(restraint);
             }
             Whim::Pause => stage.now = stage.now + stage.dice.seconds(&[2, 10, 70]),
-            Whim::RestartMaster => self.restart_master(),
+            Whim::RestartMaster if self.disk.is_stalled() => {}
+            Whim::RestartMaster => {
+                self.disk.stall(cluster, &self.operator.quotas);
+                let delay = stage.dice.seconds(&[0, 1, 10]);
+                stage.after(delay, Event::RestartMaster);
+            }
+            Whim::SwapPolicy => {
+                let trapping = stage.dice.percent(20).then(|| stage.dice.pick(&PolicyKind::ALL));
+                self.swap_policies(trapping);
+            }
         }
     }
 
-    /// The new master knows only what agents and frameworks tell it.
+    /// A round that is under way is still committed.
+    pub(crate) fn swap_policies(&mut self, trapping: Option<PolicyKind>) {
+        (self.policies, self.trapping) = (self.setup.policies(self.seed, trapping), trapping);
+        self.cluster.call_for_round();
+        self.follow_up(Restraint::Everything);
+    }
+
     fn restart_master(&mut self) {
         self.stage.counts.note(Seen::MasterRestarts);
         // No two masters start in the same millisecond, which launch ids count on.
         self.stage.now = self.stage.now + Duration::from_millis(1);
         let config = Config { instance: self.events().to_string(), ..self.setup.config.clone() };
-        self.cluster = Cluster::new(config, self.stage.now).unwrap();
-        (self.policies, self.round) = (self.setup.policies(self.seed), Round::Idle);
-        (self.recount, self.operator.quotas) = Default::default();
-        self.witness.lose_master();
+        (self.cluster, self.operator.quotas) = self.disk.restore(config, self.stage.now);
+        self.stage.counts.note_if(self.cluster.summary().live_tasks > 0, Seen::RestoredTasks);
+        (self.policies, self.trapping) = (self.setup.policies(self.seed, None), None);
+        (self.recount, self.round) = (Recount::default(), Round::Idle);
+        let started = self.cluster.jobs().into_iter().filter(|it| it.live + it.finished + it.failed + it.requeued > 0);
+        self.witness.lose_master(started.map(|it| it.job.id.clone()).collect());
         self.machines.iter_mut().for_each(|machine| machine.lose_master(&mut self.stage));
         self.frameworks.iter_mut().for_each(|framework| framework.lose_master(&mut self.stage));
+        self.follow_up(Restraint::None);
     }
 
     fn begin_round(&mut self) {
@@ -205,7 +234,7 @@ impl World {
             };
             assert!(is_excused, "with nothing in between, {rejection}");
         }
-        if self.setup.has_reclaimer() {
+        if self.setup.has_reclaimer() && self.trapping != Some(PolicyKind::Reclaimer) {
             self.recount.check_reclaimed(&self.operator.quotas);
         }
     }
@@ -224,7 +253,8 @@ impl World {
     fn commit(&mut self, proposal: Proposal) -> Outcome {
         let outcome = self.cluster.commit(proposal);
         self.trace("  ", &outcome);
-        assert_eq!(outcome.faults, []);
+        assert!(outcome.faults.iter().all(|fault| fault.policy == "rogue"), "{:?}", outcome.faults);
+        self.stage.counts.note_if(!outcome.faults.is_empty(), Seen::PolicyFaults);
         self.round = Round::Idle;
         self.follow_up(Restraint::Everything);
         outcome
@@ -233,6 +263,10 @@ impl World {
     /// What follows every call to the master.
     pub(crate) fn follow_up(&mut self, restraint: Restraint) {
         self.pass_on_effects();
+        // A stall saves the rest first, so this only varies how many changes go into one batch.
+        if self.stage.dice.percent(30) {
+            self.disk.save(&mut self.cluster);
+        }
         self.check(restraint);
         if matches!(self.round, Round::Idle) && self.cluster.wants_round() {
             self.round = Round::Due;
@@ -253,9 +287,23 @@ impl World {
         for effect in &effects {
             self.trace("  ", effect);
             self.witness.note(effect, &mut self.stage.counts);
-            self.pass_on(effect);
+            if self.disk.is_stalled() { self.hold_back(effect) } else { self.pass_on(effect) }
         }
         !effects.is_empty()
+    }
+
+    /// Peers only stop making calls that the master would have to refuse.
+    fn hold_back(&mut self, effect: &Effect) {
+        self.stage.counts.note(Seen::UnsavedEffects);
+        match effect {
+            Effect::Offered(keys) => {
+                let offers = keys.iter().filter_map(|&key| self.cluster.offer_as_made(key));
+                offers.for_each(|offer| self.witness.note_offer(&offer, &mut self.stage.counts));
+            }
+            Effect::FrameworkRemoved { framework } => self.tell(framework, Framework::lose_master),
+            Effect::AgentLost { .. } => self.pass_on(effect),
+            _ => {}
+        }
     }
 
     fn pass_on(&mut self, effect: &Effect) {

@@ -1,0 +1,94 @@
+//! The master's store, and what must come out of it again.
+
+use std::collections::BTreeMap;
+
+use apportion_core::{AgentState, Cluster, Config, JobInfo, Quota, RoleInfo, Time};
+use apportion_types::Role;
+
+#[derive(Default)]
+pub(crate) struct Disk {
+    records: BTreeMap<String, Vec<u8>>,
+    /// Once the store has stalled, which it does before every crash: what the master had said by then.
+    said: Option<Said>,
+}
+
+#[derive(Default)]
+struct Said {
+    facts: Vec<String>,
+    quotas: BTreeMap<Role, Quota>,
+}
+
+impl Disk {
+    /// While it is, the master works on but nothing that it says reaches anybody.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.said.is_some()
+    }
+
+    pub(crate) fn save(&mut self, cluster: &mut Cluster) {
+        if self.is_stalled() {
+            return;
+        }
+        for (key, value) in cluster.take_writes() {
+            match value {
+                Some(value) => self.records.insert(key, value),
+                None => self.records.remove(&key),
+            };
+        }
+    }
+
+    /// What has been said so far is durable, and nothing after it will be.
+    pub(crate) fn stall(&mut self, cluster: &mut Cluster, quotas: &BTreeMap<Role, Quota>) {
+        self.save(cluster);
+        self.said = Some(Said { facts: facts(cluster), quotas: quotas.clone() });
+    }
+
+    /// A new master, and the quotas that the last one confirmed.
+    pub(crate) fn restore(&mut self, config: Config, now: Time) -> (Cluster, BTreeMap<Role, Quota>) {
+        let records = self.records.iter().map(|(key, value)| (key.as_str(), value.as_slice()));
+        let cluster = Cluster::restore(config, BTreeMap::new(), now, records).expect("the records are sound");
+        let (Said { facts: said, quotas }, known) = (self.said.take().unwrap_or_default(), facts(&cluster));
+        let lost = Vec::from_iter(said.iter().filter(|fact| !known.contains(fact)));
+        let invented = Vec::from_iter(known.iter().filter(|fact| !said.contains(fact)));
+        assert!(lost.is_empty() && invented.is_empty(), "a restart has lost {lost:#?} and invented {invented:#?}");
+        (cluster, quotas)
+    }
+
+    /// Of a cluster that has been torn down, only the history may be left.
+    pub(crate) fn check_leftovers(&mut self, cluster: &mut Cluster) {
+        self.save(cluster);
+        let count = |kind| self.records.keys().filter(|key| key.split('/').nth(1) == Some(kind)).count();
+        let (jobs, agents) = (cluster.jobs().len(), cluster.agents().len());
+        assert_eq!(["job", "progress", "agent", "rerun", "role"].map(count), [jobs, jobs, agents, 0, 0]);
+        assert!(count("task") <= cluster.tasks(|launch| &*launch.framework == "jobs").len(), "records of tasks leak");
+    }
+}
+
+/// All that a master may have told anybody, and that neither ends with a connection nor comes back with an agent.
+fn facts(cluster: &Cluster) -> Vec<String> {
+    let mut facts = Vec::new();
+    for RoleInfo { name, weight, quota, used, reserved, .. } in cluster.roles() {
+        if weight != 1.0 || quota != Quota::default() || !used.is_empty() || !reserved.is_empty() {
+            facts.push(format!("{name} weighs {weight}, with {quota:?}, uses {used} and has {reserved}"));
+        }
+    }
+    for agent in cluster.agents() {
+        // Operations keep a drain from ending.
+        let state = if agent.state == AgentState::Drained { AgentState::Draining } else { agent.state };
+        facts.push(format!("{:?} is {state}, and uses {} of {}", agent.spec, agent.used, agent.total));
+    }
+    for framework in cluster.frameworks() {
+        facts.push(format!("{} is in {:?}", framework.id, framework.roles));
+        let ends = cluster.unacknowledged(&framework.id).filter(|status| status.state.is_terminal());
+        facts.extend(ends.map(|status| format!("{status:?}")));
+    }
+    for JobInfo { job, state, waiting, live, finished, failed, requeued, ended_at, exit_code, .. } in cluster.jobs() {
+        facts.push(format!("{job:?}: {:?}", (state, waiting, live, finished, failed, requeued, ended_at, exit_code)));
+    }
+    for task in cluster.tasks(|_| true).into_iter().filter(|task| task.ended_at.is_none()) {
+        let it = &task.launch;
+        let place = it.job.as_ref().map(|(job, index)| (&job.id, index));
+        let launch = (it.id, &it.framework, &it.task, &it.agent.id, place, &it.gpus, &it.command, it.at);
+        facts.push(format!("{launch:?} has {}", it.resources));
+    }
+    facts
+}
