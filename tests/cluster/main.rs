@@ -1,8 +1,13 @@
 //! The real binary, as separate master and agent processes on loopback ports.
 
 mod agents;
+mod backup;
 mod config;
 mod disks;
+mod ensemble;
+mod etcd;
+#[path = "../etcd/server.rs"]
+mod etcd_server;
 mod fixture;
 mod frameworks;
 mod jobs;

@@ -97,11 +97,15 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn stop(&mut self, signal: Signal) -> Exit {
+        self.signal(signal);
+        self.wait()
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be somebody else's.
         if self.child.try_wait().unwrap().is_none() {
             kill_process(Pid::from_child(&self.child), signal).unwrap();
         }
-        self.wait()
     }
 }
 
