@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use apportion_core::PolicyKind;
 use apportion_ctl::output::{self, Table, escape};
+use apportion_ctl::read_settings;
 use apportion_runtime::{Choice, Limits, Plugin, Runtime, shipped_names};
 use clap::Args;
 use serde::Serialize;
@@ -41,13 +42,11 @@ pub(crate) struct Sets {
 impl Sets {
     /// Loads a policy of any kind with these settings.
     pub(crate) fn load(&self, runtime: &Runtime, source: &str) -> Result<Plugin> {
-        let mut choice = Choice::named(source);
-        for setting in &self.set {
-            let (key, value) =
-                setting.split_once('=').ok_or_else(|| anyhow::anyhow!("{setting:?} is not KEY=VALUE"))?;
-            let value = serde_json::from_str(value).unwrap_or_else(|_| value.into());
-            anyhow::ensure!(choice.settings.insert(key.trim().to_owned(), value).is_none(), "{key:?} is set twice");
-        }
+        let pairs = self.set.iter().map(|text| match text.split_once('=') {
+            Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
+            None => Err(anyhow!("{text:?} is not KEY=VALUE")),
+        });
+        let choice = Choice { settings: read_settings(pairs.collect::<Result<Vec<_>>>()?)?, ..Choice::named(source) };
         Ok(runtime.load(runtime.kind_of(&choice)?, &choice)?)
     }
 }

@@ -55,11 +55,11 @@ enum Severity {
 pub(super) struct Speed {
     pub(super) agents: u32,
     pub(super) memory_bytes: usize,
-    pub(super) rounds: Vec<TimedRound>,
+    pub(super) events: Vec<Timing>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct TimedRound {
+pub(super) struct Timing {
     pub(super) name: &'static str,
     #[serde(skip)]
     pub(super) label: String,
@@ -114,10 +114,10 @@ impl fmt::Display for Report {
         let Self { plugin: Description { name, kind, version, .. }, clusters, rounds, restarts, grants, .. } = self;
         writeln!(f, "Checked the {kind} {name} {version}")?;
         writeln!(f, "Clusters: {clusters}. Rounds: {rounds}. Restarts: {restarts}. Grants: {grants}.\n")?;
-        if let Some(Speed { agents, memory_bytes, rounds }) = &self.speed {
+        if let Some(Speed { agents, memory_bytes, events }) = &self.speed {
             let rows =
-                rounds.iter().map(|it| [it.label.clone(), format!("{:.2} ms", it.time_ms), it.grants.to_string()]);
-            let table = Table::new([&format!("ROUND ON {agents} AGENTS"), "ITS TIME", "GRANTS"]).align_right([1, 2]);
+                events.iter().map(|it| [it.label.clone(), format!("{:.2} ms", it.time_ms), it.grants.to_string()]);
+            let table = Table::new([&format!("EVENT ON {agents} AGENTS"), "ITS TIME", "GRANTS"]).align_right([1, 2]);
             writeln!(f, "{}\nMemory: {} MiB\n", table.with_rows(rows), memory_bytes.div_ceil(1 << 20))?;
         }
         self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;

@@ -1,13 +1,14 @@
-//! Timing a few typical rounds on a larger cluster.
+//! Timing a few typical events on a larger cluster.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use apportion_abi::wire::Topics;
-use apportion_core::{Cluster, Demand, Policy, Subscription, Wanted};
+use apportion_core::{Cluster, Demand, Policy, Proposal, Subscription};
+use apportion_runtime::Policies;
 
 use super::Lineup;
-use super::report::{Finding, Kind, Report, Speed, TimedRound};
+use super::report::{Finding, Kind, Report, Speed, Timing};
 use super::trial::{faultless, rejection};
 use super::world::{add_agent, add_job, empty_cluster};
 
@@ -15,8 +16,10 @@ const JOBS: u32 = 50;
 const TASKS_PER_JOB: u32 = 4;
 const FRAMEWORKS: u32 = 50;
 const ROLES: u32 = 10;
-/// Nothing else is allocated during a round, so one as long as this is felt.
-const SLOW: Duration = Duration::from_secs(1);
+/// Users feel a wait as long as this.
+const SLOW_MS: f64 = 1000.0;
+/// The host cuts a long round short, so an event may take several.
+const MOST_ROUNDS: u32 = 10;
 
 type Event = fn(&mut Cluster) -> Result<()>;
 
@@ -33,39 +36,46 @@ pub(super) fn measure(lineup: &Lineup, agents: u32, report: &mut Report) -> Resu
         ("decline", "They decline every offer".to_owned(), decline),
         ("idle", "Nothing new happens".to_owned(), |_| Ok(())),
     ];
-    let mut speed = Speed { agents, memory_bytes: 0, rounds: Vec::new() };
+    let mut speed = Speed { agents, memory_bytes: 0, events: Vec::new() };
     for (name, label, event) in events {
         event(&mut cluster)?;
-        let input = cluster.begin_round(Wanted { snapshot: Some(Topics::all()), ..policies.wanted(cluster.now()) });
-        let (snapshot, place) = (input.snapshot.clone().unwrap_or_default(), format!("On {agents} agents: {label}"));
-        let round = faultless(policies.propose(input)).and_then(|proposal| {
-            let outcome = cluster.commit(proposal.clone());
-            rejection(&outcome, &proposal, &snapshot).map_or(Ok((proposal.cost(lineup.kind), outcome.granted)), Err)
-        });
-        match round {
-            Ok((Some(cost), grants)) => {
-                if cost.time > SLOW {
-                    let hint =
-                        "Work that follows what has changed, or an index, avoids a look at every agent".to_owned();
-                    report.add(Finding::warning(
-                        Kind::Speed,
-                        format!("a round took longer than {SLOW:?}"),
-                        vec![place, hint],
-                    ));
+        let (place, mut timing) =
+            (format!("On {agents} agents: {label}"), Timing { name, label, time_ms: 0.0, grants: 0 });
+        for _ in 0..MOST_ROUNDS {
+            let (proposal, grants) = match round(&mut cluster, &mut policies) {
+                Ok(done) => done,
+                Err(mut finding) => {
+                    finding.details.insert(0, place);
+                    report.add(finding);
+                    return Ok(());
                 }
+            };
+            timing.grants += grants;
+            if let Some(cost) = proposal.cost(lineup.kind) {
+                timing.time_ms += cost.time.as_secs_f64() * 1000.0;
                 speed.memory_bytes = cost.memory_bytes;
-                speed.rounds.push(TimedRound { name, label, time_ms: cost.time.as_secs_f64() * 1000.0, grants });
             }
-            Ok((None, _)) => {}
-            Err(mut finding) => {
-                finding.details.insert(0, place);
-                report.add(finding);
+            if !cluster.wants_round() {
                 break;
             }
         }
+        if timing.time_ms > SLOW_MS {
+            let hint = "Work that follows what has changed, or an index, avoids a look at every agent".to_owned();
+            report.add(Finding::warning(Kind::Speed, "it took more than a second over one event", vec![place, hint]));
+        }
+        speed.events.push(timing);
     }
     report.speed = Some(speed);
     Ok(())
+}
+
+/// Returns the proposal, and how many grants it had.
+fn round(cluster: &mut Cluster, policies: &mut Policies) -> Result<(Proposal, usize), Finding> {
+    let input = cluster.begin_round(policies.wanted(cluster.now()));
+    let snapshot = cluster.snapshot(Topics::all());
+    let proposal = faultless(policies.propose(input))?;
+    let outcome = cluster.commit(proposal.clone());
+    rejection(&outcome, &proposal, &snapshot).map_or(Ok((proposal, outcome.granted)), Err)
 }
 
 fn submit(cluster: &mut Cluster) -> Result<()> {

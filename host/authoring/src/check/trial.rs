@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use apportion_abi::wire::{Change, Topics};
-use apportion_core::{Grant, Outcome, Policy, PolicyKind, Proposal, RoundInput, Wanted};
+use apportion_core::{Grant, Outcome, Policy, PolicyKind, Proposal, RoundInput};
 use apportion_runtime::Policies;
 
 use super::Lineup;
@@ -84,10 +84,9 @@ impl Trial<'_> {
     }
 
     fn round(&mut self, restarts: bool) -> Result<(), Finding> {
-        let wanted = self.policies.wanted(self.world.cluster.now());
-        let mut input = self.world.cluster.begin_round(Wanted { snapshot: Some(Topics::all()), ..wanted });
-        let snapshot = input.snapshot.take().unwrap_or_default();
-        input.snapshot = wanted.snapshot.map(|_| snapshot.clone());
+        let cluster = &mut self.world.cluster;
+        let input = cluster.begin_round(self.policies.wanted(cluster.now()));
+        let snapshot = cluster.snapshot(Topics::all());
         let mut proposal = faultless(self.policies.propose(input))?;
         if restarts {
             proposal = self.restart(&snapshot, &proposal)?;
