@@ -32,10 +32,15 @@ impl Cluster {
         Self::in_dir(TempDir::new().unwrap(), config, resources)
     }
 
-    pub(crate) fn in_dir(dir: TempDir, config: &str, resources: &[&str]) -> Self {
+    /// A master on whatever store the directory has.
+    pub(crate) fn master_in(dir: TempDir, config: &str) -> Self {
         fs::write(dir.path().join("config.toml"), config).unwrap();
         let (master, address) = start_master(dir.path(), "127.0.0.1:0");
-        let mut cluster = Self { agents: Vec::new(), master, address, dir };
+        Self { agents: Vec::new(), master, address, dir }
+    }
+
+    pub(crate) fn in_dir(dir: TempDir, config: &str, resources: &[&str]) -> Self {
+        let mut cluster = Self::master_in(dir, config);
         for (index, resources) in resources.iter().enumerate() {
             let agent = cluster.start_agent(index, resources);
             cluster.agents.push(agent);

@@ -16,7 +16,7 @@ async fn sigterm_ends_streams_and_spares_even_tasks_with_no_failover_time() {
     assert_eq!(soon(framework.next()).await, Err(Error::Disconnected("the master is shutting down".into())));
 
     cluster.restart_master();
-    cluster.wait_for_tasks(1, "running");
+    cluster.wait_for_agent("connected", true);
     assert!(is_alive(&pid));
     soon(framework.reconnect()).await.unwrap();
     framework.kill("t").await.unwrap();
@@ -25,11 +25,12 @@ async fn sigterm_ends_streams_and_spares_even_tasks_with_no_failover_time() {
 }
 
 #[test]
-fn after_a_crash_the_master_adopts_running_tasks_and_forgets_jobs() {
+fn a_master_that_has_lost_its_store_adopts_running_tasks() {
     let mut cluster = Cluster::start(&["cpus:2"]);
     let job = cluster.run(&format!("run --detach --role eng -- sh -c {LINGER}")).success();
     let pid = cluster.first_line(&job);
     cluster.master.stop(Signal::KILL);
+    std::fs::remove_dir_all(cluster.dir.path().join("master")).unwrap();
     cluster.restart_master();
 
     let task = format!("{}.0", job.trim());
@@ -46,6 +47,29 @@ fn after_a_crash_the_master_adopts_running_tasks_and_forgets_jobs() {
     }
     assert_eq!(cluster.run("run --cpus 2 -- echo again").success(), "again\n");
     cluster.audit();
+}
+
+#[test]
+fn a_restart_keeps_jobs_output_and_settings_and_applies_edits_to_the_config() {
+    let mut cluster = Cluster::with_config("roles.eng = { weight = 2, limit = 'cpus:1' }", &["cpus:2"]);
+    cluster.run("run --name done -- echo kept").success();
+    cluster.run("quota set eng --limit cpus:0.5").success();
+    cluster.run("run --detach --name waiting --role eng -- echo late").success();
+    cluster.master.stop(Signal::KILL);
+    let config = cluster.dir.path().join("config.toml");
+    std::fs::write(&config, "\nroles.eng = { limit = 'cpus:1', guarantee = 'cpus:1' }").unwrap();
+    let mut refused = apportion("master --listen 127.0.0.1:0 --config");
+    let refused = Process::spawn(refused.arg(&config).arg("--work-dir").arg(cluster.dir.path().join("master"))).wait();
+    refused.assert_error("config.toml:2: with the quota that operators have set, eng would be limited to cpus:0.5");
+
+    std::fs::write(&config, "roles.eng = { weight = 3, limit = 'cpus:1' }").unwrap();
+    cluster.restart_master();
+    let eng = cluster.role("eng");
+    assert_eq!([&eng["weight"], &eng["limit"]["cpus"]], [3.0, 0.5]);
+    cluster.wait_for_agent("connected", true);
+    assert_eq!(cluster.run("logs done").success(), "kept\n");
+    cluster.run("quota set eng --limit cpus:1").success();
+    assert_eq!(cluster.run("logs --follow waiting").success(), "late\n");
 }
 
 #[test]

@@ -16,4 +16,5 @@ mod operator;
 mod quota;
 mod real_clients;
 mod scheduler;
+mod stores;
 mod subscribing;

@@ -7,7 +7,8 @@ use anyhow::Result;
 use apportion_access::ServerOptions;
 use apportion_client::DEFAULT_MASTER;
 use apportion_master::{Config, Master};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::debug;
 
 use crate::{etcd, logging, signals};
@@ -46,6 +47,8 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let config =
         options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
     allow_many_connections();
+    // A store that has outgrown `ulimit -f` is then a full disk, and not the end of the process.
+    let _not_fatal = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let starting = Master::start_with(&options.listen, &options.work_dir, config, options.election.election());
     if let Some(master) = shutdown.run_until_cancelled(starting).await {
         let mut master = master?;

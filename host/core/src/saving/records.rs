@@ -237,7 +237,7 @@ pub(super) struct Task {
     pub(super) state: u32,
     #[prost(message, optional, tag = "9")]
     pub(super) place: Option<PlaceInJob>,
-    /// Left out for a job's task, and once it has ended.
+    /// Left out for a job's live task. Once a task has ended, only its user is left.
     #[prost(message, optional, tag = "10")]
     pub(super) command: Option<Command>,
     #[prost(bytes = "vec", optional, tag = "11")]

@@ -199,5 +199,8 @@ fn ended_record(task: &TaskInfo, sequence: u64) -> records::Task {
         payload: task.payload.as_deref().map(Vec::from),
         hostname: task.launch.agent.hostname.clone(),
     };
-    records::Task { end: Some(end), ..launch_record(&task.launch, task.state) }
+    // Who may read its output depends on the user.
+    let command =
+        task.launch.command.user.clone().map(|user| records::Command { user: Some(user), ..Default::default() });
+    records::Task { end: Some(end), command, ..launch_record(&task.launch, task.state) }
 }

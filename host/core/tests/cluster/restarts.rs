@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use apportion_abi::wire::Topics;
 use apportion_core::{
-    AgentState, Cluster, Config, Drain, KnownTask, Launch, Registration, RestoreError, RoleSettings, Time,
+    AgentState, Cluster, Config, Drain, KnownTask, Launch, Registration, RestoreError, RoleSettings, Subscription,
+    TaskSpec, Time,
 };
-use apportion_types::{JobState, TaskState};
+use apportion_types::{JobState, Role, TaskState};
 
 use crate::world::{NOTHING, World, accept, agent, demand, framework, job, millis, quota, role, running, secs, task};
 
@@ -148,7 +149,9 @@ fn a_framework_hears_of_an_end_until_it_has_confirmed_it() {
 fn a_frameworks_launch_that_never_arrived_is_sent_with_its_command() {
     let mut world = world();
     let offer = world.make_offer("cpus:1");
-    let spec = apportion_core::TaskSpec { payload: Some(Arc::new([1, 2, 3])), ..task("t", "cpus:1") };
+    let mut spec = TaskSpec { payload: Some(Arc::new([1, 2, 3])), ..task("t", "cpus:1") };
+    (spec.command.user, spec.command.kill_grace) = (Some("alice".into()), Some(secs(3)));
+    spec.command.env.insert("NAME".into(), "value".into());
     world.accept("f", accept(&offer, [spec])).unwrap();
     let sent = world.launches().remove(0);
     let mut world = world.restart();
@@ -160,7 +163,7 @@ fn a_frameworks_launch_that_never_arrived_is_sent_with_its_command() {
 fn frameworks_get_time_to_come_back_and_removed_ones_stay_removed() {
     let mut world = world();
     world.start("t", "cpus:1");
-    world.subscribe(apportion_core::Subscription { failover: secs(1000), ..framework("patient", &[]) }).unwrap();
+    world.subscribe(Subscription { failover: secs(1000), ..framework("patient", &[]) }).unwrap();
     world.subscribe(framework("torn", &[])).unwrap();
     world.teardown("torn").unwrap();
     let mut world = world.restart();
@@ -255,7 +258,7 @@ fn offers_and_dry_runs_need_no_write_and_an_unsaved_cluster_has_none() {
     assert_eq!((unsaved.next_save(), unsaved.take_writes()), (None, vec![]));
 }
 
-fn file(weight: f64, guarantee: &str, limit: &str) -> BTreeMap<apportion_types::Role, RoleSettings> {
+fn file(weight: f64, guarantee: &str, limit: &str) -> BTreeMap<Role, RoleSettings> {
     [(role("r"), RoleSettings { weight, quota: quota(guarantee, limit) })].into()
 }
 

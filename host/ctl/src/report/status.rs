@@ -6,6 +6,7 @@ use apportion_proto::v1;
 use serde::Serialize;
 
 use super::cells::{elapsed, optional};
+use super::non_empty;
 use super::policies::{Policy, with_remarks};
 use crate::amounts::Amounts;
 use crate::master::Options;
@@ -19,6 +20,7 @@ struct Status {
     epoch: u64,
     store_kind: String,
     store: String,
+    store_failure: Option<String>,
     agents: u64,
     disconnected_agents: u64,
     unreachable_agents: u64,
@@ -47,6 +49,8 @@ fn text(status: &Status) -> String {
         status;
     let (version, uptime) = (escape(&status.version), elapsed(status.started_at, None));
     let (leader, epoch, store) = (escape(&status.leader), status.epoch, escape(&status.store));
+    let failing = |cause: &String| format!("\n            FAILING, so changes are refused: {}", escape(cause));
+    let failing = status.store_failure.as_ref().map(failing).unwrap_or_default();
     let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
     let unreachable = unless_zero(status.unreachable_agents, |count| format!(", and {count} unreachable"));
     let unknown = unless_zero(status.unknown_offers, |count| format!(" (unknown offers named so far: {count})"));
@@ -64,7 +68,7 @@ fn text(status: &Status) -> String {
     format!(
         "Master      {version}, up {uptime}\n\
          Leader      {leader}, epoch {epoch}\n\
-         Store       {store}\n\
+         Store       {store}{failing}\n\
          Agents      {agents}{disconnected}{unreachable}\n\
          Frameworks  {frameworks}\n\
          Offers      {offers}{unknown}\n\
@@ -87,6 +91,7 @@ impl From<v1::ClusterStatus> for Status {
             epoch: status.epoch,
             store_kind: status.store_kind,
             store: status.store,
+            store_failure: non_empty(status.store_failure),
             agents: status.agents,
             disconnected_agents: status.disconnected_agents,
             unreachable_agents: status.unreachable_agents,

@@ -75,10 +75,12 @@ impl OperatorService for Service {
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
         let view = |driver: &Driver| {
-            (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies())
+            let failure = driver.store_failure().unwrap_or_default().to_owned();
+            (driver.cluster().summary(), driver.connected_agents(), driver.started_at(), driver.policies(), failure)
         };
-        let (summary, connected_agents, started_at, policies) = self.driver.look(view).await?;
-        Ok(Response::new(write::cluster_status(&summary, connected_agents, started_at, policies, &self.seat)))
+        let (summary, connected_agents, started_at, policies, store_failure) = self.driver.look(view).await?;
+        let status = write::cluster_status(&summary, connected_agents, started_at, policies, &self.seat);
+        Ok(Response::new(v1::ClusterStatus { store_failure, ..status }))
     }
 
     async fn backup(&self, _: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {

@@ -43,6 +43,7 @@ pub(super) fn cluster_status(
         held: write_quantities(&summary.held),
         policies: policies.into_iter().map(policy).collect(),
         rounds: summary.rounds,
+        store_failure: String::new(),
     }
 }
 
