@@ -15,6 +15,7 @@ mod link;
 mod local;
 mod maintenance;
 mod master;
+mod misbehaving;
 mod offers;
 mod offline;
 mod preemption;
@@ -24,4 +25,7 @@ mod quota;
 mod recording;
 mod reservations;
 mod revocable;
+#[path = "../rogue.rs"]
+mod rogue;
+mod swapping;
 mod volumes;

@@ -10,7 +10,8 @@ use crate::process::{Exit, wait_for, wait_until};
 use crate::rogue::{OFFER, PLACE, Rogue, rogue, wasm_file};
 
 const AGENT: &str = "cpus:4;disk(other):100;mem:1024";
-const STRICT: &str = "[sandbox]\nmemory_mib = 8\nreply_mib = 1\nfile_mib = 1\ncall_timeout = '2s'\n[watchdog]\nfaults = 2\n";
+const STRICT: &str =
+    "[sandbox]\nmemory_mib = 8\nreply_mib = 1\nfile_mib = 1\ncall_timeout = '2s'\n[watchdog]\nfaults = 2\n";
 const AGAIN_SOON: &str = "(call $wake-at (i64.add (local.get 0) (i64.const 20)))";
 
 /// Instructions that behave in each instance's first round, so that they pass the trial before a swap.
@@ -30,7 +31,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn swap_in(&self, rogue: Rogue<'_>) {
+    pub(crate) fn swap_in(&self, rogue: Rogue<'_>) {
         self.swap_file(rogue.kind.as_str(), &rogue.file()).success();
     }
 
@@ -62,14 +63,19 @@ impl Cluster {
 fn a_policy_that_keeps_failing_gives_way_to_the_last_good_one() {
     let cluster = Cluster::with_config(STRICT, &[AGENT]);
     cluster.run("policy swap allocator fifo").success();
-    let huge_reply = "(drop (memory.grow (i32.const 100))) (i32.store (i32.const 68) (i32.const 400000))";
+    let huge_reply = "(drop (memory.grow (i32.const 100))) (i32.store (i32.const 68) (i32.const 100000))";
     let unknown_request = format!("(call $place (i32.const 999) {} (i32.const 1024))", "(i32.const 0)".repeat(5));
     for (kind, imports, decide, cause) in [
         (Allocator, "", "(loop br 0)", "it ran for longer than 2s (sandbox.call_timeout)"),
         (Allocator, "", "(loop (drop (memory.grow (i32.const 16))) br 0)", "8 MiB of memory (sandbox.memory_mib)"),
         (Allocator, "", "(call $recurse)", "it overflowed its stack"),
         (Allocator, "", "unreachable", "`unreachable` instruction"),
-        (Allocator, "", "(call $log (i32.const 3) (i32.const 400) (i32.const 14)) unreachable", r"last\nwords\u{1b}[2J"),
+        (
+            Allocator,
+            "",
+            "(call $log (i32.const 3) (i32.const 400) (i32.const 14)) unreachable",
+            r"last\nwords\u{1b}[2J",
+        ),
         (Allocator, PLACE, &unknown_request, "a task of request 999, which does not exist"),
         (Reclaimer, "", huge_reply, "(sandbox.reply_mib)"),
     ] {
@@ -140,7 +146,8 @@ fn what_cannot_work_is_refused_before_it_is_in_force() {
 fn compiling_has_limits() {
     // Every local is carried round every loop, which takes the compiler minutes and gigabytes.
     let (locals, loops) = (2000, 4000);
-    let sum: String = (1..=locals).map(|n| format!("(local.set {n} (i32.add (local.get {n}) (global.get $count)))")).collect();
+    let sum: String =
+        (1..=locals).map(|n| format!("(local.set {n} (i32.add (local.get {n}) (global.get $count)))")).collect();
     let nest = ["loop ", "(br_if 0 (global.get $count)) end "].map(|half| half.repeat(loops));
     let slow = rogue(Allocator, &format!("(local {}) {} {sum} {}", "i32 ".repeat(locals), nest[0], nest[1])).file();
     for (limit, cause) in [
@@ -181,7 +188,9 @@ fn a_reclaimer_that_names_every_task_kills_none_without_consent_or_past_the_rate
     // One preemption, for request 0 on agent 0, whose victims are tasks 0 to 3.
     let words = [(64, 1024), (68, 1), (1024, 1), (1040, 2048), (1044, 4), (1056, 2), (2052, 1), (2056, 2), (2060, 3)];
     let decide: String = words.map(|(at, word)| format!("(i32.store (i32.const {at}) (i32.const {word}))")).concat();
-    for (config, key) in [("", "preemption.allow"), ("preemption = { allow = true, per_minute = 3 }", "preemption.per_minute")] {
+    for (config, key) in
+        [("", "preemption.allow"), ("preemption = { allow = true, per_minute = 3 }", "preemption.per_minute")]
+    {
         let cluster = Cluster::with_config(config, &["cpus:5;mem:1024"]);
         cluster.run(&format!("run --cpus 1 --mem 32 --count 4 --detach -- sh -c {LINGER}")).success();
         cluster.wait_for_tasks(4, "running");

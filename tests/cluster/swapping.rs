@@ -43,7 +43,10 @@ async fn a_swap_changes_decisions_and_leaves_offers_and_tasks_alone() {
     assert_eq!(cluster.agents_used_by_a_pair(), 1);
 
     let said = cluster.run(&format!("policy swap placer {SPREAD} --set attribute=rack")).success();
-    assert!(said.starts_with("The placer is now spread") && said.contains("attribute=\"rack\".\nIt was pack"), "{said}");
+    assert!(
+        said.starts_with("The placer is now spread") && said.contains("attribute=\"rack\".\nIt was pack"),
+        "{said}"
+    );
     cluster.run("policy swap placer spread").success();
     assert_eq!(cluster.agents_used_by_a_pair(), 2);
     assert_eq!((&cluster.list("tasks")[0], cluster.list("offers")), (&task, offers));
@@ -97,14 +100,14 @@ fn only_pinned_components_and_shipped_ones_may_run() {
 #[test]
 fn a_swap_outlasts_a_crash_until_the_config_says_otherwise() {
     let mut cluster = Cluster::start(&[]);
-    let mut restart = |cluster: &mut Cluster, config: &str| {
+    let restart = |cluster: &mut Cluster, config: &str| {
         cluster.master.stop(Signal::KILL);
         fs::write(cluster.dir.path().join("config.toml"), config).unwrap();
         cluster.restart_master();
         cluster.policy("placer")
     };
     cluster.run("policy swap placer spread --set attribute=rack").success();
-    cluster.run(&format!("policy swap placer {}", rogue(Placer, "").file().path().display())).success();
+    cluster.swap_in(rogue(Placer, ""));
     assert_eq!(restart(&mut cluster, "")["name"], "rogue");
     assert_eq!(restart(&mut cluster, "placer.policy = 'best-fit'")["name"], "best-fit");
     assert_eq!(cluster.json("policy rollback placer")["policy"]["name"], "rogue");
@@ -112,7 +115,10 @@ fn a_swap_outlasts_a_crash_until_the_config_says_otherwise() {
     let placer = restart(&mut cluster, "placer.policy = 'best-fit'\nplacer.digests = []");
     assert_eq!((&placer["name"], &placer["settings"]), (&json!("spread"), &json!({"attribute": "rack"})));
     assert!(placer["warnings"][0].as_str().unwrap().contains("placer.digests"), "{placer}");
-    assert_eq!(cluster.history(), ["swap spread", "swap rogue", "config best-fit", "rollback rogue", "quarantine spread"]);
+    assert_eq!(
+        cluster.history(),
+        ["swap spread", "swap rogue", "config best-fit", "rollback rogue", "quarantine spread"]
+    );
 }
 
 #[test]
@@ -131,10 +137,13 @@ fn a_shadow_reports_what_it_would_have_done_and_does_none_of_it() {
 fn a_shadow_that_hangs_holds_up_nothing_and_one_that_fails_ends() {
     let cluster = Cluster::with_config("sandbox.call_timeout = '1h'", &["cpus:4;mem:1024"]);
     for decide in ["(loop br 0)", "unreachable"] {
-        cluster.run(&format!("policy shadow placer {}", rogue(Placer, decide).file().path().display())).success();
+        let file = rogue(Placer, decide).file();
+        cluster.run(&format!("policy shadow placer {}", file.path().display())).success();
         (0..2).for_each(|_| _ = cluster.run("run -- true").success());
     }
-    let fault = wait_for("the fault", || cluster.json("policy shadow placer")["candidate"]["last_fault"].as_str().map(str::to_owned));
+    let fault = wait_for("the fault", || {
+        cluster.json("policy shadow placer")["candidate"]["last_fault"].as_str().map(str::to_owned)
+    });
     assert!(fault.contains("unreachable"), "{fault}");
     assert_eq!(cluster.policy("placer")["faults"], 0);
 }
@@ -148,7 +157,8 @@ fn swaps_under_load_lose_and_repeat_no_task() {
     let mut job = cluster.spawn(&format!("run --cpus 0.5 --mem 32 --count {TASKS} -- sh -c {script}"));
     let ran = || fs::read_to_string(cluster.dir.path().join("ran")).unwrap_or_default();
     wait_until("the first task", || !ran().is_empty());
-    let swaps = ["allocator fifo", "placer spread", "reclaimer preempt", "allocator drf", "placer pack", "reclaimer limits"];
+    let swaps =
+        ["allocator fifo", "placer spread", "reclaimer preempt", "allocator drf", "placer pack", "reclaimer limits"];
     let mut swaps = swaps.iter().cycle();
     wait_until("the last task", || {
         cluster.run(&format!("policy swap {}", swaps.next().unwrap())).success();

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::PolicyChange;
 use super::lineage::{Lineage, Version};
 
-pub(crate) const PREFIX: &str = "policy/";
 const STATE: &str = "policy/state";
 const CODE: &str = "policy/code/";
 
