@@ -33,7 +33,7 @@ pub(crate) fn flags(address: SocketAddr, caller: &Caller) -> GetFlags {
         ("authenticate_http_readwrite", &authenticates),
         ("ip", &ip),
         ("port", &port),
-        ("registry", "in_memory"),
+        ("registry", "replicated_log"),
     ];
     GetFlags { flags: flags.map(|(name, value)| v1::Flag { name: name.into(), value: Some(value.into()) }).into() }
 }
