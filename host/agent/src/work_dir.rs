@@ -1,8 +1,9 @@
 //! The agent's directory: its lock, and the id that lasts as long as it does.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use apportion_types::check_id;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use uuid::Uuid;
 
 use crate::{Error, durable};
 
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 const IDENTITY_FILE: &str = "agent.json";
 const IDENTITY_VERSION: u64 = 1;
 
@@ -41,10 +43,15 @@ impl WorkDir {
             return Err(unusable(io::Error::other("its path is not UTF-8")));
         }
         let lock = File::create(path.join("agent.lock")).map_err(unusable)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::WorkDirInUse { path }),
-            Err(TryLockError::Error(cause)) => Err(unusable(cause)),
+        // A process that a killed agent was spawning holds its lock and its port until it execs.
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { path, lock }),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_PATIENCE / 100),
+                Err(TryLockError::WouldBlock) => return Err(Error::WorkDirInUse { path }),
+                Err(TryLockError::Error(cause)) => return Err(unusable(cause)),
+            }
         }
     }
 
