@@ -175,6 +175,22 @@ async fn a_framework_that_stops_reading_is_cut_off_and_its_offer_goes_to_another
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_agent_is_told_the_epoch_and_is_not_taken_in_if_it_has_seen_a_higher() {
+    let cluster = Cluster::start(&[]);
+    let epoch = cluster.json("status")["epoch"].as_u64().unwrap();
+    let mut events = agent_session(&cluster, "new", "cpus:1").await;
+    let first = soon(events.message()).await.unwrap().unwrap().event;
+    assert_eq!(first, Some(agent_event::Event::Registered(agent_event::Registered { epoch })));
+
+    let (agent_id, report) = ("ahead".into(), Some(report(0, "cpus:1")));
+    let ahead = agent_call::Register { agent_id, report, highest_epoch: epoch + 1, ..Default::default() };
+    let calls = open_ended([v1::AgentCall { call: Some(agent_call::Call::Register(ahead)) }]);
+    let events = AgentServiceClient::new(cluster.channel().await).session(calls).await.unwrap().into_inner();
+    assert_eq!(ending(events).await.code(), Code::Unavailable);
+    assert_eq!(cluster.list("agents").len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_burst_of_launches_waits_for_an_agent_that_is_slow_to_read() {
     const TASKS: u32 = 100_000;
     let cluster = Cluster::start(&[]);

@@ -30,6 +30,8 @@ pub(crate) enum Unavailable {
     ReadOnly(Arc<str>),
     #[error("the change is not saved, and takes effect only if the master's store recovers: {0}")]
     Unsaved(Arc<str>),
+    #[error("this master's epoch is {own}, and the agent has obeyed a leader whose epoch was {seen}")]
+    Outranked { own: u64, seen: u64 },
 }
 
 impl Unavailable {

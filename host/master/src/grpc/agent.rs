@@ -22,10 +22,15 @@ use tracing::warn;
 use super::session::{self, EventStream};
 use super::status::refusal;
 use super::{read, write};
-use crate::driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle};
+use crate::driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle, Unavailable};
 use crate::outbox::{Ending, Outbox};
 
-pub(super) struct Service(pub(super) Handle);
+#[derive(Clone)]
+pub(super) struct Service {
+    pub(super) driver: Handle,
+    /// Of this term.
+    pub(super) epoch: u64,
+}
 
 #[tonic::async_trait]
 impl AgentService for Service {
@@ -36,10 +41,11 @@ impl AgentService for Service {
         request: Request<Streaming<v1::AgentCall>>,
     ) -> Result<Response<Self::SessionStream>, Status> {
         let callback = Callback::offered_in(request.metadata()).map_err(refusal)?;
-        let (outbox, events) = self.0.outbox();
+        let (outbox, events) = self.driver.outbox();
         // A task of its own cannot be cancelled between registering and reporting the disconnection.
-        tokio::spawn(serve(request.remote_addr(), callback, request.into_inner(), outbox, self.0.clone()));
-        Ok(Response::new(EventStream::new(events, write_event)))
+        tokio::spawn(serve(request.remote_addr(), callback, request.into_inner(), outbox, self.clone()));
+        let epoch = self.epoch;
+        Ok(Response::new(EventStream::new(events, move |event, messages| write_event(event, epoch, messages))))
     }
 }
 
@@ -48,9 +54,15 @@ async fn serve(
     callback: Callback,
     mut calls: Streaming<v1::AgentCall>,
     outbox: Outbox<AgentEvent>,
-    driver: Handle,
+    Service { driver, epoch }: Service,
 ) {
     let registration = session::first_call(&mut calls, &driver).await.and_then(|call| {
+        // Taking it in would have this master count on launches and kills that are never carried out.
+        if let Some(Call::Register(register)) = &call.call
+            && register.highest_epoch > epoch
+        {
+            return Err(Ending::Unavailable(Unavailable::Outranked { own: epoch, seen: register.highest_epoch }));
+        }
         read_registration(call, origin).map_err(|error| {
             warn!(cause = error.to_string(), "registration refused");
             Ending::Refused(error.into())
@@ -174,9 +186,9 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
     })
 }
 
-fn write_event(event: AgentEvent, messages: &mut VecDeque<v1::AgentEvent>) {
+fn write_event(event: AgentEvent, epoch: u64, messages: &mut VecDeque<v1::AgentEvent>) {
     let event = match event {
-        AgentEvent::Registered => Event::Registered(event::Registered::default()),
+        AgentEvent::Registered => Event::Registered(event::Registered { epoch }),
         AgentEvent::Launch(launch) => Event::Launch(write_launch(&launch)),
         AgentEvent::Kill { launch, grace, max_grace } => Event::Kill(event::Kill {
             framework_id: launch.framework.as_ref().into(),

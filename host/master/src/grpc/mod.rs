@@ -41,7 +41,7 @@ const SERVICES: [&str; 4] = [
 
 /// The services of one term.
 pub(crate) async fn services(driver: &Handle, quotas: Quotas, seat: Seat) -> Router {
-    let agents = AgentServiceServer::new(agent::Service(driver.clone()));
+    let agents = AgentServiceServer::new(agent::Service { driver: driver.clone(), epoch: seat.store.epoch() });
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
     let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas, seat });
     let file_mib = driver.ask(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);

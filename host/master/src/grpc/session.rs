@@ -13,18 +13,20 @@ use super::status;
 use crate::driver::{Driver, Handle};
 use crate::outbox::{Ending, Event, Events};
 
+/// Turns an event into one message or more.
+type Write<E, M> = dyn Fn(E, &mut VecDeque<M>) + Send;
+
 /// The driver's events as messages. They are encoded here, which keeps that work off its thread.
 pub(super) struct EventStream<E, M> {
     /// `None` once the ending has been passed on.
     events: Option<Events<E>>,
-    /// Turns an event into one message or more.
-    write: fn(E, &mut VecDeque<M>),
+    write: Box<Write<E, M>>,
     written: VecDeque<M>,
 }
 
 impl<E, M> EventStream<E, M> {
-    pub(super) fn new(events: Events<E>, write: fn(E, &mut VecDeque<M>)) -> Self {
-        Self { events: Some(events), write, written: VecDeque::new() }
+    pub(super) fn new(events: Events<E>, write: impl Fn(E, &mut VecDeque<M>) + Send + 'static) -> Self {
+        Self { events: Some(events), write: Box::new(write), written: VecDeque::new() }
     }
 }
 
