@@ -2,7 +2,9 @@
 
 mod agents;
 mod backup;
+mod bad_stores;
 mod config;
+mod crashes;
 mod disks;
 mod ensemble;
 mod etcd;

@@ -65,6 +65,10 @@ impl Process {
         Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub(crate) fn stdout(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into()
     }
@@ -104,7 +108,7 @@ impl Process {
     pub(crate) fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be somebody else's.
         if self.child.try_wait().unwrap().is_none() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            kill_process(self.pid(), signal).unwrap();
         }
     }
 }
