@@ -1,0 +1,53 @@
+//! Whose roles and Unix users a job may have, and who may touch it.
+
+use rustix::process::{Signal, geteuid};
+
+use crate::fixture::LINGER;
+use crate::process::wait_until;
+use crate::site::{Site, me};
+
+#[test]
+fn a_job_stays_within_its_principals_roles_and_users() {
+    let site = Site::start();
+    let _agent = site.agent("");
+    assert_eq!(site.run("ann", "run --role eng/web -- id -un").success().trim(), me());
+    site.run("ann", "run -- true").assert_error("the principal ann may not use the role *; its roles are eng");
+    site.run("ann", "run --role engine -- true").assert_error("may not use the role engine");
+    site.run("bob", &format!("run --role eng --user {} -- true", me())).assert_error("its users are somebody-else");
+    // Naming nobody gives the principal's first user, and not the agent's.
+    let unnamed = site.run("bob", "run --role eng -- id -un");
+    assert!(
+        unnamed.stdout.is_empty() && unnamed.stderr.contains("cannot run as user \"somebody-else\""),
+        "{unnamed:?}"
+    );
+
+    let switched = site.run("admin", "run --user nobody -- sh -c id -un > own; cat own");
+    if geteuid().is_root() {
+        assert_eq!(switched.success(), "nobody\n");
+    } else {
+        assert!(switched.stderr.contains("only root can switch"), "{switched:?}");
+    }
+}
+
+#[test]
+fn a_job_is_open_to_those_who_could_have_submitted_it_even_after_a_restart() {
+    let mut site = Site::start();
+    let _agent = site.agent("");
+    let mut attached = site.spawn("ann", &format!("run --name work --role eng -- sh -c {LINGER}"));
+    attached.wait_to_print("\n");
+
+    site.master.process.stop(Signal::KILL);
+    let flags = format!("--listen {} --work-dir master --principals principals.toml", site.master.address);
+    site.master.process = site.dir.spawn(&format!("master {flags}"));
+    wait_until("the output to be back", || site.run("dee", "logs work").stdout == attached.stdout());
+
+    for (name, cause) in
+        [("bob", "may not act as the user"), ("cy", "may not use the role eng"), ("viewer", "kind user")]
+    {
+        site.run(name, "kill work").assert_error(cause);
+        let logs = site.run(name, "logs work");
+        assert!(logs.code == Some(1) && logs.stdout.is_empty() && logs.stderr.contains(cause), "{logs:?}");
+    }
+    site.run("dee", "kill work").success();
+    assert_eq!(attached.wait().code, Some(143), "the command did not follow its job to the end");
+}

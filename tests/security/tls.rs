@@ -1,0 +1,65 @@
+//! TLS on both ports, and what is said when it goes wrong.
+
+use std::fs;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use crate::process::{Process, apportion};
+use crate::site::{Dir, Site};
+
+/// Writes `NAME.pem`, `NAME.key`, and the authority of that one certificate in `NAME-ca.pem`.
+fn certify(dir: &Dir, name: &str, host: &str) {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, name);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::new([host.to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    for (suffix, pem) in [(".pem", certificate.pem()), (".key", key.serialize_pem()), ("-ca.pem", authority.pem())] {
+        fs::write(dir.path(format!("{name}{suffix}")), pem).unwrap();
+    }
+}
+
+#[test]
+fn a_job_runs_with_tls_on_every_hop_and_nothing_gets_by_without() {
+    let dir = Dir::new();
+    certify(&dir, "master", "127.0.0.1");
+    // The master knows an agent by its very certificate, whoever signed it and whatever name it bears.
+    certify(&dir, "agent", "node.invalid");
+    let site = Site::in_dir(dir, "--tls-cert master.pem --tls-key master.key");
+    let agent = site.agent("--tls-ca master-ca.pem --tls-cert agent.pem --tls-key agent.key");
+    assert_eq!(site.run("ann", "run --tls-ca master-ca.pem --role eng -- echo hello").success(), "hello\n");
+
+    site.run("ann", "status").assert_error("this port takes only TLS");
+    site.run("ann", "status --tls-ca agent-ca.pem").assert_error("name the authority that signed it with --tls-ca");
+    site.run("ann", &format!("status --tls-ca agent-ca.pem --master {}", agent.address))
+        .assert_error("not valid for name");
+    site.run("ann", "status --tls-ca master.key").assert_error("it holds no certificate");
+    for daemon in [&site.master, &agent] {
+        let reply = daemon.request(Some(&site.dir.basic("admin")), "GET /state", "");
+        assert!(reply.status == 400 && reply.body.contains("only TLS"), "{reply:?}");
+    }
+    assert_eq!(agent.request(None, "POST /api/v1/executor", "").status, 401, "executors know no TLS");
+
+    let mut by_system = apportion(&format!("status --master https://{}", site.master.address));
+    by_system.arg("--token-file").arg(site.dir.path("ann.token")).env("SSL_CERT_FILE", site.dir.path("master-ca.pem"));
+    Process::spawn(&mut by_system).wait().success();
+}
+
+#[test]
+fn bad_certificates_and_keys_are_explained() {
+    let site = Site::start();
+    let dir = &site.dir;
+    certify(dir, "one", "localhost");
+    certify(dir, "other", "localhost");
+    site.run("ann", "status --tls-ca one-ca.pem").assert_error("the master does not seem to use TLS");
+    for (certificate, key, cause) in [
+        ("missing.pem", "one.key", "cannot use the TLS certificate \"missing.pem\": No such file"),
+        ("one.key", "one.key", "it holds no certificate in PEM form"),
+        ("one.pem", "one.pem", "it holds no unencrypted private key"),
+        ("one.pem", "other.key", "it is not that of the first certificate in \"one.pem\""),
+    ] {
+        let flags = format!("--listen 127.0.0.1:0 --work-dir spare --tls-cert {certificate} --tls-key {key}");
+        dir.run(&format!("master {flags}")).assert_error(cause);
+    }
+}
