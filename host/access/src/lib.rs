@@ -25,7 +25,7 @@ pub use connection::Line;
 pub use enrol::Enrolment;
 pub use error::Error;
 pub use guard::{Rule, is_from_this_machine, standard_grpc_rule};
-pub use listener::{Listener, Protection};
+pub use listener::Listener;
 pub use options::{ClientOptions, ServerOptions};
 pub use principal::{Caller, Denied, Kind, Right};
 pub use refusal::is_grpc;

@@ -29,15 +29,6 @@ const MAX_TURNED_AWAY: usize = 64;
 /// Being out of file descriptors, for one, does not pass at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// What protects a listener.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Protection {
-    /// Whether there are principals.
-    pub authenticates: bool,
-    /// Whether it serves TLS.
-    pub tls: bool,
-}
-
 /// A bound port, with its principals and its certificate.
 pub struct Listener {
     socket: TcpListener,
@@ -72,9 +63,9 @@ impl Listener {
         self.local_addr
     }
 
-    /// What protects it.
-    pub fn protection(&self) -> Protection {
-        Protection { authenticates: self.principals.is_some(), tls: self.tls.is_some() }
+    /// Whether it has principals.
+    pub fn authenticates(&self) -> bool {
+        self.principals.is_some()
     }
 
     /// A new way for a master to call this listener.
@@ -90,15 +81,11 @@ impl Listener {
         rule: impl Fn(&Parts) -> Rule + Send + Sync + 'static,
         stop: impl Future<Output = ()>,
     ) {
-        let protection = self.protection();
         let Self { socket, local_addr: address, principals, tls, hosts, max_connections } = self;
-        match protection {
-            _ if is_loopback(&address) => {}
-            Protection { authenticates: false, .. } => {
-                warn!(%address, "there is no authentication: whoever can connect is in control");
-            }
-            Protection { tls: false, .. } => warn!(%address, "there is no TLS: whoever is on the way can read tokens"),
-            _ => {}
+        if !is_loopback(&address) && principals.is_none() {
+            warn!(%address, "there is no authentication: whoever can connect is in control");
+        } else if !is_loopback(&address) && tls.is_none() {
+            warn!(%address, "there is no TLS: whoever is on the way can read tokens");
         }
         let site = Arc::new(Site {
             guard: Guard {

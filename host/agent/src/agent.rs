@@ -2,20 +2,19 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_access::Listener;
 use apportion_proto::convert::write_attributes;
 use apportion_proto::v1::agent_call::Register;
 use apportion_proto::v1::sandbox_service_server::SandboxServiceServer;
 use apportion_types::{Invalid, Resources, check_label};
 use axum::extract::Request;
-use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use tracing::{info, instrument};
+use tracing::{Instrument, info, instrument};
 use uuid::Uuid;
 
+use crate::admission::Admission;
 use crate::catalog::{self, Catalog};
 use crate::dispatcher::{self, Dispatcher};
 use crate::environment::Environment;
@@ -25,7 +24,7 @@ use crate::http::Endpoints;
 use crate::journal::{Found, Journal};
 use crate::launcher::Launcher;
 use crate::ledger::Ledger;
-use crate::link::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Link};
+use crate::link::Link;
 use crate::mesos::Executors;
 use crate::output::OutputService;
 use crate::revocable::{self, Lenders, Meter};
@@ -43,7 +42,7 @@ const READER_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Agent {
     work_dir: WorkDir,
-    listener: TcpListener,
+    listener: Listener,
     local_addr: SocketAddr,
     ledger: Ledger,
     journal: Journal,
@@ -61,7 +60,9 @@ impl Agent {
     /// Checks the options, locks the work directory, finds the resources, recovers what operations have
     /// made of them, binds the port, and reads the launches that the last agent left.
     pub async fn start(options: AgentOptions) -> Result<Self, Error> {
-        let link = Link::new(&options.masters).map_err(|error| error.at("--master"))?;
+        let masters = options.credentials.connector(&options.masters.join(","), options.access.insecure);
+        let masters = masters.map_err(apportion_access::Error::from)?;
+        let first_master = masters.addresses().next().unwrap_or_default();
         let hostname = options.hostname.clone().unwrap_or_else(detect::hostname);
         check_hostname(&hostname).map_err(|error| error.at("--hostname"))?;
         revocable::check_interval(options.revocable_interval).map_err(|error| error.at("--revocable-interval"))?;
@@ -83,9 +84,10 @@ impl Agent {
         let meter = (options.revocable == Some(Revocable::Measured))
             .then(|| Meter { lenders: lenders.clone(), interval: options.revocable_interval });
 
-        let cannot_listen = |cause| Error::Listen { address: options.listen.clone(), cause };
-        let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
-        let local_addr = listener.local_addr().map_err(cannot_listen)?;
+        let listener = Listener::bind(&options.listen, &options.access).await?;
+        let local_addr = listener.local_addr();
+        let admission = Admission::new(&listener, work_dir.path(), options.trust_local_executors)?;
+        let link = Link::new(masters, admission.callback.clone());
 
         let (journal, found) = Journal::open(work_dir.path(), &agent_id).await?;
         dispatcher::check_fit(&found, &ledger)?;
@@ -101,8 +103,8 @@ impl Agent {
         let host = Arc::new(Host {
             id: agent_id.clone(),
             hostname: hostname.clone(),
-            address: host::reachable(local_addr, link.first_master()).await,
-            master: link.first_master().into(),
+            address: host::reachable(local_addr, &first_master).await,
+            master: first_master,
             work_dir: work_dir.path().into(),
             resources,
             attributes: options.attributes.clone(),
@@ -110,6 +112,7 @@ impl Agent {
             registration_timeout: options.executor_registration_timeout,
             recovery_timeout: options.recovery_timeout,
             sandboxes,
+            admission,
             sampler: Sampler::default(),
         });
         let registration = Register {
@@ -170,8 +173,9 @@ impl Agent {
         let routes = routes(self.launcher.sandboxes.clone()).await.map_err(|error| Error::Serve(error.into()))?;
         let endpoints = Endpoints { host: self.host, catalog: Catalog::default(), executors: Executors::default() };
         endpoints.catalog.set_standing(self.ledger.total(), false);
-        let http = endpoints.clone();
-        let routes = Routes::from(routes.into_axum_router().fallback(move |request: Request| http.answer(request)));
+        let (http, host) = (endpoints.clone(), endpoints.host.clone());
+        let rule = move |head: &_| host.admission.rule(head);
+        let routes = routes.into_axum_router().fallback(move |request: Request| http.answer(request));
         let mut dispatcher = Dispatcher::start(
             self.registration,
             self.launcher,
@@ -185,24 +189,13 @@ impl Agent {
         dispatcher.recover(self.found).await;
         let stop_serving = CancellationToken::new();
         let _stop_when_dropped = stop_serving.clone().drop_guard();
-        let server = tokio::spawn(
-            Server::builder()
-                .accept_http1(true)
-                .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-                .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-                .add_routes(routes)
-                .serve_with_incoming_shutdown(
-                    TcpIncoming::from(self.listener).with_nodelay(Some(true)),
-                    stop_serving.clone().cancelled_owned(),
-                ),
-        );
+        let server =
+            tokio::spawn(self.listener.serve(routes, rule, stop_serving.clone().cancelled_owned()).in_current_span());
 
         let outcome = dispatcher.run(self.sweeper, shutdown, self.detach).await;
         stop_serving.cancel();
-        match timeout(READER_TIMEOUT, server).await {
-            Ok(Ok(Err(error))) => outcome.and(Err(Error::Serve(error.into()))),
-            _ => outcome,
-        }
+        let _ = timeout(READER_TIMEOUT, server).await;
+        outcome
     }
 }
 

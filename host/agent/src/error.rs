@@ -11,8 +11,8 @@ pub enum Error {
     #[error(transparent)]
     Options(#[from] Invalid),
 
-    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
-    Listen { address: String, cause: io::Error },
+    #[error(transparent)]
+    Access(#[from] apportion_access::Error),
 
     #[error("cannot use {path:?}: {cause}")]
     WorkDir { path: PathBuf, cause: io::Error },

@@ -13,6 +13,7 @@ use apportion_types::{Attributes, Resources};
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
+use crate::admission::Admission;
 use crate::sandbox::Sandboxes;
 use crate::usage::Sampler;
 
@@ -33,6 +34,7 @@ pub(crate) struct Host {
     pub(crate) registration_timeout: Duration,
     pub(crate) recovery_timeout: Duration,
     pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) admission: Admission,
     pub(crate) sampler: Sampler,
 }
 

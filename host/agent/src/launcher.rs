@@ -8,6 +8,7 @@ use std::time::Duration;
 use apportion_proto::convert::{read_command, read_resources};
 use apportion_proto::v1::Launch;
 use apportion_types::{Invalid, Resources, TaskState};
+use tokio::task::spawn_blocking;
 
 use crate::environment::{Environment, SANDBOX, Variables};
 use crate::live::{Cause, KillOrders};
@@ -18,6 +19,7 @@ use crate::sandbox::{Lease, Sandboxes};
 use crate::storage::Storage;
 use crate::supervisor::{Ending, Report, Spec, Supervisor};
 use crate::tasks::{Change, TaskKey};
+use crate::user::User;
 
 #[derive(Debug)]
 pub(crate) struct Launcher {
@@ -38,6 +40,7 @@ impl Launcher {
         let resources = read_resources(&launch.resources)?;
         Ok(PreparedTask {
             argv: command.argv,
+            user: command.user.unwrap_or_default(),
             env: self.environment.for_task(&launch, &resources, command.env)?,
             mounts: Mounts::plan(&resources, &command.volumes, &self.storage)?,
             resources,
@@ -52,6 +55,7 @@ impl Launcher {
 pub(crate) struct PreparedTask {
     pub(crate) resources: Resources,
     argv: Vec<String>,
+    user: String,
     env: Variables,
     mounts: Mounts,
     kill_grace: Duration,
@@ -68,17 +72,18 @@ impl PreparedTask {
     }
 
     async fn supervise(self, mut orders: KillOrders, reporter: &Reporter) -> io::Result<Change> {
-        let Self { resources, argv, mut env, mounts, kill_grace, recovery_timeout, lenders, lease } = self;
+        let Self { resources, argv, user, mut env, mounts, kill_grace, recovery_timeout, lenders, lease } = self;
         let record = &reporter.record;
         let mut supervisor = if let Some(found) = Supervisor::find(record).await {
             lease.resume();
             record.past().sandbox.iter().for_each(|sandbox| reporter.sandbox(Path::new(sandbox), &mounts));
             found
         } else {
-            let sandbox = lease.create(mounts.clone()).await.map_err(failed_to("make the sandbox"))?;
+            let user = spawn_blocking(move || User::find(&user)).await??;
+            let sandbox = lease.create(mounts.clone(), user.clone()).await.map_err(failed_to("make the sandbox"))?;
             reporter.sandbox(&sandbox, &mounts);
             env.insert(SANDBOX.into(), sandbox.display().to_string());
-            let spec = Spec::new(argv, env, sandbox, kill_grace);
+            let spec = Spec { user, ..Spec::new(argv, env, sandbox, kill_grace) };
             Supervisor::spawn(&spec, record, recovery_timeout)
                 .await
                 .map_err(failed_to("start the task's supervisor"))?

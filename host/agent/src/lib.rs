@@ -19,6 +19,7 @@
 
 #![warn(missing_docs)]
 
+mod admission;
 mod agent;
 mod catalog;
 mod configured;

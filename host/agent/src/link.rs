@@ -1,27 +1,25 @@
-//! Keeps a session open with one of the masters, until one refuses the agent for good.
+//! Keeps a session open with the leading master, until one refuses the agent for good.
 
+use std::future::pending;
 use std::mem;
 use std::time::Duration;
 
+use apportion_access::Callback;
+use apportion_client::{Connector, Error as ClientError, Leader};
 use apportion_proto::v1::agent_event::Event;
 use apportion_proto::v1::agent_service_client::AgentServiceClient;
 use apportion_proto::v1::{AgentCall, AgentEvent};
-use apportion_types::Invalid;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::{Endpoint, Uri};
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Request, Status, Streaming};
 use tracing::{debug, info, warn};
 
 use crate::Error;
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 const REGISTER_TIMEOUT: Duration = Duration::from_secs(15);
-pub(crate) const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
-pub(crate) const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Well above the largest valid launch, since a message that is too large ends the session.
@@ -39,91 +37,94 @@ pub(crate) enum LinkEvent {
 }
 
 #[derive(Debug)]
-struct Master {
-    address: String,
-    endpoint: Endpoint,
-}
-
-#[derive(Debug)]
 pub(crate) struct Link {
-    masters: Vec<Master>,
+    masters: Connector,
+    callback: Callback,
 }
 
 impl Link {
-    pub(crate) fn new(addresses: &[String]) -> Result<Self, Invalid> {
-        if addresses.is_empty() {
-            return Err(Invalid::new("no address is given"));
-        }
-        Ok(Self { masters: addresses.iter().map(|address| Master::new(address.trim())).collect::<Result<_, _>>()? })
-    }
-
-    pub(crate) fn first_master(&self) -> &str {
-        self.masters.first().map_or("", |master| &master.address)
+    pub(crate) fn new(masters: Connector, callback: Callback) -> Self {
+        Self { masters, callback }
     }
 
     pub(crate) async fn maintain(self, events: mpsc::Sender<LinkEvent>) {
-        let mut retry = Retry::new();
+        let (mut retry, mut last) = (Retry::new(), None::<Leader>);
         loop {
-            for master in &self.masters {
-                let ending = match master.register(&events).await {
-                    Ok(session) => {
-                        info!(master = master.address, "registered");
-                        let since = Instant::now();
-                        let ending = relay(session, &events).await;
-                        // A master that drops each session at once must not be hammered.
-                        if since.elapsed() >= MAX_RETRY_DELAY {
-                            retry = Retry::new();
-                        }
-                        ending
+            let found = match last.take() {
+                Some(last) => last.reconnect().await,
+                None => self.masters.connect().await,
+            };
+            match found {
+                Ok(leader) => {
+                    let ending = tokio::select! {
+                        ending = self.converse(&leader, &events, &mut retry) => ending,
+                        () = leader.replaced() => Status::unavailable("another master has become the leader"),
+                    };
+                    if ending.code() == Code::InvalidArgument {
+                        let error = Error::Refused { master: leader.address(), message: ending.message().into() };
+                        let _ = events.send(LinkEvent::Refused(error)).await;
+                        return;
                     }
-                    Err(status) => status,
-                };
-                if ending.code() == Code::InvalidArgument {
-                    let error = Error::Refused { master: master.address.clone(), message: ending.message().into() };
-                    let _ = events.send(LinkEvent::Refused(error)).await;
-                    return;
+                    let needs_person = [Code::AlreadyExists, Code::Unauthenticated, Code::PermissionDenied];
+                    retry.log(&leader.address(), ending.message(), needs_person.contains(&ending.code()));
+                    last = Some(leader);
                 }
-                if events.send(LinkEvent::Closed).await.is_err() {
-                    return;
+                Err(error) => {
+                    let listed: Vec<_> = self.masters.addresses().collect();
+                    retry.log(&listed.join(","), &error.to_string(), matches!(error, ClientError::Credentials(_)));
+                    // An election may end at any moment, and waiting for one is paced already.
+                    if matches!(error, ClientError::NoLeader(_)) {
+                        retry.delay = MIN_RETRY_DELAY;
+                    }
                 }
-                retry.log(master, &ending);
+            }
+            if events.send(LinkEvent::Closed).await.is_err() {
+                return;
             }
             sleep(retry.next_delay()).await;
         }
     }
-}
 
-impl Master {
-    fn new(address: &str) -> Result<Self, Invalid> {
-        let authority = address.strip_prefix("http://").unwrap_or(address);
-        let uri = Uri::builder().scheme("http").authority(authority).path_and_query("/").build().ok();
-        let uri = uri.filter(|uri| uri.port().is_some() && uri.host().is_some_and(|host| !host.is_empty()));
-        let endpoint = Endpoint::from(uri.ok_or_else(|| Invalid::new(format!("{address:?} is not HOST:PORT")))?)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_nodelay(true)
-            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT);
-        Ok(Self { address: authority.into(), endpoint })
+    /// One session, and why it ended.
+    async fn converse(&self, leader: &Leader, events: &mpsc::Sender<LinkEvent>, retry: &mut Retry) -> Status {
+        let session = match timeout(REGISTER_TIMEOUT, self.register(leader, events)).await {
+            Ok(Ok(session)) => session,
+            Ok(Err(status)) => return status,
+            Err(_) => return Status::deadline_exceeded("the master did not answer"),
+        };
+        info!(master = leader.address(), "registered");
+        // A master that drops each session at once must not be hammered.
+        let lasts = async {
+            sleep(MAX_RETRY_DELAY).await;
+            *retry = Retry::new();
+            pending().await
+        };
+        tokio::select! {
+            ending = relay(session, events) => ending,
+            never = lasts => never,
+        }
     }
 
     /// Opens a session and relays its events up to and including `Registered`.
-    async fn register(&self, events: &mpsc::Sender<LinkEvent>) -> Result<Streaming<AgentEvent>, Status> {
-        let attempt = async {
-            let channel = self.endpoint.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
-            let mut client = AgentServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-            let (calls, queued) = mpsc::unbounded_channel();
-            let _ = events.send(LinkEvent::Opened(calls)).await;
-            let mut session = client.session(UnboundedReceiverStream::new(queued)).await?.into_inner();
-            loop {
-                let event = next_event(&mut session).await?;
-                let is_registered = matches!(event, Event::Registered(_));
-                let _ = events.send(LinkEvent::Received(event.into())).await;
-                if is_registered {
-                    return Ok(session);
-                }
+    async fn register(
+        &self,
+        leader: &Leader,
+        events: &mpsc::Sender<LinkEvent>,
+    ) -> Result<Streaming<AgentEvent>, Status> {
+        let mut client = AgentServiceClient::new(leader.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let (calls, queued) = mpsc::unbounded_channel();
+        let _ = events.send(LinkEvent::Opened(calls)).await;
+        let mut request = Request::new(UnboundedReceiverStream::new(queued));
+        self.callback.offer(request.metadata_mut());
+        let mut session = client.session(request).await?.into_inner();
+        loop {
+            let event = next_event(&mut session).await?;
+            let is_registered = matches!(event, Event::Registered(_));
+            let _ = events.send(LinkEvent::Received(event.into())).await;
+            if is_registered {
+                return Ok(session);
             }
-        };
-        timeout(REGISTER_TIMEOUT, attempt).await.map_err(|_| Status::deadline_exceeded("the master did not answer"))?
+        }
     }
 }
 
@@ -147,20 +148,16 @@ async fn next_event(session: &mut Streaming<AgentEvent>) -> Result<Event, Status
     Err(Status::unavailable("the master ended the session"))
 }
 
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
 /// Paces the attempts and the warnings during one outage.
 struct Retry {
     delay: Duration,
     last_warning: Option<Instant>,
-    warned_of_id: bool,
+    has_called_for_person: bool,
 }
 
 impl Retry {
     fn new() -> Self {
-        Self { delay: MIN_RETRY_DELAY, last_warning: None, warned_of_id: false }
+        Self { delay: MIN_RETRY_DELAY, last_warning: None, has_called_for_person: false }
     }
 
     /// Jitter keeps a cluster's agents from all coming back at the same moment.
@@ -170,11 +167,10 @@ impl Retry {
         jittered
     }
 
-    fn log(&mut self, master: &Master, ending: &Status) {
-        let (master, cause) = (&master.address, ending.message());
-        // This one needs a person, so an earlier warning about something else must not hide it.
-        let is_due = if ending.code() == Code::AlreadyExists {
-            !mem::replace(&mut self.warned_of_id, true)
+    fn log(&mut self, master: &str, cause: &str, needs_person: bool) {
+        // An earlier warning about something else must not hide such a one.
+        let is_due = if needs_person {
+            !mem::replace(&mut self.has_called_for_person, true)
         } else {
             self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
         };
@@ -196,7 +192,7 @@ mod tests {
         let mut retry = Retry::new();
         let millis: Vec<_> = (0..100).map(|_| retry.next_delay().as_millis()).collect();
         assert!((25..=50).contains(&millis[0]), "{millis:?}");
-        assert!(millis[6..].iter().all(|delay| (1000..=2000).contains(delay)), "{millis:?}");
+        assert!(millis[6..].iter().all(|delay| (500..=1000).contains(delay)), "{millis:?}");
         assert!(millis[6..].iter().any(|&delay| delay != millis[6]), "there is no jitter");
     }
 }

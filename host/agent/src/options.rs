@@ -2,12 +2,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use apportion_access::{ClientOptions, ServerOptions};
+use apportion_client::DEFAULT_MASTER;
 use apportion_mesos::convert::{FlagResources, parse_attributes, parse_resources};
 use apportion_types::{Attributes, Invalid, Quantity, Resources};
 
 use crate::Revocable;
 
-const DEFAULT_MASTER: &str = "127.0.0.1:5050";
 const DEFAULT_LISTEN: &str = "127.0.0.1:5051";
 const DEFAULT_KILL_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,7 +23,7 @@ const DEFAULT_REVOCABLE_INTERVAL: Duration = Duration::from_secs(15);
 /// How to run an agent.
 #[derive(Debug, Clone, clap::Args)]
 pub struct AgentOptions {
-    /// The master's address, or several to try in turn
+    /// The master as HOST or HOST:PORT, or all of them, of which the leader is found
     #[arg(
         long = "master",
         value_name = "ADDR[,ADDR]",
@@ -119,6 +120,18 @@ pub struct AgentOptions {
     /// How often to measure, with '--revocable measured'
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "15s")]
     pub revocable_interval: Duration,
+
+    /// Let in executors on this machine that send no token, as those of pymesos and mesos-go do not
+    #[arg(long, requires = "principals", help_heading = "Security")]
+    pub trust_local_executors: bool,
+
+    /// What protects the agent's own port.
+    #[command(flatten)]
+    pub access: ServerOptions,
+
+    /// What it reaches the masters with.
+    #[command(flatten)]
+    pub credentials: ClientOptions,
 }
 
 impl AgentOptions {
@@ -145,6 +158,9 @@ impl AgentOptions {
             storage_profile: DEFAULT_STORAGE_PROFILE.into(),
             revocable: None,
             revocable_interval: DEFAULT_REVOCABLE_INTERVAL,
+            trust_local_executors: false,
+            access: ServerOptions::default(),
+            credentials: ClientOptions::default(),
         }
     }
 }

@@ -135,8 +135,8 @@ pub(crate) struct Lease {
 
 impl Lease {
     /// Makes the run's directory.
-    pub(crate) async fn create(&self, mounts: Mounts) -> io::Result<PathBuf> {
-        self.add_run(move |run| create(run, &mounts, None)).await
+    pub(crate) async fn create(&self, mounts: Mounts, owner: Option<User>) -> io::Result<PathBuf> {
+        self.add_run(move |run| create(run, &mounts, owner.as_ref())).await
     }
 
     /// Has the run stand for a sandbox that is elsewhere.

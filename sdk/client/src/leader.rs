@@ -5,6 +5,7 @@
 
 use std::error::Error as _;
 use std::future::pending;
+use std::pin::pin;
 use std::time::Duration;
 
 use apportion_proto::v1::GetStatusRequest;
@@ -58,8 +59,7 @@ impl Leader {
     /// Returns once another of the listed masters leads. A stream to a leader that is frozen or cut off would
     /// otherwise stay open until its pings time out. A leader that is merely slow is never given up.
     pub async fn replaced(&self) {
-        let mut others = self.connector.addresses.clone();
-        others.retain(|other| *other != self.address);
+        let others = self.others();
         if others.is_empty() {
             return pending().await;
         }
@@ -67,7 +67,6 @@ impl Leader {
             sleep(jittered(WATCH_INTERVAL)).await;
             let successor = async {
                 sleep(WATCH_PATIENCE).await;
-                // A leader that goes by two names would answer its own connection too.
                 while !find(&self.connector, others.clone()).await.is_ok_and(|found| found.address != self.address) {
                     sleep(ASKING_INTERVAL).await;
                 }
@@ -77,12 +76,34 @@ impl Leader {
                     sleep(ASKING_INTERVAL).await;
                 }
             };
-            let mut still_leads = std::pin::pin!(still_leads);
+            let mut still_leads = pin!(still_leads);
             tokio::select! {
                 () = &mut still_leads => {}
+                // It may be this same master under another name, in which case it answers here too.
                 () = successor => if timeout(ASKING_INTERVAL, still_leads).await.is_err() { return },
             }
         }
+    }
+
+    /// Finds the leader again, after this one has let the caller down. The others are asked first, in case
+    /// this one has been deposed and does not know it.
+    pub async fn reconnect(&self) -> Result<Self, Error> {
+        let others = self.others();
+        if others.is_empty() {
+            return self.connector.connect().await;
+        }
+        let any = async {
+            sleep(ASKING_INTERVAL).await;
+            self.connector.connect().await
+        };
+        tokio::select! {
+            Ok(other) = find(&self.connector, others) => Ok(other),
+            outcome = any => outcome,
+        }
+    }
+
+    fn others(&self) -> Vec<Address> {
+        self.connector.addresses.iter().filter(|&other| *other != self.address).cloned().collect()
     }
 
     async fn ask(&self) -> Answer {

@@ -6,17 +6,27 @@ use apportion_mesos::v1::{TaskState, TaskStatus};
 use apportion_mesos::{Encoding, http};
 use apportion_types::Invalid;
 use axum::body::Body;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Response;
 use prost::Message;
 
+use crate::admission::Admission;
 use crate::mesos::Executors;
 
 /// An update or message has to fit in one message to the master.
 const MAX_RELAYED_BYTES: usize = 12 << 20;
 
-pub(super) async fn answer(executors: &Executors, head: &Parts, body: Body) -> Result<Response, http::Error> {
+pub(super) async fn answer(
+    admission: &Admission,
+    executors: &Executors,
+    head: &Parts,
+    body: Body,
+) -> Result<Response, http::Error> {
     let call: Call = http::read_call(head, body).await?;
+    if admission.container_of(&head.headers).is_some_and(|container| !executors.is_from(&call, container)) {
+        return Err(http::Error::new(StatusCode::FORBIDDEN, "the token is not that of this run of this executor"));
+    }
     check(&call)?;
     let is_subscribe = call.r#type() == call::Type::Subscribe;
     let encoding = if is_subscribe { http::accepted(&head.headers)? } else { Encoding::Json };

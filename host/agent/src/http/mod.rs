@@ -8,14 +8,16 @@ mod state;
 
 use std::sync::Arc;
 
+use apportion_access::{Caller, Right, Rule, is_grpc};
 use apportion_mesos::http::{AGENT_PREFIX, Error, json_reply, route};
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::admission::Admission;
 use crate::catalog::Catalog;
 use crate::host::Host;
 use crate::mesos::Executors;
@@ -55,6 +57,16 @@ const ROUTES: [(&str, Route); 17] = [
     ("/files/debug.json", Route::Debug),
 ];
 
+/// What a request takes, if it is for one of these routes.
+pub(crate) fn rule(head: &Parts, admission: &Admission) -> Option<Rule> {
+    Some(match route(head.uri.path(), AGENT_PREFIX, &ROUTES)? {
+        Route::Executor => admission.executor_rule(head),
+        Route::Health | Route::Version => Rule::Open,
+        Route::State | Route::Flags | Route::Metrics | Route::Statistics => Rule::Needs(Right::Read),
+        Route::Browse | Route::Read | Route::Download | Route::Debug => Rule::Needs(Right::Run),
+    })
+}
+
 #[derive(Clone)]
 pub(crate) struct Endpoints {
     pub(crate) host: Arc<Host>,
@@ -65,24 +77,28 @@ pub(crate) struct Endpoints {
 impl Endpoints {
     /// Answers whatever no gRPC service has taken.
     pub(crate) async fn answer(self, request: Request) -> Response {
-        if request.headers().get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+        let (head, body) = request.into_parts();
+        if is_grpc(&head) {
             return tonic::Status::unimplemented("").into_http::<Body>();
         }
-        self.dispatch(request).await.into_response()
+        self.dispatch(head, body).await.into_response()
     }
 
-    async fn dispatch(self, request: Request) -> Result<Response, Error> {
+    async fn dispatch(self, head: Parts, body: Body) -> Result<Response, Error> {
         let Self { host, catalog, executors } = self;
-        let (head, body) = request.into_parts();
         let route = route(head.uri.path(), AGENT_PREFIX, &ROUTES);
         let route = *route.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "the agent has no such endpoint"))?;
         if route != Route::Executor && ![Method::GET, Method::HEAD].contains(&head.method) {
             return Err(Error::method_not_allowed("GET"));
         }
         let query = files::Query(head.uri.query().unwrap_or_default());
-        let published = || published::Published::new(&host.work_dir, catalog.entries());
+        let published = || {
+            let (caller, mut entries) = (Caller::of(&head.extensions), catalog.entries());
+            entries.retain(|entry| caller.is_operator() || entry.framework.principal() == caller.name());
+            published::Published::new(&host.work_dir, entries)
+        };
         Ok(json_reply(&match route {
-            Route::Executor => return executor::answer(&executors, &head, body).await,
+            Route::Executor => return executor::answer(&host.admission, &executors, &head, body).await,
             Route::Health => return Ok(StatusCode::OK.into_response()),
             Route::Download => return files::download(published(), query).await,
             Route::Version => state::version(),

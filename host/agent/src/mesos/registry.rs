@@ -38,6 +38,11 @@ impl Executors {
         self.lock().get(&executor_key(framework_id, executor_id)).cloned()
     }
 
+    /// Whether the executor that a call names is the one in this container.
+    pub(crate) fn is_from(&self, call: &Call, container: &str) -> bool {
+        self.get(&call.framework_id.value, &call.executor_id.value).is_some_and(|(own, _)| own.id.value == container)
+    }
+
     /// Does nothing unless this is a custom executor.
     pub(super) fn tell(&self, framework_id: &str, executor_id: &str, input: Input) {
         if let Some((_, Inbox::Custom(inbox))) = self.lock().get(&executor_key(framework_id, executor_id)) {

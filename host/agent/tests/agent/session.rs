@@ -12,7 +12,7 @@ trials![
     tasks_carry_on_without_a_master,
     a_repeated_launch_is_ignored,
     a_new_launch_stands_for_a_lost_acknowledgement,
-    masters_are_tried_in_turn,
+    a_master_that_only_claims_to_lead_is_passed_over,
     a_refusal_ends_the_agent_and_its_tasks,
     an_agent_that_is_marked_gone_ends_with_its_tasks,
     shutdown_kills_reports_and_unregisters,
@@ -73,7 +73,7 @@ async fn a_new_launch_stands_for_a_lost_acknowledgement() {
     assert_eq!((running.launch_id, running.sequence), (8, 1));
 }
 
-async fn masters_are_tried_in_turn() {
+async fn a_master_that_only_claims_to_lead_is_passed_over() {
     // Bound but not listening, so that it refuses connections and nobody else can take the port.
     let down = TcpSocket::new_v4().unwrap();
     down.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -81,9 +81,20 @@ async fn masters_are_tried_in_turn() {
     let masters = vec![down.local_addr().unwrap().to_string(), first.address.clone(), second.address.clone()];
     let _agent = Running::start(AgentOptions { masters, ..dir.options(&first) }).await;
 
-    first.accept().await.0.end(Status::unavailable("not the leader"));
-    second.register().await.0.end(Status::internal("something broke"));
-    first.register().await;
+    async fn turn_away(deposed: &mut Master) {
+        for _ in 0..20 {
+            deposed.accept().await.0.end(Status::unavailable("not the leader"));
+        }
+        panic!("the agent keeps coming back");
+    }
+    tokio::select! {
+        () = turn_away(&mut first) => {}
+        (session, _) = second.register() => session.end(Status::internal("something broke")),
+    }
+    tokio::select! {
+        () = turn_away(&mut second) => {}
+        _ = first.register() => {}
+    }
 }
 
 async fn a_refusal_ends_the_agent_and_its_tasks() {

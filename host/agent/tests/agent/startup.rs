@@ -16,6 +16,8 @@ trials![
     bad_options_name_their_flag,
 ];
 
+const NO_ADDRESS: &str = "is not a master's address; expected HOST, HOST:PORT or https://HOST:PORT";
+
 async fn the_registration_says_what_the_flags_say() {
     let flags = ["--no-detect", "--resources", "cpus:4;mem(web):64", "--attributes", "rack:r1", "--hostname", "node1"];
     let Cluster { registration, agent: _agent, .. } = Cluster::spawn(|agent| agent.args(flags)).await;
@@ -93,8 +95,8 @@ async fn bad_options_name_their_flag() {
         (listing("gpus:1.5"), "--resources: gpus must be a whole number of devices, not 1.5"),
         (listing("gpus:{a}"), "--resources: gpus must be a whole number of devices, not {a}"),
         (listing("gpus:60;gpus(ml):5"), "--resources: gpus is 65, and an agent can have at most 64"),
-        (AgentOptions { masters: vec![], ..good() }, "--master: no address is given"),
-        (AgentOptions { masters: vec!["no-port".into()], ..good() }, r#"--master: "no-port" is not HOST:PORT"#),
+        (AgentOptions { masters: vec![], ..good() }, NO_ADDRESS),
+        (AgentOptions { masters: vec!["a:b".into()], ..good() }, NO_ADDRESS),
         (AgentOptions { hostname: Some(String::new()), ..good() }, "--hostname: the name is empty"),
         (AgentOptions { listen: master.address.clone(), ..good() }, "choose another address with --listen"),
     ] {

@@ -129,6 +129,8 @@ async fn prepare(executor: &Executor, first: &[Task]) -> io::Result<Spec> {
     let mut assigned = equipment.variables.clone();
     let holders = [&equipment.variables].into_iter().chain(first.iter().map(|task| &task.equipment.variables));
     assigned.insert(CUDA_VISIBLE_DEVICES.into(), all_gpus(holders));
+    let token = container.host.admission.executor_token(&container.id.value);
+    assigned.extend(token.map(|token| ("MESOS_EXECUTOR_AUTHENTICATION_TOKEN".into(), token)));
     Ok(program.spec(container, assigned, user, container.shutdown_grace))
 }
 
