@@ -10,8 +10,10 @@ use crate::{Invalid, check_label};
 pub struct Attributes(Vec<(String, String)>);
 
 impl Attributes {
-    /// Appends an attribute. A name may repeat, and then its first value counts.
+    /// Appends an attribute. A name may repeat, and then its first value counts. White space around the
+    /// value is dropped, as it is from text and from constraints.
     pub fn push(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
+        let value = value.trim();
         check_word("attribute name", name)?;
         check_value(value)?;
         self.0.push((name.to_owned(), value.to_owned()));
@@ -84,7 +86,9 @@ impl Constraint {
 
     fn parse(text: &str) -> Result<Self, Invalid> {
         let (attribute, values, negated) = match text.split_once('=') {
-            Some((_, values)) if values.starts_with('=') => return Err(Invalid::new("write '=', not '=='")),
+            Some((_, values)) if values.trim_start().starts_with('=') => {
+                return Err(Invalid::new("write '=', not '=='"));
+            }
             Some((name, values)) => {
                 let values = values.split(',').map(|value| value.trim().to_owned()).collect();
                 (name.strip_suffix('!').unwrap_or(name), values, name.ends_with('!'))
@@ -93,6 +97,9 @@ impl Constraint {
         };
         let attribute = attribute.trim().to_owned();
         check_word("attribute name", &attribute)?;
+        if attribute.starts_with('!') || attribute.ends_with('!') {
+            return Err(Invalid::new("a '!' is out of place"));
+        }
         values.iter().try_for_each(|value| check_value(value))?;
         Ok(Self { attribute, values, negated })
     }
@@ -146,7 +153,19 @@ mod tests {
 
     #[test]
     fn a_constraint_that_could_be_misread_is_refused() {
-        for text in ["", "rack:a", "rack==a", "rack=", "=a", "rack=a;zone=b"] {
+        for text in [
+            "",
+            "rack:a",
+            "rack==a",
+            "rack= =a",
+            "rack=",
+            "=a",
+            "rack=a;zone=b",
+            "!rack=a",
+            "rack! =a",
+            "!!rack",
+            "rack!",
+        ] {
             assert!(text.parse::<Constraint>().is_err(), "{text:?} was accepted");
         }
     }

@@ -20,7 +20,7 @@ fn terms_print_as_they_parse() {
         "cpus:1;cpus(a):1;cpus(a)(a/b dynamic principal=b%3Bob label.a%20b=%3D%5D):2;cpus[revocable]:3",
         "disk[raw profile=fast]:10;disk[block=b]:1;disk(a dynamic)[mount=m profile=fast volume=v shared]:5",
         "disk(a dynamic label.e= label.k)[path root=/mnt/a%20b volume=v principal=bob at=var/log]:5",
-        "cpus(a[1]):1",
+        "cpus(a%5B1%5D):1",
     ] {
         assert_eq!(all(text).to_string(), text);
     }

@@ -11,6 +11,9 @@ fn text_is_read_into_one_normal_form() {
         ("mem:1e3; cpus : 2 ;;cpus(*):0.5;disk:0", "cpus:2.5;mem:1000"),
         ("cpus(a/b):1;cpus:1;cpus(a):2", "cpus:1;cpus(a):2;cpus(a/b):1"),
         ("ports:[4-6, 1-3, 9]", "ports:[1-6,9-9]"),
+        ("ports:[ 1 - 2 ]", "ports:[1-2]"),
+        ("cpus(a[1]):1", "cpus(a%5B1%5D):1"),
+        ("cpus(é%3ax/50%):1", "cpus(é%3Ax/50%25):1"),
         ("zones:{b, a};zones:{a,c}", "zones:{a,b,c}"),
         ("example.com/fpga:1.0005", "example.com/fpga:1.001"),
     ] {
@@ -34,6 +37,10 @@ fn errors_name_the_entry_and_the_cause() {
         ("cpus():1", r#"in "cpus():1": the role "" is empty"#),
         ("ports:[9-1]", r#"in "ports:[9-1]": the range 9-1 ends before it begins"#),
         ("ports:[1-x]", r#"in "ports:[1-x]": "1-x" is not a range such as 31000-32000"#),
+        ("ports:[80 443]", r#"in "ports:[80 443]": "80 443" is not a range such as 31000-32000"#),
+        ("cpus:1 2", r#"in "cpus:1 2": "1 2" is not a number"#),
+        ("zones:{a b}", r#"in "zones:{a b}": the set item "a b" contains ' '"#),
+        ("a(r dynamic label.k=1 label.k=2):1", r#"in "a(r dynamic label.k=1 label.k=2):1": "label.k" is repeated"#),
         ("a(r):1;a:{x}", r#"in "a:{x}": a is given both as a number and as a set"#),
     ] {
         assert_eq!(text.parse::<Resources>().unwrap_err().to_string(), message);

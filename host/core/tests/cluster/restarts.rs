@@ -283,6 +283,13 @@ fn of_the_config_file_and_an_operator_whoever_spoke_last_counts() {
 }
 
 #[test]
+fn a_reservation_is_restored_whatever_its_role_is_called() {
+    let mut world = World::saved(Config::default());
+    world.register_agent(agent("a", "cpus(team%3Aweb%3B%29%28):4")).unwrap();
+    assert!(world.restart().role_names().contains(&"team:web;)(".to_owned()));
+}
+
+#[test]
 fn no_damage_to_a_record_panics_and_a_newer_format_is_named() {
     let mut world = world();
     world.start("t", "cpus:1");

@@ -48,7 +48,6 @@ fn parse_value(text: &str) -> Result<Value, Invalid> {
     if text.contains(':') {
         return Err(Invalid::new("there is a second ':'; put ';' between entries"));
     }
-    let text = text.replace(' ', "");
     if let Some(rest) = text.strip_prefix('[') {
         let intervals: Result<Vec<_>, _> = items(closed_by(rest, ']')?).map(parse_interval).collect();
         Ranges::new(intervals?).map(Value::Ranges)
@@ -64,12 +63,12 @@ fn closed_by(text: &str, bracket: char) -> Result<&str, Invalid> {
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').filter(|item| !item.is_empty())
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 fn parse_interval(text: &str) -> Result<(u64, u64), Invalid> {
     let (begin, end) = text.split_once('-').unwrap_or((text, text));
-    let interval = begin.parse().ok().zip(end.parse().ok());
+    let interval = begin.trim().parse().ok().zip(end.trim().parse().ok());
     interval.ok_or_else(|| Invalid::new(format!("{} is not a range such as 31000-32000", quoted(text))))
 }
 

@@ -15,12 +15,18 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::closed_by;
 use crate::name::quoted;
-use crate::{DiskKind, DiskSource, Invalid, Reservation, Terms, Volume};
+use crate::{DiskKind, DiskSource, Invalid, Reservation, Role, Terms, Volume};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b'@');
 
 fn escape(text: &str) -> impl Display {
     utf8_percent_encode(text, ESCAPED)
+}
+
+/// A role is written as it is, but for the characters that would end it early or be decoded.
+fn escape_role(role: &Role) -> String {
+    let escape = |c: char| if "%;:()[]".contains(c) { format!("%{:02X}", u32::from(c)) } else { c.to_string() };
+    role.as_str().chars().map(escape).collect()
 }
 
 fn unescape(text: &str) -> Result<String, Invalid> {
@@ -90,18 +96,24 @@ impl FromStr for Terms {
 
 fn parse_reservation(text: &str) -> Result<Reservation, Invalid> {
     let mut words = text.split_whitespace();
-    let mut reservation = Reservation::fixed(words.next().unwrap_or_default().parse()?);
+    let mut reservation = Reservation::fixed(unescape(words.next().unwrap_or_default())?.parse()?);
     for word in words {
         let (name, value) = split_word(word)?;
-        match (name, name.strip_prefix("label."), value) {
-            ("dynamic", _, None) => reservation.dynamic = true,
-            ("principal", _, Some(principal)) => reservation.principal = Some(principal),
-            (_, Some(key), Some(value)) => drop(reservation.labels.insert(unescape(key)?, value)),
-            (_, Some(key), None) => drop(reservation.bare_labels.insert(unescape(key)?)),
+        let earlier = match (name, name.strip_prefix("label."), value) {
+            ("dynamic", _, None) => {
+                reservation.dynamic = true;
+                None
+            }
+            ("principal", _, Some(principal)) => reservation.principal.replace(principal),
+            (_, Some(key), Some(value)) => reservation.labels.insert(unescape(key)?, value),
+            (_, Some(key), None) => reservation.bare_labels.replace(unescape(key)?),
             _ => {
                 let known = "dynamic, principal=NAME or label.KEY[=VALUE]";
                 return Err(Invalid::new(format!("a role has no white space, and {} is not {known}", quoted(word))));
             }
+        };
+        if earlier.is_some() {
+            return Err(Invalid::new(format!("{} is repeated", quoted(name))));
         }
     }
     Ok(reservation)
@@ -110,7 +122,7 @@ fn parse_reservation(text: &str) -> Result<Reservation, Invalid> {
 impl Display for Terms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Reservation { role, dynamic, principal, labels, bare_labels } in &self.reservations {
-            write!(f, "({role}{}", if *dynamic { " dynamic" } else { "" })?;
+            write!(f, "({}{}", escape_role(role), if *dynamic { " dynamic" } else { "" })?;
             principal.iter().try_for_each(|principal| write!(f, " principal={}", escape(principal)))?;
             labels.iter().try_for_each(|(key, value)| write!(f, " label.{}={}", escape(key), escape(value)))?;
             bare_labels.iter().try_for_each(|key| write!(f, " label.{}", escape(key)))?;
