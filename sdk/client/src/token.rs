@@ -25,7 +25,7 @@ impl Token {
         // It may be a pipe, or the wrong file altogether.
         let read = File::open(path).and_then(|file| file.take(4 * MAX_BYTES as u64).read_to_string(&mut text));
         read.map_err(|error| unusable(&error))?;
-        text.trim().parse().map_err(|error| unusable(&error))
+        text.trim_start_matches('\u{feff}').trim().parse().map_err(|error| unusable(&error))
     }
 
     /// The secret itself.
@@ -68,5 +68,12 @@ mod tests {
         assert_eq!(token.reveal(), "hunter2");
         let shown = format!("{token:?} {:?} {}", token.header(), "hunter2 hunter2".parse::<Token>().unwrap_err());
         assert!(!shown.contains("hunter2"), "{shown}");
+    }
+
+    #[test]
+    fn a_file_may_have_been_saved_on_windows() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "\u{feff}hunter2\r\n").unwrap();
+        assert_eq!(Token::from_file(file.path()).unwrap().reveal(), "hunter2");
     }
 }

@@ -86,7 +86,7 @@ impl EtcdOptions {
 
     pub(super) fn login(&self) -> Result<Option<Login>, Error> {
         let Some(path) = &self.credentials_file else { return Ok(None) };
-        match read(path)?.trim_end_matches(['\r', '\n']).split_once(':') {
+        match read(path)?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).split_once(':') {
             Some((user, password)) if !user.is_empty() => {
                 Ok(Some(Login { user: user.to_owned(), password: password.to_owned() }))
             }
