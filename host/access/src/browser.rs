@@ -42,3 +42,40 @@ fn is_own(addressed: &str, hosts: &[String]) -> bool {
     ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
         || hosts.iter().map(String::as_str).chain(["localhost"]).any(|own| own.eq_ignore_ascii_case(host))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::http::Request;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn passes(host: &str, origin: &str) -> bool {
+        let request =
+            Request::post("/").header(HOST, host.as_bytes()).header(ORIGIN, origin.as_bytes()).body(()).unwrap();
+        check(&request.into_parts().0, Some(&[])).is_ok()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_name_that_only_resembles_loopback_is_foreign(
+            own in r"(localhost|LocalHost|127\.0\.0\.1|\[::1\])",
+            port in "(:[1-9][0-9]{0,3})?",
+            other in "[a-z]{1,3}",
+            joint in "[.é_-]?",
+        ) {
+            let host = format!("{own}{port}");
+            let own_origin = format!("http://{host}");
+            prop_assert!(passes(&host, &own_origin));
+            for foreign in [format!("{own}{joint}{other}{port}"), format!("{other}{joint}{own}{port}")] {
+                let origin = format!("http://{foreign}");
+                prop_assert!(!passes(&foreign, &origin) && !passes(&host, &origin), "{}", foreign);
+            }
+        }
+    }
+}

@@ -157,6 +157,9 @@ impl PrincipalsFile {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn file(entry: &str) -> String {
@@ -188,5 +191,26 @@ mod tests {
             assert!(error.contains(cause) && !error.contains("hunter2"), "{entry}: {error}");
         }
         assert!(Principals::parse("version = 2").unwrap_err().contains("version 2"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_still_confines_its_user(
+            at: prop::sample::Index,
+            cut in 0..4usize,
+            text in r#"[\[\]"'=.,#\\\né a0]{0,2}"#,
+        ) {
+            let mut file = file("kind = 'user'\ntoken_sha256 = [HASH]\nroles = ['a/b']\nusers = ['ann']\n");
+            let at = at.index(file.len() - cut);
+            file.replace_range(at..at + cut, &text);
+            match Principals::parse(&file) {
+                Ok(principals) => prop_assert!(principals.0.iter().all(|(_, it)| it.roles.is_some() && it.users.is_some())),
+                Err(cause) => prop_assert!(!cause.contains(char::is_control), "{}", cause),
+            }
+        }
     }
 }

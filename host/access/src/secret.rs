@@ -138,6 +138,9 @@ impl fmt::Debug for Signer {
 mod tests {
     use std::os::unix::fs::PermissionsExt;
 
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -156,5 +159,24 @@ mod tests {
         assert_eq!(open("key").holder(&token.replacen('a', "b", 1)), None);
         assert_eq!(open("other").holder(&token), None);
         assert_eq!(dir.path().join("key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn either_scheme_carries_any_token(name in "[a-z.@]{1,8}", token in "[!-~]{1,40}", gap in " {1,3}") {
+            let read = |value: String| {
+                let value = axum::http::HeaderValue::from_bytes(value.as_bytes()).unwrap();
+                Credentials::of(&HeaderMap::from_iter([(AUTHORIZATION, value)])).map(|it| (it.name, it.digest))
+            };
+            let pair = BASE64_STANDARD.encode(format!("{name}:{token}"));
+            prop_assert_eq!(read(format!("bEaReR{gap}{token}")), Some((None, Digest::of(&token))));
+            prop_assert_eq!(read(format!("BASIC{gap}{pair}")), Some((Some(name), Digest::of(&token))));
+            prop_assert_eq!(read(format!("Basic{gap}é{pair}")), None);
+            prop_assert_eq!(read(format!("Digest{gap}{token}")), None);
+        }
     }
 }

@@ -54,11 +54,11 @@ pub(crate) struct ElectionFlags {
     store: Flags,
 
     /// How long a leader that has gone silent keeps its place [default: 3s]
-    #[arg(long, value_name = "DURATION", requires = "etcd", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", requires = "etcd", value_parser = apportion_types::parse_duration)]
     etcd_lease: Option<Duration>,
 
     /// How much history the leader leaves when it compacts etcd [default: 5m]
-    #[arg(long, value_name = "DURATION", requires = "etcd", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", requires = "etcd", value_parser = apportion_types::parse_duration)]
     etcd_history: Option<Duration>,
 
     /// Leave compacting etcd to others

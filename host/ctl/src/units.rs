@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use apportion_types::{Invalid, Quantity};
+use apportion_types::{Invalid, Quantity, parse_duration};
 
 /// Reads `512` or `4GiB` as mebibytes. As in Mesos, units are powers of 1024 however they are spelled.
 pub(crate) fn mebibytes(text: &str) -> Result<Quantity, Invalid> {
@@ -37,15 +37,18 @@ pub(crate) fn duration(text: &str) -> Result<Duration, Invalid> {
     if text.starts_with('-') {
         return Err(Invalid::new("a duration cannot be negative"));
     }
-    let duration = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
+    let duration = match text.parse::<f64>() {
+        Ok(seconds) => parse_duration(&format!("{seconds:.9}s")),
+        Err(_) => parse_duration(text),
     };
-    duration.ok_or_else(|| Invalid::new("expected a number of seconds, or a duration such as 500ms or 1h30m"))
+    duration.map_err(|_| Invalid::new("expected a number of seconds, or a duration such as 500ms or 1h30m"))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -62,8 +65,24 @@ mod tests {
     fn a_bare_duration_is_in_seconds() {
         assert_eq!(duration("0.5"), Ok(Duration::from_millis(500)));
         assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
-        for text in ["", "soon", "NaN", "1e99"] {
+        for text in ["", "soon", "NaN", "1e99", "1e18", "18446744073709551615s 1000000000ns"] {
             assert!(duration(text).is_err(), "{text:?} was accepted");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn whatever_is_read_prints_back_to_itself(text in "[0-9]{0,8}[.e -]?[0-9]{0,3} ?(GiB|k|ms|h|y|é|İ)?") {
+            if let Ok(size) = mebibytes(&text) {
+                prop_assert_eq!(mebibytes(&size.to_string()), Ok(size));
+            }
+            if let Ok(time) = duration(&text) {
+                prop_assert_eq!(duration(&humantime::format_duration(time).to_string()), Ok(time));
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use apportion_types::deserialize_duration;
 use serde::Deserialize;
 
 use crate::Error;
@@ -12,11 +13,11 @@ pub(crate) const MIB: usize = 1 << 20;
 pub struct Limits {
     /// The longest that one call may take. An allocator's round includes its placer's time. Nothing is
     /// allocated while a policy hangs, so this is also the longest such pause.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "deserialize_duration")]
     pub call_timeout: Duration,
     /// How long a round may go on placing tasks before it is committed and another begins. Shorter
     /// rounds start a large backlog's first tasks sooner, at some cost in throughput.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "deserialize_duration")]
     pub round_slice: Duration,
     /// The memory of each policy. Only what it really uses is taken from the machine.
     pub memory_mib: u32,
@@ -26,7 +27,7 @@ pub struct Limits {
     /// The size of a component's file.
     pub file_mib: u32,
     /// The longest that compiling a component may take.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "deserialize_duration")]
     pub compile_timeout: Duration,
     /// The memory that compiling a component may take.
     pub compile_memory_mib: u32,

@@ -1,9 +1,10 @@
-//! Policies for tests.
+//! Policies and input for tests.
 
 use std::sync::LazyLock;
 
 use apportion_core::{Fault, Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
 use apportion_runtime::{Choice, Limits, Plugin, Runtime};
+use fastrand::Rng;
 
 /// A shipped plugin, compiled once for all tests.
 pub(crate) fn shipped(name: &str) -> Plugin {
@@ -40,4 +41,13 @@ impl Policy for Blind {
         self.0(input.now, &mut proposal);
         proposal
     }
+}
+
+/// `valid`, with a few characters somewhere replaced by something that readers have to be careful of.
+pub(crate) fn damaged(rng: &mut Rng, valid: &str) -> String {
+    const PIECES: [&str; 14] =
+        ["", "0", "-", ".", ",", ";", "\"", "\n", "#", "é", "e9", "e308", "9999999999", "9223372036854775807"];
+    let start = valid.floor_char_boundary(rng.usize(..valid.len()));
+    let end = valid.floor_char_boundary(start + rng.usize(..3));
+    [&valid[..start], PIECES[rng.usize(..PIECES.len())], &valid[end..]].concat()
 }

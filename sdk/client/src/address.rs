@@ -49,6 +49,9 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -79,5 +82,22 @@ mod tests {
             texts.map(|text| Address::parse(text).unwrap().is_loopback()),
             [true, true, true, false, false, false]
         );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn an_address_prints_as_itself_and_a_uri_has_the_same_host(
+            text in r"(https?://)?([aB1._@é-]{0,4}|\[(::)?[1f:.]{0,3}\])(:[0-9+]{0,5})?/?",
+        ) {
+            if let Some(address) = Address::parse(&text) {
+                let uri: tonic::transport::Uri = format!("http://{address}").parse().unwrap();
+                prop_assert_eq!((uri.host(), uri.port_u16()), (Some(address.host.as_str()), Some(address.port)));
+                prop_assert_eq!(Address::parse(&address.to_string()), Some(Address { is_https: false, ..address }));
+            }
+        }
     }
 }

@@ -31,6 +31,7 @@ macro_rules! serde_as_text {
 }
 
 mod attribute;
+mod duration;
 mod name;
 mod operation;
 mod quantities;
@@ -43,6 +44,7 @@ mod terms;
 mod text;
 
 pub use attribute::{Attributes, Constraint};
+pub use duration::{deserialize_duration, parse_duration};
 pub use name::{check_id, check_label, printable};
 pub use operation::{Conversion, Operation, OperationState};
 pub use quantities::Quantities;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use apportion_core::Quota;
 use apportion_runtime::Limits;
-use apportion_types::{Quantities, Role};
+use apportion_types::{Quantities, Role, deserialize_duration};
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
@@ -56,7 +56,7 @@ pub(super) struct Offers {
     #[serde(deserialize_with = "timeout")]
     pub(super) timeout: Option<Duration>,
     pub(super) minimum: Option<Vec<ResourceText>>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "deserialize_duration")]
     pub(super) max_decline_pause: Option<Duration>,
 }
 
@@ -91,7 +91,7 @@ pub(super) struct Preemption {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Jobs {
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "deserialize_duration")]
     pub(super) completing_time: Option<Duration>,
 }
 
@@ -143,7 +143,7 @@ impl<'de> Deserialize<'de> for ResourceText {
 }
 
 fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let timeout: Duration = humantime_serde::deserialize(deserializer)?;
+    let timeout: Duration = deserialize_duration(deserializer)?;
     // The cluster's clock counts milliseconds.
     if timeout.as_millis() == 0 {
         return Err(de::Error::custom("a timeout must be at least 1ms"));

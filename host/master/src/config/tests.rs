@@ -61,6 +61,7 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         ("[offers]\ntimeout = '0s'", 2, "at least 1ms"),
         ("[agents]\ntimeout = '10us'", 2, "at least 1ms"),
         ("[agents]\ntimeout = 30", 2, r#"expected a duration such as "30s""#),
+        ("[jobs]\ncompleting_time = '101y'", 2, "the most allowed is 100 years"),
         ("[sandbox]\ncall_timeout = 30", 2, r#"expected a duration such as "30s""#),
         ("[roles.a]\nlimit = {cpus = 4}", 2, r#"expected a string such as "cpus:4;mem:8192""#),
         ("\n[roles.eng.web]\nweight = 2", 2, r#"[roles."eng/web"]"#),

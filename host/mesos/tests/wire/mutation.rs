@@ -1,8 +1,10 @@
 //! Valid input is damaged at random. Nothing may panic, and whatever is still accepted must be stable.
 
-use apportion_mesos::Encoding;
 use apportion_mesos::convert::{self, Form};
 use apportion_mesos::v1::scheduler::{Call, call};
+use apportion_mesos::{Encoding, http};
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderValue};
 use fastrand::Rng;
 
 use crate::all;
@@ -63,6 +65,26 @@ fn damaged_flags_are_refused_or_stable() {
         }
         if let Ok(duration) = convert::parse_duration(&text("12.5mins")) {
             assert_eq!(convert::parse_duration(&convert::format_duration(duration)), Ok(duration));
+        }
+    }
+}
+
+#[test]
+fn damaged_headers_and_paths_choose_only_what_they_name() {
+    let mut rng = Rng::with_seed(3);
+    for _ in 0..ROUNDS {
+        let bytes = damaged(&mut rng, b"application/x-protobuf;q=0.5, text/html");
+        if let Ok(value) = HeaderValue::from_bytes(&bytes) {
+            let headers = HeaderMap::from_iter([(ACCEPT, value.clone()), (CONTENT_TYPE, value.clone())]);
+            // An `Accept` that is not ASCII counts as none.
+            let chosen = http::accepted(&headers).into_iter().filter(|_| bytes.is_ascii());
+            for encoding in chosen.chain(http::content_type(&headers)) {
+                assert!(value.to_str().unwrap().to_lowercase().contains(encoding.media_type()), "{value:?}");
+            }
+        }
+        let path = String::from_utf8_lossy(&damaged(&mut rng, b"/master/api/v1/%73cheduler/")).into_owned();
+        if http::route(&path, http::MASTER_PREFIX, &[("/api/v1/scheduler", ())]).is_some() {
+            assert!(["api/", "v1/", "cheduler"].iter().all(|part| path.contains(part)), "{path}");
         }
     }
 }

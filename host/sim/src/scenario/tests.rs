@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::format;
 use super::report::Report;
-use crate::testing::{Blind, shipped};
+use crate::testing::{Blind, damaged, shipped};
 
 fn under_drf(text: &str) -> Report {
     Report::of(&format::parse(text).unwrap(), || Policies::without_reclaimer(shipped("drf"), shipped("pack"), 0))
@@ -106,5 +106,17 @@ fn a_bad_file_is_refused_with_the_line_the_step_and_the_cause() {
     ] {
         let error = format!("{:#}", format::parse(&text).unwrap_err());
         assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn damaged_scenarios_are_refused_with_their_line_or_run() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for valid in include_str!("../../../../tests/scenarios/nested-quota.jsonl").lines().cycle().take(600) {
+        let text = damaged(&mut rng, valid);
+        match format::parse(&text) {
+            Ok(_) => drop(under_drf(&text)),
+            Err(error) => assert!(error.to_string().starts_with("line "), "{error}"),
+        }
     }
 }

@@ -1,3 +1,4 @@
+mod damage;
 mod fills;
 mod recordings;
 mod replays;

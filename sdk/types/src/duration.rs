@@ -1,0 +1,63 @@
+//! Durations in flags and config files.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{self, Deserializer};
+
+use crate::Invalid;
+use crate::name::quoted;
+
+/// Any clock can be moved on by this much without overflow.
+const MAX: Duration = Duration::from_hours(100 * 8766);
+
+// humantime panics if the parts add up to exactly 2^64 seconds, and within these bounds they cannot.
+const MAX_BYTES: usize = 100;
+const MAX_DIGITS: usize = 10;
+
+/// Reads a duration of at most 100 years, such as `500ms` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    let refuse = |cause: &dyn fmt::Display| Invalid::new(format!("{} is not a duration: {cause}", quoted(text)));
+    // White space does not end a number.
+    let mut numbers = text.split(|c: char| c.is_alphabetic() || c == '.');
+    if text.len() > MAX_BYTES || numbers.any(|number| number.matches(char::is_numeric).count() > MAX_DIGITS) {
+        return Err(refuse(&"it has too many digits"));
+    }
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= MAX => Ok(duration),
+        Ok(_) => Err(refuse(&"the most allowed is 100 years")),
+        Err(cause) => Err(refuse(&cause)),
+    }
+}
+
+/// [`parse_duration`] for serde's `deserialize_with`, on a `Duration` or an `Option` of one.
+pub fn deserialize_duration<'de, D: Deserializer<'de>, T: From<Duration>>(deserializer: D) -> Result<T, D::Error> {
+    struct Visitor;
+
+    impl de::Visitor<'_> for Visitor {
+        type Value = Duration;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a duration")
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
+            parse_duration(text).map_err(E::custom)
+        }
+    }
+
+    deserializer.deserialize_str(Visitor).map(T::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_could_overflow_a_clock_is_refused() {
+        assert_eq!(parse_duration("100y"), Ok(MAX));
+        for text in ["100y 1ns", "18446744073709551615s 1000000000ns", "1844674407 3709551615s 1000000000ns"] {
+            assert!(parse_duration(text).is_err(), "{text:?} was accepted");
+        }
+    }
+}
