@@ -5,7 +5,7 @@ use std::time::Duration;
 use apportion_access::{ClientOptions, ServerOptions};
 use apportion_client::DEFAULT_MASTER;
 use apportion_mesos::convert::{FlagResources, parse_attributes, parse_resources};
-use apportion_types::{Attributes, Invalid, Quantity, Resources};
+use apportion_types::{Attributes, Invalid, Quantity, Resources, parse_duration};
 
 use crate::Revocable;
 
@@ -72,21 +72,21 @@ pub struct AgentOptions {
     #[arg(
         long,
         value_name = "DURATION",
-        value_parser = humantime::parse_duration,
+        value_parser = parse_duration,
         default_value = "5s"
     )]
     pub kill_grace: Duration,
 
     /// How long a Mesos framework's executor has to subscribe, at its start and after the agent has restarted
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "1m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     pub executor_registration_timeout: Duration,
 
     /// How long tasks go on running while there is no agent; with 0s they end with it
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "15m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "15m")]
     pub recovery_timeout: Duration,
 
     /// How long to keep the sandbox of a task that has ended
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "7d")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "7d")]
     pub sandbox_max_age: Duration,
 
     /// Remove such sandboxes sooner, oldest first, while less than this much of their disk is free
@@ -94,11 +94,11 @@ pub struct AgentOptions {
     pub sandbox_min_free: u8,
 
     /// How long to keep them even when the disk is short of space
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "10m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10m")]
     pub sandbox_min_age: Duration,
 
     /// How often to look for sandboxes to remove
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "1m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     pub sandbox_sweep_interval: Duration,
 
     /// Offer this much raw capacity, from which frameworks can make disks
@@ -118,7 +118,7 @@ pub struct AgentOptions {
     pub revocable: Option<Revocable>,
 
     /// How often to measure, with '--revocable measured'
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "15s")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "15s")]
     pub revocable_interval: Duration,
 
     /// Let in executors on this machine that send no token, as those of pymesos and mesos-go do not
@@ -169,5 +169,17 @@ impl AgentOptions {
 fn flag_text(value: &str) -> Result<String, Invalid> {
     let Some(path) = value.strip_prefix("file://") else { return Ok(value.into()) };
     let text = fs::read_to_string(path).map_err(|error| Invalid::new(format!("cannot read {path:?}: {error}")))?;
-    Ok(text.trim().into())
+    Ok(text.trim_start_matches('\u{feff}').trim().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_is_no_part_of_a_flags_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "\u{feff}cpus:4\r\n").unwrap();
+        assert_eq!(flag_text(&format!("file://{}", file.path().display())).unwrap(), "cpus:4");
+    }
 }
