@@ -52,7 +52,9 @@ pub(crate) fn exists(pid: Pid) -> bool {
 /// For a process whose parent has gone, which leaves reaping it to whatever is init here.
 pub(crate) async fn wait_until_dead(pid: Pid) {
     let is_alive = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
-    eventually("a process to die", || (!is_alive()).then_some(())).await;
+    // Its first thread can be a zombie while others still hold its locks and sockets.
+    let has_threads = || fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|threads| threads.count() > 1);
+    eventually("a process to die", || (!is_alive() && !has_threads()).then_some(())).await;
 }
 
 pub(crate) async fn wait_until_empty(dir: &Path) {
