@@ -298,7 +298,7 @@ impl Cluster {
             .or_else(|| self.jobs.named(id_or_name).next_back())
     }
 
-    fn job_info(&self, job: &Job) -> JobInfo {
+    pub(crate) fn job_info(&self, job: &Job) -> JobInfo {
         let request = job.request.map(|request| &self.requests[request]);
         let held = request.map_or(0, |request| request.full_placeholders());
         let is_success = matches!(job.state, JobState::Completing | JobState::Completed);

@@ -14,6 +14,7 @@ mod accounts;
 mod agents;
 mod arena;
 mod audit;
+mod browse;
 mod cluster;
 mod config;
 mod effect;
@@ -37,6 +38,7 @@ mod volumes;
 
 pub use agents::{AgentSpec, AgentState, Drain, KnownTask, Registration, Report};
 pub use audit::Audit;
+pub use browse::{AgentLoad, Excerpt};
 pub use cluster::Cluster;
 pub use config::Config;
 pub use effect::Effect;

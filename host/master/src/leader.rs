@@ -16,7 +16,7 @@ use crate::driver::{Driver, Handle, Rounds};
 use crate::front::{Front, Referral};
 use crate::policy::{Configured, Supervisor};
 use crate::quota::Quotas;
-use crate::{Config, Error, grpc, mesos};
+use crate::{Config, Error, grpc, mesos, web};
 
 /// What every term starts from, beside the store. Its policies are compiled, so that a failover is quick.
 #[derive(Clone)]
@@ -115,7 +115,7 @@ async fn routes(driver: &Handle, seat: &Seat) -> Router {
     let services = grpc::services(driver, quotas.clone(), seat.clone()).await;
     let api =
         mesos::Api { driver: driver.clone(), quotas, address: seat.local_addr, advertised: seat.advertised.clone() };
-    services.fallback(move |request| api.clone().answer(request)).with_state(())
+    services.merge(web::routes(driver, seat)).fallback(move |request| api.clone().answer(request)).with_state(())
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {

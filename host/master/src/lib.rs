@@ -29,9 +29,11 @@ mod leader;
 mod master;
 mod mesos;
 mod outbox;
+mod parameters;
 mod permissions;
 mod policy;
 mod quota;
+mod web;
 mod work_dir;
 
 pub use config::Config;

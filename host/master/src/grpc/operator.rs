@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
-use super::output::{self, OutputStream};
+use super::output::OutputStream;
 use super::session::EventStream;
 use super::status::refusal;
 use super::{backup, read, write};
@@ -142,16 +142,7 @@ impl OperatorService for Service {
 
     async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Self::ReadTaskOutputStream> {
         let caller = Caller::of(request.extensions());
-        let v1::ReadOutputRequest { framework_id, task_id, follow, agent_id } = request.into_inner();
-        let (framework, id) = (read::non_empty(framework_id), task_id.clone());
-        let locate = move |driver: &Driver| {
-            let (framework, agent) = driver.locate_task(&caller, framework.as_deref(), &id, &agent_id)?;
-            Ok((framework, driver.callback(&agent.id), agent))
-        };
-        let (framework, callback, agent) = self.query(locate).await?;
-        let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
-        let request = v1::ReadOutputRequest { framework_id, task_id, follow, agent_id };
-        Ok(Response::new(output::fetch(agent, callback, request, self.driver.clone())))
+        Ok(Response::new(self.driver.read_output(caller, request.into_inner()).await?))
     }
 
     async fn explain_offer(&self, request: Request<v1::ExplainOfferRequest>) -> Reply<v1::OfferHistory> {

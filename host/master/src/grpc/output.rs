@@ -4,7 +4,7 @@ use std::error::Error;
 use std::iter::successors;
 use std::sync::Arc;
 
-use apportion_access::Callback;
+use apportion_access::{Callback, Caller};
 use apportion_core::AgentSpec;
 use apportion_proto::v1::sandbox_service_client::SandboxServiceClient;
 use apportion_proto::v1::{Output, ReadOutputRequest};
@@ -13,20 +13,32 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
-use crate::driver::{Handle, Stopped};
+use super::read;
+use super::status::refusal;
+use crate::driver::{Driver, Handle, Stopped};
 
 /// A slow reader slows the agent down, and piles up no more than this.
 const MAX_QUEUED_CHUNKS: usize = 4;
 
 pub(super) type OutputStream = ReceiverStream<Result<Output, Status>>;
 
+impl Handle {
+    /// Finds the task, checks that it is the caller's to read, and starts to fetch its output.
+    pub(crate) async fn read_output(&self, caller: Caller, request: ReadOutputRequest) -> Result<OutputStream, Status> {
+        let ReadOutputRequest { framework_id, task_id, follow, agent_id } = request;
+        let (framework, id) = (read::non_empty(framework_id), task_id.clone());
+        let locate = move |driver: &Driver| {
+            let found = driver.locate_task(&caller, framework.as_deref(), &id, &agent_id);
+            found.map(|(framework, agent)| (framework, driver.callback(&agent.id), agent))
+        };
+        let (framework, callback, agent) = self.look(locate).await?.map_err(refusal)?;
+        let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
+        Ok(fetch(agent, callback, ReadOutputRequest { framework_id, task_id, follow, agent_id }, self.clone()))
+    }
+}
+
 /// Each reader gets a connection of its own, so that one that stalls holds up no other.
-pub(super) fn fetch(
-    agent: Arc<AgentSpec>,
-    callback: Callback,
-    request: ReadOutputRequest,
-    driver: Handle,
-) -> OutputStream {
+fn fetch(agent: Arc<AgentSpec>, callback: Callback, request: ReadOutputRequest, driver: Handle) -> OutputStream {
     let (reader, chunks) = mpsc::channel(MAX_QUEUED_CHUNKS);
     tokio::spawn(async move {
         let outcome = tokio::select! {

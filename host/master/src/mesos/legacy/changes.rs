@@ -10,10 +10,10 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::Post;
-use super::parameters::Parameters;
 use crate::mesos::operator::operations::{self, Change};
 use crate::mesos::operator::{quota, roles, teardown};
 use crate::mesos::{Api, maintenance};
+use crate::parameters::Parameters;
 
 pub(super) async fn post(api: &Api, caller: Caller, route: Post, body: Body) -> Result<StatusCode, Error> {
     let body = read_body(body, MAX_CALL_BYTES).await?;

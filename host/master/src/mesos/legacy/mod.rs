@@ -2,7 +2,6 @@
 
 mod changes;
 mod follower;
-mod parameters;
 mod reports;
 mod shapes;
 
@@ -16,10 +15,10 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 pub(crate) use self::follower::refer;
-use self::parameters::Parameters;
 use super::operator::{about, metrics, no_such_file, quota, roles};
 use super::snapshot::Statuses::{Included, Omitted};
 use super::{Api, maintenance};
+use crate::parameters::Parameters;
 
 #[derive(Debug, Clone, Copy)]
 enum Route {

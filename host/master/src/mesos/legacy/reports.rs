@@ -12,11 +12,11 @@ use apportion_mesos::v1::master::response::GetMaster;
 use apportion_types::{Quantities, Role};
 use serde_json::{Value, json};
 
-use super::parameters::Parameters;
 use super::shapes::{self, with};
 use crate::mesos::operator::about;
 use crate::mesos::operator::roles::{Standing, Standings};
 use crate::mesos::snapshot::{Agent, Snapshot, Task, Tenant};
+use crate::parameters::Parameters;
 
 const DEFAULT_TASK_LIMIT: i64 = 100;
 

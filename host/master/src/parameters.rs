@@ -7,11 +7,11 @@ use apportion_mesos::http::Error;
 use axum::http::request::Parts;
 use percent_encoding::percent_decode;
 
-pub(super) struct Parameters(BTreeMap<String, String>);
+pub(crate) struct Parameters(BTreeMap<String, String>);
 
 impl Parameters {
     /// Of a repeated name the last value stands.
-    pub(super) fn parse(text: &[u8]) -> Self {
+    pub(crate) fn parse(text: &[u8]) -> Self {
         let decode = |part: &[u8]| {
             let spaced: Vec<_> = part.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
             percent_decode(&spaced).decode_utf8_lossy().into_owned()
@@ -25,26 +25,26 @@ impl Parameters {
         Self(parameters)
     }
 
-    pub(super) fn of_query(head: &Parts) -> Self {
+    pub(crate) fn of_query(head: &Parts) -> Self {
         Self::parse(head.uri.query().unwrap_or_default().as_bytes())
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&str> {
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 
-    pub(super) fn required(&self, name: &str) -> Result<&str, Error> {
+    pub(crate) fn required(&self, name: &str) -> Result<&str, Error> {
         let value = self.get(name).filter(|value| !value.is_empty());
         value.ok_or_else(|| Error::bad_request(format!("{name}: this parameter is required")))
     }
 
-    pub(super) fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>, Error> {
+    pub(crate) fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>, Error> {
         let number = self.get(name).map(str::parse).transpose();
         number.map_err(|_| Error::bad_request(format!("{name}: it is not a whole number in range")))
     }
 
     /// Whether `value` passes the filter of this name, as any does if there is none.
-    pub(super) fn selects(&self, name: &str, value: &str) -> bool {
+    pub(crate) fn selects(&self, name: &str, value: &str) -> bool {
         self.get(name).is_none_or(|wanted| wanted == value)
     }
 }

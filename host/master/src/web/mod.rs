@@ -1,0 +1,127 @@
+//! The web page at `/`, and the routes under `/ui/` that feed it. They are for the page alone, and may change.
+
+mod assets;
+mod history;
+mod output;
+mod policies;
+mod reports;
+mod rows;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use apportion_access::{Caller, Right, Rule};
+use apportion_mesos::http::Error;
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::request::Parts;
+use axum::http::{HeaderName, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use self::history::History;
+use crate::driver::{Driver, Handle, Stopped};
+use crate::leader::Seat;
+use crate::parameters::Parameters;
+
+const OUTPUT_PATH: &str = "/ui/output";
+
+/// After working for a page, the driver is left alone by all of them for this many times as long.
+const REST_PER_WORK: u32 = 9;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                      require-trusted-types-for 'script'; trusted-types 'none'";
+
+const HEADERS: [(HeaderName, &str); 4] = [
+    (CONTENT_SECURITY_POLICY, POLICY),
+    (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (REFERRER_POLICY, "no-referrer"),
+    (CACHE_CONTROL, "no-store"),
+];
+
+#[derive(Clone)]
+struct Site {
+    driver: Handle,
+    seat: Seat,
+    history: History,
+    turn: Arc<Semaphore>,
+}
+
+/// The routes of one term. Use is sampled from now until the driver ends.
+pub(crate) fn routes(driver: &Handle, seat: &Seat) -> Router {
+    let history = History::start(driver.clone());
+    let site = Site { driver: driver.clone(), seat: seat.clone(), history, turn: Arc::new(Semaphore::new(1)) };
+    Router::new().route("/", get(answer)).route("/ui/{*rest}", get(answer)).with_state(site)
+}
+
+/// What a request takes, if it is for one of these routes.
+pub(crate) fn rule(head: &Parts) -> Option<Rule> {
+    match head.uri.path() {
+        OUTPUT_PATH => Some(Rule::Needs(Right::Run)),
+        path => (path == "/" || path.starts_with("/ui/")).then_some(Rule::Needs(Right::Read)),
+    }
+}
+
+async fn answer(State(site): State<Site>, request: Request) -> Response {
+    let (head, _) = request.into_parts();
+    let (path, query) = (head.uri.path(), Parameters::of_query(&head));
+    let response = match path.strip_prefix("/ui/data/") {
+        Some(name) => site.report(name, query).await,
+        None if path == OUTPUT_PATH => output::follow(&site.driver, Caller::of(&head.extensions), &query).await,
+        None => assets::find(path).ok_or_else(|| not_found("there is no such file")),
+    };
+    (HEADERS, response).into_response()
+}
+
+impl Site {
+    async fn report(&self, name: &str, query: Parameters) -> Result<Response, Error> {
+        let data: Value = match name {
+            "overview" => reports::overview(self).await,
+            "roles" => reports::roles(self, &query).await,
+            "agents" => reports::agents(self, &query).await,
+            "agent" => reports::agent(self, &query).await,
+            "jobs" => reports::jobs(self, &query).await,
+            "job" => reports::job(self, &query).await,
+            "tasks" => reports::tasks(self, &query).await,
+            "task" => reports::task(self, &query).await,
+            "frameworks" => reports::frameworks(self, &query).await,
+            "offers" => reports::offers(self, &query).await,
+            "offer" => reports::offer(self, &query).await,
+            "policies" => policies::report(self).await,
+            _ => Err(not_found("there is no such report")),
+        }?;
+        let state = |driver: &Driver| (driver.cluster().now(), driver.store_failure().map(str::to_owned));
+        let (now, store_failure) = self.driver.look(state).await?;
+        let mut reply = json!({ "now": now.as_secs_f64(), "store_failure": store_failure });
+        reply["data"] = data;
+        Ok(([(CONTENT_TYPE, "application/json")], reply.to_string()).into_response())
+    }
+
+    /// Like [`Handle::look`], but takes turns, so that any number of open pages get a tenth of the driver's time.
+    async fn look<T: Send + 'static>(&self, work: impl FnOnce(&Driver) -> T + Send + 'static) -> Result<T, Error> {
+        let turn = self.turn.clone().acquire_owned().await.map_err(|_| Stopped)?;
+        let runtime = tokio::runtime::Handle::current();
+        let timed = move |driver: &Driver| {
+            let started = Instant::now();
+            let answer = work(driver);
+            let rest = started.elapsed() * REST_PER_WORK;
+            runtime.spawn(async move {
+                sleep(rest).await;
+                drop(turn);
+            });
+            answer
+        };
+        Ok(self.driver.look(timed).await?)
+    }
+}
+
+fn not_found(message: impl Into<String>) -> Error {
+    Error::new(StatusCode::NOT_FOUND, message)
+}

@@ -1,0 +1,61 @@
+import { h } from "../dom.js";
+import { amounts, commandLine, lasted, moment, number } from "../format.js";
+import { aside, bar, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
+import { taskTable } from "./tasks.js";
+
+export const noJobs = () => empty("No jobs yet", "Try ", code("apportion run -- echo hello"), ".");
+
+/** @param {Job} it */
+export function progress({ count, finished, failed, live }) {
+  const started = `${number(finished + failed + live)}/${number(count)}`;
+  return h("div", { class: "gauge" }, bar(count, { finished, failed, live }), started);
+}
+
+/** @type {OpenView} */
+export const jobs = (query) => ({
+  title: "Jobs",
+  controls: [stateChoice(query), search(query, "Name, id or role")],
+  async render(load) {
+    const rows = await load("jobs", Object.fromEntries(query));
+    const list = table(rows, {
+      Job: (it) => [link("job", { id: it.id }, it.name), it.reason && h("p", {}, aside(it.reason))],
+      State: (it) => state(it.state),
+      Role: (it) => link("role", { name: it.role }, it.role),
+      "Each task": (it) => amounts(it.size),
+      "Tasks started": progress,
+      "#Time": (it) => lasted(it.submitted_at, it.ended_at),
+    });
+    return listing(rows, query, noJobs(), list);
+  },
+});
+
+/** @type {OpenView} */
+export const job = (query) => ({
+  title: "Job",
+  async render(load) {
+    const { job: it, argv, priority, gang, constraints, tasks } = await load("job", Object.fromEntries(query));
+    const { waiting, live, finished, failed, requeued } = it;
+    const counts = Object.entries({ waiting, live, finished, failed, requeued }).filter(([, count]) => count);
+    const about = facts({
+      Name: it.name,
+      State: state(it.state),
+      Role: link("role", { name: it.role }, it.role),
+      Id: code(it.id),
+      Tasks: counts.map(([name, count]) => `${number(count)} ${name}`).join(", "),
+      "Each task": amounts(it.size),
+      Submitted: moment(it.submitted_at),
+      Ended: it.ended_at !== null && moment(it.ended_at),
+      "Exit code": it.exit_code?.toString(),
+      Priority: priority !== 0 && number(priority),
+      Gang: gang && "All start at once",
+      Constraints: constraints.join(" and "),
+      Command: code(commandLine(argv)),
+    });
+    const none = empty("No tasks", it.ended_at === null ? "None has started yet." : "The master remembers none.");
+    return [
+      card("", about),
+      it.reason && card("Why it waits", h("p", {}, it.reason)),
+      card("Tasks", tasks.matching ? taskTable(tasks) : none),
+    ];
+  },
+});

@@ -1,0 +1,39 @@
+import { amounts, lasted, moment } from "../format.js";
+import { card, code, empty, facts, link, listing, search, state, table } from "../widgets.js";
+
+const PARTIES = {
+  Framework: (/** @type {Offer} */ it) => link("framework", { id: it.framework }, it.framework),
+  Role: (/** @type {Offer} */ it) => link("role", { name: it.role }, it.role),
+  Agent: (/** @type {Offer} */ it) => link("agent", { id: it.agent }, it.hostname),
+};
+
+/** @type {OpenView} */
+export const offers = (query) => ({
+  title: "Offers",
+  controls: search(query, "Framework id, role or host"),
+  async render(load) {
+    const rows = await load("offers", Object.fromEntries(query));
+    const list = table(rows, {
+      Offer: (it) => link("offer", { id: it.id }, it.id),
+      ...PARTIES,
+      Size: (it) => amounts(it.size),
+      "#Unanswered for": (it) => lasted(it.made_at),
+    });
+    return listing(rows, query, empty("No outstanding offers", "Offers go to frameworks. Jobs need none."), list);
+  },
+});
+
+/** @type {OpenView} */
+export const offer = (query) => ({
+  title: "Offer",
+  async render(load) {
+    const { offer: it, resources, events } = await load("offer", Object.fromEntries(query));
+    const parties = Object.fromEntries(Object.entries(PARTIES).map(([name, cell]) => [name, cell(it)]));
+    const life = table(events, {
+      When: (it) => moment(it.at),
+      Event: (it) => state(it.kind),
+      Detail: (it) => it.detail,
+    });
+    return [card("", facts({ Id: code(it.id), ...parties, Resources: code(resources) })), card("History", life)];
+  },
+});

@@ -1,0 +1,87 @@
+import { h } from "../dom.js";
+import { amount, amounts, counted, lasted, moment, number, timeOfDay, timing } from "../format.js";
+import { aside, card, code, empty, facts, link, state, table } from "../widgets.js";
+
+/** @param {Policy} it */
+export function health({ faults, warnings }) {
+  if (faults) return state("failed", counted(faults, "fault"));
+  return warnings.length ? state("warning", counted(warnings.length, "warning")) : state("healthy");
+}
+
+/** @type {OpenView} */
+export const policies = () => ({
+  title: "Policies",
+  async render(load) {
+    const { policies, shadows, changes } = await load("policies");
+    const history = table(changes, {
+      When: (it) => moment(it.at),
+      Action: (it) => state(it.action),
+      Kind: (it) => it.kind,
+      "Put in force": (it) => [it.name, it.detail && h("p", {}, aside(it.detail))],
+      By: (it) => it.by,
+    });
+    const advice = ["See what a candidate would do with ", code("apportion policy shadow KIND POLICY"), "."];
+    return [
+      h("div", { class: "thirds" }, policies.map(policy)),
+      shadows.length ? shadows.map(shadow) : card("Shadows", empty("No shadows", advice)),
+      card("Changes", changes.length ? history : empty("No changes")),
+    ];
+  },
+});
+
+/** @param {Policy} it */
+const policy = (it) =>
+  card(
+    "",
+    h("h2", { class: "kind" }, it.kind),
+    h("p", { class: "figure" }, h("b", {}, it.name), aside(it.version), health(it)),
+    vitals(it),
+  );
+
+/** @param {Policy} it */
+function vitals(it) {
+  const troubles = [...it.warnings, ...(it.last_fault ? [`Last fault: ${it.last_fault}`] : [])];
+  return [
+    facts({
+      "Median round": timing(it.median),
+      "99th percentile": timing(it.p99),
+      Longest: timing(it.longest),
+      Rounds: number(it.rounds),
+      Memory: amount("mem", it.memory_bytes / 2 ** 20),
+      Digest: code(it.digest.slice(0, 12)),
+      Settings: it.settings !== "{}" && code(it.settings),
+    }),
+    troubles.map((text) => h("p", { class: "trouble" }, text)),
+  ];
+}
+
+/** @param {Shadow} it */
+function shadow({ candidate, started_at: since, rounds, differing_rounds: differing, missed_rounds: missed, ...it }) {
+  /** @param {Amounts} gain @param {number} sign */
+  const part = (gain, sign) =>
+    amounts(
+      Object.fromEntries(Object.entries(gain).flatMap(([name, by]) => (by * sign > 0 ? [[name, by * sign]] : []))),
+    );
+  /** @param {string[]} all */
+  const lines = (all) => (all.length ? all.map((text) => h("p", {}, text)) : "–");
+  const summary = `In ${lasted(since)} it has differed in ${number(differing)} of ${counted(rounds, "round")}`;
+  return card(
+    `Shadow ${candidate.kind}`,
+    h("p", { class: "figure" }, h("b", {}, candidate.name), aside(candidate.version), health(candidate)),
+    h("p", {}, summary, missed > 0 && `, and missed ${number(missed)}`, "."),
+    vitals(candidate),
+    it.roles.length > 0 &&
+      table(it.roles, {
+        Role: ({ role }) => link("role", { name: role }, role),
+        "Would gain": ({ gain }) => part(gain, 1),
+        "Would lose": ({ gain }) => part(gain, -1),
+        "#Tasks moved": ({ moved }) => number(moved),
+      }),
+    it.differences.length > 0 &&
+      table(it.differences, {
+        Round: ({ at }) => timeOfDay(at),
+        "Only the live policy decided to": ({ live }) => lines(live),
+        "Only the candidate decided to": ({ candidate }) => lines(candidate),
+      }),
+  );
+}

@@ -1,0 +1,65 @@
+// Simulated agents and frameworks, which speak gRPC to a real master.
+
+import { credentials, makeClientConstructor } from "@grpc/grpc-js";
+import { loadSync } from "@grpc/proto-loader";
+import { ROOT } from "./cluster.js";
+
+const PROTOS = loadSync(["apportion/v1/agent.proto", "apportion/v1/framework.proto"], {
+  includeDirs: [`${ROOT}sdk/proto/proto`],
+});
+
+export class Peers {
+  /** @type {import("@grpc/grpc-js").ClientDuplexStream<object, any>[]} */
+  #sessions = [];
+  /** @type {import("@grpc/grpc-js").Client} */
+  #agents;
+  /** @type {import("@grpc/grpc-js").Client} */
+  #frameworks;
+
+  /** @param {string} address */
+  constructor(address) {
+    /** @param {string} service @returns {any} */
+    const connect = (service) => {
+      const Client = makeClientConstructor(/** @type {any} */ (PROTOS[`apportion.v1.${service}`]), service);
+      return new Client(address, credentials.createInsecure(), { "grpc.enable_http_proxy": 0 });
+    };
+    [this.#agents, this.#frameworks] = [connect("AgentService"), connect("FrameworkService")];
+  }
+
+  /** @param {any} client @param {object} first */
+  #open(client, first) {
+    const session = client.Session();
+    // A session ends only when the test does, or its master is killed.
+    session.on("error", () => {}).write(first);
+    this.#sessions.push(session);
+    return session;
+  }
+
+  /** One whose tasks run until they are killed. @param {string} hostname @param {Amounts} amounts */
+  agent(hostname, amounts, rack = "a") {
+    const total = Object.entries(amounts).map(([name, scalar]) => ({ name, scalar }));
+    const attributes = [{ name: "rack", value: rack }];
+    const register = { agentId: `id-${hostname}`, hostname, address: "127.0.0.1:1", report: { total }, attributes };
+    const session = this.#open(this.#agents, { register });
+    const launchIds = new Map();
+    session.on("data", (/** @type {any} */ { launch, kill }) => {
+      if (!launch && !kill) return;
+      const { frameworkId, taskId } = launch ?? kill;
+      if (launch) launchIds.set(taskId, launch.launchId);
+      const [state, sequence] = launch ? ["TASK_STATE_RUNNING", 1] : ["TASK_STATE_KILLED", 2];
+      session.write({ update: { frameworkId, taskId, launchId: launchIds.get(taskId), state, sequence } });
+    });
+    return session;
+  }
+
+  /** One that sits on its offers. @param {string} name @param {string} role */
+  framework(name, role) {
+    return this.#open(this.#frameworks, { subscribe: { name, roles: [role] } }).resume();
+  }
+
+  stop() {
+    this.#sessions.forEach((session) => session.cancel());
+    this.#agents.close();
+    this.#frameworks.close();
+  }
+}

@@ -1,0 +1,190 @@
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { test } from "node:test";
+import { follow, sees, setUp, snap } from "./browser.js";
+import { end, linger, waitFor } from "./cluster.js";
+import { Peers } from "./peers.js";
+
+test("an empty cluster says what to do, and a lost master is noticed and found again", async (t) => {
+  const { cluster, page } = await setUp(t);
+  const master = await cluster.master();
+  await page.goto(`http://${cluster.address}/`);
+  await sees(page, "No agents yet", "apportion run -- echo hello");
+  await snap(page, "empty");
+  const empties = { Roles: "No roles", Agents: "No agents", Jobs: "No jobs", Tasks: "No tasks" };
+  for (const [view, text] of Object.entries({ ...empties, Frameworks: "No frameworks", Offers: "No outstanding" })) {
+    await follow(page, view);
+    await sees(page, text);
+  }
+  await page.goto(`http://${cluster.address}/#/job?id=nobody`);
+  await sees(page, 'the master has no job "nobody"');
+  await page.goto(`http://${cluster.address}/#/constructor`);
+  await sees(page, "There is no such view");
+
+  await follow(page, "Policies");
+  await sees(page, "No shadows");
+  await end(master.child);
+  await sees(page, "The master cannot be reached", /^disconnected$/, "No shadows");
+  await snap(page, "disconnected");
+  await cluster.master({ listen: cluster.address });
+  await sees(page, /^live$/);
+  assert.ok(await page.getByRole("alert").isHidden());
+});
+
+test("every view follows a working cluster", async (t) => {
+  const { cluster, page } = await setUp(t);
+  await cluster.master();
+  await page.goto(`http://${cluster.address}/`);
+  await sees(page, "No agents yet");
+  cluster.agent("node-1", "cpus:4;mem:8192", "--attributes=rack:a");
+  await cluster.run("quota set eng --force --guarantee cpus:1 --limit cpus:2");
+  const script = `echo héllo; echo oops >&2; until [ -e ${cluster.dir}/go ]; do sleep 0.1; done; echo later; ${linger(cluster)}`;
+  const job = await cluster.run("run --detach --name web --role eng/web --mem 1GiB --count 3 -- sh -c", script);
+  await sees(page, "2 of 4", "2 GiB of 8 GiB", "waiting, beside 2 live tasks");
+
+  await follow(page, "Roles");
+  await sees(page, "guarantee 1 · limit 2", /^web$/);
+  await snap(page, "roles");
+  await follow(page, "eng");
+  await sees(page, "Dominant share", "50%");
+  await snap(page, "role");
+
+  await follow(page, "Jobs");
+  await sees(page, "2/3", /limit/);
+  await snap(page, "jobs");
+  await follow(page, "web");
+  await sees(page, "1 waiting, 2 live", /limit/);
+  await snap(page, "job");
+  await follow(page, `${job}.0`);
+  await sees(page, /^héllo\s*$/);
+  assert.equal(await page.locator(".stderr").textContent(), "oops\n");
+  writeFileSync(`${cluster.dir}/go`, "");
+  await sees(page, /^later\s*$/);
+  await snap(page, "task");
+  await follow(page, "node-1");
+  await sees(page, "rack=a", `${job}.1`);
+  await snap(page, "agent");
+
+  const peers = new Peers(cluster.address);
+  t.after(() => peers.stop());
+  const framework = peers.framework("spark", "data");
+  await follow(page, "Frameworks");
+  await follow(page, "spark");
+  await sees(page, "Live tasks", "cpus 2 · mem 6 GiB");
+  await follow(page, "Offers");
+  await sees(page, "Unanswered for");
+  await snap(page, "offers");
+  await page.getByRole("link", { name: /^offer-/ }).click();
+  await sees(page, "decided by");
+  framework.cancel();
+  await sees(page, /^rescinded$/, "its framework disconnected");
+  await snap(page, "offer");
+
+  await cluster.run("policy swap placer spread");
+  await cluster.run("policy shadow placer pack");
+  await follow(page, "Policies");
+  await sees(page, /^spread$/, /^swap$/, "Shadow placer");
+  cluster.agent("node-2", "cpus:64;mem:8192");
+  await waitFor("a second agent", async () => (await cluster.run("agents")).includes("node-2"));
+  await cluster.run("run --detach --cpus 0.5 --count 2 -- false");
+  await sees(page, "Only the candidate decided to", "Tasks moved");
+  await snap(page, "policies");
+
+  await follow(page, "Tasks");
+  await page.getByLabel("State").selectOption("failed");
+  await sees(page, "with 1");
+  await page.getByText(`${job}.0`).waitFor({ state: "detached" });
+  await page.getByLabel("Search").fill("node-3");
+  await sees(page, "Nothing matches");
+  await page.reload();
+  await sees(page, "Nothing matches");
+});
+
+test("names and output stay text", async (t) => {
+  const { cluster, page } = await setUp(t);
+  const markup = `"'><img src=x onerror=alert(1)>&amp;#?%`;
+  const role = "<b>&id=#%";
+  await cluster.master();
+  cluster.agent(markup, "cpus:2;constructor:1;__proto__:1;<i>:1");
+  await cluster.run("run --role", role, "--name", markup, "--", "echo", `<script>alert(2)</script>`);
+  const peers = new Peers(cluster.address);
+  t.after(() => peers.stop());
+  peers.framework(markup, role);
+
+  /** @param {string[]} texts */
+  async function showsAsText(...texts) {
+    await sees(page, ...texts);
+    assert.equal(await page.locator("main :is(img, script, a b:not(.figure b), td b)").count(), 0);
+    assert.doesNotMatch(await page.locator("main").innerText(), /NaN|undefined|\[object|native code/);
+  }
+  await page.goto(`http://${cluster.address}/`);
+  await showsAsText(markup, role, "__proto__", "<i>");
+  const details = { Jobs: "Submitted", Agents: "Address", Frameworks: "Name" };
+  for (const [view, fact] of Object.entries(details)) {
+    await follow(page, view);
+    await page.getByRole("heading", { name: view, level: 1 }).waitFor();
+    await showsAsText(markup);
+    await follow(page, markup);
+    await showsAsText(fact, markup);
+  }
+  await follow(page, role);
+  await showsAsText(`Role ${role}`, "constructor");
+  await follow(page, "Tasks");
+  await page.getByRole("link", { name: /^job-.*\.0$/ }).click();
+  await showsAsText("End of output");
+  assert.equal(await page.getByRole("region", { name: "Output" }).textContent(), "<script>alert(2)</script>\n");
+});
+
+test("it works by keyboard, in the dark, and rests while hidden", async (t) => {
+  const { cluster, page } = await setUp(t, { colorScheme: "dark" });
+  await cluster.master();
+  const peers = new Peers(cluster.address);
+  t.after(() => peers.stop());
+  for (const name of ["n-9", "n-10", "n-11"]) peers.agent(name, { cpus: 4 });
+  await cluster.run("run --detach --name first -- true");
+  await page.goto(`http://${cluster.address}/`);
+  await sees(page, "1 of 12");
+  const background = () => page.evaluate(() => getComputedStyle(document.documentElement).backgroundColor);
+  assert.equal(await background(), "rgb(17, 22, 21)");
+  await page.emulateMedia({ colorScheme: "light" });
+  assert.equal(await background(), "rgb(246, 246, 243)");
+
+  /** @param {string[]} keys */
+  const press = async (...keys) => {
+    for (const key of keys) await page.keyboard.press(key);
+  };
+  await press("3");
+  await sees(page, "3 agents");
+  await press("/", "Tab");
+  await sees(page, "n-9 is active");
+  await press("ArrowRight");
+  await sees(page, "n-10 is active");
+  await press("Enter");
+  await sees(page, "id-n-10");
+
+  await press("4");
+  await sees(page, /^first$/);
+  await press("/", "Tab");
+  await cluster.run("run --detach --name second -- true");
+  await sees(page, /^second$/);
+  assert.equal(await page.locator(":focus").textContent(), "first");
+
+  // A headless page is never hidden, so it is told that it is. Its clock then skips a minute.
+  await page.clock.install();
+  /** @param {boolean} value */
+  const hide = (value) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, value);
+  await page.reload();
+  await sees(page, /^second$/);
+  await hide(true);
+  let requests = 0;
+  page.on("request", () => requests++);
+  await page.clock.runFor(60_000);
+  await cluster.run("run --detach --name third -- true");
+  assert.equal(requests, 0);
+  await hide(false);
+  await sees(page, /^third$/);
+});
