@@ -65,6 +65,10 @@ impl Link {
                         let _ = events.send(LinkEvent::Refused(error)).await;
                         return;
                     }
+                    // An agent that is stopping has ended the session itself, which is nothing to warn of.
+                    if events.send(LinkEvent::Closed).await.is_err() {
+                        return;
+                    }
                     let needs_person = [Code::AlreadyExists, Code::Unauthenticated, Code::PermissionDenied];
                     retry.log(&leader.address(), ending.message(), needs_person.contains(&ending.code()));
                     last = Some(leader);
@@ -77,9 +81,6 @@ impl Link {
                         retry.delay = MIN_RETRY_DELAY;
                     }
                 }
-            }
-            if events.send(LinkEvent::Closed).await.is_err() {
-                return;
             }
             sleep(retry.next_delay()).await;
         }
