@@ -13,7 +13,8 @@ async fn sigterm_ends_streams_and_spares_even_tasks_with_no_failover_time() {
     let pid = cluster.first_line("t");
 
     cluster.master.stop(Signal::TERM).success();
-    assert_eq!(soon(framework.next()).await, Err(Error::Disconnected("the master is shutting down".into())));
+    let cause = "the master is shutting down or has stopped leading";
+    assert_eq!(soon(framework.next()).await, Err(Error::Disconnected(cause.into())));
 
     cluster.restart_master();
     cluster.wait_for_agent("connected", true);

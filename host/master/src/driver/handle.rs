@@ -24,7 +24,7 @@ pub(crate) struct Handle {
 /// Why there is no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unavailable {
-    #[error("the master is shutting down")]
+    #[error("the master is shutting down or has stopped leading")]
     Stopped,
     #[error("nothing has changed, because the master cannot save its state: {0}")]
     ReadOnly(Arc<str>),

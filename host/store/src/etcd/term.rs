@@ -4,11 +4,10 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tracing::debug;
 
-use super::Etcd;
-use super::keys;
 use super::lease::{Lease, Validity, superseded};
 use super::read::Loaded;
 use super::write::Writer;
+use super::{Etcd, PATIENCE, keys};
 use crate::format::{Snapshot, epoch_after};
 use crate::messages::etcd::Transaction;
 use crate::store::Backend;
@@ -45,7 +44,9 @@ impl Term {
     }
 
     pub(super) async fn begin(&self, Loaded { snapshot, split }: Loaded) -> Result<(Store, Contents), Error> {
-        let (client, epoch) = (self.etcd.patient_client().await, epoch_after(snapshot.epoch));
+        // Callers wait for commits, so a member that has gone silent is left sooner than for a read.
+        let client = self.etcd.0.elections.fork(self.lease.length.min(PATIENCE)).await;
+        let epoch = epoch_after(snapshot.epoch);
         let writer = Mutex::new(Writer::new(client, self.etcd.0.keys.clone(), self.lease.fence, epoch, split));
         let fenced = Fenced { etcd: self.etcd.clone(), validity: self.validity.clone(), writer };
         fenced.commit(&Batch::default()).await?;
