@@ -8,27 +8,32 @@ const PROTOS = loadSync(["apportion/v1/agent.proto", "apportion/v1/framework.pro
   includeDirs: [`${ROOT}sdk/proto/proto`],
 });
 
+const SESSIONS_PER_CONNECTION = 100;
+
 export class Peers {
   /** @type {import("@grpc/grpc-js").ClientDuplexStream<object, any>[]} */
   #sessions = [];
-  /** @type {import("@grpc/grpc-js").Client} */
-  #agents;
-  /** @type {import("@grpc/grpc-js").Client} */
-  #frameworks;
+  /** @type {import("@grpc/grpc-js").Client[]} */
+  #connections = [];
+  /** @type {Map<string, any>} The newest connection to each service. */
+  #newest = new Map();
+  #address;
 
   /** @param {string} address */
   constructor(address) {
-    /** @param {string} service @returns {any} */
-    const connect = (service) => {
-      const Client = makeClientConstructor(/** @type {any} */ (PROTOS[`apportion.v1.${service}`]), service);
-      return new Client(address, credentials.createInsecure(), { "grpc.enable_http_proxy": 0 });
-    };
-    [this.#agents, this.#frameworks] = [connect("AgentService"), connect("FrameworkService")];
+    this.#address = address;
   }
 
-  /** @param {any} client @param {object} first */
-  #open(client, first) {
-    const session = client.Session();
+  /** @param {string} service @param {object} first */
+  #open(service, first) {
+    if (!this.#newest.has(service) || this.#sessions.length % SESSIONS_PER_CONNECTION === 0) {
+      const Client = makeClientConstructor(/** @type {any} */ (PROTOS[`apportion.v1.${service}`]), service);
+      const options = { "grpc.enable_http_proxy": 0, "grpc.use_local_subchannel_pool": 1 };
+      const connection = new Client(this.#address, credentials.createInsecure(), options);
+      this.#connections.push(connection);
+      this.#newest.set(service, connection);
+    }
+    const session = this.#newest.get(service).Session();
     // A session ends only when the test does, or its master is killed.
     session.on("error", () => {}).write(first);
     this.#sessions.push(session);
@@ -40,7 +45,7 @@ export class Peers {
     const total = Object.entries(amounts).map(([name, scalar]) => ({ name, scalar }));
     const attributes = [{ name: "rack", value: rack }];
     const register = { agentId: `id-${hostname}`, hostname, address: "127.0.0.1:1", report: { total }, attributes };
-    const session = this.#open(this.#agents, { register });
+    const session = this.#open("AgentService", { register });
     const launchIds = new Map();
     session.on("data", (/** @type {any} */ { launch, kill }) => {
       if (!launch && !kill) return;
@@ -54,12 +59,11 @@ export class Peers {
 
   /** One that sits on its offers. @param {string} name @param {string} role */
   framework(name, role) {
-    return this.#open(this.#frameworks, { subscribe: { name, roles: [role] } }).resume();
+    return this.#open("FrameworkService", { subscribe: { name, roles: [role] } }).resume();
   }
 
   stop() {
     this.#sessions.forEach((session) => session.cancel());
-    this.#agents.close();
-    this.#frameworks.close();
+    this.#connections.forEach((connection) => connection.close());
   }
 }

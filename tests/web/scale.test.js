@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { test } from "node:test";
 import { follow, sees, setUp, snap } from "./browser.js";
 import { Peers } from "./peers.js";
@@ -12,9 +13,12 @@ test(`${AGENTS} agents and ${TASKS} tasks make a page of bounded size`, async (t
   const peers = new Peers(cluster.address);
   t.after(() => peers.stop());
   const [agents, tasks] = [AGENTS, TASKS].map((count) => count.toLocaleString("en"));
-  const sessions = Array.from({ length: AGENTS }, (_, index) =>
-    peers.agent(`node-${index}`, { cpus: 8 << (index % 3), mem: 65536 }, `r${Math.floor(index / 40)}`),
-  );
+  const sessions = [];
+  for (let index = 0; index < AGENTS; index++) {
+    const session = peers.agent(`node-${index}`, { cpus: 8 << (index % 3), mem: 65536 }, `r${Math.floor(index / 40)}`);
+    // In waves, so that this process stays free to answer the master's pings.
+    if (sessions.push(session) % 200 === 0) await once(session, "data");
+  }
   await page.goto(`http://${cluster.address}/#/agents`);
   await sees(page, `${agents} agents`);
   await cluster.run(`run --detach --count ${TASKS} -- true`);

@@ -32,7 +32,7 @@ try {
     if (!line.startsWith("quota")) await sleep(11_000);
   }
   const browser = await launch();
-  const page = await newPage(browser, { viewport: { width: 1280, height: 900 } });
+  const page = await newPage(browser, { viewport: { width: 1280, height: 888 } });
   await page.goto(`http://${cluster.address}/`);
   await sees(page, "evaluate");
   await page.screenshot({ path: `${ROOT}docs/web.png` });

@@ -40,7 +40,7 @@ test("every view follows a working cluster", async (t) => {
   await cluster.run("quota set eng --force --guarantee cpus:1 --limit cpus:2");
   const script = `echo héllo; echo oops >&2; until [ -e ${cluster.dir}/go ]; do sleep 0.1; done; echo later; ${linger(cluster)}`;
   const job = await cluster.run("run --detach --name web --role eng/web --mem 1GiB --count 3 -- sh -c", script);
-  await sees(page, "2 of 4", "2 GiB of 8 GiB", "waiting, beside 2 live tasks");
+  await sees(page, "2 of 4", "2 GiB of 8 GiB", "task waiting");
 
   await follow(page, "Roles");
   await sees(page, "guarantee 1 · limit 2", /^web$/);
@@ -89,6 +89,20 @@ test("every view follows a working cluster", async (t) => {
   await cluster.run("run --detach --cpus 0.5 --count 2 -- false");
   await sees(page, "Only the candidate decided to", "Tasks moved");
   await snap(page, "policies");
+
+  // No shipped policy faults, so one is written into the real report.
+  await page.route(/\/data\/policies/, async (route) => {
+    const json = await (await route.fetch()).json();
+    Object.assign(json.data.policies[0], {
+      faults: 2,
+      last_fault: "<trap>",
+      warnings: ["work waits although it fits"],
+    });
+    await route.fulfill({ json });
+  });
+  await sees(page, "2 faults", "Last fault: <trap>", "work waits although it fits");
+  await snap(page, "faults");
+  await page.unrouteAll({ behavior: "wait" });
 
   await follow(page, "Tasks");
   await page.getByLabel("State").selectOption("failed");
@@ -187,4 +201,19 @@ test("it works by keyboard, in the dark, and rests while hidden", async (t) => {
   assert.equal(requests, 0);
   await hide(false);
   await sees(page, /^third$/);
+});
+
+test("long output keeps its end in view, and a character that spans two chunks stays whole", async (t) => {
+  const { cluster, page } = await setUp(t);
+  await cluster.master();
+  cluster.agent("node-1", "cpus:1");
+  await cluster.run("run --detach -- sh -c", "yes €€ | head -n 300000; echo the-end");
+  await page.goto(`http://${cluster.address}/#/tasks`);
+  await page.getByRole("link", { name: /^job-/ }).click();
+  await sees(page, "End of output. Earlier lines are left out.");
+  const pane = page.getByRole("region", { name: "Output" });
+  const text = (await pane.textContent()) ?? "";
+  assert.ok(text.length > 100_000 && text.length <= 200_000);
+  assert.equal(text.replaceAll(/[€\n]/g, ""), "the-end");
+  await waitFor("the end", () => pane.evaluate((it) => it.scrollHeight - it.scrollTop - it.clientHeight < 2));
 });

@@ -6,7 +6,8 @@ import { taskTable } from "./tasks.js";
 
 const MAX_ROWS = 100;
 
-export const noAgents = () => empty("No agents yet", "Start one with ", code("apportion agent --master HOST"), ".");
+export const noAgents = () =>
+  empty("No agents yet", "Start one with ", code("apportion agent --master HOST --work-dir DIR"), ".");
 
 /** @type {OpenView} */
 export function agents(query, left) {

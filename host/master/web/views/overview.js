@@ -1,6 +1,6 @@
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { amount, counted, lasted, number, percent, timing, title } from "../format.js";
+import { amount, lasted, number, percent, timing, title } from "../format.js";
 import { address, aside, bar, card, empty, legend, link, state, table } from "../widgets.js";
 import { noAgents } from "./agents.js";
 import { noJobs, progress } from "./jobs.js";
@@ -70,7 +70,7 @@ function charts({ at, resources, live_tasks: live, waiting_tasks: waiting }) {
     ),
     card(
       "Demand",
-      figure(number(now(waiting)), `waiting, beside ${counted(now(live), "live task")}`),
+      figure(number(now(waiting)), `${now(waiting) === 1 ? "task" : "tasks"} waiting`),
       chart(at, { live, waiting }, number),
     ),
   ];
