@@ -70,6 +70,14 @@ impl Backfilling {
         if round[id].waiting == 0 {
             return Err(Refusal::NothingWaits);
         }
+        // Most of a long queue fits nowhere, which is quicker to see here than by asking the placer.
+        if let Some((first, _)) = self.first.as_ref().filter(|_| !may_fit(round, id, round.unreserved_free())) {
+            // A reason stands until it is replaced, and a new request has the one that is given for everyone.
+            if self.is_first_new {
+                round.explain(Waiter::Request(id), Cause::Behind(*first));
+            }
+            return Err(Refusal::NoRoom);
+        }
         let budget = self.budget(round, round[round[id].account].role);
         let result = if self.first.is_some() { self.pass(round, id, &budget) } else { round.serve(id, &budget) };
         match result {
@@ -113,7 +121,6 @@ impl Backfilling {
         let (size, count) = (&round[request.shape].size, i64::from(request.tasks_at_once()));
         let ends_in_time = request.estimate.zip(promise.start).is_some_and(|(runs, start)| runs <= start - now);
 
-        // Most of a long queue fits nowhere, which is quicker to see here than by asking the placer.
         let (mut room, mut avoid, mut shared) = (round.unreserved_free().clone(), Vec::new(), Vec::new());
         let each = in_whole_devices(round, size);
         for (&agent, spare) in promise.spare.iter_mut().filter(|_| !ends_in_time) {
@@ -127,8 +134,7 @@ impl Backfilling {
                 avoid.push(agent);
             }
         }
-        let may_fit = size.iter().all(|(resource, each)| each.saturating_mul(count) <= room[resource])
-            || round.has_reservations(round[request.account].role);
+        let may_fit = may_fit(round, id, &room);
         let measure = size.iter().next();
         let result = if may_fit { round.serve_avoiding(id, budget, &avoid) } else { Err(Refusal::NoRoom) };
 
@@ -138,7 +144,6 @@ impl Backfilling {
                 spare.merge(&each, |spare, each| spare - each * tasks);
             }
         }
-        // A reason stands until it is replaced, and a new request has the one that is given for everyone.
         if result == Err(Refusal::NoRoom) && (may_fit || self.is_first_new) {
             round.explain(Waiter::Request(id), Cause::Behind(*first));
         }
@@ -173,6 +178,13 @@ impl Claim {
         let role = &cluster[self.role];
         (role.limit_on(self.resource).unwrap_or(i64::MAX) - role.consumed[self.resource]).saturating_sub(self.amount)
     }
+}
+
+#[inline]
+fn may_fit(cluster: &Cluster, id: RequestId, room: &Amounts) -> bool {
+    let (request, count) = (&cluster[id], i64::from(cluster[id].tasks_at_once()));
+    cluster[request.shape].size.iter().all(|(resource, each)| each.saturating_mul(count) <= room[resource])
+        || cluster.has_reservations(cluster[request.account].role)
 }
 
 /// What the request's next start would take under each limit that applies to it.

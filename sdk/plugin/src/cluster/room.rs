@@ -64,7 +64,7 @@ impl Room {
         room
     }
 
-    /// Policies are not told which device a share is on, so this counts only on what holds however
+    /// It does not look at which device a share is on, so it counts only on what holds however
     /// the shares are spread: N that stay touch at most N devices, and one of those is no fuller
     /// than their average.
     fn return_shares(&mut self, pool: PoolId, returned: i64, staying: &[i64]) {
