@@ -38,6 +38,10 @@ pub(crate) fn check(head: &Parts, hosts: Option<&[String]>) -> Result<(), Refusa
 fn is_own(addressed: &str, hosts: &[String]) -> bool {
     let Ok(authority) = addressed.parse::<Authority>() else { return false };
     let host = authority.host();
+    // An authority may have more than a host and a port, as `ann@localhost` and `[::1]more` do.
+    if addressed != host && authority.port().is_none_or(|port| addressed != format!("{host}:{}", port.as_str())) {
+        return false;
+    }
     let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
     ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
         || hosts.iter().map(String::as_str).chain(["localhost"]).any(|own| own.eq_ignore_ascii_case(host))
