@@ -11,6 +11,7 @@ mod ensemble;
 mod etcd;
 #[path = "../etcd/server.rs"]
 mod etcd_server;
+mod explain;
 mod fixture;
 mod frameworks;
 mod jobs;

@@ -2,7 +2,9 @@
 
 mod backfill;
 mod drf;
+mod dry_run;
 mod equivalence;
+mod explain;
 mod fairshare;
 mod fifo;
 mod following;

@@ -19,7 +19,7 @@ pub(crate) struct Filter {
     pub(crate) account: AccountId,
     pub(crate) agent: AgentId,
     pub(crate) refused: Refused,
-    until: Time,
+    pub(crate) until: Time,
 }
 
 #[derive(Debug)]

@@ -171,10 +171,7 @@ impl Job {
 impl Cluster {
     /// Queues a job. The answer has a reason to wait only if the job cannot fit today's agents.
     pub fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
-        check_label(&spec.name).map_err(|error| error.at("name"))?;
-        spec.command.check()?;
-        self.check_volumes_exist(&spec.demand.role, &spec.command)?;
-        let needs = self.needs_of_job(&spec.demand, &spec.command)?;
+        let needs = self.check_job(&spec)?;
         self.serials.job += 1;
         let serial = self.serials.job;
         let account = self.ensure_account(Frameworks::JOBS, &spec.demand.role);
@@ -194,6 +191,13 @@ impl Cluster {
         info.waiting_for.take_if(|why| !why.rules_out());
         self.jobs.by_serial.insert(serial, job);
         Ok(info)
+    }
+
+    pub(crate) fn check_job(&mut self, spec: &JobSpec) -> Result<Needs, Error> {
+        check_label(&spec.name).map_err(|error| error.at("name"))?;
+        spec.command.check()?;
+        self.check_volumes_exist(&spec.demand.role, &spec.command)?;
+        self.needs_of_job(&spec.demand, &spec.command)
     }
 
     /// Has the jobs that were restored, with their live tasks, go on from where they were.

@@ -19,6 +19,7 @@ mod cluster;
 mod config;
 mod effect;
 mod error;
+mod explain;
 mod filters;
 mod frameworks;
 mod jobs;
@@ -43,6 +44,7 @@ pub use cluster::Cluster;
 pub use config::Config;
 pub use effect::Effect;
 pub use error::Error;
+pub use explain::{DryRun, Explanation, Finding, JobPreview, Landing, Question, ServingOrder, Subject, SubjectKind};
 pub use frameworks::{JOBS_FRAMEWORK, Subscription};
 pub use jobs::{JobInfo, JobSpec, SubmittedJob};
 pub use ledger::{DrawOrder, GpuShare, MAX_GPUS};
@@ -51,7 +53,9 @@ pub use operations::{Apply, KnownOperation, OperationInfo, OperationSpec, Operat
 pub use placeholders::PlaceholderInfo;
 pub use quota::{Quota, QuotaPreview};
 pub use requests::Demand;
-pub use round::{Cause, Cost, Fault, Grant, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted};
+pub use round::{
+    Cause, Cost, Decider, Fault, Grant, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted,
+};
 pub use saving::{RECORD_PREFIX, RestoreError, RoleSettings, Write};
 pub use selectors::AgentTest;
 pub use tasks::{EXECUTOR_PREFIX, ExecutorSpec, Launch, Payload, TaskInfo, TaskStatus};

@@ -45,7 +45,7 @@ pub(crate) struct Holding {
     pub(crate) unfilled: BTreeSet<PlaceholderId>,
     /// Their tasks no longer count as waiting. Only a gang keeps any.
     pub(crate) full: BTreeSet<PlaceholderId>,
-    until: Option<Time>,
+    pub(crate) until: Option<Time>,
     /// In a row.
     timeouts: u32,
     pub(crate) may_hold_from: Time,

@@ -62,11 +62,30 @@ impl Conditions {
     }
 
     fn admit(&self, agent: &Agent) -> bool {
-        (self.allow_gpu_agents || !agent.has_gpus)
-            && self.test.as_ref().is_none_or(|test| (test.admits)(&agent.spec))
-            && self.volumes.as_ref().is_none_or(|volumes| volumes.are_on(agent))
-            && self.constraints.iter().all(|constraint| constraint.admits(&agent.spec.hostname, &agent.spec.attributes))
+        self.unmet(agent).is_none()
     }
+
+    fn unmet(&self, agent: &Agent) -> Option<Unmet<'_>> {
+        if agent.has_gpus && !self.allow_gpu_agents {
+            Some(Unmet::GpuAwareness)
+        } else if self.test.as_ref().is_some_and(|test| !(test.admits)(&agent.spec)) {
+            Some(Unmet::Test)
+        } else if self.volumes.as_ref().is_some_and(|volumes| !volumes.are_on(agent)) {
+            Some(Unmet::Volumes)
+        } else {
+            let spec = &agent.spec;
+            self.constraints.iter().find(|it| !it.admits(&spec.hostname, &spec.attributes)).map(Unmet::Constraint)
+        }
+    }
+}
+
+/// A condition that an agent fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Unmet<'a> {
+    GpuAwareness,
+    Test,
+    Volumes,
+    Constraint(&'a Constraint),
 }
 
 #[derive(Debug)]
@@ -100,6 +119,11 @@ impl Selectors {
     #[inline]
     pub(crate) fn admits(&self, selector: Option<SelectorId>, agent: AgentId) -> bool {
         selector.is_none_or(|id| self.all[id].words[agent.index() / 64] >> (agent.index() % 64) & 1 == 1)
+    }
+
+    /// The first condition that keeps the selector from admitting an agent.
+    pub(crate) fn unmet(&self, selector: Option<SelectorId>, id: AgentId, agent: &Agent) -> Option<Unmet<'_>> {
+        self.all[selector.filter(|_| !self.admits(selector, id))?].conditions.unmet(agent)
     }
 
     pub(crate) fn add_agent(&mut self, id: AgentId, agent: &Agent) {

@@ -198,12 +198,21 @@ impl Cluster {
         waiting
     }
 
-    fn role_info(&self, id: RoleId, waiting: &FxHashMap<RoleId, u64>) -> RoleInfo {
-        let role = &self.roles[id];
+    /// The largest fraction of any resource, ranges, sets and those `ignored` aside, that a role's subtree has.
+    pub(crate) fn share_of(&self, role: RoleId, ignored: &[String]) -> f64 {
+        let role = &self.roles[role];
         let by_base = |(id, amount)| (self.catalog.base_of(id), amount);
         let held: Amounts = role.books.column(Tally::total_held).map(by_base).collect();
         let totals: Amounts = self.catalog.resources().map(|(id, resource)| by_base((id, resource.total))).collect();
-        let shares = held.iter().filter(|&(id, _)| !self.catalog.resource(id).form.is_items());
+        let counts = |id| {
+            let resource = self.catalog.resource(id);
+            !resource.form.is_items() && !ignored.iter().any(|name| **name == *resource.name)
+        };
+        held.iter().filter(|&(id, _)| counts(id)).map(|(id, held)| held as f64 / totals[id] as f64).fold(0.0, f64::max)
+    }
+
+    fn role_info(&self, id: RoleId, waiting: &FxHashMap<RoleId, u64>) -> RoleInfo {
+        let role = &self.roles[id];
         RoleInfo {
             name: role.name.clone(),
             weight: role.weight,
@@ -213,12 +222,12 @@ impl Cluster {
             held: self.sum_of([&role.books], Tally::aside),
             preempting: self.sum_of([&role.books], |tally| tally.preempting),
             reserved: self.sum_of([&role.books], |tally| tally.reserved),
-            share: shares.map(|(id, held)| held as f64 / totals[id] as f64).fold(0.0, f64::max),
+            share: self.share_of(id, &[]),
             waiting_tasks: waiting.get(&id).copied().unwrap_or(0),
         }
     }
 
-    fn listed_frameworks(&self) -> impl Iterator<Item = &Framework> {
+    pub(crate) fn listed_frameworks(&self) -> impl Iterator<Item = &Framework> {
         let all = self.frameworks.all.iter();
         all.filter(|(id, framework)| *id != Frameworks::JOBS && framework.presence != Presence::Removed)
             .map(|(_, framework)| framework)
@@ -231,7 +240,7 @@ impl Cluster {
         frameworks
     }
 
-    fn framework_info(&self, framework: &Framework) -> FrameworkInfo {
+    pub(crate) fn framework_info(&self, framework: &Framework) -> FrameworkInfo {
         let mut accounts: Vec<_> = framework.accounts.values().map(|&account| &self.accounts[account]).collect();
         accounts.sort_by_key(|account| &self.roles[account.role].name);
         let connected = framework.presence == Presence::Connected;

@@ -23,6 +23,7 @@ pub enum Command {
   apportion run -- echo hello
   apportion run --cpus 0.5 --mem 4GiB --count 8 -- sh -c 'echo $APPORTION_TASK_INDEX'
   apportion run --role ml --gpus 1 --count 4 --gang --detach -- python train.py
+  apportion run --dry-run --role ml --gpus 8 -- python train.py
   apportion run --role ml --volume models:in --revocable cpus -- ls in")]
     Run(Box<Run>),
     /// Summarise the cluster
@@ -49,8 +50,10 @@ pub enum Command {
     /// List the operations that are pending, or have ended and are not acknowledged
     #[command(after_help = "Example:\n  apportion operations --json | jq '.operations[] | select(.orphaned)'")]
     Operations(Options),
-    /// Tell the life of an offer, why a job waits, or how a task is doing
-    #[command(after_help = "Examples:\n  apportion explain train\n  apportion explain OFFER_ID")]
+    /// Say why a job, task, framework, role or offer is as it is, and what would change that
+    #[command(
+        after_help = "Examples:\n  apportion explain train\n  apportion explain --kind role eng\n  apportion explain OFFER_ID"
+    )]
     Explain(explain::Query),
     /// Print the output of a job or a task
     #[command(after_help = "Examples:\n  apportion logs train\n  apportion logs --follow train")]

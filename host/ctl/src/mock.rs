@@ -165,10 +165,12 @@ mock! {
         agents: list_agents(ListAgentsRequest) -> ListAgentsResponse, as unary v1::ListAgentsResponse;
         operations: operate(OperateRequest) -> OperateResponse, as unary v1::OperateResponse;
         drains: drain_agent(DrainAgentRequest) -> Agent, as unary v1::Agent;
-        histories: explain_offer(ExplainOfferRequest) -> OfferHistory, as unary v1::OfferHistory;
     }
     refused {
         get_status(GetStatusRequest) -> v1::ClusterStatus;
+        explain(ExplainRequest) -> v1::Explanation;
+        explain_offer(ExplainOfferRequest) -> v1::OfferHistory;
+        dry_run_job(SubmitJobRequest) -> v1::DryRun;
         list_roles(ListRolesRequest) -> v1::ListRolesResponse;
         list_frameworks(ListFrameworksRequest) -> v1::ListFrameworksResponse;
         list_offers(ListOffersRequest) -> v1::ListOffersResponse;

@@ -20,6 +20,7 @@
 mod clock;
 mod config;
 mod driver;
+mod dry_run;
 mod election;
 mod error;
 mod front;

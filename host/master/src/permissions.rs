@@ -30,10 +30,11 @@ fn right_to_call(service: &str, method: &str) -> Right {
         (
             "OperatorService",
             "ListAgents" | "ListRoles" | "ListFrameworks" | "ListOffers" | "ListJobs" | "ListTasks" | "ListOperations"
-            | "WatchJob" | "ExplainOffer" | "Audit",
+            | "WatchJob" | "Explain" | "ExplainOffer" | "Audit",
         )
         | ("PolicyService", "ListPolicies" | "ListPolicyChanges") => Right::Read,
-        ("OperatorService", "SubmitJob" | "Kill" | "ReadTaskOutput") | ("FrameworkService", "Session") => Right::Run,
+        ("OperatorService", "SubmitJob" | "DryRunJob" | "Kill" | "ReadTaskOutput")
+        | ("FrameworkService", "Session") => Right::Run,
         _ => Right::Operate,
     }
 }

@@ -1,26 +1,18 @@
-//! Setting a quota, or trying one out. Either way the answer waits for the reclaimer.
+//! Setting a quota. The answer waits for the reclaimer.
 
-use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Fault, OfferInfo, PolicyKind, RoleInfo};
-
-use tokio::sync::{Semaphore, oneshot};
-use tokio::task::spawn_blocking;
+use apportion_core::{Fault, OfferInfo, RoleInfo};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::driver::{Driver, Handle, QuotaChange, Reclaimed, Stopped, Unavailable};
 
 const RECLAIMER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Each dry run has a copy of the cluster, and an instance of the reclaimer with its own memory.
-const MAX_DRY_RUNS: usize = 2;
 
 #[derive(Clone)]
 pub(crate) struct Quotas {
     driver: Handle,
-
-    dry_runs: Arc<Semaphore>,
 }
 
 #[derive(Debug)]
@@ -39,15 +31,11 @@ pub(crate) enum QuotaError {
     Late,
     #[error("the quota is set, but {0}")]
     Fault(Fault),
-    #[error("nothing has changed, and the dry run took too long")]
-    DryRunLate,
-    #[error("nothing has changed, and in the dry run {0}")]
-    DryRunFault(String),
 }
 
 impl Quotas {
     pub(crate) fn new(driver: Handle) -> Self {
-        Self { driver, dry_runs: Arc::new(Semaphore::new(MAX_DRY_RUNS)) }
+        Self { driver }
     }
 
     pub(crate) async fn set(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
@@ -65,33 +53,5 @@ impl Quotas {
         let reclaimed = self.driver.ask(set).await??;
         let reclaimed = timeout(RECLAIMER_TIMEOUT, reclaimed).await.map_err(|_| QuotaError::Late)?;
         reclaimed.map_err(|_| Stopped)?.map_err(QuotaError::Fault)
-    }
-
-    pub(crate) async fn dry_run(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
-        timeout(RECLAIMER_TIMEOUT, self.preview(change)).await.map_err(|_| QuotaError::DryRunLate)?
-    }
-
-    async fn preview(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
-        let turn = self.dry_runs.clone().acquire_owned().await.map_err(|_| Stopped)?;
-        let look = move |driver: &mut Driver| {
-            let reclaimer = driver.supervisor().in_force(PolicyKind::Reclaimer).clone();
-            (driver.preview_quota(&change, reclaimer.topics()), reclaimer, driver.cluster().now())
-        };
-        let (preview, reclaimer, now) = self.driver.ask(look).await?;
-        let mut preview = preview?;
-
-        let snapshot = mem::take(&mut preview.snapshot);
-        let proposal = spawn_blocking(move || {
-            // Held here, because the work goes on even if the caller has given up.
-            let _turn = turn;
-            reclaimer.preview(snapshot, now).map_err(|fault| fault.to_string())
-        });
-        let proposal =
-            proposal.await.unwrap_or_else(|error| Err(error.to_string())).map_err(QuotaError::DryRunFault)?;
-        let describe = move |driver: &Driver| QuotaOutcome {
-            rescinded: driver.cluster().previewed_rescinds(&preview, &proposal),
-            role: preview.role,
-        };
-        Ok(self.driver.look(describe).await?)
     }
 }

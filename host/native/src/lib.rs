@@ -1,7 +1,7 @@
 //! Runs policies compiled into the program, with no sandbox: the baseline that shows what WebAssembly
 //! costs, and a way to run reference policies in tests. The daemon never links this.
 
-use apportion_core::{Policy, Proposal, RoundInput, Time, Wanted};
+use apportion_core::{Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
 use apportion_plugin::internal::{AllocatorDriver, Driver, Grants, PlacerDriver, ReclaimerDriver, wire};
 use apportion_plugin::{AgentId, Allocator, Placer, Reclaimer, RequestId};
 
@@ -44,8 +44,12 @@ impl<A: Allocator, P: Placer, R: Reclaimer> Policy for Native<A, P, R> {
         self.allocator.allocate(now, &mut round);
 
         let mut proposal = round.proposal;
-        for notes in [self.reclaimer.notes(), self.allocator.notes(), self.placer.notes()] {
-            proposal.explain(notes.take_reasons());
+        for (kind, notes) in [
+            (PolicyKind::Reclaimer, self.reclaimer.notes()),
+            (PolicyKind::Allocator, self.allocator.notes()),
+            (PolicyKind::Placer, self.placer.notes()),
+        ] {
+            proposal.explain(kind, notes.take_reasons());
             notes.wake_at.take().into_iter().for_each(|time| proposal.wake_at(Time::from_millis(time)));
         }
         proposal

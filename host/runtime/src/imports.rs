@@ -52,7 +52,7 @@ impl State {
 
     /// Moves the reasons and the alarm that this round has left into `proposal`.
     pub(crate) fn drain_notes(&mut self, proposal: &mut Proposal) {
-        proposal.explain(std::mem::take(&mut self.reasons));
+        proposal.explain(self.plugin.kind, std::mem::take(&mut self.reasons));
         self.wake_at.take().into_iter().for_each(|time| proposal.wake_at(time));
     }
 }

@@ -18,7 +18,7 @@ pub use self::commit::{Outcome, Rejection};
 pub(crate) use self::feed::Feed;
 pub use self::proposal::{Cost, Grant, Proposal};
 pub use self::reasons::Cause;
-pub(crate) use self::reasons::Reason;
+pub(crate) use self::reasons::{Reason, Verdict};
 pub(crate) use self::reclaim::{NO_CONSENT, TOO_MANY_VICTIMS};
 use crate::{Cluster, Error, Time};
 
@@ -91,11 +91,20 @@ pub trait Policy {
     fn propose(&mut self, input: RoundInput) -> Proposal;
 }
 
+/// A policy, by the name that it had when it spoke.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Decider {
+    pub kind: PolicyKind,
+    pub name: Arc<str>,
+}
+
 /// The policies in force, as histories and causes name them.
 #[derive(Debug)]
 pub(crate) struct Deciders {
     pub(crate) of_open: Arc<str>,
     pub(crate) of_shaped: Arc<str>,
+    pub(crate) allocator: Arc<str>,
+    placer: Arc<str>,
     pub(crate) reclaimer: Arc<str>,
 }
 
@@ -104,8 +113,14 @@ impl Deciders {
         Self {
             of_open: format!("the allocator {allocator}").into(),
             of_shaped: format!("the allocator {allocator} and the placer {placer}").into(),
+            allocator: allocator.into(),
+            placer: placer.into(),
             reclaimer: reclaimer.into(),
         }
+    }
+
+    pub(crate) fn of(&self, kind: PolicyKind) -> Decider {
+        Decider { kind, name: [&self.allocator, &self.placer, &self.reclaimer][kind as usize].clone() }
     }
 }
 

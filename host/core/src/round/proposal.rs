@@ -28,7 +28,7 @@ pub struct Proposal {
     pub(crate) actions: Vec<Action>,
     pub(super) grants: Vec<Grant>,
     pub(super) lots: Vec<(PoolId, i64)>,
-    pub(super) reasons: Vec<wire::Reason>,
+    pub(crate) reasons: Vec<(PolicyKind, wire::Reason)>,
     pub(super) wake_at: Option<Time>,
     pub(super) faults: Vec<Fault>,
     pub(super) costs: [Option<Cost>; 3],
@@ -76,8 +76,8 @@ impl Proposal {
         self.lots.clear();
     }
 
-    pub fn explain(&mut self, reasons: impl IntoIterator<Item = wire::Reason>) {
-        self.reasons.extend(reasons);
+    pub fn explain(&mut self, by: PolicyKind, reasons: impl IntoIterator<Item = wire::Reason>) {
+        self.reasons.extend(reasons.into_iter().map(|reason| (by, reason)));
     }
 
     /// Asks for a round by `time`, even if nothing changes.

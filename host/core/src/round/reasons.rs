@@ -7,8 +7,9 @@ use std::time::Duration;
 use apportion_abi::{RequestId, ResourceId, RoleId, wire};
 use apportion_types::{Quantity, Role};
 
-use crate::Cluster;
-use crate::requests::{Owner, Shape};
+use super::Decider;
+use crate::requests::Owner;
+use crate::{Cluster, PolicyKind, Time};
 
 const MAX_TEXT_CHARS: usize = 300;
 
@@ -91,7 +92,14 @@ impl fmt::Display for Cause {
 pub(crate) struct Reason {
     round: u64,
     /// Boxed, because every account and request has room for one and most have none.
-    pub(super) cause: Box<Cause>,
+    pub(crate) verdict: Box<Verdict>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Verdict {
+    pub(crate) cause: Cause,
+    pub(crate) by: Decider,
+    pub(crate) at: Time,
 }
 
 impl Cluster {
@@ -100,7 +108,7 @@ impl Cluster {
     }
 
     /// `None` if the cause refers to something that is not there.
-    pub(super) fn look_up(&self, cause: wire::Cause) -> Option<Cause> {
+    pub(crate) fn look_up(&self, cause: wire::Cause) -> Option<Cause> {
         let resource = |id| Some(ResourceId(id)).filter(|&id| self.catalog.has_resource(id));
         Some(match cause {
             wire::Cause::Limit(limit) => {
@@ -126,9 +134,10 @@ impl Cluster {
         })
     }
 
-    pub(super) fn record_reason(&mut self, reason: wire::Reason) {
+    pub(super) fn record_reason(&mut self, (by, reason): (PolicyKind, wire::Reason)) {
         let round = self.serials.round;
-        let recorded = self.look_up(reason.cause).map(|cause| Reason { round, cause: Box::new(cause) });
+        let verdict = self.look_up(reason.cause).map(|cause| Verdict { cause, by: self.deciders.of(by), at: self.now });
+        let recorded = verdict.map(|verdict| Reason { round, verdict: Box::new(verdict) });
         let place = match reason.about {
             wire::Waiter::Line((account, shape)) => {
                 let account =
@@ -147,27 +156,30 @@ impl Cluster {
         }
     }
 
-    /// What rules the request out on today's agents, else the newest reason that is about it, else a
-    /// more general one.
+    /// What rules the request out on today's agents, else what the policies have said.
     pub(crate) fn why_waiting(&self, id: RequestId) -> Option<Cause> {
+        let mut unfilled = self.requests[id].holding.iter().flat_map(|holding| &holding.unfilled);
+        self.why_impossible(id)
+            .or_else(|| unfilled.any(|&it| self.placeholders[it].preempts).then_some(Cause::Preempting))
+            .or_else(|| self.verdict_on(id).map(|verdict| verdict.cause.clone()))
+    }
+
+    /// The newest reason that is about the request, else a more general one.
+    pub(crate) fn verdict_on(&self, id: RequestId) -> Option<&Verdict> {
         let request = &self.requests[id];
         let shape = &self.shapes.all[request.shape];
-        let together = if request.gang { request.waiting + request.full_placeholders() } else { 1 };
-        if let Some(cause) = self.why_impossible(shape, together) {
-            return Some(cause);
-        }
-        if request.holding.iter().flat_map(|holding| &holding.unfilled).any(|&it| self.placeholders[it].preempts) {
-            return Some(Cause::Preempting);
-        }
         let line = self.accounts[request.account].line_reasons.get(&request.shape);
         let line = line.filter(|reason| reason.round > request.arrived_after_round);
         let reason =
             [shape.reason.as_ref(), line, request.reason.as_ref()].into_iter().flatten().max_by_key(|it| it.round);
         let reason = reason.or(self.accounts[request.account].reason.as_ref()).or(self.general_reason.as_ref());
-        reason.map(|reason| Cause::clone(&reason.cause))
+        reason.map(|reason| &*reason.verdict)
     }
 
-    fn why_impossible(&self, shape: &Shape, together: u32) -> Option<Cause> {
+    pub(crate) fn why_impossible(&self, id: RequestId) -> Option<Cause> {
+        let request = &self.requests[id];
+        let shape = &self.shapes.all[request.shape];
+        let together = if request.gang { request.waiting + request.full_placeholders() } else { 1 };
         if self.agents.len() == 0 {
             return Some(Cause::NoAgents);
         }

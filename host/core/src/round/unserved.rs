@@ -33,7 +33,7 @@ impl Cluster {
         shaped.or_else(|| {
             let open = self.accounts.iter().filter(|(_, account)| {
                 let reasons = [&account.reason, &self.general_reason];
-                account.open && !reasons.into_iter().flatten().any(|reason| is_for_others(&reason.cause))
+                account.open && !reasons.into_iter().flatten().any(|reason| is_for_others(&reason.verdict.cause))
             });
             open.take(waiters).find_map(|(id, account)| {
                 let agent = hostname(*agents.iter().find(|&&agent| self.has_offer_for(id, agent))?);
@@ -51,14 +51,22 @@ impl Cluster {
                 .is_ok_and(|it| self.is_allowed(request.account, &it))
     }
 
-    fn has_offer_for(&self, id: AccountId, agent: AgentId) -> bool {
+    /// What is free on an agent and could be offered to an account's open demand, if that is enough for an offer.
+    pub(crate) fn offerable(&self, id: AccountId, agent: AgentId) -> Option<Bundle> {
         let (account, free) = (&self.accounts[id], &self.agents[agent].free);
         let draw = Draw { capabilities: account.capabilities, ..self.draw_for(account.role) };
         let offer = free.filtered(|lot| draw.usable(free, lot.resource) == free.amount_of(lot.resource));
-        self.check_agent(agent, account.selector).is_ok()
-            && self.meets_minimum_offer(&offer)
-            && !self.is_filtered(id, agent, &offer)
-            && self.is_allowed(id, &offer)
+        self.meets_minimum_offer(&offer).then_some(offer)
+    }
+
+    /// Whether enough is free for an offer, whoever it may be for.
+    pub(crate) fn has_enough_to_offer(&self, agent: AgentId) -> bool {
+        self.meets_minimum_offer(&self.agents[agent].free)
+    }
+
+    fn has_offer_for(&self, id: AccountId, agent: AgentId) -> bool {
+        self.check_agent(agent, self.accounts[id].selector).is_ok()
+            && self.offerable(id, agent).is_some_and(|it| !self.is_filtered(id, agent, &it) && self.is_allowed(id, &it))
     }
 
     fn is_allowed(&self, account: AccountId, bundle: &Bundle) -> bool {

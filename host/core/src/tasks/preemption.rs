@@ -18,7 +18,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) struct Preemption {
-    kill_at: Time,
+    pub(crate) kill_at: Time,
     pub(super) message: String,
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use apportion_abi::wire::{self, Waiter};
-use apportion_core::{Cause, Config, JobSpec, Launch, Registration, TaskStatus};
+use apportion_core::{Cause, Config, JobSpec, Launch, PolicyKind, Registration, TaskStatus};
 use apportion_types::{JobState, TaskState};
 
 use crate::world::*;
@@ -85,7 +85,7 @@ fn a_lost_task_fails_its_job_and_is_killed_if_it_turns_up() {
 fn a_waiting_job_shows_the_most_specific_reason() {
     let (mut world, _) = with_job(1, 0);
     let mut explain = |about, cause| {
-        world.round(|round| round.proposal.explain([wire::Reason { about, cause }]));
+        world.round(|round| round.proposal.explain(PolicyKind::Allocator, [wire::Reason { about, cause }]));
         world.job("job").unwrap().waiting_for
     };
     assert_eq!(explain(Waiter::Everyone, wire::Cause::NoRoom), Some(Cause::NoRoom));

@@ -13,7 +13,7 @@ struct Frameworks {
 }
 
 #[derive(Serialize)]
-struct Framework {
+pub(super) struct Framework {
     id: String,
     name: String,
     connected: bool,
@@ -28,11 +28,14 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
     let frameworks = master.answer(master.client().list_frameworks(v1::ListFrameworksRequest {})).await?.frameworks;
     options.print(&Frameworks { frameworks: frameworks.into_iter().map(Framework::from).collect() }, |report| {
-        Table::new(["ID", "NAME", "STATE", "ROLES", "SUPPRESSED", "TASKS", "USED", "OFFERED"])
-            .align_right([5])
-            .with_rows(report.frameworks.iter().map(Framework::row))
-            .or_if_empty("No frameworks.")
+        table(&report.frameworks).or_if_empty("No frameworks.")
     })
+}
+
+pub(super) fn table<'a>(frameworks: impl IntoIterator<Item = &'a Framework>) -> Table {
+    Table::new(["ID", "NAME", "STATE", "ROLES", "SUPPRESSED", "TASKS", "USED", "OFFERED"])
+        .align_right([5])
+        .with_rows(frameworks.into_iter().map(Framework::row))
 }
 
 impl From<v1::Framework> for Framework {

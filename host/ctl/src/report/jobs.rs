@@ -86,7 +86,6 @@ impl Job {
     pub(super) fn details(&self) -> String {
         let Self { count, waiting_tasks, held_tasks, live_tasks, finished_tasks, failed_tasks, .. } = self;
         let held = if *held_tasks > 0 { format!(" ({held_tasks} with room held)") } else { String::new() };
-        let unexplained = (*waiting_tasks > 0).then_some("none is known yet");
         labelled([
             ("Job", self.id.clone()),
             ("Name", self.name.clone()),
@@ -101,7 +100,6 @@ impl Job {
             ),
             ("Requeued", optional(Some(self.requeued_tasks).filter(|&requeued| requeued > 0))),
             ("Exit code", optional(self.exit_code)),
-            ("Reason", optional(self.waiting_reason.as_deref().or(unexplained))),
         ])
     }
 

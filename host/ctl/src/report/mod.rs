@@ -6,6 +6,7 @@ pub(crate) mod audit;
 mod cells;
 pub(crate) mod disks;
 pub(crate) mod explain;
+pub(crate) mod findings;
 pub(crate) mod frameworks;
 pub(crate) mod jobs;
 pub(crate) mod offers;

@@ -1,5 +1,6 @@
 //! `apportion run`.
 
+mod dry_run;
 mod interrupts;
 mod spec;
 mod supervisor;
@@ -26,6 +27,9 @@ pub struct Run {
     /// Print the job's id and leave it to run
     #[arg(long, short)]
     detach: bool,
+    /// Say where the tasks would start, or why they would wait, and submit nothing. Exits with 3 if any would wait
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -34,6 +38,9 @@ impl Run {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         let request = self.spec.into_request()?;
         let master = self.options.connect().await?;
+        if self.dry_run {
+            return dry_run::show(&master, request, &self.options).await;
+        }
         let console = if self.options.json {
             Console::new(io::stderr(), io::stderr())
         } else {

@@ -4,6 +4,7 @@
 
 mod agents;
 mod effects;
+mod explain;
 mod frameworks;
 mod handle;
 mod jobs;

@@ -2,6 +2,7 @@
 
 mod agent;
 mod backup;
+mod explain;
 mod framework;
 mod health;
 mod operator;
@@ -23,6 +24,7 @@ pub(crate) use self::health::Health;
 pub(crate) use self::status::MAX_MESSAGE_CHARS;
 use crate::Error;
 use crate::driver::Handle;
+use crate::dry_run::DryRuns;
 use crate::leader::Seat;
 use crate::quota::Quotas;
 
@@ -43,7 +45,8 @@ const SERVICES: [&str; 4] = [
 pub(crate) async fn services(driver: &Handle, quotas: Quotas, seat: Seat) -> Router {
     let agents = AgentServiceServer::new(agent::Service { driver: driver.clone(), epoch: seat.store.epoch() });
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
-    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas, seat });
+    let dry_runs = DryRuns::new(driver.clone());
+    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas, dry_runs, seat });
     let file_mib = driver.ask(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);
     let policies = PolicyServiceServer::new(policy::Service::new(driver.clone()));
     let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))

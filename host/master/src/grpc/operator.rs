@@ -16,8 +16,9 @@ use tonic::{Request, Response, Status};
 use super::output::OutputStream;
 use super::session::EventStream;
 use super::status::refusal;
-use super::{backup, read, write};
+use super::{backup, explain, read, write};
 use crate::driver::{Driver, Handle, JobEvent, Killed, Maintenance, QuotaChange, Started, Stopped, TaskList};
+use crate::dry_run::DryRuns;
 use crate::leader::Seat;
 use crate::permissions::{denied, settle_user};
 use crate::quota::{QuotaOutcome, Quotas};
@@ -32,6 +33,7 @@ type Reply<T> = Result<Response<T>, Status>;
 pub(super) struct Service {
     pub(super) driver: Handle,
     pub(super) quotas: Quotas,
+    pub(super) dry_runs: DryRuns,
     pub(super) seat: Seat,
 }
 
@@ -121,6 +123,12 @@ impl OperatorService for Service {
         Ok(Response::new(write::job(self.request(move |driver| driver.submit_job(&caller, spec)).await?)))
     }
 
+    async fn dry_run_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::DryRun> {
+        let caller = Caller::of(request.extensions());
+        let spec = read_job(&caller, request.into_inner()).map_err(refusal)?;
+        Ok(Response::new(explain::dry_run(self.dry_runs.job(spec).await?)))
+    }
+
     async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
         let id = request.into_inner().id;
         let events = self.request(move |driver| driver.watch_job(&id)).await?;
@@ -143,6 +151,11 @@ impl OperatorService for Service {
     async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Self::ReadTaskOutputStream> {
         let caller = Caller::of(request.extensions());
         Ok(Response::new(self.driver.read_output(caller, request.into_inner()).await?))
+    }
+
+    async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::Explanation> {
+        let question = explain::question(request.into_inner()).map_err(refusal)?;
+        Ok(Response::new(explain::explanation(self.query(move |driver| driver.explain(&question)).await?)))
     }
 
     async fn explain_offer(&self, request: Request<v1::ExplainOfferRequest>) -> Reply<v1::OfferHistory> {
@@ -192,7 +205,7 @@ impl OperatorService for Service {
         let is_dry_run = request.get_ref().dry_run;
         let change = read_quota_change(request.into_inner()).map_err(refusal)?;
         let QuotaOutcome { role, rescinded } =
-            if is_dry_run { self.quotas.dry_run(change).await? } else { self.quotas.set(change).await? };
+            if is_dry_run { self.dry_runs.quota(change).await? } else { self.quotas.set(change).await? };
         Ok(Response::new(v1::SetQuotaResponse { role: Some(write::role(role)), rescinded: write::offers(rescinded) }))
     }
 

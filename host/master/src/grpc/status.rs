@@ -5,6 +5,7 @@ use apportion_types::printable;
 use tonic::{Code, Status};
 
 use crate::driver::Unavailable;
+use crate::dry_run::DryRunError;
 use crate::outbox::{Ending, MAX_BACKLOG_BYTES};
 use crate::quota::QuotaError;
 
@@ -41,12 +42,23 @@ impl From<Unavailable> for Status {
     }
 }
 
+impl From<DryRunError> for Status {
+    fn from(error: DryRunError) -> Self {
+        let code = match error {
+            DryRunError::Refused(error) => return refusal(error),
+            DryRunError::Late => Code::DeadlineExceeded,
+            DryRunError::Unavailable(_) | DryRunError::Fault(_) => Code::Unavailable,
+        };
+        Self::new(code, printable(&error.to_string(), MAX_MESSAGE_CHARS))
+    }
+}
+
 impl From<QuotaError> for Status {
     fn from(error: QuotaError) -> Self {
         let code = match error {
             QuotaError::Refused(error) => return refusal(error),
-            QuotaError::Late | QuotaError::DryRunLate => Code::DeadlineExceeded,
-            QuotaError::Unavailable(_) | QuotaError::Fault(_) | QuotaError::DryRunFault(_) => Code::Unavailable,
+            QuotaError::Late => Code::DeadlineExceeded,
+            QuotaError::Unavailable(_) | QuotaError::Fault(_) => Code::Unavailable,
         };
         Self::new(code, printable(&error.to_string(), MAX_MESSAGE_CHARS))
     }

@@ -1,0 +1,40 @@
+//! One thing that an explanation says.
+
+use crate::round::Decider;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// For scripts. Each is listed in `docs/explain.md`, and keeps its meaning.
+    pub code: &'static str,
+    /// Which part of the subject it is about, if not the whole.
+    pub about: Option<String>,
+    pub text: String,
+    /// The policy whose reason this is. Without one, it is the master's own observation.
+    pub policy: Option<Decider>,
+    /// What would change it.
+    pub remedy: Option<String>,
+    /// A shell command that goes with the remedy.
+    pub command: Option<String>,
+}
+
+impl Finding {
+    pub(super) fn new(code: &'static str, text: impl Into<String>) -> Self {
+        Self { code, about: None, text: text.into(), policy: None, remedy: None, command: None }
+    }
+
+    pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    /// `words` are the arguments of `apportion`.
+    pub(super) fn command(self, words: &[&str]) -> Self {
+        let words: Vec<_> = words.iter().copied().map(shell_word).collect();
+        Self { command: Some(format!("apportion {}", words.join(" "))), ..self }
+    }
+}
+
+/// Users choose names, and operators paste commands.
+fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,54 @@
+//! All that bears on one request or one open demand.
+
+use apportion_abi::{AccountId, RequestId};
+
+use super::agents::Waiter;
+use super::{Finding, ServingOrder};
+use crate::{Cause, Cluster};
+
+impl Cluster {
+    pub(super) fn explain_request(&self, id: RequestId, order: &ServingOrder) -> Vec<Finding> {
+        let verdict = self.verdict_on(id);
+        let opening = verdict.map(|it| self.verdict_finding(it));
+        let opening = opening.or_else(|| self.why_impossible(id).is_none().then(undecided));
+        opening.into_iter().chain(self.facts_of_request(id, verdict.map(|it| &it.cause), order)).collect()
+    }
+
+    /// What the ledger has to add to a policy's `cause`.
+    pub(super) fn facts_of_request(&self, id: RequestId, cause: Option<&Cause>, order: &ServingOrder) -> Vec<Finding> {
+        let request = &self.requests[id];
+        let (role, size) = (self.accounts[request.account].role, &self.shapes.all[request.shape].size);
+        let needs: Vec<_> = size.iter().map(|&(id, each)| (id, each.saturating_mul(request.waiting.into()))).collect();
+        let impossible = self.why_impossible(id);
+
+        let mut findings = Vec::from_iter(impossible.as_ref().map(|cause| self.impossibility_finding(cause)));
+        findings.extend(self.limit_findings(role, Some(&needs), cause));
+        findings.extend(self.headroom_findings(role, cause));
+        findings.extend(self.holding_findings(id));
+        findings.extend(self.agent_findings(Waiter::Request(id)));
+        if impossible.is_none() {
+            findings.extend(self.order_findings(role, Some(id), order));
+        }
+        findings
+    }
+
+    pub(super) fn explain_open_demand(&self, id: AccountId, order: &ServingOrder) -> Vec<Finding> {
+        let account = &self.accounts[id];
+        let verdict = account.reason.as_ref().or(self.general_reason.as_ref()).map(|it| &*it.verdict);
+        let cause = verdict.map(|it| &it.cause);
+
+        let mut findings = Vec::from_iter(verdict.map(|it| self.verdict_finding(it)));
+        if self.agents.len() == 0 {
+            findings.push(self.impossibility_finding(&Cause::NoAgents));
+        }
+        findings.extend(self.limit_findings(account.role, None, cause));
+        findings.extend(self.headroom_findings(account.role, cause));
+        findings.extend(self.agent_findings(Waiter::Open(id)));
+        findings.extend(self.order_findings(account.role, None, order));
+        findings
+    }
+}
+
+fn undecided() -> Finding {
+    Finding::new("no_reason", "The policies have given no reason for its wait.")
+}
