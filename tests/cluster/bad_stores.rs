@@ -74,14 +74,25 @@ fn a_damaged_or_newer_store_is_refused_and_left_as_it_is() {
     }
 
     fs::write(&file, &sound).unwrap();
+    let database = redb::Database::open(&file).unwrap();
+    let transaction = database.begin_write().unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("meta")).unwrap().insert("format", 99).unwrap();
+    transaction.commit().unwrap();
+    drop(database);
+    assert_refused("has format 99");
 }
 
 #[tokio::test]
-async fn a_record_that_makes_no_sense_is_named() {
+async fn a_record_that_makes_no_sense_or_is_too_new_is_named() {
     let mut cluster = Cluster::start(&[]);
     cluster.master.stop(Signal::TERM).success();
-    let (store, _) = Store::open(&cluster.dir.path().join("master")).await.unwrap();
-    store.commit(&Batch::from_iter([("cluster/role/web".to_owned(), Some(vec![0xff]))])).await.unwrap();
-    drop(store);
-    try_to_start(&cluster).assert_error("its record \"cluster/role/web\" is damaged");
+    for (key, value, cause) in [
+        ("cluster/role/web", vec![0xff], "its record \"cluster/role/web\" is damaged"),
+        ("cluster/header", vec![8, 99], "its records have format 99"),
+    ] {
+        let (store, _) = Store::open(&cluster.dir.path().join("master")).await.unwrap();
+        store.commit(&Batch::from_iter([(key.to_owned(), Some(value))])).await.unwrap();
+        drop(store);
+        try_to_start(&cluster).assert_error(cause);
+    }
 }
