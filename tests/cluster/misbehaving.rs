@@ -205,7 +205,10 @@ fn a_reclaimer_that_names_every_task_kills_none_without_consent_or_past_the_rate
 fn serving_nobody_while_work_fits_raises_a_warning() {
     let config = "watchdog.stall_time = '200ms'\nroles.idle.guarantee = 'cpus:3'";
     let cluster = Cluster::with_config(config, &[AGENT]);
-    cluster.swap_in(rogue(Allocator, ""));
+    // It asks for round after round, and releases placeholders that are not there.
+    let imports = r#"(import "apportion:policy/grants@1.0.0" "release" (func $release (param i32)))"#;
+    cluster
+        .swap_in(Rogue { imports, ..rogue(Allocator, "(call $release (i32.const 0)) (call $wake-at (local.get 0))") });
     let mut job = cluster.spawn("run --cpus 1 -- true");
     let warning = cluster.wait_for_warning("allocator", "serve nobody");
     assert!(warning.ends_with("would fit on agent-0"), "{warning}");

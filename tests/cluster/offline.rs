@@ -79,3 +79,10 @@ fn bench_reports_every_workload() {
 fn bench_refuses_a_plugin_that_does_not_exist() {
     run_in(".", "bench --agents 30 --frameworks 5 --placer best --json").assert_error("the placer \"best\"");
 }
+
+#[test]
+fn compare_points_out_quota_on_a_resource_that_no_node_has() {
+    let line = "compare --jobs 10 --seeds 1 --allocator fifo --limit web=cpu:4;mem:9999999";
+    let report = Process::spawn(&mut apportion(line)).wait().success();
+    assert!(report.contains("No node has the resource cpu,") && !report.contains("resource mem"), "{report}");
+}

@@ -119,6 +119,12 @@ fn a_swap_outlasts_a_crash_until_the_config_says_otherwise() {
         cluster.history(),
         ["swap spread", "swap rogue", "config best-fit", "rollback rogue", "quarantine spread"]
     );
+
+    assert_eq!(restart(&mut cluster, "placer.policy = 'best-fit'")["name"], "spread");
+    assert_eq!(cluster.json("policy rollback placer")["policy"]["name"], "rogue");
+    cluster.run("policy swap placer random").success();
+    restart(&mut cluster, "placer.policy = 'best-fit'\nplacer.digests = []");
+    assert_eq!(cluster.json("policy rollback placer")["policy"]["name"], "pack");
 }
 
 #[test]
@@ -146,6 +152,8 @@ fn a_shadow_that_hangs_holds_up_nothing_and_one_that_fails_ends() {
     });
     assert!(fault.contains("unreachable"), "{fault}");
     assert_eq!(cluster.policy("placer")["faults"], 0);
+    cluster.run("policy swap allocator fifo").success();
+    assert_eq!(cluster.json("policy shadow placer")["candidate"]["last_fault"], fault);
 }
 
 /// The load benchmark does this a thousand times, and watches the memory.

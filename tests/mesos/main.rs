@@ -15,6 +15,8 @@ mod offers;
 mod operator;
 mod quota;
 mod real_clients;
+#[path = "../rogue.rs"]
+mod rogue;
 mod scheduler;
 mod stores;
 mod subscribing;

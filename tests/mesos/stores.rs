@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
+use apportion_core::PolicyKind::Reclaimer;
 use apportion_store::Store;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -12,6 +13,7 @@ use tempfile::TempDir;
 use crate::fixture::Cluster;
 use crate::operator::{expect, get, items};
 use crate::process::wait_until;
+use crate::rogue::rogue;
 use crate::scheduler::{Scheduler, task};
 
 const ROLES: &str = "roles.eng = { weight = 3, limit = \"cpus:8\" }";
@@ -62,6 +64,10 @@ fn set_the_scene() -> Cluster {
     cluster.agents[3].stop(Signal::KILL);
     wait_for_state(&cluster, "agents", "agent-3", "unreachable");
 
+    let component = rogue(Reclaimer, "").file();
+    cluster.run(&format!("policy swap reclaimer {}", component.path().display())).success();
+    cluster.run("policy swap placer spread --set attribute=rack").success();
+
     let machines = json!([{"hostname": "down"}, {"hostname": "soon"}]);
     let window = json!({"machine_ids": machines, "unavailability": {"start": {"nanoseconds": 1}}});
     expect(&cluster, 200, "UPDATE_MAINTENANCE_SCHEDULE", json!({"schedule": {"windows": [window]}}));
@@ -92,6 +98,11 @@ fn check_the_scene(store: &Path) {
     assert_eq!(named(&cluster, "tasks", "failed")["exit_code"], 3);
     assert_eq!(named(&cluster, "tasks", "halfway")["state"], "running");
 
+    let policies = &cluster.json("policy list")["policies"];
+    assert_eq!([&policies[1]["settings"]["attribute"], &policies[2]["name"]], ["rack", "rogue"]);
+    assert_eq!(cluster.json("policy history")["changes"][1]["name"], "spread");
+    assert_eq!(cluster.json("policy rollback placer")["policy"]["name"], "pack");
+
     let status = &get(&cluster, "GET_MAINTENANCE_STATUS")["status"];
     assert_eq!(
         (&status["down_machines"], items(&status["draining_machines"]).len()),
@@ -116,7 +127,7 @@ async fn everything_that_is_saved_comes_back() {
 
     let (_, contents) = Store::open(store.parent().unwrap()).await.unwrap();
     let of_core = ["header", "role/", "usage/", "agent/", "framework/", "job/", "progress/", "rerun/", "task/"];
-    let others = ["mesos/framework/", "mesos/maintenance", "policy/state"].map(str::to_owned);
+    let others = ["mesos/framework/", "mesos/maintenance", "policy/state", "policy/code/"].map(str::to_owned);
     for prefix in of_core.map(|kind| format!("cluster/{kind}")).into_iter().chain(others) {
         assert!(contents.keys().any(|key| key.starts_with(&prefix)), "the scene has no {prefix}");
     }

@@ -145,6 +145,20 @@ fn a_gang_that_outlasts_a_round_steps_aside_for_other_work() {
 }
 
 #[test]
+fn a_placer_that_turns_slow_ends_the_round_rather_than_the_allocator() {
+    // After 20 placements, each takes ten million turns of a loop.
+    let slow = "(global.set $count (i32.add (global.get $count) (i32.const 1)))
+        (local.set 2 (select (i32.const 10000000) (i32.const 1) (i32.gt_u (global.get $count) (i32.const 20))))
+        (loop (br_if 0 (local.tee 2 (i32.sub (local.get 2) (i32.const 1)))))";
+    let limits = Limits { round_slice: Duration::from_millis(1), ..Limits::default() };
+    let allocator = Runtime::new(limits).unwrap().load(Allocator, &Choice::named("drf")).unwrap();
+    let mut rig = Rig::under(Policies::without_reclaimer(allocator, rogue(Placer, slow).load().unwrap(), 0));
+    rig.agent("n", "cpus:100").job("j", "a", "cpus:1", 100);
+    let outcome = round(&mut rig);
+    assert!(outcome.faults.is_empty() && (1..=21).contains(&outcome.granted), "{outcome:?}");
+}
+
+#[test]
 fn malformed_or_endless_offers_are_a_fault() {
     for (decide, cause) in [
         ("(call $offer (i32.const 2) (i32.const 0) (i32.const 4))", "it proposed offers that are not rows"),

@@ -14,8 +14,6 @@ use crate::{Limits, convert};
 
 /// About what a grant or one of its lots takes up.
 const BYTES_PER_ENTRY: usize = 24;
-/// Reading the clock for every placement would show in a profile.
-const PLACEMENTS_PER_CLOCK_READING: u32 = 16;
 
 /// What an allocator's round works on.
 pub(crate) struct Granting {
@@ -23,7 +21,7 @@ pub(crate) struct Granting {
     pub(crate) placer: Instance<Placer>,
     /// Set if it was the placer that made the round fail.
     pub(crate) placer_fault: Option<String>,
-    /// Roughly how much of the round has been the placer's.
+    /// How much of the round has been the placer's.
     pub(crate) placing: Duration,
     pub(crate) roster: Roster,
     now: Time,
@@ -46,7 +44,7 @@ impl Granting {
             soft_end: started + limits.round_slice.min(latest / 2),
             hard_end: started + latest,
             read: started,
-            placements: 0,
+
             last_request: None,
         };
         Self { proposal, placer, placer_fault: None, placing: Duration::ZERO, roster, now, untold: Vec::new(), clock }
@@ -102,28 +100,14 @@ struct RoundClock {
     soft_end: Instant,
     hard_end: Instant,
     read: Instant,
-    placements: u32,
+
     last_request: Option<u32>,
 }
 
 impl RoundClock {
-    /// How many placements the present one is timed for. The first few are timed singly, in case the
-    /// placer is very slow.
-    #[inline]
-    fn sample_weight(&self) -> u32 {
-        match self.placements {
-            ..=PLACEMENTS_PER_CLOCK_READING => 1,
-            count if count.is_multiple_of(PLACEMENTS_PER_CLOCK_READING) => PLACEMENTS_PER_CLOCK_READING,
-            _ => 0,
-        }
-    }
-
     #[inline]
     fn is_over(&mut self, request: u32, is_gang: bool) -> bool {
-        self.placements = self.placements.wrapping_add(1);
-        if self.sample_weight() > 0 {
-            self.read = Instant::now();
-        }
+        self.read = Instant::now();
         // Ending in the middle of a gang undoes it, so one that has begun gets all the time there is.
         let end = |last| if is_gang && last == request { self.hard_end } else { self.soft_end };
         let is_over = self.last_request.is_some_and(|last| self.read >= end(last));
@@ -176,9 +160,7 @@ impl grants::Host for State {
         let now = granting.now.as_millis();
         let answer = granting
             .ask_placer(|it| it.call(|placer, store| placer.call_place(store, now, request, bounds.as_ref())))?;
-        if let weight @ 1.. = granting.clock.sample_weight() {
-            granting.placing += granting.clock.read.elapsed() * weight;
-        }
+        granting.placing += granting.clock.read.elapsed();
         if let Ok(types::Placement { agent, devices }) = answer {
             granting.proposal.place(RequestId(request), wire::Placement { agent, devices });
         }

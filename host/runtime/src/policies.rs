@@ -137,7 +137,7 @@ impl Granters {
             return;
         };
         let (limits, started) = (self.allocator.plugin.limits(), Instant::now());
-        let (proposal, roster) = (take(&mut round.proposal), take(&mut self.roster));
+        let (proposal, roster, timeout) = (take(&mut round.proposal), take(&mut self.roster), limits.call_timeout);
         allocator.state().granting =
             Some(Box::new(Granting::new(proposal, placer, roster, round.now, started, limits)));
         let result = allocator.call(|allocator, store| allocator.call_allocate(store, round.now.as_millis()));
@@ -150,10 +150,15 @@ impl Granters {
                 let together = started.elapsed();
                 // The placer speaks last, since its reason for declining is the more precise.
                 self.allocator.finish(allocator, together.saturating_sub(placing), round);
-                self.placer.finish(placer, placing.min(together), round);
+                self.placer.finish(placer, placing, round);
                 return;
             }
             (Err(_), Some(cause)) => self.placer.fail(cause, round),
+            // The allocator's deadline covers the placer's time too.
+            (Err(_), None) if started.elapsed() >= timeout && placing > timeout / 2 => {
+                self.placer
+                    .fail(format!("it made a round run for longer than {timeout:?} (sandbox.call_timeout)"), round);
+            }
             (Err(cause), None) => self.allocator.fail(cause, round),
         }
         round.proposal.abandon_grants();

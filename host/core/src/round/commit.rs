@@ -19,6 +19,8 @@ const FOLLOW_UP: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub granted: usize,
+    /// Whether any of those was an offer or a task, rather than a placeholder or its release.
+    pub has_served: bool,
     pub rescinded: usize,
     /// How many tasks were marked for preemption.
     pub preempted: usize,
@@ -105,7 +107,10 @@ impl Cluster {
                 }
             };
             match result {
-                Ok(()) => outcome.granted += together.len(),
+                Ok(()) => {
+                    outcome.granted += together.len();
+                    outcome.has_served |= matches!(together[0], Grant::Open { .. } | Grant::Shaped { .. });
+                }
                 Err(rejection) => {
                     // Policies see only how many ports a filter covers, which an earlier grant may have changed.
                     outcome.stale |= rejection == DECLINED

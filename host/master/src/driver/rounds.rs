@@ -1,6 +1,7 @@
 //! Lending the policies to their own thread, one round at a time.
 
 use std::future::pending;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use apportion_abi::wire::{Change, Topics};
@@ -12,6 +13,9 @@ use tracing::trace;
 use super::Driver;
 use crate::Error;
 use crate::policy::{self, Supervisor};
+
+/// A policy that keeps asking for rounds in which nothing has changed gets about one in this time.
+const IDLE_PACE: Duration = Duration::from_millis(10);
 
 type Policies = Box<dyn Policy + Send>;
 
@@ -27,6 +31,8 @@ pub(crate) struct Rounds {
     awaiting_this: Vec<oneshot::Sender<Reclaimed>>,
     /// How the reclaimer failed, until it comes through a round again. Rounds go on without it meanwhile.
     reclaimer_fault: Option<Fault>,
+    /// When the last round began, if nothing had changed for it.
+    idle_since: Option<Instant>,
 }
 
 pub(super) enum RoundEvent {
@@ -43,6 +49,7 @@ impl Rounds {
             awaiting_next: Vec::new(),
             awaiting_this: Vec::new(),
             reclaimer_fault: None,
+            idle_since: None,
         }
     }
 
@@ -95,8 +102,13 @@ impl Driver {
         self.rounds.supervisor.round_began(&input, &self.cluster);
         input.changes.splice(0..0, unheard);
         self.rounds.awaiting_this = mem::take(&mut self.rounds.awaiting_next);
+        let is_idle = input.changes.is_empty() && input.snapshot.is_none();
+        let last_idle = mem::replace(&mut self.rounds.idle_since, is_idle.then(Instant::now)).filter(|_| is_idle);
         self.rounds.in_flight = Some(spawn_blocking(move || {
             let proposal = policies.propose(input);
+            if last_idle.is_some_and(|began| began.elapsed() < 2 * IDLE_PACE) {
+                thread::sleep(IDLE_PACE);
+            }
             (policies, proposal)
         }));
         self.carry_out_effects();

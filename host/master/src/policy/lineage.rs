@@ -42,13 +42,12 @@ impl Lineage {
         self.in_force = plugin;
         match action {
             Action::Swap | Action::Config => self.earlier.push(former),
-            Action::Quarantine => {
+            Action::Rollback | Action::Quarantine => {
                 // Those after the successor were tried first, and refused.
                 let successor = Version::of(&self.in_force);
                 self.earlier.truncate(self.earlier.iter().rposition(|version| *version == successor).unwrap_or(0));
-                self.earlier.retain(|version| *version != former);
+                self.earlier.retain(|version| action == Action::Rollback || *version != former);
             }
-            Action::Rollback => {}
         }
         self.tidy();
     }

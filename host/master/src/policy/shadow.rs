@@ -46,6 +46,13 @@ impl ShadowRun {
         Self { plugin, feed: None, findings, started_at: now, resumes_at: now, rounds_sent: 0, missed_rounds: 0 }
     }
 
+    /// One that has failed keeps its report.
+    pub(super) fn start_over(&mut self, now: Time) {
+        if lock(&self.findings).fault.is_none() {
+            *self = Self::new(self.plugin.clone(), now);
+        }
+    }
+
     /// Starts the candidate if it is due to start. A round must have just begun.
     pub(super) fn join(&mut self, cluster: &Cluster, in_force: impl FnOnce() -> [Plugin; 3]) {
         if self.feed.is_some() || cluster.now() < self.resumes_at || lock(&self.findings).fault.is_some() {

@@ -65,13 +65,12 @@ pub(super) struct Preparation {
 }
 
 impl Preparation {
-    /// An error is why the last candidate was refused.
+    /// An error is why the first candidate was refused.
     pub(super) fn run(mut self, follower: Follower) -> Result<Standby, String> {
-        let mut chosen = Err(String::new());
-        for candidate in std::mem::take(&mut self.candidates) {
-            chosen = chosen.or_else(|_| self.try_out(candidate));
-        }
-        let plugin = chosen?;
+        let candidates = std::mem::take(&mut self.candidates);
+        let mut outcomes = candidates.into_iter().map(|candidate| self.try_out(candidate));
+        let first = outcomes.next().unwrap_or_else(|| Err("there is no candidate".to_owned()));
+        let plugin = first.or_else(|refusal| outcomes.find_map(Result::ok).ok_or(refusal))?;
         let [allocator, placer, reclaimer] = self.lineup(&plugin);
         let (mut policies, now) = (Policies::new(allocator, placer, reclaimer, fastrand::u64(..)), self.now);
         policies.warm(RoundInput { now, changes: Vec::new(), snapshot: Some(self.snapshot) });

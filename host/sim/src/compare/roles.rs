@@ -1,6 +1,6 @@
 //! Weights and quota over time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::str::FromStr;
 
@@ -38,6 +38,11 @@ impl RoleOptions {
         roles.sort_unstable();
         roles.dedup();
         roles
+    }
+
+    /// The resources that guarantees and limits name.
+    pub(super) fn resources(&self) -> BTreeSet<&str> {
+        self.guarantee.iter().chain(&self.limit).flat_map(|(_, amounts)| amounts.iter().map(|(name, _)| name)).collect()
     }
 
     fn overrule(&self, rules: &mut RoleRules) {

@@ -41,18 +41,23 @@ impl Supervisor {
     /// The configured policy is in force when this is called.
     fn resume(&mut self, kind: PolicyKind, mut versions: Vec<Version>, is_reconfigured: bool, now: Time) {
         let (lineage, mut refusal) = (&mut self.lineages[kind as usize], None);
-        let configured = Version::of(&lineage.in_force);
+        let (configured, mut refused) = (Version::of(&lineage.in_force), Vec::new());
         while !is_reconfigured && let Some(version) = versions.pop_if(|version| *version != configured) {
             match self.configured.loader.load(kind, &version.code, &version.settings) {
                 Ok(plugin) => {
                     lineage.in_force = plugin;
                     break;
                 }
-                Err(error) => drop(refusal.get_or_insert(error.to_string())),
+                Err(error) => {
+                    refusal.get_or_insert(error.to_string());
+                    refused.insert(0, version);
+                }
             }
         }
         lineage.earlier = versions;
         lineage.tidy();
+        // The cause may be a slip in the config. Once that is mended, a rollback brings them back.
+        lineage.earlier.append(&mut refused);
         match refusal {
             Some(refusal) => self.log_change(kind, Action::Quarantine, "the master", refusal, now),
             None if is_reconfigured => self.log_change(kind, Action::Config, "the config file", String::new(), now),

@@ -14,7 +14,7 @@ use super::{Stall, Supervisor, plugins};
 use crate::policy::feed::{Feed, PastRound};
 use crate::policy::health::Health;
 use crate::policy::lineage::Version;
-use crate::policy::shadow::ShadowRun;
+
 use crate::policy::swap::{Candidate, Preparation, Standby};
 use crate::policy::{Action, Order, PolicyChange, Swapped};
 
@@ -67,11 +67,14 @@ impl Supervisor {
         orders.any(|order| order.kind == kind && order.action == Action::Quarantine)
     }
 
-    /// What could take over from a failing policy, best first.
+    /// What could take over from a failing policy, best first. Nothing is more to be trusted than the default.
     pub(super) fn fallbacks(&self, kind: PolicyKind) -> Vec<Version> {
         let Choice { source, settings } = Choice::default_for(kind);
         let default = Code::shipped(&source).map(|code| Version { code, settings });
         let (earlier, failing) = (&self.lineages[kind as usize].earlier, Version::of(self.in_force(kind)));
+        if default.as_ref() == Some(&failing) {
+            return Vec::new();
+        }
         earlier.iter().rev().cloned().chain(default).filter(|version| *version != failing).collect()
     }
 
@@ -84,9 +87,7 @@ impl Supervisor {
             let candidates: Vec<_> = match (&order.plugin, order.action) {
                 (Some(plugin), _) => vec![Candidate::Loaded(plugin.clone())],
                 (_, Action::Quarantine) => self.fallbacks(kind).into_iter().map(Candidate::Unloaded).collect(),
-                _ => {
-                    self.lineages[kind as usize].earlier.last().cloned().map(Candidate::Unloaded).into_iter().collect()
-                }
+                _ => self.lineages[kind as usize].earlier.iter().rev().cloned().map(Candidate::Unloaded).collect(),
             };
             if candidates.is_empty() {
                 order.answer(Err(Error::Conflict(format!("there is no earlier {kind} to go back to"))));
@@ -126,7 +127,7 @@ impl Supervisor {
         self.lack_of_consent(&plugin).inspect(|warning| warn!(reclaimer = plugin.info().name, "{warning}"));
         self.shadows[kind as usize].take_if(|shadow| Version::of(&shadow.plugin) == Version::of(&plugin));
         // What the other shadows have found is about policies that are no longer in force.
-        self.shadows.iter_mut().flatten().for_each(|shadow| *shadow = ShadowRun::new(shadow.plugin.clone(), now));
+        self.shadows.iter_mut().flatten().for_each(|shadow| shadow.start_over(now));
         self.orders.retain(|waiting| waiting.kind != kind || waiting.action != Action::Quarantine);
 
         self.lineages[kind as usize].replace(plugin, order.action);
@@ -154,4 +155,26 @@ impl Supervisor {
 fn refuse(order: Order, cause: String) {
     warn!(kind = %order.kind, action = %order.action, by = order.by, cause, "policy refused");
     order.answer(Err(Error::Invalid(cause)));
+}
+
+#[cfg(test)]
+mod tests {
+    use apportion_core::PolicyKind::Allocator;
+
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn the_latest_earlier_policy_takes_over_from_any_but_the_default() {
+        let configured = Config::default().policies().unwrap();
+        let mut supervisor = Supervisor::restore(configured, &Default::default(), Time::default()).unwrap();
+        let mut fallbacks_of = |name| {
+            let plugin = supervisor.loader().runtime.load(Allocator, &Choice::named(name)).unwrap();
+            supervisor.lineages[Allocator as usize].replace(plugin, Action::Swap);
+            supervisor.fallbacks(Allocator).iter().map(|it| it.code.origin().to_owned()).collect::<Vec<_>>()
+        };
+        assert_eq!(fallbacks_of("fifo")[0], "drf");
+        assert_eq!(fallbacks_of("backfill")[..2], ["fifo", "drf"]);
+        assert_eq!(fallbacks_of("drf"), [""; 0]);
+    }
 }

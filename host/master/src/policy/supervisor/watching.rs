@@ -47,7 +47,7 @@ impl Supervisor {
         if let Some(rejection) = outcome.first_rejection.filter(|it| !outcome.stale || it.is_against_config()) {
             self.count_rejection(rejection, outcome, cluster);
         }
-        if outcome.granted > 0 {
+        if outcome.has_served {
             self.stall.end();
         } else if self.stall.check_at.is_none() {
             self.stall.check_at = Some(Instant::now() + self.configured.watchdog.stall_time / 2);
@@ -80,7 +80,7 @@ impl Supervisor {
             warn!(count = mem::take(&mut stall.unlogged_rejections), example = %rejection, "proposals rejected");
         }
         // Leaving it to the host to turn proposals down is no fault, unless it leaves work undone.
-        if kind != PolicyKind::Reclaimer && outcome.granted == 0 && now >= stall.no_search_until {
+        if kind != PolicyKind::Reclaimer && !outcome.has_served && now >= stall.no_search_until {
             stall.no_search_until = now + SEARCH_INTERVAL;
             if let Some(unserved) = cluster.find_unserved() {
                 let cause = format!("it proposed {} and nothing valid, although {unserved}", rejection.what);

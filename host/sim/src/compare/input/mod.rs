@@ -103,6 +103,8 @@ impl InputOptions {
                 notes.push(format!("No job is in the role {role}."));
             }
         }
+        let unknown = self.roles.resources().into_iter().filter(|name| trace.machine.total(name) == 0.0);
+        notes.extend(unknown.map(|name| format!("No node has the resource {name}, so quota on it does nothing.")));
         notes.extend(self.load.map(|factor| format!("Jobs arrive {factor} times as fast as in the workload.")));
         if times == Times::Needed {
             self.prepare_for_replay(&mut trace)?;
