@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_abi::wire;
 use apportion_core::PolicyKind::{Allocator, Placer, Reclaimer};
 use apportion_core::{
-    AgentTest, Demand, Finding, Question, ServingOrder, Subject, SubjectKind, Subscription, TaskStatus,
+    AgentTest, Demand, Finding, JobSpec, Proposal, Question, ServingOrder, Subject, SubjectKind, Subscription,
+    TaskStatus, Wanted,
 };
 use apportion_runtime::Policies;
-use apportion_types::{Role, TaskState};
+use apportion_types::{Command, Role, TaskState};
 
 use crate::rig::{RUNTIME, Rig, choice, demand, finished, gang, shipped};
 use crate::rogue::{Rogue, rogue};
@@ -349,6 +351,36 @@ fn a_third_partys_reason_comes_first_and_keeps_its_authors_name() {
     rig.agent("n", "cpus:1").job("j", "a", "cpus:1", 1).settle().cluster.name_policies(["drf", "pack", "limits"]);
     assert_eq!(said(&rig, "j")[0], r"other: The placer rogue said 0 s ago: last\nwords\u{1b}[2J.");
     assert_eq!(findings(&rig, "j").remove(0).policy.map(|it| it.kind), Some(Placer));
+}
+
+#[test]
+fn reasons_that_the_shipped_allocators_seldom_give_have_their_words_too() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:1").quota("owner", "cpus:1", "").job("j", "a", "cpus:1", 1);
+    let owner = wire::RoleResource { role: 0, resource: 0 };
+    for (cause, code, why) in [
+        (wire::Cause::TooSmall, "below_minimum", "what is free is less than the minimum offer"),
+        (wire::Cause::Idle(1500), "idle", "it went unused for 1.5 s while others were waiting"),
+        (wire::Cause::Guarantee(owner), "guarantee", "role owner is short of its guarantee of cpus"),
+    ] {
+        let mut proposal = Proposal::default();
+        proposal.explain(Allocator, [wire::Reason { about: wire::Waiter::Everyone, cause }]);
+        rig.cluster.begin_round(Wanted::default());
+        rig.cluster.commit(proposal);
+        assert_eq!(said(&rig, "j")[0], format!("{code}: The allocator drf said 0 s ago: {why}."));
+    }
+}
+
+#[test]
+fn agents_without_a_jobs_volume_are_counted() {
+    let mut rig = drf();
+    rig.agent("with", "cpus:1;disk(a)[volume=v shared]:8").agent("without", "cpus:4");
+    let mut command = Command::new(["true"]);
+    command.volumes.insert("v".into(), "in".into());
+    rig.cluster
+        .submit_job(JobSpec { name: "j".into(), demand: demand("a", "cpus:1", 2), command: command.into() })
+        .unwrap();
+    assert_says(rig.settle(), "j", &["agents_unmatched: On 1 of 2 agents, a shared volume that it needs is missing."]);
 }
 
 #[test]
