@@ -78,7 +78,7 @@ macro_rules! services_by_reflection {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn reflection_lists_the_services_and_each_is_healthy() {
     let cluster = Cluster::start(&[]);
-    let ours = ["Agent", "Framework", "Operator"].map(|name| format!("apportion.v1.{name}Service"));
+    let ours = ["Agent", "Framework", "Operator", "Policy"].map(|name| format!("apportion.v1.{name}Service"));
     let all = Vec::from_iter(["grpc.health.v1.Health".to_owned()].into_iter().chain(ours.clone()));
     assert_eq!(services_by_reflection!(v1, cluster.channel().await), all);
     assert_eq!(services_by_reflection!(v1alpha, cluster.channel().await), all);
