@@ -47,16 +47,17 @@ test("every view follows a working cluster", async (t) => {
   await snap(page, "roles");
   await follow(page, "eng");
   await sees(page, "Dominant share", "50%");
+  await sees(page, "Explanation");
   await snap(page, "role");
 
   await follow(page, "Jobs");
   await sees(page, "2/3", /limit/);
   await snap(page, "jobs");
   await follow(page, "web");
-  await sees(page, "1 waiting, 2 live", /limit/);
+  await sees(page, "1 waiting, 2 live", "Explanation", /^apportion quota set eng/);
   await snap(page, "job");
   await follow(page, `${job}.0`);
-  await sees(page, /^héllo\s*$/);
+  await sees(page, "Explanation", /^héllo\s*$/);
   assert.equal(await page.locator(".stderr").textContent(), "oops\n");
   writeFileSync(`${cluster.dir}/go`, "");
   await sees(page, /^later\s*$/);
@@ -70,12 +71,13 @@ test("every view follows a working cluster", async (t) => {
   const framework = peers.framework("spark", "data");
   await follow(page, "Frameworks");
   await follow(page, "spark");
-  await sees(page, "Live tasks", "cpus 2 · mem 6 GiB");
+  await sees(page, "Live tasks", "cpus 2 · mem 6 GiB", "Explanation");
+  await snap(page, "framework");
   await follow(page, "Offers");
   await sees(page, "Unanswered for");
   await snap(page, "offers");
   await page.getByRole("link", { name: /^offer-/ }).click();
-  await sees(page, "decided by");
+  await sees(page, "decided by", "Explanation");
   framework.cancel();
   await sees(page, /^rescinded$/, "its framework disconnected");
   await snap(page, "offer");

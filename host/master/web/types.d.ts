@@ -146,6 +146,7 @@ interface Reports {
   frameworks: Excerpt<Framework>;
   offers: Excerpt<Offer>;
   offer: { offer: Offer; resources: string; events: { at: number; kind: string; detail: string }[] };
+  explanation: { about: string | null; text: string; remedy: string | null; command: string | null }[];
   policies: {
     policies: Policy[];
     shadows: Shadow[];

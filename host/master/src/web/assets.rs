@@ -16,6 +16,7 @@ const FILES: &[(&str, &str)] = embed![
     "api.js",
     "chart.js",
     "dom.js",
+    "explanation.js",
     "format.js",
     "main.js",
     "map.js",

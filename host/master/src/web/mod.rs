@@ -94,6 +94,7 @@ impl Site {
             "frameworks" => reports::frameworks(self, &query).await,
             "offers" => reports::offers(self, &query).await,
             "offer" => reports::offer(self, &query).await,
+            "explanation" => reports::explanation(self, &query).await,
             "policies" => policies::report(self).await,
             _ => Err(not_found("there is no such report")),
         }?;

@@ -1,6 +1,6 @@
 //! What each view shows. The driver picks the rows, and they are written on the caller's thread.
 
-use apportion_core::{AgentLoad, Excerpt, Launch};
+use apportion_core::{AgentLoad, Excerpt, Finding, Launch, Question, SubjectKind};
 use apportion_mesos::http::Error;
 use apportion_proto::convert::write_quantities as amounts;
 use apportion_types::{JobState, TaskState};
@@ -198,4 +198,13 @@ pub(super) async fn offer(site: &Site, query: &Parameters) -> Result<Value, Erro
     let events = events.map(|(at, it)| json!({ "at": at.as_secs_f64(), "kind": it.kind(), "detail": it.to_string() }));
     let resources = history.offer.resources.to_string();
     Ok(json!({ "offer": rows::offer(&history.offer), "resources": resources, "events": Value::from_iter(events) }))
+}
+
+pub(super) async fn explanation(site: &Site, query: &Parameters) -> Result<Value, Error> {
+    let kind = query.required("kind")?.parse::<SubjectKind>().map_err(|error| Error::bad_request(error.to_string()))?;
+    let (name, framework) = (query.required("name")?.to_owned(), query.get("framework").map(str::to_owned));
+    let question = Question { name, kind: Some(kind), framework };
+    let answer = site.look(move |driver| driver.explain(&question)).await?;
+    let row = |it: &Finding| json!({ "about": it.about, "text": it.text, "remedy": it.remedy, "command": it.command });
+    Ok(answer.map_err(|error| not_found(error.to_string()))?.findings.iter().map(row).collect())
 }

@@ -1,3 +1,4 @@
+import { explanation } from "../explanation.js";
 import { amounts, number } from "../format.js";
 import { aside, card, code, empty, facts, link, listing, search, state, table } from "../widgets.js";
 
@@ -58,6 +59,6 @@ export const framework = (query) => ({
       Used: amounts(it.used),
       Offered: link("offers", { q: id }, amounts(it.offered)),
     });
-    return card("", about);
+    return [card("", about), await explanation(load, { kind: "framework", name: id })];
   },
 });

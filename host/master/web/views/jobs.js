@@ -1,4 +1,5 @@
 import { h } from "../dom.js";
+import { explanation } from "../explanation.js";
 import { amounts, commandLine, lasted, moment, number } from "../format.js";
 import { aside, bar, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
 import { taskTable } from "./tasks.js";
@@ -54,7 +55,7 @@ export const job = (query) => ({
     const none = empty("No tasks", it.ended_at === null ? "None has started yet." : "The master remembers none.");
     return [
       card("", about),
-      it.reason && card("Why it waits", h("p", {}, it.reason)),
+      await explanation(load, { kind: "job", name: it.id }),
       card("Tasks", tasks.matching ? taskTable(tasks) : none),
     ];
   },

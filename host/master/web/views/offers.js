@@ -1,3 +1,4 @@
+import { explanation } from "../explanation.js";
 import { amounts, lasted, moment } from "../format.js";
 import { card, code, empty, facts, link, listing, search, state, table } from "../widgets.js";
 
@@ -34,6 +35,10 @@ export const offer = (query) => ({
       Event: (it) => state(it.kind),
       Detail: (it) => it.detail,
     });
-    return [card("", facts({ Id: code(it.id), ...parties, Resources: code(resources) })), card("History", life)];
+    return [
+      card("", facts({ Id: code(it.id), ...parties, Resources: code(resources) })),
+      await explanation(load, { kind: "offer", name: it.id }),
+      card("History", life),
+    ];
   },
 });

@@ -1,4 +1,5 @@
 import { h } from "../dom.js";
+import { explanation } from "../explanation.js";
 import { amount, amounts, listed, number, percent, resourcesIn, title } from "../format.js";
 import { aside, bar, card, code, empty, facts, legend, link, listing, search, table } from "../widgets.js";
 
@@ -41,7 +42,11 @@ export function role(query) {
         Work: [link("jobs", { q: name }, "Jobs"), ", ", link("tasks", { q: name }, "tasks")],
       });
       const rows = resourcesIn(total, it.guarantee, it.limit);
-      return [card("", about), card("", table(rows, { Resource: title, Use: (name) => standing(it, name, total) }))];
+      return [
+        card("", about),
+        await explanation(load, { kind: "role", name }),
+        card("", table(rows, { Resource: title, Use: (name) => standing(it, name, total) })),
+      ];
     },
   };
 }

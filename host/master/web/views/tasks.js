@@ -1,3 +1,4 @@
+import { explanation } from "../explanation.js";
 import { amounts, commandLine, lasted, moment } from "../format.js";
 import { output } from "../output.js";
 import { aside, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
@@ -45,6 +46,6 @@ export const task = (query, left) => ({
       Resources: code(resources),
       Command: argv.length > 0 && code(commandLine(argv)),
     });
-    return card("", about);
+    return [card("", about), await explanation(load, { kind: "task", name: it.id, framework: it.framework })];
   },
 });
