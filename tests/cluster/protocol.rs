@@ -96,7 +96,7 @@ async fn malformed_requests_get_a_code_and_a_short_cause() {
     let mut operator = cluster.operator().await;
     let huge_id = v1::KillRequest { id: "x".repeat(1 << 20), ..Default::default() };
     let no_weight = v1::SetWeightRequest { role: "r".into(), weight: f64::NAN };
-    let no_offer = v1::ExplainOfferRequest { offer_id: "job-1".into() };
+    let no_offer = v1::ExplainRequest { name: "job-1".into(), kind: "offer".into(), ..Default::default() };
     let no_operation = v1::OperateRequest { agent: "a".into(), ..Default::default() };
     let no_grace = v1::DrainAgentRequest { agent: "a".into(), max_grace_seconds: Some(-1.0), mark_gone: false };
     let unsubscribed = framework_session(&cluster, vec![framework_call::Call::Teardown(Default::default())]).await;
@@ -107,7 +107,7 @@ async fn malformed_requests_get_a_code_and_a_short_cause() {
         (operator.set_quota(v1::SetQuotaRequest::default()).await.unwrap_err(), Code::InvalidArgument, "is empty"),
         (operator.set_weight(no_weight).await.unwrap_err(), Code::InvalidArgument, "a weight must be"),
         (operator.kill(huge_id).await.unwrap_err(), Code::NotFound, "there is no job or task"),
-        (operator.explain_offer(no_offer).await.unwrap_err(), Code::NotFound, "recently ended offer"),
+        (operator.explain(no_offer).await.unwrap_err(), Code::NotFound, "knows no offer"),
         (operator.operate(no_operation).await.unwrap_err(), Code::InvalidArgument, "operation"),
         (operator.drain_agent(no_grace).await.unwrap_err(), Code::InvalidArgument, "max_grace_seconds: "),
         (operator.mark_agent_gone(v1::AgentRequest::default()).await.unwrap_err(), Code::InvalidArgument, "no agent"),

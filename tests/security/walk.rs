@@ -145,7 +145,7 @@ async fn the_master_lets_each_caller_in_just_so_far() {
         ("AgentService", _) => AGENTS,
         ("FrameworkService", _) | (_, "SubmitJob" | "DryRunJob" | "Kill" | "ReadTaskOutput") => USERS,
         (_, "GetStatus") => ALL,
-        (_, "WatchJob" | "Explain" | "ExplainOffer" | "Audit") => READERS,
+        (_, "WatchJob" | "Explain" | "Audit") => READERS,
         _ if method.starts_with("List") => READERS,
         _ => OPERATORS,
     })

@@ -169,7 +169,6 @@ mock! {
     refused {
         get_status(GetStatusRequest) -> v1::ClusterStatus;
         explain(ExplainRequest) -> v1::Explanation;
-        explain_offer(ExplainOfferRequest) -> v1::OfferHistory;
         dry_run_job(SubmitJobRequest) -> v1::DryRun;
         list_roles(ListRolesRequest) -> v1::ListRolesResponse;
         list_frameworks(ListFrameworksRequest) -> v1::ListFrameworksResponse;

@@ -30,7 +30,7 @@ fn right_to_call(service: &str, method: &str) -> Right {
         (
             "OperatorService",
             "ListAgents" | "ListRoles" | "ListFrameworks" | "ListOffers" | "ListJobs" | "ListTasks" | "ListOperations"
-            | "WatchJob" | "Explain" | "ExplainOffer" | "Audit",
+            | "WatchJob" | "Explain" | "Audit",
         )
         | ("PolicyService", "ListPolicies" | "ListPolicyChanges") => Right::Read,
         ("OperatorService", "SubmitJob" | "DryRunJob" | "Kill" | "ReadTaskOutput")

@@ -158,15 +158,6 @@ impl OperatorService for Service {
         Ok(Response::new(explain::explanation(self.query(move |driver| driver.explain(&question)).await?)))
     }
 
-    async fn explain_offer(&self, request: Request<v1::ExplainOfferRequest>) -> Reply<v1::OfferHistory> {
-        let id = request.into_inner().offer_id;
-        let look_up = move |driver: &Driver| {
-            let unknown = || Error::NotFound(format!("there is no outstanding or recently ended offer {id:?}"));
-            driver.cluster().offer_history(&id).ok_or_else(unknown)
-        };
-        Ok(Response::new(write::offer_history(self.query(look_up).await?)))
-    }
-
     async fn list_operations(&self, _: Request<v1::ListOperationsRequest>) -> Reply<v1::ListOperationsResponse> {
         let operations = self.list(Cluster::operations, write::operation).await?;
         Ok(Response::new(v1::ListOperationsResponse { operations }))
