@@ -24,6 +24,10 @@ fn a_job_stays_within_its_principals_roles_and_users() {
     let switched = site.run("admin", "run --user nobody -- sh -c id -un > own; cat own");
     if geteuid().is_root() {
         assert_eq!(switched.success(), "nobody\n");
+        let account = site.run("admin", "run -- getent passwd nobody").success();
+        let home = account.split(':').nth(5).unwrap();
+        let seen = site.run("admin", "run --user nobody --env LOGNAME=given -- printenv USER HOME LOGNAME").success();
+        assert_eq!(seen, format!("nobody\n{home}\ngiven\n"));
     } else {
         assert!(switched.stderr.contains("only root can switch"), "{switched:?}");
     }

@@ -6,6 +6,7 @@ use apportion_proto::v1::Launch;
 use apportion_types::{Invalid, Ranges, Resources, Value};
 
 use crate::gpus::{CUDA_VISIBLE_DEVICES, Gpus};
+use crate::user::User;
 
 pub(crate) type Variables = BTreeMap<String, String>;
 
@@ -26,6 +27,22 @@ pub(crate) struct Environment {
     inherited: Variables,
 }
 
+/// A task's variables while its user is yet to be looked up.
+#[derive(Debug)]
+pub(crate) struct TaskVariables {
+    inherited: Variables,
+    own: Variables,
+}
+
+impl TaskVariables {
+    /// `user` is whom the task runs as, if that is not the agent's user.
+    pub(crate) fn for_user(self, user: Option<&User>) -> Variables {
+        let mut variables = self.inherited;
+        variables.extend(user.into_iter().flat_map(User::variables).chain(self.own));
+        variables
+    }
+}
+
 impl Environment {
     pub(crate) fn new(agent_id: String, gpus: Gpus) -> Self {
         let mut inherited: Variables = std::env::vars_os()
@@ -42,12 +59,11 @@ impl Environment {
         launch: &Launch,
         resources: &Resources,
         requested: Variables,
-    ) -> Result<Variables, Invalid> {
-        let mut variables = self.inherited.clone();
-        variables.extend(requested);
-        variables.remove(PORTS);
-        variables.extend(self.assigned(launch, resources)?);
-        Ok(variables)
+    ) -> Result<TaskVariables, Invalid> {
+        let mut own = requested;
+        own.remove(PORTS);
+        own.extend(self.assigned(launch, resources)?);
+        Ok(TaskVariables { inherited: self.inherited.clone(), own })
     }
 
     /// The variables that say who a task is and what it has been given.

@@ -10,7 +10,7 @@ use apportion_proto::v1::Launch;
 use apportion_types::{Invalid, Resources, TaskState};
 use tokio::task::spawn_blocking;
 
-use crate::environment::{Environment, SANDBOX, Variables};
+use crate::environment::{Environment, SANDBOX, TaskVariables};
 use crate::live::{Cause, KillOrders};
 use crate::mounts::Mounts;
 use crate::reporter::Reporter;
@@ -56,7 +56,7 @@ pub(crate) struct PreparedTask {
     pub(crate) resources: Resources,
     argv: Vec<String>,
     user: String,
-    env: Variables,
+    env: TaskVariables,
     mounts: Mounts,
     kill_grace: Duration,
     recovery_timeout: Duration,
@@ -72,7 +72,7 @@ impl PreparedTask {
     }
 
     async fn supervise(self, mut orders: KillOrders, reporter: &Reporter) -> io::Result<Change> {
-        let Self { resources, argv, user, mut env, mounts, kill_grace, recovery_timeout, lenders, lease } = self;
+        let Self { resources, argv, user, env, mounts, kill_grace, recovery_timeout, lenders, lease } = self;
         let record = &reporter.record;
         let mut supervisor = if let Some(found) = Supervisor::find(record).await {
             lease.resume();
@@ -82,6 +82,7 @@ impl PreparedTask {
             let user = spawn_blocking(move || User::find(&user)).await??;
             let sandbox = lease.create(mounts.clone(), user.clone()).await.map_err(failed_to("make the sandbox"))?;
             reporter.sandbox(&sandbox, &mounts);
+            let mut env = env.for_user(user.as_ref());
             env.insert(SANDBOX.into(), sandbox.display().to_string());
             let spec = Spec { user, ..Spec::new(argv, env, sandbox, kill_grace) };
             Supervisor::spawn(&spec, record, recovery_timeout)

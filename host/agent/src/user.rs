@@ -6,6 +6,7 @@ use apportion_types::{check_label, printable};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 use serde::{Deserialize, Serialize};
+use uzers::os::unix::UserExt;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct User {
@@ -13,6 +14,9 @@ pub(crate) struct User {
     uid: u32,
     gid: u32,
     groups: Vec<u32>,
+    /// A supervisor has it from the task's variables.
+    #[serde(skip)]
+    home: String,
 }
 
 impl User {
@@ -32,7 +36,13 @@ impl User {
             return Err(refusal("the agent runs as another user, and only root can switch"));
         }
         let groups = uzers::get_user_groups(name, gid).unwrap_or_default().iter().map(uzers::Group::gid).collect();
-        Ok(Some(Self { name: name.into(), uid, gid, groups }))
+        Ok(Some(Self { name: name.into(), uid, gid, groups, home: found.home_dir().display().to_string() }))
+    }
+
+    /// The variables by which programs tell whose they are.
+    pub(crate) fn variables(&self) -> [(String, String); 3] {
+        [("HOME", &self.home), ("LOGNAME", &self.name), ("USER", &self.name)]
+            .map(|(name, value)| (name.to_owned(), value.clone()))
     }
 
     pub(crate) fn uid(&self) -> Uid {
