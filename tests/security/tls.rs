@@ -3,8 +3,9 @@
 use std::fs;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
 
-use crate::process::{Process, apportion};
+use crate::process::{Process, apportion, wait_until};
 use crate::site::{Dir, Site};
 
 /// Writes `NAME.pem`, `NAME.key`, and the authority of that one certificate in `NAME-ca.pem`.
@@ -44,6 +45,25 @@ fn a_job_runs_with_tls_on_every_hop_and_nothing_gets_by_without() {
     let mut by_system = apportion(&format!("status --master https://{}", site.master.address));
     by_system.arg("--token-file").arg(site.dir.path("ann.token")).env("SSL_CERT_FILE", site.dir.path("master-ca.pem"));
     Process::spawn(&mut by_system).wait().success();
+}
+
+#[test]
+fn a_restarted_master_calls_no_agent_until_it_knows_its_certificate() {
+    let dir = Dir::new();
+    certify(&dir, "agent", "node.invalid");
+    let mut site = Site::in_dir(dir, "");
+    let mut agent = site.agent("--tls-cert agent.pem --tls-key agent.key");
+    site.run("ann", "run --name work --role eng -- echo hello").success();
+
+    agent.process.signal(Signal::STOP);
+    site.master.process.stop(Signal::KILL);
+    let flags = format!("--listen {} --work-dir master --principals principals.toml", site.master.address);
+    site.master.process = site.dir.spawn(&format!("master {flags}"));
+    wait_until("the master to be back", || site.run("ann", "status").code == Some(0));
+    let early = site.run("ann", "logs work");
+    agent.process.signal(Signal::CONT);
+    assert!(early.code == Some(1) && early.stderr.contains("it has not registered with this master"), "{early:?}");
+    wait_until("the output to be back", || site.run("ann", "logs work").stdout == "hello\n");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_access::{Callback, Caller};
 use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, TaskInfo};
@@ -14,6 +15,8 @@ use crate::permissions::check_job;
 
 /// How many frameworks an error names when a task's id is ambiguous.
 const MAX_OWNERS_NAMED: usize = 5;
+/// How long after the start of a term the agents that are running have all registered.
+const AGENTS_RETURN_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) enum Killed {
@@ -113,8 +116,13 @@ impl Driver {
         }
     }
 
-    pub(crate) fn callback(&self, agent: &str) -> Callback {
-        self.callbacks.get(agent).cloned().unwrap_or_default()
+    /// It is not saved, so there is none until the agent has registered in this term.
+    pub(crate) fn callback(&self, agent: &str) -> Option<Callback> {
+        self.callbacks.get(agent).cloned()
+    }
+
+    pub(crate) fn expects_agents_back(&self) -> bool {
+        self.clock.now() < self.started_at() + AGENTS_RETURN_TIME
     }
 
     /// The newest task with this id. The framework may be left out if only one has such a task.

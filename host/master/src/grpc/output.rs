@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::iter::successors;
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_access::{Callback, Caller};
 use apportion_core::AgentSpec;
@@ -10,6 +11,7 @@ use apportion_proto::v1::sandbox_service_client::SandboxServiceClient;
 use apportion_proto::v1::{Output, ReadOutputRequest};
 use apportion_types::Invalid;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
@@ -19,6 +21,7 @@ use crate::driver::{Driver, Handle, Stopped};
 
 /// A slow reader slows the agent down, and piles up no more than this.
 const MAX_QUEUED_CHUNKS: usize = 4;
+const REGISTRATION_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) type OutputStream = ReceiverStream<Result<Output, Status>>;
 
@@ -29,9 +32,18 @@ impl Handle {
         let (framework, id) = (read::non_empty(framework_id), task_id.clone());
         let locate = move |driver: &Driver| {
             let found = driver.locate_task(&caller, framework.as_deref(), &id, &agent_id);
-            found.map(|(framework, agent)| (framework, driver.callback(&agent.id), agent))
+            found.map(|(framework, agent)| (framework, driver.callback(&agent.id), driver.expects_agents_back(), agent))
         };
-        let (framework, callback, agent) = self.look(locate).await?.map_err(refusal)?;
+        // Only a registration says whether the agent has TLS, and which certificate and token go with it.
+        let (framework, callback, agent) = loop {
+            match self.look(locate.clone()).await?.map_err(refusal)? {
+                (framework, Some(callback), _, agent) => break (framework, callback, agent),
+                (_, None, true, _) => sleep(REGISTRATION_POLL_INTERVAL).await,
+                (_, None, false, agent) => {
+                    return Err(unreachable(&agent, &Invalid::new("it has not registered with this master")));
+                }
+            }
+        };
         let (framework_id, agent_id) = (framework.as_ref().into(), agent.id.as_ref().into());
         Ok(fetch(agent, callback, ReadOutputRequest { framework_id, task_id, follow, agent_id }, self.clone()))
     }
