@@ -37,7 +37,7 @@ pub enum Error {
     NotMoved { file: PathBuf },
 
     #[error("cannot use the store: {0}; {way_out}", way_out = way_out(.0))]
-    Restore(#[from] RestoreError),
+    Restore(RestoreError),
 
     #[error("cannot record to {path:?}: {cause}")]
     Record { path: PathBuf, cause: io::Error },
@@ -50,6 +50,13 @@ pub enum Error {
 
     #[error("the master's {thread} thread panicked, which is a bug in Apportion")]
     Panicked { thread: &'static str },
+}
+
+// Not derived, since a report would then print the cause a second time as the source.
+impl From<RestoreError> for Error {
+    fn from(cause: RestoreError) -> Self {
+        Self::Restore(cause)
+    }
 }
 
 fn way_out(error: &RestoreError) -> &'static str {
