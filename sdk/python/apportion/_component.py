@@ -8,16 +8,16 @@ from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
 
 from . import _sandbox
+from ._allocator import Allocator, _Refusal
+from ._causes import Behind, Cause, Guarantee, Headroom, Idle, Limit, Plain
+from ._cluster import Account, Agent, Lots, Request
 from ._feed import Feed
 from ._fit import Taken
-from .allocator import Allocator, _Refusal
-from .causes import Behind, Cause, Guarantee, Headroom, Idle, Limit, Plain
-from .cluster import Account, Agent, Lots, Request
-from .placer import Placer
-from .placer import Placing as Task
-from .policy import Policy
-from .reclaimer import Reclaimer, _Preempt, _Rescind
-from .settings import declared
+from ._placer import Placer
+from ._placer import Placing as Task
+from ._policy import Policy
+from ._reclaimer import Reclaimer, _Preempt, _Rescind
+from ._settings import declared
 
 __all__ = ["Allocation", "Lifecycle", "Placing", "Reclaiming", "install"]
 
@@ -88,12 +88,12 @@ def _exported(call: Callable[P, T]) -> Callable[P, T]:
 
 def _send_notes() -> None:
     policy = state.policy
-    if policy and policy._reasons:
-        host.explain([types.Reason(_waiter(about), _cause(cause)) for about, cause in policy._reasons.items()])
-        policy._reasons.clear()
-    if policy and policy._alarm is not None:
-        host.wake_at(_s64(policy._alarm))
-        policy._alarm = None
+    if policy and policy._sdk_reasons:
+        host.explain([types.Reason(_waiter(about), _cause(cause)) for about, cause in policy._sdk_reasons.items()])
+        policy._sdk_reasons.clear()
+    if policy and policy._sdk_alarm is not None:
+        host.wake_at(_s64(policy._sdk_alarm))
+        policy._sdk_alarm = None
 
 
 def _s64(number: float) -> int:
@@ -137,7 +137,7 @@ class Lifecycle:
         except ValueError as error:
             raise Err(str(error)) from None
         state.feed, state.placed = Feed(state.policy.cluster), []
-        return types.Topics((state.policy._topics | state.policy.extra_topics).value)
+        return types.Topics((state.policy._sdk_topics | state.policy.extra_topics).value)
 
     @_exported
     def update(self, changes: list[Any]) -> None:
@@ -150,7 +150,7 @@ class Allocation:
     @_exported
     def allocate(self, now: int) -> None:
         state.policy.now = now
-        state.policy._run(_Grants())
+        state.policy._sdk_run(_Grants())
 
 
 class _Grants:
@@ -181,7 +181,7 @@ class Placing:
     def place(self, now: int, request: int, bounds: Any) -> Any:
         state.policy.now, cluster = now, state.policy.cluster
         budget = {state.feed.resource_names[it.resource]: it.amount for it in bounds.unreserved} if bounds else {}
-        answer = state.policy._decide(
+        answer = state.policy._sdk_decide(
             Task(cluster, cluster.requests[request], budget, set(bounds.avoid if bounds else ()))
         )
         if not isinstance(answer, Taken):
@@ -199,7 +199,7 @@ class Reclaiming:
     @_exported
     def reclaim(self, now: int) -> list[Any]:
         state.policy.now = now
-        return [_action(action) for action in state.policy._run()]
+        return [_action(action) for action in state.policy._sdk_run()]
 
 
 def _action(it: Any) -> Any:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ._fit import restate_held, take_offer
-from .cluster import (
+from ._cluster import (
     Account,
     Agent,
     Amounts,
@@ -21,6 +20,7 @@ from .cluster import (
     Role,
     Task,
 )
+from ._fit import restate_held, take_offer
 
 Pairs = list[tuple[int, int]]
 
@@ -105,7 +105,10 @@ class Feed:
     def on_pools(self, infos: list[Any]) -> None:
         for it in infos:
             resource, owner = self.resource_names[it.resource], self.cluster.roles.get(it.reserved_for)
-            self._put(self.cluster.pools, it.id, Pool(it.id, resource, owner, it.named, it.indivisible, it.needs))
+            pool = self.cluster.pools.get(it.id) or Pool(it.id, resource)
+            pool.resource, pool.reserved_for = resource, owner
+            pool.named, pool.indivisible, pool._needs = it.named, it.indivisible, it.needs
+            self._put(self.cluster.pools, it.id, pool)
 
     def on_agents(self, infos: list[Any]) -> None:
         for it in infos:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .cluster import UNIT, Account, Agent, Amounts, Lots, Request
+from ._cluster import UNIT, Account, Agent, Amounts, Lots, Request
 
 GPUS = "gpus"
 

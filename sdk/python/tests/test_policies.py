@@ -120,12 +120,19 @@ class Settings(unittest.TestCase):
             with self.subTest(settings), self.assertRaisesRegex(ValueError, message):
                 self.cluster.run(OnDevice, **settings)
 
+    def test_one_cannot_have_a_name_that_the_sdk_would_overwrite(self) -> None:
+        for name in ["now", "random", "start"]:
+            with self.subTest(name), self.assertRaisesRegex(TypeError, f"the setting '{name}' of Clash needs another"):
+                self.cluster.run(type("Clash", (Placer,), {name: setting(1, "Unused.")}))
+
     def test_an_exception_is_described_with_its_place(self) -> None:
         try:
             self.cluster.run(OnDevice, device=2)
         except ValueError as error:
             line = describe(error)
-        self.assertRegex(line, r"^ValueError: the placer picked a, .* \(at apportion/placer.py:\d+ in _decide, from ")
+        self.assertRegex(
+            line, r"^ValueError: the placer picked a, .* \(at apportion/_placer.py:\d+ in _sdk_decide, from "
+        )
 
 
 class Others(unittest.TestCase):

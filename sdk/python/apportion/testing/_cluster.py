@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import TypeVar
 
-from .._fit import GPUS, Taken, charge, plan, take_offer
-from ..allocator import Allocator, _Refusal
-from ..cluster import (
+from .._allocator import Allocator, _Refusal
+from .._cluster import (
     UNIT,
     Account,
     Agent,
@@ -22,9 +21,10 @@ from ..cluster import (
     Role,
     Task,
 )
-from ..placer import Placer, Placing
-from ..policy import Policy, Topic
-from ..reclaimer import Reclaimer
+from .._fit import GPUS, Taken, charge, plan, take_offer
+from .._placer import Placer, Placing
+from .._policy import Policy, Topic
+from .._reclaimer import Reclaimer
 from ._decisions import Decisions, Names
 
 P = TypeVar("P", bound=Policy)
@@ -104,7 +104,7 @@ class TestCluster:
         decisions = Decisions(copy.deepcopy(self._names))
         if issubclass(policy, Reclaimer):
             reclaimer = self._start(policy, settings)
-            decisions._actions = reclaimer._run()
+            decisions._actions = reclaimer._sdk_run()
             decisions._take_notes(reclaimer)
         elif issubclass(policy, Allocator):
             _Host(self._start(Placer, {}), decisions).run(self._start(policy, settings))
@@ -115,7 +115,7 @@ class TestCluster:
         return decisions
 
     def _start(self, policy: type[P], settings: Mapping[str, object]) -> P:
-        instance, topics = policy(settings, self._seed), policy._topics | policy.extra_topics
+        instance, topics = policy(settings, self._seed), policy._sdk_topics | policy.extra_topics
         cluster = instance.cluster
         vars(cluster).update(vars(copy.deepcopy(self._cluster)))
         instance.now = self._now
@@ -194,7 +194,7 @@ class _Host:
         self._placer, self._decisions = placer, decisions
 
     def run(self, allocator: Allocator) -> None:
-        allocator._run(self)
+        allocator._sdk_run(self)
         self._decisions._take_notes(allocator)
         self._decisions._take_notes(self._placer)
 
@@ -205,7 +205,7 @@ class _Host:
 
     def place(self, request: Request, budget: Mapping[str, int], avoid: set[int]) -> tuple[int, int] | _Refusal:
         cluster = self._placer.cluster
-        answer = self._placer._decide(Placing(cluster, cluster.requests[request.id], budget, avoid))
+        answer = self._placer._sdk_decide(Placing(cluster, cluster.requests[request.id], budget, avoid))
         if not isinstance(answer, Taken):
             return _Refusal.NO_ROOM if answer is None else _Refusal.DECLINED
         self._decisions._placements.append((request, answer))

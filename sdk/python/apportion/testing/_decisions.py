@@ -1,11 +1,11 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from .._causes import Behind, Cause, Guarantee, Headroom, Idle, Limit, Plain
+from .._cluster import UNIT, Account, Agent, Lots, Pool, Request
 from .._fit import Taken
-from ..causes import Behind, Cause, Guarantee, Headroom, Idle, Limit, Plain
-from ..cluster import UNIT, Account, Agent, Lots, Pool, Request
-from ..policy import Policy
-from ..reclaimer import _Preempt, _Release, _Rescind
+from .._policy import Policy
+from .._reclaimer import _Preempt, _Release, _Rescind
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Names:
 
 
 class Decisions:
-    """What a policy proposed in one round, in the order in which it did. An unknown name is a `KeyError`."""
+    """What a policy proposed in `TestCluster.run`, in the order in which it did. An unknown name is a `KeyError`."""
 
     def __init__(self, names: Names) -> None:
         self._names = names
@@ -87,9 +87,9 @@ class Decisions:
         return min(self._alarms, default=None)
 
     def _take_notes(self, policy: Policy) -> None:
-        for about, cause in policy._reasons.items():
+        for about, cause in policy._sdk_reasons.items():
             self._reasons[(type(about), about.id) if about else None] = cause
-        self._alarms.extend([] if policy._alarm is None else [policy._alarm])
+        self._alarms.extend([] if policy._sdk_alarm is None else [policy._sdk_alarm])
         self._accounts = {key: request.account.id for key, request in policy.cluster.requests.items()}
         self._served = {request.id for request, _ in self._placements if request.waiting == 0}
 

@@ -5,9 +5,9 @@ from enum import Flag, auto
 from random import Random
 from typing import ClassVar
 
-from .causes import Cause
-from .cluster import Account, Cluster, Request
-from .settings import resolve
+from ._causes import Cause
+from ._cluster import Account, Cluster, Request
+from ._settings import resolve
 
 
 class Topic(Flag):
@@ -28,7 +28,7 @@ class Policy:
 
     extra_topics: ClassVar[Topic] = Topic(0)
     """What it wants to know besides what its kind always does."""
-    _topics: ClassVar[Topic]
+    _sdk_topics: ClassVar[Topic]
 
     cluster: Cluster
     now: int
@@ -40,8 +40,8 @@ class Policy:
         """The SDK calls this. Override `start` instead."""
         vars(self).update(resolve(type(self), settings))
         self.cluster, self.now, self.random = Cluster(), 0, Random(seed)
-        self._reasons: dict[Request | Account | None, Cause] = {}
-        self._alarm: int | None = None
+        self._sdk_reasons: dict[Request | Account | None, Cause] = {}
+        self._sdk_alarm: int | None = None
         self.start()
 
     def start(self) -> None:
@@ -49,8 +49,8 @@ class Policy:
 
     def explain(self, about: Request | Account | None, cause: Cause) -> None:
         """Records why somebody is not served. `None` stands for whoever has no reason of their own."""
-        self._reasons[about] = cause
+        self._sdk_reasons[about] = cause
 
     def wake_at(self, time: int) -> None:
         """Asks for a round by `time` even if nothing changes. It holds until the next round."""
-        self._alarm = time if self._alarm is None else min(time, self._alarm)
+        self._sdk_alarm = time if self._sdk_alarm is None else min(time, self._sdk_alarm)

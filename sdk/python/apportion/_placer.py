@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from ._cluster import Agent, Cluster, Request
 from ._fit import Taken, plan
-from .cluster import Agent, Cluster, Request
-from .policy import Policy, Topic
+from ._policy import Policy, Topic
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Decline:
 
 
 class Placing:
-    """One task to place, of `request`."""
+    """One task to place, of `request`. Only the SDK makes these."""
 
     def __init__(self, cluster: Cluster, request: Request, budget: Mapping[str, int], avoid: Collection[int]) -> None:
         self.request = request
@@ -51,7 +51,7 @@ class Placing:
 class Placer(Policy):
     """Decides on which agent a task goes, and on which of its GPUs. Write `filter` and `score`, or else `place`."""
 
-    _topics = Topic.FREE | Topic.REQUESTS
+    _sdk_topics = Topic.FREE | Topic.REQUESTS
 
     def filter(self, task: Placing, agent: Agent) -> bool:
         """Whether the task may go on an agent that it fits."""
@@ -74,7 +74,7 @@ class Placer(Policy):
             return Decline("the placer's filter rules out every agent that has room")
         return best
 
-    def _decide(self, task: Placing) -> Taken | Decline | None:
+    def _sdk_decide(self, task: Placing) -> Taken | Decline | None:
         answer = self.place(task)
         if isinstance(answer, Decline):
             self.explain(task.request, answer.reason)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .causes import Cause, Limit
-from .cluster import Agent, Amounts, Offer, Request, Role, Task
-from .policy import Policy, Topic
+from ._causes import Cause, Limit
+from ._cluster import Agent, Amounts, Offer, Request, Role, Task
+from ._policy import Policy, Topic
 
 
 class _Rescind(NamedTuple):
@@ -29,7 +29,7 @@ class _Release(NamedTuple):
 class Reclaimer(Policy):
     """Decides what is taken back. This round's actions are not counted in `cluster`."""
 
-    _topics = Topic.FREE | Topic.REQUESTS | Topic.WAITING | Topic.USAGE | Topic.OFFERS
+    _sdk_topics = Topic.FREE | Topic.REQUESTS | Topic.WAITING | Topic.USAGE | Topic.OFFERS
 
     def reclaim(self) -> None:
         """Runs at the start of each round. What it takes back is free in the next one."""
@@ -37,7 +37,7 @@ class Reclaimer(Policy):
 
     def rescind(self, offer: Offer, cause: Cause, refuse_for: int = 0) -> None:
         """Takes an offer back, and has it count as declined for `refuse_for`. Its framework is told the cause."""
-        self._actions.append(_Rescind(offer, cause, refuse_for))
+        self._sdk_actions.append(_Rescind(offer, cause, refuse_for))
 
     def rescind_over_limits(self) -> None:
         """Rescinds the offers that keep a role over its limit, newest first."""
@@ -61,13 +61,13 @@ class Reclaimer(Policy):
 
         A victim whose room is not needed by then is spared. Consecutive calls for a gang stand or fall together.
         """
-        self._actions.append(_Preempt(request, agent, list(victims), kill_at, cause))
+        self._sdk_actions.append(_Preempt(request, agent, list(victims), kill_at, cause))
 
     def release(self, request: Request) -> None:
         """Frees the placeholders of `request`, and spares the tasks that were marked for them."""
-        self._actions.append(_Release(request))
+        self._sdk_actions.append(_Release(request))
 
-    def _run(self) -> list[_Rescind | _Preempt | _Release]:
-        self._actions: list[_Rescind | _Preempt | _Release] = []
+    def _sdk_run(self) -> list[_Rescind | _Preempt | _Release]:
+        self._sdk_actions: list[_Rescind | _Preempt | _Release] = []
         self.reclaim()
-        return self._actions
+        return self._sdk_actions

@@ -1,14 +1,11 @@
-"""A policy's picture of the cluster. Read it, and leave changing it to the SDK.
-
-Things refer to each other directly, compare by identity and can be keys. An id may be used again after a removal.
-"""
+"""A policy's picture of the cluster."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import Literal
 
 UNIT = 1000
 """One whole unit of any resource, and so one GPU."""
@@ -30,7 +27,8 @@ class Amounts(dict[str, int]):
         return all(self[resource] >= amount for resource, amount in other.items())
 
 
-class Resource(NamedTuple):
+@dataclass(eq=False)
+class Resource:
     """A resource name. Spare capacity, such as `cpus[revocable]`, is a resource of its own."""
 
     id: int
@@ -39,7 +37,8 @@ class Resource(NamedTuple):
     revocable_of: str | None = None
 
 
-class Pool(NamedTuple):
+@dataclass(eq=False)
+class Pool:
     """A part of a resource that is all on the same terms: `cpus` and `cpus(web)` are two pools."""
 
     id: int
@@ -48,8 +47,7 @@ class Pool(NamedTuple):
     named: bool = False
     """A volume or a provider's disk, on which no request draws."""
     indivisible: bool = False
-    needs: int = 0
-    """The capabilities that open demand must have to be offered it."""
+    _needs: int = field(default=0, init=False, repr=False)
 
 
 class Lots(dict[Pool, int]):
@@ -86,7 +84,8 @@ def _by_resource(lots: Iterable[tuple[Pool, int]]) -> Amounts:
     return amounts
 
 
-class Average(NamedTuple):
+@dataclass(eq=False)
+class Average:
     """A moving average of what the tasks of a role's subtree use."""
 
     resource: str
@@ -132,7 +131,7 @@ class Role:
         return budget
 
 
-@dataclass
+@dataclass(eq=False)
 class Device:
     """One GPU. `free` is `UNIT` if it is untouched."""
 
@@ -164,9 +163,9 @@ class Account:
     """Whether it wants whatever can be had."""
     held: Amounts = field(default_factory=Amounts)
     grants: int = 0
-    _selection: set[int] | None = field(default=None, repr=False)
-    _capabilities: int = field(default=0, repr=False)
-    _declined: dict[Agent, dict[int, Lots]] = field(default_factory=dict, repr=False)
+    _selection: set[int] | None = field(default=None, init=False, repr=False)
+    _capabilities: int = field(default=0, init=False, repr=False)
+    _declined: dict[Agent, dict[int, Lots]] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(eq=False)
@@ -185,8 +184,8 @@ class Request:
     waiting: int = 0
     may_hold_from: int = 0
     """It gets no placeholder before this time, because its last ones timed out."""
-    _selection: set[int] | None = field(default=None, repr=False)
-    _avoided: set[int] = field(default_factory=set, repr=False)
+    _selection: set[int] | None = field(default=None, init=False, repr=False)
+    _avoided: set[int] = field(default_factory=set, init=False, repr=False)
 
     def may_go(self, agent: Agent) -> bool:
         """Whether its tasks may go on `agent` if there is room."""
@@ -208,7 +207,7 @@ class Offer:
 
 
 class Fate(Enum):
-    """What is to become of a task."""
+    """What is to become of a task: nothing, it is marked for preemption, or it is being killed."""
 
     RUNNING = 0
     MARKED = 1

@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 
 T = TypeVar("T")
 
+_TAKEN = ("cluster", "extra_topics", "now", "random", "start")
+
 
 @dataclass(frozen=True)
 class _Setting:
@@ -27,7 +29,10 @@ def setting(default: T, description: str) -> T:
 def declared(policy: type) -> dict[str, _Setting]:
     """The settings of a policy's class."""
     attributes = {name: value for base in reversed(policy.__mro__) for name, value in vars(base).items()}
-    return {name: value for name, value in attributes.items() if isinstance(value, _Setting)}
+    settings = {name: value for name, value in attributes.items() if isinstance(value, _Setting)}
+    if taken := next((name for name in settings if name in _TAKEN), None):
+        raise TypeError(f"the setting {taken!r} of {policy.__name__} needs another name, since every policy has that")
+    return settings
 
 
 def resolve(policy: type, given: Mapping[str, object]) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from .cluster import Request, Role
+from ._cluster import Request, Role
 
 
 class Plain(Enum):

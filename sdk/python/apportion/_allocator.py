@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from enum import Enum
 from typing import Protocol
 
+from ._causes import Cause, Headroom, Limit, Plain
+from ._cluster import UNIT, Account, Agent, Lots, Request, Role
 from ._fit import Taken, charge, plan, take_offer
-from .causes import Cause, Headroom, Limit, Plain
-from .cluster import UNIT, Account, Agent, Lots, Request, Role
-from .policy import Policy, Topic
+from ._policy import Policy, Topic
 
 _RETRY_DECLINED_MS = 1000
 _RETRY_SLOW_GANG_MS = 60_000
@@ -39,7 +39,7 @@ class Allocator(Policy):
     Limits are always kept. Where a method takes a `budget`, that is a further bound on unreserved amounts.
     """
 
-    _topics = Topic.FREE | Topic.REQUESTS | Topic.WAITING | Topic.USAGE | Topic.FILTERS
+    _sdk_topics = Topic.FREE | Topic.REQUESTS | Topic.WAITING | Topic.USAGE | Topic.FILTERS
 
     def allocate(self) -> None:
         """Runs one round, calling `serve` for shaped demand and `offer` or `offer_in_turns` for open demand."""
@@ -50,9 +50,9 @@ class Allocator(Policy):
         count = request.waiting if request.gang else min(request.waiting, 1)
         if count == 0:
             return False
-        if self._slow_gangs.get(request.serial, 0) > self.now:
+        if self._sdk_slow_gangs.get(request.serial, 0) > self.now:
             self.explain(request, "the gang takes longer to place than a round may (half of sandbox.call_timeout)")
-            self.wake_at(self._slow_gangs[request.serial])
+            self.wake_at(self._sdk_slow_gangs[request.serial])
             return False
         role = request.account.role
         bounds = {name: most for name, most in _tightest(role, budget).items() if request.size[name] * count > most}
@@ -60,11 +60,11 @@ class Allocator(Policy):
         if bounds and not any(pool.reserved_for in role.path() for pool in self.cluster.pools.values()):
             refusal: _Refusal | None = _Refusal.NO_ROOM
         else:
-            refusal = self._place(request, count, bounds, request._avoided | {agent.id for agent in avoid})
+            refusal = self._sdk_place(request, count, bounds, request._avoided | {agent.id for agent in avoid})
 
         if refusal is None:
             request.waiting -= count
-            self._reasons.pop(request, None)
+            self._sdk_reasons.pop(request, None)
         elif refusal is _Refusal.NO_ROOM:
             self.explain(request, blame)
         elif refusal is _Refusal.DECLINED:
@@ -81,7 +81,7 @@ class Allocator(Policy):
         cause: Cause = Plain.TOO_SMALL
         # Named pools draw on a bound first, so that it is the plain amount that gets cut.
         for pool, amount in sorted(agent.free.items(), key=lambda lot: (not lot[0].named, lot[0].id)):
-            if pool.reserved_for not in owners or pool.needs & ~account._capabilities:
+            if pool.reserved_for not in owners or pool._needs & ~account._capabilities:
                 continue
             amount -= sum(device.free for device in agent.devices if device.free < UNIT and device.pool == pool)
             if pool.reserved_for is None and pool.resource in bounds:
@@ -91,72 +91,72 @@ class Allocator(Policy):
                     amount = 0 if pool.indivisible else most - most % step
                 bounds[pool.resource] -= amount
             lots.add({pool: amount})
-        if self._meets_minimum(lots):
+        if self._sdk_meets_minimum(lots):
             if not any(declined.covers(lots) for declined in account._declined.get(agent, {}).values()):
                 return lots
             cause = Plain.FILTERED
-        if account not in self._offered:
+        if account not in self._sdk_offered:
             self.explain(account, cause)
         return None
 
     def offer(self, account: Account, agent: Agent, lots: Lots) -> None:
         """Offers `lots` to an account's open demand. They are a `candidate`, or less."""
         lots = Lots(lots)
-        self._host.offer(account, agent, lots)
+        self._sdk_host.offer(account, agent, lots)
         take_offer(agent, lots)
         charge(account, lots, 1)
-        self._offered.add(account)
-        self._reasons.pop(account, None)
+        self._sdk_offered.add(account)
+        self._sdk_reasons.pop(account, None)
 
     def offer_in_turns(self) -> None:
         """Offers what is free on each agent, first to the open demand that has been served least often."""
         accounts = [account for account in self.cluster.accounts.values() if account.is_open]
         for agent in self.cluster.agents.values() if accounts else ():
-            if not self._meets_minimum(agent.free):
+            if not self._sdk_meets_minimum(agent.free):
                 continue
             accounts.sort(key=lambda account: (account.grants, account.id))
             for account in accounts:
                 if lots := self.candidate(account, agent):
                     self.offer(account, agent, lots)
-                    if not self._meets_minimum(agent.free):
+                    if not self._sdk_meets_minimum(agent.free):
                         break
 
     def hold(self, request: Request, agent: Agent) -> None:
         """Has the host gather room on `agent` for one waiting task. The placeholder shows in the next round."""
-        self._host.hold(request, agent)
+        self._sdk_host.hold(request, agent)
 
     def release(self, request: Request) -> None:
         """Gives up the placeholders of `request`. What they held is free in the next round."""
-        self._host.release(request)
+        self._sdk_host.release(request)
 
     def __init__(self, settings: Mapping[str, object], seed: int) -> None:
-        self._offered: set[Account] = set()
+        self._sdk_offered: set[Account] = set()
         # When each gang that used up a whole round may be tried again, by serial.
-        self._slow_gangs: dict[int, int] = {}
+        self._sdk_slow_gangs: dict[int, int] = {}
         super().__init__(settings, seed)
 
-    def _run(self, host: _Grants) -> None:
-        self._host = host
-        self._offered.clear()
-        self._slow_gangs = {serial: time for serial, time in self._slow_gangs.items() if time > self.now}
+    def _sdk_run(self, host: _Grants) -> None:
+        self._sdk_host = host
+        self._sdk_offered.clear()
+        self._sdk_slow_gangs = {serial: time for serial, time in self._sdk_slow_gangs.items() if time > self.now}
         try:
             self.allocate()
         except RoundOver:
             return
 
-    def _place(self, request: Request, count: int, bounds: dict[str, int], avoid: set[int]) -> _Refusal | None:
+    def _sdk_place(self, request: Request, count: int, bounds: dict[str, int], avoid: set[int]) -> _Refusal | None:
         """Places `count` tasks or none."""
         placed: list[Taken] = []
         for done in range(count):
-            answer = self._host.place(request, bounds, avoid)
+            answer = self._sdk_host.place(request, bounds, avoid)
             if isinstance(answer, _Refusal):
                 for undone in placed:
                     undone.apply(-1)
                     charge(request.account, undone.lots, -1)
                 if done:
-                    self._host.withdraw(done)
+                    self._sdk_host.withdraw(done)
                 if done and answer is _Refusal.ROUND_OVER:
-                    self._slow_gangs[request.serial] = self.now + _RETRY_SLOW_GANG_MS
+                    self._sdk_slow_gangs[request.serial] = self.now + _RETRY_SLOW_GANG_MS
                 return answer
             # A placement that does not fit is the placer's mistake, which the host will report.
             agent = self.cluster.agents.get(answer[0])
@@ -167,7 +167,7 @@ class Allocator(Policy):
                 placed.append(taken)
         return None
 
-    def _meets_minimum(self, lots: Lots) -> bool:
+    def _sdk_meets_minimum(self, lots: Lots) -> bool:
         if not lots:
             return False
         amounts = lots.amounts()
