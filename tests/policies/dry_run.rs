@@ -53,6 +53,18 @@ fn tasks_that_would_wait_get_the_policys_reason_and_the_numbers() {
 }
 
 #[test]
+fn room_that_the_first_tasks_would_take_is_not_promised_to_the_rest() {
+    let outcome = dry_run(drf().agent("n", "cpus:2").settle(), "limits", demand("a", "cpus:1", 3));
+    assert_eq!(
+        lines(&outcome.findings),
+        [
+            "no_room: The allocator drf would say: no suitable agent has enough free resources.",
+            "agents_with_room: On the only agent, there is room for it. That is before any of its tasks has started."
+        ]
+    );
+}
+
+#[test]
 fn gathering_and_preemption_are_foretold_but_not_begun() {
     let mut rig = drf();
     rig.agent("n", "cpus:2").job("other", "x", "cpus:1", 2).settle();

@@ -6,8 +6,8 @@ use std::time::Duration;
 use apportion_abi::wire;
 use apportion_core::PolicyKind::{Allocator, Placer, Reclaimer};
 use apportion_core::{
-    AgentTest, Demand, Finding, JobSpec, Proposal, Question, ServingOrder, Subject, SubjectKind, Subscription,
-    TaskStatus, Wanted,
+    Accept, AgentTest, Demand, Finding, JobSpec, Proposal, Question, ServingOrder, Step, Subject, SubjectKind,
+    Subscription, TaskSpec, TaskStatus, Wanted,
 };
 use apportion_runtime::Policies;
 use apportion_types::{Command, Role, TaskState};
@@ -77,6 +77,45 @@ fn a_limit_is_named_with_its_role_its_use_and_the_command_that_raises_it() {
     );
 }
 
+#[track_caller]
+fn assert_remedy(rig: &Rig, name: &str, code: &str, expected: &str) {
+    let finding = findings(rig, name).into_iter().find(|it| it.code == code);
+    assert_eq!(finding.and_then(|it| it.remedy).as_deref(), Some(expected), "in {:#?}", said(rig, name));
+}
+
+#[test]
+fn waiting_is_advised_only_where_it_can_get_past_a_limit() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:64").quota("a", "", "cpus:3").job("many", "a", "cpus:1", 9).settle();
+    rig.job("large", "a", "cpus:4", 1).submit("gang", gang("a", "cpus:1", 4)).settle();
+    assert_remedy(&rig, "many", "limit_use", "Wait for the role to give something back, or raise the limit.");
+    for job in ["large", "gang"] {
+        assert_remedy(&rig, job, "limit_use", "Raise the limit, or ask for less at a time.");
+    }
+}
+
+#[test]
+fn an_id_in_a_command_never_passes_for_a_flag() {
+    let mut rig = drf();
+    rig.agent("--help", "cpus:1").cluster.deactivate_agent("--help").unwrap();
+    let said = said(rig.job("j", "a", "cpus:1", 1).settle(), "j");
+    assert!(said.iter().any(|it| it.ends_with("$ apportion reactivate -- --help")), "{said:#?}");
+}
+
+#[test]
+fn a_task_on_an_unreachable_agent_is_not_said_to_have_ended() {
+    let mut rig = drf();
+    let offers = vec![rig.agent("n", "cpus:1").framework("f", "a").settle().cluster.offers().remove(0).id];
+    let (resources, command) = ("cpus:1".parse().unwrap(), Command::new(["true"]));
+    let steps = vec![Step::Launch(TaskSpec { id: "t".into(), resources, command, ..TaskSpec::default() })];
+    rig.cluster.accept("f", Accept { offers, steps, ..Accept::default() }).unwrap();
+    rig.cluster.disconnect_agent("n").unwrap();
+    assert_eq!(
+        said(rig.wait(75).wait(5), "t"),
+        ["agents_unreachable: Its agent n was given up 5 s ago. It may still be running, but counts for nothing."]
+    );
+}
+
 #[test]
 fn headroom_is_traced_to_the_guarantees_that_it_is_kept_for() {
     let mut rig = drf();
@@ -94,6 +133,7 @@ fn headroom_is_traced_to_the_guarantees_that_it_is_kept_for() {
         ]
     );
     assert_says(&rig, "web", &["below_guarantee: Role web is guaranteed cpus:5 and has cpus:1, so it is owed cpus:4."]);
+    assert_remedy(&rig, "j", "kept_for", "Lower that guarantee, or add agents.");
     assert_eq!(rig.quota("web", "cpus:1", "").settle().placed("j"), ["n"]);
 }
 
@@ -120,6 +160,9 @@ fn agents_are_counted_by_what_is_in_the_way() {
             "agents_unreachable: That leaves out 1 unreachable agent. $ apportion agents",
         ]
     );
+    assert_remedy(&rig, "j", "agents_busy", "Wait for something to be freed, ask for less, or add agents.");
+    let unreserve = "Run in a role that they are reserved for, or give some back with `apportion unreserve`.";
+    assert_remedy(&rig, "j", "agents_reserved", unreserve);
 }
 
 #[test]
@@ -166,6 +209,7 @@ fn whoever_sits_on_offers_is_named_with_their_age() {
     let sitting = format!("offered_to_others: The framework f is sitting on {offers}");
     assert_says(rig.job("j", "b", "cpus:1", 1).framework("g", "b").settle(), "j", &[&sitting]);
     assert_says(&rig, "g", &["agents_busy: On all 2 agents, too little is free for an offer.", &sitting]);
+    assert_remedy(&rig, "j", "offered_to_others", "Have it answer them, or set the master's offers.timeout.");
     assert_says(&rig, "f", &[&format!("unanswered: It has yet to answer {offers}")]);
 }
 
@@ -180,6 +224,7 @@ fn filters_are_given_with_their_ends() {
             "agents_declined: On all 2 agents, the framework has a filter. That on m ends in 50 s, and the last in 9 min."
         ]
     );
+    assert_remedy(&rig, "f", "agents_declined", "Wait, or have the framework revive, which clears its filters.");
     rig.suppress("f").request("g", demand("a", "cpus:1", 1)).settle().decline_all(30).settle().decline_all(40).settle();
     assert!(
         said(&rig, "g").iter().any(|it| it.contains("ends in 30 s, and the last in 40 s")),
@@ -206,6 +251,7 @@ fn a_framework_may_be_suppressed_away_or_unable_to_take_what_is_free() {
             "suppressed: Offers are suppressed for framework f in role *, so only requests are served there."
         ]
     );
+    assert_remedy(&rig, "f", "suppressed", "Have the framework revive the role.");
     rig.cluster.disconnect_framework("f").unwrap();
     assert_eq!(
         said(rig.wait(10), "f"),
@@ -236,6 +282,8 @@ fn the_order_is_told_only_as_far_as_it_is_known() {
         "queue: In its role it is tried after 1 other request, by priority and then by arrival.",
     ];
     assert_says(&rig, "j", &expected);
+    assert_remedy(&rig, "j", "fair_order", "A greater weight would move it up.");
+    assert_remedy(&rig, "j", "queue", "A higher priority would put it first.");
     assert_eq!(rig.finish("first", 1).settle().placed("rival").len(), 1);
 
     rig.cluster.name_policies(["mine", "pack", "limits"]);
@@ -306,7 +354,7 @@ fn a_task_tells_how_it_is_ending_and_its_job_how_it_ended() {
     let failure = TaskStatus { state, message, exit_code: Some(9), ..finished(&rig.launches("j")[0]) };
     rig.cluster.update_task(failure).unwrap();
     let ending = "task_ended: It ended as failed on n 2 s ago, with exit code 9: out of memory. \
-                  $ apportion logs --framework jobs job-0-1.0";
+                  $ apportion logs --framework=jobs job-0-1.0";
     assert_eq!(said(rig.wait(2), "j"), ["ended: It ended 2 s ago, with 0 of 1 task finished.", ending]);
     assert_eq!(said(&rig, "job-0-1.0"), [ending]);
 
@@ -406,9 +454,9 @@ fn a_busy_role_on_a_large_cluster_is_explained_briefly() {
     let mut rig = drf();
     (0..10_000).for_each(|n| _ = rig.agent(&format!("n{n}"), "cpus:4;mem:4096"));
     (0..100).for_each(|n| _ = rig.job(&format!("j{n}"), "a", "cpus:1;mem:64", 1));
-    let started = std::time::Instant::now();
+
     let said = said(&rig, "a");
-    println!("a role took {:?}", started.elapsed());
+
     assert!(said.contains(&"agents_with_room: On all 10000 agents, there is room for it.".to_owned()));
     assert_eq!((said.len(), said[8].as_str()), (9, "more: That is 3 of the 100 that are waiting."));
 }

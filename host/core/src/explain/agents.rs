@@ -142,7 +142,7 @@ impl Cluster {
             }
             Obstacle::OutOfService => on("agents_out_of_service", "an operator has stopped new work")
                 .remedy("Put an agent back in service.")
-                .command(&["reactivate", &self.agents[agents[0]].spec.id]),
+                .command_on(&["reactivate"], &self.agents[agents[0]].spec.id),
             Obstacle::Away => {
                 let until = agents.iter().filter_map(|&id| self.agents[id].details.away_until).max();
                 let left = self.time_until(until.unwrap_or_default());

@@ -31,10 +31,16 @@ impl Finding {
         let words: Vec<_> = words.iter().copied().map(shell_word).collect();
         Self { command: Some(format!("apportion {}", words.join(" "))), ..self }
     }
+
+    /// The same with an id at the end, which must not pass for a flag.
+    pub(super) fn command_on(self, words: &[&str], id: &str) -> Self {
+        let guard: &[&str] = if id.starts_with('-') { &["--"] } else { &[] };
+        self.command(&[words, guard, &[id]].concat())
+    }
 }
 
 /// Users choose names, and operators paste commands.
 fn shell_word(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

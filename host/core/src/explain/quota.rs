@@ -9,27 +9,40 @@ use super::{Finding, MAX_LISTED};
 use crate::ledger::{Held, RoleNode};
 use crate::{Cause, Cluster};
 
+/// What a request has yet to get.
+#[derive(Clone, Copy)]
+pub(super) struct Needs<'a> {
+    pub(super) size: &'a [(ResourceId, i64)],
+    pub(super) tasks: u32,
+    pub(super) is_gang: bool,
+}
+
+impl Needs<'_> {
+    /// What all the tasks need of a resource, and what they need at one time.
+    fn of(self, resource: ResourceId) -> Option<(i64, i64)> {
+        let &(_, each) = self.size.iter().find(|it| it.0 == resource)?;
+        let all = each.saturating_mul(self.tasks.into());
+        Some((all, if self.is_gang { all } else { each }))
+    }
+}
+
 impl Cluster {
     /// The limits on a role's path that `cause` blames, or that leave less than it `needs`. With no
     /// particular needs, those that leave nothing.
-    pub(super) fn limit_findings(
-        &self,
-        role: RoleId,
-        needs: Option<&[(ResourceId, i64)]>,
-        cause: Option<&Cause>,
-    ) -> Vec<Finding> {
+    pub(super) fn limit_findings(&self, role: RoleId, needs: Option<Needs<'_>>, cause: Option<&Cause>) -> Vec<Finding> {
         let limits = self.roles.path(role).flat_map(|(id, node)| node.limit.iter().map(move |&limit| (id, limit)));
         let findings = limits.filter_map(|(id, (resource, limit))| {
-            let need = needs.and_then(|needs| needs.iter().find(|it| it.0 == resource)).map(|it| it.1);
+            let need = needs.and_then(|needs| needs.of(resource));
             let room = limit - self.roles[id].books.tally(resource).consumed();
-            let is_tight = if needs.is_some() { need.is_some_and(|need| need > room.max(0)) } else { room <= 0 };
+            let is_tight = if needs.is_some() { need.is_some_and(|(all, _)| all > room.max(0)) } else { room <= 0 };
             let is_blamed = cause == Some(&self.limit_cause(id, resource));
             (is_tight || is_blamed).then(|| self.limit_finding(&self.roles[id], resource, limit, need))
         });
         findings.collect()
     }
 
-    fn limit_finding(&self, role: &RoleNode, resource: ResourceId, limit: i64, need: Option<i64>) -> Finding {
+    fn limit_finding(&self, role: &RoleNode, resource: ResourceId, limit: i64, need: Option<(i64, i64)>) -> Finding {
+        let (need, at_once) = need.unzip();
         let (tally, amount) = (role.books.tally(resource), |amount| self.amount(resource, amount));
         let parts = [
             (tally.unreserved[Held::Used as usize], "used"),
@@ -47,18 +60,19 @@ impl Cluster {
             amount(limit - tally.consumed())
         );
         text.extend(need.map(|need| format!(" What waits needs {}.", amount(need))));
-        let finding = Finding::new("limit_use", text);
-        match need.map(|need| tally.consumed().saturating_add(need)).filter(|&enough| enough > limit) {
-            Some(enough) => {
-                let raised = self.with_amount(&role.limit, resource, enough);
-                let remedy = match need > Some(limit) {
-                    true => "Raise the limit, or ask for less at a time.",
-                    false => "Wait for the role to give something back, or raise the limit.",
-                };
-                finding.remedy(remedy).command(&["quota", "set", role.name.as_str(), "--limit", &raised])
-            }
-            None => finding.remedy("Wait for the role to give something back, or raise the limit."),
-        }
+        let finding = Finding::new("limit_use", text).remedy(match at_once > Some(limit) {
+            true => "Raise the limit, or ask for less at a time.",
+            false => "Wait for the role to give something back, or raise the limit.",
+        });
+        let enough = need.map(|need| tally.consumed().saturating_add(need)).filter(|&enough| enough > limit);
+        let Some(enough) = enough else { return finding };
+        finding.command(&[
+            "quota",
+            "set",
+            role.name.as_str(),
+            "--limit",
+            &self.with_amount(&role.limit, resource, enough),
+        ])
     }
 
     /// Whose guarantees are meant, if `cause` blames headroom.

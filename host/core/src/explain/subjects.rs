@@ -58,13 +58,19 @@ impl Cluster {
 
     fn ending_finding(&self, task: &TaskInfo) -> Finding {
         let (host, ago) = (&task.launch.agent.hostname, self.time_since(task.ended_at.unwrap_or(self.now)));
+        if task.state == TaskState::Unreachable {
+            let text =
+                format!("Its agent {host} was given up {ago} ago. It may still be running, but counts for nothing.");
+            return Finding::new("agents_unreachable", text).remedy("Bring the agent back, or mark it gone.");
+        }
         let code = task.exit_code.map(|code| format!(", with exit code {code}")).unwrap_or_default();
         let text = format!("It ended as {} on {host} {ago} ago{code}{}.", task.state, after_colon(&task.message));
         let finding = Finding::new("task_ended", text);
         if task.state != TaskState::Failed {
             return finding;
         }
-        finding.remedy("Read its output.").command(&["logs", "--framework", &task.launch.framework, &task.launch.task])
+        let framework = format!("--framework={}", task.launch.framework);
+        finding.remedy("Read its output.").command_on(&["logs", &framework], &task.launch.task)
     }
 
     pub(super) fn explain_offer(&self, history: &OfferHistory) -> Finding {

@@ -3,6 +3,7 @@
 use apportion_abi::{AccountId, RequestId};
 
 use super::agents::Waiter;
+use super::quota::Needs;
 use super::{Finding, ServingOrder};
 use crate::{Cause, Cluster};
 
@@ -18,11 +19,11 @@ impl Cluster {
     pub(super) fn facts_of_request(&self, id: RequestId, cause: Option<&Cause>, order: &ServingOrder) -> Vec<Finding> {
         let request = &self.requests[id];
         let (role, size) = (self.accounts[request.account].role, &self.shapes.all[request.shape].size);
-        let needs: Vec<_> = size.iter().map(|&(id, each)| (id, each.saturating_mul(request.waiting.into()))).collect();
+        let needs = Needs { size, tasks: request.waiting, is_gang: request.gang };
         let impossible = self.why_impossible(id);
 
         let mut findings = Vec::from_iter(impossible.as_ref().map(|cause| self.impossibility_finding(cause)));
-        findings.extend(self.limit_findings(role, Some(&needs), cause));
+        findings.extend(self.limit_findings(role, Some(needs), cause));
         findings.extend(self.headroom_findings(role, cause));
         findings.extend(self.holding_findings(id));
         findings.extend(self.agent_findings(Waiter::Request(id)));
