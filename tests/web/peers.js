@@ -40,12 +40,16 @@ export class Peers {
     return session;
   }
 
-  /** One whose tasks run until they are killed. @param {string} hostname @param {Amounts} amounts */
-  agent(hostname, amounts, rack = "a") {
+  /**
+   * One whose tasks run until they are killed.
+   * @param {string} hostname @param {Amounts} amounts @param {object[]} running The launches that it starts with.
+   */
+  agent(hostname, amounts, rack = "a", running = []) {
     const total = Object.entries(amounts).map(([name, scalar]) => ({ name, scalar }));
     const attributes = [{ name: "rack", value: rack }];
     const register = { agentId: `id-${hostname}`, hostname, address: "127.0.0.1:1", report: { total }, attributes };
-    const session = this.#open("AgentService", { register });
+    const tasks = running.map((launch) => ({ launch, state: "TASK_STATE_RUNNING" }));
+    const session = this.#open("AgentService", { register: { ...register, tasks } });
     const launchIds = new Map();
     session.on("data", (/** @type {any} */ { launch, kill }) => {
       if (!launch && !kill) return;

@@ -116,6 +116,21 @@ test("every view follows a working cluster", async (t) => {
   await sees(page, "Nothing matches");
 });
 
+test("an executor that runs on two agents has a page for each", async (t) => {
+  const { cluster, page } = await setUp(t);
+  await cluster.master();
+  const peers = new Peers(cluster.address);
+  t.after(() => peers.stop());
+  const launch = { frameworkId: "f", taskId: "executor/e", role: "*", resources: [{ name: "cpus", scalar: 1 }] };
+  const hosts = ["n-1", "n-2"];
+  hosts.forEach((host, index) => peers.agent(host, { cpus: 4 }, "a", [{ ...launch, launchId: index + 1 }]));
+  for (const host of hosts) {
+    await page.goto(`http://${cluster.address}/#/agent?id=id-${host}`);
+    await follow(page, "executor/e");
+    await sees(page, /^Executor$/, "Launched", host);
+  }
+});
+
 test("names and output stay text", async (t) => {
   const { cluster, page } = await setUp(t);
   const markup = `"'><img src=x onerror=alert(1)>&amp;#?%`;

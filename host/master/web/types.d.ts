@@ -124,8 +124,6 @@ interface Reports {
     offers: number;
     live_jobs: number;
     live_tasks: number;
-    waiting_tasks: number;
-    total: Amounts;
     history: {
       at: number[];
       live_tasks: number[];

@@ -68,8 +68,6 @@ pub(super) async fn overview(site: &Site) -> Result<Value, Error> {
         "offers": summary.offers,
         "live_jobs": summary.live_jobs,
         "live_tasks": summary.live_tasks,
-        "waiting_tasks": summary.waiting_tasks,
-        "total": amounts(&summary.total),
         "history": site.history.up_to(&sample),
         "roles": rows::list(first(roles, OVERVIEW_ROWS), rows::role),
         "jobs": rows::list(jobs, rows::job),
@@ -162,8 +160,17 @@ pub(super) async fn tasks(site: &Site, query: &Parameters) -> Result<Value, Erro
 
 pub(super) async fn task(site: &Site, query: &Parameters) -> Result<Value, Error> {
     let (framework, id) = (query.required("framework")?.to_owned(), query.required("id")?.to_owned());
+    let agent = query.get("agent").map(str::to_owned);
     let view = move |driver: &Driver| {
-        driver.cluster().task(&framework, &id).ok_or_else(|| not_found(format!("the master has no task {id:?}")))
+        // Executors have one id on many agents, and the core finds only tasks by theirs.
+        let task = match agent {
+            Some(agent) => {
+                let is_it = |it: &Launch, _| (&*it.framework, &*it.task, &*it.agent.id) == (&*framework, &*id, &*agent);
+                driver.cluster().browse_tasks(1, is_it).items.pop()
+            }
+            None => driver.cluster().task(&framework, &id),
+        };
+        task.ok_or_else(|| not_found(format!("the master has no task {id:?}")))
     };
     let info = site.look(view).await??;
     let (resources, argv) = (info.launch.resources.to_string(), &info.launch.command.argv);

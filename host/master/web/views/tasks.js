@@ -3,10 +3,14 @@ import { amounts, commandLine, lasted, moment } from "../format.js";
 import { output } from "../output.js";
 import { aside, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
 
+/** @param {string} id */
+const isExecutor = (id) => id.startsWith("executor/");
+
 /** @param {Excerpt<Task>} rows */
 export const taskTable = (rows) =>
   table(rows, {
-    Task: (it) => link("task", { framework: it.framework, id: it.id }, it.id),
+    Task: (it) =>
+      link("task", { framework: it.framework, id: it.id, ...(isExecutor(it.id) && { agent: it.agent }) }, it.id),
     Name: (it) => it.name,
     State: (it) => [state(it.state), Boolean(it.exit_code) && aside(` with ${it.exit_code}`)],
     Role: (it) => link("role", { name: it.role }, it.role),
@@ -27,8 +31,8 @@ export const tasks = (query) => ({
 
 /** @type {OpenView} */
 export const task = (query, left) => ({
-  title: "Task",
-  below: output(Object.fromEntries(query), left),
+  title: isExecutor(query.get("id") ?? "") ? "Executor" : "Task",
+  below: !isExecutor(query.get("id") ?? "") && output(Object.fromEntries(query), left),
   async render(load) {
     const { task: it, resources, argv } = await load("task", Object.fromEntries(query));
     const about = facts({
@@ -46,6 +50,7 @@ export const task = (query, left) => ({
       Resources: code(resources),
       Command: argv.length > 0 && code(commandLine(argv)),
     });
-    return [card("", about), await explanation(load, { kind: "task", name: it.id, framework: it.framework })];
+    const subject = { kind: "task", name: it.id, framework: it.framework };
+    return [card("", about), !isExecutor(it.id) && (await explanation(load, subject))];
   },
 });
