@@ -39,10 +39,14 @@ fn on_a_full_disk_changes_are_refused_until_there_is_room_again() {
     assert!(cluster.json("status")["store_failure"].as_str().unwrap().contains("File too large"));
     assert!(cluster.run("status").success().contains("changes are refused"));
     assert_eq!((cluster.wait_for_tasks(1, "running").len(), is_alive(&pid)), (1, true));
+    let metrics = cluster.metrics();
+    metrics.expect(&[("store_writable", 0.0), ("master_leading", 1.0), ("tasks{state=running}", 1.0)]);
+    assert!(metrics.get("store_write_failures_total") >= 1.0);
     cluster.audit();
 
     set_room(&cluster, None);
     wait_until("the store to recover", || cluster.json("status")["store_failure"].is_null());
+    cluster.metrics().expect(&[("store_writable", 1.0)]);
     assert_eq!(cluster.run("run -- echo again").success(), "again\n");
     cluster.master.stop(Signal::KILL);
     cluster.restart_master();

@@ -1,6 +1,4 @@
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use apportion_client::{Event, Framework, Subscription};
@@ -16,21 +14,12 @@ use tonic_health::pb::health_client::HealthClient;
 
 use crate::ensemble::{Ensemble, address_of, flags, start_master};
 use crate::etcd_server::EtcdServer;
-use crate::fixture::{Cluster, LINGER, launch, next_ending, soon, task};
-use crate::process::{PATIENCE, Process, apportion, is_alive, wait_until};
+use crate::fixture::{Cluster, LINGER, http, launch, next_ending, soon, task};
+use crate::process::{Process, apportion, is_alive, wait_until};
 
 /// To this very master, whether or not it leads.
 async fn dial(address: &str) -> Channel {
     Endpoint::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap()
-}
-
-/// The whole answer to a request with no body.
-fn http(address: &str, request: &str) -> String {
-    let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    write!(socket, "{request} HTTP/1.1\r\nHost: {address}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
-    socket.read_to_string(&mut answer).unwrap();
-    answer
 }
 
 #[track_caller]

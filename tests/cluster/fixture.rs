@@ -1,6 +1,8 @@
 //! A cluster of processes, and the ways to talk to it.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 
 use apportion_client::{Event, Framework, Offer, OperationUpdate, Subscription, Task, Update, open_channel};
@@ -150,6 +152,15 @@ fn start_master(dir: &Path, listen: &str) -> (Process, String) {
         Some(log_of(master).into_iter().find(|line| line["message"] == "listening")?["address"].as_str()?.to_owned())
     });
     (master, address)
+}
+
+/// The whole answer to a request with no body.
+pub(crate) fn http(address: &str, request: &str) -> String {
+    let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    write!(socket, "{request} HTTP/1.1\r\nHost: {address}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    answer
 }
 
 /// The complete lines of a log in JSON.

@@ -19,6 +19,7 @@ mod link;
 mod local;
 mod maintenance;
 mod master;
+mod metrics;
 mod misbehaving;
 mod offers;
 mod offline;

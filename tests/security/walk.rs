@@ -174,6 +174,10 @@ async fn the_master_lets_each_caller_in_just_so_far() {
         _ if path.starts_with("files/") => READERS,
         _ => OPERATORS,
     });
+    for path in ["/metrics", "/", "/ui/main.js", "/ui/data/overview", "/ui/added-later"] {
+        try_http(dir, master, &format!("GET {path}"), "", READERS);
+    }
+    try_http(dir, master, "GET /ui/output", "", USERS);
     assert!(master.process.stderr().contains("access refused"));
     dir.assert_no_token_in(&master.process.stderr());
 }
@@ -191,7 +195,7 @@ async fn the_agent_lets_each_caller_in_just_so_far() {
     walk_routes(dir, agent, (table, "slave(1)"), |_, path| match path.trim_end_matches(".json") {
         "health" | "version" => OPEN,
         "api/v1/executor" => NOBODY,
-        "state" | "flags" | "metrics/snapshot" | "monitor/statistics" => READERS,
+        "state" | "flags" | "metrics" | "metrics/snapshot" | "monitor/statistics" => READERS,
         _ if path.starts_with("files/") => USERS,
         _ => OPERATORS,
     });

@@ -172,7 +172,7 @@ impl Agent {
         info!(address = %self.local_addr, resources = %self.resources(), work_dir = ?self.work_dir.path(), "started");
         let routes = routes(self.launcher.sandboxes.clone()).await.map_err(|error| Error::Serve(error.into()))?;
         let endpoints = Endpoints { host: self.host, catalog: Catalog::default(), executors: Executors::default() };
-        endpoints.catalog.set_standing(self.ledger.total(), false);
+        endpoints.catalog.set_standing(self.ledger.total(), false, 0);
         let (http, host) = (endpoints.clone(), endpoints.host.clone());
         let rule = move |head: &_| host.admission.rule(head);
         let routes = routes.into_axum_router().fallback(move |request: Request| http.answer(request));

@@ -76,11 +76,20 @@ impl Entry {
     }
 }
 
+#[derive(Clone, Default)]
+pub(crate) struct Counts {
+    /// How many tasks have ever ended in each state.
+    pub(crate) endings: BTreeMap<TaskState, u64>,
+    /// How many tasks and executors have failed or been refused before they ran.
+    pub(crate) launch_failures: u64,
+    pub(crate) unacknowledged: usize,
+}
+
 #[derive(Default)]
 struct Contents {
     live: BTreeMap<TaskKey, Arc<Entry>>,
     ended: VecDeque<Arc<Entry>>,
-    endings: BTreeMap<TaskState, u64>,
+    counts: Counts,
     total: Resources,
     is_registered: bool,
 }
@@ -101,20 +110,32 @@ impl Catalog {
 
     pub(crate) fn record(&self, key: &TaskKey, change: &Change) {
         let contents = &mut *self.lock();
-        let Some(entry) = contents.live.get_mut(key).map(Arc::make_mut) else { return };
+
         let status = match change.mesos.as_deref() {
             Some(status) => TaskStatus { data: None, message: None, ..status.clone() },
             None => {
                 TaskStatus { state: write_task_state(change.state).into(), timestamp: Some(now()), ..<_>::default() }
             }
         };
+        // A launch that is refused has no entry.
+        let entry = contents.live.get_mut(key).map(Arc::make_mut);
+        if change.state.is_terminal() {
+            *contents.counts.endings.entry(status.state()).or_default() += u64::from(!key.is_executor());
+            let has_failed =
+                [TaskState::TaskFailed, TaskState::TaskError, TaskState::TaskDropped].contains(&status.state());
+            let has_run = entry
+                .as_ref()
+                .is_some_and(|it| ![TaskState::TaskStaging, TaskState::TaskStarting].contains(&it.state()));
+            contents.counts.launch_failures += u64::from(has_failed && !has_run);
+        }
+        let Some(entry) = entry else { return };
         if entry.state() == status.state() || entry.statuses.len() == MAX_STATUSES {
             entry.statuses.pop();
         }
         entry.statuses.push(status);
         if change.state.is_terminal() {
             (entry.has_ended, entry.supervisor, entry.volumes) = (true, None, Vec::new());
-            *contents.endings.entry(entry.state()).or_default() += u64::from(entry.task.is_some());
+
             contents.ended.extend(contents.live.remove(key));
             contents.ended.drain(..contents.ended.len().saturating_sub(MAX_ENDED));
         }
@@ -130,14 +151,13 @@ impl Catalog {
         contents.ended.iter().chain(contents.live.values()).cloned().collect()
     }
 
-    /// How many tasks have ever ended in this state.
-    pub(crate) fn endings(&self, state: TaskState) -> u64 {
-        self.lock().endings.get(&state).copied().unwrap_or(0)
+    pub(crate) fn counts(&self) -> Counts {
+        self.lock().counts.clone()
     }
 
-    pub(crate) fn set_standing(&self, total: &Resources, is_registered: bool) {
+    pub(crate) fn set_standing(&self, total: &Resources, is_registered: bool, unacknowledged: usize) {
         let mut contents = self.lock();
-        contents.is_registered = is_registered;
+        (contents.is_registered, contents.counts.unacknowledged) = (is_registered, unacknowledged);
         if contents.total != *total {
             contents.total = total.clone();
         }

@@ -11,6 +11,8 @@ use apportion_types::{Invalid, TaskState, check_id};
 use crate::journal::Record;
 use crate::sandbox::Claim;
 
+const EXECUTOR_PREFIX: &str = "executor/";
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TaskKey {
     pub(crate) framework_id: String,
@@ -20,6 +22,15 @@ pub(crate) struct TaskKey {
 impl TaskKey {
     pub(crate) fn of(launch: &Launch) -> Self {
         Self { framework_id: launch.framework_id.clone(), task_id: launch.task_id.clone() }
+    }
+
+    /// The name under which the master knows an executor.
+    pub(crate) fn of_executor(framework_id: &str, executor_id: &str) -> Self {
+        Self { framework_id: framework_id.into(), task_id: format!("{EXECUTOR_PREFIX}{executor_id}") }
+    }
+
+    pub(crate) fn is_executor(&self) -> bool {
+        self.task_id.starts_with(EXECUTOR_PREFIX)
     }
 
     /// Checks that both ids are safe to use as file names.
@@ -60,14 +71,18 @@ struct Task {
 }
 
 #[derive(Default)]
-pub(crate) struct Tasks(BTreeMap<TaskKey, Task>);
+pub(crate) struct Tasks {
+    by_key: BTreeMap<TaskKey, Task>,
+    /// The number of unacknowledged updates.
+    backlog: usize,
+}
 
 impl Tasks {
     /// Returns false if the task is known already and must not start again.
     pub(crate) fn is_new(&self, launch: &Launch) -> bool {
         // The master reuses an id only after acknowledging its end, so that message was lost.
         let is_superseded = |known: &Task| known.state.is_terminal() && known.launch.launch_id != launch.launch_id;
-        self.0.get(&TaskKey::of(launch)).is_none_or(is_superseded)
+        self.by_key.get(&TaskKey::of(launch)).is_none_or(is_superseded)
     }
 
     /// Takes note of a launch that is new, or that an earlier agent recorded.
@@ -79,30 +94,34 @@ impl Tasks {
             record: record.clone(),
             _claim: claim,
         };
-        if let Some(superseded) = self.0.insert(record.key().clone(), task) {
+        self.backlog += task.unacknowledged.len();
+        if let Some(superseded) = self.by_key.insert(record.key().clone(), task) {
+            self.backlog -= superseded.unacknowledged.len();
             superseded.record.remove();
         }
     }
 
     pub(crate) fn record(&self, key: &TaskKey) -> Option<&Record> {
-        self.0.get(key).map(|task| &task.record)
+        self.by_key.get(key).map(|task| &task.record)
     }
 
     /// Keeps a copy of an update that is on the disk.
     pub(crate) fn publish(&mut self, key: &TaskKey, update: &TaskStatus) {
-        if let Some(task) = self.0.get_mut(key) {
+        if let Some(task) = self.by_key.get_mut(key) {
             task.state = read_task_state(update.state).unwrap_or(task.state);
             task.unacknowledged.push(update.clone());
+            self.backlog += 1;
         }
     }
 
     /// Drops the updates up to `sequence`, and the task itself with its terminal one. Returns how many.
     pub(crate) fn acknowledge(&mut self, key: &TaskKey, sequence: u64) -> usize {
-        let Some(task) = self.0.get_mut(key) else { return 0 };
+        let Some(task) = self.by_key.get_mut(key) else { return 0 };
         let confirmed: Vec<_> = task.unacknowledged.extract_if(.., |update| update.sequence <= sequence).collect();
+        self.backlog -= confirmed.len();
         if task.state.is_terminal() && task.unacknowledged.is_empty() {
             task.record.remove();
-            self.0.remove(key);
+            self.by_key.remove(key);
         } else if let Some(last) = confirmed.last() {
             task.record.note_acknowledged(last.sequence);
         }
@@ -110,15 +129,19 @@ impl Tasks {
     }
 
     pub(crate) fn unacknowledged(&self) -> impl Iterator<Item = &TaskStatus> {
-        self.0.values().flat_map(|task| &task.unacknowledged)
+        self.by_key.values().flat_map(|task| &task.unacknowledged)
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.backlog
     }
 
     pub(crate) fn known(&self) -> Vec<KnownTask> {
         let known = |task: &Task| KnownTask { launch: Some(task.launch.clone()), state: write_task_state(task.state) };
-        self.0.values().map(known).collect()
+        self.by_key.values().map(known).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_key.is_empty()
     }
 }

@@ -30,7 +30,11 @@ pub struct AgentLoad {
 
 impl<T> Excerpt<T> {
     /// Orders no more of `all` than it keeps.
-    fn lowest<K: Ord + Copy, S>(all: impl Iterator<Item = (K, S)>, limit: usize, describe: impl Fn(S) -> T) -> Self {
+    pub(crate) fn lowest<K: Ord + Copy, S>(
+        all: impl Iterator<Item = (K, S)>,
+        limit: usize,
+        describe: impl Fn(S) -> T,
+    ) -> Self {
         let mut all: Vec<_> = all.collect();
         let matching = all.len();
         if matching > limit {

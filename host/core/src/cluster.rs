@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::accounts::Account;
 use crate::agents::{Absentees, Agent, Departure};
 use crate::arena::Arena;
+use crate::census::TaskCounts;
 use crate::filters::Filter;
 use crate::frameworks::{FrameworkId, Frameworks, Presence};
 use crate::jobs::Jobs;
@@ -55,6 +56,7 @@ pub struct Cluster {
     /// By the id of a framework that the master does not know.
     pub(crate) unclaimed_operations: BTreeSet<(Arc<str>, OperationKey)>,
     pub(crate) tasks: Arena<TaskId, Task>,
+    pub(crate) task_counts: TaskCounts,
     /// When each of the last minute's victims was marked.
     pub(crate) recent_preemptions: VecDeque<Time>,
     pub(crate) ended_tasks: VecDeque<TaskInfo>,
@@ -125,6 +127,7 @@ impl Cluster {
             placeholders: Arena::default(),
             unclaimed_operations: BTreeSet::new(),
             tasks: Arena::default(),
+            task_counts: TaskCounts::default(),
             recent_preemptions: VecDeque::new(),
             ended_tasks: VecDeque::new(),
             jobs: Jobs::default(),

@@ -97,6 +97,11 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    /// How many of its tasks have been neither launched nor offered.
+    pub(crate) fn unserved(&self) -> u64 {
+        u64::from(self.waiting + self.full_placeholders())
+    }
+
     #[inline]
     pub(crate) fn state_when_served(&self) -> Held {
         if matches!(self.owner, Owner::Job(_)) { Held::Used } else { Held::Offered }

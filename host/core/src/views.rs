@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::frameworks::{Framework, Frameworks, Presence};
 use crate::ledger::{Books, Bundle, Tally};
+use crate::requests::Request;
 use crate::{AgentSpec, AgentState, Cluster, Quota};
 
 #[derive(Debug, Clone)]
@@ -99,11 +100,7 @@ impl Cluster {
             offers: self.offers.len(),
             live_jobs: self.jobs.live(),
             live_tasks: self.tasks.len(),
-            waiting_tasks: self
-                .requests
-                .values()
-                .map(|request| u64::from(request.waiting + request.full_placeholders()))
-                .sum(),
+            waiting_tasks: self.requests.values().map(Request::unserved).sum(),
             total: self.catalog.quantities_of(totals.filter(|&(_, total)| total > 0)),
             used: self.sum_of(top_level(), Tally::used),
             offered: self.sum_of(top_level(), Tally::offered),
@@ -111,7 +108,11 @@ impl Cluster {
         }
     }
 
-    fn sum_of<'a>(&self, books: impl IntoIterator<Item = &'a Books>, counter: fn(Tally) -> i64) -> Quantities {
+    pub(crate) fn sum_of<'a>(
+        &self,
+        books: impl IntoIterator<Item = &'a Books>,
+        counter: fn(Tally) -> i64,
+    ) -> Quantities {
         let sum: Amounts = books.into_iter().flat_map(|books| books.column(counter)).collect();
         self.catalog.quantities_of(sum.iter())
     }
@@ -164,7 +165,8 @@ impl Cluster {
     /// The roles, each followed by its descendants.
     pub fn roles(&self) -> Vec<RoleInfo> {
         let waiting = self.waiting_by_role();
-        let mut roles: Vec<_> = self.roles.nodes.ids().map(|id| self.role_info(id, &waiting)).collect();
+        let mut roles: Vec<_> =
+            self.roles.nodes.ids().map(|id| self.role_info(id, waiting.get(&id).copied().unwrap_or(0))).collect();
         roles.sort_by(|a, b| a.name.as_str().split('/').cmp(b.name.as_str().split('/')));
         roles
     }
@@ -172,7 +174,7 @@ impl Cluster {
     /// Describes any role. One that the cluster does not know has the defaults.
     pub fn role(&self, name: &Role) -> RoleInfo {
         match self.roles.find(name) {
-            Some(id) => self.role_info(id, &self.waiting_by_role()),
+            Some(id) => self.role_info(id, self.waiting_by_role().remove(&id).unwrap_or(0)),
             None => RoleInfo {
                 name: name.clone(),
                 weight: 1.0,
@@ -192,7 +194,7 @@ impl Cluster {
         let mut waiting = FxHashMap::default();
         for request in self.requests.values() {
             for (role, _) in self.roles.path(self.accounts[request.account].role) {
-                *waiting.entry(role).or_default() += u64::from(request.waiting + request.full_placeholders());
+                *waiting.entry(role).or_default() += request.unserved();
             }
         }
         waiting
@@ -211,7 +213,7 @@ impl Cluster {
         held.iter().filter(|&(id, _)| counts(id)).map(|(id, held)| held as f64 / totals[id] as f64).fold(0.0, f64::max)
     }
 
-    fn role_info(&self, id: RoleId, waiting: &FxHashMap<RoleId, u64>) -> RoleInfo {
+    pub(crate) fn role_info(&self, id: RoleId, waiting_tasks: u64) -> RoleInfo {
         let role = &self.roles[id];
         RoleInfo {
             name: role.name.clone(),
@@ -223,7 +225,7 @@ impl Cluster {
             preempting: self.sum_of([&role.books], |tally| tally.preempting),
             reserved: self.sum_of([&role.books], |tally| tally.reserved),
             share: self.share_of(id, &[]),
-            waiting_tasks: waiting.get(&id).copied().unwrap_or(0),
+            waiting_tasks,
         }
     }
 

@@ -8,6 +8,7 @@ use apportion_types::printable;
 use axum::Router;
 use axum::extract::Request;
 use axum::response::Response;
+use axum::routing::get;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::watch;
@@ -15,7 +16,10 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic_health::ServingStatus;
 
+use crate::driver::Handle;
 use crate::grpc::{self, Health};
+use crate::metrics::{self, Metrics, Standing};
+use crate::onlooker::Onlooker;
 use crate::{Error, mesos};
 
 /// In the metadata of a follower's refusal.
@@ -26,11 +30,12 @@ pub(crate) struct Front {
     role: watch::Sender<Role>,
     health: Health,
     has_led: CancellationToken,
+    metrics: Arc<Metrics>,
 }
 
 #[derive(Clone)]
 enum Role {
-    Leader { routes: TowerToHyperService<Router>, store: Store },
+    Leader { routes: TowerToHyperService<Router>, store: Store, scraper: Onlooker },
     Follower(Referral),
 }
 
@@ -43,16 +48,24 @@ pub(crate) struct Referral {
 
 impl Front {
     /// A front with no term yet, and the routes for the listener.
-    pub(crate) async fn new() -> Result<(Self, Router), Error> {
+    pub(crate) async fn new(metrics: Arc<Metrics>) -> Result<(Self, Router), Error> {
         let (router, health) = grpc::standing_services()?;
         health.set(ServingStatus::NotServing).await;
         let (role, current) = watch::channel(Role::Follower(Sighting::Vacant.into()));
+        let (counted, seen) = (metrics.clone(), current.clone());
+        let scrape = move || {
+            let standing = seen.borrow().standing();
+            async move { metrics::scrape(&counted, standing).await }
+        };
+        let router = router.route(metrics::PATH, get(scrape));
         let router = router.fallback(move |request| current.borrow().clone().answer(request));
-        Ok((Self { role, health, has_led: CancellationToken::new() }, router))
+        Ok((Self { role, health, has_led: CancellationToken::new(), metrics }, router))
     }
 
-    pub(crate) async fn lead(&self, routes: Router, store: Store) {
-        self.role.send_replace(Role::Leader { routes: TowerToHyperService::new(routes), store });
+    pub(crate) async fn lead(&self, routes: Router, store: Store, driver: Handle) {
+        self.metrics.terms.inc();
+        let (routes, scraper) = (TowerToHyperService::new(routes), Onlooker::new(driver));
+        self.role.send_replace(Role::Leader { routes, store, scraper });
         self.health.set(ServingStatus::Serving).await;
         self.has_led.cancel();
     }
@@ -78,10 +91,18 @@ impl Front {
 }
 
 impl Role {
+    fn standing(&self) -> Standing {
+        match self {
+            Self::Leader { store, scraper, .. } if store.check_term().is_ok() => Standing::Leader(scraper.clone()),
+            Self::Leader { .. } => Standing::Follower { knows_leader: false },
+            Self::Follower(referral) => Standing::Follower { knows_leader: referral.leader.is_some() },
+        }
+    }
+
     async fn answer(self, request: Request) -> Response {
         match self {
             // After a pause, a request can come before the news that the term is over.
-            Self::Leader { routes, store } => match store.check_term() {
+            Self::Leader { routes, store, .. } => match store.check_term() {
                 Ok(()) => routes.call(request).await.unwrap_or_else(|never| match never {}),
                 Err(cause) => Referral::nowhere(cause).answer(request),
             },

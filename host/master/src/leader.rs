@@ -14,6 +14,7 @@ use tracing::info;
 use crate::clock::Clock;
 use crate::driver::{Driver, Handle, Rounds};
 use crate::front::{Front, Referral};
+use crate::metrics::Metrics;
 use crate::policy::{Configured, Supervisor};
 use crate::quota::Quotas;
 use crate::{Config, Error, grpc, mesos, web};
@@ -24,6 +25,7 @@ pub(crate) struct Recipe {
     config: Arc<Config>,
     policies: Configured,
     local_addr: SocketAddr,
+    pub(crate) metrics: Arc<Metrics>,
     pub(crate) record: Option<PathBuf>,
 }
 
@@ -46,8 +48,11 @@ impl Recipe {
     /// Finds all that is wrong with the config now, rather than after an election.
     pub(crate) async fn new(config: Config, local_addr: SocketAddr) -> Result<Self, Error> {
         config.cluster(String::new(), Clock::start().now())?;
-        blocking(move || Ok(Self { policies: config.policies()?, config: Arc::new(config), local_addr, record: None }))
-            .await
+        let metrics = Arc::default();
+        blocking(move || {
+            Ok(Self { policies: config.policies()?, config: Arc::new(config), local_addr, metrics, record: None })
+        })
+        .await
     }
 
     pub(crate) async fn prepare(
@@ -56,12 +61,12 @@ impl Recipe {
         contents: Contents,
         advertised: Option<Arc<str>>,
     ) -> Result<Leader, Error> {
-        let Self { config, policies, local_addr, record } = self.clone();
+        let Self { config, policies, local_addr, metrics, record } = self.clone();
         blocking(move || {
             let clock = Clock::start();
-            let supervisor = Supervisor::restore(policies, &contents, clock.now());
+            let supervisor = Supervisor::restore(policies, metrics.clone(), &contents, clock.now());
             let supervisor = supervisor.map_err(|cause| Error::Config { place: store.to_string(), cause })?;
-            let driver = Driver::restore(&config, clock, store.clone(), &contents, Rounds::new(supervisor))?;
+            let driver = Driver::restore(&config, clock, store.clone(), &contents, Rounds::new(supervisor), metrics)?;
             let mut leader = Leader { driver, seat: Seat { store, local_addr, advertised } };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)
@@ -86,7 +91,7 @@ impl Leader {
         let stop = shutdown.child_token();
         let _stop_when_dropped = stop.clone().drop_guard();
         let (handle, ended) = driver.spawn(stop.clone())?;
-        front.lead(routes(&handle, &seat).await, seat.store.clone()).await;
+        front.lead(routes(&handle, &seat).await, seat.store.clone(), handle).await;
         info!(epoch = seat.store.epoch(), store = seat.store.to_string(), "leading");
 
         let mut ended = pin!(ended);

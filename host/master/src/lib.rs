@@ -29,6 +29,8 @@ mod grpc;
 mod leader;
 mod master;
 mod mesos;
+mod metrics;
+mod onlooker;
 mod outbox;
 mod parameters;
 mod permissions;

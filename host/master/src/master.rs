@@ -87,7 +87,7 @@ impl Master {
         let Self { work_dir: _locked, listener, local_addr, recipe, life } = self;
         info!(address = %local_addr, version = env!("CARGO_PKG_VERSION"), "listening");
 
-        let (front, router) = Front::new().await?;
+        let (front, router) = Front::new(recipe.metrics.clone()).await?;
         // The server outlasts the driver, so the driver never takes the shutdown for peers leaving.
         let (mut server, stop_server) = (JoinSet::new(), CancellationToken::new());
         // A lone master has nobody to refer to, so its callers wait in the port's queue until it leads.

@@ -8,13 +8,14 @@ use apportion_types::{Command, Role};
 use axum::http::request::Parts;
 
 use crate::driver::Driver;
-use crate::{mesos, web};
+use crate::{mesos, metrics, web};
 
 /// Goes by the path alone where the router does, so that the two cannot disagree.
 pub(crate) fn rule(head: &Parts) -> Rule {
     let path = head.uri.path();
     match path.strip_prefix("/apportion.v1.").and_then(|rest| rest.split_once('/')) {
         Some((service, method)) => Rule::Needs(right_to_call(service, method)),
+        None if path == metrics::PATH => Rule::Needs(Right::Read),
         None => standard_grpc_rule(path)
             .or_else(|| web::rule(head))
             .or_else(|| mesos::rule(head))

@@ -164,7 +164,7 @@ impl Dispatcher {
         let is_settled = |this: &Self| this.tasks.is_empty() && !this.ledger.has_pending();
         let _ = self.serve_until(is_settled, sleep(DELIVERY_TIMEOUT)).await;
         if !self.tasks.is_empty() {
-            warn!(updates = self.tasks.unacknowledged().count(), "stopping with unacknowledged updates");
+            warn!(updates = self.tasks.backlog(), "stopping with unacknowledged updates");
         }
         let Some(session) = self.session.take() else { return };
         session.send(Call::Unregister(Unregister {}));
@@ -195,7 +195,7 @@ impl Dispatcher {
                 Some(_) = self.background.join_next() => {}
             }
             let session = self.session.as_ref().filter(|session| session.is_registered);
-            self.desk.catalog.set_standing(self.ledger.total(), session.is_some());
+            self.desk.catalog.set_standing(self.ledger.total(), session.is_some(), self.tasks.backlog());
             if let Some(session) = session
                 && let Some(report) = self.ledger.report_if_changed()
             {

@@ -40,7 +40,9 @@ pub(super) fn snapshot(host: &Host, catalog: &Catalog) -> Value {
     ];
     let in_state = |state| live.iter().filter(|entry| entry.task.is_some() && entry.state() == state).count();
     metrics.extend(GAUGES.map(|(name, state)| (format!("tasks_{name}"), in_state(state) as f64)));
-    metrics.extend(COUNTERS.map(|(name, state)| (format!("tasks_{name}"), catalog.endings(state) as f64)));
+    let endings = catalog.counts().endings;
+    let ended_in = |state| endings.get(&state).copied().unwrap_or(0);
+    metrics.extend(COUNTERS.map(|(name, state)| (format!("tasks_{name}"), ended_in(state) as f64)));
 
     let total = summarize_resources(&catalog.total());
     let used = summarize_resources(live.iter().flat_map(|entry| &entry.resources));

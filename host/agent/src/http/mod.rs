@@ -1,8 +1,9 @@
-//! The agent's HTTP/1.1 routes, which are Mesos's.
+//! The agent's HTTP/1.1 routes, which are Mesos's but for `/metrics`.
 
 mod executor;
 mod files;
 mod metrics;
+mod prometheus;
 mod published;
 mod state;
 
@@ -30,6 +31,7 @@ enum Route {
     State,
     Flags,
     Metrics,
+    Prometheus,
     Statistics,
     Browse,
     Read,
@@ -37,13 +39,14 @@ enum Route {
     Debug,
 }
 
-const ROUTES: [(&str, Route); 17] = [
+const ROUTES: [(&str, Route); 18] = [
     ("/api/v1/executor", Route::Executor),
     ("/health", Route::Health),
     ("/version", Route::Version),
     ("/state", Route::State),
     ("/state.json", Route::State),
     ("/flags", Route::Flags),
+    ("/metrics", Route::Prometheus),
     ("/metrics/snapshot", Route::Metrics),
     ("/monitor/statistics", Route::Statistics),
     ("/monitor/statistics.json", Route::Statistics),
@@ -62,7 +65,9 @@ pub(crate) fn rule(head: &Parts, admission: &Admission) -> Option<Rule> {
     Some(match route(head.uri.path(), AGENT_PREFIX, &ROUTES)? {
         Route::Executor => admission.executor_rule(head),
         Route::Health | Route::Version => Rule::Open,
-        Route::State | Route::Flags | Route::Metrics | Route::Statistics => Rule::Needs(Right::Read),
+        Route::State | Route::Flags | Route::Metrics | Route::Prometheus | Route::Statistics => {
+            Rule::Needs(Right::Read)
+        }
         Route::Browse | Route::Read | Route::Download | Route::Debug => Rule::Needs(Right::Run),
     })
 }
@@ -101,6 +106,7 @@ impl Endpoints {
             Route::Executor => return executor::answer(&host.admission, &executors, &head, body).await,
             Route::Health => return Ok(StatusCode::OK.into_response()),
             Route::Download => return files::download(published(), query).await,
+            Route::Prometheus => return Ok(prometheus::scrape(&host, &catalog).await.into_response()),
             Route::Version => state::version(),
             Route::State => state::state(&host, &catalog),
             Route::Flags => json!({ "flags": host.flags() }),

@@ -42,7 +42,9 @@ impl Assignment {
         }
         let id = match (&task, &executor) {
             (Some(task), _) => check_id(&task.task_id.value).map(|()| task.task_id.value.clone()),
-            (None, Some(executor)) => Ok(executor_key(&launch.framework_id, &executor.executor_id.value).task_id),
+            (None, Some(executor)) => {
+                Ok(TaskKey::of_executor(&launch.framework_id, &executor.executor_id.value).task_id)
+            }
             (None, None) => Err(Invalid::new("the launch has neither a task nor an executor")),
         };
         if id.map_err(|error| error.at("task_id"))? != launch.task_id {
@@ -104,11 +106,6 @@ impl Assignment {
 pub(crate) fn has_companions(launch: &Launch) -> bool {
     let inner = Encoding::Protobuf.decode::<internal::Launch>(launch.mesos());
     inner.is_ok_and(|inner| inner.group.len() > 1 && inner.group.contains(&launch.task_id))
-}
-
-/// The name under which the master knows an executor.
-pub(super) fn executor_key(framework_id: &str, executor_id: &str) -> TaskKey {
-    TaskKey { framework_id: framework_id.into(), task_id: format!("executor/{executor_id}") }
 }
 
 /// Tasks are plain processes, so only a container that asks for no isolation can be honoured.

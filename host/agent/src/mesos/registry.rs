@@ -10,7 +10,6 @@ use axum::response::Response;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use super::assignment::executor_key;
 use super::container::Container;
 use super::custom::Input;
 use super::default_executor::Group;
@@ -35,7 +34,7 @@ impl Executors {
     }
 
     pub(super) fn get(&self, framework_id: &str, executor_id: &str) -> Option<(Container, Inbox)> {
-        self.lock().get(&executor_key(framework_id, executor_id)).cloned()
+        self.lock().get(&TaskKey::of_executor(framework_id, executor_id)).cloned()
     }
 
     /// Whether the executor that a call names is the one in this container.
@@ -45,7 +44,7 @@ impl Executors {
 
     /// Does nothing unless this is a custom executor.
     pub(super) fn tell(&self, framework_id: &str, executor_id: &str, input: Input) {
-        if let Some((_, Inbox::Custom(inbox))) = self.lock().get(&executor_key(framework_id, executor_id)) {
+        if let Some((_, Inbox::Custom(inbox))) = self.lock().get(&TaskKey::of_executor(framework_id, executor_id)) {
             let _ = inbox.send(input);
         }
     }

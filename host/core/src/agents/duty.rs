@@ -27,7 +27,7 @@ pub(crate) enum Duty {
     Draining(Drain),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum AgentState {
     Active,
     /// It is given no new work.

@@ -118,6 +118,7 @@ impl Cluster {
         let is_inherited = known.launch_id <= self.serials.inherited_launch && task.sequence == 0;
         if is_inherited && known.state != task.state && known.state != TaskState::Staging && !known.state.is_terminal()
         {
+            self.task_counts.moved(&task.launch, Some(task.state), Some(known.state));
             task.state = known.state;
             self.effects.push(Effect::TaskChanged(task.info()));
             self.saving.task_progressed(id);

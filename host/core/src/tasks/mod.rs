@@ -139,6 +139,7 @@ impl Cluster {
             self.serials.launch += 1;
         }
         let id = self.insert_task(new, self.serials.launch, TaskState::Staging, false, self.now);
+        self.task_counts.launched(&self.tasks[id].launch);
         self.effects.push(Effect::Launch(self.tasks[id].launch.clone()));
         id
     }
@@ -189,6 +190,7 @@ impl Cluster {
             sequence: 0,
         };
         self.effects.push(Effect::TaskChanged(task.info()));
+        self.task_counts.moved(&task.launch, None, Some(state));
         let id = self.tasks.insert(task);
         self.accounts[account].tasks += 1;
         self.agents[agent].tasks.insert(launch_id, id);
@@ -269,6 +271,7 @@ impl Cluster {
         self.unmark_victim(id);
         let awaits_confirmation = status.sequence > 0 && self.has_listener(id);
         let task = self.tasks.remove(id);
+        self.task_counts.moved(&task.launch, Some(task.state), None);
         let info = TaskInfo { ended_at: Some(self.now), ..task.info_with(status) };
         match self.accounts[task.account].framework == Frameworks::JOBS || awaits_confirmation {
             _ if task.stray => {}

@@ -106,6 +106,7 @@ impl Cluster {
             self.repeat_successor(agent, &status);
         } else {
             let task = &mut self.tasks[id];
+            self.task_counts.moved(&task.launch, Some(task.state), Some(status.state));
             (task.sequence, task.state) = (status.sequence, status.state);
             self.effects.push(Effect::TaskChanged(task.info_with(&status)));
             self.saving.task_progressed(id);

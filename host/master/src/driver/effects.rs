@@ -35,6 +35,7 @@ impl Driver {
     }
 
     pub(crate) fn carry_out(&mut self, effect: Effect) {
+        self.metrics.observe(&effect);
         self.mesos_observe(&effect);
         self.record_effect(&effect);
         match effect {

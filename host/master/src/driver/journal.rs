@@ -11,6 +11,7 @@ use tracing::{error, info};
 
 use crate::Error;
 use crate::gate::{Gate, Hitch, Turn};
+use crate::metrics::Metrics;
 
 /// A commit that takes longer than this, and a second for each `STALL_BYTES`, counts as failing until it ends.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ pub(super) struct Journal {
     failure: Option<Arc<str>>,
     /// No commit starts before this.
     retry_at: Option<Instant>,
+    metrics: Arc<Metrics>,
 }
 
 struct InFlight {
@@ -47,9 +49,9 @@ pub(super) enum Progress {
 
 impl Journal {
     /// Must be called on a runtime that outlasts the driver.
-    pub(super) fn new(store: Store) -> Self {
+    pub(super) fn new(store: Store, metrics: Arc<Metrics>) -> Self {
         let (gate, gathered, runtime) = (Gate::default(), Batch::default(), tokio::runtime::Handle::current());
-        Self { gate, store, runtime, gathered, in_flight: None, failure: None, retry_at: None }
+        Self { gate, store, runtime, gathered, in_flight: None, failure: None, retry_at: None, metrics }
     }
 
     pub(super) fn gate(&self) -> &Gate {
@@ -92,8 +94,14 @@ impl Journal {
             let writes = Arc::new(std::mem::take(&mut self.gathered));
             let bytes: usize = writes.iter().filter_map(|(_, value)| value).map(<[u8]>::len).sum();
             let stalls_at = Instant::now() + STALL_TIMEOUT + Duration::from_secs((bytes / STALL_BYTES) as u64);
-            let (store, batch) = (self.store.clone(), writes.clone());
-            let commit = self.runtime.spawn(async move { store.commit(&batch).await });
+            let (store, batch, metrics) = (self.store.clone(), writes.clone(), self.metrics.clone());
+            let commit = self.runtime.spawn(async move {
+                let started = Instant::now();
+                let outcome = store.commit(&batch).await;
+                metrics.store_writes.record(started.elapsed());
+                metrics.store_failures.inc_by(outcome.is_err().into());
+                outcome
+            });
             self.in_flight = Some(InFlight { writes, covers: turn, stalls_at, commit });
         }
         Ok(())

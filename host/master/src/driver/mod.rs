@@ -54,6 +54,7 @@ pub(crate) use self::quota::QuotaChange;
 pub(crate) use self::rounds::{Reclaimed, Rounds};
 pub(crate) use self::saving::records_under;
 use crate::clock::Clock;
+use crate::metrics::Metrics;
 use crate::{Error, mesos};
 
 /// Connections stop reading from their sockets while this many messages are waiting.
@@ -66,6 +67,7 @@ const CORE_PANICKED: Error = Error::Panicked { thread: "core" };
 pub(crate) struct Driver {
     pub(crate) cluster: Cluster,
     pub(crate) mesos: mesos::State,
+    pub(crate) metrics: Arc<Metrics>,
     clock: Clock,
     journal: Journal,
     rounds: Rounds,
@@ -79,11 +81,12 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    fn new(mut cluster: Cluster, clock: Clock, rounds: Rounds, journal: Journal) -> Self {
+    fn new(mut cluster: Cluster, clock: Clock, rounds: Rounds, journal: Journal, metrics: Arc<Metrics>) -> Self {
         cluster.name_policies(rounds.supervisor.names());
         Self {
             cluster,
             mesos: mesos::State::new(clock.started_at()),
+            metrics,
             clock,
             journal,
             rounds,

@@ -25,7 +25,7 @@ pub(crate) type Reclaimed = Result<Vec<OfferInfo>, Fault>;
 pub(crate) struct Rounds {
     /// The policies are either here, or away on the round that is `in_flight`.
     idle: Option<Policies>,
-    in_flight: Option<JoinHandle<(Policies, Proposal)>>,
+    in_flight: Option<JoinHandle<(Policies, Proposal, Instant)>>,
     pub(super) supervisor: Supervisor,
     awaiting_next: Vec<oneshot::Sender<Reclaimed>>,
     awaiting_this: Vec<oneshot::Sender<Reclaimed>>,
@@ -36,7 +36,8 @@ pub(crate) struct Rounds {
 }
 
 pub(super) enum RoundEvent {
-    Proposed(Box<Proposal>),
+    /// With when its round began, not counting a pause for [`IDLE_PACE`].
+    Proposed(Box<Proposal>, Instant),
     Supervisor(policy::Event),
 }
 
@@ -58,7 +59,8 @@ impl Rounds {
     pub(crate) fn played_by(stand_in: impl Policy + Send + 'static) -> Self {
         static DEFAULTS: std::sync::LazyLock<policy::Configured> =
             std::sync::LazyLock::new(|| crate::Config::default().policies().unwrap());
-        let supervisor = Supervisor::restore(DEFAULTS.clone(), &Default::default(), Default::default()).unwrap();
+        let supervisor =
+            Supervisor::restore(DEFAULTS.clone(), Default::default(), &Default::default(), Default::default()).unwrap();
         Self { idle: Some(Box::new(stand_in)), ..Self::new(supervisor) }
     }
 
@@ -68,12 +70,12 @@ impl Rounds {
             let Some(round) = &mut self.in_flight else { return pending().await };
             round.await.map_err(|_| Error::Panicked { thread: "policy" })
         };
-        let (policies, proposal) = tokio::select! {
+        let (policies, proposal, began) = tokio::select! {
             round = round => round?,
             event = self.supervisor.event() => return Ok(RoundEvent::Supervisor(event)),
         };
         (self.idle, self.in_flight) = (Some(policies), None);
-        Ok(RoundEvent::Proposed(proposal.into()))
+        Ok(RoundEvent::Proposed(proposal.into(), began))
     }
 
     /// Asks what the reclaimer does in the first round that has not begun yet.
@@ -93,6 +95,7 @@ impl Rounds {
 impl Driver {
     pub(super) fn begin_round_if_due(&mut self) {
         let Some(mut policies) = self.rounds.idle.take_if(|_| self.cluster.wants_round()) else { return };
+        let mut began = Instant::now();
         let unheard = self.switch_if_ready(&mut policies);
         // `wanted` runs no plugin code, so asking here saves every round a trip between threads.
         let mut wanted = policies.wanted(self.cluster.now());
@@ -106,10 +109,11 @@ impl Driver {
         let last_idle = mem::replace(&mut self.rounds.idle_since, is_idle.then(Instant::now)).filter(|_| is_idle);
         self.rounds.in_flight = Some(spawn_blocking(move || {
             let proposal = policies.propose(input);
-            if last_idle.is_some_and(|began| began.elapsed() < 2 * IDLE_PACE) {
+            if last_idle.is_some_and(|last| last.elapsed() < 2 * IDLE_PACE) {
                 thread::sleep(IDLE_PACE);
+                began += IDLE_PACE;
             }
-            (policies, proposal)
+            (policies, proposal, began)
         }));
         self.carry_out_effects();
     }
@@ -126,7 +130,10 @@ impl Driver {
 
     pub(super) fn handle_round_event(&mut self, event: RoundEvent) {
         match event {
-            RoundEvent::Proposed(proposal) => self.commit(*proposal),
+            RoundEvent::Proposed(proposal, began) => {
+                self.commit(*proposal);
+                self.metrics.rounds.record(began.elapsed());
+            }
             RoundEvent::Supervisor(event) => self.rounds.supervisor.handle(event, &mut self.cluster),
         }
     }

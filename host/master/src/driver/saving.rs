@@ -1,5 +1,6 @@
 //! Starting from what the store holds, and handing it what has changed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_core::Time;
@@ -10,6 +11,7 @@ use tracing::info;
 use super::journal::Journal;
 use super::{Driver, Rounds};
 use crate::clock::Clock;
+use crate::metrics::Metrics;
 use crate::{Config, Error};
 
 /// How long a driver that is told to stop waits for its last writes.
@@ -29,10 +31,11 @@ impl Driver {
         store: Store,
         contents: &Contents,
         rounds: Rounds,
+        metrics: Arc<Metrics>,
     ) -> Result<Self, Error> {
         let instance = format!("{:06x}", fastrand::u32(..1 << 24));
-        let mut driver =
-            Self::new(config.restore(instance, clock.now(), contents)?, clock, rounds, Journal::new(store));
+        let journal = Journal::new(store, metrics.clone());
+        let mut driver = Self::new(config.restore(instance, clock.now(), contents)?, clock, rounds, journal, metrics);
         driver.mesos_restore(contents)?;
         for agent in driver.cluster.agents() {
             if driver.cluster.agent_spec(&agent.spec.id).is_some() {
@@ -72,6 +75,7 @@ impl Driver {
 
     /// The cluster's writes stay with it while a commit is under way, where they cost the least.
     pub(super) fn end_turn(&mut self) -> Result<(), Error> {
+        self.metrics.tasks_launched.inc_by(self.cluster.take_launch_count());
         self.rounds.supervisor.take_writes().into_iter().for_each(|(key, value)| self.journal.write(key, value));
         if self.journal.is_idle() {
             self.cluster.take_writes().into_iter().for_each(|(key, value)| self.journal.write(key, value));

@@ -47,7 +47,7 @@ pub(super) fn driver_on(memory: &Memory) -> (Driver, Strings) {
     let (store, contents) = memory.open();
     let rounds = Rounds::played_by(Puppet { began: announce, proposals: orders });
     (
-        Driver::restore(&Config::default(), Clock::start(), store, &contents, rounds).unwrap(),
+        Driver::restore(&Config::default(), Clock::start(), store, &contents, rounds, Default::default()).unwrap(),
         Strings { began, proposals },
     )
 }

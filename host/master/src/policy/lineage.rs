@@ -74,6 +74,10 @@ pub(crate) enum Action {
     Config,
 }
 
+impl Action {
+    pub(crate) const ALL: [Self; 4] = [Self::Swap, Self::Rollback, Self::Quarantine, Self::Config];
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -7,9 +7,6 @@ mod policies;
 mod reports;
 mod rows;
 
-use std::sync::Arc;
-use std::time::Instant;
-
 use apportion_access::{Caller, Right, Rule};
 use apportion_mesos::http::Error;
 use axum::Router;
@@ -22,18 +19,14 @@ use axum::http::{HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tokio::time::sleep;
 
 use self::history::History;
-use crate::driver::{Driver, Handle, Stopped};
+use crate::driver::{Driver, Handle};
 use crate::leader::Seat;
+use crate::onlooker::Onlooker;
 use crate::parameters::Parameters;
 
 const OUTPUT_PATH: &str = "/ui/output";
-
-/// After working for a page, the driver is left alone by all of them for this many times as long.
-const REST_PER_WORK: u32 = 9;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -51,13 +44,13 @@ struct Site {
     driver: Handle,
     seat: Seat,
     history: History,
-    turn: Arc<Semaphore>,
+    pages: Onlooker,
 }
 
 /// The routes of one term. Use is sampled from now until the driver ends.
 pub(crate) fn routes(driver: &Handle, seat: &Seat) -> Router {
     let history = History::start(driver.clone());
-    let site = Site { driver: driver.clone(), seat: seat.clone(), history, turn: Arc::new(Semaphore::new(1)) };
+    let site = Site { driver: driver.clone(), seat: seat.clone(), history, pages: Onlooker::new(driver.clone()) };
     Router::new().route("/", get(answer)).route("/ui/{*rest}", get(answer)).with_state(site)
 }
 
@@ -105,21 +98,8 @@ impl Site {
         Ok(([(CONTENT_TYPE, "application/json")], reply.to_string()).into_response())
     }
 
-    /// Like [`Handle::look`], but takes turns, so that any number of open pages get a tenth of the driver's time.
     async fn look<T: Send + 'static>(&self, work: impl FnOnce(&Driver) -> T + Send + 'static) -> Result<T, Error> {
-        let turn = self.turn.clone().acquire_owned().await.map_err(|_| Stopped)?;
-        let runtime = tokio::runtime::Handle::current();
-        let timed = move |driver: &Driver| {
-            let started = Instant::now();
-            let answer = work(driver);
-            let rest = started.elapsed() * REST_PER_WORK;
-            runtime.spawn(async move {
-                sleep(rest).await;
-                drop(turn);
-            });
-            answer
-        };
-        Ok(self.driver.look(timed).await?)
+        Ok(self.pages.look(work).await?)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use apportion_core::TaskInfo;
 use apportion_mesos::http::Error;
 use apportion_mesos::v1;
 use apportion_mesos::v1::master::response::GetMetrics;
@@ -32,21 +31,13 @@ const COUNTED: [(&str, TaskState); 7] = [
 ];
 
 /// How many tasks have ended in each of the [`COUNTED`] states.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Endings([usize; COUNTED.len()]);
-
-impl Endings {
-    pub(super) fn count(&mut self, task: &TaskInfo) {
-        if let Some(index) = COUNTED.iter().position(|&(_, state)| state == task.state) {
-            self.0[index] += 1;
-        }
-    }
-}
+type Endings = [usize; COUNTED.len()];
 
 pub(crate) async fn read(api: &Api) -> Result<GetMetrics, Error> {
     let take = |driver: &Driver| {
         let uptime = driver.cluster.now().since(driver.started_at());
-        (driver.mesos_snapshot(Statuses::Omitted), driver.mesos.operator.endings, uptime)
+        let endings = COUNTED.map(|(_, state)| driver.metrics.tasks_ended.get(state) as usize);
+        (driver.mesos_snapshot(Statuses::Omitted), endings, uptime)
     };
     api.view(take, |(taken, endings, uptime)| write(&taken.sort(), endings, uptime)).await
 }
@@ -97,5 +88,5 @@ fn counts(snapshot: &Snapshot) -> [(&'static str, usize); 12] {
 fn task_counts(snapshot: &Snapshot, endings: Endings) -> impl Iterator<Item = (&'static str, usize)> {
     let tasks = || snapshot.all_frameworks().flat_map(|tenant| tenant.tasks.iter().chain(&tenant.unreachable_tasks));
     let gauges = GAUGED.map(|(name, state)| (name, tasks().filter(|task| task.info.state == state).count()));
-    gauges.into_iter().chain(COUNTED.map(|(name, _)| name).into_iter().zip(endings.0))
+    gauges.into_iter().chain(COUNTED.map(|(name, _)| name).into_iter().zip(endings))
 }

@@ -26,7 +26,7 @@ use tracing::info;
 
 pub(super) use self::agents::Tenure;
 use self::events::Subscribers;
-use self::metrics::Endings;
+
 use self::operations::Change;
 use super::snapshot::Statuses::{Included, Omitted};
 use super::{Api, forbidden, maintenance};
@@ -40,17 +40,14 @@ const MAX_REFUSAL_CHARS: usize = 1000;
 pub(super) struct State {
     /// There is one for each agent in the books.
     pub(super) tenures: FxHashMap<Arc<str>, Tenure>,
-    endings: Endings,
+
     subscribers: Subscribers,
 }
 
 impl Driver {
     pub(super) fn operator_observe(&mut self, effect: &Effect) {
         match effect {
-            Effect::TaskChanged(task) if task.launch.executor_id().is_none() => {
-                self.mesos.operator.endings.count(task);
-                self.publish_task(task);
-            }
+            Effect::TaskChanged(task) if task.launch.executor_id().is_none() => self.publish_task(task),
             Effect::AgentLost { agent, .. } => self.end_tenure(agent),
             Effect::FrameworkRemoved { framework } => {
                 self.mesos.maintenance.forget_framework(framework);

@@ -23,6 +23,7 @@ use super::records::Saver;
 use super::shadow::ShadowRun;
 use super::swap::Standby;
 use super::{Action, Configured, Loader, Order, PolicyChange, PolicyStatus, ShadowStatus};
+use crate::metrics::Metrics;
 
 pub(crate) struct Supervisor {
     configured: Configured,
@@ -38,6 +39,7 @@ pub(crate) struct Supervisor {
     /// The round in flight, if anybody follows it.
     followed: Option<RoundInput>,
     stall: Stall,
+    metrics: Arc<Metrics>,
 }
 
 /// Something for [`Supervisor::handle`].
@@ -68,12 +70,22 @@ impl Supervisor {
     pub(crate) fn status(&self, kind: PolicyKind, now: Time) -> PolicyStatus {
         let plugin = self.in_force(kind);
         let mut status = self.healths[kind as usize].status(plugin, now, &self.configured.watchdog);
-        let last_change = self.changes.iter().rfind(|change| change.kind == kind.as_str());
-        let quarantine = last_change.filter(|change| change.action == Action::Quarantine);
+        let quarantine = self.quarantine(kind);
         status.warnings.extend(quarantine.map(|change| format!("it has taken over, because {}", change.detail)));
         status.warnings.extend(self.stall.warning().filter(|_| kind == PolicyKind::Allocator));
         status.warnings.extend(self.lack_of_consent(plugin).map(str::to_owned));
         status
+    }
+
+    /// The change that put this kind's policy in force, if that was for a quarantine.
+    pub(crate) fn quarantine(&self, kind: PolicyKind) -> Option<&PolicyChange> {
+        let last_change = self.changes.iter().rfind(|change| change.kind == kind.as_str());
+        last_change.filter(|change| change.action == Action::Quarantine)
+    }
+
+    /// Whether work that fits has waited for long, with nobody served.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.stall.warning().is_some()
     }
 
     fn lack_of_consent(&self, plugin: &Plugin) -> Option<&'static str> {
@@ -146,7 +158,10 @@ impl Supervisor {
     /// Passes the round on to its followers.
     pub(crate) fn round_ended(&mut self, proposal: &Proposal, now: Time) {
         for kind in PolicyKind::ALL {
-            proposal.cost(kind).into_iter().for_each(|cost| self.healths[kind as usize].costs.add(cost));
+            if let Some(cost) = proposal.cost(kind) {
+                self.healths[kind as usize].costs.add(cost);
+                self.metrics.policy_times[kind as usize].record(cost.time);
+            }
         }
         let round = self.followed.take().map(|input| Arc::new(PastRound::new(input, proposal.clone())));
         self.shadows.iter_mut().flatten().for_each(|shadow| shadow.send(round.as_ref(), now));

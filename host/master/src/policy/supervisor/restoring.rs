@@ -1,11 +1,13 @@
 //! Starting with the policies that were in force.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use apportion_core::{PolicyKind, Time};
 use tracing::{info, warn};
 
 use super::{Stall, Supervisor};
+use crate::metrics::Metrics;
 use crate::policy::lineage::{Lineage, Version};
 use crate::policy::records::{Records, Saver, State};
 use crate::policy::{Action, Configured};
@@ -13,7 +15,12 @@ use crate::policy::{Action, Configured};
 impl Supervisor {
     /// A stored policy stays in force unless the config file has been edited to name another. This blocks.
     /// An error says what is wrong with the records.
-    pub(crate) fn restore(configured: Configured, records: &Records, now: Time) -> Result<Self, String> {
+    pub(crate) fn restore(
+        configured: Configured,
+        metrics: Arc<Metrics>,
+        records: &Records,
+        now: Time,
+    ) -> Result<Self, String> {
         let state = State::read(records)?;
         let mut supervisor = Self {
             lineages: configured.plugins.clone().map(|in_force| Lineage { in_force, earlier: Vec::new() }),
@@ -27,6 +34,7 @@ impl Supervisor {
             underway: None,
             followed: None,
             stall: Stall::default(),
+            metrics,
         };
         for kind in PolicyKind::ALL {
             let is_reconfigured = state.is_reconfigured(supervisor.in_force(kind));

@@ -1,7 +1,6 @@
 //! Changes of policy, one at a time.
 
 use std::future::pending;
-
 use std::sync::Arc;
 
 use apportion_abi::wire::{Change, Topics};
@@ -14,7 +13,6 @@ use super::{Stall, Supervisor, plugins};
 use crate::policy::feed::{Feed, PastRound};
 use crate::policy::health::Health;
 use crate::policy::lineage::Version;
-
 use crate::policy::swap::{Candidate, Preparation, Standby};
 use crate::policy::{Action, Order, PolicyChange, Swapped};
 
@@ -145,6 +143,7 @@ impl Supervisor {
         } else {
             info!(kind = %kind, action = %action, name, digest, settings, by, "policy changed");
         }
+        self.metrics.policy_changes.count((kind, action));
         let (at_ms, kind, by) = (now.as_millis(), kind.to_string(), by.to_owned());
         self.changes.push_back(PolicyChange { at_ms, kind, action, by, name, digest, settings, detail });
         self.changes.drain(..self.changes.len().saturating_sub(CHANGES_KEPT));
@@ -167,7 +166,8 @@ mod tests {
     #[test]
     fn the_latest_earlier_policy_takes_over_from_any_but_the_default() {
         let configured = Config::default().policies().unwrap();
-        let mut supervisor = Supervisor::restore(configured, &Default::default(), Time::default()).unwrap();
+        let mut supervisor =
+            Supervisor::restore(configured, Default::default(), &Default::default(), Time::default()).unwrap();
         let mut fallbacks_of = |name| {
             let plugin = supervisor.loader().runtime.load(Allocator, &Choice::named(name)).unwrap();
             supervisor.lineages[Allocator as usize].replace(plugin, Action::Swap);

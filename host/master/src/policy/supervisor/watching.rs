@@ -43,6 +43,7 @@ impl Stall {
 
 impl Supervisor {
     pub(crate) fn judge(&mut self, outcome: &Outcome, cluster: &mut Cluster) {
+        self.metrics.rejected_proposals.inc_by(outcome.rejected as u64);
         outcome.faults.iter().for_each(|fault| self.count_fault(fault, cluster));
         if let Some(rejection) = outcome.first_rejection.filter(|it| !outcome.stale || it.is_against_config()) {
             self.count_rejection(rejection, outcome, cluster);
@@ -91,6 +92,7 @@ impl Supervisor {
 
     fn count_fault(&mut self, Fault { kind, policy, cause }: &Fault, cluster: &mut Cluster) {
         error!(kind = %kind, policy, cause, "policy failed");
+        self.metrics.policy_faults.count(*kind);
         let (kind, watchdog) = (*kind, &self.configured.watchdog);
         let is_too_many = self.healths[kind as usize].add_fault(cause.clone(), cluster.now(), watchdog);
         // With nothing to take over, it goes on being started again.

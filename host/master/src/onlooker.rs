@@ -1,0 +1,45 @@
+//! Looking at the cluster for those who ask again and again, such as web pages and Prometheus.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use crate::driver::{Driver, Handle, Stopped, Unavailable};
+
+/// After working for an onlooker, the driver is left alone by it for this many times as long.
+const REST_PER_WORK: u32 = 9;
+
+/// Its clones take turns, so that any number of them get a tenth of the driver's time.
+#[derive(Clone)]
+pub(crate) struct Onlooker {
+    driver: Handle,
+    turn: Arc<Semaphore>,
+}
+
+impl Onlooker {
+    pub(crate) fn new(driver: Handle) -> Self {
+        Self { driver, turn: Arc::new(Semaphore::new(1)) }
+    }
+
+    /// See [`Handle::look`].
+    pub(crate) async fn look<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Driver) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let turn = self.turn.clone().acquire_owned().await.map_err(|_| Stopped)?;
+        let runtime = tokio::runtime::Handle::current();
+        let timed = move |driver: &Driver| {
+            let started = Instant::now();
+            let answer = work(driver);
+            let rest = started.elapsed() * REST_PER_WORK;
+            runtime.spawn(async move {
+                sleep(rest).await;
+                drop(turn);
+            });
+            answer
+        };
+        self.driver.look(timed).await
+    }
+}
