@@ -3,9 +3,10 @@
 #![allow(dead_code, reason = "two test programs share this, and each uses a part")]
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -118,9 +119,19 @@ impl EtcdServer {
     }
 
     pub(crate) fn try_ctl(&self, line: &str) -> Output {
+        self.etcdctl(line).output().expect("run tests/etcd/install")
+    }
+
+    /// For a value that cannot be a word of a command line.
+    pub(crate) fn put(&self, key: &str, value: &[u8]) {
+        let mut put = self.etcdctl(&format!("put {key}")).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        put.stdin.take().unwrap().write_all(value).unwrap();
+        assert!(put.wait().unwrap().success());
+    }
+
+    fn etcdctl(&self, line: &str) -> Command {
         let tls = if self.scheme == "https" { "--cacert ca.pem --cert cert.pem --key key.pem" } else { "" };
-        let line = format!("--endpoints {} --command-timeout 30s {tls} {line}", self.urls().join(","));
-        self.program("etcdctl", &line).output().expect("run tests/etcd/install")
+        self.program("etcdctl", &format!("--endpoints {} --command-timeout 30s {tls} {line}", self.urls().join(",")))
     }
 
     fn program(&self, name: &str, line: &str) -> Command {

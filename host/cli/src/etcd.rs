@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use apportion_master::Election;
-use apportion_store::EtcdOptions;
+use apportion_store::{Compaction, EtcdOptions};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "etcd")]
@@ -61,9 +61,9 @@ pub(crate) struct ElectionFlags {
     #[arg(long, value_name = "DURATION", requires = "etcd", value_parser = apportion_types::parse_duration)]
     etcd_history: Option<Duration>,
 
-    /// Leave compacting etcd to others
-    #[arg(long, requires = "etcd", conflicts_with = "etcd_history")]
-    etcd_no_compaction: bool,
+    /// When the leader compacts all of etcd: 'always', 'never', or 'auto' for as long as nobody else has keys there
+    #[arg(long, value_name = "WHEN", requires = "etcd", default_value = "auto")]
+    etcd_compaction: Compaction,
 
     /// Where the other masters send clients while this one leads [default: as --listen]
     #[arg(long, value_name = "HOST:PORT", requires = "etcd")]
@@ -72,10 +72,12 @@ pub(crate) struct ElectionFlags {
 
 impl ElectionFlags {
     /// `None` without `--etcd`.
-    pub(crate) fn election(self) -> Option<Election> {
+    pub(crate) fn election(self, insecure: bool) -> Option<Election> {
         let mut etcd = self.store.options()?;
+        etcd.insecure = insecure;
         etcd.lease = self.etcd_lease.unwrap_or(etcd.lease);
-        etcd.history = self.etcd_history.or(etcd.history).filter(|_| !self.etcd_no_compaction);
+        etcd.history = self.etcd_history.unwrap_or(etcd.history);
+        etcd.compaction = self.etcd_compaction;
         Some(Election { etcd, advertise: self.advertise })
     }
 }

@@ -44,12 +44,13 @@ pub(crate) struct Options {
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     options.logging.install();
     let shutdown = signals::shutdown_token()?;
+    let election = options.election.election(options.access.insecure);
     let config =
         options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
     allow_many_connections();
     // A store that has outgrown `ulimit -f` is then a full disk, and not the end of the process.
     let _not_fatal = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-    let starting = Master::start_with(&options.listen, &options.work_dir, config, options.election.election());
+    let starting = Master::start_with(&options.listen, &options.work_dir, config, election);
     if let Some(master) = shutdown.run_until_cancelled(starting).await {
         let mut master = master?;
         if let Some(path) = &options.record {

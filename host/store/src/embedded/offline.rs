@@ -19,7 +19,7 @@ impl WorkDir<'_> {
         Directory::lock(self.0)?.read()?.ok_or_else(|| Error::Missing { place: format!("{:?}", self.0) })
     }
 
-    /// Makes the store hold the snapshot and nothing else, all at once.
+    /// Makes the store hold the snapshot and nothing else, all at once, as a new generation.
     ///
     /// Unless forced, it refuses a store that holds anything. If forced, it returns where it has kept the old one.
     pub fn restore(self, mut snapshot: Snapshot, force: bool) -> Result<Option<PathBuf>, Error> {
@@ -37,6 +37,7 @@ impl WorkDir<'_> {
             return Err(Error::NotEmpty { place: directory.place.clone() });
         }
         let kept = occupied.then(|| directory.keep_copy()).transpose()?;
+        snapshot.begin_generation();
         directory.replace(&snapshot)?;
         Ok(kept)
     }

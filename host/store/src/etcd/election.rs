@@ -4,9 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tracing::{debug, warn};
 
-use super::client::Client;
 use super::lease::{Lease, Validity};
 use super::{Etcd, Term, keys};
 use crate::Error;
@@ -78,23 +76,8 @@ impl Etcd {
         let lease = Lease { id: granted.id, length, fence: reply.header.unwrap_or_default().revision };
         let validity = Validity::until(asked + length);
         client.runtime().spawn(lease.keep(client.fork(length / 3).await, keys.clone(), validity.clone()));
-        if let Some(history) = self.0.history {
-            let (compacting, validity) = (compact(self.patient_client().await, keys.head(), history), validity.clone());
-            client.runtime().spawn(async move { validity.guard(compacting).await });
-        }
+        let (compacting, term) = (self.clone().keep_compacted(), validity.clone());
+        client.runtime().spawn(async move { term.guard(compacting).await });
         Ok(Some(Term { etcd: self.clone(), lease, validity }))
-    }
-}
-
-/// Left to itself, etcd keeps every old value until it is full.
-async fn compact(client: Client, any_key: Vec<u8>, history: Duration) -> Result<(), Error> {
-    loop {
-        let seen = client.get(any_key.clone()).await;
-        sleep(history).await;
-        let Ok((_, revision)) = seen else { continue };
-        match client.compact(revision).await {
-            Ok(()) => debug!(revision, "etcd's history compacted"),
-            Err(error) => warn!(cause = error.to_string(), "cannot compact etcd's history"),
-        }
     }
 }

@@ -27,6 +27,11 @@ impl Keys {
         Ok(Self { prefix: prefix.trim_end_matches('/').to_owned() })
     }
 
+    /// The ranges before and after this cluster's keys. `` ` `` follows `_`, and an end of 0 is no end.
+    pub(super) fn all_others(&self) -> [(Vec<u8>, Vec<u8>); 2] {
+        [(vec![0], format!("{}/_", self.prefix).into()), (format!("{}/`", self.prefix).into(), vec![0])]
+    }
+
     /// Holds the leader's address as text, and goes with its lease.
     pub(super) fn leader(&self) -> Vec<u8> {
         format!("{}/_leader", self.prefix).into()

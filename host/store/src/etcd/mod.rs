@@ -1,6 +1,7 @@
 //! The store in etcd, and the election of the master that may write to it.
 
 mod client;
+mod compaction;
 mod election;
 mod keys;
 mod lease;
@@ -15,6 +16,7 @@ use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use self::client::Client;
+pub use self::compaction::Compaction;
 pub use self::election::Sighting;
 use self::keys::Keys;
 pub use self::options::EtcdOptions;
@@ -40,7 +42,8 @@ struct Shared {
     elections: Client,
     keys: Keys,
     lease_seconds: i64,
-    history: Option<Duration>,
+    compaction: Compaction,
+    history: Duration,
     last_lease: AtomicI64,
 }
 
@@ -50,13 +53,14 @@ impl Etcd {
         if !(MIN_LEASE..=MAX_LEASE).contains(&options.lease) {
             return Err(Error::Options("--etcd-lease must be between 2s and 1h".to_owned()));
         }
-        if options.history.is_some_and(|history| history < MIN_HISTORY) {
+        if options.history < MIN_HISTORY {
             return Err(Error::Options("--etcd-history must be at least 1s".to_owned()));
         }
         Ok(Self(Arc::new(Shared {
             elections: Client::new(options, (options.lease / 3).min(PATIENCE))?,
             keys: Keys::new(&options.prefix)?,
             lease_seconds: options.lease.as_secs_f64().ceil() as i64,
+            compaction: options.compaction,
             history: options.history,
             last_lease: AtomicI64::new(-1),
         })))
@@ -68,7 +72,7 @@ impl Etcd {
         if snapshot.epoch == 0 { Err(Error::Missing { place: self.to_string() }) } else { Ok(snapshot) }
     }
 
-    /// Makes the store hold the snapshot and nothing else, in one commit.
+    /// Makes the store hold the snapshot and nothing else, in one commit, as a new generation.
     ///
     /// Unless forced, it refuses a store that holds anything or has a leader. If forced, it deposes the leader,
     /// and the next one starts from the snapshot.
@@ -85,7 +89,7 @@ impl Etcd {
         outcome
     }
 
-    async fn replace(&self, term: &Term, snapshot: Snapshot, force: bool) -> Result<(), Error> {
+    async fn replace(&self, term: &Term, mut snapshot: Snapshot, force: bool) -> Result<(), Error> {
         let mut old = match term.load().await {
             Err(Error::Damaged { .. } | Error::Newer { .. }) if force => {
                 term.erase().await?;
@@ -96,7 +100,9 @@ impl Etcd {
         if !force && !old.snapshot.contents.is_empty() {
             return Err(Error::NotEmpty { place: self.to_string() });
         }
-        old.snapshot.epoch = old.snapshot.epoch.max(snapshot.epoch);
+        snapshot.epoch = snapshot.epoch.max(old.snapshot.epoch);
+        snapshot.begin_generation();
+        old.snapshot.epoch = snapshot.epoch;
         let (store, old) = term.begin(old).await?;
         let puts = snapshot.contents.into_iter().map(|(key, value)| (key, Some(value)));
         let mut batch: Batch = old.into_keys().map(|key| (key, None)).collect();

@@ -1,9 +1,11 @@
 use std::fs;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Uri};
 
+use super::Compaction;
 use super::client::describe;
 use crate::Error;
 use crate::messages::etcd::Login;
@@ -21,11 +23,15 @@ pub struct EtcdOptions {
     pub identity_files: Option<(PathBuf, PathBuf)>,
     /// Holds `USER:PASSWORD`.
     pub credentials_file: Option<PathBuf>,
+    /// Whether that password may go beyond loopback without TLS.
+    pub insecure: bool,
     /// How long a leader that has gone silent keeps its place, rounded up to seconds. A short lease makes
     /// failover quick, and also ends a term whenever etcd or the master stalls for that long.
     pub lease: Duration,
-    /// How much history the leader leaves in etcd when it compacts, or `None` if others see to that.
-    pub history: Option<Duration>,
+    /// When the leader compacts etcd.
+    pub compaction: Compaction,
+    /// How much history it then leaves.
+    pub history: Duration,
 }
 
 impl EtcdOptions {
@@ -40,8 +46,10 @@ impl EtcdOptions {
             ca_file: None,
             identity_files: None,
             credentials_file: None,
+            insecure: false,
             lease: Duration::from_secs(3),
-            history: Some(Duration::from_mins(5)),
+            compaction: Compaction::default(),
+            history: Duration::from_mins(5),
         }
     }
 
@@ -68,6 +76,12 @@ impl EtcdOptions {
             Some("http") if self.ca_file.is_some() || self.identity_files.is_some() => {
                 Err(Error::Options(format!("{url} would not use the certificates given for etcd; write https://")))
             }
+            Some("http") if self.credentials_file.is_some() && !self.insecure && !is_loopback(&uri) => {
+                Err(Error::Options(format!(
+                    "etcd's password would go to {url} in plain text; write https://, or give --insecure if the \
+                     network is trusted"
+                )))
+            }
             Some("http") => Ok(Endpoint::from(uri)),
             _ => Err(invalid()),
         }
@@ -93,6 +107,12 @@ impl EtcdOptions {
             _ => Err(Error::Options(format!("{path:?} should hold USER:PASSWORD for etcd"))),
         }
     }
+}
+
+fn is_loopback(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default();
+    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 fn read(path: &Path) -> Result<String, Error> {

@@ -90,7 +90,8 @@ impl<'a> Reader<'a> {
         let mut entries: Vec<KeyValue> = Vec::new();
         loop {
             let key = entries.last().map_or_else(|| folder.key(""), |last| [last.key.as_slice(), &[0]].concat());
-            let page = self.client.range(Range { key, end: folder.end(), limit, revision: self.revision }).await?;
+            let range = Range { key, end: folder.end(), limit, revision: self.revision, keys_only: false };
+            let page = self.client.range(range).await?;
             entries.extend(page.entries);
             if !page.more {
                 return Ok(entries);

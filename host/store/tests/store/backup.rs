@@ -1,6 +1,7 @@
 use std::fs;
 
-use apportion_store::{Backup, Error, Snapshot, Store, WorkDir};
+use apportion_store::{Backup, Error, Identity, Snapshot, Store, WorkDir};
+use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::put;
@@ -52,4 +53,19 @@ async fn a_restore_replaces_a_work_directory_only_if_forced_and_keeps_the_old_fi
     assert!(matches!(work_dir.restore(snapshot(), false), Err(Error::Damaged { .. })));
     assert_eq!(fs::read(work_dir.restore(snapshot(), true).unwrap().unwrap()).unwrap(), b"garbage");
     assert_eq!(work_dir.snapshot().unwrap(), snapshot());
+}
+
+#[test]
+fn each_restore_keeps_the_cluster_and_begins_a_later_generation() {
+    let dir = tempfile::tempdir().unwrap();
+    let work_dir = WorkDir(dir.path());
+    // As if the clock had been far ahead.
+    let mut identity = Identity { cluster_id: "ours".into(), generation: u64::MAX / 2 };
+    let mut copy = Snapshot { epoch: 7, contents: [(Identity::KEY.into(), identity.encode_to_vec())].into() };
+    for _ in 0..2 {
+        work_dir.restore(copy, true).unwrap();
+        copy = work_dir.snapshot().unwrap();
+        identity.generation += 1;
+        assert_eq!(Identity::read(&copy.contents).unwrap().unwrap(), identity);
+    }
 }

@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use apportion_store::{Batch, Contents, Error, Etcd, EtcdOptions, Sighting, Snapshot, Store, Term};
+use apportion_store::{Batch, Compaction, Contents, Error, Etcd, EtcdOptions, Sighting, Snapshot, Store, Term};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -169,20 +169,68 @@ async fn a_term_outlives_each_member_in_turn() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn clusters_share_an_etcd_and_its_history_is_compacted() {
+async fn clusters_share_an_etcd() {
     let server = EtcdServer::start(1);
-    let outer = EtcdOptions { prefix: "/a/".into(), history: Some(Duration::from_secs(1)), ..options(&server) };
+    let outer = EtcdOptions { prefix: "/a/".into(), ..options(&server) };
     let inner = EtcdOptions { prefix: "/a/data".into(), ..options(&server) };
     let (first, second) = (lead(&outer).await, lead(&inner).await);
     first.1.commit(&put("outer", b"")).await.unwrap();
     second.1.commit(&put("inner", b"")).await.unwrap();
     assert!(read(&outer).await.unwrap().keys().eq(["outer"]) && read(&inner).await.unwrap().keys().eq(["inner"]));
     assert!(matches!(read(&options(&server)).await, Err(Error::Missing { .. })));
-    let deadline = Instant::now() + PATIENCE;
-    while !String::from_utf8_lossy(&server.try_ctl("get --rev 2 /a/_head").stderr).contains("has been compacted") {
-        assert!(Instant::now() < deadline);
-        sleep(Duration::from_millis(200)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn history_is_compacted_unless_others_use_etcd_too() {
+    const HISTORY: Duration = Duration::from_secs(1);
+    let server = EtcdServer::start(1);
+    let is_compacted = |revision: u64| {
+        String::from_utf8_lossy(&server.try_ctl(&format!("get --rev {revision} any")).stderr).contains("compacted")
+    };
+    for (compaction, other_key, compacts) in [
+        (Compaction::Never, None, false),
+        (Compaction::Auto, Some("/apportio"), false),
+        (Compaction::Auto, Some("/apportion/second/_head"), false),
+        (Compaction::Auto, None, true),
+        (Compaction::Always, Some("/apportio"), true),
+    ] {
+        let key = other_key.unwrap_or("/apportion/_unused");
+        let written = server.ctl(&format!("put {key} value -w fields"));
+        let revision = written.lines().find_map(|line| line.strip_prefix("\"Revision\" : ")).unwrap().parse().unwrap();
+        let term = elect(&EtcdOptions { compaction, history: HISTORY, ..options(&server) }).await;
+        let deadline = Instant::now() + if compacts { PATIENCE } else { HISTORY * 2 };
+        while !is_compacted(revision) && Instant::now() < deadline {
+            sleep(HISTORY / 4).await;
+        }
+        assert_eq!(is_compacted(revision), compacts, "{compaction:?} with {other_key:?}");
+        term.resign().await;
+        server.ctl(&format!("del {key}"));
     }
+}
+
+/// These bytes stand for the stores that users have. They must never be edited to make the test pass.
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_store_of_format_1_is_read_and_led() {
+    let server = EtcdServer::start(1);
+    let parts = "_parts/d35c416a85b807e9b5384915d6ebb4a9f7352713efd89857b45a242f473728a9";
+    for (key, value) in [
+        ("_head", &b"\x08\x01\x10\x07\x18\x01"[..]),
+        ("_data/small", b"\x0a\x03one"),
+        ("_data/deleted", b"\x0a\x03old"),
+        ("_data/large", b"\x10\x02"),
+        (&format!("{parts}/00000000"), b"in two "),
+        (&format!("{parts}/00000001"), b"parts"),
+        ("_journal/00000000", b"\x0a\x09\x0a\x07deleted\x0a\x0c\x0a\x05added\x12\x03new"),
+    ] {
+        server.put(&format!("/apportion/{key}"), value);
+    }
+    let expected = [("added", "new"), ("large", "in two parts"), ("small", "one")];
+    let contents = Contents::from(expected.map(|(key, value)| (key.into(), value.into())));
+    let found = Etcd::new(&options(&server)).unwrap().snapshot().await.unwrap();
+    assert_eq!(found, Snapshot { epoch: 7, contents: contents.clone() });
+    assert_eq!(lead(&options(&server)).await.2, contents);
 }
 
 #[tokio::test]
@@ -288,4 +336,18 @@ fn bad_options_are_explained() {
         let error = Etcd::new(&options).unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains("guess"), "{error}");
     }
+}
+
+/// Nothing connects here.
+#[test]
+fn a_password_goes_in_plain_text_only_to_loopback_or_with_the_flag() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "master:secret").unwrap();
+    let refusal = |url: &str, insecure| {
+        let urls = vec!["http://127.0.0.1:1".to_owned(), url.to_owned()];
+        Etcd::new(&EtcdOptions { credentials_file: Some(file.path().into()), insecure, ..EtcdOptions::new(urls) }).err()
+    };
+    assert!(["http://localhost:1", "http://[::1]:1"].iter().all(|url| refusal(url, false).is_none()));
+    assert!(refusal("http://etcd.invalid:1", false).unwrap().to_string().contains("in plain text"));
+    assert!(refusal("http://etcd.invalid:1", true).is_none());
 }
