@@ -30,6 +30,27 @@ fn an_attached_job_sees_nothing_of_a_crash_or_of_a_restart_by_sigterm() {
     cluster.audit();
 }
 
+#[test]
+fn new_attributes_leave_running_tasks_alone_and_decide_about_waiting_ones() {
+    let mut cluster = Cluster::with_config("agents.timeout = '1h'", &["cpus:3 --attributes rack:old"]);
+    let submit = |cluster: &Cluster, name: &str, rack: &str| {
+        cluster.run(&format!("run --detach --name {name} --constraint rack={rack} -- sh -c {LINGER}")).success()
+    };
+    submit(&cluster, "early", "old");
+    submit(&cluster, "waiting", "new");
+    let pid = cluster.first_line("early");
+    cluster.agents[0].stop(Signal::TERM).success();
+    cluster.agents[0] = cluster.start_agent(0, "cpus:3 --attributes rack:new");
+    cluster.wait_for_tasks(2, "running");
+    assert!(is_alive(&pid));
+
+    submit(&cluster, "late", "old");
+    wait_until("the late job to be ruled out", || {
+        cluster.list("jobs")[2]["waiting_reason"].as_str().is_some_and(|reason| reason.contains("rack=old"))
+    });
+    cluster.audit();
+}
+
 /// `APPORTION_AGENT_CRASHES` sets how many, and `APPORTION_SEED` the pauses before them.
 #[test]
 fn every_task_runs_exactly_once_however_often_its_agent_is_killed() {

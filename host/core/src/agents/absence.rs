@@ -187,9 +187,7 @@ impl Cluster {
         }
         let is_gone = departure == Departure::Gone;
         self.abandon_operations_on(id, if is_gone { OperationState::Gone } else { OperationState::Unreachable }, why);
-        for filter in self.agents[id].filters.ids().collect::<Vec<_>>() {
-            self.remove_filter(filter);
-        }
+        self.drop_filters_on(id);
 
         let agent = self.agents.remove(id);
         self.cancel(agent.details.away_until, Timer::Agent(id));
@@ -204,6 +202,12 @@ impl Cluster {
         if let Some(forgotten) = self.absentees.insert(absentee) {
             self.saving.agent(&forgotten.spec.id);
             self.give_up_tasks(&forgotten.tasks, Departure::Removed("its agent never came back"));
+        }
+    }
+
+    pub(super) fn drop_filters_on(&mut self, id: AgentId) {
+        for filter in self.agents[id].filters.ids().collect::<Vec<_>>() {
+            self.remove_filter(filter);
         }
     }
 

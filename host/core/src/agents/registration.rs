@@ -86,16 +86,11 @@ impl Cluster {
         let replaced = known.map(|id| self.agents[id].details.total.clone()).unwrap_or_default();
         self.catalog.check_total(&report.total, &replaced)?;
 
-        let is_same_machine = |&id: &AgentId| {
-            let former = &self.agents[id].spec;
-            (&former.hostname, &former.attributes) == (&spec.hostname, &spec.attributes)
-                && self.catalog.can_succeed(&replaced, &report.total)
-        };
-        let same = known.filter(is_same_machine);
+        let same = known.filter(|_| self.catalog.can_succeed(&replaced, &report.total));
         if let Some(id) = known.filter(|_| same.is_none()) {
             // Tasks that have outlived the agent's restart must not be called lost, since they are taken back.
             let has_survivors = tasks.iter().any(|task| self.agents[id].tasks.contains_key(&task.launch_id));
-            let removal = Departure::Removed("its agent came back with other attributes or devices");
+            let removal = Departure::Removed("its agent came back with other GPUs, or a resource of another type");
             self.drop_agent(id, if has_survivors { Departure::Unreachable } else { removal });
         }
         self.saving.agent(&spec.id);
@@ -140,11 +135,11 @@ impl Cluster {
 
     fn readmit_agent(&mut self, id: AgentId, spec: AgentSpec, reported: &[KnownTask]) -> AgentId {
         self.rescind_offers_on(id, &RescindCause::AgentGone);
-        let agent = &mut self.agents[id];
+        let agent = &self.agents[id];
         let has_same_journal = !spec.journal.is_empty() && spec.journal == agent.spec.journal;
         let may_have_forgotten = !has_same_journal && spec.incarnation != agent.spec.incarnation;
-        agent.spec = Arc::new(spec);
-        let deadline = agent.details.away_until.take();
+        self.replace_spec(id, spec);
+        let deadline = self.agents[id].details.away_until.take();
         self.cancel(deadline, Timer::Agent(id));
 
         let launches: FxHashSet<_> = reported.iter().map(|task| task.launch_id).collect();
@@ -159,6 +154,23 @@ impl Cluster {
             }
         }
         id
+    }
+
+    /// Constraints decide only where a task starts, so those that run stay, whatever the agent is now called.
+    fn replace_spec(&mut self, id: AgentId, spec: AgentSpec) {
+        let agent = &mut self.agents[id];
+        if (&agent.spec.hostname, &agent.spec.attributes) == (&spec.hostname, &spec.attributes) {
+            agent.spec = Arc::new(spec);
+            return;
+        }
+        self.selectors.remove_agent(agent);
+        agent.spec = Arc::new(spec);
+        self.selectors.add_agent(id, agent);
+        self.drop_placeholders_on(id);
+        // Whoever declined the agent may want it now.
+        self.drop_filters_on(id);
+        self.feed.mark().agents.insert(id);
+        self.feed.mark().free.insert(id);
     }
 
     /// Repeats the launches that never arrived, and the kills.

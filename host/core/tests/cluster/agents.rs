@@ -75,7 +75,10 @@ fn an_agent_with_other_devices_is_a_new_agent() {
     let mut world = World::new("cpus:4");
     world.start("t", "cpus:1");
     world.register_agent(agent("a", "cpus:2;gpus:1")).unwrap();
-    assert_eq!(world.events(), ["t lost: its agent came back with other attributes or devices", "lost a"]);
+    assert_eq!(
+        world.events(),
+        ["t lost: its agent came back with other GPUs, or a resource of another type", "lost a"]
+    );
     assert_eq!(world.summary().total.to_string(), "cpus:2;gpus:1");
 }
 

@@ -195,11 +195,11 @@ fn agents_keep_their_duty_and_unreachable_tasks_their_kills() {
 }
 
 #[test]
-fn a_task_that_outlives_a_change_of_attributes_is_never_called_lost() {
+fn a_task_that_outlives_a_change_of_gpus_is_never_called_lost() {
     let mut world = world();
     let launch = world.start("t", "cpus:1");
     let mut moved = journaled("second", [running(&launch)]);
-    moved.spec.attributes = "rack:b".parse().unwrap();
+    moved.report.total = "cpus:4;gpus:1".parse().unwrap();
     world.register_agent(moved).unwrap();
     let events = world.events();
     assert!(events[0].starts_with("t unreachable"), "{events:?}");

@@ -106,6 +106,8 @@ impl Driver {
             }
             // This fails only for an agent that is not in the books.
             let _ = self.cluster.renew_offers(agent);
+        } else {
+            self.mesos.maintenance.notices.update_agent(spec);
         }
     }
 

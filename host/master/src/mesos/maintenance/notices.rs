@@ -65,6 +65,13 @@ impl Notices {
         self.by_agent.insert(agent.id.clone(), Notice { agent, unavailability, recipients: BTreeMap::new() });
     }
 
+    /// An agent that registers again may have another name or address.
+    pub(super) fn update_agent(&mut self, agent: Arc<AgentSpec>) {
+        if let Some(notice) = self.by_agent.get_mut(&agent.id) {
+            notice.agent = agent;
+        }
+    }
+
     pub(super) fn answers(&self) -> impl Iterator<Item = (&AgentSpec, InverseOfferStatus)> {
         self.by_agent.values().flat_map(|notice| {
             notice.recipients.iter().map(|(framework, recipient)| {

@@ -46,7 +46,7 @@ impl Driver {
         self.mesos.operator.tenures.remove(agent);
         self.withdraw_notice(agent);
         self.publish_agent_removal(agent);
-        // One that comes back as another machine is removed and added in one step.
+        // One that comes back with other GPUs is removed and added in one step.
         if self.cluster.agent_spec(agent).is_some() {
             self.mesos_agent_registered(agent);
         }
