@@ -47,7 +47,7 @@ pub(crate) async fn services(driver: &Handle, quotas: Quotas, seat: Seat) -> Rou
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
     let dry_runs = DryRuns::new(driver.clone());
     let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas, dry_runs, seat });
-    let file_mib = driver.ask(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);
+    let file_mib = driver.look(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);
     let policies = PolicyServiceServer::new(policy::Service::new(driver.clone()));
     let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))
         .add_service(frameworks.max_decoding_message_size(MAX_FRAMEWORK_CALL_BYTES))

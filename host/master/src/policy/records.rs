@@ -90,12 +90,16 @@ impl State {
     }
 }
 
-/// Knows which components the store has, so that each is written once.
-pub(super) struct Saver(BTreeSet<String>);
+/// Knows what the store has, so that nothing is written again as it is.
+pub(super) struct Saver {
+    digests: BTreeSet<String>,
+    state: Option<Vec<u8>>,
+}
 
 impl Saver {
     pub(super) fn new(records: &Records) -> Self {
-        Self(records.keys().filter_map(|key| key.strip_prefix(CODE)).map(str::to_owned).collect())
+        let digests = records.keys().filter_map(|key| key.strip_prefix(CODE)).map(str::to_owned).collect();
+        Self { digests, state: records.get(STATE).cloned() }
     }
 
     /// The records to put, and with `None` to delete.
@@ -115,10 +119,29 @@ impl Saver {
 
         let codes = lineages.iter().flat_map(Lineage::codes).filter(|code| !code.is_shipped());
         let codes: BTreeMap<_, _> = codes.map(|code| (code.digest().to_owned(), code)).collect();
-        let had = std::mem::replace(&mut self.0, codes.keys().cloned().collect());
-        let gone = had.difference(&self.0).map(|digest| (digest, None));
-        let new = self.0.difference(&had).map(|digest| (digest, Some(codes[digest].bytes().to_vec())));
+        let had = std::mem::replace(&mut self.digests, codes.keys().cloned().collect());
+        let gone = had.difference(&self.digests).map(|digest| (digest, None));
+        let new = self.digests.difference(&had).map(|digest| (digest, Some(codes[digest].bytes().to_vec())));
         let codes = gone.chain(new).map(|(digest, bytes)| (format!("{CODE}{digest}"), bytes));
-        codes.chain([(STATE.to_owned(), Some(state))]).collect()
+        let is_new = self.state.replace(state.clone()).as_ref() != Some(&state);
+        codes.chain(is_new.then(|| (STATE.to_owned(), Some(state)))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+    use crate::policy::Supervisor;
+
+    #[test]
+    fn a_start_that_changes_nothing_writes_nothing() {
+        let configured = Config::default().policies().unwrap();
+        let start = |records: &Records| {
+            Supervisor::restore(configured.clone(), records, Default::default()).unwrap().take_writes()
+        };
+        let first: Records = start(&Records::new()).into_iter().map(|(key, value)| (key, value.unwrap())).collect();
+        assert!(first.keys().eq([STATE]));
+        assert_eq!(start(&first), []);
     }
 }
