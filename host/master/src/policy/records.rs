@@ -138,7 +138,9 @@ mod tests {
     fn a_start_that_changes_nothing_writes_nothing() {
         let configured = Config::default().policies().unwrap();
         let start = |records: &Records| {
-            Supervisor::restore(configured.clone(), records, Default::default()).unwrap().take_writes()
+            Supervisor::restore(configured.clone(), Default::default(), records, Default::default())
+                .unwrap()
+                .take_writes()
         };
         let first: Records = start(&Records::new()).into_iter().map(|(key, value)| (key, value.unwrap())).collect();
         assert!(first.keys().eq([STATE]));
