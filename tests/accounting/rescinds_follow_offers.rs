@@ -153,7 +153,7 @@ fn the_history_of_the_rescinded_offer_has_its_whole_life_and_stays_short() {
         [
             "10 s: made, decided by the allocator drf",
             "10 s: rescinded, its agent no longer has all that was offered",
-            "11 s: answered late, the answer changed nothing",
+            "11 s: answered_late, the answer changed nothing",
         ]
     );
     (0..100).for_each(|_| answer_late(&mut world));

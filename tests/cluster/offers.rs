@@ -45,7 +45,7 @@ async fn a_launch_on_a_rescinded_offer_says_when_and_why_and_leaves_a_trail() {
     assert_eq!(cluster.json("status")["unknown_offers"], 1);
     assert_eq!(cluster.list("agents")[0]["free_text"], "cpus:1");
 
-    assert_eq!(explained(&cluster, &dead.id), ["made", "rescinded", "answered late"]);
+    assert_eq!(explained(&cluster, &dead.id), ["made", "rescinded", "answered_late"]);
     let story = cluster.run(&format!("explain {}", dead.id)).success();
     assert!(story.contains("decided by the allocator drf") && story.contains(why), "{story}");
     let life = searched(&cluster, &dead.id);

@@ -110,13 +110,14 @@ impl Connector {
         self.addresses.iter().map(Address::to_string)
     }
 
-    /// Finds what would make every attempt to [`connect`](Self::connect) fail, without making one.
+    /// Finds what would make every attempt to connect fail, without making one.
     pub fn check(&self) -> Result<(), Error> {
         self.addresses.iter().try_for_each(|address| self.endpoint(address).map(drop))
     }
 
     /// Connects to the leader. It asks all the masters at once, goes where followers point, and waits
     /// up to 8 seconds for an election. It changes nothing, so it is always safe to try again.
+    #[doc(hidden)]
     pub async fn connect(&self) -> Result<Leader, Error> {
         self.check()?;
         leader::find(self, self.addresses.clone()).await

@@ -51,13 +51,13 @@ mod token;
 
 pub use address::DEFAULT_MASTER;
 pub use apportion_types as types;
-pub use connector::{Authorization, Channel, Connector, open_channel};
+pub use connector::Connector;
 pub use demand::Demand;
 pub use error::Error;
 pub use event::{Event, Offer, Update};
 pub use filter::Filter;
 pub use framework::Framework;
-pub use leader::Leader;
+
 pub use operation::{OperationQuery, OperationUpdate};
 pub use pool::OfferPool;
 pub use shortfall::{Missing, Shortfall};
@@ -65,3 +65,10 @@ pub use step::Step;
 pub use subscription::Subscription;
 pub use task::Task;
 pub use token::Token;
+
+// For the crates of the host. It shows tonic's types, so it is no part of the SDK, and may change.
+#[doc(hidden)]
+pub use crate::{
+    connector::{Authorization, Channel, open_channel},
+    leader::Leader,
+};

@@ -34,6 +34,7 @@ impl Token {
     }
 
     /// The value of `authorization` that presents it.
+    #[doc(hidden)]
     pub fn header(&self) -> AsciiMetadataValue {
         self.0.clone()
     }

@@ -1,6 +1,10 @@
-//! Apportion's gRPC API: the generated messages, clients and servers, and [`convert`], which turns
-//! messages into checked [`apportion_types`] and back.
+//! Apportion's gRPC API: the generated messages, clients and servers.
+//!
+//! These follow tonic and prost from version to version, and gain fields, cases and methods as the API
+//! does. Build messages with `..Default::default()`.
 
+// For the host and `apportion-client`. It is no part of the SDK, and may change.
+#[doc(hidden)]
 pub mod convert;
 
 /// The package `apportion.v1`.

@@ -15,18 +15,22 @@ const MAX: Duration = Duration::from_hours(100 * 8766);
 const MAX_BYTES: usize = 100;
 const MAX_DIGITS: usize = 10;
 
-/// Reads a duration of at most 100 years, such as `500ms` or `1h 30m`.
+/// Reads a duration of at most 100 years, such as `500ms` or `1h 30m`. A plain number is in seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    let refuse = |cause: &dyn fmt::Display| Invalid::new(format!("{} is not a duration: {cause}", quoted(text)));
+    let refuse = |cause: &str| Invalid::new(format!("{} is not a duration: {cause}", quoted(text)));
+    if text.starts_with('-') {
+        return Err(refuse("it cannot be negative"));
+    }
+    let text = &text.parse::<f64>().map_or_else(|_| text.to_owned(), |seconds| format!("{seconds:.9}s"));
     // White space does not end a number.
     let mut numbers = text.split(|c: char| c.is_alphabetic() || c == '.');
     if text.len() > MAX_BYTES || numbers.any(|number| number.matches(char::is_numeric).count() > MAX_DIGITS) {
-        return Err(refuse(&"it has too many digits"));
+        return Err(refuse("it has too many digits"));
     }
     match humantime::parse_duration(text) {
         Ok(duration) if duration <= MAX => Ok(duration),
-        Ok(_) => Err(refuse(&"the most allowed is 100 years")),
-        Err(cause) => Err(refuse(&cause)),
+        Ok(_) => Err(refuse("the most allowed is 100 years")),
+        Err(_) => Err(refuse("expected a number of seconds, or a time such as 500ms or 1h30m")),
     }
 }
 
@@ -52,6 +56,15 @@ pub fn deserialize_duration<'de, D: Deserializer<'de>, T: From<Duration>>(deseri
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_plain_number_is_in_seconds() {
+        assert_eq!(parse_duration("0.5"), Ok(Duration::from_millis(500)));
+        assert_eq!(parse_duration("1h30m"), parse_duration("5400"));
+        for text in ["", "soon", "-1", "NaN", "inf", "1e99", "1e18"] {
+            assert!(parse_duration(text).is_err(), "{text:?} was accepted");
+        }
+    }
 
     #[test]
     fn what_could_overflow_a_clock_is_refused() {

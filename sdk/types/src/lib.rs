@@ -44,8 +44,7 @@ mod terms;
 mod text;
 
 pub use attribute::{Attributes, Constraint};
-pub use duration::{deserialize_duration, parse_duration};
-pub use name::{check_id, check_label, printable};
+pub use name::{check_id, check_label};
 pub use operation::{Conversion, Operation, OperationState};
 pub use quantities::Quantities;
 pub use quantity::Quantity;
@@ -54,6 +53,13 @@ pub use resources::{Resource, Resources, Value};
 pub use role::Role;
 pub use task::{Command, JobState, TaskReason, TaskState};
 pub use terms::{DiskKind, DiskSource, Reservation, Terms, Volume};
+
+// What the crates of the host share. It is no part of the SDK, and may change.
+#[doc(hidden)]
+pub use crate::{
+    duration::{deserialize_duration, parse_duration},
+    name::{is_policy_file, printable},
+};
 
 /// The resource that is counted in devices, each of which can be shared in thousandths.
 pub const GPUS: &str = "gpus";

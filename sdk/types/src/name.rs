@@ -27,6 +27,11 @@ pub fn check_id(id: &str) -> Result<(), Invalid> {
     }
 }
 
+/// Whether a policy is named by its path. Otherwise it is a shipped one.
+pub fn is_policy_file(source: &str) -> bool {
+    source.ends_with(".wasm") || source.contains('/')
+}
+
 /// Checks a resource name, an attribute name or a set item, which must survive the text syntax.
 pub(crate) fn check_word(what: &str, word: &str) -> Result<(), Invalid> {
     check_label(word)?;

@@ -3,7 +3,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::name::check_word;
-use crate::text::{for_each_entry, write_entries};
+use crate::text::{for_each_entry, parse_amount, write_entries};
 use crate::{Invalid, Quantity};
 
 /// A plain amount for each of some resource names, as in a quota or the size of a task.
@@ -68,7 +68,7 @@ impl FromStr for Quantities {
             if quantities.get(name).is_some() {
                 return Err(Invalid::new(format!("{name} is given twice")));
             }
-            quantities.set(name, amount.parse()?)
+            quantities.set(name, parse_amount(name, amount)?)
         })?;
         Ok(quantities)
     }

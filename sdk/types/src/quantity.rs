@@ -43,6 +43,27 @@ impl Quantity {
         Err(Invalid::new(format!("{} {cause}", format!("{value:?}").trim_end_matches(".0"))))
     }
 
+    /// Reads `512` or `4GiB` as mebibytes. As in Mesos, units are powers of 1024 however they are spelled.
+    pub fn from_size(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
+        let number = text.trim_end_matches(char::is_alphabetic);
+        let power = match text[number.len()..].to_lowercase().as_str() {
+            "k" | "kb" | "ki" | "kib" => Some(-1),
+            "" | "m" | "mb" | "mi" | "mib" => Some(0),
+            "g" | "gb" | "gi" | "gib" => Some(1),
+            "t" | "tb" | "ti" | "tib" => Some(2),
+            _ => None,
+        };
+        match (number.trim().parse::<f64>(), power) {
+            (Ok(number), Some(_)) if number < 0.0 => Self::from_f64(number),
+            (Ok(number), Some(power)) => Self::from_f64(number * 1024f64.powi(power)),
+            _ => {
+                let expected = "a number of mebibytes, or a size in KiB, MiB, GiB or TiB";
+                Err(Invalid::new(format!("{} is not {expected}", quoted(text))))
+            }
+        }
+    }
+
     /// The amount in thousandths.
     pub const fn thousandths(self) -> i64 {
         self.0
@@ -89,6 +110,16 @@ impl fmt::Display for Quantity {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sizes_are_powers_of_1024() {
+        for (text, expected) in [("64", "64"), ("64MB", "64"), ("4GiB", "4096"), ("1.5 g", "1536"), ("512KiB", "0.5")] {
+            assert_eq!(Quantity::from_size(text).unwrap().to_string(), expected, "{text}");
+        }
+        for text in ["", "GiB", "4XB", "4é", "4İ", "inf", "-1GiB", "1e30TiB"] {
+            assert!(Quantity::from_size(text).is_err(), "{text:?} was accepted");
+        }
+    }
 
     #[test]
     fn decimals_are_exact() {

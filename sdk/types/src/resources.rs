@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use crate::name::check_word;
 use crate::{DISK, GPUS, Invalid, Quantities, Quantity, Ranges, Reservation, Role, Terms};
 
-/// How much of a resource there is, or which items of it.
+/// How much of a resource there is, or which items of it. There will be no other cases.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
     /// An amount, as in `cpus:2.5`.

@@ -22,6 +22,14 @@ fn text_is_read_into_one_normal_form() {
 }
 
 #[test]
+fn memory_and_disk_take_units_and_nothing_else_does() {
+    let resources: Resources = "mem(web):4GiB;disk[raw]:0.5 TiB".parse().unwrap();
+    assert_eq!(resources.to_string(), "disk[raw]:524288;mem(web):4096");
+    assert_eq!("mem:4GiB;disk:512k".parse::<apportion_types::Quantities>().unwrap().to_string(), "disk:0.5;mem:4096");
+    assert!("cpus:500m".parse::<Resources>().is_err() && "cpus:500m".parse::<apportion_types::Quantities>().is_err());
+}
+
+#[test]
 fn errors_name_the_entry_and_the_cause() {
     for (text, message) in [
         ("cpus:1;mem", r#"in "mem": expected NAME:VALUE, with ';' between entries"#),

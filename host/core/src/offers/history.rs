@@ -40,7 +40,7 @@ impl OfferEvent {
             Self::Declined(_) => "declined",
             Self::Rescinded(RescindCause::TimedOut) => "expired",
             Self::Rescinded(_) => "rescinded",
-            Self::AnsweredLate => "answered late",
+            Self::AnsweredLate => "answered_late",
         }
     }
 }

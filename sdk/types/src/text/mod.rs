@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use crate::name::quoted;
-use crate::{Invalid, Ranges, Resource, Resources, Value};
+use crate::{DISK, Invalid, Quantity, Ranges, Resource, Resources, Value};
 
 /// Calls `read` with the trimmed halves of each `key:value` entry, and names the entry on error.
 pub(crate) fn for_each_entry(
@@ -38,13 +38,19 @@ impl FromStr for Resources {
         let mut resources = Self::default();
         for_each_entry(text, |key, value| {
             let (name, terms) = key.split_at(key.find(['(', '[']).unwrap_or(key.len()));
-            resources.add(Resource::new(name.trim(), parse_value(value)?).on(terms.parse()?))
+            let name = name.trim();
+            resources.add(Resource::new(name, parse_value(name, value)?).on(terms.parse()?))
         })?;
         Ok(resources)
     }
 }
 
-fn parse_value(text: &str) -> Result<Value, Invalid> {
+/// The resources that are counted in mebibytes may have a unit.
+pub(crate) fn parse_amount(name: &str, text: &str) -> Result<Quantity, Invalid> {
+    if ["mem", DISK].contains(&name) { Quantity::from_size(text) } else { text.parse() }
+}
+
+fn parse_value(name: &str, text: &str) -> Result<Value, Invalid> {
     if text.contains(':') {
         return Err(Invalid::new("there is a second ':'; put ';' between entries"));
     }
@@ -54,7 +60,7 @@ fn parse_value(text: &str) -> Result<Value, Invalid> {
     } else if let Some(rest) = text.strip_prefix('{') {
         Ok(Value::Set(items(closed_by(rest, '}')?).map(str::to_owned).collect()))
     } else {
-        text.parse().map(Value::Scalar)
+        parse_amount(name, text).map(Value::Scalar)
     }
 }
 
