@@ -4,6 +4,7 @@ mod agents;
 mod authoring;
 mod backup;
 mod bad_stores;
+mod command_line;
 mod config;
 mod crashes;
 mod disks;

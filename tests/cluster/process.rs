@@ -65,6 +65,13 @@ impl Process {
         Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
+    /// With pipes for stdout and stderr whose reader has gone.
+    pub(crate) fn spawn_unread(command: &mut Command) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| std::io::pipe().unwrap().1);
+        let child = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap();
+        Self { child, stdout: NamedTempFile::new().unwrap(), stderr: NamedTempFile::new().unwrap() }
+    }
+
     pub(crate) fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }

@@ -42,10 +42,7 @@ pub struct Listener {
 impl Listener {
     /// Reads the files and binds the port, unless that would open it to strangers. Port 0 picks a free one.
     pub async fn bind(listen: &str, options: &ServerOptions) -> Result<Self, Error> {
-        let principals = options.principals.as_deref().map(PrincipalsFile::load).transpose()?;
-        let tls = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
-        let tls = tls.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?;
-
+        let (principals, tls) = options.load()?;
         let cannot_listen = |cause| Error::Listen { address: listen.to_owned(), cause };
         let addresses: Vec<_> = lookup_host(listen).await.map_err(cannot_listen)?.collect();
         check_exposure(&addresses, options)?;

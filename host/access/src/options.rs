@@ -3,6 +3,10 @@ use std::path::PathBuf;
 
 use apportion_client::{Connector, Token};
 
+use crate::Error;
+use crate::principals::PrincipalsFile;
+use crate::tls::Tls;
+
 /// The flags that protect a master's or an agent's port.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct ServerOptions {
@@ -44,6 +48,19 @@ pub struct ClientOptions {
 }
 
 const HEADING: &str = "Security";
+
+impl ServerOptions {
+    /// Reads the files as a listener does, and binds nothing.
+    pub fn check(&self) -> Result<(), Error> {
+        self.load().map(drop)
+    }
+
+    pub(crate) fn load(&self) -> Result<(Option<PrincipalsFile>, Option<Tls>), Error> {
+        let principals = self.principals.as_deref().map(PrincipalsFile::load).transpose()?;
+        let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        Ok((principals, tls.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?))
+    }
+}
 
 impl ClientOptions {
     /// Reads the files, and checks that the masters at `ADDR[,ADDR]` can be called with them.

@@ -101,8 +101,8 @@ pub struct AgentOptions {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     pub sandbox_sweep_interval: Duration,
 
-    /// Offer this much raw capacity, from which frameworks can make disks
-    #[arg(long, value_name = "MIB")]
+    /// Offer this much raw capacity, such as 10GiB, from which frameworks can make disks
+    #[arg(long, value_name = "SIZE", value_parser = Quantity::from_size)]
     pub storage_size: Option<Quantity>,
 
     /// Where to keep those disks, instead of `storage` in the work directory

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use apportion_core::PolicyKind;
+use apportion_ctl::Settings;
 use apportion_ctl::output::{self, Table, escape};
-use apportion_ctl::read_settings;
 use apportion_runtime::{Choice, Limits, Plugin, Runtime, shipped_names};
 use clap::Args;
 use serde::Serialize;
@@ -20,33 +20,26 @@ pub struct List {
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// A .wasm file, or the name of a shipped policy
-    #[arg(value_name = "FILE")]
-    source: String,
-
     #[command(flatten)]
-    settings: Sets,
-
+    subject: Subject,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Sets {
-    /// One of the policy's settings. The value is JSON if it can be, and text otherwise
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+pub(crate) struct Subject {
+    /// A .wasm file, or the name of a shipped policy
+    #[arg(value_name = "NAME_OR_FILE")]
+    source: String,
+    #[command(flatten)]
+    settings: Settings,
 }
 
-impl Sets {
-    /// Loads a policy of any kind with these settings.
-    pub(crate) fn load(&self, runtime: &Runtime, source: &str) -> Result<Plugin> {
-        let pairs = self.set.iter().map(|text| match text.split_once('=') {
-            Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
-            None => Err(anyhow!("{text:?} is not KEY=VALUE")),
-        });
-        let choice = Choice { settings: read_settings(pairs.collect::<Result<Vec<_>>>()?)?, ..Choice::named(source) };
+impl Subject {
+    /// Loads a policy of any kind.
+    pub(crate) fn load(&self, runtime: &Runtime) -> Result<Plugin> {
+        let choice = Choice { settings: self.settings.read()?, ..Choice::named(&self.source) };
         Ok(runtime.load(runtime.kind_of(&choice)?, &choice)?)
     }
 }
@@ -92,7 +85,7 @@ impl List {
 
 impl Options {
     pub(crate) fn run(self) -> Result<()> {
-        let description = Description::of(&self.settings.load(&Runtime::new(Limits::default())?, &self.source)?);
+        let description = Description::of(&self.subject.load(&Runtime::new(Limits::default())?)?);
         if self.json { output::print_json(&description) } else { output::print(description) }
     }
 }

@@ -15,17 +15,19 @@ use clap::Subcommand;
 #[derive(Debug, Subcommand)]
 pub enum PluginCommand {
     /// List the shipped policies
+    #[command(after_help = "Examples:\n  apportion plugin list")]
     List(inspect::List),
     /// Start a project for a new policy
-    #[command(after_help = "Example:\n  apportion plugin new roomiest --kind placer --lang python")]
+    #[command(after_help = "Examples:\n  apportion plugin new roomiest --kind placer --lang python")]
     New(scaffold::Options),
     /// Build a project into a component, installing the toolchain if need be
-    #[command(after_help = "Example:\n  apportion plugin build roomiest -o roomiest.wasm")]
+    #[command(after_help = "Examples:\n  apportion plugin build roomiest -o roomiest.wasm")]
     Build(build::Options),
     /// Run a policy on generated clusters, and exit with 0 only if it passes
-    #[command(after_help = "Example:\n  apportion plugin check roomiest.wasm --set resource=mem")]
+    #[command(after_help = "Examples:\n  apportion plugin check roomiest.wasm --set resource=mem")]
     Check(check::Options),
     /// Show a policy's metadata, settings and imports
+    #[command(after_help = "Examples:\n  apportion plugin inspect spread\n  apportion plugin inspect roomiest.wasm")]
     Inspect(inspect::Options),
 }
 

@@ -7,6 +7,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use apportion_core::PolicyKind;
 use apportion_ctl::output::{self, escape};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
@@ -19,8 +20,8 @@ pub struct Options {
     /// The directory to create. It may exist if it is empty
     dir: PathBuf,
 
-    /// allocator, placer or reclaimer
-    #[arg(long)]
+    /// The kind of policy
+    #[arg(long, value_parser = kinds())]
     kind: PolicyKind,
 
     /// The language to write it in
@@ -40,6 +41,10 @@ pub struct Options {
 enum Language {
     Rust,
     Python,
+}
+
+fn kinds() -> impl TypedValueParser<Value = PolicyKind> {
+    PossibleValuesParser::new(PolicyKind::ALL.map(PolicyKind::as_str)).try_map(|kind| kind.parse::<PolicyKind>())
 }
 
 impl Options {

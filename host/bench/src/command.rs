@@ -15,10 +15,13 @@ use crate::{Report, Size, Workload};
   apportion bench --workload quota --agents 10000 --frameworks 1000
   apportion bench --workload shaped --placer ./my-placer.wasm --json")]
 pub struct BenchCommand {
+    /// What the cluster is like, and what happens in each cycle
     #[arg(long, value_enum, default_value = "flat")]
     workload: Workload,
+    /// How many agents
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     agents: u32,
+    /// How many frameworks
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     frameworks: u32,
     /// Add requests for this many tasks that need over half an agent, each of its own size

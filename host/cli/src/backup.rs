@@ -61,7 +61,7 @@ pub(crate) struct RestoreOptions {
 #[derive(Serialize)]
 struct Report {
     file: String,
-    bytes: usize,
+    size_bytes: usize,
     records: usize,
     created_at: f64,
     epoch: u64,
@@ -76,7 +76,7 @@ impl Report {
         let (records, taken) = (backup.snapshot.contents.len(), humantime::format_rfc3339_seconds(backup.created_at));
         Self {
             file: file.display().to_string(),
-            bytes: bytes.len(),
+            size_bytes: bytes.len(),
             records,
             created_at: backup.created_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
             epoch: backup.snapshot.epoch,

@@ -31,12 +31,12 @@ pub(crate) struct LocalCluster {
 /// What each agent has.
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Equipment {
-    /// What each agent offers, such as 'cpus:4;mem:4096;disk:1024', instead of the whole machine
+    /// What each agent offers, such as 'cpus:4;mem:4GiB;disk:10GiB', instead of the whole machine
     #[arg(long, value_name = "TEXT")]
     resources: Option<Resources>,
 
-    /// Each also offers this much raw capacity, from which disks can be made
-    #[arg(long, value_name = "MIB")]
+    /// Each also offers this much raw capacity, such as 10GiB, from which disks can be made
+    #[arg(long, value_name = "SIZE", value_parser = Quantity::from_size)]
     storage_size: Option<Quantity>,
 
     /// Each also offers revocable resources: an amount such as 'cpus:4', or 'measured' for what tasks leave unused

@@ -2,6 +2,8 @@
 
 mod agent;
 mod backup;
+mod completions;
+mod config;
 mod demo;
 mod dev;
 mod etcd;
@@ -10,12 +12,15 @@ mod logging;
 mod master;
 mod principal;
 mod signals;
+#[cfg(test)]
+mod tests;
+mod tips;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use apportion_ctl::output;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,17 +30,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "apportion", version, after_help = "New here? Try `apportion demo`.")]
 enum Command {
     /// Watch a small local cluster share its resources, for a few seconds
+    #[command(after_help = "Examples:\n  apportion demo")]
     Demo,
     /// Run a master and some agents in one process
-    #[command(after_help = "Examples:\n  apportion dev --agents 3 --resources 'cpus:4;mem:4096'\n  \
-                            apportion dev --storage-size 1024 --revocable cpus:2 --config apportion.toml")]
+    #[command(after_help = "Examples:\n  apportion dev --agents 3 --resources 'cpus:4;mem:4GiB'\n  \
+                            apportion dev --storage-size 1GiB --revocable cpus:2 --config apportion.toml")]
     Dev(dev::Options),
     /// Run the master, which keeps the books and runs the policies
-    #[command(after_help = "Example:\n  apportion master --work-dir /var/lib/apportion --config apportion.toml")]
+    #[command(after_help = "Examples:\n  apportion master --work-dir /var/lib/apportion --config apportion.toml")]
     Master(master::Options),
     /// Run an agent, which offers this machine to the master and runs tasks on it
-    #[command(after_help = "Example:\n  apportion agent --master 127.0.0.1:5050 --work-dir /var/lib/apportion")]
+    #[command(after_help = "Examples:\n  apportion agent --master 127.0.0.1:5050 --work-dir /var/lib/apportion-agent")]
     Agent(agent::Options),
+    /// Check a master's config file
+    #[command(subcommand)]
+    Config(config::Command),
     /// Say who may use the cluster
     #[command(subcommand)]
     Principal(principal::Command),
@@ -54,6 +63,12 @@ enum Command {
     Compare(apportion_sim::CompareCommand),
     Scenario(apportion_sim::ScenarioCommand),
     Bench(apportion_bench::BenchCommand),
+    /// Print a script with which a shell completes commands and flags
+    #[command(after_help = "Examples:
+  apportion completions bash > ~/.local/share/bash-completion/completions/apportion
+  apportion completions zsh > ~/.zfunc/_apportion
+  apportion completions fish > ~/.config/fish/completions/apportion.fish")]
+    Completions(completions::Options),
 }
 
 impl Command {
@@ -63,6 +78,7 @@ impl Command {
             Self::Dev(options) => block_on(dev::run(options)),
             Self::Master(options) => block_on(master::run(options)),
             Self::Agent(options) => block_on(agent::run(options)),
+            Self::Config(command) => config::run(command),
             Self::Principal(command) => principal::run(command),
             Self::Client(command) => block_on(command.run()),
             Self::Backup(options) => block_on(backup::backup(options)),
@@ -71,6 +87,7 @@ impl Command {
             Self::Compare(command) => command.run(),
             Self::Scenario(command) => command.run(),
             Self::Bench(command) => command.run(),
+            Self::Completions(options) => completions::run(options, Self::command()),
         }
     }
 }
@@ -79,7 +96,11 @@ fn main() -> ExitCode {
     apportion_agent::supervise_if_asked();
     apportion_runtime::compile_if_asked();
     Command::parse().run().unwrap_or_else(|error| {
-        output::note(format_args!("error: {error:#}"));
+        let message = format!("{error:#}");
+        output::note(format_args!("error: {message}"));
+        if let Some(meant) = tips::meant(&message) {
+            output::note(format_args!("\n  tip: did you mean {meant:?}?"));
+        }
         ExitCode::FAILURE
     })
 }
@@ -90,14 +111,4 @@ fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode>
     // Blocking work that the command gave up on, such as compiling a policy, must not delay the exit.
     runtime.shutdown_background();
     outcome
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn the_definitions_are_consistent() {
-        super::Command::command().debug_assert();
-    }
 }

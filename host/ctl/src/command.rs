@@ -16,7 +16,6 @@ use crate::weight::Weight;
 
 /// A command that talks to a running master.
 #[derive(Debug, Subcommand)]
-#[non_exhaustive]
 pub enum Command {
     /// Run a command on the cluster
     #[command(after_help = "Examples:
@@ -27,28 +26,28 @@ pub enum Command {
   apportion run --role ml --volume models:in --revocable cpus -- ls in")]
     Run(Box<Run>),
     /// Summarise the cluster
-    #[command(after_help = "Example:\n  apportion status --master 10.0.0.1:5050")]
+    #[command(after_help = "Examples:\n  apportion status\n  apportion status --master m1,m2,m3")]
     Status(Options),
     /// List agents and their resources
-    #[command(after_help = "Example:\n  apportion agents --json | jq '.agents[].free.cpus'")]
+    #[command(after_help = "Examples:\n  apportion agents --json | jq '.agents[].free.cpus'")]
     Agents(Options),
     /// List roles with their shares and quotas
-    #[command(after_help = "Example:\n  apportion roles --json | jq '.roles[] | {name, share}'")]
+    #[command(after_help = "Examples:\n  apportion roles --json | jq '.roles[] | {name, share}'")]
     Roles(Options),
     /// List frameworks
-    #[command(after_help = "Example:\n  apportion frameworks --json | jq '.frameworks[] | {name, offered}'")]
+    #[command(after_help = "Examples:\n  apportion frameworks --json | jq '.frameworks[] | {name, offered}'")]
     Frameworks(Options),
     /// List live and recently ended jobs
-    #[command(after_help = "Example:\n  apportion jobs --json | jq '.jobs[] | select(.state == \"waiting\")'")]
+    #[command(after_help = "Examples:\n  apportion jobs --json | jq '.jobs[] | select(.state == \"waiting\")'")]
     Jobs(Options),
     /// List live and recently ended tasks
     #[command(after_help = "Examples:\n  apportion tasks\n  apportion tasks train")]
     Tasks(tasks::Query),
     /// List the offers that frameworks have yet to answer
-    #[command(after_help = "Example:\n  apportion offers --json | jq '.offers[].framework_id'")]
+    #[command(after_help = "Examples:\n  apportion offers --json | jq '.offers[].framework_id'")]
     Offers(Options),
     /// List the operations that are pending, or have ended and are not acknowledged
-    #[command(after_help = "Example:\n  apportion operations --json | jq '.operations[] | select(.orphaned)'")]
+    #[command(after_help = "Examples:\n  apportion operations --json | jq '.operations[] | select(.orphaned)'")]
     Operations(Options),
     /// Say why a job, task, framework, role or offer is as it is, and what would change that
     #[command(
@@ -59,13 +58,13 @@ pub enum Command {
     #[command(after_help = "Examples:\n  apportion logs train\n  apportion logs --follow train")]
     Logs(Logs),
     /// Stop a job or a task
-    #[command(after_help = "Example:\n  apportion kill train")]
+    #[command(after_help = "Examples:\n  apportion kill train")]
     Kill(Kill),
     /// Change what a role is guaranteed and what it is limited to
     #[command(after_help = "Examples:\n  apportion quota set eng --limit 'cpus:8'\n  apportion quota remove eng")]
     Quota(Quota),
     /// Change a role's weight in fair sharing
-    #[command(after_help = "Example:\n  apportion weight set eng 2.5")]
+    #[command(after_help = "Examples:\n  apportion weight set eng 2.5")]
     Weight(Weight),
     /// See, swap and try out the policies of a running master
     #[command(after_help = "Examples:
@@ -94,19 +93,19 @@ pub enum Command {
     #[command(after_help = "Examples:\n  apportion disk create node1 --size 10GiB\n  apportion disk list")]
     Disk(Disk),
     /// Give an agent no new work, and let its tasks carry on
-    #[command(after_help = "Example:\n  apportion deactivate node1")]
+    #[command(after_help = "Examples:\n  apportion deactivate node1")]
     Deactivate(Maintenance),
     /// Deactivate an agent and kill its tasks. Those of jobs run again elsewhere
-    #[command(after_help = "Example:\n  apportion drain node1 --max-grace 30s --wait")]
+    #[command(after_help = "Examples:\n  apportion drain node1 --max-grace 30s --wait")]
     Drain(Drain),
     /// Put a deactivated or drained agent back to work
-    #[command(after_help = "Example:\n  apportion reactivate node1")]
+    #[command(after_help = "Examples:\n  apportion reactivate node1")]
     Reactivate(Maintenance),
     /// Give an agent up for good, with its tasks, reservations and volumes
-    #[command(after_help = "Example:\n  apportion mark-gone node1")]
+    #[command(after_help = "Examples:\n  apportion mark-gone node1")]
     MarkGone(Maintenance),
     /// Recount everything, and exit with 0 only if the result matches the ledger
-    #[command(after_help = "Example:\n  apportion audit --json | jq .discrepancies")]
+    #[command(after_help = "Examples:\n  apportion audit --json | jq .discrepancies")]
     Audit(Options),
 }
 
@@ -155,11 +154,6 @@ pub(crate) fn parse(line: &str) -> Result<Command, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_definitions_are_consistent() {
-        Command::augment_subcommands(clap::Command::new("apportion")).debug_assert();
-    }
 
     #[test]
     fn common_options_go_anywhere_after_the_command() {

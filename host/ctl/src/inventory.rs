@@ -8,6 +8,7 @@ use crate::Master;
 use crate::listing::read_resources;
 use crate::output::escape;
 use crate::report::agents::state_of;
+use crate::typo::nearest;
 
 /// One agent's resources.
 pub(crate) struct Inventory {
@@ -74,7 +75,10 @@ fn find<'a>(agents: &'a [v1::Agent], name: &str) -> Result<&'a v1::Agent> {
     let (out, present): (Vec<_>, Vec<_>) = agents.iter().filter(|it| it.hostname == name).partition(|it| is_out(it));
     match (present.as_slice(), out.first()) {
         ([agent], _) | ([], Some(agent)) => Ok(agent),
-        ([], None) => bail!("no agent has the id or host name {name:?}. `apportion agents` lists them"),
+        ([], None) => match nearest(name, agents.iter().map(|agent| agent.hostname.as_str())) {
+            Some(near) => bail!("no agent has the id or host name {name:?}; did you mean {near:?}?"),
+            None => bail!("no agent has the id or host name {name:?}. `apportion agents` lists them"),
+        },
         (several, _) => {
             let ids = Vec::from_iter(several.iter().map(|agent| escape(&agent.id))).join(", ");
             bail!("several agents have the host name {name:?}. Give one of their ids: {ids}")
@@ -100,6 +104,7 @@ mod tests {
         let found = |name| find(&agents, name).map_or_else(|error| error.to_string(), |agent| agent.id.clone());
         assert_eq!([found("a"), found("h")], ["a", "e"]);
         assert!(found("twin").ends_with("their ids: a, b"));
-        assert!(found("nobody").starts_with("no agent has"));
+        assert!(found("nobody").ends_with("`apportion agents` lists them"));
+        assert!(found("tiwn").ends_with(r#"did you mean "twin"?"#));
     }
 }

@@ -19,10 +19,14 @@ mod policy;
 mod quota;
 mod report;
 mod run;
+mod settings;
+mod typo;
 mod units;
 mod weight;
 
 pub use command::Command;
 pub use master::{Master, Options};
-pub use policy::read_settings;
+
 pub use report::roles::roles_table;
+pub use settings::Settings;
+pub use typo::nearest;

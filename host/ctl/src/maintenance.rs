@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use apportion_proto::v1::{self, AgentState};
+use apportion_types::parse_duration;
 use clap::Args;
 use serde::Serialize;
 
 use crate::master::{Master, Options};
 use crate::output::{escape, note};
 use crate::report::agents;
-use crate::units;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -27,7 +27,7 @@ pub struct Drain {
     #[command(flatten)]
     target: Maintenance,
     /// The longest time between SIGTERM and SIGKILL, such as 30s [default: each task's own]
-    #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
     max_grace: Option<Duration>,
     /// Mark the agent gone once it is drained, which cannot be undone
     #[arg(long)]

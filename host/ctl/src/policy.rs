@@ -3,17 +3,18 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use apportion_proto::v1::{self, policy_choice};
+use apportion_types::{is_policy_file, parse_duration};
 use clap::{Args, Subcommand};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tonic::{Code, Response};
 
 use crate::master::{Master, Options};
 use crate::output::note;
 use crate::report::policies::{Changes, Policies, Swapped};
 use crate::report::shadow::Shadow;
-use crate::units;
+use crate::settings::Settings;
 
 const KINDS: [&str; 3] = ["allocator", "placer", "reclaimer"];
 /// More than any master takes.
@@ -30,12 +31,14 @@ pub struct Policy {
 #[derive(Debug, Subcommand)]
 enum Action {
     /// Show the policies in force, with their call times, memory and faults
+    #[command(after_help = "Examples:\n  apportion policy list --json | jq '.policies[] | {name, faults}'")]
     List,
     /// Put another policy in force, without a restart
     #[command(after_help = "Examples:
   apportion policy swap placer spread --set attribute=rack
   apportion policy swap allocator mine.wasm")]
     Swap {
+        /// The kind of policy
         #[arg(value_parser = KINDS)]
         kind: String,
         /// A shipped policy, a .wasm file to upload, or sha256:DIGITS for one that the master has
@@ -45,8 +48,9 @@ enum Action {
         settings: Settings,
     },
     /// Go back to the policy that the present one replaced
-    #[command(after_help = "Example:\n  apportion policy rollback placer")]
+    #[command(after_help = "Examples:\n  apportion policy rollback placer")]
     Rollback {
+        /// The kind of policy
         #[arg(value_parser = KINDS)]
         kind: String,
     },
@@ -57,6 +61,7 @@ enum Action {
   apportion policy shadow allocator --stop
   apportion policy shadow placer mine.wasm --for 5m")]
     Shadow {
+        /// The kind of policy
         #[arg(value_parser = KINDS)]
         kind: String,
         /// The candidate to start, named as for `swap`
@@ -65,21 +70,15 @@ enum Action {
         #[command(flatten)]
         settings: Settings,
         /// Wait this long, then stop the candidate and report
-        #[arg(long = "for", value_name = "DURATION", value_parser = units::duration, requires = "source")]
+        #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration, requires = "source")]
         duration: Option<Duration>,
         /// Stop the candidate and report
         #[arg(long, conflicts_with = "source")]
         stop: bool,
     },
     /// Show the latest changes of policy, and who made them
+    #[command(after_help = "Examples:\n  apportion policy history")]
     History,
-}
-
-#[derive(Debug, Args)]
-struct Settings {
-    /// One of the policy's settings. The value is JSON if it can be, and text otherwise
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = units::pair, requires = "source")]
-    pairs: Vec<(String, String)>,
 }
 
 impl Policy {
@@ -140,13 +139,13 @@ async fn upload<T>(master: &Master, call: impl Future<Output = tonic::Result<Res
 fn choice(kind: &str, source: &str, settings: Settings) -> Result<v1::PolicyChoice> {
     let source = if let Some(digits) = source.strip_prefix("sha256:") {
         policy_choice::Source::Digest(digits.to_owned())
-    } else if source.ends_with(".wasm") || source.contains('/') {
+    } else if is_policy_file(source) {
         let component = read(Path::new(source)).with_context(|| format!("cannot read {source:?}"))?;
         policy_choice::Source::Upload(policy_choice::Upload { name: source.to_owned(), component })
     } else {
         policy_choice::Source::Shipped(source.to_owned())
     };
-    let settings = Value::Object(read_settings(settings.pairs)?).to_string();
+    let settings = Value::Object(settings.read()?).to_string();
     Ok(v1::PolicyChoice { kind: kind.to_owned(), source: Some(source), settings })
 }
 
@@ -155,16 +154,4 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     ensure!(file.is_file(), "it is not a regular file");
     ensure!(file.len() <= MAX_FILE_BYTES, "it is far too large to be a policy");
     Ok(std::fs::read(path)?)
-}
-
-/// A policy's settings, from the pairs of `--set KEY=VALUE`. A value is JSON if it can be, and text otherwise.
-pub fn read_settings(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Map<String, Value>> {
-    let mut settings = Map::new();
-    for (key, value) in pairs {
-        let value = serde_json::from_str(&value).unwrap_or_else(|_| value.into());
-        if settings.insert(key.trim().to_owned(), value).is_some() {
-            bail!("{key:?} is set twice");
-        }
-    }
-    Ok(settings)
 }

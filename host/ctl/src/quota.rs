@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::master::Options;
 use crate::output::{escape, note};
 use crate::report::{offers, roles};
+use crate::typo::nearest;
 
 #[derive(Debug, Args)]
 pub struct Quota {
@@ -23,13 +24,13 @@ enum Action {
     /// Set a role's guarantee, its limit or both. The one that is left out stays as it is
     #[command(group = ArgGroup::new("change").required(true).multiple(true))]
     #[command(after_help = "Examples:
-  apportion quota set eng --guarantee 'cpus:4;mem:8192' --limit 'cpus:16'
+  apportion quota set eng --guarantee 'cpus:4;mem:8GiB' --limit 'cpus:16'
   apportion quota set eng/web --limit ''
   apportion quota set eng --limit 'cpus:4' --dry-run")]
     Set {
         /// The role, such as eng or eng/web. Its quota covers its sub-roles
         role: Role,
-        /// What is kept available for the role, such as 'cpus:4;mem:8192'; '' for nothing
+        /// What is kept available for the role, such as 'cpus:4;mem:8GiB'; '' for nothing
         #[arg(long, value_name = "TEXT", group = "change")]
         guarantee: Option<Quantities>,
         /// The most that the role may hold; '' for no limit
@@ -43,7 +44,7 @@ enum Action {
         dry_run: bool,
     },
     /// Remove a role's guarantee and limit
-    #[command(after_help = "Example:\n  apportion quota remove eng")]
+    #[command(after_help = "Examples:\n  apportion quota remove eng")]
     Remove {
         /// The role
         role: Role,
@@ -95,8 +96,7 @@ fn warnings(request: &v1::SetQuotaRequest, total: &BTreeMap<String, f64>) -> Vec
         request.guarantee.iter().chain(&request.limit).flat_map(|half| half.amounts.keys()).collect();
     let but = if request.dry_run { "" } else { "the quota is set, but " };
     let warning = |name: &String| {
-        let nearest =
-            total.keys().min_by_key(|known| strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()));
+        let nearest = nearest(name, total.keys().map(String::as_str));
         let suggestion = nearest.map(|nearest| format!("; did you mean {nearest:?}?")).unwrap_or_default();
         format!("warning: {but}no agent has {name:?}{suggestion}")
     };

@@ -18,7 +18,7 @@ pub struct Weight {
 #[derive(Debug, Subcommand)]
 enum Action {
     /// Set a role's weight, which is 1 until it is set
-    #[command(after_help = "Example:\n  apportion weight set eng 2.5")]
+    #[command(after_help = "Examples:\n  apportion weight set eng 2.5")]
     Set {
         /// The role, such as eng or eng/web
         role: Role,

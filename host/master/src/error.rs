@@ -11,7 +11,10 @@ pub enum Error {
     #[error("cannot read the config file {path:?}: {cause}")]
     ReadConfig { path: PathBuf, cause: io::Error },
 
-    /// `place` is `FILE:LINE`, as far as those are known.
+    #[error("{}:{line}: {cause}", path.display())]
+    ConfigLine { path: PathBuf, line: usize, cause: String },
+
+    /// One that no single line is to blame for.
     #[error("{place}: {cause}")]
     Config { place: String, cause: String },
 

@@ -56,7 +56,7 @@ fn mistakes_are_named_and_nothing_is_overwritten() {
         ("check notes.wasm", "not a WebAssembly file"),
         ("inspect pakc", "no shipped policy has that name"),
         ("check spread --set atribute=rack", "unknown field `atribute`"),
-        ("check spread --set attribute", "is not KEY=VALUE"),
+        ("check spread --set attribute=a --set attribute=b", "is set twice"),
     ] {
         finish(apportion(&format!("plugin {line}")).current_dir(&dir)).assert_error(cause);
     }

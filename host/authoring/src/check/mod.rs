@@ -18,23 +18,18 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::report::Report;
-use crate::inspect::{Description, Sets};
+use crate::inspect::{Description, Subject};
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// A .wasm file, or the name of a shipped policy
-    #[arg(value_name = "FILE")]
-    source: String,
-
     #[command(flatten)]
-    settings: Sets,
-
+    subject: Subject,
     /// How many clusters to generate
     #[arg(long, value_name = "N", default_value = "8", value_parser = value_parser!(u32).range(1..=100_000))]
     seeds: u32,
 
     /// Generate only the cluster of this seed, as a finding names it
-    #[arg(long, conflicts_with = "seeds")]
+    #[arg(long, value_name = "N", conflicts_with = "seeds")]
     seed: Option<u32>,
 
     /// The size of the cluster on which speed is measured
@@ -79,7 +74,7 @@ impl Options {
         let limits =
             Limits { round_slice: Duration::from_secs(3600), log_lines_per_second: 10_000, ..Limits::default() };
         let runtime = Runtime::new(limits)?;
-        let plugin = self.settings.load(&runtime, &self.source)?;
+        let plugin = self.subject.load(&runtime)?;
         let kind = plugin.info().kind;
         let [allocator, placer, reclaimer] = PolicyKind::ALL
             .map(|each| if each == kind { Ok(plugin.clone()) } else { runtime.load(each, &Choice::default_for(each)) });

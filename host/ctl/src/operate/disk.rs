@@ -24,7 +24,7 @@ enum Action {
   apportion disk create node1 --size 1GiB --block --role db")]
     Create(Create),
     /// Delete a disk and its data, which leaves raw capacity
-    #[command(after_help = "Example:\n  apportion disk destroy node1 DISK_ID")]
+    #[command(after_help = "Examples:\n  apportion disk destroy node1 DISK_ID")]
     Destroy {
         #[command(flatten)]
         target: Target,
@@ -32,7 +32,9 @@ enum Action {
         id: String,
     },
     /// List disks and raw capacity
-    #[command(after_help = "Example:\n  apportion disk list --json | jq '.disks[] | select(.kind == \"mount\") | .id'")]
+    #[command(
+        after_help = "Examples:\n  apportion disk list --json | jq '.disks[] | select(.kind == \"mount\") | .id'"
+    )]
     List {
         /// An agent's id or host name [default: all agents]
         agent: Option<String>,

@@ -24,16 +24,16 @@ enum Action {
   apportion volume create node1 models --role ml --disk DISK_ID --shared")]
     Create(Create),
     /// Delete a volume and its data. Its disk stays reserved
-    #[command(after_help = "Example:\n  apportion volume destroy node1 data")]
+    #[command(after_help = "Examples:\n  apportion volume destroy node1 data")]
     Destroy(Existing),
     /// Add reserved disk to a volume
-    #[command(after_help = "Example:\n  apportion volume grow node1 data --by 1GiB")]
+    #[command(after_help = "Examples:\n  apportion volume grow node1 data --by 1GiB")]
     Grow(Resize),
     /// Give some of a volume's disk back to its reservation
-    #[command(after_help = "Example:\n  apportion volume shrink node1 data --by 512")]
+    #[command(after_help = "Examples:\n  apportion volume shrink node1 data --by 512")]
     Shrink(Resize),
     /// List volumes
-    #[command(after_help = "Example:\n  apportion volume list --json | jq '.volumes[] | select(.in_use)'")]
+    #[command(after_help = "Examples:\n  apportion volume list --json | jq '.volumes[] | select(.in_use)'")]
     List {
         /// An agent's id or host name [default: all agents]
         agent: Option<String>,

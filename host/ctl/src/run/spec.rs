@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use apportion_proto::{convert, v1};
-use apportion_types::{Command, Constraint, GPUS, Quantities, Quantity, Role};
+use apportion_types::{Command, Constraint, GPUS, Quantities, Quantity, Role, parse_duration};
 use clap::Args;
 
 use crate::units;
@@ -22,10 +22,10 @@ pub(super) struct Spec {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     cpus: Option<Quantity>,
     /// Memory for each task, in mebibytes or with a unit, such as 4GiB
-    #[arg(long, value_name = "MB", value_parser = units::mebibytes, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = Quantity::from_size, allow_hyphen_values = true)]
     mem: Option<Quantity>,
     /// Disk space for each task, in mebibytes or with a unit
-    #[arg(long, value_name = "MB", value_parser = units::mebibytes, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = Quantity::from_size, allow_hyphen_values = true)]
     disk: Option<Quantity>,
     /// GPUs for each task: a share of one device, or a whole number of devices
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -52,13 +52,13 @@ pub(super) struct Spec {
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
     /// How long each task should take, such as 90s or 2h. Policies may plan with it
-    #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
     estimate: Option<Duration>,
     /// An environment variable for the tasks. May be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = units::pair)]
     env: Vec<(String, String)>,
     /// The time between SIGTERM and SIGKILL when a task is killed [default: the agent's]
-    #[arg(long, value_name = "DURATION", value_parser = units::duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
     kill_grace: Option<Duration>,
     /// The Unix user to run as [default: the first that you may use, or else the agent's own]
     #[arg(long)]

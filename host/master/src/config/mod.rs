@@ -1,5 +1,7 @@
 //! The config file, and the cluster and plugins that it describes.
 
+#[cfg(test)]
+mod manual_tests;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -12,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use apportion_access::ServerOptions;
 use apportion_core::{Cluster, PolicyKind, RestoreError, RoleSettings, Time};
-use apportion_runtime::{Choice, Plugin, Runtime};
+use apportion_runtime::{Choice, Plugin, PluginInfo, Runtime};
 use apportion_store::Contents;
 use apportion_types::{Role, printable};
 use toml::Spanned;
@@ -46,6 +48,12 @@ impl Config {
     /// Adds what protects the port. Without it, whoever can connect may do everything.
     pub fn with_access(self, access: ServerOptions) -> Self {
         Self { access, ..self }
+    }
+
+    /// Does the rest of what a master does with this before it opens its store, and returns the policies. It blocks.
+    pub fn check(&self) -> Result<[PluginInfo; 3], Error> {
+        self.access.check()?;
+        Ok(self.policies()?.plugins.map(|plugin| plugin.info().clone()))
     }
 
     fn parse(path: &Path, text: &str) -> Result<Self, Error> {
@@ -116,14 +124,17 @@ impl Config {
         let pins = PolicyKind::ALL.map(|kind| self.policy_table(kind)?.get_ref().digests.clone());
         let loader = Loader { runtime: self.runtime()?, pins };
         let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| self.plugin(&loader, kind));
+        let (watchdog, allows_preemption) = (self.watchdog(), self.tables.preemption.allow);
+        Ok(Configured { loader, plugins: [allocator?, placer?, reclaimer?], watchdog, allows_preemption })
+    }
+
+    fn watchdog(&self) -> Watchdog {
         let (table, default) = (&self.tables.watchdog, Watchdog::default());
-        let watchdog = Watchdog {
+        Watchdog {
             faults: table.faults.unwrap_or(default.faults),
             fault_window: table.fault_window.unwrap_or(default.fault_window),
             stall_time: table.stall_time.unwrap_or(default.stall_time),
-        };
-        let allows_preemption = self.tables.preemption.allow;
-        Ok(Configured { loader, plugins: [allocator?, placer?, reclaimer?], watchdog, allows_preemption })
+        }
     }
 
     fn runtime(&self) -> Result<Runtime, Error> {
@@ -145,8 +156,15 @@ impl Config {
 
     fn plugin(&self, loader: &Loader, kind: PolicyKind) -> Result<Plugin, Error> {
         let Choice { source, settings } = self.choice(kind);
-        let plugin = loader.runtime.find(kind, &source).and_then(|code| loader.load(kind, &code, &settings));
-        plugin.map_err(|error| self.error(self.policy_table(kind).map(Spanned::span), error))
+        let blame = |key, error| {
+            self.error(self.span_of(kind.as_str(), key).or(self.policy_table(kind).map(Spanned::span)), error)
+        };
+        let code = loader.runtime.find(kind, &source).map_err(|error| blame("policy", error))?;
+        loader.load(kind, &code, &settings).map_err(|error| {
+            // The settings are at fault if the policy does without them.
+            let loads_plain = !settings.is_empty() && loader.load(kind, &code, &Default::default()).is_ok();
+            blame(if loads_plain { "settings" } else { "policy" }, error)
+        })
     }
 
     fn policy_table(&self, kind: PolicyKind) -> Option<&Spanned<schema::Policy>> {
@@ -172,13 +190,15 @@ impl Config {
 
     /// An error about the part of the file that `span` covers.
     fn error(&self, span: Option<Range<usize>>, cause: impl Display) -> Error {
-        let line_of = |offset| self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        let place = match span {
-            Some(span) => format!("{}:{}", self.path.display(), line_of(span.start)),
-            None if self.path.as_os_str().is_empty() => "the default config".to_owned(),
-            None => self.path.display().to_string(),
-        };
-        Error::Config { place, cause: printable(&cause.to_string(), MAX_CAUSE_CHARS) }
+        let cause = printable(&cause.to_string(), MAX_CAUSE_CHARS);
+        match span {
+            Some(span) => {
+                let line = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+                Error::ConfigLine { path: self.path.clone(), line, cause }
+            }
+            None if self.path.as_os_str().is_empty() => Error::Config { place: "the default config".to_owned(), cause },
+            None => Error::Config { place: self.path.display().to_string(), cause },
+        }
     }
 }
 

@@ -134,7 +134,12 @@ impl<'de> Deserialize<'de> for ResourceText {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<ResourceText, E> {
-                text.parse().map(ResourceText).map_err(E::custom)
+                let amounts: Quantities = text.parse().map_err(E::custom)?;
+                // It is what a template leaves of a variable that is not set, and would lift a limit unnoticed.
+                if amounts.is_empty() {
+                    return Err(E::custom(r#"it names no resource; write amounts such as "cpus:4", or leave it out"#));
+                }
+                Ok(ResourceText(amounts))
             }
         }
 

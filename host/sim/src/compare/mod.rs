@@ -34,7 +34,11 @@ const SEEDS_WITHOUT_TRACE: u16 = 3;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A policy is a shipped name, a .wasm file or `all`. Settings follow it, as in \
                         spread:attribute=rack.\nWith no trace and no policy, every shipped allocator takes part, or \
-                        every placer in a fill.")]
+                        every placer in a fill.\n
+Examples:
+  apportion compare
+  apportion compare --trace jobs.swf --allocator drf,backfill,mine.wasm --html report.html
+  apportion compare --fill 130 --placer all --json")]
 pub struct CompareCommand {
     /// The allocators [default: drf]
     #[arg(long, value_name = "A,B")]

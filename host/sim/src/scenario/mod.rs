@@ -19,6 +19,9 @@ use crate::text;
 
 /// Replay scenarios and check that the allocator makes the offers that they expect
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  apportion scenario scenarios.jsonl
+  apportion scenario scenarios.jsonl --allocator mine.wasm --json")]
 pub struct ScenarioCommand {
     /// Scenarios, one JSON object on each line
     #[arg(value_name = "FILE.jsonl")]

@@ -1,0 +1,25 @@
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
+
+use crate::units;
+
+// The `--set` flags that go with an argument called `source`. Not a doc comment, which clap would show.
+#[allow(missing_docs)]
+#[derive(Debug, clap::Args)]
+pub struct Settings {
+    /// One of the policy's settings. The value is JSON if it can be, and text otherwise. May be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = units::pair, requires = "source")]
+    pairs: Vec<(String, String)>,
+}
+
+impl Settings {
+    /// The settings as a policy takes them.
+    pub fn read(&self) -> Result<Map<String, Value>> {
+        let mut settings = Map::new();
+        for (key, value) in &self.pairs {
+            let value = serde_json::from_str(value).unwrap_or_else(|_| value.as_str().into());
+            ensure!(settings.insert(key.trim().to_owned(), value).is_none(), "{key:?} is set twice");
+        }
+        Ok(settings)
+    }
+}
