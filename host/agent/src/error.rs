@@ -1,5 +1,5 @@
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use apportion_types::Invalid;
 
@@ -47,7 +47,7 @@ pub enum Error {
     #[error("the data of {resource} is not at {path:?}; put it back, or make an empty directory there to go without")]
     MissingData { resource: String, path: PathBuf },
 
-    #[error("cannot detect this machine's resources: {0}; list them with --resources")]
+    #[error("cannot detect this machine's resources: {0}; list them with --resources, and add --no-detect")]
     Detect(io::Error),
 
     #[error("cannot serve tasks' output: {0}")]
@@ -55,4 +55,8 @@ pub enum Error {
 
     #[error("the master at {master} refused this agent: {message}")]
     Refused { master: String, message: String },
+}
+
+pub(crate) fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::WorkDir { path: path.into(), cause }
 }

@@ -44,6 +44,7 @@ mod options;
 mod outbox;
 mod output;
 mod processes;
+mod removal;
 mod reporter;
 mod revocable;
 mod sandbox;

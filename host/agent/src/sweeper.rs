@@ -1,13 +1,9 @@
 //! Removes the sandboxes of launches that the agent has forgotten, by age and for space.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::fs;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{io, thread};
+use std::{fs, thread};
 
 use apportion_types::Invalid;
 use rustix::fs::statvfs;
@@ -16,8 +12,8 @@ use tokio::time::sleep;
 use tracing::{Span, info, warn};
 
 use crate::AgentOptions;
+use crate::removal::{children, delete_tree};
 use crate::sandbox::{MESOS_SANDBOXES, SANDBOXES, Sandboxes};
-use crate::storage::{children, delete_tree};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -75,7 +71,7 @@ impl Sweeper {
         let mut removed = 0;
         for (age, dir) in aged.iter().rev().take_while(|_| !is_cancelled()) {
             if *age >= self.max_age || *age >= self.min_age && is_short_of_space(dir, self.min_free_percent) {
-                match fs::read("/proc/self/mountinfo").and_then(|mountinfo| remove(dir, &mountinfo)) {
+                match delete_tree(dir) {
                     Ok(()) => removed += 1,
                     Err(error) => warn!(sandbox = ?dir, %error, "cannot remove an old sandbox"),
                 }
@@ -121,46 +117,4 @@ fn is_short_of_space(dir: &Path, min_free_percent: u8) -> bool {
     statvfs(dir).is_ok_and(|it| {
         is_short(it.f_bavail, it.f_blocks.saturating_sub(it.f_bfree) + it.f_bavail) || is_short(it.f_favail, it.f_files)
     })
-}
-
-fn remove(sandbox: &Path, mountinfo: &[u8]) -> io::Result<()> {
-    // Devices would not tell a bind mount from the same disk.
-    let (mounts, real) = (mount_points(mountinfo), sandbox.canonicalize()?);
-    match mounts.iter().find(|mount| mount.starts_with(&real)) {
-        Some(mount) => Err(io::Error::other(format!("something is mounted at {mount:?}; unmount it"))),
-        None => delete_tree(sandbox),
-    }
-}
-
-fn mount_points(mountinfo: &[u8]) -> BTreeSet<PathBuf> {
-    let fields = mountinfo.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
-    fields.map(|field| OsString::from_vec(unescape(field)).into()).collect()
-}
-
-/// The kernel writes a space, a tab, a newline or a backslash as `\` and three octal digits.
-fn unescape(field: &[u8]) -> Vec<u8> {
-    let mut parts = field.split(|&byte| byte == b'\\');
-    let mut plain = parts.next().unwrap_or_default().to_vec();
-    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-        plain.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
-        plain.extend(rest);
-    }
-    plain
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sandbox_stays_while_anything_is_mounted_in_it() {
-        let dir = tempfile::tempdir().unwrap();
-        let root = dir.path().canonicalize().unwrap();
-        let mountinfo = format!("22 1 8:1 / / rw\n40 22 8:1 /v {}/a\\040b\\134040/data rw\n", root.display());
-        for (name, is_removed) in [("a b\\040", false), ("a b\\040/data", false), ("a b", true)] {
-            fs::create_dir_all(root.join(name).join("data")).unwrap();
-            assert_eq!(remove(&root.join(name), mountinfo.as_bytes()).is_ok(), is_removed, "{name}");
-            assert_eq!(root.join(name).join("data").exists(), !is_removed, "{name}");
-        }
-    }
 }

@@ -26,6 +26,7 @@ use tracing::warn;
 use self::head::{Head, HeadFile};
 pub(crate) use self::log::{Format, Log, Unreadable};
 pub(crate) use self::record::{Record, unrecorded};
+use crate::error::unusable;
 use crate::supervisor::Trace;
 use crate::{Error, durable};
 
@@ -154,10 +155,6 @@ fn tidy(mut found: Vec<Found>) -> Vec<Found> {
         !is_obsolete
     });
     found
-}
-
-fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::WorkDir { path: path.into(), cause }
 }
 
 impl From<Unreadable> for Error {

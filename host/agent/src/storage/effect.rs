@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::DATA;
 use super::trash::{self, Trash};
-use crate::durable;
+use crate::{durable, removal};
 
 const BYTES_PER_MIB: f64 = 1_048_576.0;
 
@@ -45,7 +45,7 @@ impl Place {
         let garbage = self.trash.vacancy()?;
         if self.is_taken()? {
             // Moving a directory takes the right to write to it, which a task may have given up.
-            trash::unlock(&self.path);
+            removal::unlock(&self.path);
             durable::rename(&self.path, &garbage)?;
         }
         Ok(garbage)

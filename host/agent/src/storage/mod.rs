@@ -20,7 +20,8 @@ use apportion_types::{Resource, Resources};
 
 pub(crate) use self::effect::{Effect, Place};
 use self::trash::Trash;
-pub(crate) use self::trash::{children, delete_tree};
+
+use crate::error::unusable;
 use crate::sandbox::{MESOS_SANDBOXES, SANDBOXES};
 use crate::{Error, durable};
 
@@ -127,8 +128,4 @@ fn root(entry: &Resource) -> Option<&str> {
 
 pub(crate) fn disk_id(entry: &Resource) -> Option<&str> {
     entry.terms.source.as_ref()?.id.as_deref()
-}
-
-fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::WorkDir { path: path.into(), cause }
 }

@@ -1,7 +1,5 @@
-//! Directories whose contents are not wanted after a restart. Deleting never follows a symlink.
+//! Directories whose contents are not wanted after a restart.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{io, thread};
 
@@ -9,6 +7,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use crate::durable;
+use crate::removal::{children, delete_tree};
 
 /// No role, and no disk that the provider makes, has a name that starts with a hyphen.
 const NAME: &str = "-trash";
@@ -44,28 +43,4 @@ pub(super) fn delete(path: &Path) {
     if let Some(error) = delete_tree(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
         warn!(?path, %error, "cannot delete; the next start will try again");
     }
-}
-
-pub(crate) fn delete_tree(path: &Path) -> io::Result<()> {
-    fs::remove_dir_all(path).or_else(|_| {
-        // Some tools, such as Go's, leave directories read-only.
-        let mut unvisited = vec![path.to_owned()];
-        while let Some(next) = unvisited.pop() {
-            if unlock(&next) {
-                unvisited.extend(children(&next));
-            }
-        }
-        fs::remove_dir_all(path)
-    })
-}
-
-/// Gives a directory's owner every right to it. Returns false for anything else, such as a symlink.
-pub(super) fn unlock(path: &Path) -> bool {
-    let Some(dir) = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_dir) else { return false };
-    let _ = fs::set_permissions(path, Permissions::from_mode(dir.permissions().mode() | 0o700));
-    true
-}
-
-pub(crate) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 use apportion_agent::AgentOptions;
 use apportion_proto::v1::TaskState;
 use apportion_types::Operation;
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::fixture::{Cluster, eventually, listing, one};
 use crate::master::{holding, shell};
@@ -15,6 +17,7 @@ trials![
     a_sandbox_ages_from_its_tasks_end,
     a_full_disk_takes_all_but_the_young_and_the_live,
     volumes_and_whatever_links_lead_to_are_spared,
+    a_sandbox_is_removed_however_deep_it_is,
 ];
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -96,4 +99,22 @@ async fn volumes_and_whatever_links_lead_to_are_spared() {
     wait_until_gone(cluster.dir.sandbox("t").parent().unwrap()).await;
     cluster.sweep().await;
     assert_eq!(fs::read_to_string(data.join("a/1/file")).unwrap(), "kept\n");
+}
+
+/// It has more levels than the agent may open files, and more than a path can name.
+async fn a_sandbox_is_removed_however_deep_it_is() {
+    let flags = ["--sandbox-max-age", "0s", "--sandbox-sweep-interval", "10ms"];
+    let mut cluster = Cluster::spawn(|agent| agent.args(flags)).await;
+    let agent = Pid::from_raw(cluster.agent.id().unwrap().try_into().unwrap());
+    prlimit(agent, Resource::Nofile, Rlimit { current: Some(256), maximum: Some(256) }).unwrap();
+    cluster.session.start(lingering("t", "true")).await;
+    let mut dir = File::open(cluster.dir.sandbox("t")).unwrap();
+    for _ in 0..1000 {
+        mkdirat(&dir, "deeper", Mode::RWXU).unwrap();
+        dir = openat(&dir, "deeper", OFlags::CLOEXEC, Mode::empty()).unwrap().into();
+    }
+    cluster.dir.release("t");
+    let end = cluster.session.expect("t", TaskState::Finished).await;
+    cluster.session.acknowledge(&end);
+    wait_until_gone(&cluster.dir.sandbox("t")).await;
 }
