@@ -1,17 +1,18 @@
 //! A cluster under `drf`, `pack` and `limits`, in which a round runs only when the test asks for it.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use apportion_core::{
-    Accept, AgentSpec, Cluster, Config, Demand, Effect, JobSpec, Launch, OfferInfo, Policy, PolicyKind, Proposal,
-    Quota, Registration, Report, Step, Subscription, TaskSpec, TaskStatus, Time,
+    Accept, Cluster, Config, Demand, Effect, JobSpec, Launch, OfferInfo, Policy, PolicyKind, Proposal, Report, Step,
+    Subscription, TaskSpec, TaskStatus, Time,
 };
 use apportion_runtime::{Choice, Limits, Plugin, Policies, Runtime};
-use apportion_types::{Command, Resources, Role, TaskState};
+use apportion_types::{Command, Resources, TaskState};
 
-pub(crate) const NOTHING: [&str; 0] = [];
+use crate::audited::Audited;
+pub(crate) use crate::audited::{NOTHING, agent as registration, quota, role, secs};
+
 pub(crate) const A_DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// With time enough that a busy machine never cuts a round short.
@@ -35,24 +36,8 @@ pub(crate) fn config() -> Config {
     Config { max_decline_pause: Duration::ZERO, ..Config::default() }
 }
 
-pub(crate) fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-pub(crate) fn role(name: &str) -> Role {
-    name.parse().unwrap()
-}
-
 pub(crate) fn resources(text: &str) -> Resources {
     text.parse().unwrap()
-}
-
-pub(crate) fn quota(guarantee: &str, limit: &str) -> Quota {
-    Quota { guarantee: guarantee.parse().unwrap(), limit: limit.parse().unwrap() }
-}
-
-pub(crate) fn registration(id: &str, total: &str) -> Registration {
-    Registration::new(AgentSpec { id: id.into(), hostname: id.into(), ..AgentSpec::default() }, resources(total))
 }
 
 pub(crate) fn subscription(id: &str, role_name: &str) -> Subscription {
@@ -92,9 +77,10 @@ fn describe(offer: &OfferInfo) -> String {
     format!("{} {} {}", offer.framework, offer.agent.id, offer.resources)
 }
 
-/// Whatever else a test checks, the books must be right after each round and at its end.
-pub(crate) struct World {
-    cluster: Cluster,
+/// The books must be right after each round.
+pub(crate) type World = Audited<Rig>;
+
+pub(crate) struct Rig {
     policies: Policies,
     reports: u64,
 }
@@ -105,9 +91,7 @@ impl World {
     }
 
     pub(crate) fn with(config: Config, policies: Policies) -> Self {
-        let mut cluster = Cluster::new(config, Time::default()).unwrap();
-        cluster.name_policies(["drf", "pack", "limits"]);
-        Self { cluster, policies, reports: 0 }
+        Self::around(Cluster::new(config, Time::default()).unwrap(), Rig { policies, reports: 0 })
     }
 
     pub(crate) fn add_agent(&mut self, id: &str, total: &str) -> &mut Self {
@@ -116,8 +100,8 @@ impl World {
     }
 
     pub(crate) fn change_total(&mut self, agent: &str, total: &str) -> &mut Self {
-        self.reports += 1;
-        let report = Report { version: self.reports, total: resources(total), ..Report::default() };
+        self.rig.reports += 1;
+        let report = Report { version: self.rig.reports, total: resources(total), ..Report::default() };
         self.report(agent, report).unwrap();
         self
     }
@@ -149,20 +133,15 @@ impl World {
         self.rescinded()
     }
 
-    pub(crate) fn wait(&mut self, duration: Duration) -> &mut Self {
-        self.cluster.advance(self.cluster.now() + duration);
-        self
-    }
-
     /// The first half of a round. The cluster may move on before the proposal is committed.
     pub(crate) fn propose(&mut self) -> Proposal {
-        let input = self.cluster.begin_round(self.policies.wanted(self.cluster.now()));
-        self.policies.propose(input)
+        let input = self.cluster.begin_round(self.rig.policies.wanted(self.cluster.now()));
+        self.rig.policies.propose(input)
     }
 
     #[track_caller]
     fn round(&mut self) {
-        let outcome = self.cluster.run_round(&mut self.policies);
+        let outcome = self.cluster.run_round(&mut self.rig.policies);
         assert_eq!(outcome.faults, []);
         assert_eq!(outcome.first_rejection.filter(|_| !outcome.stale), None);
         assert_eq!(self.audit().discrepancies, NOTHING);
@@ -241,32 +220,5 @@ impl World {
         let mut offers: Vec<_> = self.take_effects().into_iter().filter_map(offer).collect();
         offers.sort();
         offers
-    }
-
-    /// All that can be seen of the ledger from outside.
-    pub(crate) fn books(&self) -> String {
-        format!("{:?}", (self.agents(), self.roles(), self.frameworks(), self.offers(), self.operations()))
-    }
-}
-
-impl Deref for World {
-    type Target = Cluster;
-
-    fn deref(&self) -> &Cluster {
-        &self.cluster
-    }
-}
-
-impl DerefMut for World {
-    fn deref_mut(&mut self) -> &mut Cluster {
-        &mut self.cluster
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            assert_eq!(self.audit().discrepancies, NOTHING);
-        }
     }
 }

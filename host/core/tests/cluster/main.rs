@@ -2,6 +2,7 @@
 
 mod accepting;
 mod agents;
+mod audited;
 mod declining;
 mod duty;
 mod frameworks;

@@ -1,26 +1,27 @@
 //! A cluster, and short ways to drive it and to look at it.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut};
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_abi::reclaiming::{Action, Preemption, Rescind};
 use apportion_abi::wire::{self, Placement, Rows, Topics};
 use apportion_core::{
-    Accept, AgentSpec, Cluster, Config, Demand, Effect, JobSpec, KnownTask, Launch, Outcome, Proposal, Quota,
-    Registration, RestoreError, RoleSettings, Step, Subscription, TaskSpec, TaskStatus, Time, Wanted,
+    Accept, Cluster, Config, Demand, Effect, JobSpec, KnownTask, Launch, Outcome, Proposal, RestoreError, RoleSettings,
+    Step, Subscription, TaskSpec, TaskStatus, Time, Wanted,
 };
 use apportion_types::{Command, Resources, Role, TaskState};
 
+use crate::audited::Audited;
+pub(crate) use crate::audited::{NOTHING, agent, quota, role, secs};
 use crate::picture::Picture;
 
-pub(crate) const NOTHING: [&str; 0] = [];
+/// At each round, the changes sent so far must add up to a fresh snapshot.
+pub(crate) type World = Audited<Rig>;
 
-/// Whatever else a test checks, the books must be right at its end, and at each round the changes
-/// sent so far must add up to a fresh snapshot.
-pub(crate) struct World {
-    cluster: Cluster,
+#[derive(Default)]
+pub(crate) struct Rig {
     picture: Picture,
     records: Records,
 }
@@ -33,21 +34,8 @@ pub(crate) struct Round {
     pub(crate) proposal: Proposal,
 }
 
-pub(crate) fn role(name: &str) -> Role {
-    name.parse().unwrap()
-}
-
-pub(crate) fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
 pub(crate) fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
-}
-
-pub(crate) fn agent(id: &str, resources: &str) -> Registration {
-    let spec = AgentSpec { id: id.into(), hostname: id.to_owned(), ..AgentSpec::default() };
-    Registration::new(spec, resources.parse().unwrap())
 }
 
 pub(crate) fn framework(id: &str, roles: &[&str]) -> Subscription {
@@ -78,10 +66,6 @@ pub(crate) fn steps(offer: &str, steps: impl IntoIterator<Item = Step>) -> Accep
     Accept { offers, steps, refuse_for: Some(secs(0)), ..Accept::default() }
 }
 
-pub(crate) fn quota(guarantee: &str, limit: &str) -> Quota {
-    Quota { guarantee: guarantee.parse().unwrap(), limit: limit.parse().unwrap() }
-}
-
 /// A task as its agent reports it on registering.
 pub(crate) fn running(launch: &Launch) -> KnownTask {
     KnownTask {
@@ -103,26 +87,20 @@ pub(crate) fn status(launch: &Launch, sequence: u64, state: TaskState) -> TaskSt
 
 impl World {
     pub(crate) fn empty(config: Config) -> Self {
-        Self::around(Cluster::new(config, Time::default()).unwrap(), Records::new())
-    }
-
-    fn around(mut cluster: Cluster, records: Records) -> Self {
-        cluster.name_policies(["drf", "pack", "limits"]);
-        cluster.take_effects();
-        Self { cluster, picture: Picture::default(), records }
+        Self::around(Cluster::new(config, Time::default()).unwrap(), Rig::default())
     }
 
     /// An empty one that can be restarted.
     pub(crate) fn saved(config: Config) -> Self {
-        Self::around(Cluster::restore(config, BTreeMap::new(), Time::default(), []).unwrap(), Records::new())
+        Self::around(Cluster::restore(config, BTreeMap::new(), Time::default(), []).unwrap(), Rig::default())
     }
 
     pub(crate) fn save(&mut self) -> &Records {
         for (key, value) in self.cluster.take_writes() {
-            self.records.remove(&key);
-            self.records.extend(value.map(|value| (key, value)));
+            self.rig.records.remove(&key);
+            self.rig.records.extend(value.map(|value| (key, value)));
         }
-        &self.records
+        &self.rig.records
     }
 
     /// The next master, with the default config.
@@ -134,7 +112,7 @@ impl World {
         let (records, now) = (self.save().clone(), self.now() + millis(1));
         let config = Config { instance: now.as_millis().to_string(), ..Config::default() };
         let cluster = Cluster::restore(config, roles, now, records.iter().map(|(key, it)| (key.as_str(), &it[..])))?;
-        Ok(Self::around(cluster, records))
+        Ok(Self::around(cluster, Rig { records, ..Rig::default() }))
     }
 
     /// An agent `a` with these resources, and a framework `f` in the role `eng/web`.
@@ -149,16 +127,12 @@ impl World {
         world
     }
 
-    pub(crate) fn wait(&mut self, duration: Duration) {
-        self.cluster.advance(self.cluster.now() + duration);
-    }
-
     pub(crate) fn begin(&mut self) -> Round {
         let input = self.begin_round(Wanted { changes: Some(Topics::all()), snapshot: Some(Topics::all()) });
         let mut picture = Picture::default();
         picture.apply(input.snapshot.unwrap());
-        self.picture.apply(input.changes);
-        assert_eq!(self.picture, picture, "the changes do not add up to the snapshot");
+        self.rig.picture.apply(input.changes);
+        assert_eq!(self.rig.picture, picture, "the changes do not add up to the snapshot");
         Round { picture, proposal: Proposal::default() }
     }
 
@@ -257,33 +231,6 @@ impl World {
 
     pub(crate) fn role_names(&self) -> Vec<String> {
         self.roles().iter().map(|role| role.name.to_string()).collect()
-    }
-
-    /// All that can be seen from outside.
-    pub(crate) fn books(&self) -> String {
-        format!("{:?}", (self.agents(), self.roles(), self.frameworks(), self.offers(), self.jobs()))
-    }
-}
-
-impl Deref for World {
-    type Target = Cluster;
-
-    fn deref(&self) -> &Cluster {
-        &self.cluster
-    }
-}
-
-impl DerefMut for World {
-    fn deref_mut(&mut self) -> &mut Cluster {
-        &mut self.cluster
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            assert_eq!(self.audit().discrepancies, NOTHING);
-        }
     }
 }
 
