@@ -1,6 +1,6 @@
 //! Mesos's own client libraries, unmodified, under the frameworks in `clients/`.
 //!
-//! Each framework checks what it sees, and prints its last line only if all was well.
+//! Each framework prints what it sees, and its test compares that with what it should have seen.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -19,3 +19,6 @@ pub mod internal;
 pub mod v1;
 
 pub use codec::{Encoding, Message, json};
+
+/// The release of Mesos whose APIs these are. Clients choose what to ask by it.
+pub const MESOS_VERSION: &str = "1.11.0";

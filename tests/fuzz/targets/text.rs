@@ -31,9 +31,6 @@ fuzz_target!(|text: &str| {
     if let Ok(duration) = apportion_types::parse_duration(text) {
         assert!(duration.as_secs() < 1 << 32, "{duration:?} could overflow a clock");
     }
-    if let Ok(duration) = convert::parse_duration(text) {
-        assert_eq!(convert::parse_duration(&convert::format_duration(duration)), Ok(duration));
-    }
 });
 
 fn read<T: FromStr<Err: Display> + Display + Debug + PartialEq>(text: &str) -> Option<T> {

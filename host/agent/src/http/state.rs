@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use apportion_mesos::MESOS_VERSION;
 use apportion_mesos::convert::{summarize_attributes, summarize_resources};
 use apportion_mesos::json::to_value;
 use apportion_mesos::v1::{Labels, TaskInfo, TaskState, TaskStatus};
@@ -10,9 +11,6 @@ use serde_json::{Value, json};
 
 use crate::catalog::{Catalog, Entry, ExecutorName};
 use crate::host::Host;
-
-/// Clients choose what to ask by this.
-const MESOS_VERSION: &str = "1.11.0";
 
 pub(super) fn version() -> Value {
     json!({

@@ -75,14 +75,10 @@ impl Program {
 
 fn read_variable(variable: &Variable) -> Result<(String, String), Invalid> {
     let refusal = |cause| Invalid::new(format!("the variable {:?} {cause}", printable(&variable.name, 64)));
-    let value = if variable.r#type() == variable::Type::Secret {
-        let secret = variable.secret.as_ref().and_then(|secret| secret.value.as_ref());
-        let secret = secret.ok_or_else(|| refusal("refers to a secret, and there is no store of secrets"))?;
-        String::from_utf8(secret.data.clone()).ok().filter(|text| !text.contains('\0'))
-    } else {
-        variable.value.clone()
-    };
-    Ok((variable.name.clone(), value.ok_or_else(|| refusal("has no text for a value"))?))
+    if variable.r#type() == variable::Type::Secret {
+        return Err(refusal("is a secret, and there is no store of secrets"));
+    }
+    Ok((variable.name.clone(), variable.value.clone().ok_or_else(|| refusal("has no value"))?))
 }
 
 fn read_uri(uri: &command_info::Uri) -> Download {

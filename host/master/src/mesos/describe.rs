@@ -11,14 +11,11 @@ use apportion_mesos::v1::framework_info::capability::Type;
 use apportion_mesos::v1::resource::AllocationInfo;
 use apportion_mesos::v1::task_status::Source;
 use apportion_mesos::v1::{self, master_info};
-use apportion_mesos::{Encoding, internal};
+use apportion_mesos::{Encoding, MESOS_VERSION, internal};
 use apportion_types::TaskState;
 use prost::Message;
 
 use crate::driver::Driver;
-
-/// The release whose APIs these are.
-pub(super) const MESOS_VERSION: &str = "1.11.0";
 
 pub(super) fn framework_id(id: &str) -> v1::FrameworkId {
     v1::FrameworkId { value: id.to_owned() }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use apportion_types::{Invalid, printable};
+use apportion_types::Invalid;
 
 use crate::v1;
 
@@ -17,19 +17,6 @@ const UNITS: [(&str, u64); 8] = [
     ("us", 1000),
     ("ns", 1),
 ];
-
-/// Parses a number and a unit, such as `1.5secs`.
-pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let scale = UNITS.iter().find(|(name, _)| *name == unit).map(|&(_, scale)| scale as f64);
-    let nanoseconds = number.parse::<f64>().ok().zip(scale).map(|(number, scale)| (number * scale).round());
-    let cause = match nanoseconds {
-        Some(nanoseconds) if nanoseconds <= i64::MAX as f64 => return Ok(Duration::from_nanos(nanoseconds as u64)),
-        Some(_) => "is more than 292 years",
-        None => "is not a number followed by ns, us, ms, secs, mins, hrs, days or weeks",
-    };
-    Err(Invalid::new(format!("{:?} {cause}", printable(text, 60))))
-}
 
 /// Writes a whole number of the largest unit that allows one, such as `15mins` or `1500ms`.
 pub fn format_duration(duration: Duration) -> String {

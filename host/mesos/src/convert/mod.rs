@@ -18,7 +18,7 @@ use apportion_types::Invalid;
 pub use self::attributes::{read_attributes, write_attributes};
 pub use self::capabilities::Capabilities;
 pub use self::disk::PROVIDER_ID;
-pub use self::duration::{format_duration, parse_duration, read_duration, write_duration};
+pub use self::duration::{format_duration, read_duration, write_duration};
 pub use self::flags::{FlagResources, parse_attributes, parse_resources};
 pub use self::operation::{
     read_create, read_destroy, read_grow, read_operation, read_reserve, read_shrink, read_unreserve, write_operation,

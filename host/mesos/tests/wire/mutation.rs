@@ -63,9 +63,6 @@ fn damaged_flags_are_refused_or_stable() {
         if let Ok(attributes) = convert::parse_attributes(&text("a:1e3;b:[1-2,4-5];c:{x,y};d:é")) {
             assert_eq!(convert::write_attributes(&attributes).len(), attributes.iter().count());
         }
-        if let Ok(duration) = convert::parse_duration(&text("12.5mins")) {
-            assert_eq!(convert::parse_duration(&convert::format_duration(duration)), Ok(duration));
-        }
     }
 }
 

@@ -1,8 +1,6 @@
 use std::time::Duration;
 
-use apportion_mesos::convert::{
-    Capabilities, format_duration, parse_duration, read_duration, read_task_state, write_task_state,
-};
+use apportion_mesos::convert::{Capabilities, format_duration, read_duration, read_task_state, write_task_state};
 use apportion_mesos::v1::{self, TaskState::*};
 use apportion_types::TaskState;
 use serde_json::json;
@@ -27,12 +25,18 @@ fn a_framework_hears_only_states_that_it_knows() {
 
 #[test]
 fn durations_are_a_number_and_a_unit() {
-    for text in ["0ns", "7us", "1500ms", "5secs", "15mins", "25hrs", "2days", "1weeks"] {
-        assert_eq!(format_duration(parse_duration(text).unwrap()), text);
-    }
-    assert_eq!(parse_duration("1.5secs"), Ok(Duration::from_millis(1500)));
-    for text in ["", "5", "secs", "5 secs", "5s", "-1secs", "99999weeks"] {
-        assert_refused(parse_duration(text), &format!("{text:?} is"));
+    for (duration, text) in [
+        (Duration::ZERO, "0ns"),
+        (Duration::from_micros(7), "7us"),
+        (Duration::from_millis(1500), "1500ms"),
+        (Duration::from_secs(5), "5secs"),
+        (Duration::from_mins(15), "15mins"),
+        (Duration::from_hours(25), "25hrs"),
+        (Duration::from_hours(48), "2days"),
+        (Duration::from_hours(7 * 24), "1weeks"),
+        (Duration::MAX, "9223372036854775807ns"),
+    ] {
+        assert_eq!(format_duration(duration), text);
     }
     assert_refused(read_duration("grace", &v1::DurationInfo { nanoseconds: -1 }), "grace: it is negative");
 }

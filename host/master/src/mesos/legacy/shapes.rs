@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use apportion_core::{Launch, OfferInfo, Time};
 use apportion_mesos::convert::{Form, summarize_attributes, summarize_resources, write_resource};
 use apportion_mesos::json::to_value;
-use apportion_mesos::v1;
 use apportion_mesos::v1::framework_info::capability::Type;
+use apportion_mesos::{MESOS_VERSION, v1};
 use apportion_types::Resource;
 use serde_json::{Map, Value, json};
 
-use crate::mesos::describe::{MESOS_VERSION, agent_address};
+use crate::mesos::describe::agent_address;
 use crate::mesos::frameworks::Origin;
 use crate::mesos::operator::listing::{self, AGENT_CAPABILITIES};
 use crate::mesos::snapshot::{Agent, Task, Tenant};

@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 
 use apportion_access::Caller;
-use apportion_mesos::v1;
 use apportion_mesos::v1::master::response::{GetFlags, GetMaster, GetVersion};
+use apportion_mesos::{MESOS_VERSION, v1};
 
 use crate::driver::Driver;
-use crate::mesos::describe::MESOS_VERSION;
 
 /// Builds are reproducible, so they have no date or user. Clients expect the keys all the same.
 pub(crate) fn version() -> GetVersion {

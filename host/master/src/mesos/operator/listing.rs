@@ -6,15 +6,15 @@ use apportion_core::{AgentState, Launch, OperationInfo};
 use apportion_mesos::convert::{
     Form, write_attributes, write_duration, write_operation, write_operation_state, write_resources,
 };
-use apportion_mesos::v1;
 use apportion_mesos::v1::agent_info::capability::Type;
 use apportion_mesos::v1::master::response::{
     GetAgents, GetExecutors, GetFrameworks, GetOperations, GetState, GetTasks, get_agents, get_executors,
     get_frameworks,
 };
+use apportion_mesos::{MESOS_VERSION, v1};
 use rustc_hash::FxBuildHasher;
 
-use crate::mesos::describe::{self, MESOS_VERSION, agent_id, framework_id, time};
+use crate::mesos::describe::{self, agent_id, framework_id, time};
 use crate::mesos::frameworks::Origin;
 use crate::mesos::snapshot::{Agent, Snapshot, Task, Tenant};
 
