@@ -21,6 +21,7 @@
 
 mod admission;
 mod agent;
+mod calls;
 mod catalog;
 mod configured;
 mod confined;

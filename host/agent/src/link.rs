@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use apportion_access::Callback;
 use apportion_client::{Connector, Error as ClientError, Leader};
+use apportion_proto::v1::AgentEvent;
 use apportion_proto::v1::agent_event::Event;
 use apportion_proto::v1::agent_service_client::AgentServiceClient;
-use apportion_proto::v1::{AgentCall, AgentEvent};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Request, Status, Streaming};
 use tracing::{debug, info, warn};
 
 use crate::Error;
+use crate::calls::Calls;
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -26,10 +26,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub(crate) enum LinkEvent {
-    /// A new session, which waits for a registration. Dropping the sender ends its stream of calls.
-    /// The queue needs no bound of its own: it holds at most a copy of each update, and a report
-    /// for each operation or change of estimate.
-    Opened(mpsc::UnboundedSender<AgentCall>),
+    /// A new session, which waits for a registration.
+    Opened(Calls),
     Received(Box<Event>),
     Closed,
     /// The last event of all.
@@ -113,9 +111,9 @@ impl Link {
         events: &mpsc::Sender<LinkEvent>,
     ) -> Result<Streaming<AgentEvent>, Status> {
         let mut client = AgentServiceClient::new(leader.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let (calls, queued) = mpsc::unbounded_channel();
+        let (calls, queued) = Calls::open();
         let _ = events.send(LinkEvent::Opened(calls)).await;
-        let mut request = Request::new(UnboundedReceiverStream::new(queued));
+        let mut request = Request::new(queued);
         self.callback.offer(request.metadata_mut());
         let mut session = client.session(request).await?.into_inner();
         loop {

@@ -9,9 +9,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_proto::v1::Apply;
 use apportion_proto::v1::agent_call::{Call, Register, Unregister};
 use apportion_proto::v1::agent_event::{Acknowledge, AcknowledgeOperation, Event, Registered};
-use apportion_proto::v1::{AgentCall, Apply};
 use apportion_types::Resources;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -21,6 +21,7 @@ use tracing::{Instrument, info, warn};
 
 pub(crate) use self::recovery::check_fit;
 use crate::Error;
+use crate::calls::Calls;
 use crate::http::Endpoints;
 use crate::journal::Journal;
 use crate::launcher::Launcher;
@@ -41,15 +42,8 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_QUEUED_EVENTS: usize = 64;
 
 struct Session {
-    calls: mpsc::UnboundedSender<AgentCall>,
+    calls: Calls,
     is_registered: bool,
-}
-
-impl Session {
-    fn send(&self, call: Call) {
-        // If the session has just broken, the next one makes up for it.
-        let _ = self.calls.send(AgentCall { call: Some(call) });
-    }
 }
 
 pub(crate) struct Dispatcher {
@@ -167,7 +161,7 @@ impl Dispatcher {
             warn!(updates = self.tasks.backlog(), "stopping with unacknowledged updates");
         }
         let Some(session) = self.session.take() else { return };
-        session.send(Call::Unregister(Unregister {}));
+        session.calls.send(Call::Unregister(Unregister {}));
         drop(session);
         // With nobody listening, the link returns when this session ends instead of opening another.
         self.link_events.close();
@@ -199,7 +193,7 @@ impl Dispatcher {
             if let Some(session) = session
                 && let Some(report) = self.ledger.report_if_changed()
             {
-                session.send(Call::Report(report));
+                session.calls.send(Call::Report(report));
             }
         }
         Ok(())
@@ -211,7 +205,12 @@ impl Dispatcher {
                 let session = self.session.insert(Session { calls, is_registered: false });
                 let (tasks, report) = (self.tasks.known(), Some(self.ledger.full_report()));
                 let highest_epoch = self.journal.highest_epoch();
-                session.send(Call::Register(Register { tasks, report, highest_epoch, ..self.registration.clone() }));
+                session.calls.send(Call::Register(Register {
+                    tasks,
+                    report,
+                    highest_epoch,
+                    ..self.registration.clone()
+                }));
             }
             LinkEvent::Received(event) => self.on_master_event(*event).await,
             LinkEvent::Closed => (self.session, self.groups) = (None, Groups::default()),
@@ -251,7 +250,7 @@ impl Dispatcher {
             return;
         }
         session.is_registered = true;
-        self.tasks.unacknowledged().for_each(|update| session.send(Call::Update(update.clone())));
+        self.tasks.unacknowledged().for_each(|update| session.calls.send(Call::Update(update.clone())));
     }
 
     async fn apply(&mut self, apply: Apply) {
@@ -293,7 +292,7 @@ impl Dispatcher {
 
     fn send_if_registered(&self, call: Call) {
         if let Some(session) = self.session.as_ref().filter(|session| session.is_registered) {
-            session.send(call);
+            session.calls.send(call);
         }
     }
 }

@@ -20,7 +20,6 @@ use apportion_types::{Resource, Resources};
 
 pub(crate) use self::effect::{Effect, Place};
 use self::trash::Trash;
-
 use crate::error::unusable;
 use crate::sandbox::{MESOS_SANDBOXES, SANDBOXES};
 use crate::{Error, durable};
