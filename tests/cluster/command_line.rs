@@ -217,6 +217,7 @@ fn a_typo_in_a_name_or_a_key_gets_a_suggestion() {
         ("compare --allocator drf,fiffo", "fifo"),
         ("bench --reclaimer limit", "limits"),
         ("volume list agnet-0", "agent-0"),
+        ("drain agnet-0", "agent-0"),
     ] {
         let mut command = apportion(line);
         let exit = Process::spawn(command.env("APPORTION_MASTER", &cluster.address).current_dir(&cluster.dir)).wait();

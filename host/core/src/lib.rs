@@ -35,6 +35,7 @@ mod saving;
 mod selectors;
 mod tasks;
 mod time;
+mod typo;
 mod views;
 mod volumes;
 

@@ -1,6 +1,6 @@
 //! Resources as reports show them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use apportion_proto::{convert, v1};
@@ -72,6 +72,7 @@ struct Reservation<'a> {
     dynamic: bool,
     principal: Option<&'a str>,
     labels: &'a BTreeMap<String, String>,
+    bare_labels: &'a BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -79,12 +80,15 @@ struct Source<'a> {
     kind: String,
     id: Option<&'a str>,
     profile: Option<&'a str>,
+    root: Option<&'a str>,
 }
 
 #[derive(Serialize)]
 struct Volume<'a> {
     id: &'a str,
     shared: bool,
+    principal: Option<&'a str>,
+    path: Option<&'a str>,
 }
 
 impl<'a> From<&'a Resource> for Entry<'a> {
@@ -99,6 +103,7 @@ impl<'a> From<&'a Resource> for Entry<'a> {
             dynamic: it.dynamic,
             principal: it.principal.as_deref(),
             labels: &it.labels,
+            bare_labels: &it.bare_labels,
         });
         Self {
             name,
@@ -111,8 +116,14 @@ impl<'a> From<&'a Resource> for Entry<'a> {
                 kind: it.kind.to_string(),
                 id: it.id.as_deref(),
                 profile: it.profile.as_deref(),
+                root: it.root.as_deref(),
             }),
-            volume: terms.volume.as_ref().map(|it| Volume { id: &it.id, shared: it.shared }),
+            volume: terms.volume.as_ref().map(|it| Volume {
+                id: &it.id,
+                shared: it.shared,
+                principal: it.principal.as_deref(),
+                path: it.path.as_deref(),
+            }),
         }
     }
 }
@@ -134,12 +145,14 @@ mod tests {
 
     #[test]
     fn an_entry_has_every_term() {
-        let listing = listing("disk(a dynamic principal=p label.k=v)[mount=m volume=v shared]:5;ports:[1-2]");
+        let listing = listing(
+            "disk(a dynamic principal=p label.k=v label.b)[mount=m root=/r volume=v shared at=in]:5;ports:[1-2]",
+        );
         let disk = json!({
             "name": "disk", "amount": 5, "ranges": null, "items": null, "revocable": false,
-            "reservations": [{"role": "a", "dynamic": true, "principal": "p", "labels": {"k": "v"}}],
-            "source": {"kind": "mount", "id": "m", "profile": null},
-            "volume": {"id": "v", "shared": true},
+            "reservations": [{"role": "a", "dynamic": true, "principal": "p", "labels": {"k": "v"}, "bare_labels": ["b"]}],
+            "source": {"kind": "mount", "id": "m", "profile": null, "root": "/r"},
+            "volume": {"id": "v", "shared": true, "principal": null, "path": "in"},
         });
         assert_eq!(listing["free_entries"][0], disk);
         assert_eq!(listing["free_entries"][1]["ranges"], json!([[1, 2]]));

@@ -22,6 +22,7 @@ pub(crate) use self::totals::SharedVolume;
 use crate::filters::AgentFilters;
 use crate::ledger::Bundle;
 use crate::operations::Record;
+use crate::typo::{MAX_COMPARED_NAMES, near_miss};
 use crate::{Cluster, Error, Time};
 
 /// What an agent says about itself.
@@ -99,7 +100,12 @@ impl Cluster {
             named.extend(self.absentees.specs().filter(|spec| spec.hostname == name));
         }
         match named.as_slice() {
-            [] => Err(Error::NotFound(format!("no agent has the id or host name {name:?}"))),
+            [] => {
+                let hosts = self.agents.values().take(MAX_COMPARED_NAMES).map(|agent| ((), &*agent.spec.hostname));
+                let hint =
+                    near_miss(name, hosts).map(|((), near)| format!("; did you mean {near:?}?")).unwrap_or_default();
+                Err(Error::NotFound(format!("no agent has the id or host name {name:?}{hint}")))
+            }
             [only] => Ok(only.id.clone()),
             _ => Err(Error::Conflict(format!("{} agents have the host name {name:?}; give one's id", named.len()))),
         }

@@ -7,13 +7,11 @@ use std::str::FromStr;
 use apportion_abi::RoleId;
 
 use crate::frameworks::FrameworkId;
+use crate::typo::{MAX_COMPARED_NAMES, near_miss};
 use crate::{Cluster, Error, JobInfo, OfferHistory, TaskInfo};
 
 /// How many ids an error lists.
 const MAX_NAMESAKES_LISTED: usize = 5;
-/// These two keep the search for a near miss short.
-const MAX_COMPARED_NAMES: usize = 1000;
-const MAX_COMPARED_BYTES: usize = 48;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SubjectKind {
@@ -131,18 +129,12 @@ impl Cluster {
         let jobs = self.jobs.by_serial.values().rev().map(|job| (SubjectKind::Job, &*job.submitted.name));
         let frameworks = self.listed_frameworks().map(|it| (SubjectKind::Framework, it.name.as_str()));
         let roles = self.roles.nodes.values().map(|role| (SubjectKind::Role, role.name.as_str()));
-        let most_edits = (name.len() / 3).min(2);
+
         let candidates = jobs
             .take(MAX_COMPARED_NAMES)
             .chain(frameworks.take(MAX_COMPARED_NAMES))
             .chain(roles.take(MAX_COMPARED_NAMES));
-        let candidates = candidates.filter(|&(kind, other)| {
-            only.is_none_or(|only| only == kind)
-                && other.len() <= MAX_COMPARED_BYTES
-                && other.len().abs_diff(name.len()) <= most_edits
-        });
-        let scored = candidates.map(|it| (strsim::osa_distance(name, it.1), it));
-        scored.filter(|&(edits, _)| edits <= most_edits).min_by_key(|&(edits, _)| edits).map(|(_, it)| it)
+        near_miss(name, candidates.filter(|&(kind, _)| only.is_none_or(|only| only == kind)))
     }
 }
 
