@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use apportion_core::{AgentInfo, Cluster, Quota, RoleInfo, Time};
-use apportion_types::{Quantities, Resource, Resources, Role, Terms, Value};
+use apportion_types::{Quantities, Resource, Resources, Role, TaskState, Terms, Value};
 
 use crate::counts::{Counts, Seen};
 use crate::wishes::ROLES;
@@ -77,6 +77,7 @@ impl Recount {
         let audit = cluster.audit();
         assert_eq!(audit.discrepancies, [""; 0]);
         assert_eq!((audit.offers, audit.tasks), (witness.offers.len(), witness.tasks.len()), "offers and tasks");
+        check_census(cluster, witness);
 
         let (agents, placeholders, operations) = (cluster.agents(), cluster.placeholders(), cluster.operations());
         let holding = |agent, role, state, resources| Holding { agent, role, state, resources };
@@ -127,6 +128,15 @@ impl Recount {
             let is_within = consumed[name] <= limit.max(committed[name]);
             assert!(is_within, "offers keep {} past its limit on {}", ROLES[role], NAMES[name]);
         }
+    }
+}
+
+/// The counts by state are kept up step by step, so one slip would last.
+fn check_census(cluster: &Cluster, witness: &Witness) {
+    let census = cluster.census(0);
+    for state in [TaskState::Staging, TaskState::Starting, TaskState::Running, TaskState::Killing] {
+        let tasks = witness.tasks.values().filter(|it| it.state == state && it.launch.executor_id().is_none());
+        assert_eq!(census.tasks.get(&state).copied().unwrap_or(0), tasks.count(), "{state} tasks");
     }
 }
 

@@ -12,6 +12,7 @@ use crate::counts::{Counts, Seen};
 
 pub(crate) struct LiveTask {
     pub(crate) launch: Arc<Launch>,
+    pub(crate) state: TaskState,
     pub(crate) is_victim: bool,
 }
 
@@ -102,8 +103,9 @@ impl Witness {
         let live = self.tasks.entry(key).or_insert_with(|| {
             count_launch(launch, counts);
             self.gang_launches.extend(launch.job.iter().filter(|(job, _)| job.demand.gang).map(|_| launch.clone()));
-            LiveTask { launch: launch.clone(), is_victim: false }
+            LiveTask { launch: launch.clone(), state: task.state, is_victim: false }
         });
+        live.state = task.state;
         match task.reason {
             Some(TaskReason::Preempted) => counts.note_if(!std::mem::replace(&mut live.is_victim, true), Seen::Victims),
             Some(TaskReason::Spared) => assert!(take(&mut live.is_victim), "{} was spared, but no victim", launch.task),
