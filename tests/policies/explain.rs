@@ -95,6 +95,15 @@ fn waiting_is_advised_only_where_it_can_get_past_a_limit() {
 }
 
 #[test]
+fn more_agents_are_not_advised_for_a_job_that_only_its_limit_holds_back() {
+    let mut rig = drf();
+    rig.agent("full", "cpus:1").quota("a", "", "cpus:1").job("j", "a", "cpus:1", 2).settle();
+    let found = findings(rig.agent("empty", "cpus:1").settle(), "j");
+    let advised = Vec::from_iter(found.iter().map(|it| (it.code, it.remedy.is_some())));
+    assert_eq!(advised, [("limit", false), ("limit_use", true), ("agents_busy", false), ("agents_with_room", false)]);
+}
+
+#[test]
 fn an_id_in_a_command_never_passes_for_a_flag() {
     let mut rig = drf();
     rig.agent("--help", "cpus:1").cluster.deactivate_agent("--help").unwrap();

@@ -71,7 +71,7 @@ test("every view follows a working cluster", async (t) => {
   const framework = peers.framework("spark", "data");
   await follow(page, "Frameworks");
   await follow(page, "spark");
-  await sees(page, "Live tasks", "cpus 2 · mem 6 GiB", "Explanation");
+  await sees(page, "Live tasks", "cpus 2 · mem 6 GiB", "Explanation", /^For framework/, "As a whole");
   await snap(page, "framework");
   await follow(page, "Offers");
   await sees(page, "Unanswered for");

@@ -12,7 +12,7 @@ export async function explanation(load, subject) {
     throw error;
   });
   const items = findings.map(({ about, text, remedy, command }, index) => [
-    about && about !== findings[index - 1]?.about && h("h3", {}, `For ${about}`),
+    about !== (findings[index - 1]?.about ?? null) && h("h3", {}, about ? `For ${about}` : "As a whole"),
     h(
       "div",
       { class: "finding" },

@@ -26,7 +26,7 @@ impl Cluster {
         findings.extend(self.limit_findings(role, Some(needs), cause));
         findings.extend(self.headroom_findings(role, cause));
         findings.extend(self.holding_findings(id));
-        findings.extend(self.agent_findings(Waiter::Request(id)));
+        findings.extend(relevant(self.agent_findings(Waiter::Request(id)), cause));
         if impossible.is_none() {
             findings.extend(self.order_findings(role, Some(id), order));
         }
@@ -44,10 +44,19 @@ impl Cluster {
         }
         findings.extend(self.limit_findings(account.role, None, cause));
         findings.extend(self.headroom_findings(account.role, cause));
-        findings.extend(self.agent_findings(Waiter::Open(id)));
+        findings.extend(relevant(self.agent_findings(Waiter::Open(id)), cause));
         findings.extend(self.order_findings(account.role, None, order));
         findings
     }
+}
+
+/// More room is no remedy for what has some already, and is held back by a limit or by its place in line.
+fn relevant(mut agents: Vec<Finding>, cause: Option<&Cause>) -> Vec<Finding> {
+    let is_held_back = matches!(cause, Some(Cause::Limit { .. } | Cause::Behind(_)));
+    if is_held_back && agents.iter().any(|it| it.code == "agents_with_room") {
+        agents.iter_mut().for_each(|it| (it.remedy, it.command) = (None, None));
+    }
+    agents
 }
 
 fn undecided() -> Finding {
