@@ -1,13 +1,14 @@
 //! `/metrics` on master and agent. A full disk is in `bad_stores`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use apportion_client::{Filter, Subscription};
 use apportion_core::PolicyKind::{Allocator, Placer};
+use apportion_types::TaskState;
 use rustix::process::Signal;
 
-use crate::fixture::{Cluster, LINGER, http, launch, next_offers, next_rescind, task};
+use crate::fixture::{Cluster, LINGER, http, launch, next_offers, next_rescind, next_update, task};
 use crate::process::{PATIENCE, wait_for, wait_until};
 use crate::rogue::{Rogue, rogue};
 
@@ -65,8 +66,8 @@ impl Metrics {
 /// Waits until one scrape has all of these values.
 #[track_caller]
 fn await_values(address: &str, expected: &[(&str, f64)]) -> Metrics {
-    let deadline = std::time::Instant::now() + PATIENCE / 2;
-    let is_over = |it: &Metrics| it.misses(expected).is_empty() || std::time::Instant::now() > deadline;
+    let deadline = Instant::now() + PATIENCE / 2;
+    let is_over = |it: &Metrics| it.misses(expected).is_empty() || Instant::now() > deadline;
     let metrics = wait_for("the metrics", || Some(Metrics::of(address)).filter(is_over));
     metrics.expect(expected);
     metrics
@@ -227,7 +228,7 @@ async fn an_offer_that_expires_and_an_agent_that_stays_away_are_counted() {
     for attempt in 0..100 {
         let offers = next_offers(&mut framework).await;
         framework.accept(offers, [task(&format!("t{attempt}"), LINGER)], Filter::NONE).await.unwrap();
-        if crate::fixture::next_update(&mut framework).await.state == apportion_types::TaskState::Running {
+        if next_update(&mut framework).await.state == TaskState::Running {
             break;
         }
     }

@@ -1,3 +1,4 @@
+use apportion_proto::v1::Launch;
 use serde_json::json;
 
 use super::script;
@@ -32,6 +33,13 @@ async fn the_state_shows_both_kinds_of_task() {
     assert_eq!(figures, [1.0, 1.0, 0.5]);
     let statistics = &cluster.get_json("/monitor/statistics").await[0]["statistics"];
     assert!(statistics["mem_rss_bytes"].as_u64().unwrap() > 0 && statistics["cpus_limit"] == 0.5, "{statistics}");
+
+    // A launch that is refused is in no listing, and counts all the same.
+    cluster.session.run(Launch { mesos: Some(vec![0xff]), ..script("garbled", "") }).await;
+    let scrape = cluster.get("/metrics").await;
+    for series in ["launch_failures_total", r#"tasks_ended_total{state="error"}"#, r#"tasks{state="running"}"#] {
+        assert!(scrape.body().contains(&format!("apportion_agent_{series} 1.0\n")), "{series} in {}", scrape.body());
+    }
 }
 
 async fn files_are_listed_read_and_downloaded() {
