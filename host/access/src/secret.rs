@@ -38,7 +38,7 @@ impl PartialEq for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&hex::encode(self.0))
     }
 }
 
@@ -46,10 +46,7 @@ impl FromStr for Digest {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits: Option<Vec<_>> = text.chars().map(|digit| digit.to_digit(16)).collect();
-        let digits =
-            digits.filter(|digits| digits.len() == 2 * SHA256_BYTES).ok_or("expected 64 hexadecimal digits")?;
-        Ok(Self(array::from_fn(|index| (digits[2 * index] << 4 | digits[2 * index + 1]) as u8)))
+        hex::FromHex::from_hex(text).map(Self).map_err(|_| "expected 64 hexadecimal digits")
     }
 }
 

@@ -81,7 +81,7 @@ pub struct Sources(Sha256);
 impl Sources {
     fn hash_with(self, component: &[u8]) -> String {
         let hash = self.0.chain_update(component).finalize();
-        hash.iter().map(|byte| format!("{byte:02x}")).chain(["\n".to_owned()]).collect()
+        hex::encode(hash) + "\n"
     }
 }
 

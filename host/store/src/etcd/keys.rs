@@ -54,7 +54,7 @@ impl Keys {
     }
 
     pub(super) fn parts_of(&self, key: &str) -> Folder {
-        let digest: String = Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = hex::encode(Sha256::digest(key));
         Folder(format!("{}/{digest}", self.parts().0))
     }
 }
