@@ -30,7 +30,7 @@ fn a_backup_of_a_live_master_replaces_its_damaged_store() {
     assert_eq!(cluster.role("saved")["weight"], 2.0);
     assert_eq!(cluster.run("run -- echo again").success(), "again\n");
 
-    cluster.run(&format!("restore {file} --check")).success();
+    assert_eq!(cluster.json(&format!("restore {file} --check"))["cluster_id"], cluster.json("status")["cluster_id"]);
     fs::write(file, &fs::read(file).unwrap()[..50]).unwrap();
     cluster.run(&format!("restore {file} --check")).assert_error("cut short or damaged");
 }

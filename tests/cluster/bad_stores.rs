@@ -93,6 +93,7 @@ async fn a_record_that_makes_no_sense_or_is_too_new_is_named() {
     for (key, value, cause) in [
         ("cluster/role/web", vec![0xff], "its record \"cluster/role/web\" is damaged"),
         ("cluster/header", vec![8, 99], "its records have format 99"),
+        ("policy/state", vec![b'{'], "its record \"policy/state\" is damaged"),
     ] {
         let (store, _) = Store::open(&cluster.dir.path().join("master")).await.unwrap();
         store.commit(&Batch::from_iter([(key.to_owned(), Some(value))])).await.unwrap();

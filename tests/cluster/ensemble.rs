@@ -7,7 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::etcd_server::EtcdServer;
-use crate::fixture::{Cluster, log_of};
+use crate::fixture::{Cluster, address_of};
 use crate::process::{Process, apportion, wait_for, wait_until};
 
 pub(crate) struct Ensemble {
@@ -50,10 +50,4 @@ pub(crate) fn flags(etcd: &EtcdServer) -> String {
 
 pub(crate) fn start_master(work_dir: &Path, listen: &str, flags: &str) -> Process {
     Process::spawn(apportion(&format!("master --listen {listen} --log-format json {flags} --work-dir")).arg(work_dir))
-}
-
-pub(crate) fn address_of(master: &mut Process) -> String {
-    master.wait_for("the master to listen", |master| {
-        Some(log_of(master).into_iter().find(|line| line["message"] == "listening")?["address"].as_str()?.to_owned())
-    })
 }

@@ -12,9 +12,9 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::ensemble::{Ensemble, address_of, flags, start_master};
+use crate::ensemble::{Ensemble, flags, start_master};
 use crate::etcd_server::EtcdServer;
-use crate::fixture::{Cluster, LINGER, http, launch, next_ending, soon, task};
+use crate::fixture::{Cluster, LINGER, address_of, http, launch, next_ending, soon, task};
 use crate::process::{Process, apportion, is_alive, wait_until};
 
 /// To this very master, whether or not it leads.
@@ -186,6 +186,10 @@ fn a_running_cluster_moves_to_an_etcd_with_tls_and_back() {
     assert_eq!(cluster.role("moved")["weight"], 2.0);
     cluster.run(&format!("kill {job}")).success();
     cluster.wait_for_tasks(1, "killed");
+
+    cluster.master.stop(Signal::TERM).success();
+    cluster.master = start_master(&work_dir, &cluster.address, &etcd_flags);
+    cluster.wait_for_objection("is an outdated copy");
 }
 
 #[test]
@@ -200,4 +204,22 @@ fn mistakes_in_the_flags_stop_a_master_at_once() {
     }
     let lone = Process::spawn(&mut apportion("master --work-dir unused --etcd-prefix /a")).wait();
     assert!(lone.code == Some(2) && lone.stderr.contains("--etcd <URL[,URL]>"), "{lone:?}");
+}
+
+#[test]
+fn every_command_needs_the_flag_to_send_etcds_password_in_plain_text() {
+    let cluster = Cluster::start(&[]);
+    let [file, password, work_dir] = ["backup", "password", "second"].map(|name| cluster.dir.path().join(name));
+    fs::write(&password, "master:secret").unwrap();
+    cluster.run(&format!("backup {}", file.display())).success();
+    // It leads to this test's own master, which is no etcd, and is not written as loopback is.
+    let address = cluster.address.replace("127.0.0.1", "127.1");
+    let flags = format!("--etcd http://{address} --etcd-credentials {}", password.display());
+    for command in ["backup", "restore"] {
+        let line = format!("{command} {} {flags}", file.display());
+        cluster.run(&line).assert_error("in plain text");
+        cluster.run(&format!("{line} --insecure")).assert_error("cannot use etcd");
+    }
+    start_master(&work_dir, "127.0.0.1:0", &flags).wait().assert_error("in plain text");
+    address_of(&mut start_master(&work_dir, "127.0.0.1:0", &format!("{flags} --insecure")));
 }

@@ -148,10 +148,15 @@ fn start_master(dir: &Path, listen: &str) -> (Process, String) {
     let mut command = apportion(&format!("master --listen {listen} --log-format json"));
     command.arg("--work-dir").arg(dir.join("master")).arg("--config").arg(dir.join("config.toml"));
     let mut master = Process::spawn(&mut command);
-    let address = master.wait_for("the master to listen", |master| {
-        Some(log_of(master).into_iter().find(|line| line["message"] == "listening")?["address"].as_str()?.to_owned())
-    });
+    let address = address_of(&mut master);
     (master, address)
+}
+
+/// Waits until a master that logs in JSON listens.
+pub(crate) fn address_of(master: &mut Process) -> String {
+    master.wait_for("the master to listen", |master| {
+        Some(log_of(master).into_iter().find(|line| line["message"] == "listening")?["address"].as_str()?.to_owned())
+    })
 }
 
 /// The whole answer to a request with no body.

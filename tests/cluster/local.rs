@@ -57,6 +57,18 @@ fn the_tasks_of_dev_do_not_outlive_its_sigkill() {
 }
 
 #[test]
+fn the_agents_of_dev_stay_with_it_when_its_store_is_deleted() {
+    let dir = TempDir::new().unwrap();
+    for _ in 0..2 {
+        let mut dev =
+            Process::spawn(apportion("dev --listen 127.0.0.1:0 --resources cpus:1 --work-dir").arg(dir.path()));
+        dev.wait_to_print("Ctrl-C");
+        dev.stop(Signal::INT).success();
+        std::fs::remove_dir_all(dir.path().join("master")).unwrap();
+    }
+}
+
+#[test]
 fn the_demo_shows_shares_and_a_rescind_and_leaves_nothing_behind() {
     let (mut demo, temporary) = spawn("demo");
     let story = demo.wait().success();

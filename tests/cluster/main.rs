@@ -15,6 +15,7 @@ mod etcd_server;
 mod explain;
 mod fixture;
 mod frameworks;
+mod identity;
 mod jobs;
 mod link;
 mod local;

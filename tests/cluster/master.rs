@@ -26,31 +26,6 @@ async fn sigterm_ends_streams_and_spares_even_tasks_with_no_failover_time() {
 }
 
 #[test]
-fn a_master_that_has_lost_its_store_adopts_running_tasks() {
-    let mut cluster = Cluster::start(&["cpus:2"]);
-    let job = cluster.run(&format!("run --detach --role eng -- sh -c {LINGER}")).success();
-    let pid = cluster.first_line(&job);
-    cluster.master.stop(Signal::KILL);
-    std::fs::remove_dir_all(cluster.dir.path().join("master")).unwrap();
-    cluster.restart_master();
-
-    let task = format!("{}.0", job.trim());
-    assert_eq!(cluster.wait_for_tasks(1, "running")[0]["id"], task);
-    assert_eq!(cluster.list("roles")[0]["used"]["cpus"], 1.0);
-    assert!(cluster.list("jobs").is_empty());
-    assert_eq!(cluster.first_line(&task), pid);
-    assert_eq!(cluster.first_line(&job), pid);
-
-    assert_eq!(cluster.json(&format!("kill {job}"))["already_ended"], false);
-    cluster.wait_for_tasks(1, "killed");
-    for id in [&job, &task] {
-        assert_eq!(cluster.json(&format!("kill {id}"))["already_ended"], true);
-    }
-    assert_eq!(cluster.run("run --cpus 2 -- echo again").success(), "again\n");
-    cluster.audit();
-}
-
-#[test]
 fn a_restart_keeps_jobs_output_and_settings_and_applies_edits_to_the_config() {
     let mut cluster = Cluster::with_config("roles.eng = { weight = 2, limit = 'cpus:1' }", &["cpus:2"]);
     cluster.run("run --name done -- echo kept").success();

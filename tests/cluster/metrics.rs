@@ -310,7 +310,8 @@ fn names_from_users_are_escaped_and_limited() {
 
 mod etcd {
     use super::*;
-    use crate::ensemble::{Ensemble, address_of};
+    use crate::ensemble::Ensemble;
+    use crate::fixture::address_of;
 
     #[test]
     #[ignore = "needs etcd"]

@@ -1,5 +1,8 @@
 //! Whatever a policy does, the master stays up, the books stay right, work goes on and the operator is told why.
 
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
 use apportion_client::Subscription;
 use apportion_core::PolicyKind::{Allocator, Placer, Reclaimer};
 use serde_json::json;
@@ -170,6 +173,18 @@ fn the_api_answers_while_a_policy_hangs() {
     cluster.run("run --detach -- true").success();
     assert_eq!(cluster.json("status")["waiting_tasks"], 1);
     cluster.audit();
+}
+
+#[test]
+fn a_policy_that_asks_for_round_after_round_gets_about_a_hundred_a_second() {
+    let cluster = Cluster::start(&[]);
+    cluster.swap_in(rogue(Allocator, "(call $wake-at (local.get 0))"));
+    let rounds = || cluster.json("status")["rounds"].as_u64().unwrap();
+    let (began, before) = (Instant::now(), rounds());
+    sleep(Duration::from_millis(300));
+    let count = wait_for("the rounds to go on", || Some(rounds() - before).filter(|&count| count > 20));
+    // A slow machine only makes for fewer. Each request allows one more.
+    assert!(u128::from(count) < 20 + began.elapsed().as_millis() / 4, "{count} rounds in {:?}", began.elapsed());
 }
 
 #[test]

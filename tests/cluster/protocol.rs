@@ -180,7 +180,7 @@ async fn an_agent_is_told_the_epoch_and_is_not_taken_in_if_it_has_seen_a_higher(
     let epoch = cluster.json("status")["epoch"].as_u64().unwrap();
     let mut events = agent_session(&cluster, "new", "cpus:1").await;
     let first = soon(events.message()).await.unwrap().unwrap().event;
-    assert_eq!(first, Some(agent_event::Event::Registered(agent_event::Registered { epoch })));
+    assert!(matches!(first, Some(agent_event::Event::Registered(registered)) if registered.epoch == epoch));
 
     let (agent_id, report) = ("ahead".into(), Some(report(0, "cpus:1")));
     let ahead = agent_call::Register { agent_id, report, highest_epoch: epoch + 1, ..Default::default() };

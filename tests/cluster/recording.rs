@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fixture::{Cluster, log_of};
+use crate::fixture::{Cluster, address_of};
 use crate::process::{Process, apportion, wait_until};
 
 #[test]
@@ -15,9 +15,7 @@ fn a_recording_of_a_real_cluster_is_replayed_with_its_agents_and_quota() {
     fs::write(dir.path().join("config.toml"), "[roles.web]\nweight = 2").unwrap();
     let line = "master --listen 127.0.0.1:0 --log-format json --work-dir master --config config.toml --record log";
     let mut master = Process::spawn(apportion(line).current_dir(&dir));
-    let address = master.wait_for("the master to listen", |master| {
-        Some(log_of(master).into_iter().find(|line| line["message"] == "listening")?["address"].as_str()?.to_owned())
-    });
+    let address = address_of(&mut master);
     let mut cluster = Cluster { agents: Vec::new(), master, address, dir };
     cluster.agents.push(cluster.start_agent(0, "cpus:4;mem:1024"));
     wait_until("the agent to register", || cluster.list("agents").len() == 1);

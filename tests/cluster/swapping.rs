@@ -130,7 +130,10 @@ fn a_swap_outlasts_a_crash_until_the_config_says_otherwise() {
 #[test]
 fn a_shadow_reports_what_it_would_have_done_and_does_none_of_it() {
     let cluster = Cluster::start(&["cpus:4;mem:1024"; 2]);
-    cluster.run("policy shadow placer spread").success();
+    assert_eq!(cluster.run("policy shadow placer random").stderr, "");
+    let second = cluster.run("policy shadow placer spread");
+    assert!(second.stderr.contains("ends an earlier shadow") && second.stderr.contains("placer random"), "{second:?}");
+    second.success();
     assert_eq!(cluster.agents_used_by_a_pair(), 1);
     wait_until("a difference", || cluster.json("policy shadow placer")["differing_rounds"] == 1);
     assert!(cluster.run("policy list").success().contains("placer (shadow)"));

@@ -12,11 +12,12 @@ use tempfile::TempDir;
 
 use crate::fixture::Cluster;
 use crate::operator::{expect, get, items};
-use crate::process::wait_until;
+use crate::process::{Process, apportion, wait_until};
 use crate::rogue::rogue;
 use crate::scheduler::{Scheduler, task};
 
 const ROLES: &str = "roles.eng = { weight = 3, limit = \"cpus:8\" }";
+const CLUSTER_ID: &str = "kept";
 const STORE: &str = "master/state.redb";
 
 fn framework(id: &str, principal: &str) -> Value {
@@ -34,7 +35,12 @@ fn wait_for_state(cluster: &Cluster, report: &str, name: &str, state: &str) {
 
 /// Its tasks end with the cluster's directory.
 fn set_the_scene() -> Cluster {
-    let mut cluster = Cluster::with_config(&format!("agents.timeout = \"1s\"\n{ROLES}"), &["cpus:4;mem:1024"]);
+    let dir = TempDir::new().unwrap();
+    let mut first = apportion(&format!("master --listen 127.0.0.1:0 --cluster-id {CLUSTER_ID} --work-dir"));
+    let mut first = Process::spawn(first.arg(dir.path().join("master")));
+    first.wait_for("the store to be named", |master| master.stderr().contains("leading").then_some(()));
+    first.stop(Signal::TERM).success();
+    let mut cluster = Cluster::in_dir(dir, &format!("agents.timeout = \"1s\"\n{ROLES}"), &["cpus:4;mem:1024"]);
     let linger = format!("while [ -d {} ]; do sleep 0.2; done", cluster.dir.path().display());
     cluster.run("quota set eng --limit cpus:6").success();
     cluster.run("reserve agent-0 cpus(db):1").success();
@@ -77,13 +83,21 @@ fn set_the_scene() -> Cluster {
     cluster
 }
 
-fn check_the_scene(store: &Path) {
+/// `file` is a store or a backup.
+fn check_the_scene(file: &Path) {
     let dir = TempDir::new().unwrap();
     fs::create_dir(dir.path().join("master")).unwrap();
-    fs::write(dir.path().join(STORE), fs::read(store).unwrap()).unwrap();
+    if file.extension().is_some_and(|it| it == "backup") {
+        Process::spawn(apportion("restore").arg(file).arg("--work-dir").arg(dir.path().join("master")))
+            .wait()
+            .success();
+    } else {
+        fs::write(dir.path().join(STORE), fs::read(file).unwrap()).unwrap();
+    }
     let cluster = Cluster::master_in(dir, ROLES);
     cluster.audit();
 
+    assert_eq!(cluster.json("status")["cluster_id"], CLUSTER_ID);
     let eng = cluster.role("eng");
     assert_eq!([&eng["weight"], &eng["limit"]["cpus"], &eng["used"]["cpus"]], [3.0, 6.0, 2.0]);
     assert_eq!(cluster.role("db")["reserved"]["cpus"], 1.0);
@@ -118,24 +132,31 @@ fn check_the_scene(store: &Path) {
 #[tokio::test]
 async fn everything_that_is_saved_comes_back() {
     let mut cluster = set_the_scene();
+    let backup = cluster.dir.path().join("scene.backup");
+    cluster.run(&format!("backup {}", backup.display())).success();
     cluster.master.stop(Signal::KILL);
     let store = cluster.dir.path().join(STORE);
     check_the_scene(&store);
     if let Some(kept) = env::var_os("APPORTION_WRITE_STORE") {
-        fs::copy(&store, kept).unwrap();
+        fs::copy(&store, &kept).unwrap();
+        fs::copy(&backup, Path::new(&kept).with_extension("backup")).unwrap();
     }
 
     let (_, contents) = Store::open(store.parent().unwrap()).await.unwrap();
     let of_core = ["header", "role/", "usage/", "agent/", "framework/", "job/", "progress/", "rerun/", "task/"];
-    let others = ["mesos/framework/", "mesos/maintenance", "policy/state", "policy/code/"].map(str::to_owned);
+    let others =
+        ["identity", "mesos/framework/", "mesos/maintenance", "policy/state", "policy/code/"].map(str::to_owned);
     for prefix in of_core.map(|kind| format!("cluster/{kind}")).into_iter().chain(others) {
         assert!(contents.keys().any(|key| key.starts_with(&prefix)), "the scene has no {prefix}");
     }
 }
 
 #[test]
-fn the_stores_of_earlier_versions_open() {
-    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stores")).unwrap();
-    let stores = files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "redb"));
-    assert_ne!(stores.inspect(|store| check_the_scene(store)).count(), 0);
+fn the_stores_and_backups_of_earlier_versions_open() {
+    for extension in ["redb", "backup"] {
+        let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stores")).unwrap();
+        let kept =
+            files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == extension));
+        assert_ne!(kept.inspect(|file| check_the_scene(file)).count(), 0, "no .{extension} file is kept");
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use apportion_core::{
-    AgentSpec, Cluster, Config, Demand, Effect, JobSpec, Launch, PolicyKind, Quota, Registration, Report, RescindCause,
+    AgentSpec, Cluster, Config, Demand, Effect, JobSpec, Launch, PolicyKind, Quota, Registration, RescindCause,
     Subscription, TaskStatus, Time,
 };
 use apportion_runtime::{Choice, Limits, Plugin, Policies, Runtime};
@@ -56,7 +56,7 @@ pub(crate) fn registration(name: &str, resources: &str, attributes: &str) -> Reg
         attributes: attributes.parse().unwrap(),
         ..AgentSpec::default()
     };
-    Registration { spec, report: Report { total: resources.parse().unwrap(), ..Report::default() }, tasks: Vec::new() }
+    Registration::new(spec, resources.parse().unwrap())
 }
 
 pub(crate) fn demand(role: &str, size: &str, count: u32) -> Demand {

@@ -2,11 +2,13 @@
 
 use apportion_client::{Error, Filter, Subscription, Task};
 use apportion_types::{Command, Operation, OperationState, TaskState};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::fixture::{next_ending, next_offers, next_operation_update};
+use crate::fixture::{LINGER, launch, next_ending, next_offers, next_operation_update, task};
 use crate::http::{Connection, JSON, Reply};
-use crate::site::{Site, me};
+use crate::process::wait_until;
+use crate::site::{Dir, Site, me};
 
 fn in_role(role: &str) -> Subscription {
     Subscription::new("f").role(role.parse().unwrap())
@@ -56,6 +58,21 @@ async fn only_its_principal_or_an_operator_takes_a_framework_over_or_tears_it_do
     assert_eq!(teardown("ann").status, 200);
 }
 
+#[tokio::test]
+async fn a_forgotten_framework_goes_only_to_one_who_could_have_launched_its_tasks() {
+    let mut site = Site::in_dir(Dir::new(), "--cluster-id ours");
+    let _agent = site.agent("");
+    let mut framework = site.subscribe("ann", in_role("eng")).await.unwrap();
+    launch(&mut framework, task("t", LINGER)).await;
+
+    site.master.process.stop(Signal::KILL);
+    let flags = format!("--listen {} --cluster-id ours --principals principals.toml", site.master.address);
+    site.master.process = site.dir.spawn(&format!("master --work-dir empty {flags}"));
+    wait_until("the task to be adopted", || site.run("viewer", "tasks").stdout.contains("running"));
+    assert_rejected(site.subscribe("bob", in_role("eng").id(framework.id())).await, "may not act as the user");
+    site.subscribe("ann", in_role("eng").id(framework.id())).await.unwrap();
+}
+
 /// A Mesos scheduler that logs in.
 pub(crate) struct Scheduler<'a> {
     site: &'a Site,
@@ -82,7 +99,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Skips to an event of this type, or fails after a few heartbeats.
-    fn next(&mut self, kind: &str) -> Value {
+    pub(crate) fn next(&mut self, kind: &str) -> Value {
         let events = std::iter::from_fn(|| serde_json::from_slice::<Value>(&self.stream.record()?).ok());
         events.take(12).find(|event| event["type"] == kind).expect(kind)[kind.to_lowercase()].take()
     }

@@ -4,7 +4,7 @@ use rustix::process::{Signal, geteuid};
 
 use crate::fixture::LINGER;
 use crate::process::wait_until;
-use crate::site::{Site, me};
+use crate::site::{Dir, Site, me};
 
 #[test]
 fn a_job_stays_within_its_principals_roles_and_users() {
@@ -54,4 +54,20 @@ fn a_job_is_open_to_those_who_could_have_submitted_it_even_after_a_restart() {
     }
     site.run("dee", "kill work").success();
     assert_eq!(attached.wait().code, Some(143), "the command did not follow its job to the end");
+}
+
+#[test]
+fn an_adopted_task_is_open_to_the_same_users_as_before() {
+    let mut site = Site::in_dir(Dir::new(), "--cluster-id ours");
+    let _agent = site.agent("");
+    let job = site.run("ann", &format!("run --detach --role eng -- sh -c {LINGER}")).success();
+    wait_until("the task to start", || site.run("ann", &format!("logs {job}")).stdout.contains('\n'));
+
+    site.master.process.stop(Signal::KILL);
+    let flags = format!("--listen {} --cluster-id ours --principals principals.toml", site.master.address);
+    site.master.process = site.dir.spawn(&format!("master --work-dir empty {flags}"));
+    wait_until("the task to be adopted", || site.run("viewer", "tasks").stdout.contains("running"));
+    assert!(site.run("dee", &format!("logs {job}")).success().contains('\n'));
+    site.run("bob", &format!("kill {job}")).assert_error(&format!("may not act as the user {:?}", me()));
+    site.run("dee", &format!("kill {job}")).success();
 }

@@ -5,6 +5,7 @@ use std::fs;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::Signal;
 
+use crate::frameworks::Scheduler;
 use crate::process::{Process, apportion, wait_until};
 use crate::site::{Dir, Site};
 
@@ -45,6 +46,25 @@ fn a_job_runs_with_tls_on_every_hop_and_nothing_gets_by_without() {
     let mut by_system = apportion(&format!("status --master https://{}", site.master.address));
     by_system.arg("--token-file").arg(site.dir.path("ann.token")).env("SSL_CERT_FILE", site.dir.path("master-ca.pem"));
     Process::spawn(&mut by_system).wait().success();
+}
+
+#[test]
+fn mesos_clients_are_told_the_name_and_the_scheme_that_a_certificate_calls_for() {
+    let dir = Dir::new();
+    certify(&dir, "agent", "node.invalid");
+    let mut site = Site::in_dir(dir, "");
+    site.master.process.stop(Signal::TERM).success();
+    let listen = site.master.address.replace("127.0.0.1", "localhost");
+    site.master.process =
+        site.dir.spawn(&format!("master --listen {listen} --work-dir m --principals principals.toml"));
+    for (flags, scheme) in [("", "http"), ("--tls-cert agent.pem --tls-key agent.key", "https")] {
+        let mut agent = site.agent(flags);
+        let mut scheduler = Scheduler::subscribe(&site);
+        assert_eq!(scheduler.next("OFFERS")["offers"][0]["url"]["scheme"], scheme);
+        agent.process.stop(Signal::INT).success();
+    }
+    let state = site.master.request(Some(&site.dir.basic("viewer")), "GET /state", "").body;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&state).unwrap()["leader_info"]["hostname"], "localhost");
 }
 
 #[test]

@@ -58,9 +58,14 @@ impl Callback {
         })
     }
 
+    /// Whether the agent serves TLS.
+    pub fn has_tls(&self) -> bool {
+        self.certificate.is_some()
+    }
+
     /// On the master: connects to the agent at `HOST:PORT`.
     pub async fn connect(&self, address: &str) -> Result<Channel, transport::Error> {
-        let scheme = if self.certificate.is_some() { "https" } else { "http" };
+        let scheme = if self.has_tls() { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_nodelay(true)

@@ -89,7 +89,8 @@ impl Agent {
         let admission = Admission::new(&listener, work_dir.path(), options.trust_local_executors)?;
         let link = Link::new(masters, admission.callback.clone());
 
-        let (journal, found) = Journal::open(work_dir.path(), &agent_id).await?;
+        let (mut journal, found) = Journal::open(work_dir.path(), &agent_id).await?;
+        options.cluster_id.iter().for_each(|id| journal.belong_to(id));
         dispatcher::check_fit(&found, &ledger)?;
 
         let launcher = Launcher {

@@ -35,7 +35,7 @@ pub enum Error {
     )]
     StateDoesNotFit { path: PathBuf, needed: String },
 
-    #[error("{path:?} is damaged: {cause}; restore it, or remove it to forget which masters have been deposed")]
+    #[error("{path:?} is damaged: {cause}; restore it, or remove it to forget which masters are to be obeyed")]
     DamagedJournal { path: PathBuf, cause: String },
 
     #[error(

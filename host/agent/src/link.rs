@@ -67,7 +67,8 @@ impl Link {
                     if events.send(LinkEvent::Closed).await.is_err() {
                         return;
                     }
-                    let needs_person = [Code::AlreadyExists, Code::Unauthenticated, Code::PermissionDenied];
+                    let needs_person =
+                        [Code::AlreadyExists, Code::FailedPrecondition, Code::Unauthenticated, Code::PermissionDenied];
                     retry.log(&leader.address(), ending.message(), needs_person.contains(&ending.code()));
                     last = Some(leader);
                 }

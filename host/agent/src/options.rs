@@ -33,6 +33,10 @@ pub struct AgentOptions {
     )]
     pub masters: Vec<String>,
 
+    /// Join only this cluster, even if the agent has belonged to another [default: the first that it joins]
+    #[arg(long, value_name = "ID", value_parser = |id: &str| apportion_types::check_id(id).map(|()| id.to_owned()))]
+    pub cluster_id: Option<String>,
+
     /// Where to serve tasks' output, executors and the HTTP endpoints; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
@@ -139,6 +143,7 @@ impl AgentOptions {
     pub fn new(work_dir: impl Into<PathBuf>) -> Self {
         Self {
             masters: vec![DEFAULT_MASTER.into()],
+            cluster_id: None,
             listen: DEFAULT_LISTEN.into(),
             work_dir: work_dir.into(),
             resources: None,

@@ -5,7 +5,7 @@ use std::fmt;
 
 use apportion_proto::convert::{read_task_state, write_task_state};
 use apportion_proto::v1::agent_call::KnownTask;
-use apportion_proto::v1::{Launch, TaskStatus};
+use apportion_proto::v1::{Command, Launch, TaskStatus};
 use apportion_types::{Invalid, TaskState, check_id};
 
 use crate::journal::Record;
@@ -62,7 +62,7 @@ impl Change {
 }
 
 struct Task {
-    /// Without its command, which may be large.
+    /// Of its command, which may be large, only the user is left.
     launch: Launch,
     state: TaskState,
     unacknowledged: Vec<TaskStatus>,
@@ -87,8 +87,10 @@ impl Tasks {
 
     /// Takes note of a launch that is new, or that an earlier agent recorded.
     pub(crate) fn insert(&mut self, launch: &Launch, record: &Record, claim: Claim) {
+        let user = launch.command.as_ref().map(|command| &command.user).filter(|user| !user.is_empty());
+        let command = user.map(|user| Command { user: user.clone(), ..Command::default() });
         let task = Task {
-            launch: Launch { command: None, ..launch.clone() },
+            launch: Launch { command, ..launch.clone() },
             state: record.past().state(),
             unacknowledged: record.past().unacknowledged().cloned().collect(),
             record: record.clone(),

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result, bail};
 use apportion_ctl::output;
 use apportion_proto::v1;
-use apportion_store::{Backup, Etcd, WorkDir};
+use apportion_store::{Backup, Etcd, Identity, WorkDir};
 use clap::ArgGroup;
 use serde::Serialize;
 use tempfile::NamedTempFile;
@@ -54,6 +54,10 @@ pub(crate) struct RestoreOptions {
     #[arg(long)]
     json: bool,
 
+    /// Allow sending etcd's password beyond loopback without TLS
+    #[arg(long, env = "APPORTION_INSECURE", help_heading = "etcd")]
+    insecure: bool,
+
     #[command(flatten)]
     etcd: etcd::Flags,
 }
@@ -64,6 +68,7 @@ struct Report {
     size_bytes: usize,
     records: usize,
     created_at: f64,
+    cluster_id: Option<String>,
     epoch: u64,
     /// Where a work directory's earlier store has been kept.
     replaced: Option<String>,
@@ -74,14 +79,17 @@ struct Report {
 impl Report {
     fn new(file: &Path, bytes: &[u8], backup: &Backup) -> Self {
         let (records, taken) = (backup.snapshot.contents.len(), humantime::format_rfc3339_seconds(backup.created_at));
+        let cluster_id = Identity::read(&backup.snapshot.contents).ok().flatten().map(|identity| identity.cluster_id);
+        let whose = cluster_id.as_ref().map(|id| format!("cluster {id:?}, ")).unwrap_or_default();
         Self {
+            cluster_id,
             file: file.display().to_string(),
             size_bytes: bytes.len(),
             records,
             created_at: backup.created_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
             epoch: backup.snapshot.epoch,
             replaced: None,
-            summary: format!("{file:?} ({records} records in {} bytes, as of {taken})", bytes.len()),
+            summary: format!("{file:?} ({whose}{records} records in {} bytes, as of {taken})", bytes.len()),
         }
     }
 }
@@ -90,7 +98,7 @@ pub(crate) async fn backup(BackupOptions { file, work_dir, client, etcd }: Backu
     if fs::symlink_metadata(&file).is_ok() && !is_replaceable(&file) {
         bail!("{file:?} exists and is not a backup; name another file");
     }
-    let bytes = match (work_dir, etcd.options()) {
+    let bytes = match (work_dir, etcd.options(client.insecure)) {
         (Some(work_dir), _) => Backup::new(WorkDir(&work_dir).snapshot()?).encode(),
         (_, Some(etcd)) => Backup::new(Etcd::new(&etcd)?.snapshot().await?).encode(),
         _ => download(&client.connect().await?).await?,
@@ -102,12 +110,12 @@ pub(crate) async fn backup(BackupOptions { file, work_dir, client, etcd }: Backu
 }
 
 pub(crate) async fn restore(options: RestoreOptions) -> Result<ExitCode> {
-    let RestoreOptions { file, work_dir, check: _, force, json, etcd } = options;
+    let RestoreOptions { file, work_dir, check: _, force, json, insecure, etcd } = options;
     let bytes = fs::read(&file).with_context(|| format!("cannot read {file:?}"))?;
     let backup = Backup::decode(&bytes, &format!("{file:?}"))?;
     let mut report = Report::new(&file, &bytes, &backup);
     let summary = &report.summary;
-    let text = match (work_dir, etcd.options()) {
+    let text = match (work_dir, etcd.options(insecure)) {
         (Some(work_dir), _) => {
             let kept = WorkDir(&work_dir).restore(backup.snapshot, force)?;
             report.replaced = kept.as_ref().map(|kept| kept.display().to_string());

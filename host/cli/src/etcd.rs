@@ -36,12 +36,13 @@ pub(crate) struct Flags {
 
 impl Flags {
     /// `None` without `--etcd`.
-    pub(crate) fn options(self) -> Option<EtcdOptions> {
+    pub(crate) fn options(self, insecure: bool) -> Option<EtcdOptions> {
         (!self.etcd.is_empty()).then(|| EtcdOptions {
             prefix: self.etcd_prefix,
             ca_file: self.etcd_ca,
             identity_files: self.etcd_cert.zip(self.etcd_key),
             credentials_file: self.etcd_credentials,
+            insecure,
             ..EtcdOptions::new(self.etcd)
         })
     }
@@ -73,8 +74,7 @@ pub(crate) struct ElectionFlags {
 impl ElectionFlags {
     /// `None` without `--etcd`.
     pub(crate) fn election(self, insecure: bool) -> Option<Election> {
-        let mut etcd = self.store.options()?;
-        etcd.insecure = insecure;
+        let mut etcd = self.store.options(insecure)?;
         etcd.lease = self.etcd_lease.unwrap_or(etcd.lease);
         etcd.history = self.etcd_history.unwrap_or(etcd.history);
         etcd.compaction = self.etcd_compaction;

@@ -16,6 +16,9 @@ use tokio_util::sync::CancellationToken;
 /// A free port on the loopback interface.
 pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
 
+/// Always the same, so that an agent started by hand joins each run, and no agent of a real cluster does.
+const CLUSTER_ID: &str = "dev";
+
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct LocalCluster {
@@ -82,6 +85,7 @@ impl LocalCluster {
                 (temporary.path().to_owned(), Some(temporary))
             }
         };
+        let config = config.with_cluster_id(Some(CLUSTER_ID.to_owned()));
         let started = Master::start(listen, &work_dir.join("master"), config).await?;
         let address = dialable(started.local_addr());
         let mut master = Daemons::default();

@@ -7,6 +7,7 @@ use anyhow::Result;
 use apportion_access::ServerOptions;
 use apportion_client::DEFAULT_MASTER;
 use apportion_master::{Config, Master};
+use apportion_types::check_id;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::debug;
@@ -22,6 +23,10 @@ pub(crate) struct Options {
     /// The master's own directory, which holds the cluster's state unless that is in etcd
     #[arg(long, value_name = "DIR")]
     work_dir: PathBuf,
+
+    /// The cluster that the store must hold. An empty store takes this id, and so adopts that cluster's agents
+    #[arg(long, value_name = "ID", value_parser = |id: &str| check_id(id).map(|()| id.to_owned()))]
+    cluster_id: Option<String>,
 
     /// A TOML file that chooses policies, timeouts and roles' quotas
     #[arg(long, value_name = "FILE")]
@@ -47,6 +52,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let election = options.election.election(options.access.insecure);
     let config =
         options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
+    let config = config.with_cluster_id(options.cluster_id);
     allow_many_connections();
     // A store that has outgrown `ulimit -f` is then a full disk, and not the end of the process.
     let _not_fatal = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use apportion_abi::OfferId;
 use apportion_abi::reclaiming::Action;
-use apportion_abi::wire::{self, Change, Topics};
+use apportion_abi::wire::{Change, Topics};
 use apportion_types::{Quantities, Quantity, Role};
 
 use crate::ledger::{Held, Tally};
-use crate::{Cluster, Error, OfferInfo, Proposal, RoleInfo};
+use crate::{Cause, Cluster, Error, OfferInfo, Proposal, RescindCause, RoleInfo};
 
 const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 
@@ -29,6 +29,19 @@ pub struct QuotaPreview {
     pub snapshot: Vec<Change>,
     /// The serial of the last offer in the snapshot. A later one may have taken an earlier one's id.
     last_offer: u64,
+}
+
+impl Cause {
+    /// Whether an offer that a reclaimer takes back for this counts as rescinded for quota.
+    fn is_for_quota(&self) -> bool {
+        !matches!(self, Self::Idle(_))
+    }
+}
+
+impl RescindCause {
+    pub fn is_for_quota(&self) -> bool {
+        matches!(self, Self::Reclaimed { cause, .. } if cause.is_for_quota())
+    }
 }
 
 impl Cluster {
@@ -67,7 +80,11 @@ impl Cluster {
     /// The offers that a reclaimer's answer to a preview would rescind for quota, if they are still outstanding.
     pub fn previewed_rescinds(&self, preview: &QuotaPreview, proposal: &Proposal) -> Vec<OfferInfo> {
         let rescinded = proposal.actions.iter().filter_map(|action| match action {
-            Action::Rescind(rescind) if !matches!(rescind.cause, wire::Cause::Idle(_)) => Some(OfferId(rescind.offer)),
+            Action::Rescind(rescind)
+                if self.look_up(rescind.cause.clone()).is_none_or(|cause| cause.is_for_quota()) =>
+            {
+                Some(OfferId(rescind.offer))
+            }
             _ => None,
         });
         let is_same = |&id: &OfferId| self.offers.get(id).is_some_and(|offer| offer.serial <= preview.last_offer);

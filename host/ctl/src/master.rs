@@ -32,9 +32,9 @@ pub struct Options {
     pub(crate) json: bool,
     #[command(flatten)]
     credentials: ClientOptions,
-    /// Allow sending the token beyond loopback without TLS
+    /// Allow sending a token or a password beyond loopback without TLS
     #[arg(long, global = true, env = "APPORTION_INSECURE", help_heading = "Security")]
-    insecure: bool,
+    pub insecure: bool,
 }
 
 impl Options {

@@ -103,7 +103,12 @@ impl Policy {
             }
             Action::Shadow { kind, source: Some(source), settings, duration, .. } => {
                 let request = v1::StartShadowRequest { choice: Some(choice(&kind, &source, settings)?) };
-                let started = Shadow::from(upload(&master, client.start_shadow(request)).await?);
+                let v1::StartShadowResponse { shadow, replaced } =
+                    upload(&master, client.start_shadow(request)).await?;
+                if let Some(replaced) = replaced {
+                    note(format_args!("This ends an earlier shadow. {}", Shadow::from(replaced).summary()));
+                }
+                let started = Shadow::from(shadow.unwrap_or_default());
                 let Some(duration) = duration else { return options.print(&started, Shadow::started_text) };
                 note(format_args!("Comparing for {}. Ctrl-C ends it sooner.", humantime::format_duration(duration)));
                 let _ = tokio::time::timeout(duration, tokio::signal::ctrl_c()).await;

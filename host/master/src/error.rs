@@ -39,6 +39,11 @@ pub enum Error {
     )]
     NotMoved { file: PathBuf },
 
+    #[error(
+        "{place} belongs to {found}, which agents have joined, and not to {wanted}; check --cluster-id, or give that cluster an empty store"
+    )]
+    OtherCluster { place: String, found: String, wanted: String },
+
     #[error("cannot use the store: {0}; {way_out}", way_out = way_out(.0))]
     Restore(RestoreError),
 

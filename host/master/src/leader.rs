@@ -1,11 +1,10 @@
 //! One term as the leader. A master with an embedded store has one, which lasts until it stops.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
-use apportion_store::{Contents, Store};
+use apportion_store::{Contents, Identity, Store};
 use axum::Router;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -14,9 +13,10 @@ use tracing::info;
 use crate::clock::Clock;
 use crate::driver::{Driver, Handle, Rounds};
 use crate::front::{Front, Referral};
+use crate::mesos::Location;
 use crate::metrics::Metrics;
 use crate::policy::{Configured, Supervisor};
-use crate::quota::Quotas;
+
 use crate::{Config, Error, grpc, mesos, web};
 
 /// What every term starts from, beside the store. Its policies are compiled, so that a failover is quick.
@@ -24,7 +24,7 @@ use crate::{Config, Error, grpc, mesos, web};
 pub(crate) struct Recipe {
     config: Arc<Config>,
     policies: Configured,
-    local_addr: SocketAddr,
+    location: Location,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) record: Option<PathBuf>,
 }
@@ -33,7 +33,8 @@ pub(crate) struct Recipe {
 #[derive(Clone)]
 pub(crate) struct Seat {
     pub(crate) store: Store,
-    pub(crate) local_addr: SocketAddr,
+    pub(crate) identity: Identity,
+    pub(crate) location: Location,
     /// What the other masters give out, if there are any.
     pub(crate) advertised: Option<Arc<str>>,
 }
@@ -46,11 +47,11 @@ pub(crate) struct Leader {
 
 impl Recipe {
     /// Finds all that is wrong with the config now, rather than after an election.
-    pub(crate) async fn new(config: Config, local_addr: SocketAddr) -> Result<Self, Error> {
+    pub(crate) async fn new(config: Config, location: Location) -> Result<Self, Error> {
         config.cluster(String::new(), Clock::start().now())?;
         let metrics = Arc::default();
         blocking(move || {
-            Ok(Self { policies: config.policies()?, config: Arc::new(config), local_addr, metrics, record: None })
+            Ok(Self { policies: config.policies()?, config: Arc::new(config), location, metrics, record: None })
         })
         .await
     }
@@ -61,13 +62,14 @@ impl Recipe {
         contents: Contents,
         advertised: Option<Arc<str>>,
     ) -> Result<Leader, Error> {
-        let Self { config, policies, local_addr, metrics, record } = self.clone();
+        let Self { config, policies, location, metrics, record } = self.clone();
         blocking(move || {
             let clock = Clock::start();
-            let supervisor = Supervisor::restore(policies, metrics.clone(), &contents, clock.now());
-            let supervisor = supervisor.map_err(|cause| Error::Config { place: store.to_string(), cause })?;
-            let driver = Driver::restore(&config, clock, store.clone(), &contents, Rounds::new(supervisor), metrics)?;
-            let mut leader = Leader { driver, seat: Seat { store, local_addr, advertised } };
+            let supervisor = Supervisor::restore(policies, metrics.clone(), &contents, clock.now())?;
+            let mut driver =
+                Driver::restore(&config, clock, store.clone(), &contents, Rounds::new(supervisor), metrics)?;
+            let identity = driver.settle_identity(&store, &contents, config.cluster_id.as_deref())?;
+            let mut leader = Leader { driver, seat: Seat { store, identity, location, advertised } };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)
         })
@@ -92,7 +94,12 @@ impl Leader {
         let _stop_when_dropped = stop.clone().drop_guard();
         let (handle, ended) = driver.spawn(stop.clone())?;
         front.lead(routes(&handle, &seat).await, seat.store.clone(), handle).await;
-        info!(epoch = seat.store.epoch(), store = seat.store.to_string(), "leading");
+        info!(
+            cluster = seat.identity.cluster_id,
+            epoch = seat.store.epoch(),
+            store = seat.store.to_string(),
+            "leading"
+        );
 
         let mut ended = pin!(ended);
         tokio::select! {
@@ -111,15 +118,14 @@ impl Leader {
 
 impl Seat {
     pub(crate) fn address(&self) -> String {
-        self.advertised.as_deref().map_or_else(|| self.local_addr.to_string(), str::to_owned)
+        self.advertised.as_deref().map_or_else(|| self.location.address.to_string(), str::to_owned)
     }
 }
 
 async fn routes(driver: &Handle, seat: &Seat) -> Router {
-    let quotas = Quotas::new(driver.clone());
-    let services = grpc::services(driver, quotas.clone(), seat.clone()).await;
+    let services = grpc::services(driver, seat.clone()).await;
     let api =
-        mesos::Api { driver: driver.clone(), quotas, address: seat.local_addr, advertised: seat.advertised.clone() };
+        mesos::Api { driver: driver.clone(), location: seat.location.clone(), advertised: seat.advertised.clone() };
     services.merge(web::routes(driver, seat)).fallback(move |request| api.clone().answer(request)).with_state(())
 }
 

@@ -26,6 +26,7 @@ mod error;
 mod front;
 mod gate;
 mod grpc;
+mod identity;
 mod leader;
 mod master;
 mod mesos;

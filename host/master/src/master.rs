@@ -15,6 +15,7 @@ use tracing::info;
 use crate::election::{Candidate, Election};
 use crate::front::Front;
 use crate::leader::{Leader, Recipe};
+use crate::mesos::Location;
 use crate::work_dir::WorkDir;
 use crate::{Config, Error, permissions};
 
@@ -53,8 +54,9 @@ impl Master {
         let listener = Listener::bind(listen, &config.access).await?;
         let local_addr = listener.local_addr();
 
+        let location = Location::new(local_addr, listen, election.as_ref().and_then(|it| it.advertise.as_deref()));
         let candidate = election.map(|election| Candidate::new(&election, listen, local_addr, work_dir)).transpose()?;
-        let recipe = Recipe::new(config, local_addr).await?;
+        let recipe = Recipe::new(config, location).await?;
         let life = match candidate {
             Some(candidate) => Life::AmongOthers(candidate),
             None => {

@@ -67,7 +67,8 @@ fn could_start(caller: &Caller, role: &Role, command: &Command) -> Result<(), Er
 }
 
 impl Driver {
-    /// A framework is its principal's. One from a time without principals is open to whoever has all its roles.
+    /// A framework is its principal's. One from a time without principals is open to whoever has all its roles
+    /// and the users that its tasks name.
     pub(crate) fn check_framework(&self, caller: &Caller, id: &str) -> Result<(), Error> {
         if caller.is_operator() {
             return Ok(());
@@ -79,6 +80,8 @@ impl Driver {
         }
         let subscribed = self.cluster.frameworks().into_iter().filter(|it| *it.id == *id).flat_map(|it| it.roles);
         let tasks = self.cluster.tasks(|launch| *launch.framework == *id);
+        let mut users = tasks.iter().filter_map(|task| task.launch.command.user.as_deref());
+        users.try_for_each(|user| caller.require_user(user)).map_err(denied)?;
         check_roles(caller, &subscribed.chain(tasks.iter().map(|task| task.launch.role.clone())).collect::<Vec<_>>())
     }
 

@@ -10,11 +10,6 @@ use crate::driver::{Driver, Handle, QuotaChange, Reclaimed, Stopped, Unavailable
 
 const RECLAIMER_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone)]
-pub(crate) struct Quotas {
-    driver: Handle,
-}
-
 #[derive(Debug)]
 pub(crate) struct QuotaOutcome {
     pub(crate) role: RoleInfo,
@@ -33,24 +28,20 @@ pub(crate) enum QuotaError {
     Fault(Fault),
 }
 
-impl Quotas {
-    pub(crate) fn new(driver: Handle) -> Self {
-        Self { driver }
-    }
-
-    pub(crate) async fn set(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
+impl Handle {
+    pub(crate) async fn set_quota(&self, change: QuotaChange) -> Result<QuotaOutcome, QuotaError> {
         let role = change.role.clone();
-        let rescinded = self.change(|driver| driver.set_quota(change)).await?;
-        let role = self.driver.look(move |driver| driver.cluster().role(&role)).await?;
+        let rescinded = self.change_quotas(|driver| driver.set_quota(change)).await?;
+        let role = self.look(move |driver| driver.cluster().role(&role)).await?;
         Ok(QuotaOutcome { role, rescinded })
     }
 
     /// Returns the offers that the reclaimer takes back in the first round after `set`.
-    pub(crate) async fn change(
+    pub(crate) async fn change_quotas(
         &self,
         set: impl FnOnce(&mut Driver) -> Result<oneshot::Receiver<Reclaimed>, apportion_core::Error> + Send + 'static,
     ) -> Result<Vec<OfferInfo>, QuotaError> {
-        let reclaimed = self.driver.ask(set).await??;
+        let reclaimed = self.ask(set).await??;
         let reclaimed = timeout(RECLAIMER_TIMEOUT, reclaimed).await.map_err(|_| QuotaError::Late)?;
         reclaimed.map_err(|_| Stopped)?.map_err(QuotaError::Fault)
     }

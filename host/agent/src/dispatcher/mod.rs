@@ -204,11 +204,13 @@ impl Dispatcher {
             LinkEvent::Opened(calls) => {
                 let session = self.session.insert(Session { calls, is_registered: false });
                 let (tasks, report) = (self.tasks.known(), Some(self.ledger.full_report()));
-                let highest_epoch = self.journal.highest_epoch();
+                let Registered { epoch: highest_epoch, cluster_id, store_generation } = self.journal.last_master();
                 session.calls.send(Call::Register(Register {
                     tasks,
                     report,
                     highest_epoch,
+                    cluster_id,
+                    store_generation,
                     ..self.registration.clone()
                 }));
             }
@@ -224,7 +226,7 @@ impl Dispatcher {
 
     async fn on_master_event(&mut self, event: Event) {
         match event {
-            Event::Registered(Registered { epoch }) => self.on_registered(epoch).await,
+            Event::Registered(master) => self.on_registered(master).await,
             _ if !self.session.as_ref().is_some_and(|session| session.is_registered) => {}
             Event::Launch(launch) => self.launch(launch),
             Event::Kill(kill) => self.kill(&kill),
@@ -239,9 +241,10 @@ impl Dispatcher {
         }
     }
 
-    async fn on_registered(&mut self, epoch: u64) {
+    async fn on_registered(&mut self, master: Registered) {
+        let epoch = master.epoch;
         let Some(session) = &mut self.session else { return };
-        if let Err(cause) = self.journal.accept_epoch(epoch).await {
+        if let Err(cause) = self.journal.accept_master(master).await {
             if self.refused_epoch.replace(epoch) != Some(epoch) {
                 warn!(%cause, "taking no orders from this master");
             }

@@ -1,4 +1,4 @@
-//! What the journal holds besides launches: its own name, and the highest epoch.
+//! What the journal holds besides launches: its own name, and which masters the agent has obeyed.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,14 +12,19 @@ use crate::Error;
 
 const FORMAT: Format = Format { magic: "apportion-journal", version: 1 };
 
-/// The last frame counts. Adding one takes no new space for hundreds of terms, so a full disk does not cut
+/// The last frame counts. Adding one takes no new space for over a hundred terms, so a full disk does not cut
 /// the agent off from a new leader.
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub(super) struct Head {
     #[prost(string, tag = "1")]
     pub(super) journal_id: String,
     #[prost(uint64, tag = "2")]
     pub(super) highest_epoch: u64,
+    /// Empty until the agent has had a master.
+    #[prost(string, tag = "3")]
+    pub(super) cluster_id: String,
+    #[prost(uint64, tag = "4")]
+    pub(super) store_generation: u64,
 }
 
 #[derive(Debug)]
@@ -42,8 +47,8 @@ impl HeadFile {
     }
 
     /// Starts afresh under a new name.
-    pub(super) fn rename_journal(&self, highest_epoch: u64) -> Result<Head, Error> {
-        let head = Head { journal_id: Uuid::new_v4().to_string(), highest_epoch };
+    pub(super) fn rename_journal(&self, old: Head) -> Result<Head, Error> {
+        let head = Head { journal_id: Uuid::new_v4().to_string(), ..old };
         let saved = FORMAT.replace(&self.0, &head.encode_to_vec()).and_then(|log| log.sync());
         saved.map(|()| head).map_err(|cause| self.unusable(cause))
     }

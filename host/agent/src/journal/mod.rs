@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use apportion_proto::v1::Launch;
+use apportion_proto::v1::agent_event::Registered;
 use tracing::warn;
 
 use self::head::{Head, HeadFile};
@@ -55,7 +56,7 @@ impl Journal {
         durable::create_dirs(&root).map_err(unusable(&root))?;
         let head = match head {
             Some(head) if is_whole && rejects.is_empty() => head,
-            old => head_file.rename_journal(old.map_or(0, |head| head.highest_epoch))?,
+            old => head_file.rename_journal(old.unwrap_or_default())?,
         };
         durable::create_dirs(&launches).map_err(unusable(&launches))?;
         for (dir, cause) in rejects {
@@ -76,18 +77,34 @@ impl Journal {
         &self.head.journal_id
     }
 
-    pub(crate) fn highest_epoch(&self) -> u64 {
-        self.head.highest_epoch
+    /// The newest master that the agent has obeyed.
+    pub(crate) fn last_master(&self) -> Registered {
+        let Head { highest_epoch: epoch, cluster_id, store_generation, .. } = self.head.clone();
+        Registered { epoch, cluster_id, store_generation }
     }
 
-    /// Succeeds once it is certain that no master of a lower epoch will be obeyed again.
-    pub(crate) async fn accept_epoch(&mut self, epoch: u64) -> io::Result<()> {
-        let highest = self.highest_epoch();
-        if epoch < highest {
-            return Err(io::Error::other(format!("its epoch is {epoch}, and a leader with {highest} has been seen")));
+    /// Nothing is stored until a master of that cluster is accepted, so a mistyped id costs nothing.
+    pub(crate) fn belong_to(&mut self, cluster_id: &str) {
+        if self.head.cluster_id != cluster_id {
+            self.head = Head { journal_id: self.id().into(), cluster_id: cluster_id.into(), ..Head::default() };
         }
-        if epoch > highest {
-            let head = Head { highest_epoch: epoch, ..self.head.clone() };
+    }
+
+    /// Succeeds once it is certain that no earlier master, and none of another cluster, will be obeyed again.
+    pub(crate) async fn accept_master(&mut self, master: Registered) -> io::Result<()> {
+        let (Registered { epoch, cluster_id, store_generation }, last) = (master, self.last_master());
+        let refuse = |cause| Err(io::Error::other(cause));
+        if !last.cluster_id.is_empty() && cluster_id != last.cluster_id {
+            return refuse(format!("it leads {cluster_id:?}, and this agent belongs to {:?}", last.cluster_id));
+        }
+        if store_generation < last.store_generation {
+            return refuse("its store is an outdated copy".to_owned());
+        }
+        if epoch < last.epoch {
+            return refuse(format!("its epoch is {epoch}, and a leader with {} has been seen", last.epoch));
+        }
+        let head = Head { journal_id: self.id().into(), highest_epoch: epoch, cluster_id, store_generation };
+        if head != self.head {
             self.head_file.save(&head).await?;
             self.head = head;
         }

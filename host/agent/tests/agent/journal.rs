@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use apportion_agent::Agent;
 use apportion_proto::v1::TaskState;
+use apportion_proto::v1::agent_call::Register;
 
 use crate::fixture::{Cluster, WorkDir, exists, listing, text, wait_until_dead};
 use crate::master::{known, shell};
@@ -46,7 +47,12 @@ async fn a_work_directory_of_version_1_is_taken_over() {
     copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/agent/data/work-dir-1"), dir.path());
     let mut cluster = Cluster::start_in(dir, listing("cpus:4;disk(db):8")).await;
     assert_eq!(text(&cluster.report().total), "cpus:4;disk(db)[volume=v]:8");
-    assert_eq!((cluster.registration.highest_epoch, cluster.registration.tasks.len()), (1_700_000_000_000, 5));
+    let Register { cluster_id, store_generation, highest_epoch, tasks, .. } = &cluster.registration;
+    assert_eq!(
+        (cluster_id.as_str(), *store_generation, *highest_epoch),
+        ("kept", 1_798_521_594_735, 1_798_521_594_735)
+    );
+    assert_eq!(tasks.len(), 5);
     assert!(!cluster.dir.path().join("journal/set-aside").exists());
 
     let updates = gather(&mut cluster.session, 9).await;

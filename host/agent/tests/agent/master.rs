@@ -68,7 +68,8 @@ impl Master {
 
     pub(crate) async fn register(&mut self) -> (Session, Register) {
         let (session, registration) = self.accept().await;
-        session.send(Event::Registered(Registered { epoch: registration.highest_epoch }));
+        let Register { highest_epoch: epoch, cluster_id, store_generation, .. } = registration.clone();
+        session.send(Event::Registered(Registered { epoch, cluster_id, store_generation }));
         (session, registration)
     }
 }

@@ -21,7 +21,7 @@ trials![
     a_task_whose_supervisor_died_meanwhile_is_lost_and_killed,
     flags_that_leave_no_room_for_a_running_task_are_refused,
     a_task_whose_gpu_has_gone_with_it_is_lost,
-    a_lower_epoch_gets_nothing_even_after_a_restart,
+    a_wrong_master_gets_nothing_even_after_a_restart,
 ];
 
 /// Says who it and its supervisor are, and then waits.
@@ -163,30 +163,37 @@ async fn a_task_whose_gpu_has_gone_with_it_is_lost() {
     assert_eq!(known(&away.resume().await.registration), [("t", TaskState::Lost)]);
 }
 
-async fn a_lower_epoch_gets_nothing_even_after_a_restart() {
+async fn a_wrong_master_gets_nothing_even_after_a_restart() {
+    let master = |id: &str, store_generation, epoch| {
+        Event::Registered(Registered { epoch, cluster_id: id.into(), store_generation })
+    };
     let mut cluster = Cluster::start().await;
     cluster.session.end(tonic::Status::unavailable("deposed"));
     cluster.session = cluster.master.accept().await.0;
-    cluster.session.send(Event::Registered(Registered { epoch: 20 }));
+    cluster.session.send(master("ours", 5, 20));
     let running = cluster.session.start(lingering("t", "true")).await;
     cluster.agent.detach.cancel();
     let options = cluster.agent.options.clone();
     cluster.agent.outcome().await.unwrap();
 
     let _agent = Running::start(options).await;
-    let (mut deposed, registration) = cluster.master.accept().await;
-    assert_eq!(registration.highest_epoch, 20);
-    deposed.send(Event::Registered(Registered { epoch: 19 }));
-    deposed.acknowledge(&running);
-    deposed.kill("t");
-    deposed.launch(shell("stale", "true"));
-    deposed.apply(1, &Operation::Reserve("cpus(a dynamic):1".parse().unwrap()));
-    assert_eq!(deposed.call().await, None);
-    drop(deposed);
+    for wrong in [master("ours", 5, 19), master("ours", 4, 21), master("theirs", 6, 21)] {
+        let (mut deposed, registration) = cluster.master.accept().await;
+        assert_eq!(
+            (&*registration.cluster_id, registration.store_generation, registration.highest_epoch),
+            ("ours", 5, 20)
+        );
+        deposed.send(wrong);
+        deposed.acknowledge(&running);
+        deposed.kill("t");
+        deposed.launch(shell("stale", "true"));
+        deposed.apply(1, &Operation::Reserve("cpus(a dynamic):1".parse().unwrap()));
+        assert_eq!(deposed.call().await, None);
+    }
 
     let (mut leader, registration) = cluster.master.accept().await;
     assert_eq!((known(&registration), leader.last_operation), (vec![("t", TaskState::Running)], 0));
-    leader.send(Event::Registered(Registered { epoch: 20 }));
+    leader.send(master("ours", 5, 20));
     assert_eq!(leader.update().await, running);
     cluster.dir.release("t");
     leader.expect("t", TaskState::Finished).await;

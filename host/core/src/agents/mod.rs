@@ -36,6 +36,8 @@ pub struct AgentSpec {
     pub hostname: String,
     /// Where it serves its sandboxes.
     pub address: String,
+    /// Whether it does so with TLS. That is not saved, since it is of no use until the agent is back.
+    pub has_tls: bool,
     pub attributes: Attributes,
 }
 

@@ -1,5 +1,6 @@
 //! Agents arriving and coming back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_abi::AgentId;
@@ -20,6 +21,8 @@ pub struct Registration {
     /// With every operation that is not acknowledged.
     pub report: Report,
     pub tasks: Vec<KnownTask>,
+    /// By launch id, the Unix user of each of those whose command names one.
+    pub users: BTreeMap<u64, String>,
 }
 
 /// A task that is alive on an agent, or has updates that are not yet acknowledged.
@@ -39,7 +42,7 @@ pub struct KnownTask {
 impl Registration {
     /// That of an agent with no tasks and no operations.
     pub fn new(spec: AgentSpec, total: Resources) -> Self {
-        Self { spec, report: Report { total, ..Report::default() }, tasks: Vec::new() }
+        Self { spec, report: Report { total, ..Report::default() }, ..Self::default() }
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -49,6 +52,7 @@ impl Registration {
         check_label(&self.spec.incarnation).map_err(|error| error.at("incarnation"))?;
         check_label(&self.spec.journal).map_err(|error| error.at("journal id"))?;
         self.report.check()?;
+        self.users.values().try_for_each(|user| check_label(user)).map_err(|error| error.at("a task's user"))?;
         let total = self.report.total.quantities();
         let mut launches = FxHashSet::default();
         for task in &self.tasks {
@@ -80,7 +84,7 @@ impl Cluster {
     /// Adds an agent, or takes one back. Its tasks and operations are squared with those that the master knows.
     pub fn register_agent(&mut self, registration: Registration) -> Result<(), Error> {
         registration.check()?;
-        let Registration { spec, report, tasks } = registration;
+        let Registration { spec, report, tasks, users } = registration;
         self.absentees.check_not_gone(&spec.id)?;
         let known = self.agents_by_id.get(&spec.id).copied();
         let replaced = known.map(|id| self.agents[id].details.total.clone()).unwrap_or_default();
@@ -107,7 +111,7 @@ impl Cluster {
         self.set_total(id, report.total, &new);
         self.resend_to(id, &known);
         known.iter().for_each(|task| self.catch_up_with(id, task));
-        self.adopt_all(id, new, unreachable, same.is_none());
+        self.adopt_all(id, new, users, unreachable, same.is_none());
         self.adopt_operations(id, operations);
         self.review_duty(id);
         Ok(())

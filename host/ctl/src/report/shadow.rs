@@ -43,7 +43,7 @@ impl Shadow {
         )
     }
 
-    pub(super) fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let Self { candidate, rounds, differing_rounds, missed_rounds, .. } = self;
         let (kind, age) = (escape(&candidate.kind), elapsed(self.started_at, None));
         let mut text = format!(

@@ -16,6 +16,7 @@ use crate::output::{Table, escape};
 struct Status {
     version: String,
     started_at: f64,
+    cluster_id: String,
     leader: String,
     epoch: u64,
     store_kind: String,
@@ -49,6 +50,7 @@ fn text(status: &Status) -> String {
         status;
     let (version, uptime) = (escape(&status.version), elapsed(status.started_at, None));
     let (leader, epoch, store) = (escape(&status.leader), status.epoch, escape(&status.store));
+    let cluster = escape(&status.cluster_id);
     let failing = |cause: &String| format!("\n            FAILING, so changes are refused: {}", escape(cause));
     let failing = status.store_failure.as_ref().map(failing).unwrap_or_default();
     let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
@@ -67,6 +69,7 @@ fn text(status: &Status) -> String {
     let policies = with_remarks(policies.to_string(), status.policies.iter().flat_map(Policy::warnings));
     format!(
         "Master      {version}, up {uptime}\n\
+         Cluster     {cluster}\n\
          Leader      {leader}, epoch {epoch}\n\
          Store       {store}{failing}\n\
          Agents      {agents}{disconnected}{unreachable}\n\
@@ -87,6 +90,7 @@ impl From<v1::ClusterStatus> for Status {
         Self {
             version: status.version,
             started_at: status.started_at,
+            cluster_id: status.cluster_id,
             leader: status.leader,
             epoch: status.epoch,
             store_kind: status.store_kind,

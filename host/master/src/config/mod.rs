@@ -36,6 +36,7 @@ pub struct Config {
     path: PathBuf,
     text: String,
     pub(crate) access: ServerOptions,
+    pub(crate) cluster_id: Option<String>,
 }
 
 impl Config {
@@ -54,6 +55,11 @@ impl Config {
     pub fn check(&self) -> Result<[PluginInfo; 3], Error> {
         self.access.check()?;
         Ok(self.policies()?.plugins.map(|plugin| plugin.info().clone()))
+    }
+
+    /// Names the cluster that the store must hold. One that no agent has joined takes this id.
+    pub fn with_cluster_id(self, cluster_id: Option<String>) -> Self {
+        Self { cluster_id, ..self }
     }
 
     fn parse(path: &Path, text: &str) -> Result<Self, Error> {

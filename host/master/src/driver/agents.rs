@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_access::Callback;
 use apportion_core::{AgentSpec, AgentState, Apply, Error, Launch, Registration, Report, TaskStatus};
 use apportion_types::{Invalid, printable};
 use tracing::{info, warn};
 
-use super::{Connection, Driver, FrameworkEvent};
+use super::{Connection, Driver, FrameworkEvent, MAX_CAUSE_CHARS};
 use crate::outbox::{Ending, Event, Outbox};
 
-/// A refusal can quote the call, which may be huge.
-const MAX_CAUSE_CHARS: usize = 1000;
+/// How long after the start of a term the agents that are running have all registered.
+const AGENTS_RETURN_TIME: Duration = Duration::from_secs(5);
 
 /// Between a Mesos framework and one of its executors.
 #[derive(Debug)]
@@ -105,6 +106,22 @@ impl Driver {
 
     pub(crate) fn connected_agents(&self) -> usize {
         self.agents.len()
+    }
+
+    /// Keeps how to call an agent, which outlasts its session.
+    pub(crate) fn note_callback(&mut self, agent: Arc<str>, callback: Callback) {
+        if self.callbacks.insert(agent, callback).is_none() && self.callbacks.len().is_power_of_two() {
+            self.callbacks.retain(|agent, _| self.cluster.agent_spec(agent).is_some());
+        }
+    }
+
+    /// It is not saved, so there is none until the agent has registered in this term.
+    pub(crate) fn callback(&self, agent: &str) -> Option<Callback> {
+        self.callbacks.get(agent).cloned()
+    }
+
+    pub(crate) fn expects_agents_back(&self) -> bool {
+        self.clock.now() < self.started_at() + AGENTS_RETURN_TIME
     }
 
     /// A call that is invalid is logged and skipped, so that it costs the agent's other tasks nothing.

@@ -80,10 +80,15 @@ impl Driver {
         }
     }
 
-    fn send_offers(&self, keys: &[OfferKey]) {
+    fn send_offers(&mut self, keys: &[OfferKey]) {
+        let mut for_schedulers = Vec::new();
         let mut batches = FxHashMap::<Arc<str>, Vec<OfferInfo>>::default();
         for offer in keys.iter().filter_map(|&key| self.cluster.offer_as_made(key)) {
             offer_log::made(&offer);
+            if !self.frameworks.contains(&offer.framework) {
+                for_schedulers.push(offer);
+                continue;
+            }
             let batch = batches.entry(offer.framework.clone()).or_default();
             batch.push(offer);
             if batch.len() == MAX_OFFERS_PER_EVENT {
@@ -94,6 +99,7 @@ impl Driver {
         for (framework, batch) in batches.into_iter().filter(|(_, batch)| !batch.is_empty()) {
             self.frameworks.send(&framework, FrameworkEvent::Offers(batch));
         }
+        self.offer_to_schedulers(for_schedulers);
     }
 
     /// Tells a task's framework.

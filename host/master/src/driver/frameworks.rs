@@ -9,13 +9,10 @@ use apportion_core::{Accept, Demand, Error, OfferInfo, OperationStatus, RescindC
 use apportion_types::{Invalid, Resource, Role, TaskState, printable};
 use tracing::{debug, info, warn};
 
-use super::{Connection, Driver};
+use super::{Connection, Driver, MAX_CAUSE_CHARS};
 use crate::mesos;
 use crate::outbox::{Ending, Event, Outbox};
 use crate::permissions::check_roles;
-
-/// A refusal can quote the call, which may be huge.
-const MAX_REFUSAL_CHARS: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) enum FrameworkCall {
@@ -165,7 +162,7 @@ impl Driver {
         if self.frameworks.is_current(connection)
             && let Err(Refusal { id, error }) = call.and_then(|call| self.carry_out_call(framework, call))
         {
-            let [id, message] = [id, error.to_string()].map(|text| printable(&text, MAX_REFUSAL_CHARS));
+            let [id, message] = [id, error.to_string()].map(|text| printable(&text, MAX_CAUSE_CHARS));
             debug!(framework = framework.as_ref(), call = name, id, cause = message, "call refused");
             self.frameworks.send(framework, FrameworkEvent::Refused { call: name, id, message });
         }

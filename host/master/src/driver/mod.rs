@@ -62,6 +62,9 @@ const MAX_QUEUED_MESSAGES: usize = 1024;
 /// The most messages that are handled before timers and rounds get a turn.
 const MAX_BATCH: usize = 256;
 
+/// A refusal can quote the call, which may be huge.
+pub(crate) const MAX_CAUSE_CHARS: usize = 1000;
+
 const CORE_PANICKED: Error = Error::Panicked { thread: "core" };
 
 pub(crate) struct Driver {
@@ -170,6 +173,8 @@ impl Driver {
                 self.handle_round_event(event);
             }
             for message in batch.drain(..) {
+                // What has really changed must not wait for a policy that spins.
+                self.rounds.end_rest();
                 message(&mut self);
                 self.carry_out_effects();
             }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use apportion_access::{Callback, Caller};
+use apportion_access::Caller;
 use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, TaskInfo};
 use apportion_types::check_id;
 use tracing::info;
@@ -15,8 +14,6 @@ use crate::permissions::check_job;
 
 /// How many frameworks an error names when a task's id is ambiguous.
 const MAX_OWNERS_NAMED: usize = 5;
-/// How long after the start of a term the agents that are running have all registered.
-const AGENTS_RETURN_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) enum Killed {
@@ -107,22 +104,6 @@ impl Driver {
         self.check_task(caller, &task.launch)?;
         let agent = self.cluster.agent_spec(&task.launch.agent.id).unwrap_or(&task.launch.agent).clone();
         Ok((task.launch.framework.clone(), agent))
-    }
-
-    /// Keeps how to call an agent, which outlasts its session.
-    pub(crate) fn note_callback(&mut self, agent: Arc<str>, callback: Callback) {
-        if self.callbacks.insert(agent, callback).is_none() && self.callbacks.len().is_power_of_two() {
-            self.callbacks.retain(|agent, _| self.cluster.agent_spec(agent).is_some());
-        }
-    }
-
-    /// It is not saved, so there is none until the agent has registered in this term.
-    pub(crate) fn callback(&self, agent: &str) -> Option<Callback> {
-        self.callbacks.get(agent).cloned()
-    }
-
-    pub(crate) fn expects_agents_back(&self) -> bool {
-        self.clock.now() < self.started_at() + AGENTS_RETURN_TIME
     }
 
     /// The newest task with this id. The framework may be left out if only one has such a task.

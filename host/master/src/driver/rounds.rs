@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use apportion_abi::wire::{Change, Topics};
-use apportion_core::{Cause, Fault, OfferInfo, Policy, PolicyKind, Proposal, RescindCause};
+use apportion_core::{Fault, OfferInfo, Policy, PolicyKind, Proposal};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::sleep_until;
 use tracing::trace;
 
 use super::Driver;
@@ -33,12 +34,15 @@ pub(crate) struct Rounds {
     reclaimer_fault: Option<Fault>,
     /// When the last round began, if nothing had changed for it.
     idle_since: Option<Instant>,
+    /// No round begins before this.
+    rests_until: Option<Instant>,
 }
 
 pub(super) enum RoundEvent {
-    /// With when its round began, not counting a pause for [`IDLE_PACE`].
+    /// With when its round began.
     Proposed(Box<Proposal>, Instant),
     Supervisor(policy::Event),
+    Rested,
 }
 
 impl Rounds {
@@ -51,6 +55,7 @@ impl Rounds {
             awaiting_this: Vec::new(),
             reclaimer_fault: None,
             idle_since: None,
+            rests_until: None,
         }
     }
 
@@ -70,12 +75,29 @@ impl Rounds {
             let Some(round) = &mut self.in_flight else { return pending().await };
             round.await.map_err(|_| Error::Panicked { thread: "policy" })
         };
-        let (policies, proposal, began) = tokio::select! {
-            round = round => round?,
-            event = self.supervisor.event() => return Ok(RoundEvent::Supervisor(event)),
+        let rest = async {
+            let Some(until) = self.rests_until else { return pending().await };
+            sleep_until(until.into()).await;
         };
+        let (policies, proposal, began) = tokio::select! {
+                   round = round => round?,
+                   event = self.supervisor.event() => return Ok(RoundEvent::Supervisor(event)),
+        () = rest => return Ok(RoundEvent::Rested),
+               };
         (self.idle, self.in_flight) = (Some(policies), None);
         Ok(RoundEvent::Proposed(proposal.into(), began))
+    }
+
+    /// Lets the next round begin as soon as it is called for.
+    pub(super) fn end_rest(&mut self) {
+        self.rests_until = None;
+    }
+
+    /// The second round in quick succession for which nothing has changed is followed by a rest.
+    fn pace(&mut self, began: Instant, is_idle: bool) {
+        let last_idle = mem::replace(&mut self.idle_since, is_idle.then_some(began));
+        let is_spinning = is_idle && last_idle.is_some_and(|last| began < last + 2 * IDLE_PACE);
+        self.rests_until = is_spinning.then(|| began + IDLE_PACE);
     }
 
     /// Asks what the reclaimer does in the first round that has not begun yet.
@@ -94,8 +116,9 @@ impl Rounds {
 
 impl Driver {
     pub(super) fn begin_round_if_due(&mut self) {
-        let Some(mut policies) = self.rounds.idle.take_if(|_| self.cluster.wants_round()) else { return };
-        let mut began = Instant::now();
+        let is_due = self.rounds.rests_until.is_none() && self.cluster.wants_round();
+        let Some(mut policies) = self.rounds.idle.take_if(|_| is_due) else { return };
+        let began = Instant::now();
         let unheard = self.switch_if_ready(&mut policies);
         // `wanted` runs no plugin code, so asking here saves every round a trip between threads.
         let mut wanted = policies.wanted(self.cluster.now());
@@ -105,14 +128,9 @@ impl Driver {
         self.rounds.supervisor.round_began(&input, &self.cluster);
         input.changes.splice(0..0, unheard);
         self.rounds.awaiting_this = mem::take(&mut self.rounds.awaiting_next);
-        let is_idle = input.changes.is_empty() && input.snapshot.is_none();
-        let last_idle = mem::replace(&mut self.rounds.idle_since, is_idle.then(Instant::now)).filter(|_| is_idle);
+        self.rounds.pace(began, input.changes.is_empty() && input.snapshot.is_none());
         self.rounds.in_flight = Some(spawn_blocking(move || {
             let proposal = policies.propose(input);
-            if last_idle.is_some_and(|last| last.elapsed() < 2 * IDLE_PACE) {
-                thread::sleep(IDLE_PACE);
-                began += IDLE_PACE;
-            }
             (policies, proposal, began)
         }));
         self.carry_out_effects();
@@ -135,6 +153,7 @@ impl Driver {
                 self.metrics.rounds.record(began.elapsed());
             }
             RoundEvent::Supervisor(event) => self.rounds.supervisor.handle(event, &mut self.cluster),
+            RoundEvent::Rested => self.rounds.end_rest(),
         }
     }
 
@@ -147,7 +166,7 @@ impl Driver {
 
         let outcome = self.cluster.commit(proposal);
         let is_awaited = !self.rounds.awaiting_this.is_empty();
-        let reclaimed = self.carry_out_listing_rescinds(|cause| is_awaited && is_for_quota(cause));
+        let reclaimed = self.carry_out_listing_rescinds(|cause| is_awaited && cause.is_for_quota());
         trace!(
             outcome.granted,
             outcome.rescinded, outcome.preempted, outcome.rejected, outcome.stale, "round committed"
@@ -155,8 +174,4 @@ impl Driver {
         self.rounds.supervisor.judge(&outcome, &mut self.cluster);
         self.rounds.answer_waiters(reclaimed);
     }
-}
-
-fn is_for_quota(cause: &RescindCause) -> bool {
-    matches!(cause, RescindCause::Reclaimed { cause, .. } if !matches!(cause, Cause::Idle(_)))
 }

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use apportion_access::Callback;
 use apportion_core::{
-    AgentSpec, Apply, EXECUTOR_PREFIX, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus,
+    AgentSpec, Apply, EXECUTOR_PREFIX, Error, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report,
+    TaskStatus,
 };
 use apportion_proto::convert::{
     read_attributes, read_operation, read_operation_state, read_resources, read_role, read_task_state, write_command,
@@ -15,21 +17,57 @@ use apportion_proto::convert::{
 use apportion_proto::v1::agent_call::{self as call, Call};
 use apportion_proto::v1::agent_event::{self as event, Event};
 use apportion_proto::v1::{self, agent_service_server::AgentService};
-use apportion_types::{Invalid, check_id};
+use apportion_types::{Invalid, check_id, printable};
 use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
 use super::session::{self, EventStream};
-use super::status::refusal;
+use super::status::{MAX_MESSAGE_CHARS, refusal};
 use super::{read, write};
 use crate::driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle, Unavailable};
+use crate::identity::Allegiance;
+use crate::leader::Seat;
 use crate::outbox::{Ending, Outbox};
+
+/// All agents of a cluster may be turned away, and each tries again every second.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(super) struct Service {
-    pub(super) driver: Handle,
-    /// Of this term.
-    pub(super) epoch: u64,
+    driver: Handle,
+    seat: Seat,
+    last_warning: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Service {
+    pub(super) fn new(driver: Handle, seat: Seat) -> Self {
+        Self { driver, seat, last_warning: Arc::default() }
+    }
+
+    /// Taking in an agent that will not obey would have this master count on launches and kills that never happen.
+    fn check_allegiance(&self, register: &call::Register) -> Result<(), Ending> {
+        let allegiance = Allegiance { cluster_id: &register.cluster_id, generation: register.store_generation };
+        if let Some(cause) = allegiance.objection_to(&self.seat.identity) {
+            self.warn_of(register, &cause);
+            return Err(Ending::Refused(Error::Conflict(cause)));
+        }
+        let (own, seen) = (self.seat.store.epoch(), register.highest_epoch);
+        if seen > own {
+            let cause = Unavailable::Outranked { own, seen };
+            self.warn_of(register, &cause.to_string());
+            return Err(Ending::Unavailable(cause));
+        }
+        Ok(())
+    }
+
+    fn warn_of(&self, register: &call::Register, cause: &str) {
+        let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            *last = Some(Instant::now());
+            let [hostname, cause] = [&register.hostname, cause].map(|text| printable(text, MAX_MESSAGE_CHARS));
+            warn!(hostname, cause, "an agent will not have this master, and keeps its tasks running");
+        }
+    }
 }
 
 #[tonic::async_trait]
@@ -44,8 +82,13 @@ impl AgentService for Service {
         let (outbox, events) = self.driver.outbox();
         // A task of its own cannot be cancelled between registering and reporting the disconnection.
         tokio::spawn(serve(request.remote_addr(), callback, request.into_inner(), outbox, self.clone()));
-        let epoch = self.epoch;
-        Ok(Response::new(EventStream::new(events, move |event, messages| write_event(event, epoch, messages))))
+        let Seat { store, identity, .. } = &self.seat;
+        let registered = event::Registered {
+            epoch: store.epoch(),
+            cluster_id: identity.cluster_id.clone(),
+            store_generation: identity.generation,
+        };
+        Ok(Response::new(EventStream::new(events, move |event, messages| write_event(event, &registered, messages))))
     }
 }
 
@@ -54,16 +97,14 @@ async fn serve(
     callback: Callback,
     mut calls: Streaming<v1::AgentCall>,
     outbox: Outbox<AgentEvent>,
-    Service { driver, epoch }: Service,
+    service: Service,
 ) {
-    let registration = session::first_call(&mut calls, &driver).await.and_then(|call| {
-        // Taking it in would have this master count on launches and kills that are never carried out.
-        if let Some(Call::Register(register)) = &call.call
-            && register.highest_epoch > epoch
-        {
-            return Err(Ending::Unavailable(Unavailable::Outranked { own: epoch, seen: register.highest_epoch }));
+    let driver = &service.driver;
+    let registration = session::first_call(&mut calls, driver).await.and_then(|call| {
+        if let Some(Call::Register(register)) = &call.call {
+            service.check_allegiance(register)?;
         }
-        read_registration(call, origin).map_err(|error| {
+        read_registration(call, origin, callback.has_tls()).map_err(|error| {
             warn!(cause = error.to_string(), "registration refused");
             Ending::Refused(error.into())
         })
@@ -77,7 +118,7 @@ async fn serve(
         driver.register(registration, outbox).inspect(|it| driver.note_callback(it.peer.clone(), callback))
     };
     let Ok(Some(connection)) = driver.admit(register).await else { return };
-    let ending = session::relay(calls, closed, &driver, |call| {
+    let ending = session::relay(calls, closed, driver, |call| {
         let (connection, call) = (connection.clone(), read_call(call, &connection.peer));
         move |driver: &mut Driver| driver.agent_called(&connection, call)
     })
@@ -85,17 +126,23 @@ async fn serve(
     let _ = driver.tell(move |driver| driver.agent_disconnected(&connection, ending)).await;
 }
 
-fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>) -> Result<Registration, Invalid> {
+fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>, has_tls: bool) -> Result<Registration, Invalid> {
     let Some(Call::Register(register)) = call.call else {
         return Err(Invalid::new("the first call must be `register`"));
     };
+    let user_of = |task: &call::KnownTask| {
+        let launch = task.launch.as_ref()?;
+        Some((launch.launch_id, read::non_empty(launch.command.as_ref()?.user.clone())?))
+    };
     Ok(Registration {
+        users: register.tasks.iter().filter_map(user_of).collect(),
         spec: AgentSpec {
             id: register.agent_id.into(),
             incarnation: register.incarnation,
             journal: register.journal_id,
             hostname: register.hostname,
             address: reachable_address(register.address, origin),
+            has_tls,
             attributes: read_attributes(&register.attributes)?,
         },
         report: read_report(register.report.ok_or_else(|| Invalid::new("there is no report"))?)?,
@@ -186,9 +233,9 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
     })
 }
 
-fn write_event(event: AgentEvent, epoch: u64, messages: &mut VecDeque<v1::AgentEvent>) {
+fn write_event(event: AgentEvent, registered: &event::Registered, messages: &mut VecDeque<v1::AgentEvent>) {
     let event = match event {
-        AgentEvent::Registered => Event::Registered(event::Registered { epoch }),
+        AgentEvent::Registered => Event::Registered(registered.clone()),
         AgentEvent::Launch(launch) => Event::Launch(write_launch(&launch)),
         AgentEvent::Kill { launch, grace, max_grace } => Event::Kill(event::Kill {
             framework_id: launch.framework.as_ref().into(),

@@ -26,7 +26,6 @@ use crate::Error;
 use crate::driver::Handle;
 use crate::dry_run::DryRuns;
 use crate::leader::Seat;
-use crate::quota::Quotas;
 
 const MAX_OPERATOR_REQUEST_BYTES: usize = 4 << 20;
 /// An accept can carry many commands.
@@ -42,11 +41,11 @@ const SERVICES: [&str; 4] = [
 ];
 
 /// The services of one term.
-pub(crate) async fn services(driver: &Handle, quotas: Quotas, seat: Seat) -> Router {
-    let agents = AgentServiceServer::new(agent::Service { driver: driver.clone(), epoch: seat.store.epoch() });
+pub(crate) async fn services(driver: &Handle, seat: Seat) -> Router {
+    let agents = AgentServiceServer::new(agent::Service::new(driver.clone(), seat.clone()));
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
     let dry_runs = DryRuns::new(driver.clone());
-    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), quotas, dry_runs, seat });
+    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), dry_runs, seat });
     let file_mib = driver.look(|driver| driver.supervisor().loader().runtime.limits().file_mib).await.unwrap_or(0);
     let policies = PolicyServiceServer::new(policy::Service::new(driver.clone()));
     let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))

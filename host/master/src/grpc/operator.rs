@@ -21,7 +21,7 @@ use crate::driver::{Driver, Handle, JobEvent, Killed, Maintenance, QuotaChange, 
 use crate::dry_run::DryRuns;
 use crate::leader::Seat;
 use crate::permissions::{denied, settle_user};
-use crate::quota::{QuotaOutcome, Quotas};
+use crate::quota::QuotaOutcome;
 
 /// How long an operation is waited for before it is reported as pending.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ type Reply<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service {
     pub(super) driver: Handle,
-    pub(super) quotas: Quotas,
+
     pub(super) dry_runs: DryRuns,
     pub(super) seat: Seat,
 }
@@ -196,7 +196,7 @@ impl OperatorService for Service {
         let is_dry_run = request.get_ref().dry_run;
         let change = read_quota_change(request.into_inner()).map_err(refusal)?;
         let QuotaOutcome { role, rescinded } =
-            if is_dry_run { self.dry_runs.quota(change).await? } else { self.quotas.set(change).await? };
+            if is_dry_run { self.dry_runs.quota(change).await? } else { self.driver.set_quota(change).await? };
         Ok(Response::new(v1::SetQuotaResponse { role: Some(write::role(role)), rescinded: write::offers(rescinded) }))
     }
 

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::status::refusal;
 use crate::driver::{Driver, Handle, Stopped};
-use crate::policy::{Action, Costs, Order, PolicyChange, PolicyStatus, ShadowStatus, Swapped};
+use crate::policy::{Aim, Costs, Order, PolicyChange, PolicyStatus, ShadowStatus, Swapped};
 
 /// Each may take `sandbox.compile_memory_mib`.
 const MAX_LOADS: usize = 2;
@@ -65,10 +65,9 @@ impl Service {
         })
     }
 
-    async fn change(&self, kind: PolicyKind, plugin: Option<Plugin>, by: String) -> Reply<v1::SwapPolicyResponse> {
-        let (action, (reply, answer)) =
-            (if plugin.is_some() { Action::Swap } else { Action::Rollback }, oneshot::channel());
-        let order = Order { kind, action, plugin, by, detail: String::new(), reply: Some(reply) };
+    async fn change(&self, kind: PolicyKind, aim: Aim, by: String) -> Reply<v1::SwapPolicyResponse> {
+        let (reply, answer) = oneshot::channel();
+        let order = Order { kind, aim, by, reply: Some(reply) };
         self.driver.ask(move |driver| driver.change_policy(order)).await?;
         let Swapped { former, new } = answer.await.map_err(|_| Stopped)?.map_err(refusal)?;
         self.driver.saved().await?;
@@ -96,17 +95,22 @@ impl PolicyService for Service {
     async fn swap_policy(&self, request: Request<v1::SwapPolicyRequest>) -> Reply<v1::SwapPolicyResponse> {
         let by = caller(&request);
         let plugin = self.load(request.into_inner().choice, &by).await?;
-        self.change(plugin.info().kind, Some(plugin), by).await
+        self.change(plugin.info().kind, Aim::Swap(plugin), by).await
     }
 
     async fn roll_back_policy(&self, request: Request<v1::RollBackPolicyRequest>) -> Reply<v1::SwapPolicyResponse> {
-        self.change(read_kind(&request.get_ref().kind)?, None, caller(&request)).await
+        self.change(read_kind(&request.get_ref().kind)?, Aim::Rollback, caller(&request)).await
     }
 
-    async fn start_shadow(&self, request: Request<v1::StartShadowRequest>) -> Reply<v1::Shadow> {
+    async fn start_shadow(&self, request: Request<v1::StartShadowRequest>) -> Reply<v1::StartShadowResponse> {
         let by = caller(&request);
         let plugin = self.load(request.into_inner().choice, &by).await?;
-        Ok(Response::new(shadow(self.driver.ask(move |driver| driver.start_shadow(plugin, &by)).await?)))
+        let start = move |driver: &mut Driver| {
+            let replaced = driver.stop_shadow(plugin.info().kind, &by).ok();
+            (driver.start_shadow(plugin, &by), replaced)
+        };
+        let (started, replaced) = self.driver.ask(start).await?;
+        Ok(Response::new(v1::StartShadowResponse { shadow: Some(shadow(started)), replaced: replaced.map(shadow) }))
     }
 
     async fn stop_shadow(&self, request: Request<v1::StopShadowRequest>) -> Reply<v1::Shadow> {

@@ -22,6 +22,7 @@ pub(super) fn cluster_status(
     seat: &Seat,
 ) -> v1::ClusterStatus {
     v1::ClusterStatus {
+        cluster_id: seat.identity.cluster_id.clone(),
         leader: seat.address(),
         epoch: seat.store.epoch(),
         store_kind: seat.store.kind().to_owned(),

@@ -1,6 +1,6 @@
 //! Anything in the cluster as a Mesos message, whichever API it came through.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use apportion_core::{AgentSpec, Launch, OfferInfo, TaskInfo, TaskStatus, Time};
 use apportion_mesos::convert::{
@@ -15,6 +15,7 @@ use apportion_mesos::{Encoding, MESOS_VERSION, internal};
 use apportion_types::TaskState;
 use prost::Message;
 
+use super::Location;
 use crate::driver::Driver;
 
 pub(super) fn framework_id(id: &str) -> v1::FrameworkId {
@@ -75,19 +76,18 @@ pub(super) fn latest_status(task: &TaskInfo, at: Time) -> v1::TaskStatus {
 }
 
 impl Driver {
-    /// `address` is where the master was reached.
-    pub(super) fn mesos_master_info(&self, address: SocketAddr) -> v1::MasterInfo {
+    pub(super) fn mesos_master_info(&self, location: &Location) -> v1::MasterInfo {
         use master_info::capability::Type::{AgentDraining, AgentUpdate, QuotaV2};
-        let (host, port) = (address.ip().to_string(), address.port());
+        let (address, hostname, port) = (location.address, Some(location.hostname()), location.address.port());
         v1::MasterInfo {
             id: self.mesos.master_id.clone(),
             // In network order, read as a little-endian number.
             ip: if let IpAddr::V4(ip) = address.ip() { u32::from_le_bytes(ip.octets()) } else { 0 },
             port: port.into(),
             pid: Some(format!("master@{address}")),
-            hostname: Some(host.clone()),
+            hostname: hostname.clone(),
             version: Some(MESOS_VERSION.to_owned()),
-            address: Some(v1::Address { hostname: Some(host.clone()), ip: Some(host), port: port.into() }),
+            address: Some(v1::Address { hostname, ip: Some(address.ip().to_string()), port: port.into() }),
             domain: None,
             capabilities: [AgentUpdate, AgentDraining, QuotaV2]
                 .map(|kind| master_info::Capability { r#type: Some(kind.into()) })
@@ -161,6 +161,6 @@ pub(super) fn offer(offer: &OfferInfo, capabilities: Capabilities) -> v1::Offer 
 }
 
 pub(super) fn agent_url(agent: &AgentSpec) -> v1::Url {
-    let (scheme, path) = ("http".to_owned(), Some(format!("/{AGENT_PREFIX}")));
+    let (scheme, path) = (if agent.has_tls { "https" } else { "http" }.to_owned(), Some(format!("/{AGENT_PREFIX}")));
     v1::Url { scheme, address: agent_address(agent), path, ..Default::default() }
 }

@@ -7,6 +7,7 @@ mod describe;
 mod frameworks;
 mod history;
 mod legacy;
+mod location;
 mod maintenance;
 mod operator;
 mod saving;
@@ -27,9 +28,9 @@ use tonic::transport::server::TcpConnectInfo;
 
 pub(crate) use self::frameworks::native_info;
 pub(crate) use self::legacy::refer;
+pub(crate) use self::location::Location;
 pub(crate) use self::state::State;
 use crate::driver::{Handle, Unavailable};
-use crate::quota::Quotas;
 
 #[derive(Debug, Clone, Copy)]
 enum Route {
@@ -43,9 +44,9 @@ const ROUTES: &[(&str, Route)] = &[("/api/v1/scheduler", Route::Scheduler), ("/a
 #[derive(Clone)]
 pub(crate) struct Api {
     pub(crate) driver: Handle,
-    pub(crate) quotas: Quotas,
+
     /// Where the request reached the master.
-    pub(crate) address: SocketAddr,
+    pub(crate) location: Location,
     /// What the other masters give out, if there are any.
     pub(crate) advertised: Option<Arc<str>>,
 }
@@ -60,7 +61,7 @@ impl Api {
         // The master may listen on every interface, which is no address to give out.
         let advertised = self.advertised.as_ref().and_then(|address| address.parse::<SocketAddr>().ok());
         if let Some(local) = advertised.or_else(|| head.extensions.get().and_then(TcpConnectInfo::local_addr)) {
-            self.address = SocketAddr::new(local.ip().to_canonical(), local.port());
+            self.location.address = SocketAddr::new(local.ip().to_canonical(), local.port());
         }
         let answer = match route(head.uri.path(), MASTER_PREFIX, ROUTES) {
             Some(Route::Scheduler) => scheduler::answer(self, head, body).await,

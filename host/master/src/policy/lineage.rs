@@ -5,6 +5,8 @@ use std::fmt;
 use apportion_runtime::{Code, Plugin, Settings};
 use serde::{Deserialize, Serialize};
 
+use super::Aim;
+
 /// How far a rollback can go. Each keeps its component in memory and in the store.
 const EARLIER_KEPT: usize = 5;
 
@@ -37,16 +39,16 @@ pub(super) struct Lineage {
 }
 
 impl Lineage {
-    pub(super) fn replace(&mut self, plugin: Plugin, action: Action) {
+    pub(super) fn replace(&mut self, plugin: Plugin, aim: &Aim) {
         let former = Version::of(&self.in_force);
         self.in_force = plugin;
-        match action {
-            Action::Swap | Action::Config => self.earlier.push(former),
-            Action::Rollback | Action::Quarantine => {
+        match aim {
+            Aim::Swap(_) => self.earlier.push(former),
+            Aim::Rollback | Aim::Quarantine(_) => {
                 // Those after the successor were tried first, and refused.
                 let successor = Version::of(&self.in_force);
                 self.earlier.truncate(self.earlier.iter().rposition(|version| *version == successor).unwrap_or(0));
-                self.earlier.retain(|version| action == Action::Rollback || *version != former);
+                self.earlier.retain(|version| matches!(aim, Aim::Rollback) || *version != former);
             }
         }
         self.tidy();

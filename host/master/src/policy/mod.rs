@@ -15,7 +15,6 @@ mod swap;
 pub(crate) use self::health::{Costs, PolicyStatus, Watchdog};
 pub(crate) use self::lineage::{Action, PolicyChange};
 pub(crate) use self::loader::{Configured, Digest, Loader};
-
 pub(crate) use self::shadow::ShadowStatus;
 pub(crate) use self::supervisor::{Event, Supervisor};
-pub(crate) use self::swap::{Order, Swapped};
+pub(crate) use self::swap::{Aim, Order, Swapped};

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use apportion_core::PolicyKind;
+use apportion_core::{PolicyKind, RestoreError};
 use apportion_runtime::{Code, Plugin, Settings};
 use serde::{Deserialize, Serialize};
 
@@ -64,9 +64,9 @@ impl From<&Version> for Entry {
 }
 
 impl State {
-    pub(super) fn read(records: &Records) -> Result<Self, String> {
+    pub(super) fn read(records: &Records) -> Result<Self, RestoreError> {
         let state = records.get(STATE).map(|bytes| serde_json::from_slice(bytes)).transpose();
-        Ok(state.map_err(|error| format!("{STATE}: {error}"))?.unwrap_or_default())
+        Ok(state.map_err(|error| RestoreError::damaged(STATE, error))?.unwrap_or_default())
     }
 
     /// Whether the config file named something else when this was saved.
@@ -76,13 +76,15 @@ impl State {
     }
 
     /// Oldest first. The last was in force.
-    pub(super) fn versions(&self, kind: PolicyKind, records: &Records) -> Result<Vec<Version>, String> {
+    pub(super) fn versions(&self, kind: PolicyKind, records: &Records) -> Result<Vec<Version>, RestoreError> {
         let code = |source: &Source| match source {
-            Source::Shipped(name) => Code::shipped(name).ok_or_else(|| format!("no policy {name:?} is shipped")),
+            Source::Shipped(name) => Code::shipped(name)
+                .ok_or_else(|| RestoreError::damaged(STATE, format_args!("no policy {name:?} is shipped"))),
             Source::Component { digest, origin } => {
                 let code = records.get(&format!("{CODE}{digest}")).map(|bytes| Code::new(origin, bytes.as_slice()));
-                code.filter(|code| code.digest() == digest)
-                    .ok_or_else(|| format!("{CODE}{digest} is missing or damaged"))
+                code.filter(|code| code.digest() == digest).ok_or_else(|| {
+                    RestoreError::damaged(format_args!("{CODE}{digest}"), "it is missing or has another digest")
+                })
             }
         };
         let entries = self.kinds.get(kind.as_str()).into_iter().flat_map(|saved| &saved.versions);

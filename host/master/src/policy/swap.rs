@@ -21,12 +21,26 @@ const MAX_CATCH_UPS: usize = 20;
 /// A change of policy that is waiting its turn, or under way.
 pub(crate) struct Order {
     pub(crate) kind: PolicyKind,
-    pub(crate) action: Action,
-    /// For a swap. The other actions go back to an earlier version.
-    pub(crate) plugin: Option<Plugin>,
+    pub(crate) aim: Aim,
     pub(crate) by: String,
-    pub(crate) detail: String,
     pub(crate) reply: Option<oneshot::Sender<Result<Swapped, Error>>>,
+}
+
+pub(crate) enum Aim {
+    Swap(Plugin),
+    Rollback,
+    /// With what failed, and how.
+    Quarantine(String),
+}
+
+impl Aim {
+    pub(super) fn action(&self) -> Action {
+        match self {
+            Self::Swap(_) => Action::Swap,
+            Self::Rollback => Action::Rollback,
+            Self::Quarantine(_) => Action::Quarantine,
+        }
+    }
 }
 
 pub(crate) struct Swapped {
@@ -35,6 +49,10 @@ pub(crate) struct Swapped {
 }
 
 impl Order {
+    pub(super) fn is_quarantine_of(&self, kind: PolicyKind) -> bool {
+        self.kind == kind && matches!(self.aim, Aim::Quarantine(_))
+    }
+
     pub(super) fn answer(self, outcome: Result<Swapped, Error>) {
         if let Some(reply) = self.reply {
             let _ = reply.send(outcome);

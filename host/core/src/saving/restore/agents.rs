@@ -36,7 +36,7 @@ impl Cluster {
         let mut attributes = Attributes::default();
         record.attributes.iter().try_for_each(|it| attributes.push(&it.name, &it.value))?;
         let records::Agent { incarnation, journal, hostname, address, .. } = record;
-        let spec = AgentSpec { id: id.into(), incarnation, journal, hostname, address, attributes };
+        let spec = AgentSpec { id: id.into(), incarnation, journal, hostname, address, has_tls: false, attributes };
         let duty = match record.drain {
             Some(records::Drain { max_grace, mark_gone }) => {
                 Duty::Draining(Drain { max_grace: max_grace.map(Duration::from_millis), mark_gone })

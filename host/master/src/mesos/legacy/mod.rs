@@ -103,7 +103,8 @@ pub(super) fn rule(head: &Parts) -> Option<Rule> {
 pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Response, Error> {
     let found = route(head.uri.path(), MASTER_PREFIX, ROUTES);
     let found = *found.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "there is no such endpoint"))?;
-    let (query, address, caller) = (Parameters::of_query(head), api.address, Caller::of(&head.extensions));
+    let (query, caller) = (Parameters::of_query(head), Caller::of(&head.extensions));
+    let (location, address) = (api.location.clone(), api.location.address);
     let status = IntoResponse::into_response;
     match (found, &head.method) {
         (Route::Health, _) => Ok(status(StatusCode::OK)),
@@ -115,11 +116,11 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
             Ok(json_reply(&metrics.map(|metric| (metric.name, metric.value)).collect()))
         }
         (Route::State, _) => {
-            let master = api.driver.look(move |driver| about::master(driver, address)).await?;
+            let master = api.driver.look(move |driver| about::master(driver, &location)).await?;
             api.view_snapshot(Included, move |it| json_reply(&reports::state(&it, &master, address, &caller))).await
         }
         (Route::StateSummary, _) => {
-            api.view_snapshot(Omitted, move |it| json_reply(&reports::summary(&it, address))).await
+            api.view_snapshot(Omitted, move |it| json_reply(&reports::summary(&it, &location))).await
         }
         (Route::Agents, _) => {
             api.view(|driver| driver.mesos_agents(), move |it| json_reply(&reports::agents(&it, &query))).await

@@ -13,6 +13,7 @@ use apportion_types::{Quantities, Role};
 use serde_json::{Value, json};
 
 use super::shapes::{self, with};
+use crate::mesos::Location;
 use crate::mesos::operator::about;
 use crate::mesos::operator::roles::{Standing, Standings};
 use crate::mesos::snapshot::{Agent, Snapshot, Task, Tenant};
@@ -89,7 +90,7 @@ impl<'a> Tally<'a> {
     }
 }
 
-pub(super) fn summary(snapshot: &Snapshot, address: SocketAddr) -> Value {
+pub(super) fn summary(snapshot: &Snapshot, location: &Location) -> Value {
     let mut by_agent = BTreeMap::<&str, Tally>::new();
     let mut frameworks = Vec::new();
     for tenant in snapshot.frameworks() {
@@ -104,7 +105,7 @@ pub(super) fn summary(snapshot: &Snapshot, address: SocketAddr) -> Value {
     let agents = snapshot.agents.iter().map(|agent| {
         by_agent.remove(&*agent.info.spec.id).unwrap_or_default().add_to(shapes::agent(agent), "framework_ids")
     });
-    with(json!({ "hostname": address.ip() }), [("slaves", agents.collect()), ("frameworks", frameworks.into())])
+    with(json!({ "hostname": location.hostname() }), [("slaves", agents.collect()), ("frameworks", frameworks.into())])
 }
 
 pub(super) fn agents(agents: &[Agent], query: &Parameters) -> Value {

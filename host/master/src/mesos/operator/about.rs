@@ -7,6 +7,7 @@ use apportion_mesos::v1::master::response::{GetFlags, GetMaster, GetVersion};
 use apportion_mesos::{MESOS_VERSION, v1};
 
 use crate::driver::Driver;
+use crate::mesos::Location;
 
 /// Builds are reproducible, so they have no date or user. Clients expect the keys all the same.
 pub(crate) fn version() -> GetVersion {
@@ -37,7 +38,7 @@ pub(crate) fn flags(address: SocketAddr, caller: &Caller) -> GetFlags {
     GetFlags { flags: flags.map(|(name, value)| v1::Flag { name: name.into(), value: Some(value.into()) }).into() }
 }
 
-pub(crate) fn master(driver: &Driver, address: SocketAddr) -> GetMaster {
+pub(crate) fn master(driver: &Driver, location: &Location) -> GetMaster {
     let started = Some(driver.started_at().as_secs_f64());
-    GetMaster { master_info: Some(driver.mesos_master_info(address)), start_time: started, elected_time: started }
+    GetMaster { master_info: Some(driver.mesos_master_info(location)), start_time: started, elected_time: started }
 }

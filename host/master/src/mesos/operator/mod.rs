@@ -30,10 +30,7 @@ use self::events::Subscribers;
 use self::operations::Change;
 use super::snapshot::Statuses::{Included, Omitted};
 use super::{Api, forbidden, maintenance};
-use crate::driver::{Driver, Maintenance};
-
-/// A refusal can quote the call, which may be huge.
-const MAX_REFUSAL_CHARS: usize = 1000;
+use crate::driver::{Driver, MAX_CAUSE_CHARS, Maintenance};
 
 /// What only operators ask about.
 #[derive(Default)]
@@ -112,14 +109,14 @@ pub(super) async fn answer(api: &Api, head: &Parts, body: Body) -> Result<Respon
     let caller = Caller::of(&head.extensions);
     caller.require(right_to_make(call.r#type())).map_err(forbidden)?;
     let to = accepted(&head.headers)?;
-    let address = api.address;
+    let location = api.location.clone();
     match call.r#type() {
         Type::Subscribe => events::subscribe(api, head, to).await,
         Type::GetHealth => Ok(answer!(to, GetHealth, get_health: response::GetHealth { healthy: true })),
         Type::GetVersion => Ok(answer!(to, GetVersion, get_version: about::version())),
-        Type::GetFlags => Ok(answer!(to, GetFlags, get_flags: about::flags(address, &caller))),
+        Type::GetFlags => Ok(answer!(to, GetFlags, get_flags: about::flags(location.address, &caller))),
         Type::GetMaster => {
-            let master = api.driver.look(move |driver| about::master(driver, address)).await?;
+            let master = api.driver.look(move |driver| about::master(driver, &location)).await?;
             Ok(answer!(to, GetMaster, get_master: master))
         }
         Type::GetMetrics => {
@@ -224,7 +221,7 @@ pub(super) fn bad_request(cause: impl ToString) -> Error {
 }
 
 fn refusal(status: StatusCode, cause: impl ToString) -> Error {
-    Error::new(status, printable(&cause.to_string(), MAX_REFUSAL_CHARS))
+    Error::new(status, printable(&cause.to_string(), MAX_CAUSE_CHARS))
 }
 
 pub(super) fn bad_request_or_forbidden(error: apportion_core::Error) -> Error {

@@ -56,7 +56,7 @@ pub(super) async fn update(api: &Api, call: &UpdateQuota) -> Result<StatusCode, 
         return Ok(StatusCode::OK);
     }
     let force = call.force();
-    status_of(api.quotas.change(move |driver| driver.set_quotas(&quotas, force)).await, bad_request)
+    status_of(api.driver.change_quotas(move |driver| driver.set_quotas(&quotas, force)).await, bad_request)
 }
 
 fn read_config(config: &QuotaConfig) -> Result<(Role, Quota), Invalid> {
@@ -84,7 +84,7 @@ pub(crate) async fn set(api: &Api, request: &QuotaRequest) -> Result<StatusCode,
         driver.cluster.set_quota(&role, &Quota::default(), true)?;
         driver.set_quotas(&BTreeMap::from([(role, Quota { limit: guarantee.clone(), guarantee })]), true)
     };
-    status_of(api.quotas.change(set).await, bad_request_or_conflict)
+    status_of(api.driver.change_quotas(set).await, bad_request_or_conflict)
 }
 
 fn read_guarantee(listed: &[v1::Resource]) -> Result<Quantities, Invalid> {
@@ -110,7 +110,7 @@ fn read_guarantee(listed: &[v1::Resource]) -> Result<Quantities, Invalid> {
 
 pub(super) async fn remove(api: &Api, role: &str) -> Result<StatusCode, Error> {
     let quotas = BTreeMap::from([(read_role(role)?, Quota::default())]);
-    status_of(api.quotas.change(move |driver| driver.set_quotas(&quotas, true)).await, bad_request)
+    status_of(api.driver.change_quotas(move |driver| driver.set_quotas(&quotas, true)).await, bad_request)
 }
 
 /// The endpoint, unlike the call, refuses a role that has no quota.

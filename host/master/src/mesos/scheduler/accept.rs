@@ -13,10 +13,10 @@ use apportion_types::{Invalid, Resources, TaskState, printable};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracing::info;
 
-use super::call::{MAX_CAUSE_CHARS, offer_ids, refusal_time};
+use super::call::{offer_ids, refusal_time};
 use super::launch::Site;
 use super::rights::check_users;
-use crate::driver::Driver;
+use crate::driver::{Driver, MAX_CAUSE_CHARS};
 use crate::mesos::describe;
 
 /// What the operations of one call come to.

@@ -15,12 +15,10 @@ use tracing::debug;
 
 use super::launch::MAX_BYTES_FOR_AGENT;
 use super::profile::Profile;
-use crate::driver::{Driver, ExecutorMessage};
+use crate::driver::{Driver, ExecutorMessage, MAX_CAUSE_CHARS};
 use crate::mesos::operator::bad_request_or_forbidden;
 
 const UUID_BYTES: usize = 16;
-/// A refusal can quote the call, which may be huge.
-pub(super) const MAX_CAUSE_CHARS: usize = 1000;
 
 pub(super) enum Request {
     /// An invalid profile is refused on the stream, not with a status.

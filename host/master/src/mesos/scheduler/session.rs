@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Effect, OfferInfo, OfferKey, TaskInfo, Time};
+use apportion_core::{Effect, OfferInfo, TaskInfo, Time};
 use apportion_mesos::convert::Capabilities;
 use apportion_mesos::v1;
 use apportion_mesos::v1::scheduler::Event;
@@ -128,12 +128,12 @@ impl Sessions {
 }
 
 impl Driver {
-    /// Passes an effect on to the schedulers that it concerns.
+    /// Passes an effect on to the schedulers that it concerns. Offers come by [`Self::offer_to_schedulers`].
     pub(crate) fn tell_schedulers(&mut self, effect: &Effect) {
         let open = &mut self.mesos.sessions.open;
         match effect {
             _ if open.is_empty() => {}
-            Effect::Offered(keys) => self.offer_to_schedulers(keys),
+
             Effect::Rescinded { offer, .. } => {
                 if let Some(session) = open.get_mut(&offer.framework)
                     && let Some(OfferInfo { id: value, .. }) = session.offers.remove(&offer.id)
@@ -171,10 +171,9 @@ impl Driver {
         }
     }
 
-    fn offer_to_schedulers(&mut self, keys: &[OfferKey]) {
+    pub(crate) fn offer_to_schedulers(&mut self, offers: Vec<OfferInfo>) {
         let mut batches = FxHashMap::<Arc<str>, Vec<v1::Offer>>::default();
-        for &key in keys {
-            let Some(offer) = self.cluster.offer_as_made(key) else { continue };
+        for offer in offers {
             let Some(session) = self.mesos.sessions.get(&offer.framework) else { continue };
             if !session.wants(&offer) {
                 self.mesos.sessions.unwanted.push(offer);

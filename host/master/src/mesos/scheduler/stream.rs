@@ -30,7 +30,7 @@ pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
 const PARTING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn open(
-    Api { driver, address, .. }: Api,
+    Api { driver, location, .. }: Api,
     head: &Parts,
     encoding: Encoding,
     profile: Result<Box<Profile>, Invalid>,
@@ -48,7 +48,7 @@ pub(super) async fn open(
     tokio::spawn(async move {
         let id = stream_id.clone();
         let admitted =
-            driver.admit(move |driver| driver.subscribe_scheduler(&caller, profile, id, outbox, address)).await;
+            driver.admit(move |driver| driver.subscribe_scheduler(&caller, profile, id, outbox, &location)).await;
         let _ = ready.send(admitted.clone().map(drop));
         let framework = admitted?;
         closed.run_until_cancelled(dropped.cancelled()).await;

@@ -1,6 +1,5 @@
 //! Schedulers arriving, taking over, changing their terms and going away.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use apportion_access::Caller;
@@ -11,11 +10,11 @@ use apportion_mesos::v1::scheduler::event::{self as wire, Subscribed, Type};
 use apportion_types::{Invalid, printable};
 use tracing::{info, warn};
 
-use super::call::MAX_CAUSE_CHARS;
 use super::profile::Profile;
 use super::session::{Session, event};
 use super::stream::HEARTBEAT_INTERVAL;
-use crate::driver::Driver;
+use crate::driver::{Driver, MAX_CAUSE_CHARS};
+use crate::mesos::Location;
 use crate::mesos::describe::framework_id;
 use crate::mesos::frameworks::Origin;
 use crate::outbox::{Ending, Outbox};
@@ -38,7 +37,7 @@ impl Driver {
         profile: Result<Box<Profile>, Invalid>,
         stream_id: String,
         outbox: Outbox<Box<Event>>,
-        address: SocketAddr,
+        location: &Location,
     ) -> Option<Arc<str>> {
         let (id, profile) =
             match profile.map_err(Error::from).and_then(|profile| self.admit_scheduler(caller, *profile)) {
@@ -66,7 +65,7 @@ impl Driver {
         let subscribed = Subscribed {
             framework_id: framework_id(&id),
             heartbeat_interval_seconds: Some(HEARTBEAT_INTERVAL.as_secs_f64()),
-            master_info: Some(self.mesos_master_info(address)),
+            master_info: Some(self.mesos_master_info(location)),
         };
         session.send(Event { subscribed: Some(subscribed), ..event(Type::Subscribed) });
         session.send(event(Type::Heartbeat));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use apportion_core::{PolicyKind, Time};
+use apportion_core::{PolicyKind, RestoreError, Time};
 use tracing::{info, warn};
 
 use super::{Stall, Supervisor};
@@ -14,13 +14,12 @@ use crate::policy::{Action, Configured};
 
 impl Supervisor {
     /// A stored policy stays in force unless the config file has been edited to name another. This blocks.
-    /// An error says what is wrong with the records.
     pub(crate) fn restore(
         configured: Configured,
         metrics: Arc<Metrics>,
         records: &Records,
         now: Time,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, RestoreError> {
         let state = State::read(records)?;
         let mut supervisor = Self {
             lineages: configured.plugins.clone().map(|in_force| Lineage { in_force, earlier: Vec::new() }),

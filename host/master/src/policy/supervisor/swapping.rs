@@ -14,7 +14,7 @@ use crate::policy::feed::{Feed, PastRound};
 use crate::policy::health::Health;
 use crate::policy::lineage::Version;
 use crate::policy::swap::{Candidate, Preparation, Standby};
-use crate::policy::{Action, Order, PolicyChange, Swapped};
+use crate::policy::{Action, Aim, Order, PolicyChange, Swapped};
 
 const CHANGES_KEPT: usize = 100;
 const MAX_WAITING_ORDERS: usize = 16;
@@ -48,7 +48,7 @@ impl Underway {
 
 impl Supervisor {
     pub(crate) fn order(&mut self, order: Order, cluster: &mut Cluster) {
-        if order.action == Action::Quarantine {
+        if matches!(order.aim, Aim::Quarantine(_)) {
             self.orders.push_front(order);
         } else if self.orders.len() < MAX_WAITING_ORDERS {
             self.orders.push_back(order);
@@ -62,7 +62,7 @@ impl Supervisor {
     /// Whether this kind is in quarantine, and its successor has yet to take over.
     pub(super) fn awaits_successor(&self, kind: PolicyKind) -> bool {
         let mut orders = self.orders.iter().chain(self.underway.iter().map(|underway| &underway.order));
-        orders.any(|order| order.kind == kind && order.action == Action::Quarantine)
+        orders.any(|order| order.is_quarantine_of(kind))
     }
 
     /// What could take over from a failing policy, best first. Nothing is more to be trusted than the default.
@@ -82,17 +82,19 @@ impl Supervisor {
             && let Some(order) = self.orders.pop_front()
         {
             let (kind, in_force) = (order.kind, plugins(&self.lineages));
-            let candidates: Vec<_> = match (&order.plugin, order.action) {
-                (Some(plugin), _) => vec![Candidate::Loaded(plugin.clone())],
-                (_, Action::Quarantine) => self.fallbacks(kind).into_iter().map(Candidate::Unloaded).collect(),
-                _ => self.lineages[kind as usize].earlier.iter().rev().cloned().map(Candidate::Unloaded).collect(),
+            let candidates: Vec<_> = match &order.aim {
+                Aim::Swap(plugin) => vec![Candidate::Loaded(plugin.clone())],
+                Aim::Quarantine(_) => self.fallbacks(kind).into_iter().map(Candidate::Unloaded).collect(),
+                Aim::Rollback => {
+                    self.lineages[kind as usize].earlier.iter().rev().cloned().map(Candidate::Unloaded).collect()
+                }
             };
             if candidates.is_empty() {
                 order.answer(Err(Error::Conflict(format!("there is no earlier {kind} to go back to"))));
                 continue;
             }
             // What one that has yet to be loaded will ask for is not known.
-            let wanted = order.plugin.as_ref().map_or(Topics::all(), |plugin| plugin.topics());
+            let wanted = if let Aim::Swap(plugin) = &order.aim { plugin.topics() } else { Topics::all() };
             let topics = in_force.iter().fold(wanted, |all, plugin| all | plugin.topics());
             let (loader, snapshot, now) = (self.loader().clone(), cluster.snapshot(topics), cluster.now());
             let preparation = Preparation { kind, candidates, in_force, loader, snapshot, now };
@@ -126,11 +128,12 @@ impl Supervisor {
         self.shadows[kind as usize].take_if(|shadow| Version::of(&shadow.plugin) == Version::of(&plugin));
         // What the other shadows have found is about policies that are no longer in force.
         self.shadows.iter_mut().flatten().for_each(|shadow| shadow.start_over(now));
-        self.orders.retain(|waiting| waiting.kind != kind || waiting.action != Action::Quarantine);
+        self.orders.retain(|waiting| !waiting.is_quarantine_of(kind));
 
-        self.lineages[kind as usize].replace(plugin, order.action);
+        self.lineages[kind as usize].replace(plugin, &order.aim);
         (self.healths[kind as usize], self.stall) = (Health::default(), Stall::default());
-        self.log_change(kind, order.action, &order.by, order.detail.clone(), now);
+        let detail = if let Aim::Quarantine(detail) = &order.aim { detail.clone() } else { String::new() };
+        self.log_change(kind, order.aim.action(), &order.by, detail, now);
         order.answer(Ok(Swapped { former, new: self.status(kind, now) }));
         Some((policies, follower.drain()))
     }
@@ -152,7 +155,7 @@ impl Supervisor {
 }
 
 fn refuse(order: Order, cause: String) {
-    warn!(kind = %order.kind, action = %order.action, by = order.by, cause, "policy refused");
+    warn!(kind = %order.kind, action = %order.aim.action(), by = order.by, cause, "policy refused");
     order.answer(Err(Error::Invalid(cause)));
 }
 
@@ -170,7 +173,7 @@ mod tests {
             Supervisor::restore(configured, Default::default(), &Default::default(), Time::default()).unwrap();
         let mut fallbacks_of = |name| {
             let plugin = supervisor.loader().runtime.load(Allocator, &Choice::named(name)).unwrap();
-            supervisor.lineages[Allocator as usize].replace(plugin, Action::Swap);
+            supervisor.lineages[Allocator as usize].replace(plugin.clone(), &Aim::Swap(plugin));
             supervisor.fallbacks(Allocator).iter().map(|it| it.code.origin().to_owned()).collect::<Vec<_>>()
         };
         assert_eq!(fallbacks_of("fifo")[0], "drf");

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::Supervisor;
-use crate::policy::{Action, Order};
+use crate::policy::{Aim, Order};
 
 /// The least time between two log lines about rejected proposals.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -100,7 +100,7 @@ impl Supervisor {
             let digest = &self.in_force(kind).info().digest[..12];
             let detail = format!("{policy} ({digest}) kept failing and is in quarantine: {cause}");
             let by = "the master".to_owned();
-            self.order(Order { kind, action: Action::Quarantine, plugin: None, by, detail, reply: None }, cluster);
+            self.order(Order { kind, aim: Aim::Quarantine(detail), by, reply: None }, cluster);
         }
     }
 }
