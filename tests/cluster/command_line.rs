@@ -196,6 +196,7 @@ fn a_terminal_gets_colour_unless_no_color_is_set() {
 #[test]
 fn a_typo_in_a_name_or_a_key_gets_a_suggestion() {
     let cluster = Cluster::start(&["cpus:1"]);
+    cluster.run("run --name train -- true").success();
     for (file, text) in [
         ("table.toml", "[offer]"),
         ("key.toml", "[offers]\ntimout = '1s'"),
@@ -218,6 +219,8 @@ fn a_typo_in_a_name_or_a_key_gets_a_suggestion() {
         ("bench --reclaimer limit", "limits"),
         ("volume list agnet-0", "agent-0"),
         ("drain agnet-0", "agent-0"),
+        ("logs trian", "train"),
+        ("kill trian", "train"),
     ] {
         let mut command = apportion(line);
         let exit = Process::spawn(command.env("APPORTION_MASTER", &cluster.address).current_dir(&cluster.dir)).wait();

@@ -115,6 +115,12 @@ impl Cluster {
         self.frameworks.find(ids.first()?).map(Found::Framework).map(Ok)
     }
 
+    /// The error for an id that is neither a job's nor a task's.
+    pub fn no_job_or_task(&self, id: &str) -> Error {
+        let hint = self.near_miss(id, Some(SubjectKind::Job)).map(|(_, near)| format!("; did you mean {near:?}?"));
+        Error::NotFound(format!("there is no job or task {id:?}{}", hint.unwrap_or_default()))
+    }
+
     fn unknown_subject(&self, name: &str, kind: Option<SubjectKind>) -> Error {
         let what = kind.map_or_else(|| "job, task, framework, role or offer".to_owned(), |kind| kind.to_string());
         let hint = match self.near_miss(name, kind) {

@@ -38,7 +38,7 @@ impl Driver {
             return Ok(TaskList { tasks, forgotten });
         }
         let tasks = self.cluster.tasks(|launch| *launch.task == *id || belongs_to_job(launch, id));
-        if tasks.is_empty() { Err(no_job_or_task(id)) } else { Ok(TaskList { tasks, forgotten: 0 }) }
+        if tasks.is_empty() { Err(self.cluster.no_job_or_task(id)) } else { Ok(TaskList { tasks, forgotten: 0 }) }
     }
 
     /// Starts to stop the job with this id or name, or else the task with this id.
@@ -51,7 +51,8 @@ impl Driver {
             }
             return Ok(Killed::Job { id, already_ended });
         }
-        let TaskInfo { launch, state, .. } = self.find_task(framework, id)?.ok_or_else(|| no_job_or_task(id))?;
+        let TaskInfo { launch, state, .. } =
+            self.find_task(framework, id)?.ok_or_else(|| self.cluster.no_job_or_task(id))?;
         self.check_task(caller, &launch)?;
         if !state.is_terminal() {
             self.cluster.kill_task(&launch.framework, &launch.task)?;
@@ -124,8 +125,4 @@ impl Driver {
 /// Goes by the task's id, which is all that is left of its job after a restart.
 fn belongs_to_job(launch: &Launch, job: &str) -> bool {
     *launch.framework == *JOBS_FRAMEWORK && launch.task.rsplit_once('.').is_some_and(|(own, _index)| own == job)
-}
-
-fn no_job_or_task(id: &str) -> Error {
-    Error::NotFound(format!("there is no job or task {id:?}"))
 }
