@@ -1,0 +1,159 @@
+//! The frameworks that the master knows, and the ids of those that it has removed.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_abi::{AccountId, AgentId, RequestId, RoleId, TaskId};
+use rustc_hash::FxHashMap;
+
+use crate::agents::UnreachableTask;
+use crate::arena::Arena;
+use crate::operations::OperationKey;
+use crate::tasks::Unacknowledged;
+use crate::{Error, Time};
+
+/// The id of the built-in framework that runs jobs.
+pub const JOBS_FRAMEWORK: &str = "jobs";
+
+/// How many removed frameworks are remembered, so that their ids are refused and their tasks killed.
+const RETIRED_IDS_KEPT: usize = 10_000;
+
+apportion_abi::ids!(pub(crate) FrameworkId);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Connected,
+    Away {
+        until: Time,
+    },
+    /// It lingers only until its tasks have really ended.
+    Removed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Framework {
+    pub(crate) id: Arc<str>,
+    pub(crate) name: String,
+    pub(crate) presence: Presence,
+    pub(crate) failover: Duration,
+    pub(crate) accounts: FxHashMap<RoleId, AccountId>,
+    pub(crate) requests: FxHashMap<Arc<str>, RequestId>,
+    pub(crate) tasks: FxHashMap<Arc<str>, TaskId>,
+    /// By agent and task id.
+    pub(crate) executors: BTreeMap<(AgentId, Arc<str>), TaskId>,
+    pub(crate) unacknowledged: BTreeMap<Arc<str>, Unacknowledged>,
+    pub(crate) unreachable: BTreeMap<Arc<str>, UnreachableTask>,
+    /// By id, which is empty for those that have none.
+    pub(crate) operations: BTreeSet<(Arc<str>, OperationKey)>,
+}
+
+impl Framework {
+    pub(crate) fn has_task_id(&self, id: &str) -> bool {
+        self.tasks.contains_key(id) || self.unacknowledged.contains_key(id) || self.unreachable.contains_key(id)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Frameworks {
+    pub(crate) all: Arena<FrameworkId, Framework>,
+    by_id: FxHashMap<Arc<str>, FrameworkId>,
+    /// With their places in the order of removal.
+    retired: FxHashMap<Arc<str>, u64>,
+    retired_order: VecDeque<Arc<str>>,
+}
+
+impl Frameworks {
+    pub(crate) const JOBS: FrameworkId = FrameworkId(0);
+
+    pub(crate) fn new() -> Self {
+        let mut frameworks = Self {
+            all: Arena::default(),
+            by_id: FxHashMap::default(),
+            retired: FxHashMap::default(),
+            retired_order: VecDeque::new(),
+        };
+        frameworks.insert(JOBS_FRAMEWORK, Presence::Connected);
+        frameworks
+    }
+
+    pub(super) fn insert(&mut self, id: &str, presence: Presence) -> FrameworkId {
+        let id = Arc::<str>::from(id);
+        let framework = self.all.insert(Framework {
+            id: id.clone(),
+            name: String::new(),
+            presence,
+            failover: Duration::ZERO,
+            accounts: FxHashMap::default(),
+            requests: FxHashMap::default(),
+            tasks: FxHashMap::default(),
+            executors: BTreeMap::new(),
+            unacknowledged: BTreeMap::new(),
+            unreachable: BTreeMap::new(),
+            operations: BTreeSet::new(),
+        });
+        self.by_id.insert(id, framework);
+        framework
+    }
+
+    pub(crate) fn find(&self, id: &str) -> Option<FrameworkId> {
+        self.by_id.get(id).copied()
+    }
+
+    /// The framework on whose behalf a call is made.
+    pub(crate) fn caller(&self, id: &str) -> Result<FrameworkId, Error> {
+        self.find(id)
+            .filter(|&found| found != Self::JOBS && self[found].presence == Presence::Connected)
+            .ok_or_else(|| Error::NotFound(format!("no framework with the id {id:?} is subscribed")))
+    }
+
+    pub(crate) fn is_retired(&self, id: &str) -> bool {
+        self.retired.contains_key(id)
+    }
+
+    pub(crate) fn order_of_removal(&self, id: &str) -> Option<u64> {
+        self.retired.get(id).copied()
+    }
+
+    /// Returns the id that has to make way, if any does.
+    pub(super) fn retire(&mut self, id: Arc<str>) -> Option<Arc<str>> {
+        let order = self.retired_order.back().and_then(|last| self.order_of_removal(last)).map_or(0, |last| last + 1);
+        self.retired.insert(id.clone(), order);
+        self.retired_order.push_back(id);
+        let is_full = self.retired_order.len() > RETIRED_IDS_KEPT;
+        self.retired_order.pop_front_if(|_| is_full).inspect(|oldest| _ = self.retired.remove(oldest))
+    }
+
+    /// They must come in order.
+    pub(crate) fn restore_removed(&mut self, id: &str, order: u64) -> Result<(), Error> {
+        if id == JOBS_FRAMEWORK || order > u64::MAX / 2 {
+            return Err(Error::Invalid("it cannot have been removed".to_owned()));
+        }
+        self.retired.insert(id.into(), order);
+        self.retired_order.push_back(id.into());
+        Ok(())
+    }
+
+    pub(crate) fn prune(&mut self, id: FrameworkId) {
+        if self[id].presence == Presence::Removed && self[id].accounts.is_empty() {
+            self.by_id.remove(&self.all.remove(id).id);
+            // Policies never see these ids, so there is nobody to tell first.
+            self.all.recycle();
+        }
+    }
+}
+
+impl Index<FrameworkId> for Frameworks {
+    type Output = Framework;
+
+    fn index(&self, id: FrameworkId) -> &Framework {
+        &self.all[id]
+    }
+}
+
+impl IndexMut<FrameworkId> for Frameworks {
+    fn index_mut(&mut self, id: FrameworkId) -> &mut Framework {
+        &mut self.all[id]
+    }
+}
