@@ -57,11 +57,6 @@ impl<I: Id, T> Arena<I, T> {
         self.slots.len() - self.vacant.len() - self.retired.len()
     }
 
-    /// Differs after any insertion or removal, until the next [`Arena::recycle`].
-    pub(crate) fn changes(&self) -> (usize, usize) {
-        (self.len(), self.retired.len())
-    }
-
     pub(crate) fn iter(&self) -> impl Iterator<Item = (I, &T)> {
         (0..).zip(&self.slots).filter_map(|(id, slot)| Some((I::from(id), slot.as_ref()?)))
     }

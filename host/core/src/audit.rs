@@ -1,7 +1,7 @@
 //! A recount from scratch.
 //!
-//! It starts from what agents, offers, tasks, placeholders and operations hold, and uses none of the arithmetic that keeps the
-//! ledger's counters, so that one mistake cannot hide in both.
+//! It starts from what agents, offers, tasks, placeholders and operations hold, and uses none of the arithmetic
+//! that keeps the ledger's counters, so that one mistake cannot hide in both.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -48,11 +48,21 @@ impl AgentFilters {
         self.entries.iter().map(|&(_, filter)| filter)
     }
 
+    /// Whether other ranges or sets are free than when the filters were last described.
+    pub(crate) fn are_outdated(&self, catalog: &Catalog, free: &Bundle) -> bool {
+        items_in(catalog, free).next().is_some() && !items_in(catalog, free).eq(&self.described_against)
+    }
+
     #[inline]
     fn of(&self, account: AccountId) -> impl Iterator<Item = FilterId> {
         let first = self.entries.partition_point(|entry| entry.0 < account);
         self.entries[first..].iter().take_while(move |entry| entry.0 == account).map(|&(_, filter)| filter)
     }
+}
+
+/// The lots of ranges and sets.
+pub(crate) fn items_in<'a>(catalog: &'a Catalog, bundle: &'a Bundle) -> impl Iterator<Item = &'a Lot> {
+    bundle.iter().filter(|lot| catalog.resource(lot.resource).form.is_items())
 }
 
 /// Whether all of `candidate` is in `refused`. One GPU is as good as another, but ports are not.
@@ -119,13 +129,6 @@ impl Cluster {
         for filter in sorted(&self.accounts[account].filters) {
             self.remove_filter(filter);
         }
-    }
-
-    /// Whether other ranges or sets are free on the agent than when its filters were last described.
-    pub(crate) fn are_filters_outdated(&self, agent: AgentId) -> bool {
-        let agent = &self.agents[agent];
-        let items = || agent.free.iter().filter(|lot| self.catalog.resource(lot.resource).form.is_items());
-        items().next().is_some() && !items().eq(&agent.filters.described_against)
     }
 
     /// Whether one of the account's filters blocks this open offer. Filters are not summed.

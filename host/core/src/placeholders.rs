@@ -108,6 +108,7 @@ impl Cluster {
             self.timers.insert((until, Timer::Placeholders(id)));
         }
         self.feed.mark().placeholders.insert(placeholder);
+        self.feed.note_placeholder_moved();
         self.watch(agent);
         Ok(placeholder)
     }
@@ -237,6 +238,7 @@ impl Cluster {
         self.cancel(deadline, Timer::Placeholders(placeholder.request));
         self.unbook(account, &placeholder.bundle, Held::Aside);
         self.feed.mark().waiting.insert(placeholder.request);
+        self.feed.note_placeholder_moved();
         placeholder
     }
 

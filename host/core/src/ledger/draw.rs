@@ -49,6 +49,7 @@ impl<'a> Draw<'a> {
     pub(crate) fn new(catalog: &'a Catalog, roles: &'a Roles, role: RoleId) -> Self {
         Self { catalog, roles, role, order: DrawOrder::ReservedFirst, devices: 0, capabilities: u32::MAX }
     }
+
     /// Takes exact amounts of pools. The error is the first pool that falls short.
     #[inline]
     pub(crate) fn lots(&self, source: &mut Bundle, lots: &[(PoolId, i64)]) -> Result<Bundle, PoolId> {

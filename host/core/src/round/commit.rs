@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 use super::proposal::Grant;
 use super::reclaim::{NO_CONSENT, TOO_MANY_VICTIMS};
 use crate::ledger::{Bundle, Draw, Held, Tally};
-
 use crate::{Cluster, Effect, Fault, OfferKey, PolicyKind, Proposal};
 
 /// Policies hear how their proposal went in the next round, which comes by then at the latest. It
@@ -76,21 +75,38 @@ impl Cluster {
     /// Ends a round.
     pub fn commit(&mut self, proposal: Proposal) -> Outcome {
         let Proposal { actions, grants, lots, reasons, wake_at, faults, .. } = proposal;
-        let mut outcome = Outcome { stale: self.feed.is_round_due(), faults, ..Outcome::default() };
+        let mut outcome = Outcome { stale: self.feed.take_round_due(), faults, ..Outcome::default() };
+        let follow_up = (!actions.is_empty() || !grants.is_empty()).then(|| self.now + FOLLOW_UP);
 
-        let has_actions = !actions.is_empty();
-        if has_actions {
-            self.feed.set_round_due(false);
+        if !actions.is_empty() {
             self.reclaim(actions, &mut outcome);
             self.settle();
-            // The allocator did not know of any of this.
-            outcome.stale |= self.feed.is_round_due() && outcome.rejected == 0;
         }
-        let mut is_round_due = outcome.stale || (has_actions && self.feed.is_round_due());
-        let had_placeholders = self.placeholders.changes();
+        // The allocator did not know of any of this.
+        let has_reclaimed = self.feed.take_round_due();
+        outcome.stale |= has_reclaimed && outcome.rejected == 0;
+        let was_behind = outcome.stale || has_reclaimed;
 
+        self.apply_grants(&grants, &lots, &mut outcome);
+        self.settle();
+        if outcome.granted > 0 {
+            self.general_reason = None;
+        }
+        reasons.into_iter().for_each(|reason| self.record_reason(reason));
+
+        let wake_at = wake_at.into_iter().chain(follow_up).min();
+        self.set_alarm(wake_at.filter(|&time| time > self.now));
+        // Policies have foreseen what their own grants change.
+        self.feed.take_round_due();
+        if was_behind || self.feed.take_placeholders_moved() || wake_at.is_some_and(|time| time <= self.now) {
+            self.feed.call_for_round();
+        }
+        outcome
+    }
+
+    fn apply_grants(&mut self, grants: &[Grant], lots: &[(PoolId, i64)], outcome: &mut Outcome) {
         let mut new = NewOffers { keys: Vec::with_capacity(grants.len()), after_serial: self.serials.offer };
-        let mut rest = grants.as_slice();
+        let mut rest = grants;
         while !rest.is_empty() {
             let (together, later) = rest.split_at(self.indivisible_len(rest));
             let result = match together[0] {
@@ -113,8 +129,10 @@ impl Cluster {
                 }
                 Err(rejection) => {
                     // Policies see only how many ports a filter covers, which an earlier grant may have changed.
-                    outcome.stale |= rejection == DECLINED
-                        && matches!(together[0], Grant::Open { agent, .. } if self.are_filters_outdated(agent));
+                    if let (DECLINED, Grant::Open { agent, .. }) = (rejection, &together[0]) {
+                        let agent = &self.agents[*agent];
+                        outcome.stale |= agent.filters.are_outdated(&self.catalog, &agent.free);
+                    }
                     together.iter().for_each(|grant| self.restate(grant));
                     if outcome.first_rejection.is_none() {
                         outcome.first_rejected_grant = Some(grants.len() - rest.len());
@@ -127,19 +145,6 @@ impl Cluster {
         if !new.keys.is_empty() {
             self.effects.push(Effect::Offered(new.keys));
         }
-        self.settle();
-        // Placeholders that came or went have changed what is free in ways that policies cannot foresee.
-        is_round_due |= self.placeholders.changes() != had_placeholders;
-        if outcome.granted > 0 {
-            self.general_reason = None;
-        }
-        reasons.into_iter().for_each(|reason| self.record_reason(reason));
-
-        let follow_up = (has_actions || !grants.is_empty()).then(|| self.now + FOLLOW_UP);
-        let wake_at = wake_at.into_iter().chain(follow_up).min();
-        self.set_alarm(wake_at.filter(|&time| time > self.now));
-        self.feed.set_round_due(is_round_due || wake_at.is_some_and(|time| time <= self.now));
-        outcome
     }
 
     /// How many grants from the front stand or fall together: a gang's placements, or just one.

@@ -7,7 +7,11 @@ use apportion_abi::{
 };
 
 use crate::cluster::Timer;
+use crate::filters::items_in;
 use crate::{Cluster, Time};
+
+/// Enough for a round in which one job comes or goes.
+const USUAL_CHANGES: usize = 16;
 
 /// The things to describe, by the table that describes them. Ids of removed things do no harm.
 #[derive(Debug, Default)]
@@ -59,6 +63,7 @@ impl Selection {
 pub(crate) struct Feed {
     changed: Selection,
     round_due: bool,
+    has_moved_placeholders: bool,
     /// When a round is to run even if nothing changes.
     alarm: Option<Time>,
 }
@@ -80,8 +85,18 @@ impl Feed {
         self.round_due
     }
 
-    pub(super) fn set_round_due(&mut self, due: bool) {
-        self.round_due = due;
+    /// Whether anything has called for a round since the last time that this was asked.
+    pub(super) fn take_round_due(&mut self) -> bool {
+        std::mem::take(&mut self.round_due)
+    }
+
+    /// A placeholder has come or gone, which changes what is free in ways that policies cannot foresee.
+    pub(crate) fn note_placeholder_moved(&mut self) {
+        self.has_moved_placeholders = true;
+    }
+
+    pub(super) fn take_placeholders_moved(&mut self) -> bool {
+        std::mem::take(&mut self.has_moved_placeholders)
     }
 }
 
@@ -94,7 +109,7 @@ impl Cluster {
 
     /// What has changed since the last call, as far as it concerns `topics`.
     pub(super) fn take_changes(&mut self, topics: Option<Topics>) -> Vec<Change> {
-        self.feed.round_due = false;
+        (self.feed.round_due, self.feed.has_moved_placeholders) = (false, false);
         self.gather_changes();
         let removed_roles = self.roles.nodes.recycle();
         self.update_history(&removed_roles);
@@ -112,7 +127,7 @@ impl Cluster {
             (Subject::Pool, self.catalog.pools.recycle()),
             (Subject::Role, removed_roles),
         ];
-        let mut changes = Vec::new();
+        let mut changes = Vec::with_capacity(USUAL_CHANGES);
         if let Some(topics) = topics {
             let removals = removals.into_iter().filter(|(_, ids)| !ids.is_empty());
             changes.extend(removals.map(|(subject, ids)| Change::Removed(Removal { subject, ids })));
@@ -135,9 +150,8 @@ impl Cluster {
         // Policies see only how many ports a filter covers, and that depends on which ones are free.
         for &id in changed.free.iter() {
             let Some(agent) = self.agents.get_mut(id).filter(|agent| !agent.filters.is_empty()) else { continue };
-            let items = || agent.free.iter().filter(|lot| self.catalog.resource(lot.resource).form.is_items());
-            if items().next().is_some() && !items().eq(&agent.filters.described_against) {
-                agent.filters.described_against = items().cloned().collect();
+            if agent.filters.are_outdated(&self.catalog, &agent.free) {
+                agent.filters.described_against = items_in(&self.catalog, &agent.free).cloned().collect();
                 changed.filters.extend(agent.filters.ids());
             }
         }
