@@ -26,10 +26,20 @@ pub(crate) fn fetch(downloads: &[Download], sandbox: &Path) -> io::Result<()> {
     let sandbox = Dir::open(sandbox)?;
     downloads.iter().try_for_each(|download| {
         download.perform(&sandbox).map_err(|error| {
-            let (uri, cause) = (printable(&download.uri, 255), printable(&error.to_string(), 512));
+            let shown = without_secrets(&download.uri);
+            let cause = error.to_string().replace(download.uri.trim_start(), &shown);
+            let (uri, cause) = (printable(&shown, 255), printable(&cause, 512));
             io::Error::other(format!("cannot fetch {uri:?}: {cause}"))
         })
     })
+}
+
+/// The message goes into logs and listings, and a URL's user and query are where passwords and signatures are.
+fn without_secrets(uri: &str) -> String {
+    let Some((scheme, rest)) = uri.split_once("://") else { return uri.to_owned() };
+    let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?..."));
+    let user_end = rest[..rest.find('/').unwrap_or(rest.len())].rfind('@');
+    format!("{scheme}://{}{query}", user_end.map_or(rest, |at| &rest[at + 1..]))
 }
 
 impl Download {
@@ -93,6 +103,25 @@ impl<'a> Source<'a> {
                 }
                 Ok((Box::new(response.into_body().into_reader()), 0o644))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_names_the_uri_without_its_password_or_query() {
+        let sandbox = tempfile::tempdir().unwrap();
+        for (uri, shown) in [
+            ("ftp://ann:p@ss@files/a@b?signature=x", "ftp://files/a@b?..."),
+            ("ftp://files/a", "ftp://files/a"),
+            ("a?b", "a?b"),
+        ] {
+            let download = Download { uri: uri.into(), output_file: None, executable: false, extract: false };
+            let message = fetch(&[download], sandbox.path()).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("cannot fetch {shown:?}: ")), "{message}");
         }
     }
 }
