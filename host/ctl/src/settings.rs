@@ -12,6 +12,12 @@ pub struct Settings {
     pairs: Vec<(String, String)>,
 }
 
+impl From<Vec<(String, String)>> for Settings {
+    fn from(pairs: Vec<(String, String)>) -> Self {
+        Self { pairs }
+    }
+}
+
 impl Settings {
     /// The settings as a policy takes them.
     pub fn read(&self) -> Result<Map<String, Value>> {

@@ -43,8 +43,6 @@ impl Granting {
         let clock = RoundClock {
             soft_end: started + limits.round_slice.min(latest / 2),
             hard_end: started + latest,
-            read: started,
-
             last_request: None,
         };
         Self { proposal, placer, placer_fault: None, placing: Duration::ZERO, roster, now, untold: Vec::new(), clock }
@@ -99,18 +97,15 @@ impl Roster {
 struct RoundClock {
     soft_end: Instant,
     hard_end: Instant,
-    read: Instant,
-
     last_request: Option<u32>,
 }
 
 impl RoundClock {
     #[inline]
-    fn is_over(&mut self, request: u32, is_gang: bool) -> bool {
-        self.read = Instant::now();
+    fn is_over(&mut self, at: Instant, request: u32, is_gang: bool) -> bool {
         // Ending in the middle of a gang undoes it, so one that has begun gets all the time there is.
         let end = |last| if is_gang && last == request { self.hard_end } else { self.soft_end };
-        let is_over = self.last_request.is_some_and(|last| self.read >= end(last));
+        let is_over = self.last_request.is_some_and(|last| at >= end(last));
         if !is_over {
             self.last_request = Some(request);
         }
@@ -149,8 +144,8 @@ impl grants::Host for State {
         request: u32,
         bounds: Option<types::Bounds>,
     ) -> Result<Result<types::Placement, types::Refusal>> {
-        let granting = self.granting()?;
-        if granting.clock.is_over(request, granting.roster.check(request, bounds.as_ref())?) {
+        let (granting, asked_at) = (self.granting()?, Instant::now());
+        if granting.clock.is_over(asked_at, request, granting.roster.check(request, bounds.as_ref())?) {
             granting.proposal.wake_at(granting.now);
             return Ok(Err(types::Refusal::RoundOver));
         }
@@ -160,7 +155,7 @@ impl grants::Host for State {
         let now = granting.now.as_millis();
         let answer = granting
             .ask_placer(|it| it.call(|placer, store| placer.call_place(store, now, request, bounds.as_ref())))?;
-        granting.placing += granting.clock.read.elapsed();
+        granting.placing += asked_at.elapsed();
         if let Ok(types::Placement { agent, devices }) = answer {
             granting.proposal.place(RequestId(request), wire::Placement { agent, devices });
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use apportion_abi::wire::Topics;
 use apportion_core::PolicyKind;
-use apportion_types::printable;
+use apportion_types::{is_policy_file, printable};
 use serde_json::{Map, Value};
 use wasmtime::component::{Component, InstancePre};
 
@@ -39,7 +39,7 @@ impl Choice {
 
     /// Whether `source` is a path.
     pub fn is_file(&self) -> bool {
-        self.source.ends_with(".wasm") || self.source.contains('/')
+        is_policy_file(&self.source)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_core::PolicyKind;
-use apportion_types::printable;
+use apportion_types::{is_policy_file, printable};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -78,7 +78,7 @@ impl Runtime {
     }
 
     fn find_among(&self, kinds: &[PolicyKind], source: &str) -> Result<Code, String> {
-        if Choice::named(source).is_file() {
+        if is_policy_file(source) {
             return Code::read(source, self.limits.file_mib as usize * MIB);
         }
         shipped_among(kinds, source)

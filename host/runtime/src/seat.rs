@@ -65,7 +65,8 @@ impl<E: Export> Seat<E> {
 
     pub(crate) fn update(&mut self, changes: &[Addressed], round: &mut Round) {
         let (Some(instance), topics) = (&mut self.instance, self.plugin.topics()) else { return };
-        let wanted: Vec<_> = changes.iter().filter(|it| topics.contains(it.0)).map(|it| &it.1).collect();
+        let mut wanted = Vec::with_capacity(changes.len());
+        wanted.extend(changes.iter().filter(|it| topics.contains(it.0)).map(|it| &it.1));
         let started = Instant::now();
         let result = if wanted.is_empty() { Ok(()) } else { instance.update(&wanted) };
         self.updating = started.elapsed();

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use apportion_core::PolicyKind;
+use apportion_ctl::Settings;
 use apportion_runtime::{Choice, Plugin, Runtime, shipped_names};
 use rayon::prelude::*;
 use serde_json::Value;
@@ -70,16 +71,14 @@ pub(super) fn combinations([allocators, placers, reclaimers]: &[Vec<Candidate>; 
 /// Reads `SOURCE[:KEY=VALUE]...`. A value is JSON if it can be, and text otherwise.
 fn choice(label: &str) -> Result<Choice> {
     let mut parts = split_outside_json(label, ':').into_iter();
-    let mut choice = Choice::named(parts.next().unwrap_or_default());
-    ensure!(!choice.source.is_empty(), "a policy's name is missing");
-    for setting in parts {
-        let Some((key, value)) = setting.split_once('=') else {
-            bail!("{} is not KEY=VALUE; put a value with a colon or a comma in double quotes", quoted(setting));
-        };
-        let value = serde_json::from_str(value).unwrap_or_else(|_| value.into());
-        ensure!(choice.settings.insert(key.trim().to_owned(), value).is_none(), "{} is set twice", quoted(key));
-    }
-    Ok(choice)
+    let source = parts.next().unwrap_or_default();
+    ensure!(!source.is_empty(), "a policy's name is missing");
+    let pair = |setting: &str| match setting.split_once('=') {
+        Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
+        None => bail!("{} is not KEY=VALUE; put a value with a colon or a comma in double quotes", quoted(setting)),
+    };
+    let settings = Settings::from(parts.map(pair).collect::<Result<Vec<_>>>()?).read()?;
+    Ok(Choice { settings, ..Choice::named(source) })
 }
 
 /// Splits at the separators that are outside brackets, braces and double quotes.

@@ -1,7 +1,7 @@
 //! Running every combination of policies with every seed, on all cores.
 
 use anyhow::{Context, Result};
-use apportion_runtime::Policies;
+use apportion_runtime::{Policies, STACK_BYTES};
 use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 
@@ -10,8 +10,6 @@ use super::lineup::Lineup;
 use super::measure::Measured;
 use super::{fill, replay};
 
-/// Plugins run on the stack of the thread that calls them.
-const STACK_BYTES: usize = 8 << 20;
 const STEPS_PER_RUN: u64 = 100;
 
 pub(super) struct Runs<'a> {
