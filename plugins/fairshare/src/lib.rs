@@ -8,12 +8,13 @@ mod shares;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use apportion_plugin::{
-    AccountId, Agenda, AgentId, Allocator, Backfilling, Changes, Queue, Refusal, RequestId, Round, Setting, Span,
-    Topics,
+    AccountId, Agenda, AgentId, Allocator, Backfilling, Changes, IdSet, Queue, Refusal, RequestId, Round, Setting,
+    Slots, Span, Topics,
 };
-use rustc_hash::FxHashMap;
+
 use serde::Deserialize;
 
 use crate::order::Order;
@@ -44,12 +45,17 @@ pub struct Fairshare {
     order: Order,
     backfilling: Backfilling,
     agenda: Agenda,
+    /// The rest is of one round, and is kept only for its memory. These are the requests of `queue`, in order.
+    requests: Vec<RequestId>,
+    wanting: IdSet<AccountId>,
+    progress: Slots<AccountId, Progress>,
 }
 
 /// How far an account has got in this round.
 #[derive(Default)]
 struct Progress {
-    request: Option<(Key, RequestId)>,
+    /// Where its requests that are yet to be tried are in [`Fairshare::requests`].
+    requests: Range<usize>,
     next_agent: usize,
 }
 
@@ -79,25 +85,17 @@ impl Allocator for Fairshare {
         self.agenda.rewind(round.first_agent());
         let mut agents: OnOffer = std::iter::from_fn(|| self.agenda.next(round)).enumerate().collect();
 
-        let mut progress = FxHashMap::<_, Progress>::default();
-        for (key, request) in self.queue.iter() {
-            progress.entry(key.0).or_default().request.get_or_insert((key, request));
-        }
-        if !agents.is_empty() {
-            self.open.iter().for_each(|&account| _ = progress.entry(account).or_default());
-        }
-        self.order.fill(round, self.half_life, progress.keys().copied());
+        self.line_up(round, !agents.is_empty());
 
         let (mut has_offered, mut has_lacked_room) = (false, false);
         while let Some(account) = self.order.first() {
-            let progress = progress.entry(account).or_default();
-            match self.serve_request(round, progress) {
+            match self.serve_request(round, account) {
                 Ok(()) => self.order.rerank(round, account),
                 Err(Refusal::RoundOver) => return,
                 // This round's offers are not in the picture until the next, and a promise may need their room.
                 Err(Refusal::NoRoom) if has_offered && !has_lacked_room => return round.wake_at(round.now()),
                 Err(Refusal::NoRoom) => has_lacked_room = true,
-                Err(_) if self.offer_agent(round, account, progress, &mut agents) => {
+                Err(_) if self.offer_agent(round, account, &mut agents) => {
                     has_offered = true;
                     self.order.rerank(round, account);
                 }
@@ -122,13 +120,33 @@ impl Fairshare {
         self.backfilling.begin(round, &mut self.agenda);
     }
 
-    /// Serves one task or gang of the account's requests, unless it comes to one that has no room first.
-    fn serve_request(&mut self, round: &mut Round<'_>, progress: &mut Progress) -> Result<(), Refusal> {
-        while let Some((key, request)) = progress.request {
-            let result = self.backfilling.serve(round, request);
-            if result.is_err() {
-                progress.request = self.queue.after(key).filter(|(next, _)| next.0 == key.0);
+    /// Puts the accounts that want something in order.
+    fn line_up(&mut self, round: &Round<'_>, has_agents_to_offer: bool) {
+        self.requests.clear();
+        self.wanting.clear();
+        for (index, ((account, ..), request)) in self.queue.iter().enumerate() {
+            if !self.wanting.contains(account) {
+                self.wanting.insert(account);
+                *self.progress.slot(account) = Some(Progress { requests: index..index, next_agent: 0 });
             }
+            self.progress[account].requests.end += 1;
+            self.requests.push(request);
+        }
+        for &account in self.open.iter().take_while(|_| has_agents_to_offer) {
+            if !self.wanting.contains(account) {
+                self.wanting.insert(account);
+                *self.progress.slot(account) = Some(Progress::default());
+            }
+        }
+        self.order.fill(round, self.half_life, self.wanting.iter().copied());
+    }
+
+    /// Serves one task or gang of the account's requests, unless it comes to one that has no room first.
+    fn serve_request(&mut self, round: &mut Round<'_>, account: AccountId) -> Result<(), Refusal> {
+        let untried = &mut self.progress[account].requests;
+        while let Some(&request) = self.requests[untried.clone()].first() {
+            let result = self.backfilling.serve(round, request);
+            untried.start += usize::from(result.is_err());
             if matches!(result, Ok(()) | Err(Refusal::NoRoom | Refusal::RoundOver)) {
                 return result;
             }
@@ -137,17 +155,11 @@ impl Fairshare {
     }
 
     /// Offers the account the next agent that it would take, if there is one.
-    fn offer_agent(
-        &mut self,
-        round: &mut Round<'_>,
-        account: AccountId,
-        progress: &mut Progress,
-        agents: &mut OnOffer,
-    ) -> bool {
+    fn offer_agent(&mut self, round: &mut Round<'_>, account: AccountId, agents: &mut OnOffer) -> bool {
         if !round[account].is_open() {
             return false;
         }
-        let budget = self.backfilling.budget(round, round[account].role);
+        let (budget, progress) = (self.backfilling.budget(round, round[account].role), &mut self.progress[account]);
         while let Some(&(place, agent)) = agents.range((progress.next_agent, AgentId(0))..).next() {
             progress.next_agent = place + 1;
             if self.backfilling.keeps(agent) || !round.is_offerable(agent) {

@@ -35,14 +35,11 @@ impl<'a> Scene<'a> {
             scene.forecast.vacate(task);
             scene.floors.count(cluster, task, 1);
         }
-        // The host fills a preemption's placeholder before one that merely gathers, and does not say
-        // which is which. Only gangs gather, and one that a guarantee covers does not for long.
-        let mut requests: Vec<_> = cluster.requests_with_placeholders().collect();
-        requests.sort_by_key(|&id| {
-            let is_guaranteed = cluster.path(cluster[cluster[id].account].role).any(|it| !it.1.guarantee.is_empty());
-            (cluster[id].gang, !is_guaranteed, cluster[id].serial)
-        });
-        requests.into_iter().flat_map(|id| cluster.placeholders_of(id)).for_each(|(id, _)| scene.add_placeholder(id));
+        // The host fills a preemption's placeholder before one that merely gathers.
+        let mut placeholders: Vec<_> =
+            cluster.requests_with_placeholders().flat_map(|id| cluster.placeholders_of(id)).collect();
+        placeholders.sort_by_key(|(_, it)| (!it.preempts, cluster[it.request].serial));
+        placeholders.into_iter().for_each(|(id, _)| scene.add_placeholder(id));
         scene
     }
 
@@ -79,7 +76,7 @@ impl<'a> Scene<'a> {
         for (agent, victims) in marked {
             let Some(unfilled) = self.unfilled.get(&agent) else { continue };
             let is_any_funded = unfilled.iter().any(|&id| self.is_funded(id));
-            let is_gathering = |id| is_any_funded && !self.is_funded(id) && cluster[cluster[id].request].gang;
+            let is_gathering = |id| is_any_funded && !self.is_funded(id) && !cluster[id].preempts;
             let takers: Vec<_> = unfilled.iter().copied().filter(|&id| !is_gathering(id)).collect();
             let may_die = |&victim: &TaskId| {
                 let mut roles = takers.iter().map(|&id| Holding::Placeholder(id).role(cluster));

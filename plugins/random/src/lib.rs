@@ -1,8 +1,7 @@
 //! Puts each task on any agent that it fits, each as likely as the next, and a share of a GPU on any
 //! device that has room. It is the baseline that other placers are measured against.
 
-use apportion_plugin::{AgentId, NoSettings, Pick, Placer, Placing, UNIT};
-use fastrand::Rng;
+use apportion_plugin::{AgentId, NoSettings, Pick, Placer, Placing, Rng, UNIT};
 
 /// While much is free a guess soon fits. After this many, every agent is looked at.
 const GUESSES: usize = 32;

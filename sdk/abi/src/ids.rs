@@ -113,8 +113,11 @@ impl<I: Id> IdSet<I> {
     }
 
     /// Removes every id.
+    #[inline]
     pub fn clear(&mut self) {
-        self.retain(|_| false);
+        while let Some(id) = self.ids.pop() {
+            self.listed[id.index()] = false;
+        }
     }
 }
 

@@ -37,6 +37,8 @@
 mod allocator;
 mod cluster;
 mod export;
+#[cfg(any(test, all(target_arch = "wasm32", feature = "heap")))]
+mod heap;
 mod placer;
 mod reclaimer;
 mod report;

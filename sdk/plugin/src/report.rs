@@ -115,6 +115,7 @@ impl Notes {
 
 /// How much a log line matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "the usual levels")]
 pub enum Level {
     Debug,

@@ -20,8 +20,14 @@ pub struct Backfilling {
     /// The serial of the request that was last promised a start.
     promised_serial: u64,
     is_first_new: bool,
+    /// What this round and the last have had to say of the promise. It stands, so it is not said twice.
+    outlook: Option<Outlook>,
+    former_outlook: Option<Outlook>,
     has_started_tasks: bool,
 }
+
+/// A request's serial, how many of its tasks wait, and when the next will start.
+type Outlook = (u64, u32, Option<i64>);
 
 #[derive(Debug, PartialEq)]
 struct Claim {
@@ -40,6 +46,7 @@ impl Backfilling {
         let kept = self.first.take().into_iter().flat_map(|(_, promise)| promise.spare.into_keys());
         kept.filter(|&agent| cluster.agents().get(agent).is_some()).for_each(|agent| agenda.add(agent));
         self.former_claims.append(&mut self.claims);
+        self.former_outlook = self.outlook.take();
         self.has_started_tasks = false;
     }
 
@@ -71,7 +78,8 @@ impl Backfilling {
             return Err(Refusal::NothingWaits);
         }
         // Most of a long queue fits nowhere, which is quicker to see here than by asking the placer.
-        if let Some((first, _)) = self.first.as_ref().filter(|_| !may_fit(round, id, round.unreserved_free())) {
+        let is_hopeless = !may_fit(round, id, round.unreserved_free());
+        if let Some((first, _)) = self.first.as_ref().filter(|_| is_hopeless) {
             // A reason stands until it is replaced, and a new request has the one that is given for everyone.
             if self.is_first_new {
                 round.explain(Waiter::Request(id), Cause::Behind(*first));
@@ -79,7 +87,14 @@ impl Backfilling {
             return Err(Refusal::NoRoom);
         }
         let budget = self.budget(round, round[round[id].account].role);
-        let result = if self.first.is_some() { self.pass(round, id, &budget) } else { round.serve(id, &budget) };
+        let result = if self.first.is_some() {
+            self.pass(round, id, &budget)
+        } else if is_hopeless && round.shortage(id, round[id].tasks_at_once(), &budget).is_none() {
+            round.explain(Waiter::Request(id), Cause::NoRoom);
+            Err(Refusal::NoRoom)
+        } else {
+            round.serve(id, &budget)
+        };
         match result {
             Ok(()) => self.has_started_tasks = true,
             Err(Refusal::NoRoom) if self.first.is_none() => self.promise(round, id)?,
@@ -98,15 +113,13 @@ impl Backfilling {
             return Err(Refusal::RoundOver);
         }
         let Some(promise) = Promise::of(round, id, round.now()) else { return Ok(()) };
-        let outlook = match promise.start {
-            Some(start) => {
-                round.wake_at(start);
-                let wait = (start - round[id].arrived_at).unsigned_abs().div_ceil(1000);
-                format!("it is next, and should start within {wait} s of its arrival")
-            }
-            None => "it is next, and waits for work that has no estimate or has overrun it".to_owned(),
-        };
-        round.explain(Waiter::Request(id), Cause::Other(outlook));
+        promise.start.into_iter().for_each(|start| round.wake_at(start));
+        self.outlook = Some((round[id].serial, round[id].waiting, promise.start));
+        if self.outlook == self.former_outlook {
+            round.notes.retract(Waiter::Request(id));
+        } else {
+            round.explain(Waiter::Request(id), is_next(promise.start.map(|start| start - round[id].arrived_at)));
+        }
         round.explain(Waiter::Everyone, Cause::Behind(id));
         self.claims.extend(needs_under_limits(round, id));
         self.is_first_new = std::mem::replace(&mut self.promised_serial, round[id].serial) != round[id].serial;
@@ -178,6 +191,13 @@ impl Claim {
         let role = &cluster[self.role];
         (role.limit_on(self.resource).unwrap_or(i64::MAX) - role.consumed[self.resource]).saturating_sub(self.amount)
     }
+}
+
+fn is_next(wait: Option<i64>) -> Cause {
+    Cause::Other(match wait.map(|wait| wait.unsigned_abs().div_ceil(1000)) {
+        Some(seconds) => format!("it is next, and should start within {seconds} s of its arrival"),
+        None => "it is next, and waits for work that has no estimate or has overrun it".to_owned(),
+    })
 }
 
 #[inline]

@@ -25,7 +25,8 @@ impl Promise {
         let request = &cluster[id];
         let needed = request.tasks_at_once();
         let (role, size) = (cluster[request.account].role, &cluster[request.shape].size);
-        let mut outlook = Outlook { cluster, role, size, forecast: Forecast::new(cluster), agents: BTreeMap::new() };
+        let devices = cluster.gpus().filter(|&gpus| size[gpus] > 0).map(|_| Forecast::new(cluster));
+        let mut outlook = Outlook { cluster, role, size, devices, agents: BTreeMap::new() };
         let agents = cluster.agents().iter().map(|(agent, _)| agent).filter(|&agent| cluster.may_go(id, agent));
         let (mut seats, mut ends) = (0, Vec::new());
         for agent in agents.filter(|&agent| cluster[agent].total().amounts().covers(size)) {
@@ -66,7 +67,8 @@ struct Outlook<'a> {
     cluster: &'a Cluster,
     role: RoleId,
     size: &'a Amounts,
-    forecast: Forecast<'a>,
+    /// Only for tasks with GPUs, since for any others the sums say it all.
+    devices: Option<Forecast<'a>>,
     /// What the role could use, and for how many tasks that is enough.
     agents: BTreeMap<AgentId, (Amounts, u32)>,
 }
@@ -80,18 +82,22 @@ impl Outlook<'_> {
     fn vacate(&mut self, holding: Holding) -> i64 {
         let (agent, freed) =
             (holding.agent(self.cluster), self.cluster.usable_by(self.role, holding.lots(self.cluster)));
-        self.forecast.vacate(holding);
-        self.entry(agent).0 += &freed;
-        if self.agents[&agent].0.covers(self.size) { self.recount(agent) } else { 0 }
+        self.devices.iter_mut().for_each(|forecast| forecast.vacate(holding));
+        let (size, usable) = (self.size, &mut self.entry(agent).0);
+        *usable += &freed;
+        if usable.covers(size) { self.recount(agent) } else { 0 }
     }
 
     fn recount(&mut self, agent: AgentId) -> i64 {
-        let seats = self.seats(agent, self.size);
-        i64::from(seats) - i64::from(std::mem::replace(&mut self.entry(agent).1, seats))
+        let (size, on_devices) = (self.size, self.seats_on_devices(agent, self.size));
+        let (usable, seats) = self.entry(agent);
+        let by_sums = || size.iter().map(|(resource, each)| usable[resource] / each).fold(u32::MAX.into(), i64::min);
+        let now = on_devices.unwrap_or_else(|| by_sums() as u32);
+        i64::from(now) - i64::from(std::mem::replace(seats, now))
     }
 
-    fn seats(&self, agent: AgentId, size: &Amounts) -> u32 {
-        self.forecast.seats(agent, &[], self.role, size, &Budget::default()).count
+    fn seats_on_devices(&self, agent: AgentId, size: &Amounts) -> Option<u32> {
+        Some(self.devices.as_ref()?.seats(agent, &[], self.role, size, &Budget::default()).count)
     }
 
     /// Seats `count` tasks, and returns what is left on their agents. GPUs count as whole devices, since
@@ -104,10 +110,9 @@ impl Outlook<'_> {
             if tasks == 0 {
                 continue;
             }
-            if let Some(gpus) = self.cluster.gpus().filter(|&gpus| each[gpus] > 0) {
-                left[gpus] = i64::from(self.seats(agent, &Amounts::from_iter([(gpus, UNIT)]))) * UNIT;
-            } else if let Some(gpus) = self.cluster.gpus() {
-                left[gpus] = i64::MAX;
+            if let Some(gpus) = self.cluster.gpus() {
+                let whole = self.seats_on_devices(agent, &Amounts::from_iter([(gpus, UNIT)]));
+                left[gpus] = whole.map_or(i64::MAX, |whole| i64::from(whole) * UNIT);
             }
             left.merge(&each, |left, each| (left - each * i64::from(tasks)).max(0));
             spare.insert(agent, left);

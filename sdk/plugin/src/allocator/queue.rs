@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
 
 use apportion_abi::RequestId;
 
@@ -34,10 +33,5 @@ impl<K: Copy + Ord> Queue<K> {
     /// The requests in order. Some may have had their last task placed.
     pub fn iter(&self) -> impl Iterator<Item = (K, RequestId)> + '_ {
         self.order.iter().map(|(&key, &id)| (key, id))
-    }
-
-    /// The first request whose key is above `key`.
-    pub fn after(&self, key: K) -> Option<(K, RequestId)> {
-        self.order.range((Excluded(key), Unbounded)).next().map(|(&key, &id)| (key, id))
     }
 }

@@ -1,7 +1,6 @@
 //! Serving shaped demand.
 
 use apportion_abi::{AgentId, RequestId, ResourceId, wire};
-
 use rustc_hash::FxHashMap;
 
 use crate::cluster::Taken;
@@ -94,7 +93,7 @@ impl Round<'_> {
 
     /// A resource of which `count` tasks need more than the budget allows.
     #[inline]
-    fn shortage(&self, id: RequestId, count: u32, budget: &Budget) -> Option<ResourceId> {
+    pub(super) fn shortage(&self, id: RequestId, count: u32, budget: &Budget) -> Option<ResourceId> {
         let needed = |resource| self[self[id].shape].size[resource].saturating_mul(count.into());
         budget.iter().find(|&(resource, bound)| needed(resource) > bound).map(|(resource, _)| resource)
     }
