@@ -1,7 +1,7 @@
 //! Keeps a session open with the leading master, until one refuses the agent for good.
 
+use std::collections::BTreeSet;
 use std::future::pending;
-use std::mem;
 use std::time::Duration;
 
 use apportion_access::Callback;
@@ -21,6 +21,8 @@ const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 const REGISTER_TIMEOUT: Duration = Duration::from_secs(15);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// In one outage, for as many different causes.
+const MAX_CALLS_FOR_PERSON: usize = 16;
 
 /// Well above the largest valid launch, since a message that is too large ends the session.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -152,12 +154,13 @@ async fn next_event(session: &mut Streaming<AgentEvent>) -> Result<Event, Status
 struct Retry {
     delay: Duration,
     last_warning: Option<Instant>,
-    has_called_for_person: bool,
+    /// The causes that only a person can remove, and that have been warned of.
+    called_for: BTreeSet<String>,
 }
 
 impl Retry {
     fn new() -> Self {
-        Self { delay: MIN_RETRY_DELAY, last_warning: None, has_called_for_person: false }
+        Self { delay: MIN_RETRY_DELAY, last_warning: None, called_for: BTreeSet::new() }
     }
 
     /// Jitter keeps a cluster's agents from all coming back at the same moment.
@@ -170,7 +173,7 @@ impl Retry {
     fn log(&mut self, master: &str, cause: &str, needs_person: bool) {
         // An earlier warning about something else must not hide such a one.
         let is_due = if needs_person {
-            !mem::replace(&mut self.has_called_for_person, true)
+            self.called_for.len() < MAX_CALLS_FOR_PERSON && self.called_for.insert(cause.to_owned())
         } else {
             self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
         };
