@@ -1,7 +1,7 @@
 //! Apportion's gRPC API: the generated messages, clients and servers.
 //!
-//! These follow tonic and prost from version to version, and gain fields, cases and methods as the API
-//! does. Build messages with `..Default::default()`.
+//! Messages and enums gain fields and cases as the API does. Build them with `..Default::default()`, and give
+//! each `match` a wildcard arm.
 
 // For the host and `apportion-client`. It is no part of the SDK, and may change.
 #[doc(hidden)]
