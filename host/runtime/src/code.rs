@@ -22,7 +22,7 @@ impl Code {
     /// `origin` is what errors call it, such as the name of its file.
     pub fn new(origin: &str, bytes: impl Into<Arc<[u8]>>) -> Self {
         let bytes = bytes.into();
-        let digest = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = hex::encode(Sha256::digest(&bytes));
         Self { bytes, digest, origin: printable(origin, 300), is_shipped: false }
     }
 

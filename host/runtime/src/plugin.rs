@@ -50,6 +50,7 @@ pub struct Plugin {
     pub(crate) component: InstancePre<State>,
     pub(crate) info: Arc<PluginInfo>,
     code: Code,
+    settings: Arc<Settings>,
     topics: Topics,
 }
 
@@ -73,7 +74,8 @@ impl Plugin {
             known_settings: Vec::new(),
         });
         let component = world::link(component)?;
-        Self { runtime: runtime.clone(), component, info, code: code.clone(), topics: Topics::empty() }.set_up(settings)
+        let (runtime, code) = (runtime.clone(), code.clone());
+        Self { runtime, component, info, code, settings: Arc::default(), topics: Topics::empty() }.set_up(settings)
     }
 
     /// The same component with other settings.
@@ -83,6 +85,7 @@ impl Plugin {
 
     fn set_up(mut self, settings: &Settings) -> Result<Self, String> {
         Arc::make_mut(&mut self.info).settings = Value::Object(settings.clone()).to_string();
+        self.settings = Arc::new(settings.clone());
         match self.info.kind {
             PolicyKind::Allocator => self.try_out::<Allocator>(),
             PolicyKind::Placer => self.try_out::<Placer>(),
@@ -109,6 +112,10 @@ impl Plugin {
 
     pub fn code(&self) -> &Code {
         &self.code
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub(crate) fn limits(&self) -> &Limits {

@@ -27,8 +27,8 @@ impl Driver {
             _ if !allocator.code().is_shipped() => ServingOrder::Unknown,
             "fifo" => ServingOrder::Arrival,
             "drf" => {
-                let settings: Value = serde_json::from_str(&allocator.info().settings).unwrap_or_default();
-                let ignored = settings["ignore"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let ignored = allocator.settings().get("ignore").and_then(Value::as_array);
+                let ignored = ignored.into_iter().flatten().filter_map(Value::as_str);
                 ServingOrder::DominantShare { ignored: ignored.map(str::to_owned).collect() }
             }
             _ => ServingOrder::Unknown,

@@ -19,10 +19,7 @@ pub(super) struct Version {
 
 impl Version {
     pub(super) fn of(plugin: &Plugin) -> Self {
-        Self {
-            code: plugin.code().clone(),
-            settings: serde_json::from_str(&plugin.info().settings).unwrap_or_default(),
-        }
+        Self { code: plugin.code().clone(), settings: plugin.settings().clone() }
     }
 }
 
