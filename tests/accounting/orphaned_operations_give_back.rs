@@ -238,7 +238,8 @@ fn a_framework_that_becomes_known_again_is_charged_for_its_pending_operation_onc
             resources: resources("cpus:1"),
             gpus: Vec::new(),
             state: TaskState::Running,
-            payload: Default::default(),
+            payload: None,
+            user: None,
         };
         world.register_agent(Registration { tasks: vec![task], ..registration("b", "cpus:1") }).unwrap();
     };

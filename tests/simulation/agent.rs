@@ -98,6 +98,7 @@ impl Agent {
         self.unreported = self.operations.keys().copied().collect();
         let known = |Task { launch, state, .. }: &Task| KnownTask {
             payload: None,
+            user: launch.command.user.clone(),
             launch_id: launch.id,
             framework: launch.framework.to_string(),
             id: launch.task.to_string(),
@@ -111,7 +112,6 @@ impl Agent {
             spec: self.spec.clone(),
             tasks: self.tasks.values().map(known).collect(),
             report: self.report(),
-            ..Registration::default()
         }
     }
 

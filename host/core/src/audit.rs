@@ -216,6 +216,7 @@ mod tests {
             gpus: Vec::new(),
             state: apportion_types::TaskState::Running,
             payload: None,
+            user: None,
         };
         let spec = AgentSpec { id: "n".into(), ..AgentSpec::default() };
         let resources = "cpus:2;cpus(a):1;ports:[1-4]".parse().unwrap();

@@ -1,6 +1,5 @@
 //! Agents arriving and coming back.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_abi::AgentId;
@@ -21,8 +20,6 @@ pub struct Registration {
     /// With every operation that is not acknowledged.
     pub report: Report,
     pub tasks: Vec<KnownTask>,
-    /// By launch id, the Unix user of each of those whose command names one.
-    pub users: BTreeMap<u64, String>,
 }
 
 /// A task that is alive on an agent, or has updates that are not yet acknowledged.
@@ -37,6 +34,8 @@ pub struct KnownTask {
     pub gpus: Vec<GpuShare>,
     pub state: TaskState,
     pub payload: Payload,
+    /// The Unix user that it was launched as, which decides who may kill it and read its output.
+    pub user: Option<String>,
 }
 
 impl Registration {
@@ -52,7 +51,7 @@ impl Registration {
         check_label(&self.spec.incarnation).map_err(|error| error.at("incarnation"))?;
         check_label(&self.spec.journal).map_err(|error| error.at("journal id"))?;
         self.report.check()?;
-        self.users.values().try_for_each(|user| check_label(user)).map_err(|error| error.at("a task's user"))?;
+
         let total = self.report.total.quantities();
         let mut launches = FxHashSet::default();
         for task in &self.tasks {
@@ -60,6 +59,7 @@ impl Registration {
             check_id(&task.framework).map_err(|error| error.at("a task's framework id"))?;
             check_id(task.id.strip_prefix(EXECUTOR_PREFIX).unwrap_or(&task.id)).map_err(|error| error.at("task id"))?;
             check_label(&task.name).map_err(|error| error.at("task name"))?;
+            task.user.as_deref().map_or(Ok(()), check_label).map_err(|error| error.at("a task's user"))?;
             if !launches.insert(task.launch_id) {
                 return Err(refuse("has the launch id of another"));
             }
@@ -84,7 +84,7 @@ impl Cluster {
     /// Adds an agent, or takes one back. Its tasks and operations are squared with those that the master knows.
     pub fn register_agent(&mut self, registration: Registration) -> Result<(), Error> {
         registration.check()?;
-        let Registration { spec, report, tasks, users } = registration;
+        let Registration { spec, report, tasks } = registration;
         self.absentees.check_not_gone(&spec.id)?;
         let known = self.agents_by_id.get(&spec.id).copied();
         let replaced = known.map(|id| self.agents[id].details.total.clone()).unwrap_or_default();
@@ -111,7 +111,7 @@ impl Cluster {
         self.set_total(id, report.total, &new);
         self.resend_to(id, &known);
         known.iter().for_each(|task| self.catch_up_with(id, task));
-        self.adopt_all(id, new, users, unreachable, same.is_none());
+        self.adopt_all(id, new, unreachable, same.is_none());
         self.adopt_operations(id, operations);
         self.review_duty(id);
         Ok(())

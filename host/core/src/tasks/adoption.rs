@@ -1,7 +1,6 @@
 //! Tasks that an agent reports and the master does not know: the master had given the agent up, or
 //! has lost its records.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_abi::{AgentId, TaskId};
@@ -21,7 +20,7 @@ impl Cluster {
         &mut self,
         agent: AgentId,
         reported: Vec<KnownTask>,
-        mut users: BTreeMap<u64, String>,
+
         unreachable: Vec<Arc<Launch>>,
         is_new: bool,
     ) {
@@ -29,15 +28,14 @@ impl Cluster {
         let order: Vec<_> = unreachable.iter().map(|task| task.launch.id).collect();
         let mut awaited: FxHashMap<_, _> = unreachable.into_iter().map(|task| (task.launch.id, task)).collect();
         for task in reported {
-            let user = users.remove(&task.launch_id);
             match awaited.remove(&task.launch_id) {
-                Some(former) => self.take_back(agent, task, user, &former),
+                Some(former) => self.take_back(agent, task, &former),
                 // It ended while there was no master, so its framework has yet to hear of that.
                 None if task.state.is_terminal() && is_new && self.has_missed_end(&task) => {
-                    self.adopt_ended(agent, task, user, Origin::default());
+                    self.adopt_ended(agent, task, Origin::default());
                 }
                 None if task.state.is_terminal() => {}
-                None => drop(self.adopt(agent, task, user, Origin::default())),
+                None => drop(self.adopt(agent, task, Origin::default())),
             }
         }
         for task in order.into_iter().filter_map(|launch| awaited.remove(&launch)) {
@@ -46,20 +44,15 @@ impl Cluster {
     }
 
     /// It holds nothing, and is there for the updates that say how it ended.
-    fn adopt_ended(&mut self, agent: AgentId, task: KnownTask, user: Option<String>, origin: Origin) {
-        self.adopt(
-            agent,
-            KnownTask { resources: Resources::default(), state: TaskState::Running, ..task },
-            user,
-            origin,
-        );
+    fn adopt_ended(&mut self, agent: AgentId, task: KnownTask, origin: Origin) {
+        self.adopt(agent, KnownTask { resources: Resources::default(), state: TaskState::Running, ..task }, origin);
     }
 
-    fn take_back(&mut self, agent: AgentId, task: KnownTask, user: Option<String>, former: &UnreachableTask) {
+    fn take_back(&mut self, agent: AgentId, task: KnownTask, former: &UnreachableTask) {
         if task.state.is_terminal() {
-            return self.adopt_ended(agent, task, user, former.origin);
+            return self.adopt_ended(agent, task, former.origin);
         }
-        let id = self.adopt(agent, task, user, former.origin);
+        let id = self.adopt(agent, task, former.origin);
         self.announce(id, TaskReason::AgentReturned, "its agent is back".to_owned());
         if former.killed {
             self.kill(id);
@@ -67,12 +60,8 @@ impl Cluster {
     }
 
     /// Takes in a running task. One that nobody wants is killed.
-    fn adopt(&mut self, agent: AgentId, task: KnownTask, user: Option<String>, origin: Origin) -> TaskId {
-        let (mut new, fits) = self.charge_known(agent, &task, origin);
-        // Who may kill it and read its output depends on the user.
-        let mut command = Command::default();
-        command.user = user;
-        new.command = Arc::new(command);
+    fn adopt(&mut self, agent: AgentId, task: KnownTask, origin: Origin) -> TaskId {
+        let (new, fits) = self.charge_known(agent, &task, origin);
         let is_orphan = self.frameworks[self.accounts[new.account].framework].presence == Presence::Removed;
         let stray = !fits || is_orphan || self.has_namesake(agent, &task) || self.is_counted_by_job(&task);
         let id = self.insert_task(new, task.launch_id, task.state, stray, self.now);
@@ -98,7 +87,9 @@ impl Cluster {
 
         let shared = self.shared_for(agent, &task.role, |volume| task.resources.iter().any(|entry| entry == volume));
         let (id, name, payload) = (task.id.as_str().into(), task.name.as_str().into(), task.payload.clone());
-        let command = Arc::default();
+        let mut command = Command::default();
+        command.user.clone_from(&task.user);
+        let command = Arc::new(command);
         (NewTask { account, agent, bundle, shared, id, name, command, payload, origin, job: None }, fits)
     }
 

@@ -70,6 +70,7 @@ pub(crate) fn steps(offer: &str, steps: impl IntoIterator<Item = Step>) -> Accep
 pub(crate) fn running(launch: &Launch) -> KnownTask {
     KnownTask {
         payload: None,
+        user: launch.command.user.clone(),
         launch_id: launch.id,
         framework: launch.framework.to_string(),
         id: launch.task.to_string(),

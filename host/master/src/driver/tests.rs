@@ -122,6 +122,7 @@ async fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
     let ids = ["job-x-1.0", "job-x-1.1", "job-x-10.0"].map(|id| (JOBS_FRAMEWORK, id));
     let tasks = ids.into_iter().chain([("f", "job-x-1.2")]).zip(1..).map(|((framework, id), launch_id)| KnownTask {
         payload: None,
+        user: None,
         launch_id,
         framework: framework.into(),
         id: id.into(),

@@ -130,12 +130,7 @@ fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>, has_tls: b
     let Some(Call::Register(register)) = call.call else {
         return Err(Invalid::new("the first call must be `register`"));
     };
-    let user_of = |task: &call::KnownTask| {
-        let launch = task.launch.as_ref()?;
-        Some((launch.launch_id, read::non_empty(launch.command.as_ref()?.user.clone())?))
-    };
     Ok(Registration {
-        users: register.tasks.iter().filter_map(user_of).collect(),
         spec: AgentSpec {
             id: register.agent_id.into(),
             incarnation: register.incarnation,
@@ -165,6 +160,7 @@ fn read_known_task(task: call::KnownTask) -> Result<KnownTask, Invalid> {
     let read_share = |share: &v1::GpuShare| GpuShare { device: share.device, thousandths: share.thousandths };
     Ok(KnownTask {
         payload: launch.mesos.map(Into::into),
+        user: launch.command.and_then(|command| read::non_empty(command.user)),
         launch_id: launch.launch_id,
         framework: launch.framework_id,
         id: launch.task_id,

@@ -103,6 +103,7 @@ impl<P: Policy> Runner<P> {
             ensure!(!is_listed && !self.running.contains_key(task.as_str()), "there is already a task {task:?}");
             registration.tasks.push(KnownTask {
                 payload: None,
+                user: None,
                 launch_id,
                 framework: framework.clone(),
                 id: task.clone(),

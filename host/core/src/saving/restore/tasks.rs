@@ -42,6 +42,7 @@ impl SavedTask {
                 gpus: record.gpus.into_iter().map(share).collect(),
                 state: read_case(TASK_STATES, record.state)?,
                 payload: record.payload.map(Into::into),
+                user: record.command.as_ref().and_then(|command| command.user.clone()),
             },
             at: Time::from_millis(record.launched_at),
             place: record.place,
