@@ -11,7 +11,6 @@ use apportion_core::PolicyKind::{Allocator, Placer};
 use apportion_core::{Cluster, Policy};
 use apportion_native::Native;
 use apportion_runtime::Policies;
-
 use fastrand::Rng;
 
 use crate::history::{act, add_agent};

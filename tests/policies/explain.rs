@@ -465,7 +465,6 @@ fn a_busy_role_on_a_large_cluster_is_explained_briefly() {
     (0..100).for_each(|n| _ = rig.job(&format!("j{n}"), "a", "cpus:1;mem:64", 1));
 
     let said = said(&rig, "a");
-
     assert!(said.contains(&"agents_with_room: On all 10000 agents, there is room for it.".to_owned()));
     assert_eq!((said.len(), said[8].as_str()), (9, "more: That is 3 of the 100 that are waiting."));
 }

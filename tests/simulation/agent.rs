@@ -108,11 +108,7 @@ impl Agent {
             gpus: launch.gpus.clone(),
             state: *state,
         };
-        Registration {
-            spec: self.spec.clone(),
-            tasks: self.tasks.values().map(known).collect(),
-            report: self.report(),
-        }
+        Registration { spec: self.spec.clone(), tasks: self.tasks.values().map(known).collect(), report: self.report() }
     }
 
     pub(crate) fn repeat_updates(&mut self) {

@@ -26,7 +26,6 @@ mod weight;
 
 pub use command::Command;
 pub use master::{Master, Options};
-
 pub use report::roles::roles_table;
 pub use settings::Settings;
 pub use typo::nearest;

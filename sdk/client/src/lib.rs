@@ -57,7 +57,6 @@ pub use error::Error;
 pub use event::{Event, Offer, Update};
 pub use filter::Filter;
 pub use framework::Framework;
-
 pub use operation::{OperationQuery, OperationUpdate};
 pub use pool::OfferPool;
 pub use shortfall::{Missing, Shortfall};

@@ -67,17 +67,9 @@ proptest! {
         let sum = Duration::from_hours(hours) + Duration::from_millis(millis.into());
         assert_eq!(parse_duration(&format!("{hours}h{gap}{millis}ms")), Ok(sum));
     }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-    })]
 
     #[test]
     fn a_size_or_a_duration_prints_back_to_itself(text in "[0-9]{0,8}[.e -]?[0-9]{0,3} ?(GiB|k|ms|h|y|é|İ)?") {
-        use apportion_types::{Quantity, parse_duration};
-
         if let Ok(size) = Quantity::from_size(&text) {
             prop_assert_eq!(Quantity::from_size(&size.to_string()), Ok(size));
         }
