@@ -35,10 +35,10 @@ fn a_master_that_has_lost_its_store_adopts_running_tasks_once_it_is_told_to() {
     let job = cluster.run(&format!("run --detach --role eng -- sh -c {LINGER}")).success();
     let (pid, id) = (cluster.first_line(&job), cluster.id());
     cluster.switch_master("empty", "");
-    cluster.wait_for_objection(&format!("start the master with --cluster-id {id}"));
+    cluster.wait_for_objection(&format!("restart the master with --cluster-id {id} --adopt"));
     assert!(cluster.list("agents").is_empty() && cluster.id() != id);
 
-    cluster.switch_master("empty", &format!("--cluster-id {id}"));
+    cluster.switch_master("empty", &format!("--cluster-id {id} --adopt"));
     let task = format!("{}.0", job.trim());
     assert_eq!(cluster.wait_for_tasks(1, "running")[0]["id"], task);
     assert_eq!(cluster.list("roles")[0]["used"]["cpus"], 1.0);
@@ -59,6 +59,23 @@ fn a_master_that_has_lost_its_store_adopts_running_tasks_once_it_is_told_to() {
     cluster.wait_for_objection("is an outdated copy");
     let mut mistaken = start_master(&cluster.dir.path().join("empty"), "127.0.0.1:0", "--cluster-id other");
     mistaken.wait().assert_error(&format!("belongs to {id}, which agents have joined"));
+}
+
+#[test]
+fn an_empty_store_with_the_right_name_gets_no_agent_and_leaves_the_real_one_in_force() {
+    let mut cluster = Cluster::start(&["cpus:2"]);
+    let job = cluster.run(&format!("run --detach -- sh -c {LINGER}")).success();
+    let (pid, named) = (cluster.first_line(&job), format!("--cluster-id {}", cluster.id()));
+    cluster.switch_master("mistyped", &named);
+    cluster.wait_for_objection("was begun empty after the agent had joined");
+    let status = cluster.json("status");
+    assert_eq!((status["agents"].as_u64(), status["refused_agents"].as_u64()), (Some(0), Some(1)));
+    assert!(cluster.run("status").success().contains("1 REFUSED"));
+
+    cluster.switch_master("master", &named);
+    cluster.wait_for_agent("connected", true);
+    assert!(is_alive(&pid) && cluster.list("jobs").len() == 1);
+    cluster.audit();
 }
 
 #[test]

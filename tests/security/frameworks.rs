@@ -66,7 +66,7 @@ async fn a_forgotten_framework_goes_only_to_one_who_could_have_launched_its_task
     launch(&mut framework, task("t", LINGER)).await;
 
     site.master.process.stop(Signal::KILL);
-    let flags = format!("--listen {} --cluster-id ours --principals principals.toml", site.master.address);
+    let flags = format!("--listen {} --cluster-id ours --adopt --principals principals.toml", site.master.address);
     site.master.process = site.dir.spawn(&format!("master --work-dir empty {flags}"));
     wait_until("the task to be adopted", || site.run("viewer", "tasks").stdout.contains("running"));
     assert_rejected(site.subscribe("bob", in_role("eng").id(framework.id())).await, "may not act as the user");

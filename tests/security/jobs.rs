@@ -64,7 +64,7 @@ fn an_adopted_task_is_open_to_the_same_users_as_before() {
     wait_until("the task to start", || site.run("ann", &format!("logs {job}")).stdout.contains('\n'));
 
     site.master.process.stop(Signal::KILL);
-    let flags = format!("--listen {} --cluster-id ours --principals principals.toml", site.master.address);
+    let flags = format!("--listen {} --cluster-id ours --adopt --principals principals.toml", site.master.address);
     site.master.process = site.dir.spawn(&format!("master --work-dir empty {flags}"));
     wait_until("the task to be adopted", || site.run("viewer", "tasks").stdout.contains("running"));
     assert!(site.run("dee", &format!("logs {job}")).success().contains('\n'));

@@ -85,7 +85,7 @@ impl LocalCluster {
                 (temporary.path().to_owned(), Some(temporary))
             }
         };
-        let config = config.with_cluster_id(Some(CLUSTER_ID.to_owned()));
+        let config = config.with_cluster_id(Some(CLUSTER_ID.to_owned())).with_adoption(true);
         let started = Master::start(listen, &work_dir.join("master"), config).await?;
         let address = dialable(started.local_addr());
         let mut master = Daemons::default();

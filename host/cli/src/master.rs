@@ -10,7 +10,7 @@ use apportion_master::{Config, Master};
 use apportion_types::check_id;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use crate::{etcd, logging, signals};
 
@@ -24,9 +24,13 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DIR")]
     work_dir: PathBuf,
 
-    /// The cluster that the store must hold. An empty store takes this id, and so adopts that cluster's agents
+    /// The cluster that the store must hold. An empty store takes this id
     #[arg(long, value_name = "ID", value_parser = |id: &str| check_id(id).map(|()| id.to_owned()))]
     cluster_id: Option<String>,
+
+    /// Take over the cluster's agents and running tasks, because the store that knew them is lost. Give it once
+    #[arg(long, requires = "cluster_id")]
+    adopt: bool,
 
     /// A TOML file that chooses policies, timeouts and roles' quotas
     #[arg(long, value_name = "FILE")]
@@ -52,7 +56,10 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let election = options.election.election(options.access.insecure);
     let config =
         options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
-    let config = config.with_cluster_id(options.cluster_id);
+    let config = config.with_cluster_id(options.cluster_id).with_adoption(options.adopt);
+    if options.adopt {
+        warn!("adopting agents of an earlier store; leave --adopt out next time, or a wrong store will do so too");
+    }
     allow_many_connections();
     // A store that has outgrown `ulimit -f` is then a full disk, and not the end of the process.
     let _not_fatal = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;

@@ -13,10 +13,10 @@ use tracing::info;
 use crate::clock::Clock;
 use crate::driver::{Driver, Handle, Rounds};
 use crate::front::{Front, Referral};
+use crate::identity::Refused;
 use crate::mesos::Location;
 use crate::metrics::Metrics;
 use crate::policy::{Configured, Supervisor};
-
 use crate::{Config, Error, grpc, mesos, web};
 
 /// What every term starts from, beside the store. Its policies are compiled, so that a failover is quick.
@@ -34,6 +34,7 @@ pub(crate) struct Recipe {
 pub(crate) struct Seat {
     pub(crate) store: Store,
     pub(crate) identity: Identity,
+    pub(crate) refused: Arc<Refused>,
     pub(crate) location: Location,
     /// What the other masters give out, if there are any.
     pub(crate) advertised: Option<Arc<str>>,
@@ -68,8 +69,9 @@ impl Recipe {
             let supervisor = Supervisor::restore(policies, metrics.clone(), &contents, clock.now())?;
             let mut driver =
                 Driver::restore(&config, clock, store.clone(), &contents, Rounds::new(supervisor), metrics)?;
-            let identity = driver.settle_identity(&store, &contents, config.cluster_id.as_deref())?;
-            let mut leader = Leader { driver, seat: Seat { store, identity, location, advertised } };
+            let identity = driver.settle_identity(&store, &contents, &config)?;
+            let mut leader =
+                Leader { driver, seat: Seat { store, identity, refused: Arc::default(), location, advertised } };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)
         })

@@ -25,6 +25,7 @@ struct Status {
     agents: u64,
     disconnected_agents: u64,
     unreachable_agents: u64,
+    refused_agents: u64,
     frameworks: u64,
     offers: u64,
     unknown_offers: u64,
@@ -55,6 +56,9 @@ fn text(status: &Status) -> String {
     let failing = status.store_failure.as_ref().map(failing).unwrap_or_default();
     let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
     let unreachable = unless_zero(status.unreachable_agents, |count| format!(", and {count} unreachable"));
+    let refused = unless_zero(status.refused_agents, |count| {
+        format!("\n            {count} REFUSED, since this may be the wrong store: see the master's log")
+    });
     let unknown = unless_zero(status.unknown_offers, |count| format!(" (unknown offers named so far: {count})"));
     let row = |name: &String| once(name.clone()).chain([total, used, offered, held].map(|it| it.get(name).to_string()));
     // Revocable resources can be in use after the estimate of them has fallen to nothing.
@@ -72,7 +76,7 @@ fn text(status: &Status) -> String {
          Cluster     {cluster}\n\
          Leader      {leader}, epoch {epoch}\n\
          Store       {store}{failing}\n\
-         Agents      {agents}{disconnected}{unreachable}\n\
+         Agents      {agents}{disconnected}{unreachable}{refused}\n\
          Frameworks  {frameworks}\n\
          Offers      {offers}{unknown}\n\
          Jobs        {live_jobs} live\n\
@@ -99,6 +103,7 @@ impl From<v1::ClusterStatus> for Status {
             agents: status.agents,
             disconnected_agents: status.disconnected_agents,
             unreachable_agents: status.unreachable_agents,
+            refused_agents: status.refused_agents,
             frameworks: status.frameworks,
             offers: status.offers,
             unknown_offers: status.unknown_offers,

@@ -37,6 +37,7 @@ pub struct Config {
     text: String,
     pub(crate) access: ServerOptions,
     pub(crate) cluster_id: Option<String>,
+    pub(crate) adopts: bool,
 }
 
 impl Config {
@@ -60,6 +61,11 @@ impl Config {
     /// Names the cluster that the store must hold. One that no agent has joined takes this id.
     pub fn with_cluster_id(self, cluster_id: Option<String>) -> Self {
         Self { cluster_id, ..self }
+    }
+
+    /// Whether the store is to take in agents of its cluster that have obeyed an earlier store. That is saved in it.
+    pub fn with_adoption(self, adopts: bool) -> Self {
+        Self { adopts, ..self }
     }
 
     fn parse(path: &Path, text: &str) -> Result<Self, Error> {

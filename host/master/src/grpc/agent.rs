@@ -48,24 +48,27 @@ impl Service {
     fn check_allegiance(&self, register: &call::Register) -> Result<(), Ending> {
         let allegiance = Allegiance { cluster_id: &register.cluster_id, generation: register.store_generation };
         if let Some(cause) = allegiance.objection_to(&self.seat.identity) {
-            self.warn_of(register, &cause);
+            self.note_refusal(register, &cause);
             return Err(Ending::Refused(Error::Conflict(cause)));
         }
         let (own, seen) = (self.seat.store.epoch(), register.highest_epoch);
         if seen > own {
             let cause = Unavailable::Outranked { own, seen };
-            self.warn_of(register, &cause.to_string());
+            self.note_refusal(register, &cause.to_string());
             return Err(Ending::Unavailable(cause));
         }
+        self.seat.refused.remove(&register.agent_id);
         Ok(())
     }
 
-    fn warn_of(&self, register: &call::Register, cause: &str) {
+    fn note_refusal(&self, register: &call::Register, cause: &str) {
+        self.seat.refused.add(&register.agent_id, Instant::now());
         let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
         if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
             *last = Some(Instant::now());
             let [hostname, cause] = [&register.hostname, cause].map(|text| printable(text, MAX_MESSAGE_CHARS));
-            warn!(hostname, cause, "an agent will not have this master, and keeps its tasks running");
+            let agents = self.seat.refused.count(Instant::now());
+            warn!(hostname, agents, cause, "an agent will not have this master, and keeps its tasks running");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The core's descriptions as messages.
 
+use std::time::Instant;
+
 use apportion_core::{
     AgentInfo, AgentState, Audit, Demand, FrameworkInfo, GpuShare, JobInfo, OfferHistory, OfferInfo, OperationInfo,
     OperationStatus, RoleInfo, Summary, TaskInfo, TaskStatus, Time,
@@ -32,6 +34,7 @@ pub(super) fn cluster_status(
         agents: summary.agents as u64,
         disconnected_agents: summary.agents.saturating_sub(connected_agents) as u64,
         unreachable_agents: summary.unreachable_agents as u64,
+        refused_agents: seat.refused.count(Instant::now()) as u64,
         frameworks: summary.frameworks as u64,
         offers: summary.offers as u64,
         unknown_offers: summary.unknown_offers,

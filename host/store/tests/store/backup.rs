@@ -60,7 +60,7 @@ fn each_restore_keeps_the_cluster_and_begins_a_later_generation() {
     let dir = tempfile::tempdir().unwrap();
     let work_dir = WorkDir(dir.path());
     // As if the clock had been far ahead.
-    let mut identity = Identity { cluster_id: "ours".into(), generation: u64::MAX / 2 };
+    let mut identity = Identity { cluster_id: "ours".into(), generation: u64::MAX / 2, first_generation: 5 };
     let mut copy = Snapshot { epoch: 7, contents: [(Identity::KEY.into(), identity.encode_to_vec())].into() };
     for _ in 0..2 {
         work_dir.restore(copy, true).unwrap();
