@@ -46,7 +46,7 @@ fn tasks_that_would_wait_get_the_policys_reason_and_the_numbers() {
         lines(&outcome.findings)[..2],
         [
             "limit: The allocator drf would say: role a would be over its limit on cpus.",
-            "limit_use: Role a is limited to cpus:3 and has none, which leaves cpus:3. What waits needs cpus:5. \
+            "limit_use: Role a is limited to cpus:3 and has none, which leaves cpus:3. What waits needs cpus:5, and its next task cpus:1. \
              $ apportion quota set a --limit cpus:5"
         ]
     );

@@ -58,7 +58,7 @@ fn a_limit_is_named_with_its_role_its_use_and_the_command_that_raises_it() {
         said(&rig, "j")[1..],
         [
             "limit_use: Role o'rg is limited to cpus:3 and has cpus:3 used, which leaves cpus:0. What waits needs \
-             cpus:2. $ apportion quota set 'o'\\''rg' --limit 'cpus:5;mem:32'",
+             cpus:2, and its next task cpus:1. $ apportion quota set 'o'\\''rg' --limit 'cpus:5;mem:32'",
             "agents_with_room: On the only agent, there is room for it."
         ]
     );
@@ -92,6 +92,56 @@ fn waiting_is_advised_only_where_it_can_get_past_a_limit() {
     for job in ["large", "gang"] {
         assert_remedy(&rig, job, "limit_use", "Raise the limit, or ask for less at a time.");
     }
+}
+
+fn commands(rig: &Rig, name: &str) -> Vec<String> {
+    findings(rig, name).into_iter().filter_map(|it| it.command).collect()
+}
+
+#[test]
+fn one_command_raises_all_that_a_limit_is_short_of() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:8;disk:8;mem:64").quota("a", "", "cpus:1;disk:5;mem:8").job("j", "a", "cpus:2;mem:16", 1);
+    assert_eq!(commands(rig.settle(), "j"), ["apportion quota set a --limit 'cpus:2;disk:5;mem:16'"; 2]);
+    assert_eq!(rig.quota("a", "", "cpus:2;disk:5;mem:16").settle().placed("j"), ["n"]);
+}
+
+#[test]
+fn a_job_that_could_not_start_as_the_first_is_not_told_to_get_ahead() {
+    let mut rig = Rig::new("backfill", "pack");
+    rig.agent("n", "cpus:4").job("old", "a", "cpus:4", 1).settle().job("first", "a", "cpus:4", 1).settle();
+    rig.job("j", "a", "cpus:3", 1).job("huge", "a", "cpus:5", 1).job("over", "b", "cpus:3", 1).settle();
+    rig.quota("b", "", "cpus:2").settle();
+    assert_eq!(commands(&rig, "j"), ["apportion explain job-0-2"]);
+    assert_eq!(commands(&rig, "over"), ["apportion quota set b --limit cpus:3"]);
+    assert!(commands(&rig, "huge").is_empty());
+}
+
+#[test]
+fn room_on_an_agent_is_not_said_to_hold_a_gang() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:2").quota("a", "", "cpus:1").submit("gang", gang("a", "cpus:1", 2)).settle();
+    assert_says(&rig, "gang", &["agents_with_room: On the only agent, there is room for at least one of its tasks."]);
+}
+
+#[test]
+fn headroom_under_a_limit_is_traced_to_that_limit() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:64").quota("org", "cpus:3", "cpus:4").quota("org/web", "cpus:3", "");
+    rig.job("j", "org/batch", "cpus:2", 1).settle();
+    assert_remedy(&rig, "j", "kept_for", "Lower that guarantee, or raise the limit of role org.");
+    assert_eq!(rig.quota("org", "cpus:3", "cpus:5").settle().placed("j"), ["n"]);
+}
+
+#[test]
+fn nested_guarantees_are_lowered_from_the_inside() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:6").quota("org", "cpus:5", "").quota("org/web", "cpus:4", "").job("j", "b", "cpus:2", 1);
+    assert_eq!(
+        commands(rig.settle(), "j")[0],
+        "apportion quota set org/web --guarantee cpus:0 && apportion quota set org --guarantee cpus:0"
+    );
+    assert_eq!(rig.quota("org/web", "cpus:0", "").quota("org", "cpus:0", "").settle().placed("j"), ["n"]);
 }
 
 #[test]

@@ -38,6 +38,8 @@ enum Obstacle<'a> {
 
 #[derive(Default)]
 struct Survey<'a> {
+    /// More than one task must start at once, so room for one may be of no use.
+    is_gang: bool,
     agents: BTreeMap<Obstacle<'a>, Vec<AgentId>>,
     /// When the waiter's last filter on each agent ends.
     declined: FxHashMap<AgentId, Time>,
@@ -49,7 +51,8 @@ impl Cluster {
             Waiter::Request(id) => self.requests[id].account,
             Waiter::Open(id) => id,
         };
-        let mut survey = Survey { declined: self.declined_agents(account, waiter), ..Survey::default() };
+        let is_gang = matches!(waiter, Waiter::Request(id) if self.requests[id].gang && self.requests[id].waiting > 1);
+        let mut survey = Survey { is_gang, declined: self.declined_agents(account, waiter), ..Survey::default() };
         let mut offers = Vec::new();
         for (id, agent) in self.agents.iter() {
             let obstacle = match waiter {
@@ -148,7 +151,8 @@ impl Cluster {
                 let left = self.time_until(until.unwrap_or_default());
                 let text = format!("The master is waiting for {these} to connect again, for up to {left} more.");
                 Finding::new("agents_away", text).remedy(
-                    "After a restart of the master, agents come back by themselves. Otherwise see that they run.",
+                    "After a restart of the master, agents come back by themselves. Otherwise see that they run, and \
+                     that `apportion status` counts none as refused.",
                 )
             }
             Obstacle::Declined => {
@@ -176,6 +180,7 @@ impl Cluster {
                 "what is free is reserved for other roles, or of a kind that it cannot be offered",
             ),
             Obstacle::Full => on("agents_busy", "too little is free for an offer"),
+            Obstacle::None if survey.is_gang => on("agents_with_room", "there is room for at least one of its tasks"),
             Obstacle::None => on("agents_with_room", "there is room for it"),
         }
     }

@@ -84,7 +84,9 @@ impl Cluster {
             None => Finding::new("no_reason", "The policies would give no reason in the first round."),
         };
         let cause = verdict.as_ref().map(|(cause, _)| cause);
-        let mut facts = self.with_trial(&preview.spec, |cluster, id| cluster.facts_of_request(id, cause, order))?;
+        let (opening, mut facts) = self.with_trial(&preview.spec, |cluster, id| {
+            (cluster.without_vain_advice(opening, id), cluster.facts_of_request(id, cause, order))
+        })?;
         // The books do not have the tasks that would start, so the room may be what those would take.
         for room in facts.iter_mut().filter(|it| it.code == "agents_with_room" && !landings.is_empty()) {
             room.text.push_str(" That is before any of its tasks has started.");

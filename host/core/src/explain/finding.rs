@@ -26,10 +26,15 @@ impl Finding {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
-    /// `words` are the arguments of `apportion`.
+    pub(super) fn without_advice(self) -> Self {
+        Self { remedy: None, command: None, ..self }
+    }
+
+    /// `words` are the arguments of `apportion`. It runs after any command that the finding has.
     pub(super) fn command(self, words: &[&str]) -> Self {
         let words: Vec<_> = words.iter().copied().map(shell_word).collect();
-        Self { command: Some(format!("apportion {}", words.join(" "))), ..self }
+        let before = self.command.map(|earlier| earlier + " && ").unwrap_or_default();
+        Self { command: Some(format!("{before}apportion {}", words.join(" "))), ..self }
     }
 
     /// The same with an id at the end, which must not pass for a flag.

@@ -9,6 +9,9 @@ use super::{Finding, MAX_LISTED};
 use crate::ledger::{Held, RoleNode};
 use crate::{Cause, Cluster};
 
+/// How much a role is short of its guarantee, and the role.
+type Owed<'a> = (i64, &'a RoleNode);
+
 /// What a request has yet to get.
 #[derive(Clone, Copy)]
 pub(super) struct Needs<'a> {
@@ -36,13 +39,13 @@ impl Cluster {
             let room = limit - self.roles[id].books.tally(resource).consumed();
             let is_tight = if needs.is_some() { need.is_some_and(|(all, _)| all > room.max(0)) } else { room <= 0 };
             let is_blamed = cause == Some(&self.limit_cause(id, resource));
-            (is_tight || is_blamed).then(|| self.limit_finding(&self.roles[id], resource, limit, need))
+            (is_tight || is_blamed).then(|| self.limit_finding(&self.roles[id], resource, limit, needs))
         });
         findings.collect()
     }
 
-    fn limit_finding(&self, role: &RoleNode, resource: ResourceId, limit: i64, need: Option<(i64, i64)>) -> Finding {
-        let (need, at_once) = need.unzip();
+    fn limit_finding(&self, role: &RoleNode, resource: ResourceId, limit: i64, needs: Option<Needs<'_>>) -> Finding {
+        let (need, at_once) = needs.and_then(|needs| needs.of(resource)).unzip();
         let (tally, amount) = (role.books.tally(resource), |amount| self.amount(resource, amount));
         let parts = [
             (tally.unreserved[Held::Used as usize], "used"),
@@ -59,31 +62,52 @@ impl Cluster {
             parts.as_deref().unwrap_or("none"),
             amount(limit - tally.consumed())
         );
-        text.extend(need.map(|need| format!(" What waits needs {}.", amount(need))));
+        let next = at_once.filter(|_| at_once < need).map(|it| format!(", and its next task {}", amount(it)));
+        text.extend(need.map(|need| format!(" What waits needs {}{}.", amount(need), next.unwrap_or_default())));
         let finding = Finding::new("limit_use", text).remedy(match at_once > Some(limit) {
             true => "Raise the limit, or ask for less at a time.",
             false => "Wait for the role to give something back, or raise the limit.",
         });
-        let enough = need.map(|need| tally.consumed().saturating_add(need)).filter(|&enough| enough > limit);
-        let Some(enough) = enough else { return finding };
-        finding.command(&[
-            "quota",
-            "set",
-            role.name.as_str(),
-            "--limit",
-            &self.with_amount(&role.limit, resource, enough),
-        ])
+        // `quota set` replaces a limit whole, so a command that raised only this resource would undo another's.
+        let raised = Vec::from_iter(role.limit.iter().map(|&(resource, limit)| {
+            let need = needs.and_then(|needs| needs.of(resource));
+            let enough = need.map(|(all, _)| role.books.tally(resource).consumed().saturating_add(all));
+            (resource, limit.max(enough.unwrap_or(0)))
+        }));
+        if raised.contains(&(resource, limit)) {
+            return finding;
+        }
+        let raised = self.catalog.quantities_of(raised).to_string();
+        finding.command(&["quota", "set", role.name.as_str(), "--limit", &raised])
+    }
+
+    /// Whether a limit on the role's path is less than what must start at one time, so that no wait would help.
+    pub(super) fn is_beyond_limit(&self, role: RoleId, needs: Needs<'_>) -> bool {
+        let mut limits = self.roles.path(role).flat_map(|(_, node)| &node.limit);
+        limits.any(|&(resource, limit)| needs.of(resource).is_some_and(|(_, at_once)| at_once > limit))
     }
 
     /// Whose guarantees are meant, if `cause` blames headroom.
-    pub(super) fn headroom_findings(&self, role: RoleId, cause: Option<&Cause>) -> Vec<Finding> {
+    pub(super) fn headroom_findings(
+        &self,
+        role: RoleId,
+        needs: Option<Needs<'_>>,
+        cause: Option<&Cause>,
+    ) -> Vec<Finding> {
         let Some(Cause::Headroom { resource } | Cause::Guarantee { resource, .. }) = cause else { return Vec::new() };
         let Some(resource) = self.catalog.find_resource(resource) else { return Vec::new() };
         let others = self.roles.nodes.iter().filter(|&(id, _)| self.roles.path(role).all(|(own, _)| own != id));
         let mut owed: Vec<_> = others.filter_map(|(_, it)| Some((shortfall(it, resource)?, it))).collect();
         owed.sort_unstable_by_key(|&(short, role)| (Reverse(short), &role.name));
 
-        let mut findings: Vec<_> = owed.iter().take(MAX_LISTED).map(|it| self.kept_for(it.1, resource)).collect();
+        let need = needs.and_then(|needs| needs.of(resource)).map_or(1, |(_, at_once)| at_once);
+        let bound = self.roles.path(role).map(|(_, it)| it).find(|it| {
+            let limit = it.limit.iter().find(|limit| limit.0 == resource).map(|limit| limit.1);
+            let room = limit.map(|limit| limit - it.books.tally(resource).consumed());
+            room.is_some_and(|room| room.saturating_sub(self.owed_within(it, resource, &owed)) < need)
+        });
+        let listed = owed.iter().take(MAX_LISTED);
+        let mut findings: Vec<_> = listed.map(|it| self.kept_for(it.1, resource, bound, &owed)).collect();
         if let more @ 1.. = owed.len().saturating_sub(MAX_LISTED) {
             let text = format!("Smaller amounts are owed to {}.", counted(more, "more role"));
             findings.push(Finding::new("more", text));
@@ -91,16 +115,35 @@ impl Cluster {
         findings
     }
 
-    fn kept_for(&self, role: &RoleNode, resource: ResourceId) -> Finding {
+    /// What is owed below `top`. A role's shortfall covers those of the roles within it.
+    fn owed_within(&self, top: &RoleNode, resource: ResourceId, owed: &[Owed<'_>]) -> i64 {
+        let is_covered = |role: &RoleNode| {
+            let above = role.parent.into_iter().flat_map(|parent| self.roles.path(parent)).map(|(_, it)| it);
+            above.take_while(|it| it.name != top.name).any(|it| shortfall(it, resource).is_some())
+        };
+        let outermost = owed.iter().filter(|it| it.1.name.is_within(&top.name) && !is_covered(it.1));
+        outermost.fold(0, |sum, it| sum.saturating_add(it.0))
+    }
+
+    /// `bound` is the role whose limit, and not the cluster, has too little room for the guarantees and the waiter.
+    fn kept_for(&self, role: &RoleNode, resource: ResourceId, bound: Option<&RoleNode>, owed: &[Owed<'_>]) -> Finding {
         let finding = Finding::new("kept_for", self.describe_shortfall(role, resource));
-        let finding = finding.remedy("Lower that guarantee, or add agents.");
-        // A guarantee cannot go below those within it.
-        let is_below = |other: &RoleNode| other.name != role.name && other.name.is_within(&role.name);
-        if self.roles.nodes.values().any(|other| shortfall(other, resource).is_some() && is_below(other)) {
-            return finding;
+        let finding = match bound.filter(|bound| role.name.is_within(&bound.name)) {
+            Some(bound) => finding.remedy(format!("Lower that guarantee, or raise the limit of role {}.", bound.name)),
+            None => finding.remedy("Lower that guarantee, or add agents."),
+        };
+        // A guarantee cannot go below those within it, so they go first.
+        let mut within = Vec::from_iter(owed.iter().map(|it| it.1).filter(|it| it.name.is_within(&role.name)));
+        if within.len() > MAX_LISTED {
+            return finding.remedy("Lower the guarantees within that role, and then its own.");
         }
-        let lowered = self.with_amount(&role.guarantee, resource, role.books.tally(resource).consumed());
-        finding.command(&["quota", "set", role.name.as_str(), "--guarantee", &lowered])
+        within.sort_unstable_by_key(|it| Reverse(&it.name));
+        within.into_iter().fold(finding, |finding, role| {
+            let has = role.books.tally(resource).consumed();
+            let lowered = role.guarantee.iter().map(|&(id, former)| (id, if id == resource { has } else { former }));
+            let lowered = self.catalog.quantities_of(lowered).to_string();
+            finding.command(&["quota", "set", role.name.as_str(), "--guarantee", &lowered])
+        })
     }
 
     /// A role's own guarantees that it has less than.
@@ -114,12 +157,6 @@ impl Cluster {
         let (has, short) = (role.books.tally(resource).consumed(), shortfall(role, resource).unwrap_or(0));
         let [guarantee, has, short] = [has + short, has, short].map(|amount| self.amount(resource, amount));
         format!("Role {} is guaranteed {guarantee} and has {has}, so it is owed {short}.", role.name)
-    }
-
-    /// `quota set` replaces a limit or a guarantee whole, so a command has to repeat the other amounts.
-    fn with_amount(&self, amounts: &[(ResourceId, i64)], resource: ResourceId, amount: i64) -> String {
-        let changed = amounts.iter().map(|&(id, former)| (id, if id == resource { amount } else { former }));
-        self.catalog.quantities_of(changed).to_string()
     }
 }
 
