@@ -92,6 +92,18 @@ fn a_job_at_a_limit_holds_back_only_what_is_under_that_limit() {
     assert_eq!(rig.settle().offers(), ["f n cpus:1"]);
 }
 
+#[test]
+fn a_limit_is_given_as_the_reason_only_while_it_is_in_the_way() {
+    for allocator in ["backfill", "fairshare"] {
+        let mut rig = Rig::new(allocator, "pack");
+        rig.agent("n", "cpus:4").quota("a", "", "cpus:1").job("old", "a", "cpus:1", 1).settle();
+        rig.job("first", "b", "cpus:4", 1).settle().job("small", "a", "cpus:2", 1).job("large", "a", "cpus:4", 1);
+        let reasons = |rig: &Rig| ["small", "large"].map(|job| rig.reason(job));
+        assert_eq!(reasons(rig.settle()), ["role a would be over its limit on cpus"; 2], "{allocator}");
+        assert_eq!(reasons(rig.quota("a", "", "").settle()), ["job-0-2 must be served first"; 2], "{allocator}");
+    }
+}
+
 /// The number of seconds in the job's reason, if it has been promised a start.
 fn promised_wait(rig: &Rig, job: &str) -> Option<u64> {
     rig.reason(job).strip_prefix("it is next, and should start within ")?.split(' ').next()?.parse().ok()

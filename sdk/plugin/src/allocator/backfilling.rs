@@ -1,5 +1,7 @@
 //! EASY backfilling, for an allocator that brings its own order.
 
+use std::collections::BTreeSet;
+
 use apportion_abi::{AgentId, Amounts, RequestId, ResourceId, RoleId};
 
 use super::promise::{Promise, in_whole_devices};
@@ -24,6 +26,12 @@ pub struct Backfilling {
     outlook: Option<Outlook>,
     former_outlook: Option<Outlook>,
     has_started_tasks: bool,
+    /// The serials of the requests that this round and the last have given a reason other than the promise.
+    set_apart: BTreeSet<u64>,
+    formerly_set_apart: BTreeSet<u64>,
+    /// The highest serial that has been seen so far, and by the end of the last whole round.
+    newest: u64,
+    former_newest: u64,
 }
 
 /// A request's serial, how many of its tasks wait, and when the next will start.
@@ -47,12 +55,15 @@ impl Backfilling {
         kept.filter(|&agent| cluster.agents().get(agent).is_some()).for_each(|agent| agenda.add(agent));
         self.former_claims.append(&mut self.claims);
         self.former_outlook = self.outlook.take();
+        self.formerly_set_apart.append(&mut self.set_apart);
         self.has_started_tasks = false;
     }
 
     /// Ends a round that was not cut short. If room under a limit is no longer kept, it puts all open
     /// demand back on the agenda and returns true.
     pub fn finish(&mut self, cluster: &Cluster, agenda: &mut Agenda) -> bool {
+        self.formerly_set_apart.clear();
+        self.former_newest = self.newest;
         let has_dropped_claims = self.former_claims.drain(..).any(|claim| !self.claims.contains(&claim));
         if has_dropped_claims {
             agenda.reopen(cluster);
@@ -79,11 +90,9 @@ impl Backfilling {
         }
         // Most of a long queue fits nowhere, which is quicker to see here than by asking the placer.
         let is_hopeless = !may_fit(round, id, round.unreserved_free());
-        if let Some((first, _)) = self.first.as_ref().filter(|_| is_hopeless) {
-            // A reason stands until it is replaced, and a new request has the one that is given for everyone.
-            if self.is_first_new {
-                round.explain(Waiter::Request(id), Cause::Behind(*first));
-            }
+        self.newest = self.newest.max(round[id].serial);
+        if is_hopeless && self.first.is_some() {
+            self.explain_lack_of_room(round, id);
             return Err(Refusal::NoRoom);
         }
         let budget = self.budget(round, round[round[id].account].role);
@@ -95,6 +104,9 @@ impl Backfilling {
         } else {
             round.serve(id, &budget)
         };
+        if matches!(result, Err(refusal) if refusal != Refusal::NoRoom) {
+            self.set_apart.insert(round[id].serial);
+        }
         match result {
             Ok(()) => self.has_started_tasks = true,
             Err(Refusal::NoRoom) if self.first.is_none() => self.promise(round, id)?,
@@ -157,10 +169,25 @@ impl Backfilling {
                 spare.merge(&each, |spare, each| spare - each * tasks);
             }
         }
-        if result == Err(Refusal::NoRoom) && (may_fit || self.is_first_new) {
+        if !may_fit {
+            self.explain_lack_of_room(round, id);
+        } else if result == Err(Refusal::NoRoom) {
             round.explain(Waiter::Request(id), Cause::Behind(*first));
         }
         result
+    }
+
+    /// For a request after the promised one. A reason stands until it is replaced, so most rounds need give none.
+    fn explain_lack_of_room(&mut self, round: &mut Round<'_>, id: RequestId) {
+        let Some((first, _)) = &self.first else { return };
+        let serial = round[id].serial;
+        if !self.is_first_new && serial <= self.former_newest && !self.formerly_set_apart.contains(&serial) {
+            return;
+        }
+        let limit = needs_under_limits(round, id).find(|claim| claim.room_left(round) < 0);
+        self.set_apart.extend(limit.is_some().then_some(serial));
+        let cause = limit.map_or(Cause::Behind(*first), |limit| Cause::Limit(limit.role, limit.resource));
+        round.explain(Waiter::Request(id), cause);
     }
 
     /// Keeps later requests under the same limits from taking what `id` waits for, if it can ever have it.
