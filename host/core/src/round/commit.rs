@@ -98,7 +98,8 @@ impl Cluster {
         self.set_alarm(wake_at.filter(|&time| time > self.now));
         // Policies have foreseen what their own grants change.
         self.feed.take_round_due();
-        if was_behind || self.feed.take_placeholders_moved() || wake_at.is_some_and(|time| time <= self.now) {
+        let have_placeholders_moved = self.feed.take_placeholders_moved();
+        if was_behind || have_placeholders_moved || wake_at.is_some_and(|time| time <= self.now) {
             self.feed.call_for_round();
         }
         outcome
