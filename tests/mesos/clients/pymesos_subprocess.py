@@ -5,6 +5,7 @@
 
 import socket
 from queue import Queue
+from threading import Event
 
 from pymesos.subprocess.scheduler import ProcScheduler
 
@@ -35,9 +36,19 @@ class Process:
         return data[0], stdout.makefile().read()
 
 
-scheduler = ProcScheduler()
+class Scheduler(ProcScheduler):
+    subscribed = Event()
+
+    def registered(self, *arguments):
+        super().registered(*arguments)
+        self.subscribed.set()
+
+
+scheduler = Scheduler()
 scheduler.start()
 try:
+    # pymesos counts as connected once it has the headers, and a call fails until SUBSCRIBED has been read too.
+    assert scheduler.subscribed.wait(PATIENCE)
     for id, script in enumerate(["echo hello from afar", "echo again; exit 3"]):
         process = Process(id, ["sh", "-c", script])
         scheduler.submit(process)
