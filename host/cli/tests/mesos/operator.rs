@@ -1,5 +1,8 @@
 //! The operator API: its rules, reservations and volumes, agents, and the event stream.
 
+use std::thread;
+
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::fixture::Cluster;
@@ -100,6 +103,31 @@ fn operators_read_and_change_the_cluster() {
     the_stream_follows_frameworks_and_jobs(&cluster);
     agents_are_taken_out_of_service(&cluster);
     cluster.audit();
+}
+
+#[test]
+fn a_reservation_is_accepted_only_once_its_agent_has_made_it() {
+    let mut cluster = Cluster::start(&["cpus:2"]);
+    let reserve = with(agent(&cluster, 0), json!({"resources": [reserved("cpus", 1.0)]}));
+    let mut frozen = cluster.agents.remove(0);
+    frozen.signal(Signal::STOP);
+    let (reply, mut restarted) = thread::scope(|scope| {
+        let reply = scope.spawn(|| call(&cluster, "RESERVE_RESOURCES", reserve.clone()));
+        wait_until("the operation to be sent", || cluster.list("operations").len() == 1);
+        frozen.stop(Signal::KILL);
+        let restarted = cluster.start_agent(0, "cpus:2");
+        (reply.join().unwrap(), restarted)
+    });
+    assert_refused(reply, 503, "it did not reach its agent");
+    assert_eq!(cluster.total(), "cpus:2");
+
+    expect(&cluster, 202, "RESERVE_RESOURCES", reserve);
+    cluster.master.stop(Signal::KILL);
+    restarted.stop(Signal::KILL);
+    cluster.restart_master();
+    let _agent = cluster.start_agent(0, "cpus:2");
+    cluster.wait_for_agent("connected", true);
+    assert_eq!(cluster.total(), "cpus:1;cpus(db dynamic):1");
 }
 
 fn malformed_calls_are_refused(cluster: &Cluster) {

@@ -1,17 +1,22 @@
 //! Operations on their way to agents, and their outcomes on the way back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_core::{Apply, Error, OfferInfo, OperationInfo, OperationStatus};
 use apportion_types::{Operation, OperationState, printable};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use tracing::{debug, info};
 
 use super::{AgentEvent, Driver};
+use crate::error::Unavailable;
 
 /// An operation can list thousands of entries.
 const MAX_LOGGED_CHARS: usize = 1000;
+/// How long an operator waits for an operation before it is reported as pending.
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The operators who wait for operations to end, by agent and number.
 pub(super) type Waiters = FxHashMap<(Arc<str>, u64), oneshot::Sender<OperationStatus>>;
@@ -19,10 +24,18 @@ pub(super) type Waiters = FxHashMap<(Arc<str>, u64), oneshot::Sender<OperationSt
 /// An operator's operation that has been sent to its agent.
 #[derive(Debug)]
 pub struct Started {
-    pub pending: OperationStatus,
     pub rescinded: Vec<OfferInfo>,
+    pending: OperationStatus,
     /// Also answers if the agent leaves the books first.
-    pub ended: oneshot::Receiver<OperationStatus>,
+    pub(super) ended: oneshot::Receiver<OperationStatus>,
+}
+
+impl Started {
+    /// Waits for the operation to end, and gives its pending status if that takes too long. Only an operation that
+    /// has finished is durable, since its agent keeps it and the master's store does not.
+    pub async fn status(self) -> Result<OperationStatus, Unavailable> {
+        timeout(OPERATION_TIMEOUT, self.ended).await.unwrap_or(Ok(self.pending)).map_err(|_| Unavailable::Stopped)
+    }
 }
 
 impl Driver {

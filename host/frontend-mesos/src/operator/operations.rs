@@ -1,15 +1,15 @@
 //! Operators' reservations and volumes.
 
-use apportion_core::{AgentInfo, Error as Refused};
+use apportion_core::{AgentInfo, Error as Refused, OperationStatus};
 use apportion_driver::Driver;
 use apportion_mesos::convert::{read_create, read_destroy, read_grow, read_reserve, read_shrink, read_unreserve};
 use apportion_mesos::http::Error;
 use apportion_mesos::v1;
 use apportion_mesos::v1::master::call;
-use apportion_types::{Invalid, Operation, Resources};
+use apportion_types::{Invalid, Operation, OperationState, Resources};
 use axum::http::StatusCode;
 
-use crate::api::{Api, bad_request, bad_request_or_conflict};
+use crate::api::{Api, bad_request, bad_request_or_conflict, refusal, unavailable};
 
 /// Each step is checked against all that the agent has, on the driver's thread.
 const MAX_STEPS: usize = 1000;
@@ -48,7 +48,7 @@ impl Change {
     }
 }
 
-/// Returns once the change is in the books, which is before the agent has made it.
+/// Returns once the agent has made the change. Mesos answers earlier, and so may lose what it has accepted.
 pub(crate) async fn apply(api: &Api, change: Change) -> Result<StatusCode, Error> {
     let id = change.agent().ok_or_else(|| Error::bad_request("agent_id: this field is required"))?.value.clone();
     let agent = api.ask(move |driver| find(driver, &id)).await?.map_err(bad_request)?;
@@ -60,10 +60,23 @@ pub(crate) async fn apply(api: &Api, change: Change) -> Result<StatusCode, Error
         let id = &agent.spec.id;
         rehearse(find(driver, id)?, &steps)?;
         // By force, because Mesos does not consult quota here.
-        steps.into_iter().try_for_each(|step| driver.operate(id, step, true).map(drop))
+        steps.into_iter().map(|step| driver.operate(id, step, true)).collect::<Result<Vec<_>, _>>()
     };
-    api.ask(operate).await?.map_err(bad_request_or_conflict)?;
+    for step in api.ask(operate).await?.map_err(bad_request_or_conflict)? {
+        require_finished(step.status().await.map_err(unavailable)?)?;
+    }
     Ok(StatusCode::ACCEPTED)
+}
+
+fn require_finished(OperationStatus { state, message, .. }: OperationStatus) -> Result<(), Error> {
+    match state {
+        OperationState::Finished => Ok(()),
+        OperationState::Failed | OperationState::Error => {
+            Err(refusal(StatusCode::CONFLICT, format!("the operation failed on its agent: {message}")))
+        }
+        OperationState::Pending => Err(unavailable("the agent has not answered; it may yet make the change")),
+        _ => Err(unavailable(format!("the operation is {state}: {message}"))),
+    }
 }
 
 fn find(driver: &Driver, id: &str) -> Result<AgentInfo, Refused> {

@@ -2,18 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use apportion_access::Caller;
 use apportion_core::{Drain, Error, JobSpec, View};
 use apportion_driver::{
-    Driver, DryRuns, Handle, JobEvent, Killed, Maintenance, QuotaChange, QuotaOutcome, Started, Stopped, TaskList,
-    denied, settle_user,
+    Driver, DryRuns, Handle, JobEvent, Killed, Maintenance, QuotaChange, QuotaOutcome, TaskList, denied, settle_user,
 };
 use apportion_proto::convert::{read_command, read_operation, read_quantities, read_seconds};
 use apportion_proto::v1::{self, job_event, operator_service_server::OperatorService};
 use apportion_types::{Command, Invalid, Role};
-use tokio::time::timeout;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -23,8 +20,6 @@ use super::status::refusal;
 use super::{backup, explain, read, write};
 use crate::leader::LeaderInfo;
 
-/// How long an operation is waited for before it is reported as pending.
-const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Short enough to be a valid name, however wide the characters.
 const MAX_DEFAULT_NAME_CHARS: usize = 60;
 
@@ -165,11 +160,10 @@ impl OperatorService for Service {
     async fn operate(&self, request: Request<v1::OperateRequest>) -> Reply<v1::OperateResponse> {
         let v1::OperateRequest { agent, operation, force } = request.into_inner();
         let (agent, operation) = (agent_name(agent)?, read_operation(operation.as_ref()).map_err(refusal)?);
-        let Started { pending, rescinded, ended } =
-            self.request(move |driver| driver.operate(&agent, operation, force)).await?;
-        let status = timeout(OPERATION_TIMEOUT, ended).await.unwrap_or(Ok(pending)).map_err(|_| refusal(Stopped))?;
-        let status = Some(write::operation_status(status));
-        Ok(Response::new(v1::OperateResponse { status, rescinded: write::offers(rescinded) }))
+        let mut started = self.request(move |driver| driver.operate(&agent, operation, force)).await?;
+        let rescinded = write::offers(std::mem::take(&mut started.rescinded));
+        let status = Some(write::operation_status(started.status().await.map_err(refusal)?));
+        Ok(Response::new(v1::OperateResponse { status, rescinded }))
     }
 
     async fn deactivate_agent(&self, request: Request<v1::AgentRequest>) -> Reply<v1::Agent> {
