@@ -20,7 +20,6 @@ mod principal;
 mod principals;
 mod refusal;
 mod secret;
-mod sockets;
 mod tls;
 
 pub use callback::Callback;
@@ -29,7 +28,7 @@ pub use enrol::Enrolment;
 pub use error::Error;
 pub use guard::{Rule, standard_grpc_rule};
 pub use listener::Listener;
-pub use local::{LocalUser, check_local_master};
+pub use local::LocalUser;
 pub use options::{ClientOptions, ServerOptions};
 pub use parameters::Parameters;
 pub use principal::{Caller, Denied, Kind, Right};

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use apportion_client::local::OPERATORS;
 use apportion_types::{Invalid, Operation, Resource, Role, printable};
 use axum::http::Extensions;
 use serde::Deserialize;
 
-use crate::local::{AGENTS, OPERATORS};
+use crate::local::AGENTS;
 
 const MAX_QUOTED_CHARS: usize = 64;
 

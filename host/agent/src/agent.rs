@@ -88,7 +88,7 @@ impl Agent {
         let listener = Listener::bind(&options.listen, &options.access).await?;
         let local_addr = listener.local_addr();
         let admission = Admission::new(&listener, work_dir.path(), options.trust_local_executors)?;
-        let link = Link::new(masters, admission.callback.clone(), options.access.insecure);
+        let link = Link::new(masters, admission.callback.clone());
 
         let (mut journal, found) = Journal::open(work_dir.path(), &agent_id).await?;
         options.cluster_id.iter().for_each(|id| journal.belong_to(id));

@@ -33,7 +33,7 @@ pub struct Options {
     pub(crate) json: bool,
     #[command(flatten)]
     credentials: ClientOptions,
-    /// Allow sending a token or a password beyond loopback without TLS
+    /// Without TLS, allow sending a token or a password beyond loopback, and using any Unix user's master on loopback
     #[arg(long, global = true, env = "APPORTION_INSECURE", help_heading = "Security")]
     pub insecure: bool,
 }

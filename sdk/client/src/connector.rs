@@ -1,16 +1,22 @@
 //! Where the masters are, and how to talk to them.
 
+use std::error::Error as _;
+use std::iter::successors;
 use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioIo;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, TrustAnchor};
+use tokio::net::TcpStream;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{self, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
+use tower::{BoxError, ServiceExt};
 
 use crate::address::Address;
 use crate::error::root_cause;
@@ -54,7 +60,7 @@ impl Interceptor for Authorization {
 #[must_use]
 pub struct Connector {
     pub(crate) addresses: Vec<Address>,
-    pub(crate) authorities: Option<Vec<TrustAnchor<'static>>>,
+    authorities: Option<Vec<TrustAnchor<'static>>>,
     token: Option<Token>,
     is_insecure: bool,
 }
@@ -100,7 +106,10 @@ impl Connector {
         Self { token: Some(token), ..self }
     }
 
-    /// Whether the token may be sent beyond loopback without TLS. The default is no.
+    /// Whether, without TLS, the token may be sent beyond loopback, and a master on loopback may be run by anybody.
+    ///
+    /// The default is no. On Linux such a master must then be run by this process's user, root, whoever started the
+    /// process with `sudo`, or a member of the group `apportion`.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
     }
@@ -124,7 +133,27 @@ impl Connector {
     }
 
     pub(crate) async fn dial(&self, address: &Address) -> Result<transport::Channel, Error> {
-        self.endpoint(address)?.connect().await.map_err(|error| unreachable(address, root_cause(&error)))
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        // A channel connects again by itself when its connection breaks, so each connection has to be checked.
+        let checks_user = !self.is_insecure && !self.has_tls(address);
+        let tcp = tcp.map_err(BoxError::from).and_then(move |stream: TokioIo<TcpStream>| async move {
+            if checks_user {
+                #[cfg(target_os = "linux")]
+                crate::local::check_master(stream.inner()).await?;
+            }
+            Ok::<_, BoxError>(stream)
+        });
+        self.endpoint(address)?.connect_with_connector(tcp).await.map_err(|error| {
+            let refusal = successors(error.source(), |&cause| cause.source()).find_map(|it| it.downcast_ref::<Error>());
+            refusal.cloned().unwrap_or_else(|| unreachable(address, root_cause(&error)))
+        })
+    }
+
+    fn has_tls(&self, address: &Address) -> bool {
+        address.is_https || self.authorities.is_some()
     }
 
     pub(crate) fn authorized(&self, channel: transport::Channel) -> Channel {
@@ -145,8 +174,6 @@ impl Connector {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .map_err(|_| Error::Address(address.to_string()))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_nodelay(true)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
         let Some(tls) = tls else { return Ok(endpoint) };

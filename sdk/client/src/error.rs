@@ -10,7 +10,8 @@ pub enum Error {
     /// The text is not an address.
     #[error("{0:?} is not a master's address; expected HOST, HOST:PORT or https://HOST:PORT")]
     Address(String),
-    /// The token or the TLS settings cannot be used, or the master will not take them.
+    /// The token or the TLS settings cannot be used, the master will not take them, or the master is on loopback
+    /// and is run by a Unix user who is not trusted.
     #[error("{0}")]
     Credentials(String),
     /// Masters answer, and none of them leads. Trying again may help.

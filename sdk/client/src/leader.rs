@@ -51,11 +51,6 @@ impl Leader {
         self.address.to_string()
     }
 
-    /// Whether the connection has TLS, so that the master has shown a certificate.
-    pub fn has_tls(&self) -> bool {
-        self.address.is_https || self.connector.authorities.is_some()
-    }
-
     /// For making calls.
     pub fn channel(&self) -> Channel {
         self.connector.authorized(self.channel.clone())

@@ -40,6 +40,9 @@ mod event;
 mod filter;
 mod framework;
 mod leader;
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod local;
 mod operation;
 mod pool;
 mod session;

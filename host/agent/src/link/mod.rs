@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::time::Duration;
 
-use apportion_access::{Callback, check_local_master};
+use apportion_access::Callback;
 use apportion_client::{Connector, Error as ClientError, Leader};
 use apportion_proto::v1::AgentEvent;
 use apportion_proto::v1::agent_event::Event;
@@ -45,13 +45,11 @@ pub(crate) enum LinkEvent {
 pub(crate) struct Link {
     masters: Connector,
     callback: Callback,
-    /// Whether a master on loopback must be run by a trusted Unix user. With TLS, its certificate vouches for it.
-    checks_master_user: bool,
 }
 
 impl Link {
-    pub(crate) fn new(masters: Connector, callback: Callback, is_insecure: bool) -> Self {
-        Self { masters, callback, checks_master_user: !is_insecure }
+    pub(crate) fn new(masters: Connector, callback: Callback) -> Self {
+        Self { masters, callback }
     }
 
     pub(crate) async fn maintain(self, events: mpsc::Sender<LinkEvent>) {
@@ -125,9 +123,6 @@ impl Link {
         leader: &Leader,
         events: &mpsc::Sender<LinkEvent>,
     ) -> Result<Streaming<AgentEvent>, Status> {
-        if self.checks_master_user && !leader.has_tls() {
-            check_local_master(&leader.address()).await?;
-        }
         // The master bounds what it sends, and would send an event that was refused here again in every session.
         let mut client = AgentServiceClient::new(leader.channel()).max_decoding_message_size(usize::MAX);
         let (calls, queued) = Calls::open();

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -39,6 +40,7 @@ impl Machine {
         let users = USERS.iter().zip(61001..).map(|((name, gid), uid)| format!("{name}:x:{uid}:{gid}::/:/bin/sh\n"));
         fs::write(machine.path("passwd"), format!("root:x:0:0::/:/bin/sh\n{}", users.collect::<String>())).unwrap();
         fs::write(machine.path("group"), GROUPS).unwrap();
+        fs::write(machine.path("nsswitch.conf"), "passwd: files\ngroup: files\n").unwrap();
         fs::write(machine.path("apportion"), "").unwrap();
         Some(machine)
     }
@@ -49,7 +51,8 @@ impl Machine {
 
     /// Runs a line of shell, in which the binary is `./apportion`.
     fn spawn(&self, user: &str, line: &str) -> Process {
-        let script = r#"mount --bind passwd /etc/passwd && mount --bind group /etc/group && mount --bind "$1" apportion &&
+        let script = r#"for file in passwd group nsswitch.conf; do mount --bind $file /etc/$file || exit; done
+            mount --bind "$1" apportion &&
             exec setpriv --reuid "$2" --regid "$(id -g "$2")" --init-groups sh -c "exec $3""#;
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", script, "sh", env!("CARGO_BIN_EXE_apportion"), user, line]);
@@ -141,8 +144,49 @@ fn an_agent_obeys_no_stranger_on_loopback() {
     for program in [format!("env SUDO_UID=61005 {AGENT}"), format!("{AGENT} --insecure")] {
         let mut agent = machine.agent("root", &program, &master, REGISTERED);
         assert_eq!(machine.run("eve", &master, "run -- id -u").success(), "0\n");
-        agent.process.stop(rustix::process::Signal::INT);
+        agent.process.stop(Signal::INT);
     }
+}
+
+#[test]
+fn a_command_tells_a_stranger_on_loopback_nothing() {
+    let Some(machine) = Machine::new() else { return };
+    let master = machine.master("eve");
+    for user in ["ann", "root"] {
+        machine.run(user, &master, "run --detach -- true").assert_error(HOW_TO_GET_IN);
+    }
+    assert!(machine.run("eve", &master, "jobs --json").success().contains("\"jobs\": []"));
+
+    machine.run("root", &master, "status --insecure").success();
+    let with_sudo = format!("env SUDO_UID=61005 ./apportion status --master {}", master.address);
+    machine.spawn("root", &with_sudo).wait().success();
+}
+
+#[test]
+fn a_command_that_outlives_its_master_tells_a_stranger_on_its_port_nothing() {
+    let Some(machine) = Machine::new() else { return };
+    // The command waits only so long, so eve's policies are compiled beforehand.
+    drop(machine.daemon("eve", "./apportion master --listen 127.0.0.1:0 --work-dir eve"));
+    let mut master = machine.master("ann");
+    let mut agent = machine.agent("ann", AGENT, &master, REGISTERED);
+    let address = master.address.clone();
+    let script = format!("echo before; until [ -e {} ]; do sleep 0.1; done; echo after", machine.path("go").display());
+    let mut run = machine.spawn("ann", &format!("./apportion run --master {address} -- timeout 600 sh -c '{script}'"));
+    run.wait_to_print("before");
+
+    let successor = |user| machine.daemon(user, &format!("./apportion master --listen {address} --work-dir {user}"));
+    master.process.stop(Signal::KILL);
+    let mut stranger = successor("eve");
+    // The command tries more often than the agent, and would end on hearing that there is no such job.
+    let is_refused = |agent: &Process| agent.stderr().contains("is run by the Unix user eve").then_some(());
+    agent.process.wait_for("the agent to find the stranger", is_refused);
+    assert!(machine.run("eve", &stranger, "jobs --json").success().contains("\"jobs\": []"));
+    stranger.process.stop(Signal::KILL);
+
+    fs::rename(machine.path("master"), machine.path("ann")).unwrap();
+    let _master = successor("ann");
+    fs::write(machine.path("go"), "").unwrap();
+    assert_eq!(run.wait().success(), "before\nafter\n");
 }
 
 #[test]

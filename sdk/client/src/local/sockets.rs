@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::constants::{AF_INET, AF_INET6, IPPROTO_TCP};
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
@@ -13,34 +13,18 @@ use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 const ANY_COOKIE: [u8; 8] = [0xff; 8];
 
 /// The user of the socket at `peer` that is connected to `own`. It is one lookup in a hash table, and never waits.
-pub(crate) fn peer_uid(peer: SocketAddr, own: SocketAddr) -> io::Result<u32> {
-    let (peer, own) = (canonical(peer), canonical(own));
-    let id = SocketId {
-        source_address: peer.ip(),
-        source_port: peer.port(),
-        destination_address: own.ip(),
-        destination_port: own.port(),
-        interface_id: 0,
-        cookie: ANY_COOKIE,
-    };
+pub fn peer_uid(peer: SocketAddr, own: SocketAddr) -> io::Result<u32> {
     // If the connection is gone, the kernel answers with any socket that listens on the peer's port.
-    let found = query(id, StateFlags::all(), 0)?.into_iter().find(|socket| ends(socket) == (peer, own));
+    let found = Some(find(peer, own)?).filter(|socket| ends(socket) == (canonical(peer), canonical(own)));
     found.as_ref().and_then(owner).ok_or_else(|| io::Error::other("its other end has been closed"))
 }
 
-/// The users who hold connections that were accepted at `address`. It reads the whole table of sockets.
-pub(crate) fn server_uids(address: SocketAddr) -> io::Result<Vec<u32>> {
-    let address = canonical(address);
-    let mut sockets = Vec::new();
-    // An IPv6 socket can serve an IPv4 address.
-    for any in [SocketId::new_v6()].into_iter().chain(address.is_ipv4().then(SocketId::new_v4)) {
-        match query(SocketId { source_port: address.port(), ..any }, StateFlags::ESTABLISHED, NLM_F_DUMP) {
-            // The kernel does not have this address family.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            found => sockets.extend(found?),
-        }
-    }
-    Ok(sockets.iter().filter(|socket| ends(socket).0 == address).filter_map(owner).collect())
+/// The user who has accepted the connection from `own` to `server`, or else the one who can.
+pub(super) fn server_uid(server: SocketAddr, own: SocketAddr) -> io::Result<u32> {
+    // Nothing is connected to port 0, so this finds the listener. It comes first because a connection that is
+    // still unaccepted afterwards has had that listener all along.
+    let listener = find(server, SocketAddr::new(own.ip(), 0));
+    peer_uid(server, own).or_else(|_| owner(&listener?).ok_or_else(|| io::Error::other("it has been closed")))
 }
 
 /// A socket that no process holds, because it has been closed or is yet to be accepted, has no inode. The kernel
@@ -58,11 +42,25 @@ fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
-fn query(socket_id: SocketId, states: StateFlags, flags: u16) -> io::Result<Vec<InetResponseHeader>> {
-    let family = if socket_id.source_address.is_ipv4() { AF_INET } else { AF_INET6 };
-    let request = InetRequest { family, protocol: IPPROTO_TCP, extensions: ExtensionFlags::empty(), states, socket_id };
+/// The socket that would get a packet sent from `remote` to `local`.
+fn find(local: SocketAddr, remote: SocketAddr) -> io::Result<InetResponseHeader> {
+    let (local, remote) = (canonical(local), canonical(remote));
+    let request = InetRequest {
+        family: if local.is_ipv4() { AF_INET } else { AF_INET6 },
+        protocol: IPPROTO_TCP,
+        extensions: ExtensionFlags::empty(),
+        states: StateFlags::all(),
+        socket_id: SocketId {
+            source_address: local.ip(),
+            source_port: local.port(),
+            destination_address: remote.ip(),
+            destination_port: remote.port(),
+            interface_id: 0,
+            cookie: ANY_COOKIE,
+        },
+    };
     let mut request = NetlinkMessage::new(NetlinkHeader::default(), SockDiagMessage::InetRequest(request).into());
-    request.header.flags = NLM_F_REQUEST | flags;
+    request.header.flags = NLM_F_REQUEST;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];
     request.serialize(&mut bytes);
@@ -71,22 +69,11 @@ fn query(socket_id: SocketId, states: StateFlags, flags: u16) -> io::Result<Vec<
     // A connected socket takes messages from nobody else.
     kernel.connect(&netlink_sys::SocketAddr::new(0, 0))?;
     kernel.send(&bytes, 0)?;
-    let mut sockets = Vec::new();
-    loop {
-        let (datagram, _) = kernel.recv_from_full()?;
-        let mut rest = datagram.as_slice();
-        while !rest.is_empty() {
-            let reply = NetlinkMessage::<SockDiagMessage>::deserialize(rest).map_err(io::Error::other)?;
-            rest = rest.get(reply.header.length as usize..).unwrap_or_default();
-            match reply.payload {
-                NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(socket)) => sockets.push(socket.header),
-                NetlinkPayload::Error(error) => return Err(error.to_io()),
-                _ => return Ok(sockets),
-            }
-        }
-        if flags & NLM_F_DUMP == 0 {
-            return Ok(sockets);
-        }
+    let (reply, _) = kernel.recv_from_full()?;
+    match NetlinkMessage::<SockDiagMessage>::deserialize(&reply).map_err(io::Error::other)?.payload {
+        NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(socket)) => Ok(socket.header),
+        NetlinkPayload::Error(error) => Err(error.to_io()),
+        _ => Err(io::Error::other("the kernel's answer names no socket")),
     }
 }
 
@@ -94,13 +81,11 @@ fn query(socket_id: SocketId, states: StateFlags, flags: u16) -> io::Result<Vec<
 mod tests {
     use std::net::{TcpListener, TcpStream};
 
-    use rustix::process::geteuid;
-
     use super::*;
 
     #[test]
     fn a_connection_has_a_user_only_while_a_process_holds_it() {
-        let me = geteuid().as_raw();
+        let me = uzers::get_effective_uid();
         for (listen, dial) in [
             ("127.0.0.1", "127.0.0.1"),
             ("::1", "::1"),
@@ -113,9 +98,11 @@ mod tests {
             };
             let own = listener.local_addr().unwrap();
             let Ok(client) = TcpStream::connect((dial, own.port())) else { continue };
-            assert_eq!(server_uids(own).unwrap(), [0; 0], "{listen}: it is yet to be accepted");
+            let serves = || server_uid(client.peer_addr().unwrap(), client.local_addr().unwrap()).unwrap();
+            assert_eq!(serves(), me, "{dial} to {listen}: it is yet to be accepted");
             let (_server, peer) = listener.accept().unwrap();
-            assert_eq!((peer_uid(peer, own).unwrap(), server_uids(own).unwrap()), (me, vec![me]), "{dial} to {listen}");
+            drop(listener);
+            assert_eq!((peer_uid(peer, own).unwrap(), serves()), (me, me), "{dial} to {listen}");
             drop(client);
             assert!(peer_uid(peer, own).is_err(), "{dial} to {listen}");
         }
