@@ -1,3 +1,6 @@
+use std::io::ErrorKind;
+use std::net::TcpListener;
+
 use apportion_client::{Error, Subscription};
 use apportion_types::TaskState;
 use rustix::process::Signal;
@@ -46,6 +49,21 @@ fn a_restart_keeps_jobs_output_and_settings_and_applies_edits_to_the_config() {
     assert_eq!(cluster.run("logs done").success(), "kept\n");
     cluster.run("quota set eng --limit cpus:1").success();
     assert_eq!(cluster.run("logs --follow waiting").success(), "late\n");
+}
+
+#[test]
+fn the_port_of_an_agent_that_is_down_is_not_called() {
+    let mut cluster = Cluster::start(&["cpus:1"]);
+    cluster.run("run --name done -- echo kept").success();
+    let address = cluster.list("agents")[0]["address"].as_str().unwrap().to_owned();
+    cluster.agents[0].stop(Signal::KILL);
+    cluster.wait_for_agent("connected", false);
+
+    let squatter = TcpListener::bind(address).unwrap();
+    squatter.set_nonblocking(true).unwrap();
+    let logs = cluster.run("logs done");
+    assert_eq!(squatter.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    assert!(logs.code == Some(1) && logs.stderr.contains("cannot reach the agent"), "{logs:?}");
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_restarted_master_calls_no_agent_until_it_knows_its_certificate() {
     wait_until("the master to be back", || cluster.run("ann", "status").code == Some(0));
     let early = cluster.run("ann", "logs work");
     agent.process.signal(Signal::CONT);
-    assert!(early.code == Some(1) && early.stderr.contains("it has not registered with this master"), "{early:?}");
+    assert!(early.code == Some(1) && early.stderr.contains("it is not connected to this master"), "{early:?}");
     wait_until("the output to be back", || cluster.run("ann", "logs work").stdout == "hello\n");
 }
 

@@ -89,10 +89,14 @@ impl Driver {
         Some(self.agents.admit(spec.id, outbox))
     }
 
+    pub fn is_agent_connected(&self, agent: &str) -> bool {
+        self.agents.is_listening(agent)
+    }
+
     /// Two machines with one id would otherwise evict each other, and lose their tasks, for ever.
     fn id_in_use(&self, new: &AgentSpec) -> Option<String> {
         let holder = self.cluster.agent_spec(&new.id)?;
-        (holder.incarnation != new.incarnation && self.agents.is_listening(&new.id)).then(|| {
+        (holder.incarnation != new.incarnation && self.is_agent_connected(&new.id)).then(|| {
             format!(
                 "{} at {} has the same agent id as {} at {}, which is connected; if its work directory is a copy, \
                  remove agent.json from it and restart that agent",

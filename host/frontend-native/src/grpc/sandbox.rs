@@ -79,7 +79,9 @@ async fn locate(driver: &Handle, caller: Caller, target: Target) -> Result<(Stri
         let found = driver.locate_task(&caller, framework.as_deref(), &target.task_id, &target.agent_id);
         let (callbacks, is_early) =
             (&driver.front_end::<Native>().callbacks, driver.cluster.now() < driver.started_at() + AGENTS_RETURN_TIME);
-        found.map(|(framework, agent)| (framework, callbacks.get(&agent.id).cloned(), is_early, agent))
+        // Anybody may have taken the port of an agent that is down.
+        let callback = |agent: &str| callbacks.get(agent).filter(|_| driver.is_agent_connected(agent)).cloned();
+        found.map(|(framework, agent)| (framework, callback(&agent.id), is_early, agent))
     };
     // Only a registration says whether the agent has TLS, and which certificate and token go with it.
     loop {
@@ -89,7 +91,7 @@ async fn locate(driver: &Handle, caller: Caller, target: Target) -> Result<(Stri
             }
             (_, None, true, _) => sleep(REGISTRATION_POLL_INTERVAL).await,
             (_, None, false, spec) => {
-                return Err(unreachable(&spec, &Invalid::new("it has not registered with this master")));
+                return Err(unreachable(&spec, &Invalid::new("it is not connected to this master")));
             }
         }
     }
