@@ -10,7 +10,8 @@ use serde::Serialize;
 use tonic::Code;
 
 use crate::follow::{
-    Console, JobWatch, Lines, Relay, Stream, TaskOutput, forgotten_note, has_ended, job_has_ended, may_have_output,
+    Console, JobWatch, Lines, Relay, Stream, TaskOutput, call_patiently, forgotten_note, has_ended, job_has_ended,
+    may_have_output,
 };
 use crate::master::{Master, Options};
 use crate::output::{escape, note, print_json, unless_closed};
@@ -174,8 +175,9 @@ impl Logs {
     }
 
     async fn tasks(&self, master: &Master) -> Result<v1::ListTasksResponse> {
-        let request = v1::ListTasksRequest { id: self.id.clone() };
-        let mut list = master.answer(master.client().list_tasks(request)).await?;
+        let ask = || async { master.client().list_tasks(v1::ListTasksRequest { id: self.id.clone() }).await };
+        let mut list =
+            if self.follow { call_patiently(master, ask).await?.into_inner() } else { master.answer(ask()).await? };
         if let Some(framework) = &self.framework {
             list.tasks.retain(|task| task.framework_id == *framework);
             ensure!(!list.tasks.is_empty(), "the framework {framework:?} has no task {:?}", self.id);

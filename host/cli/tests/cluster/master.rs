@@ -52,6 +52,34 @@ fn a_restart_keeps_jobs_output_and_settings_and_applies_edits_to_the_config() {
 }
 
 #[test]
+fn following_a_task_outlasts_a_restart() {
+    let mut cluster = Cluster::start(&["cpus:1"]);
+    let go = cluster.dir.path().join("go");
+    let script = format!("echo before; until [ -e {} ]; do sleep 0.1; done; echo after", go.display());
+    Process::spawn(apportion("run --detach --master").args([
+        &cluster.address,
+        "--",
+        "timeout",
+        "600",
+        "sh",
+        "-c",
+        &script,
+    ]))
+    .wait()
+    .success();
+    let tasks = cluster.wait_for_tasks(1, "running");
+    let mut logs = cluster.spawn(&format!("logs --follow {}", tasks[0]["id"].as_str().unwrap()));
+    logs.wait_to_print("before");
+
+    cluster.master.stop(Signal::KILL);
+    // The agent's first eight calls take some seconds, during which the command finds no master either.
+    TcpListener::bind(&cluster.address).map(|port| (0..8).for_each(|_| drop(port.accept()))).unwrap();
+    cluster.restart_master();
+    std::fs::write(go, "").unwrap();
+    assert_eq!(logs.wait().success(), "before\nafter\n");
+}
+
+#[test]
 fn the_port_of_an_agent_that_is_down_is_not_called() {
     let mut cluster = Cluster::start(&["cpus:1"]);
     cluster.run("run --name done -- echo kept").success();

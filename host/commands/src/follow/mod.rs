@@ -13,4 +13,4 @@ mod watch;
 pub(crate) use console::{Console, Stream};
 pub(crate) use relay::{Delivery, Lines, Relay};
 pub(crate) use task_output::{TaskOutput, forgotten_note, has_ended, may_have_output};
-pub(crate) use watch::{JobWatch, job_has_ended, may_pass};
+pub(crate) use watch::{JobWatch, call_patiently, job_has_ended, may_pass};

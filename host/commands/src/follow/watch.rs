@@ -42,19 +42,12 @@ impl JobWatch {
     pub(crate) async fn until_ended(mut self, mut observe: impl FnMut(v1::Task)) -> Result<v1::Job> {
         loop {
             let mut ended = None;
-            let leader = self.master.leader();
-            let outcome = tokio::select! {
-                outcome = self.read(&mut ended, &mut observe) => outcome,
-                () = leader.replaced() => Err(Status::unavailable("another master has become the leader")),
-            };
+            let (master, id) = (self.master.clone(), self.id.clone());
+            let outcome = while_leading(&master, self.read(&mut ended, &mut observe)).await;
             match (ended, outcome) {
                 (Some(job), _) => return Ok(job),
                 (None, Ok(())) => bail!("the master closed the stream"),
-                (None, Err(status)) if !may_pass(&status) => return Err(self.master.error(&status)),
-                (None, Err(status)) => {
-                    let reopened = timeout(RETURN_WAIT, self.reopen()).await.unwrap_or(Err(status));
-                    self = reopened.map_err(|status| self.master.error(&status))?;
-                }
+                (None, Err(status)) => self = call_again(&master, status, || Self::open(&master, &id)).await?,
             }
         }
     }
@@ -70,21 +63,46 @@ impl JobWatch {
         }
         Ok(())
     }
+}
 
-    fn reopen(&self) -> impl Future<Output = Result<Self, Status>> + use<> {
-        let (master, id) = (self.master.clone(), self.id.clone());
-        async move {
-            loop {
-                sleep(RETRY_INTERVAL).await;
-                if master.reconnect().await.is_ok() {
-                    match Self::open(&master, &id).await {
-                        Err(status) if may_pass(&status) => {}
-                        opened => return opened,
-                    }
+/// Makes a call that changes nothing. It outlasts a restart of the master or a change of leader.
+pub(crate) async fn call_patiently<T, F>(master: &Master, call: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    match while_leading(master, call()).await {
+        Ok(answer) => Ok(answer),
+        Err(status) => call_again(master, status, call).await,
+    }
+}
+
+/// Gives up a call to a master that is frozen or cut off, once another has taken over.
+async fn while_leading<T>(master: &Master, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    let leader = master.leader();
+    tokio::select! {
+        outcome = call => outcome,
+        () = leader.replaced() => Err(Status::unavailable("another master has become the leader")),
+    }
+}
+
+/// Repeats a call that has failed with `status`, if that may pass, until a master answers or its time is up.
+async fn call_again<T, F>(master: &Master, status: Status, call: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    let repeat = async {
+        loop {
+            sleep(RETRY_INTERVAL).await;
+            if master.reconnect().await.is_ok() {
+                match call().await {
+                    Err(status) if may_pass(&status) => {}
+                    outcome => return outcome,
                 }
             }
         }
-    }
+    };
+    let outcome = if may_pass(&status) { timeout(RETURN_WAIT, repeat).await.ok() } else { None };
+    outcome.unwrap_or(Err(status)).map_err(|status| master.error(&status))
 }
 
 /// Whether a call is worth making again. Only a failure of the connection has a source.
