@@ -18,8 +18,8 @@ impl Offer {
     /// | a volume, a disk or a dynamic reservation | the entry with exactly those terms |
     ///
     /// Entries that have less choice are served first. A number for a range or set resource takes
-    /// that many items, rounded up. A shared volume stays in the offer, for the next task. On error
-    /// the offer is unchanged.
+    /// that many items, rounded up, and ports from a random one on. A shared volume stays in the offer,
+    /// for the next task. On error the offer is unchanged.
     ///
     /// ```
     /// # let mut offer = apportion_client::Offer::default();
@@ -96,7 +96,7 @@ fn gather(asked: &Resource, available: &Resources, role: &Role) -> (Resources, b
     sources.sort_by_key(|entry| Reverse(entry.reserved_for().map(|owner| owner.as_str().len())));
     let (mut parts, mut need) = (Resources::default(), asked.value.clone());
     for source in sources {
-        if let Some(part) = take(&mut need, &source.value) {
+        if let Some(part) = take(&mut need, source) {
             include(&mut parts, Resource::new(&source.name, part).on(source.terms.clone()));
         }
     }
@@ -104,9 +104,14 @@ fn gather(asked: &Resource, available: &Resources, role: &Role) -> (Resources, b
 }
 
 /// Meets as much of `need` as `source` can, and returns that part. `None` if their types do not go together.
-fn take(need: &mut Value, source: &Value) -> Option<Value> {
+fn take(need: &mut Value, source: &Resource) -> Option<Value> {
     let items = |amount: Quantity| amount.thousandths().unsigned_abs().div_ceil(1000);
-    let part = match (&*need, source) {
+    let part = match (&*need, &source.value) {
+        // Another program may hold a port. An offer does not tell which ports came last, so chance rotates them.
+        (Value::Scalar(need), Value::Ranges(ports)) if source.name == "ports" => {
+            let passed = ports.lowest(fastrand::u64(0..=ports.len().saturating_sub(items(*need))));
+            Value::Ranges(ports.difference(&passed).lowest(items(*need)))
+        }
         (Value::Scalar(need), Value::Scalar(source)) => Value::Scalar(*need.min(source)),
         (Value::Scalar(need), Value::Ranges(source)) => Value::Ranges(source.lowest(items(*need))),
         (Value::Scalar(need), Value::Set(source)) => {
@@ -189,7 +194,16 @@ mod tests {
     fn items_are_drawn_by_number_or_by_name() {
         let mut offer = offer("r", "ports:[1-5];ports(r):[8-9];zones:{a,b};zones(r):{c}");
         assert_eq!(draw(&mut offer, "ports:[5-5,9-9];zones:{b}"), "ports:[5-5];ports(r):[9-9];zones:{b}");
-        assert_eq!(draw(&mut offer, "ports:3;zones:2"), "ports:[1-2];ports(r):[8-8];zones:{a};zones(r):{c}");
-        assert!(draw(&mut offer, "ports:[4-5]").ends_with("asked [4-5], reserved available 0, unreserved available 1"));
+        assert_eq!(draw(&mut offer, "ports:5;zones:2"), "ports:[1-4];ports(r):[8-8];zones:{a};zones(r):{c}");
+        assert!(draw(&mut offer, "ports:[4-5]").ends_with("asked [4-5], reserved available 0, unreserved available 0"));
+    }
+
+    #[test]
+    fn no_port_is_drawn_from_offer_after_offer() {
+        fastrand::seed(1);
+        let draws = Vec::from_iter((0..100).map(|_| draw(&mut offer("r", "ports:[1-2,7-8]"), "ports:2")));
+        let counts =
+            ["ports:[1-2]", "ports:[2-2,7-7]", "ports:[7-8]"].map(|it| draws.iter().filter(|d| *d == it).count());
+        assert!(counts.iter().sum::<usize>() == 100 && counts.iter().all(|&count| count >= 20), "{counts:?}");
     }
 }
