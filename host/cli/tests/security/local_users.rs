@@ -190,6 +190,25 @@ fn a_command_that_outlives_its_master_tells_a_stranger_on_its_port_nothing() {
 }
 
 #[test]
+fn a_task_waits_while_its_user_cannot_be_looked_up() {
+    let Some(machine) = Machine::new() else { return };
+    let master = machine.master("root");
+    let _agent = machine.agent("apportion-agent", AGENT, &master, REGISTERED);
+    let set_mode = |mode| fs::set_permissions(machine.path("passwd"), Permissions::from_mode(mode)).unwrap();
+    set_mode(0o600);
+    machine.run("root", &master, "run --detach --name patient --user apportion-agent -- echo ran").success();
+    wait_until("the agent to tell of its trouble", || {
+        assert!(!machine.run("root", &master, "jobs --json").success().contains(r#""state": "failed""#));
+        machine.run("root", &master, "agents --json").success().contains("cannot look up")
+    });
+    set_mode(0o644);
+    assert_eq!(machine.run("root", &master, "logs --follow patient").success(), "ran\n");
+
+    let unknown = machine.run("root", &master, "run --user nemo -- true");
+    assert!(unknown.code != Some(0) && unknown.stderr.contains("no such user"), "{unknown:?}");
+}
+
+#[test]
 fn an_executor_without_a_token_is_known_by_its_unix_user() {
     let Some(machine) = Machine::new() else { return };
     let master = machine.master("root");

@@ -1,15 +1,18 @@
 //! Running a task as somebody other than the agent's user.
 
-use std::fs::File;
 use std::{io, thread};
 
 use apportion_types::{check_label, printable};
+use rustix::io::Errno;
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 use serde::{Deserialize, Serialize};
 use uzers::os::unix::UserExt;
 
-use crate::os::trouble::{failed_to, is_trouble};
+use crate::os::trouble::trouble;
+
+/// The errors by which, according to getpwnam(3), a source of users may say that it has no such user.
+const NOT_FOUND: [Errno; 4] = [Errno::NOENT, Errno::SRCH, Errno::BADF, Errno::PERM];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct User {
@@ -29,12 +32,8 @@ impl User {
             return Ok(None);
         }
         let refusal = |why| io::Error::other(format!("cannot run as user {:?}: {why}", printable(name, 64)));
-        let found = check_label(name).ok().and_then(|()| uzers::get_user_by_name(name));
-        // The search also comes back empty if it cannot open the list.
-        let found = found.ok_or_else(|| match File::open("/etc/passwd") {
-            Err(error) if is_trouble(&error) => failed_to("look up users")(error),
-            _ => refusal("this agent's machine has no such user"),
-        })?;
+        let found = if check_label(name).is_ok() { look_up(name)? } else { None };
+        let found = found.ok_or_else(|| refusal("this agent's machine has no such user"))?;
         let (uid, gid) = (found.uid(), found.primary_group_id());
         if uid == geteuid().as_raw() {
             return Ok(None);
@@ -66,6 +65,18 @@ impl User {
             .and_then(|()| set_thread_gid(self.gid()))
             .and_then(|()| set_thread_uid(self.uid()))
             .map_err(|error| io::Error::other(format!("cannot run as user {:?}: {error}", self.name)))
+    }
+}
+
+/// A user database that cannot be read is the machine's trouble. Only `errno` tells that from an unknown user.
+fn look_up(name: &str) -> io::Result<Option<uzers::User>> {
+    errno::set_errno(errno::Errno(0));
+    let found = uzers::get_user_by_name(name);
+    match (found, errno::errno().0) {
+        (None, code) if code != 0 && !NOT_FOUND.contains(&Errno::from_raw_os_error(code)) => {
+            Err(trouble(format!("cannot look up users: {}", io::Error::from_raw_os_error(code))))
+        }
+        (found, _) => Ok(found),
     }
 }
 
