@@ -8,7 +8,7 @@ use apportion_abi::wire::{Change, Topics};
 use apportion_types::{Quantities, Quantity, Role};
 
 use crate::ledger::{Held, Tally};
-use crate::{Cause, Cluster, Error, OfferInfo, Proposal, RescindCause, RoleInfo};
+use crate::{Cause, Cluster, Error, OfferInfo, Proposal, RoleInfo};
 
 const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 
@@ -33,14 +33,8 @@ pub struct QuotaPreview {
 
 impl Cause {
     /// Whether an offer that a reclaimer takes back for this counts as rescinded for quota.
-    fn is_for_quota(&self) -> bool {
+    pub(crate) fn is_for_quota(&self) -> bool {
         !matches!(self, Self::Idle(_))
-    }
-}
-
-impl RescindCause {
-    pub fn is_for_quota(&self) -> bool {
-        matches!(self, Self::Reclaimed { cause, .. } if cause.is_for_quota())
     }
 }
 

@@ -9,7 +9,7 @@ use apportion_types::{Conversion, GPUS, Operation, Quantity, Resource, Resources
 use super::Apply;
 use super::orphans::listed;
 use crate::ledger::{Bundle, Tally};
-use crate::{Cluster, Effect, Error, RescindCause};
+use crate::{Cluster, Effect, Error, OfferInfo, RescindCause};
 
 /// How many of a framework's operations may be pending or unacknowledged.
 const MAX_OPERATIONS: usize = 10_000;
@@ -54,22 +54,22 @@ impl Cluster {
     }
 
     /// Applies an operator's operation to what is free on an agent, and to no more offers than it needs.
-    /// `force` allows a reservation past a limit. Returns the operation's number.
-    pub fn operate(&mut self, agent: &str, operation: Operation, force: bool) -> Result<u64, Error> {
+    /// `force` allows a reservation past a limit. Returns the operation's number, and those offers.
+    pub fn operate(&mut self, agent: &str, operation: Operation, force: bool) -> Result<(u64, Vec<OfferInfo>), Error> {
         let conversion = operation.conversion()?;
         let id = self.agents_by_id.get(agent).copied().filter(|&id| self.agents[id].is_connected());
         let id = id.ok_or_else(|| Error::Conflict(format!("the agent {agent:?} is not connected")))?;
         self.check_operation(id, &operation, &conversion, force)?;
-        for offer in self.offers_in_the_way(id, &conversion.consumed)? {
-            self.rescind(offer, RescindCause::Operation);
-        }
+        let in_the_way = self.offers_in_the_way(id, &conversion.consumed)?;
+        let rescinded = in_the_way.iter().map(|&offer| self.offer_info(offer)).collect();
+        in_the_way.into_iter().for_each(|offer| self.rescind(offer, RescindCause::Operation));
         let mut free = std::mem::take(self.agents.free_mut(id));
         let input = self.take_input(id, &mut free, &conversion.consumed).expect("enough offers have been rescinded");
         self.free(id, free);
         let apply = Apply { number: 0, framework: None, id: "".into(), role: Role::default(), operation };
         let (number, output) = self.start_operation(id, apply, input, conversion);
         self.free(id, output);
-        Ok(number)
+        Ok((number, rescinded))
     }
 
     /// Enough offers to free `needed`, none of which could be spared.

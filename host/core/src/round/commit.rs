@@ -9,7 +9,7 @@ use super::PolicyKind::{Allocator, Placer};
 use super::proposal::Grant;
 use crate::ledger::{Bundle, Draw, Held, Pick, Tally};
 use crate::tracking::AMOUNTS;
-use crate::{Breach, Cluster, Effect, Fault, OfferKey, Proposal, Rejection};
+use crate::{Breach, Cluster, Effect, Fault, OfferInfo, OfferKey, Proposal, Rejection};
 
 /// Policies hear how their proposal went in the next round, which comes by then at the latest. It
 /// does not come at once, because a policy that repeats a bad proposal would spin.
@@ -22,6 +22,7 @@ pub struct Outcome {
     /// Whether any of those was an offer or a task, rather than a placeholder or its release.
     pub has_served: bool,
     pub rescinded: usize,
+    pub rescinded_for_quota: Vec<OfferInfo>,
     /// How many tasks were marked for preemption.
     pub preempted: usize,
     /// How many grants and actions were dropped.

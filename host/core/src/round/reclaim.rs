@@ -24,7 +24,7 @@ impl Cluster {
         let mut actions = actions.into_iter().peekable();
         while let Some(action) = actions.next() {
             match action {
-                Action::Rescind(rescind) => outcome.rescinded += self.take_offer_back(rescind),
+                Action::Rescind(rescind) => self.take_offer_back(rescind, outcome),
                 Action::Release(request) => self.release_proposed(RequestId(request)),
                 Action::Preempt(first) => {
                     let is_gang = self.requests.get(RequestId(first.request)).is_some_and(|request| request.gang);
@@ -48,14 +48,16 @@ impl Cluster {
         self.look_up(cause).unwrap_or_else(|| Cause::Other("it gave no valid cause".into()))
     }
 
-    /// Returns how many offers that has ended.
-    fn take_offer_back(&mut self, Rescind { offer, cause, refuse_for }: Rescind) -> usize {
-        let cause =
-            RescindCause::Reclaimed { by: self.deciders.reclaimer.clone(), cause: self.reclaimers_cause(cause) };
+    fn take_offer_back(&mut self, Rescind { offer, cause, refuse_for }: Rescind, outcome: &mut Outcome) {
+        let cause = self.reclaimers_cause(cause);
         let refuse_for = Duration::from_millis(refuse_for.try_into().unwrap_or(0)).min(LONGEST_REFUSAL);
-        let before = self.offers.len();
-        self.rescind_and_filter(OfferId(offer), cause, refuse_for);
-        before - self.offers.len()
+        let (offer, before) = (OfferId(offer), self.offers.len());
+        if cause.is_for_quota() && self.offers.get(offer).is_some() {
+            outcome.rescinded_for_quota.push(self.offer_info(offer));
+        }
+        let cause = RescindCause::Reclaimed { by: self.deciders.reclaimer.clone(), cause };
+        self.rescind_and_filter(offer, cause, refuse_for);
+        outcome.rescinded += before - self.offers.len();
     }
 
     pub(super) fn release_proposed(&mut self, request: RequestId) {

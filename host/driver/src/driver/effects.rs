@@ -1,6 +1,6 @@
 //! Passing the cluster's effects on to agents, to front ends and to the log.
 
-use apportion_core::{Effect, OfferInfo, RescindCause, TaskInfo};
+use apportion_core::{Effect, TaskInfo};
 use apportion_types::{TaskReason, TaskState};
 use tracing::{debug, info, warn};
 
@@ -30,25 +30,6 @@ impl Driver {
 
     fn queue_effects(&mut self) {
         self.events.extend(self.cluster.take_effects().into_iter().map(Event::Effect));
-    }
-
-    /// Makes a change and carries out its effects. It also returns the offers that the change has rescinded
-    /// for a cause that `is_wanted`.
-    pub(super) fn listing_rescinds<T>(
-        &mut self,
-        is_wanted: impl Fn(&RescindCause) -> bool,
-        change: impl FnOnce(&mut Self) -> T,
-    ) -> (T, Vec<OfferInfo>) {
-        self.queue_effects();
-        let (earlier, outcome) = (self.events.len(), change(self));
-        self.queue_effects();
-        let rescinded = self.events.range(earlier..).filter_map(|event| match event {
-            Event::Effect(Effect::Rescinded { offer, cause }) if is_wanted(cause) => Some(OfferInfo::clone(offer)),
-            _ => None,
-        });
-        let rescinded = rescinded.collect();
-        self.carry_out_effects();
-        (outcome, rescinded)
     }
 
     fn carry_out(&mut self, effect: &Effect, front_ends: &mut [Box<dyn FrontEnd>]) {

@@ -42,16 +42,13 @@ impl Driver {
     /// `agent` is an id or a host name.
     pub fn operate(&mut self, agent: &str, operation: Operation, force: bool) -> Result<Started, Error> {
         let agent = self.cluster.resolve_agent(agent)?;
+        let (number, rescinded) = self.cluster.operate(&agent, operation, force)?;
         let (reply, ended) = oneshot::channel();
-        let start = |driver: &mut Self| {
-            let number = driver.cluster.operate(&agent, operation, force);
-            number.map(|number| driver.operation_waiters.insert((agent.clone(), number), reply))
-        };
-        let (started, rescinded) = self.listing_rescinds(|_| true, start);
+        self.operation_waiters.insert((agent.clone(), number), reply);
         let (framework, id, message, converted) = Default::default();
         let (agent, state) = (Some(agent), OperationState::Pending);
         let pending = OperationStatus { framework, id, agent, state, message, converted, needs_acknowledgement: false };
-        started.map(|_| Started { pending, rescinded, ended })
+        Ok(Started { rescinded, pending, ended })
     }
 
     pub(super) fn send_operation(&self, agent: &str, apply: Arc<Apply>) {

@@ -97,9 +97,9 @@ impl Rounds {
         answer
     }
 
-    fn answer_waiters(&mut self, offers: Vec<OfferInfo>) {
+    fn answer_waiters(&mut self, offers: &[OfferInfo]) {
         for waiter in self.awaiting_this.drain(..) {
-            let _ = waiter.send(self.reclaimer_fault.clone().map_or_else(|| Ok(offers.clone()), Err));
+            let _ = waiter.send(self.reclaimer_fault.clone().map_or_else(|| Ok(offers.to_vec()), Err));
         }
     }
 }
@@ -153,14 +153,13 @@ impl Driver {
         }
         self.rounds.reclaimer_fault.take_if(|_| proposal.cost(PolicyKind::Reclaimer).is_some());
 
-        let is_awaited = !self.rounds.awaiting_this.is_empty();
-        let (outcome, reclaimed) =
-            self.listing_rescinds(|cause| is_awaited && cause.is_for_quota(), |driver| driver.cluster.commit(proposal));
+        let outcome = self.cluster.commit(proposal);
+        self.carry_out_effects();
         trace!(
             outcome.granted,
             outcome.rescinded, outcome.preempted, outcome.rejected, outcome.stale, "round committed"
         );
         self.rounds.manager.judge(&outcome, &mut self.cluster);
-        self.rounds.answer_waiters(reclaimed);
+        self.rounds.answer_waiters(&outcome.rescinded_for_quota);
     }
 }
