@@ -115,8 +115,7 @@ impl Witness {
         (live.launch, live.state) = (launch.clone(), task.state);
         match task.reason {
             // A victim that is being killed already may have lost its mark, with its master or while it was unreachable.
-            // Its message then names no cause, even before its agent has confirmed the kill.
-            Some(TaskReason::Preempted) if task.state == TaskState::Killing || !task.message.contains(':') => {}
+            Some(TaskReason::Preempted) if task.state == TaskState::Killing || !task.is_victim => {}
             Some(TaskReason::Preempted) => counts.note_if(!std::mem::replace(&mut live.is_victim, true), Seen::Victims),
             Some(TaskReason::Spared) => assert!(take(&mut live.is_victim), "{} was spared, but no victim", launch.task),
             Some(TaskReason::AgentReturned) => counts.note(Seen::ReturnedTasks),

@@ -80,6 +80,8 @@ pub struct TaskInfo {
     pub ended_at: Option<Time>,
     /// Whether it has ended, and its job is to run it again.
     pub requeued: bool,
+    /// Whether it is marked for preemption. A kill outlasts its master, and the mark does not.
+    pub is_victim: bool,
 }
 
 #[derive(Debug)]
@@ -111,6 +113,7 @@ impl TaskInfo {
             payload: status.payload.clone(),
             ended_at: None,
             requeued: false,
+            is_victim: false,
         }
     }
 }
@@ -123,7 +126,7 @@ impl Task {
     }
 
     fn info_with(&self, status: &TaskStatus) -> TaskInfo {
-        TaskInfo::new(self.launch.clone(), status)
+        TaskInfo { is_victim: self.preemption.is_some(), ..TaskInfo::new(self.launch.clone(), status) }
     }
 
     /// Why the cluster is ending it, if it is.
