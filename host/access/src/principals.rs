@@ -54,7 +54,8 @@ impl Principals {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let document: Document = toml::from_str(text).map_err(|error| {
             let line = error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&it| it == b'\n').count());
-            format!("line {}: {}", line + 1, without_values(error.message()))
+            let suggestion = apportion_typo::suggestion_in::<Document>(toml::from_str(text).ok());
+            format!("line {}: {}{suggestion}", line + 1, without_values(error.message()))
         })?;
         if document.version != VERSION {
             return Err(format!("it has version {}, and this Apportion reads version {VERSION}", document.version));

@@ -14,7 +14,6 @@ mod principal;
 mod signals;
 #[cfg(test)]
 mod tests;
-mod tips;
 
 use std::process::ExitCode;
 
@@ -96,11 +95,7 @@ fn main() -> ExitCode {
     apportion_agent::supervise_if_asked();
     apportion_runtime::compile_if_asked();
     Command::parse().run().unwrap_or_else(|error| {
-        let message = format!("{error:#}");
-        output::note(format_args!("error: {message}"));
-        if let Some(meant) = tips::meant(&message) {
-            output::note(format_args!("\n  tip: did you mean {meant:?}?"));
-        }
+        output::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

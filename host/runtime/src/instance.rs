@@ -72,7 +72,14 @@ impl<E: Export> Instance<E> {
             Ok((shared.apportion_policy_lifecycle().clone(), E::find(store, &instance)?))
         })?;
         let topics = guarded(&mut store, |store| lifecycle.call_configure(store, &plugin.info.settings, seed))?;
-        let topics = topics.map_err(|cause| format!("it refused its settings: {cause}"))?;
+        let topics = topics.map_err(|cause| {
+            let known =
+                guarded(&mut store, |store| lifecycle.call_describe(store)).map_or(Vec::new(), |it| it.settings);
+            let known = known.iter().map(|setting| setting.name.as_str());
+            let typed = plugin.settings().keys().find(|&key| known.clone().all(|name| name != key));
+            let suggestion = typed.map(|typed| apportion_typo::suggestion(typed, known)).unwrap_or_default();
+            format!("it refused its settings: {cause}{suggestion}")
+        })?;
         let update = lifecycle.func_update().func().typed(&store).map_err(|error| error.to_string())?;
         Ok(Self { store, lifecycle, update, export, topics: convert::topics(topics) })
     }

@@ -1,5 +1,7 @@
 //! Finds the name that somebody meant.
 
+use serde_value::DeserializerError::{UnknownField, UnknownVariant};
+
 /// Longer names are never suggested, since comparing two names takes time in the product of their lengths.
 const MAX_NAME_BYTES: usize = 48;
 
@@ -21,6 +23,15 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 /// The end of an error message, such as `; did you mean "drf"?`. It is empty if no known name is close.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(typed, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+}
+
+/// The [`suggestion`] for the key or word that keeps a document from being read as a `T`. The errors of TOML and
+/// JSON keep only a message, so the document is read again by a deserializer whose errors keep the names.
+pub fn suggestion_in<T: serde::de::DeserializeOwned>(document: Option<serde_value::Value>) -> String {
+    match document.map(serde_value::Value::deserialize_into::<T>) {
+        Some(Err(UnknownField(typed, known) | UnknownVariant(typed, known))) => suggestion(&typed, known.to_vec()),
+        _ => String::new(),
+    }
 }
 
 #[cfg(test)]

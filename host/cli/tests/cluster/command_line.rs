@@ -198,7 +198,10 @@ fn a_typo_in_a_name_or_a_key_gets_a_suggestion() {
         ("key.toml", "[offers]\ntimout = '1s'"),
         ("policy.toml", "[placer]\npolicy = 'spred'"),
         ("setting.toml", "[placer]\npolicy = 'spread'\nsettings.atribute = 'rack'"),
+        ("role.toml", "[roles.eng]\nweight = 2\nlimti = 'cpus:1'"),
         ("principals.toml", "version = 1\n[principals.ann]\nkind = 'opertor'"),
+        ("op.jsonl", r#"{"name": "n", "steps": [{"op": "alocate"}]}"#),
+        ("outline.jsonl", r#"{"name": "n", "stpes": []}"#),
     ] {
         fs::write(cluster.dir.path().join(file), text).unwrap();
     }
@@ -208,6 +211,9 @@ fn a_typo_in_a_name_or_a_key_gets_a_suggestion() {
         ("config check policy.toml", "spread"),
         ("config check setting.toml", "attribute"),
         ("config check config.toml --principals principals.toml", "operator"),
+        ("config check role.toml", "limit"),
+        ("scenario op.jsonl", "allocate"),
+        ("scenario outline.jsonl", "steps"),
         ("policy swap allocator dfr", "drf"),
         ("policy shadow placer spread --set atribute=rack", "attribute"),
         ("plugin inspect pakc", "pack"),

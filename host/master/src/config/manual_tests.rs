@@ -55,7 +55,7 @@ fn writing_a_default_as_the_reference_gives_it_changes_nothing() {
         let mut config = Config::parse("a.toml".as_ref(), text).unwrap();
         let weight =
             config.cluster(String::new(), Time::default()).unwrap().view().role(&"ROLE".parse().unwrap()).weight;
-        let limits = config.tables.sandbox.take().map(Spanned::into_inner).unwrap_or_default();
+        let limits = config.tables.sandbox.clone();
         // The rate counts only where preemption is allowed.
         let allows_preemption = std::mem::replace(&mut config.tables.preemption.allow, true);
         let choices = PolicyKind::ALL.map(|kind| config.choice(kind));

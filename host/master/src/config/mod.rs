@@ -18,7 +18,6 @@ use apportion_driver::policy::{Loader, PolicyConfig, Watchdog};
 use apportion_runtime::{Choice, Plugin, PluginInfo, Runtime};
 use apportion_store::Contents;
 use apportion_types::{Role, printable};
-use toml::Spanned;
 use toml::de::DeTable;
 
 use self::schema::Tables;
@@ -80,15 +79,15 @@ impl Config {
     /// The cluster that a store holds, with whatever has been edited in the file's roles since it was saved.
     pub(crate) fn restore(&self, instance: String, now: Time, contents: &Contents) -> Result<Cluster, Error> {
         let roles = self.tables.roles.iter().map(|(role, settings)| {
-            let weight = settings.weight.as_ref().map_or(RoleSettings::default().weight, |weight| *weight.get_ref());
-            (role.get_ref().clone(), RoleSettings { weight, quota: settings.quota() })
+            let weight = settings.weight.unwrap_or(RoleSettings::default().weight);
+            (role.clone(), RoleSettings { weight, quota: settings.quota() })
         });
         let records = contents.iter().map(|(key, value)| (key.as_str(), value.as_slice()));
         Cluster::restore(self.core(instance), roles.collect(), now, records).map_err(|error| match error {
             RestoreError::Role { role, cause } => {
-                let span = self.tables.roles.keys().find(|key| *key.get_ref() == role).map(Spanned::span);
                 let way_out = "undo the edit, and use `apportion quota set`";
-                self.error(span, format_args!("with the quota that operators have set, {cause}; {way_out}"))
+                let cause = format!("with the quota that operators have set, {cause}; {way_out}");
+                self.blame(&["roles", role.as_str()])(cause)
             }
             RestoreError::Config(cause) => self.error(None, cause),
             error => error.into(),
@@ -99,13 +98,11 @@ impl Config {
     pub(crate) fn cluster(&self, instance: String, now: Time) -> Result<Cluster, Error> {
         let mut cluster = Cluster::new(self.core(instance), now).map_err(|error| self.error(None, error))?;
         for (role, settings) in &self.tables.roles {
-            if let Some(weight) = &settings.weight {
-                let set = cluster.set_weight(role.get_ref(), *weight.get_ref());
-                set.map_err(|error| self.error(Some(weight.span()), error))?;
+            if let Some(weight) = settings.weight {
+                cluster.set_weight(role, weight).map_err(self.blame(&["roles", role.as_str(), "weight"]))?;
             }
             // By force, because there are no agents yet to cover any guarantee.
-            let set = cluster.set_quota(role.get_ref(), &settings.quota(), true);
-            set.map_err(|error| self.error(Some(role.span()), error))?;
+            cluster.set_quota(role, &settings.quota(), true).map_err(self.blame(&["roles", role.as_str()]))?;
         }
         Ok(cluster)
     }
@@ -135,7 +132,7 @@ impl Config {
 
     /// Compiles the configured policies, which blocks.
     pub(crate) fn policies(&self) -> Result<PolicyConfig, Error> {
-        let pins = PolicyKind::ALL.map(|kind| self.policy_table(kind)?.get_ref().digests.clone());
+        let pins = PolicyKind::ALL.map(|kind| self.policy_table(kind).digests.clone());
         let loader = Loader { runtime: self.runtime()?, pins };
         let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| self.plugin(&loader, kind));
         let (watchdog, allows_preemption) = (self.watchdog(), self.tables.preemption.allow);
@@ -152,54 +149,53 @@ impl Config {
     }
 
     fn runtime(&self) -> Result<Runtime, Error> {
-        let table = self.tables.sandbox.as_ref();
-        let limits = table.map(|limits| limits.get_ref().clone()).unwrap_or_default();
-        Runtime::new(limits).map_err(|error| {
-            let key = if let apportion_runtime::Error::Limits { key, .. } = &error {
-                self.span_of("sandbox", key)
-            } else {
-                None
-            };
-            self.error(key.or(table.map(Spanned::span)), error)
+        Runtime::new(self.tables.sandbox.clone()).map_err(|error| match error {
+            apportion_runtime::Error::Limits { key, .. } => self.blame(&["sandbox", key])(error),
+            _ => self.blame(&["sandbox"])(error),
         })
-    }
-
-    fn span_of(&self, table: &str, key: &str) -> Option<Range<usize>> {
-        Some(DeTable::parse(&self.text).ok()?.get_ref().get(table)?.get_ref().get(key)?.span())
     }
 
     fn plugin(&self, loader: &Loader, kind: PolicyKind) -> Result<Plugin, Error> {
         let Choice { source, settings } = self.choice(kind);
-        let blame = |key, error| {
-            self.error(self.span_of(kind.as_str(), key).or(self.policy_table(kind).map(Spanned::span)), error)
-        };
-        let code = loader.runtime.find(kind, &source).map_err(|error| blame("policy", error))?;
+        let code = loader.runtime.find(kind, &source).map_err(self.blame(&[kind.as_str(), "policy"]))?;
         loader.load(kind, &code, &settings).map_err(|error| {
             // The settings are at fault if the policy does without them.
             let loads_plain = !settings.is_empty() && loader.load(kind, &code, &Default::default()).is_ok();
-            blame(if loads_plain { "settings" } else { "policy" }, error)
+            self.blame(&[kind.as_str(), if loads_plain { "settings" } else { "policy" }])(error)
         })
     }
 
-    fn policy_table(&self, kind: PolicyKind) -> Option<&Spanned<schema::Policy>> {
+    fn policy_table(&self, kind: PolicyKind) -> &schema::Policy {
         match kind {
-            PolicyKind::Allocator => self.tables.allocator.as_ref(),
-            PolicyKind::Placer => self.tables.placer.as_ref(),
-            PolicyKind::Reclaimer => self.tables.reclaimer.as_ref(),
+            PolicyKind::Allocator => &self.tables.allocator,
+            PolicyKind::Placer => &self.tables.placer,
+            PolicyKind::Reclaimer => &self.tables.reclaimer,
         }
     }
 
     fn choice(&self, kind: PolicyKind) -> Choice {
-        let table = self.policy_table(kind).map(Spanned::get_ref);
-        let named = table.and_then(|table| table.policy.as_deref()).map(Choice::named);
-        let mut choice = named.unwrap_or_else(|| Choice::default_for(kind));
-        choice.settings = table.map(|table| table.settings.clone()).unwrap_or_default();
+        let table = self.policy_table(kind);
+        let mut choice = table.policy.as_deref().map_or_else(|| Choice::default_for(kind), Choice::named);
+        choice.settings = table.settings.clone();
         if choice.is_file()
             && let Some(directory) = self.path.parent()
         {
             choice.source = directory.join(&choice.source).display().to_string();
         }
         choice
+    }
+
+    /// Makes errors about the key at `path`, or else about the last key on the way to it that the file has.
+    fn blame<E: Display>(&self, path: &[&str]) -> impl FnOnce(E) -> Error {
+        move |cause| {
+            let root = DeTable::parse(&self.text).ok();
+            let (mut table, mut span) = (root.as_ref().map(|root| root.get_ref()), None);
+            for &name in path {
+                let Some((key, value)) = table.and_then(|table| table.get_key_value(name)) else { break };
+                (table, span) = (value.get_ref().as_table(), Some(key.span()));
+            }
+            self.error(span, cause)
+        }
     }
 
     /// An error about the part of the file that `span` covers.
@@ -226,7 +222,7 @@ fn explain(text: &str, error: &toml::de::Error) -> String {
     match line.and_then(unquoted_sub_role) {
         Some(role) => format!("{message}; a sub-role is written as [roles.\"{role}\"]"),
         None if message.ends_with("expected a duration") => format!("{message} such as \"30s\""),
-        None => message.to_owned(),
+        None => format!("{message}{}", apportion_typo::suggestion_in::<Tables>(toml::from_str(text).ok())),
     }
 }
 

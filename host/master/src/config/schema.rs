@@ -10,15 +10,14 @@ use apportion_driver::policy::Digest;
 use apportion_runtime::Limits;
 use apportion_types::{Quantities, Role, deserialize_duration};
 use serde::{Deserialize, Deserializer, de};
-use toml::Spanned;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Tables {
-    pub(super) allocator: Option<Spanned<Policy>>,
-    pub(super) placer: Option<Spanned<Policy>>,
-    pub(super) reclaimer: Option<Spanned<Policy>>,
-    pub(super) sandbox: Option<Spanned<Limits>>,
+    pub(super) allocator: Policy,
+    pub(super) placer: Policy,
+    pub(super) reclaimer: Policy,
+    pub(super) sandbox: Limits,
     pub(super) watchdog: Watchdog,
     pub(super) offers: Offers,
     pub(super) agents: Agents,
@@ -28,7 +27,7 @@ pub(super) struct Tables {
     pub(super) jobs: Jobs,
     pub(super) history: History,
     /// Parents sort before their children.
-    pub(super) roles: BTreeMap<Spanned<Role>, RoleSettings>,
+    pub(super) roles: BTreeMap<Role, RoleSettings>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -109,7 +108,7 @@ pub(super) struct History {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table with `weight`, `guarantee` and `limit`")]
 pub(super) struct RoleSettings {
-    pub(super) weight: Option<Spanned<f64>>,
+    pub(super) weight: Option<f64>,
     pub(super) guarantee: ResourceText,
     pub(super) limit: ResourceText,
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use apportion_types::{Quantities, Resources, Role};
+use apportion_typo::suggestion_in;
 use serde::{Deserialize, Serialize};
 use serde_json::error::Category;
 use serde_json::{Value, json};
@@ -162,7 +163,7 @@ fn scenario(line: usize, json: &str) -> Result<Scenario> {
         // The parser has seen one line only, so its own idea of the place would mislead.
         let cause = error.to_string().replace(" at line 1 column ", " at column ");
         let hint = if error.classify() == Category::Eof { "; a scenario must be whole on one line" } else { "" };
-        anyhow!("line {line}: {cause}{hint}")
+        anyhow!("line {line}: {cause}{hint}{}", suggestion_in::<Outline>(serde_json::from_str(json).ok()))
     })?;
     let steps = (1..)
         .zip(outline.steps)
@@ -175,8 +176,12 @@ fn step(mut json: Value) -> Result<Step> {
     let Some(Value::String(op)) = json.as_object_mut().and_then(|fields| fields.remove("op")) else {
         bail!("a step must be an object with an `op`, such as \"allocate\"");
     };
-    serde_path_to_error::deserialize(json!({ op: json })).map_err(|error| match error.path().iter().next() {
-        None => anyhow!(error.inner().to_string().replace("unknown variant", "unknown op")),
-        Some(_) => anyhow!("{error}"),
+    let step = json!({ op: json });
+    serde_path_to_error::deserialize(&step).map_err(|error| {
+        let suggestion = suggestion_in::<Step>(Deserialize::deserialize(&step).ok());
+        match error.path().iter().next() {
+            None => anyhow!(error.inner().to_string().replace("unknown variant", "unknown op") + &suggestion),
+            Some(_) => anyhow!("{error}{suggestion}"),
+        }
     })
 }
