@@ -66,10 +66,7 @@ pub(crate) fn number(text: &str) -> Result<f64> {
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
     ensure!(!bytes.starts_with(b"PK\x03\x04"), "the file is a workbook or a zip archive; save it as CSV, or unpack it");
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    // The detector is slow, so it gets a sample of the lines that can tell it anything.
-    for line in bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.is_ascii()).take(1000) {
-        detector.feed(line, false);
-    }
+    detector.feed(bytes, true);
     let (text, encoding, is_damaged) = detector.guess(Some(WESTERN), Utf8Detection::Allow).decode(bytes);
     ensure!(!is_damaged, "the file starts as {} but is not valid in that encoding", encoding.name());
     if let Some(line) = text.lines().position(|line| line.contains('\0')) {
@@ -113,9 +110,14 @@ mod tests {
     #[test]
     fn every_letter_and_sign_of_windows_1252_reads_as_itself() {
         for sign in '\u{a0}'..='\u{ff}' {
-            for text in
-                [format!("{sign}quipe,4"), format!("S{sign}ren,4"), format!("caf{sign},4"), format!("a {sign} b")]
-            {
+            let texts = [
+                format!("{sign}quipe,4"),
+                format!("S{sign}ren,4"),
+                format!("caf{sign},4"),
+                format!("4,caf{sign}"),
+                format!("a {sign} b"),
+            ];
+            for text in texts {
                 assert_eq!(decode(&Vec::from_iter(text.chars().map(|c| c as u8))).unwrap(), text);
             }
         }
