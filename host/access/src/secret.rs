@@ -76,7 +76,7 @@ pub(crate) fn read_or_make_token(path: &Path) -> Result<Token, Error> {
 
 /// What a request says about who makes it.
 pub(crate) struct Credentials {
-    /// HTTP Basic gives one, and it must be that of the token's principal.
+    /// HTTP Basic gives a name, which must be the name of the token's principal.
     pub(crate) name: Option<String>,
     pub(crate) digest: Digest,
 }

@@ -48,7 +48,7 @@ impl Flags {
     }
 }
 
-/// A master's flags for etcd: the store's, and those of the election.
+/// A master's flags for its store in etcd, and for the election.
 #[derive(Debug, clap::Args)]
 pub(crate) struct ElectionFlags {
     #[command(flatten)]

@@ -21,7 +21,7 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    /// That of the agent with this id or host name.
+    /// The inventory of the agent with this id or host name.
     pub(crate) async fn of(master: &Master, agent: &str) -> Result<Self> {
         let agents = master.agents().await?;
         let agent = find(&agents, agent)?;
@@ -30,7 +30,7 @@ impl Inventory {
         Self::read(agent)
     }
 
-    /// That of one agent, or of each if none is named.
+    /// The inventory of one agent, or of each agent if none is named.
     pub(crate) async fn list(master: &Master, agent: Option<&str>) -> Result<Vec<Self>> {
         match agent {
             Some(agent) => Ok(vec![Self::of(master, agent).await?]),

@@ -137,7 +137,7 @@ impl Mesos {
         }
     }
 
-    /// Those of these agents that are in the books.
+    /// Pairs each agent with its record, and leaves out agents that have left the books.
     fn with_records(&self, agents: Vec<AgentInfo>) -> Vec<Agent> {
         agents.into_iter().filter_map(|info| Some(Agent { record: *self.agents.get(&info.spec.id)?, info })).collect()
     }

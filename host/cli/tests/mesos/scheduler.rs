@@ -16,7 +16,7 @@ pub(crate) struct Scheduler {
     pub(crate) stream_id: String,
     pub(crate) stream: Connection,
     address: String,
-    /// Those that came while another kind was awaited.
+    /// The events that came while another kind was awaited.
     unread: VecDeque<Value>,
 }
 

@@ -40,7 +40,7 @@ pub(crate) struct Relay {
 /// How much of the output has reached the console.
 pub(crate) struct Delivery {
     pub(crate) is_complete: bool,
-    /// Whether that of every task that finished has. An attempt that died with its machine takes its output along.
+    /// Whether each finished task's output has. An attempt that died with its machine takes its output along.
     pub(crate) has_all_results: bool,
 }
 

@@ -24,7 +24,7 @@ pub struct Apply {
     pub framework: Option<Arc<str>>,
     /// Empty if its framework wants no status.
     pub id: Arc<str>,
-    /// That of the offer that it was applied to.
+    /// The role of the offer that the operation was applied to.
     pub role: Role,
     pub operation: Operation,
 }

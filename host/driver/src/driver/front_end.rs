@@ -22,7 +22,7 @@ pub trait FrontEnd: Any + Send {
     /// Hears of all that happens, in order, whichever front end it concerns.
     fn observe(&mut self, driver: &mut Driver, event: &Event);
 
-    /// Takes out, and sends, those of a round's offers that are for frameworks with a session here.
+    /// Removes and sends the offers of a round whose frameworks have a session here.
     fn take_offers(&mut self, _driver: &mut Driver, _offers: &mut Vec<OfferInfo>) {}
 
     /// Why an agent may not register, if it may not. It is then told to stop.

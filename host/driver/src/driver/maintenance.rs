@@ -21,7 +21,7 @@ pub enum Maintenance {
 #[derive(Default)]
 pub(super) struct Drains {
     under_way: FxHashSet<Arc<str>>,
-    /// Those of them that may have ended since the last look.
+    /// The drains that may have ended since the last look.
     progressed: FxHashSet<Arc<str>>,
 }
 

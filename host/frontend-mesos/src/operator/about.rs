@@ -23,7 +23,7 @@ pub(crate) fn version() -> GetVersion {
     GetVersion { version_info }
 }
 
-/// Those of a Mesos master's flags that tools read, with the values that describe this one.
+/// The Mesos flags that tools read, with values that describe this master.
 pub(crate) fn flags(address: SocketAddr, caller: &Caller) -> GetFlags {
     let (ip, port) = (address.ip().to_string(), address.port().to_string());
     let authenticates = caller.principal().is_some().to_string();

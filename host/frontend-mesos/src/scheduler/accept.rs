@@ -60,7 +60,7 @@ impl Plan<'_> {
         }
     }
 
-    /// Tasks that start together or not at all. Those of a LAUNCH_GROUP come with its executor.
+    /// Tasks that start together or not at all. A LAUNCH_GROUP also has an executor.
     fn launch(
         &mut self,
         tasks: Vec<v1::TaskInfo>,

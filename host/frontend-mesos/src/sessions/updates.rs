@@ -32,7 +32,7 @@ impl Session {
         self.send(Event { update: Some(Update { status }), ..event(Type::Update) });
     }
 
-    /// Those of a task's unacknowledged updates that this framework understands. The others are acknowledged
+    /// A task's unacknowledged updates that this framework understands. The others are acknowledged
     /// along with a later one.
     fn visible<'a>(&self, cluster: &'a Cluster, task: &str) -> impl Iterator<Item = &'a TaskStatus> + use<'a> {
         let knows_killing = self.capabilities.has(Capability::TaskKillingState);

@@ -27,7 +27,7 @@ use crate::Error;
 const MAX_CAUSE_CHARS: usize = 1000;
 const DEFAULT_PREEMPTIONS_PER_MINUTE: u32 = 600;
 
-/// How a master behaves. The default is that of an empty config file.
+/// How a master behaves. The default is what an empty config file gives.
 #[derive(Debug, Default)]
 pub struct Config {
     tables: Tables,

@@ -9,7 +9,7 @@ use apportion_core::{Cluster, Config, Demand, Quota, Time};
 use apportion_recording::RoleRules;
 use apportion_types::{Quantities, Role};
 
-/// Rules that hold throughout a replay, in place of those of the trace.
+/// Rules that hold throughout a replay, in place of the trace's rules.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub(super) struct RoleOptions {
     /// A role's weight, as in web=2; may be repeated

@@ -16,7 +16,7 @@ pub(crate) struct Job {
     pub(crate) line: usize,
     pub(crate) name: String,
     pub(crate) submitted: Time,
-    /// That of its longest task, and of any that is not in `task_run_times`.
+    /// The run time of the longest task, and of any task that is not in `task_run_times`.
     pub(crate) run_time: Duration,
     /// By the task's index.
     pub(crate) task_run_times: BTreeMap<u32, Duration>,

@@ -67,7 +67,7 @@ pub(super) enum Times {
 pub(super) struct Input<'a> {
     pub(super) title: String,
     pub(super) notes: Vec<String>,
-    /// That of the first seed.
+    /// The trace for the first seed.
     pub(super) trace: Arc<Trace>,
     /// How to make another for each seed, unless one serves all.
     generator: Option<(Synthetic, &'a InputOptions)>,

@@ -190,7 +190,7 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
     // Nothing can go wrong in reading valid UTF-8 from memory into rows of any width.
     let records = format.from_reader(text.as_bytes()).into_records().flatten();
     let rows = records.filter_map(|record| {
-        // A record's position is that of any empty lines before it.
+        // The reader takes a record to start at the empty lines before it.
         let start = record.position()?;
         let empty_lines = text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
         Some(Row { line: start.line() as usize + empty_lines, cells: record.iter().map(unquoted).collect() })

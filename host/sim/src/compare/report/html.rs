@@ -15,7 +15,7 @@ const MAX_ROLES_SHOWN: usize = 10;
 
 struct Page<'a> {
     report: &'a Report,
-    /// Those that did not fail.
+    /// The rows whose runs did not fail.
     rows: Vec<(Series, &'a Row)>,
 }
 

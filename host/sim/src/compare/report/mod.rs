@@ -76,7 +76,7 @@ impl Report {
         self.results.iter().flat_map(Row::spreads).map(|(metric, _)| metric).collect()
     }
 
-    /// Those that are worth a person's glance.
+    /// The metrics that a report for people shows.
     fn shown_metrics(&self) -> Vec<&Metric> {
         let is_shown = |metric: &&Metric| match metric {
             Metric::JobsCompleted => true,

@@ -20,7 +20,7 @@ pub(crate) struct Row {
     spread: Option<BTreeMap<Metric, Spread>>,
     pub(super) roles: BTreeMap<Role, RoleWait>,
     pub(super) error: Option<String>,
-    /// Those of the first seed.
+    /// The curves of the first seed's run.
     #[serde(skip)]
     pub(super) curves: BTreeMap<Curve, Vec<(f64, f64)>>,
 }
