@@ -6,8 +6,8 @@
 use std::future::pending;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{convert, io};
 
@@ -20,6 +20,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -191,7 +192,7 @@ impl Connection {
     fn remember(&self, pass: Pass) {
         self.belongs.fetch_or(!matches!(pass, Pass::Open), Ordering::Relaxed);
         if let Pass::Principal(digest, principal) = pass {
-            let mut admitted = self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut admitted = self.admitted.lock();
             if !admitted.iter().any(|(known, rights)| *known == digest && *rights == principal) {
                 admitted.push((digest, principal));
             }
@@ -209,7 +210,7 @@ impl Connection {
     async fn revocation(&self) {
         let Some(mut principals) = self.site.guard.principals.clone() else { return pending().await };
         while principals.changed().await.is_ok() {
-            let (now, admitted) = (principals.borrow(), self.admitted.lock().unwrap_or_else(PoisonError::into_inner));
+            let (now, admitted) = (principals.borrow(), self.admitted.lock());
             let lost = admitted.iter().find(|(digest, then)| !now.find(digest).is_some_and(|now| now.covers(then)));
             if let Some((_, principal)) = lost {
                 return info!(peer = %self.peer, principal = principal.name, "connection closed, for a loss of rights");

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use apportion_types::printable;
@@ -10,6 +9,7 @@ use axum::http::header::{CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use tonic::{Code, Status};
 use tracing::{debug, warn};
 
@@ -84,7 +84,7 @@ pub(crate) struct RefusalLog(Mutex<Option<(Instant, u64)>>);
 impl RefusalLog {
     pub(crate) fn note(&self, peer: SocketAddr, path: &str, cause: &dyn Display) {
         let (path, cause) = (printable(path, MAX_LOGGED_PATH_CHARS), cause.to_string());
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.0.lock();
         match &mut *last {
             Some((at, unlogged)) if at.elapsed() < WARNING_INTERVAL => {
                 *unlogged += 1;

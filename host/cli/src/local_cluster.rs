@@ -89,7 +89,7 @@ impl LocalCluster {
             }
         };
         let config = config.with_cluster_id(Some(CLUSTER_ID.to_owned())).with_adoption(true);
-        let started = Master::start(listen, &work_dir.join("master"), config).await?;
+        let started = Master::start(listen, &work_dir.join("master"), config, None).await?;
         let address = dialable(started.local_addr());
         let mut master = Daemons::default();
         let running = started.run(master.shutdown.clone());

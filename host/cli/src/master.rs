@@ -63,7 +63,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     allow_many_connections();
     // A store that has outgrown `ulimit -f` is then a full disk, and not the end of the process.
     let _not_fatal = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-    let starting = Master::start_with(&options.listen, &options.work_dir, config, election);
+    let starting = Master::start(&options.listen, &options.work_dir, config, election);
     if let Some(master) = shutdown.run_until_cancelled(starting).await {
         let mut master = master?;
         if let Some(path) = &options.record {

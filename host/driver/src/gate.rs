@@ -4,9 +4,11 @@
 //! is to pass it on waits until the gate is open through that turn.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
 
 /// The default turn is one that the gate is always open for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +55,7 @@ impl Gate {
     }
 
     pub(crate) fn open_through(&self, turn: Turn) {
-        let mut waiting = self.lock();
+        let mut waiting = self.0.waiting.lock();
         self.0.open_through.store(turn.0, Ordering::Release);
         let due: Vec<_> = waiting.wakers.extract_if(.., |(awaited, _)| *awaited <= turn).collect();
         drop(waiting);
@@ -61,12 +63,12 @@ impl Gate {
     }
 
     pub(crate) fn blocked(&self) -> Option<Blocked> {
-        self.lock().blocked.clone()
+        self.0.waiting.lock().blocked.clone()
     }
 
     /// Wakes all who wait, since some will not want to wait it out.
     pub(crate) fn set_blocked(&self, blocked: Option<Blocked>) {
-        let mut waiting = self.lock();
+        let mut waiting = self.0.waiting.lock();
         waiting.blocked = blocked;
         let all = std::mem::take(&mut waiting.wakers);
         drop(waiting);
@@ -78,7 +80,7 @@ impl Gate {
         if self.is_open(turn) {
             return Poll::Ready(Ok(()));
         }
-        let mut waiting = self.lock();
+        let mut waiting = self.0.waiting.lock();
         if self.is_open(turn) {
             return Poll::Ready(Ok(()));
         }
@@ -92,9 +94,5 @@ impl Gate {
     /// Waits until the gate is open for `turn`, or is blocked in any way.
     pub(crate) async fn pass(&self, turn: Turn) -> Result<(), Blocked> {
         poll_fn(|context: &mut Context<'_>| self.poll(turn, context.waker(), |_| true)).await
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Waiting> {
-        self.0.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,9 +5,10 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Unavailable;
@@ -72,11 +73,6 @@ impl<E> Queue<E> {
 
 type Shared<E> = Arc<Mutex<Queue<E>>>;
 
-fn lock<E>(queue: &Shared<E>) -> MutexGuard<'_, Queue<E>> {
-    // After a panic elsewhere, the peer should still see its stream end.
-    queue.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn wake_reader<E>(mut queue: MutexGuard<'_, Queue<E>>) {
     let reader = queue.reader.take();
     drop(queue);
@@ -111,7 +107,7 @@ pub(crate) fn channel<E>(gate: &Gate) -> (Outbox<E>, Events<E>) {
 
 impl<E: Queued> Outbox<E> {
     pub fn send(&self, event: E) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         if queue.ending.is_some() {
             return;
         }
@@ -139,7 +135,7 @@ impl<E> Outbox<E> {
     }
 
     fn close_in(&self, turn: Turn, ending: Ending) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         queue.ending.get_or_insert((turn, ending));
         wake_reader(queue);
         self.closed.cancel();
@@ -147,7 +143,7 @@ impl<E> Outbox<E> {
 
     /// `None` for as long as events are being delivered.
     pub fn ending(&self) -> Option<Ending> {
-        lock(&self.queue).ending.clone().map(|(_, ending)| ending)
+        self.queue.lock().ending.clone().map(|(_, ending)| ending)
     }
 
     /// Cancelled once this end has closed, by choice or by overflowing.
@@ -168,7 +164,7 @@ impl<E> Drop for Outbox<E> {
 
 impl<E: Queued> Events<E> {
     pub fn poll_next(&mut self, context: &Context<'_>) -> Poll<Result<E, Ending>> {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         let next = queue.events.front().map(|(turn, _)| turn).or(queue.ending.as_ref().map(|(turn, _)| turn));
         if let Some(&turn) = next
             && ready!(self.gate.poll(turn, context.waker(), is_final)).is_err()
@@ -190,7 +186,7 @@ impl<E: Queued> Events<E> {
 
 impl<E> Drop for Events<E> {
     fn drop(&mut self) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         queue.ending.get_or_insert((Turn::default(), Ending::Done));
         let unread = mem::take(&mut queue.events);
         // Freeing a long backlog must not keep the driver waiting for the lock.

@@ -3,13 +3,14 @@
 //! The driver posts each libprocess message to `/master/MESSAGE`, ignores the answer and tries again for ever. So
 //! it is the master's log that tells the operator.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use apportion_mesos::http::Error;
 use apportion_types::printable;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use tracing::warn;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -31,7 +32,7 @@ pub struct Refuser {
 
 impl Refuser {
     pub fn refuse(&self, path: &str, headers: &HeaderMap) -> Response {
-        let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last_warning.lock();
         if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
             *last = Some(Instant::now());
             let sender = headers.get("libprocess-from").and_then(|value| value.to_str().ok()).unwrap_or_default();

@@ -7,7 +7,7 @@
 //!
 //! # async fn example() -> Result<(), apportion_master::Error> {
 //! let config = Config::load("apportion.toml".as_ref())?;
-//! let master = Master::start("127.0.0.1:5050", "/var/lib/apportion".as_ref(), config).await?;
+//! let master = Master::start("127.0.0.1:5050", "/var/lib/apportion".as_ref(), config, None).await?;
 //! master.run(CancellationToken::new()).await
 //! # }
 //! ```

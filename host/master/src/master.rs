@@ -37,14 +37,9 @@ enum Mode {
 }
 
 impl Master {
-    /// Locks the work directory, binds the port, compiles the policies and loads the embedded store.
-    /// Port 0 picks a free one.
-    pub async fn start(listen: &str, work_dir: &Path, config: Config) -> Result<Self, Error> {
-        Self::start_with(listen, work_dir, config, None).await
-    }
-
-    /// With an `election`, the master keeps its state in etcd, and follows until it is elected.
-    pub async fn start_with(
+    /// Locks the work directory, binds the port, compiles the policies and loads the embedded store. Port 0 picks a
+    /// free one. With an `election`, the master keeps its state in etcd instead, and follows until it is elected.
+    pub async fn start(
         listen: &str,
         work_dir: &Path,
         config: Config,

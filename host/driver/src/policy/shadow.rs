@@ -1,11 +1,12 @@
 //! A candidate that follows the rounds on a thread of its own.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_abi::wire::Topics;
 use apportion_core::{Cluster, PolicyKind, RoundInput, Time};
 use apportion_runtime::{Plugin, Shadow, ShadowReport};
+use parking_lot::Mutex;
 use tracing::{info_span, warn};
 
 use super::feed::{Feed, Follower, PastRound};
@@ -48,14 +49,14 @@ impl ShadowRun {
 
     /// Drops the findings so far. A shadow that has failed keeps its report.
     pub(super) fn start_over(&mut self, now: Time) {
-        if lock(&self.findings).fault.is_none() {
+        if self.findings.lock().fault.is_none() {
             *self = Self::new(self.plugin.clone(), now);
         }
     }
 
     /// Starts the candidate if it is due to start. A round must have just begun.
     pub(super) fn join(&mut self, cluster: &Cluster, in_force: impl FnOnce() -> [Plugin; 3]) {
-        if self.feed.is_some() || cluster.now() < self.resumes_at || lock(&self.findings).fault.is_some() {
+        if self.feed.is_some() || cluster.now() < self.resumes_at || self.findings.lock().fault.is_some() {
             return;
         }
         let (mut plugins, kind, findings) = (in_force(), self.plugin.info().kind, self.findings.clone());
@@ -65,7 +66,7 @@ impl ShadowRun {
         let first = RoundInput { now: cluster.now(), changes: Vec::new(), snapshot: Some(cluster.snapshot(topics)) };
         match Feed::start("shadow", topics, move |follower| follow(kind, plugins, first, &follower, &findings)) {
             Ok(feed) => self.feed = Some(feed),
-            Err(error) => lock(&self.findings).fault = Some(format!("its thread cannot start: {error}")),
+            Err(error) => self.findings.lock().fault = Some(format!("its thread cannot start: {error}")),
         }
     }
 
@@ -77,7 +78,7 @@ impl ShadowRun {
         if self.feed.take().is_some() {
             self.resumes_at = now + PAUSE;
         }
-        let findings = lock(&self.findings);
+        let findings = self.findings.lock();
         if findings.fault.is_none() && self.resumes_at > self.started_at {
             // The rounds that were still on their way are lost too.
             self.missed_rounds += 1 + self.rounds_sent.saturating_sub(findings.report.rounds);
@@ -86,7 +87,7 @@ impl ShadowRun {
     }
 
     pub(super) fn status(&self) -> ShadowStatus {
-        let Findings { report, costs, fault } = &*lock(&self.findings);
+        let Findings { report, costs, fault } = &*self.findings.lock();
         let (faults, last_fault, costs) = (fault.is_some().into(), fault.clone(), costs.clone());
         let candidate = PolicyStatus { plugin: self.plugin.clone(), faults, last_fault, costs, warnings: Vec::new() };
         ShadowStatus {
@@ -107,18 +108,14 @@ fn follow(kind: PolicyKind, plugins: [Plugin; 3], first: RoundInput, follower: &
     while let Some(round) = follower.next() {
         match shadow.compare(first.take().unwrap_or_else(|| round.input.clone()), &round.proposal) {
             Ok(comparison) => {
-                let mut findings = lock(findings);
+                let mut findings = findings.lock();
                 comparison.cost.into_iter().for_each(|cost| findings.costs.add(cost));
                 findings.report.add(&comparison);
             }
             Err(fault) => {
                 warn!(kind = %kind, cause = fault.to_string(), "the shadow has ended");
-                return lock(findings).fault = Some(fault.to_string());
+                return findings.lock().fault = Some(fault.to_string());
             }
         }
     }
-}
-
-fn lock(findings: &Mutex<Findings>) -> MutexGuard<'_, Findings> {
-    findings.lock().unwrap_or_else(PoisonError::into_inner)
 }
