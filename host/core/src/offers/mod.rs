@@ -215,9 +215,20 @@ impl Cluster {
     /// One of a request's offers has ended unused. If that leaves a gang short before any of it has
     /// started, none of it may.
     fn keep_gang_whole(&mut self, id: RequestId) {
-        if self.requests.get(id).is_some_and(|request| request.gang && !request.has_launched) {
+        if self.is_unstarted_gang(id) {
             self.rescind_offers_to(id, &RescindCause::GangBroken);
         }
+    }
+
+    fn is_unstarted_gang(&self, id: RequestId) -> bool {
+        self.requests.get(id).is_some_and(|request| request.gang && !request.has_launched)
+    }
+
+    /// The offers that rescinding this one would end: itself, and the rest of a gang that has not started.
+    pub(crate) fn offers_rescinded_with(&self, id: OfferId) -> Vec<OfferId> {
+        let Some(offer) = self.offers.get(id) else { return Vec::new() };
+        let Some(gang) = offer.request.filter(|&request| self.is_unstarted_gang(request)) else { return vec![id] };
+        sorted(self.accounts[offer.account].offers.iter().filter(|&&it| self.offers[it].request == Some(gang)))
     }
 
     pub(crate) fn rescind_offers_to(&mut self, id: RequestId, cause: &RescindCause) {

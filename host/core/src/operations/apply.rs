@@ -60,9 +60,11 @@ impl Cluster {
         let id = self.agents_by_id.get(agent).copied().filter(|&id| self.agents[id].is_connected());
         let id = id.ok_or_else(|| Error::Conflict(format!("the agent {agent:?} is not connected")))?;
         self.check_operation(id, &operation, &conversion, force)?;
-        let in_the_way = self.offers_in_the_way(id, &conversion.consumed)?;
-        let rescinded = in_the_way.iter().map(|&offer| self.offer_info(offer)).collect();
-        in_the_way.into_iter().for_each(|offer| self.rescind(offer, RescindCause::Operation));
+        let mut rescinded = Vec::new();
+        for offer in self.offers_in_the_way(id, &conversion.consumed)? {
+            rescinded.extend(self.offers_rescinded_with(offer).into_iter().map(|offer| self.offer_info(offer)));
+            self.rescind(offer, RescindCause::Operation);
+        }
         let mut free = std::mem::take(self.agents.free_mut(id));
         let input = self.take_input(id, &mut free, &conversion.consumed).expect("enough offers have been rescinded");
         self.free(id, free);

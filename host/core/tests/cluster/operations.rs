@@ -174,6 +174,17 @@ fn a_disk_operation_holds_its_input_for_its_role_until_it_ends() {
 }
 
 #[test]
+fn an_operator_is_told_of_the_whole_gang_that_loses_its_offers() {
+    let mut world = World::new("cpus:4");
+    world.register_agent(agent("b", "cpus:4")).unwrap();
+    world.request("f", "gang", &gang("eng/web", "cpus:4", 2)).unwrap();
+    world.granted(|round| round.place(&["a", "b"]));
+    let (_, rescinded) = world.operate("a", reserve("cpus(db dynamic):1"), false).unwrap();
+    assert_eq!(Vec::from_iter(rescinded.iter().map(|offer| &*offer.agent.id)), ["a", "b"]);
+    assert!(world.view().offers().is_empty());
+}
+
+#[test]
 fn an_operator_rescinds_only_the_offers_that_are_in_the_way() {
     let mut world = World::new("cpus:8;mem:64");
     for size in ["cpus:1", "cpus:4", "mem:64"] {
