@@ -48,7 +48,7 @@ impl fmt::Display for Cause {
             Self::Memory { .. } => "it used too much memory",
             Self::Unsubscribed => "it did not subscribe in time",
             Self::Unwanted => "it has no task",
-            Self::Disk => "it was filling the agent's disk, so its files and the middle of its output were removed",
+            Self::Disk => "it was filling the agent's disk",
         })
     }
 }

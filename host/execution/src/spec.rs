@@ -29,6 +29,8 @@ pub struct ProcessSpec {
     pub program: Program,
     /// The working directory, which has the output files.
     pub sandbox: PathBuf,
+    /// The directories outside the sandbox that no other task writes to. Their growth counts as this task's.
+    pub volumes: Vec<PathBuf>,
     /// Whom to run as, if not the caller's user.
     pub user: Option<User>,
     /// What to fetch into the sandbox first.

@@ -5,6 +5,7 @@
 //! WORK/journal/launches/ID/launch     the launch, its updates and its kills, written by the agent
 //!                          reports    what has become of its process, written by its supervisor
 //!                          socket     where that supervisor listens
+//!                          growth     how much of a nearly full disk the task has taken, for other supervisors
 //! WORK/journal/set-aside/ID/          one that was damaged, or is another agent's
 //! ```
 //!

@@ -50,7 +50,7 @@ pub(super) fn of_container(Outcome { ending, killed_for, .. }: &Outcome) -> Opti
         _ if ending.is_trouble => from_agent(TaskState::TaskDropped, Reason::ContainerLaunchFailed, &ending.message),
         _ if ending.is_lost => lost(&ending.message),
         Some(cause @ Cause::Disk) => {
-            from_agent(TaskState::TaskFailed, Reason::ContainerLimitationDisk, cause.to_string())
+            from_agent(TaskState::TaskFailed, Reason::ContainerLimitationDisk, format!("{cause}; {}", ending.message))
         }
         Some(Cause::Memory { limit_mib, used_mib }) => out_of_memory(limit_mib, used_mib),
         _ => return None,

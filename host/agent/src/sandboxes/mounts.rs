@@ -85,6 +85,11 @@ impl Mounts {
         volumes.map(|target| target.root.as_path())
     }
 
+    pub(crate) fn unshared_volumes(&self) -> impl Iterator<Item = &Path> {
+        let whole = self.0.values().filter(|target| target.kind == Root::Volume && target.inner.file_name().is_none());
+        whole.map(|target| target.root.as_path())
+    }
+
     /// The sandbox may be in use already, even by another holder of a shared volume.
     pub(crate) fn link_into(&self, sandbox: &Path, owner: Option<&User>) -> io::Result<()> {
         self.0.iter().try_for_each(|(path, target)| {

@@ -56,6 +56,7 @@ impl Launcher {
         let mut workload = plan.workload;
         let process = &mut workload.process;
         (process.sandbox, process.user) = (sandbox, user);
+        process.volumes = plan.mounts.unshared_volumes().map(Into::into).collect();
         self.environment.add_base(process);
         let instance = match (found, switch.standing()) {
             (Some(instance), _) => instance,

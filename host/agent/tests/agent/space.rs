@@ -3,9 +3,10 @@
 use std::fs;
 
 use apportion_proto::v1::{TaskState, TaskStatus};
+use apportion_types::Operation;
 
-use crate::fixture::{Cluster, UNTIL_RELEASED, WorkDir, eventually, wait_until_dead};
-use crate::master::shell;
+use crate::fixture::{Cluster, UNTIL_RELEASED, WorkDir, eventually, listing, one, wait_until_dead};
+use crate::master::{holding, shell};
 use crate::mesos::script;
 use crate::recovery::lingering;
 
@@ -15,10 +16,15 @@ trials![
     a_task_that_takes_every_inode_fails,
     the_disk_is_guarded_while_there_is_no_agent,
     a_task_keeps_its_life_and_output_when_something_else_fills_the_disk,
+    a_modest_writer_is_spared_when_something_else_has_taken_most_of_the_disk,
+    a_task_that_fills_its_volume_fails_and_nothing_is_deleted,
+    only_the_file_that_fills_the_disk_is_deleted,
 ];
 
+const VOLUME: &str = "disk(db)[volume=v]:10";
+
 async fn on_small_disk() -> Option<Cluster> {
-    Some(Cluster::start_in(WorkDir::small("size=32m,nr_inodes=2000")?, |_| {}).await)
+    Some(Cluster::start_in(WorkDir::small("size=32m,nr_inodes=2000")?, listing("disk(db):10")).await)
 }
 
 #[track_caller]
@@ -104,4 +110,39 @@ async fn a_task_keeps_its_life_and_output_when_something_else_fills_the_disk() {
     fs::remove_file(ballast).unwrap();
     assert_eq!(cluster.session.ending().await.state(), TaskState::Finished);
     assert!(cluster.dir.read("t", "stdout") == String::from_iter((1..=99999).map(|i| format!("{i}\n"))));
+}
+
+async fn a_modest_writer_is_spared_when_something_else_has_taken_most_of_the_disk() {
+    let Some(mut cluster) = on_small_disk().await else { return };
+    let write = "for i in $(seq 20); do head -c 100000 /dev/zero > part$i; echo $i; sleep 0.02; done";
+    cluster.session.start(lingering("t", write)).await;
+    fs::write(cluster.dir.path().join("ballast"), vec![0; 29 << 20]).unwrap();
+    cluster.dir.release("t");
+    let end = cluster.session.ending().await;
+    assert_eq!(end.state(), TaskState::Finished, "{end:?}");
+    (1..=20).for_each(|part| assert_eq!(cluster.dir.read("t", &format!("part{part}")).len(), 100_000));
+    cluster.session.launch(shell("next", "true"));
+    assert_eq!(cluster.session.ending().await.state(), TaskState::Dropped);
+}
+
+async fn a_task_that_fills_its_volume_fails_and_nothing_is_deleted() {
+    let Some(mut cluster) = on_small_disk().await else { return };
+    cluster.finish(Operation::CreateVolume(one(VOLUME))).await;
+    let write = "while [ -e stdout ]; do head -c 200000 /dev/zero >> v/data; seq 999 >> notes; sleep 0.01; done";
+    cluster.session.launch(holding(VOLUME, shell("t", &format!("seq 99999; {write}"))));
+    assert_filled_the_disk(&cluster.session.ending().await);
+    assert!(cluster.dir.read("t", "v/data").len() > 24 << 20);
+    assert!(cluster.dir.read("t", "notes").starts_with("1\n2\n"));
+    assert_eq!(cluster.dir.read("t", "stdout").lines().count(), 99999);
+}
+
+async fn only_the_file_that_fills_the_disk_is_deleted() {
+    let Some(mut cluster) = on_small_disk().await else { return };
+    // The results' times make them the newest files, whenever the task is stopped.
+    let results = "for i in 1 2 3; do echo $i > result$i; done; touch -d tomorrow result*";
+    cluster.session.launch(shell("t", &format!("{results}; exec yes > junk")));
+    let end = cluster.session.ending().await;
+    assert_filled_the_disk(&end);
+    assert_eq!(["result1", "result2", "result3"].map(|name| cluster.dir.read("t", name)), ["1\n", "2\n", "3\n"]);
+    assert!(!cluster.dir.sandbox("t").join("junk").exists() && end.message.contains("\"junk\""), "{end:?}");
 }

@@ -13,11 +13,18 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::io::Errno;
 
+const MOUNTINFO: &str = "/proc/self/mountinfo";
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// Deletes nothing if anything is mounted in the tree, since that is not the tree's own.
 pub fn delete_tree(path: &Path) -> io::Result<()> {
-    delete_unless_mounted(path, &fs::read("/proc/self/mountinfo")?)
+    delete_unless_mounted(path, &fs::read(MOUNTINFO)?)
+}
+
+/// The places in a tree at which something is mounted.
+pub(crate) fn mounts_in(tree: &Path) -> io::Result<Vec<PathBuf>> {
+    let (real, mountinfo) = (tree.canonicalize()?, fs::read(MOUNTINFO)?);
+    Ok(mount_points(&mountinfo).filter_map(|mount| Some(tree.join(mount.strip_prefix(&real).ok()?))).collect())
 }
 
 /// Gives a directory's owner every right to it, if it can.

@@ -9,6 +9,8 @@ use rustix::fs::statvfs;
 const RESERVE_DIVISOR: u64 = 16;
 const MAX_RESERVED_BYTES: u64 = 256 << 20;
 const MAX_RESERVED_INODES: u64 = 4096;
+/// The margin, in which a task that is filling the disk is ended, is this many reserves.
+pub(crate) const MARGIN_RESERVES: u64 = 2;
 
 /// Bytes or inodes. A file system that does not count them has no reserve.
 #[derive(Debug, Clone, Copy)]

@@ -48,7 +48,8 @@ pub(super) fn run() -> io::Result<()> {
     let guard = DiskGuard::default();
     let supervised = open_files::set_limit(open_files).and_then(|()| supervise(&spec, recovery, &mut link, &guard));
     let mut ending = supervised.unwrap_or_else(|error| Ending::of_error(&failed_to("supervise the task")(error)));
-    if guard.conclude(&spec, &ending) {
+    if let Some(note) = guard.conclude(&spec, &ending) {
+        ending.message += &note;
         // The task may have ended before the kill came.
         link.report(&Report::Killing(Cause::Disk));
         ending = Ending { exit_code: ending.exit_code.filter(|&code| code != 0), is_lost: false, ..ending };
@@ -77,7 +78,7 @@ fn supervise(
     let obey = move |order| drop(orders.send(Event::Kill(order)));
     link.open(&begun, recovery, obey.clone()).map_err(trouble)?;
     if let Some(state_dir) = state_dir.clone() {
-        guard.start(&spec.sandbox, state_dir, move || obey(KillOrder::at_once(Cause::Disk)))?;
+        guard.start(spec, state_dir, move || obey(KillOrder::at_once(Cause::Disk)))?;
     }
     if let Some(ending) = fetch_first(spec, sender.clone(), &events, link)? {
         return Ok(ending);

@@ -4,13 +4,16 @@
 //! which the kernel releases when it ends. Its first report is on the disk before the task starts. So if
 //! the file is unlocked and empty, the task has never run and nothing is about to run it.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
@@ -23,6 +26,7 @@ use crate::os::log::{Format, Log, Unreadable};
 use crate::os::removal::children;
 
 const REPORTS: &str = "reports";
+const GROWTH: &str = "growth";
 const SOCKET: &str = "socket";
 const INPUT_SOCKET: &str = "input";
 /// The version covers what is said on the socket too.
@@ -138,9 +142,25 @@ impl StateDir {
         matches!(self.0.join(SOCKET).try_exists(), Ok(false))
     }
 
-    /// How many launches the agent has on record, this one included.
-    pub(super) fn count_launches(&self) -> usize {
-        self.0.parent().map_or(0, |records| children(records).count())
+    /// Tells the other supervisors how much of the disk this one's task has taken. The file keeps its length, so that
+    /// it can be written again on a full disk.
+    pub(super) fn publish_growth(&self, growth: &impl Serialize) {
+        let file = File::options().write(true).create(true).truncate(false).open(self.0.join(GROWTH));
+        let _ =
+            file.and_then(|file| file.write_all_at(format!("{:256}", serde_json::to_string(growth)?).as_bytes(), 0));
+    }
+
+    pub(super) fn withdraw_growth(&self) {
+        let _ = fs::remove_file(self.0.join(GROWTH));
+    }
+
+    /// What the supervisors of the agent's other launches have published within `max_age`.
+    pub(super) fn growth_of_others<T: DeserializeOwned>(&self, max_age: Duration) -> impl Iterator<Item = T> {
+        let others = self.0.parent().into_iter().flat_map(children).filter(|record| *record != self.0);
+        others.map(|record| record.join(GROWTH)).filter_map(move |path| {
+            let age = path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+            serde_json::from_slice(&fs::read(path).ok().filter(|_| age <= max_age)?).ok()
+        })
     }
 
     fn path(&self) -> PathBuf {
