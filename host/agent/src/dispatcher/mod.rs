@@ -252,14 +252,14 @@ impl Dispatcher {
                     self.session.insert(Session { calls, is_registered: false, permit: self.stalls.permit() });
                 let (tasks, report) = (self.tasks.known(), Some(self.ledger.state.full_report()));
                 let Registered { epoch: highest_epoch, cluster_id, store_generation } = self.journal.last_master();
-                session.calls.send(Call::Register(Register {
+                session.calls.register(Register {
                     tasks,
                     report,
                     highest_epoch,
                     cluster_id,
                     store_generation,
                     ..self.registration.clone()
-                }));
+                });
             }
             LinkEvent::Received(event) => self.on_master_event(*event).await,
             LinkEvent::Closed => (self.session, self.groups) = (None, Groups::default()),

@@ -1,11 +1,11 @@
-//! Tasks that carry more than a registration could.
+//! Tasks and operations that carry more than one message to the master could.
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::fixture::Cluster;
 use crate::process::wait_until;
-use crate::scheduler::{Scheduler, task, with};
+use crate::scheduler::{Scheduler, capabilities, scalar, task, with};
 
 #[test]
 fn tasks_with_much_data_outlast_a_restart_of_the_master() {
@@ -25,4 +25,41 @@ fn tasks_with_much_data_outlast_a_restart_of_the_master() {
     wait_until("the agent to be back", || !cluster.logged("agent registered").is_empty());
     assert_eq!(cluster.logged("agent registered")[0]["tasks"], TASKS);
     cluster.wait_for_tasks(TASKS, "running");
+}
+
+#[test]
+fn unacknowledged_operations_of_any_size_outlast_a_restart_of_the_master() {
+    const OPERATIONS: usize = 8;
+    let mut cluster = Cluster::start(&["cpus:1;mem:4096"]);
+    let info =
+        json!({"role": "db", "failover_timeout": 3600, "capabilities": capabilities(&["RESERVATION_REFINEMENT"])});
+    let mut scheduler = Scheduler::subscribe(&cluster, info.clone());
+    // Each operation has 9 MiB of labels. The agent fails it, and keeps it until that is acknowledged.
+    let reserved = |entry: usize| {
+        let label = |key| json!({"key": format!("{key:0250}"), "value": format!("{entry:0250}")});
+        let labels = json!({"labels": Vec::from_iter((0..64).map(label))});
+        with(scalar("mem", 1.0), json!({"reservations": [{"type": "DYNAMIC", "role": "db", "labels": labels}]}))
+    };
+    let reserve = json!({"resources": Vec::from_iter((0..290).map(reserved))});
+    for index in 0..OPERATIONS {
+        let offer = scheduler.offer();
+        scheduler.call("SUPPRESS", json!(null));
+        scheduler.accept(&offer, json!([{"type": "RESERVE", "id": {"value": index.to_string()}, "reserve": reserve}]));
+        let mut statuses = std::iter::repeat_with(|| scheduler.next("UPDATE_OPERATION_STATUS")["status"].take());
+        let status = statuses.find(|status| status["operation_id"]["value"] == index.to_string()).unwrap();
+        assert_eq!(status["state"], "OPERATION_FAILED");
+        scheduler.call("REVIVE", json!(null));
+    }
+
+    cluster.master.stop(Signal::KILL);
+    cluster.restart_master();
+    wait_until("the agent to be back", || !cluster.logged("agent registered").is_empty());
+    let mut scheduler = Scheduler::subscribe(&cluster, with(info, json!({"id": scheduler.id})));
+    scheduler.call("RECONCILE_OPERATIONS", json!({}));
+    let mut failed = std::collections::BTreeSet::new();
+    while failed.len() < OPERATIONS {
+        let status = scheduler.next("UPDATE_OPERATION_STATUS")["status"].take();
+        assert_eq!(status["state"], "OPERATION_FAILED");
+        failed.insert(status["operation_id"].to_string());
+    }
 }

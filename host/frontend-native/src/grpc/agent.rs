@@ -63,7 +63,7 @@ async fn serve(
     service: Service,
 ) {
     let driver = &service.driver;
-    let registration = session::first_call(&mut calls, driver).await.map_err(worth_a_retry).and_then(|call| {
+    let registration = gather(&mut calls, driver).await.map_err(worth_a_retry).and_then(|call| {
         if let Some(Call::Register(register)) = &call.call {
             service.leader.check_agent(register)?;
         }
@@ -91,6 +91,27 @@ async fn serve(
     })
     .await;
     let _ = driver.tell(move |driver| driver.agent_disconnected(&connection, worth_a_retry(ending))).await;
+}
+
+/// The first call that is no inventory. If it is a registration, it gets the lists of those before it.
+async fn gather(calls: &mut Streaming<v1::AgentCall>, driver: &Handle) -> Result<v1::AgentCall, Ending> {
+    let (mut tasks, mut operations) = (Vec::new(), Vec::new());
+    loop {
+        let mut call = session::first_call(calls, driver).await?;
+        match &mut call.call {
+            Some(Call::Inventory(part)) => {
+                tasks.append(&mut part.tasks);
+                operations.append(&mut part.operations);
+                continue;
+            }
+            Some(Call::Register(call::Register { tasks: last_tasks, report: Some(report), .. })) => {
+                last_tasks.splice(..0, tasks);
+                report.operations.splice(..0, operations);
+            }
+            _ => {}
+        }
+        return Ok(call);
+    }
 }
 
 /// A stream that has broken, or a call that is too large, is no verdict on the agent.
@@ -179,7 +200,7 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
         Some(Call::Update(status)) => read_update(status, agent).map(AgentCall::Update),
         Some(Call::Report(report)) => read_report(report).map(AgentCall::Report),
         Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
-        Some(Call::Register(_)) => Err(Invalid::new("this stream is registered already")),
+        Some(Call::Register(_) | Call::Inventory(_)) => Err(Invalid::new("this stream is registered already")),
         Some(Call::Message(v1::ExecutorMessage { framework_id, executor_id: executor, data })) => {
             Ok(AgentCall::Message(ExecutorMessage { framework: framework_id.into(), executor, data }))
         }

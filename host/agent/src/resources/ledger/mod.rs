@@ -15,7 +15,7 @@ use std::io;
 use std::path::Path;
 
 use apportion_proto::v1::Apply;
-use apportion_types::{Invalid, OperationState, Resources};
+use apportion_types::{Invalid, OperationState, Resources, printable};
 use tracing::{debug, info, warn};
 
 use self::file::StateFile;
@@ -23,6 +23,8 @@ use self::plan::Plan;
 use self::state::LedgerState;
 use crate::Error;
 use crate::resources::storage::{Effect, Storage};
+
+const MAX_LOGGED_CHARS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
@@ -92,7 +94,7 @@ impl Ledger {
         plan: Plan,
         check_unused: impl Fn(&Resources) -> Result<(), Invalid>,
     ) -> io::Result<Option<Effect>> {
-        info!(number, operation = %plan.operation, "applying");
+        info!(number, operation = %printable(&plan.operation.to_string(), MAX_LOGGED_CHARS), "applying");
         let effect = self.check(&plan, check_unused).map_err(io::Error::other)?;
         self.state.begin(number, plan);
         self.file.save(self.state.to_saved()).await?;
