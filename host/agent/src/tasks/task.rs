@@ -166,7 +166,9 @@ impl Task {
             progress.backlog += 1;
             progress.enter(state, mesos.as_deref());
         });
-        let is_shutdown = killed_for.is_some_and(Cause::is_shutdown);
+        // An executor that reports a kill does not know why it was ordered.
+        let ordered = self.switch.standing().filter(|_| state == TaskState::Killed).map(|order| order.cause);
+        let is_shutdown = killed_for.or(ordered).is_some_and(Cause::is_shutdown);
         let status = TaskStatus {
             state: write_task_state(state),
             reason: if is_shutdown { TaskReason::AgentStopped } else { TaskReason::Unspecified }.into(),

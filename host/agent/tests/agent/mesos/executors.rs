@@ -7,7 +7,7 @@ use apportion_mesos::v1::executor::{Call as ExecutorCall, Event as ExecutorEvent
 use apportion_mesos::{Encoding, json};
 use apportion_proto::v1::agent_call::Call;
 use apportion_proto::v1::agent_event::Event;
-use apportion_proto::v1::{ExecutorMessage, Launch, TaskState};
+use apportion_proto::v1::{ExecutorMessage, Launch, TaskReason, TaskState};
 use apportion_types::Operation;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -26,6 +26,7 @@ trials![
     an_executors_end_fails_its_tasks_first,
     an_executor_must_subscribe_in_time,
     a_shutdown_has_its_grace,
+    a_task_that_its_executor_kills_for_a_stopping_agent_says_so,
     a_task_is_killed_before_delivery,
     an_executor_that_cannot_start_says_why,
     updates_are_refused_while_too_many_are_unacknowledged,
@@ -210,6 +211,24 @@ async fn a_shutdown_has_its_grace() {
     cluster.session.status("t", "FAILED").await;
     assert_eq!(cluster.session.expect("executor/e", TaskState::Killed).await.exit_code, Some(9));
     assert!(since.elapsed() >= Duration::from_millis(200));
+}
+
+async fn a_task_that_its_executor_kills_for_a_stopping_agent_says_so() {
+    let mut cluster = Cluster::start().await;
+    let patient = json!({"shutdown_grace_period": {"nanoseconds": 6e10}});
+    let info = merged(executor(json!({"value": format!("touch ready; {UNTIL_RELEASED}")})), patient);
+    cluster.session.launch(launch("executor/e", json!({"executor_info": info})));
+    cluster.session.launch(task("t"));
+    cluster.until_exists("e", "ready").await;
+    let mut events = cluster.subscribe(Encoding::Json, json!({})).await;
+    events.expect("LAUNCH").await;
+
+    cluster.agent.shutdown.cancel();
+    events.expect("SHUTDOWN").await;
+    cluster.call("UPDATE", update("t", "TASK_KILLED", 'A')).await;
+    let end = cluster.session.ending().await;
+    assert_eq!((end.state(), end.reason()), (TaskState::Killed, TaskReason::AgentStopped));
+    cluster.touch("e", "released");
 }
 
 async fn a_task_is_killed_before_delivery() {
