@@ -27,6 +27,12 @@ pub enum Error {
     )]
     Copy { path: PathBuf, original: PathBuf },
 
+    #[error(
+        "{path:?} is a copy of another machine's work directory, whose tasks may still be running there; \
+         remove agent.json to start it as a new agent, or agent.machine if that machine is down for good"
+    )]
+    OtherMachine { path: PathBuf },
+
     #[error("{path:?} is a copy of {original:?} that shares its files by hard links; use another --work-dir")]
     LinkedCopy { path: PathBuf, original: PathBuf },
 

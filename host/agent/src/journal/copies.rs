@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use apportion_execution::os::durable;
+use sha2::{Digest, Sha256};
 use tracing::warn;
 
 use crate::Error;
@@ -15,9 +16,36 @@ use crate::work_dir::{IDENTITY_FILE, LOCK_FILE, MESOS_SANDBOXES, SANDBOXES};
 
 /// Holds the path at which the directory was last used. It is not in `agent.json`, since that may be removed.
 const HOME_FILE: &str = "agent.home";
+/// Names the machine on which the directory was last used.
+const MACHINE_FILE: &str = "agent.machine";
+/// The firmware's id comes first, because a cloned image may keep its `machine-id`. Only root can read it.
+const MACHINE_IDS: [&str; 2] = ["/sys/class/dmi/id/product_uuid", "/etc/machine-id"];
 
 /// Must come before anything in the directory is changed. A copy of one that is at rest counts as a move.
 pub(crate) fn check(work_dir: &Path) -> Result<(), Error> {
+    check_machine(work_dir)?;
+    check_home(work_dir)
+}
+
+/// On another machine the original is out of sight, so any launch on record may still be running there.
+fn check_machine(work_dir: &Path) -> Result<(), Error> {
+    let read = |source: &'static str| Some((source, fs::read(source).ok().filter(|id| !id.is_empty())?));
+    let Some((source, id)) = MACHINE_IDS.into_iter().find_map(read) else { return Ok(()) };
+    // Either id is meant to be kept private.
+    let (file, machine) = (work_dir.join(MACHINE_FILE), format!("{source} {}\n", hex::encode(Sha256::digest(id))));
+    let noted = fs::read_to_string(&file).unwrap_or_default();
+    if noted == machine {
+        return Ok(());
+    }
+    let has_launches = work_dir.join(IDENTITY_FILE).exists() && super::record_dirs(work_dir).next().is_some();
+    if noted.starts_with(source) && has_launches {
+        return Err(Error::OtherMachine { path: work_dir.into() });
+    }
+    note(&file, &machine);
+    Ok(())
+}
+
+fn check_home(work_dir: &Path) -> Result<(), Error> {
     let home_file = work_dir.join(HOME_FILE);
     let noted = fs::read_to_string(&home_file).ok().and_then(|line| line.strip_suffix('\n').map(PathBuf::from));
     if noted.as_deref() == Some(work_dir) {
@@ -36,11 +64,15 @@ pub(crate) fn check(work_dir: &Path) -> Result<(), Error> {
             return Err(Error::Copy { path, original });
         }
     }
-    // A full disk must not keep an agent from its running tasks.
-    if let Err(error) = durable::write(&home_file, format!("{}\n", work_dir.display()).as_bytes()) {
-        warn!(path = ?home_file, %error, "cannot note where the work directory is");
-    }
+    note(&home_file, &format!("{}\n", work_dir.display()));
     Ok(())
+}
+
+/// A full disk must not keep an agent from its running tasks.
+fn note(path: &Path, line: &str) {
+    if let Err(error) = durable::write(path, line.as_bytes()) {
+        warn!(?path, %error, "cannot note where the work directory is");
+    }
 }
 
 /// A directory that has no note of its home still shows it in the paths of its tasks' sandboxes.

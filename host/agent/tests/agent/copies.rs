@@ -1,6 +1,7 @@
 //! An agent that is started on a copy of another's work directory.
 
 use std::fs;
+use std::path::Path;
 
 use apportion_agent::Agent;
 use apportion_proto::v1::TaskState;
@@ -14,6 +15,7 @@ trials![
     a_copy_is_refused_while_the_original_restarts,
     a_copy_of_an_idle_agent_cannot_speak_for_its_later_tasks,
     a_copy_takes_the_place_of_an_agent_that_has_stopped,
+    a_clone_on_another_machine_cannot_speak_for_its_tasks,
 ];
 
 fn copy(original: &WorkDir, flags: &str) -> WorkDir {
@@ -76,4 +78,26 @@ async fn a_copy_takes_the_place_of_an_agent_that_has_stopped() {
     let (original, _) = cluster.stop().await;
     let moved = Cluster::start_in(copy(&original, "-a"), |_| {}).await;
     assert_eq!((&moved.registration.agent_id, known(&moved.registration)), (&id, vec![]));
+}
+
+async fn a_clone_on_another_machine_cannot_speak_for_its_tasks() {
+    let disguise = "for id in /sys/class/dmi/id/product_uuid /etc/machine-id; do \
+        [ ! -e $id ] || mount --bind /proc/sys/kernel/random/boot_id $id; done";
+    let has_id = fs::read("/etc/machine-id").is_ok_and(|id| !id.is_empty());
+    if !has_id || !succeeds("unshare", &["--mount", "sh", "-ec"], Path::new(disguise)) {
+        return eprintln!("skipped: this test needs a machine id, and the right to mount over it");
+    }
+    let elsewhere = ["unshare", "--mount", "sh", "-ec", &format!("{disguise}; exec \"$@\""), "sh"];
+    let mut cluster = Cluster::spawn_under(&elsewhere, WorkDir::new(), |agent| agent).await;
+    cluster.session.start(lingering("t", "true")).await;
+    cluster.agent.kill().await.unwrap();
+    assert_refused(&cluster.dir).await;
+
+    let mut cluster = Cluster::spawn_under(&elsewhere, cluster.dir, |agent| agent).await;
+    cluster.dir.release("t");
+    assert_eq!(cluster.session.ending().await.state(), TaskState::Finished);
+    cluster.reconnect().await;
+    cluster.agent.kill().await.unwrap();
+    let moved = Cluster::start_in(cluster.dir, |_| {}).await;
+    assert_eq!(moved.registration.agent_id, cluster.registration.agent_id);
 }
