@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::checks::{Check, Finding, HealthCheck, Target};
 use crate::isolation::{Ending, Instance, Isolation, Transition};
 use crate::kill::{Cause, KillOrder, KillOrders, KillSwitch};
-use crate::memory::MemoryShare;
+use crate::limits::Limits;
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
 
@@ -21,7 +21,7 @@ pub struct Workload {
     pub process: ProcessSpec,
     /// The time counts from the program's start, even if an earlier agent saw that.
     pub time_limit: Option<Duration>,
-    pub memory: MemoryShare,
+    pub limits: Limits,
     pub health_check: Option<HealthCheck>,
     /// A check that only reports.
     pub check: Option<Check>,
@@ -61,39 +61,24 @@ pub struct Execution {
     deadline: Option<Instant>,
     checks: JoinSet<()>,
     findings: Option<mpsc::Receiver<Finding>>,
-    has_started: bool,
-    killed_for: Option<Cause>,
+    /// All of the outcome but its ending.
+    so_far: Outcome,
 }
 
 impl Execution {
-    /// Takes charge of an instance that `isolation` has started or found. Limits and health checks pull `switch` too.
+    /// Takes charge of an instance that `isolation` has started or found. The deadline and health checks pull `switch` too.
     pub fn new(
         workload: Workload,
         isolation: Arc<dyn Isolation>,
         instance: Box<dyn Instance>,
         switch: KillSwitch,
     ) -> Self {
-        if let Some(gauge) = instance.gauge() {
-            workload.memory.limit().add_member(&gauge, &switch);
-        }
-        let (orders, checks) = (switch.orders(), JoinSet::new());
-        let (deadline, findings, killed_for) = (None, None, None);
-        Self {
-            workload,
-            isolation,
-            instance,
-            switch,
-            orders,
-            deadline,
-            checks,
-            findings,
-            has_started: false,
-            killed_for,
-        }
+        let (orders, checks, so_far) = (switch.orders(), JoinSet::new(), Outcome::default());
+        Self { workload, isolation, instance, switch, orders, deadline: None, checks, findings: None, so_far }
     }
 
     pub fn has_started(&self) -> bool {
-        self.has_started
+        self.so_far.has_started
     }
 
     pub fn user(&self) -> Option<&User> {
@@ -115,7 +100,6 @@ impl Execution {
                     self.deadline = None;
                     self.switch.pull(KillOrder::at_once(Cause::Deadline));
                 }
-                () = self.workload.memory.limit().enforce() => {}
                 Some(finding) = async { self.findings.as_mut()?.recv().await } => {
                     if let Finding::Unhealthy { is_fatal: true, .. } = finding {
                         self.switch.pull(KillOrder::new(Cause::Unhealthy));
@@ -129,7 +113,7 @@ impl Execution {
     fn on_transition(&mut self, transition: Transition) -> Event {
         match transition {
             Transition::Started(age) => {
-                self.has_started = true;
+                self.so_far.has_started = true;
                 let time_left = self.workload.time_limit.map(|limit| limit.saturating_sub(age));
                 self.deadline = time_left.and_then(|left| Instant::now().checked_add(left));
                 if !self.switch.is_pulled() {
@@ -138,13 +122,11 @@ impl Execution {
                 Event::Started
             }
             Transition::Killing(cause) => {
-                (self.killed_for, self.findings) = (Some(cause), None);
+                (self.so_far.killed_for, self.findings) = (Some(cause), None);
                 self.checks.abort_all();
                 Event::Killing(cause)
             }
-            Transition::Ended(ending) => {
-                Event::Ended(Outcome { ending, has_started: self.has_started, killed_for: self.killed_for })
-            }
+            Transition::Ended(ending) => Event::Ended(Outcome { ending, ..self.so_far }),
         }
     }
 

@@ -9,22 +9,28 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::kill::{Cause, KillOrder};
+use crate::limits::Limits;
 use crate::os::trouble::is_trouble;
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
 
 #[async_trait]
 pub trait Isolation: Send + Sync {
-    /// Without `recovery`, the processes are killed as soon as the instance is dropped.
-    async fn start(&self, spec: &ProcessSpec, recovery: Option<Recovery>) -> io::Result<Box<dyn Instance>>;
+    /// An instance that oversteps its `limits` is killed, with that cause. Without `recovery`, so is one that is dropped.
+    async fn start(
+        &self,
+        spec: &ProcessSpec,
+        limits: &Limits,
+        recovery: Option<Recovery>,
+    ) -> io::Result<Box<dyn Instance>>;
 
     /// Finds the instance that an earlier agent started, dead or alive. Its transitions begin again from the first.
     /// Returns nothing only if it has certainly never run, which it has if the caller says `has_run`.
-    async fn recover(&self, state_dir: &Path, has_run: bool) -> Option<Box<dyn Instance>>;
+    async fn recover(&self, state_dir: &Path, limits: &Limits, has_run: bool) -> Option<Box<dyn Instance>>;
 
     /// Runs a short command, such as a check's, and discards its output. Cancelling this kills it.
     async fn run_aside(&self, spec: ProcessSpec) -> io::Result<Ending> {
-        let mut instance = self.start(&ProcessSpec { discards_output: true, ..spec }, None).await?;
+        let mut instance = self.start(&ProcessSpec { discards_output: true, ..spec }, &Limits::default(), None).await?;
         loop {
             if let Transition::Ended(ending) = instance.next().await {
                 return Ok(ending);
@@ -101,9 +107,6 @@ impl Ending {
 pub trait Gauge: Send + Sync {
     /// A reading taken no earlier than `since`. Callers that pass the same time share the cost of one.
     async fn usage(&self, since: Instant) -> Option<Usage>;
-
-    /// The memory that counts against a limit. It is dearer to read than resident memory, and never more.
-    async fn charged_bytes(&self) -> u64;
 }
 
 #[derive(Debug, Clone, Copy, Default)]

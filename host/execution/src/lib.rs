@@ -1,7 +1,8 @@
 //! Runs one workload to its end. It knows no protocol and no journal.
 //!
 //! A caller describes a [`Workload`], has an [`Isolation`] start it or find it again, and follows the [`Event`]s of its
-//! [`Execution`], which is the one loop that enforces kills, limits and checks.
+//! [`Execution`], which is the one loop that sees to kills, deadlines and checks. [`Limits`] on resources are the
+//! isolation's to enforce.
 //!
 //! [`PlainProcesses`] is the only isolation so far. It starts the current executable again as each workload's
 //! supervisor, so a program that uses it must call [`supervise_if_asked`] before it does anything else.
@@ -11,7 +12,7 @@ mod execution;
 mod fetch;
 mod isolation;
 mod kill;
-mod memory;
+mod limits;
 pub mod os;
 mod spec;
 mod supervisor;
@@ -21,6 +22,6 @@ pub use execution::{Event, Execution, Outcome, Workload};
 pub use fetch::Download;
 pub use isolation::{Ending, Gauge, Instance, Isolation, Recovery, Transition, Usage};
 pub use kill::{Cause, KillOrder, KillOrders, KillSwitch};
-pub use memory::{MemoryLimit, MemoryShare};
+pub use limits::{Limits, MemoryLimit, MemoryShare};
 pub use spec::{ProcessSpec, Program, STDERR, STDOUT, Variables};
 pub use supervisor::{PlainProcesses, StateDir, stdin, supervise_if_asked};

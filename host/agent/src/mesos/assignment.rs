@@ -128,13 +128,13 @@ impl Assignment {
         *env = launcher.environment.for_task(&self.launch, &self.task.resources, requested)?;
 
         let shares_cgroups = container_info.and_then(|info| info.linux_info.as_ref()?.share_cgroups).unwrap_or(true);
-        workload.memory = match container.kind {
+        workload.limits.memory = match container.kind {
             // The default executor's own memory is its limit's overhead, so that alone it enforces nothing.
-            ExecutorKind::Default if self.info.is_none() => Default::default(),
+            ExecutorKind::Default if self.info.is_none() => None,
             ExecutorKind::Default if !shares_cgroups => {
-                MemoryLimit::with_overhead(COMMAND_OVERHEAD_MIB).share(self.memory_mib())
+                Some(MemoryLimit::with_overhead(COMMAND_OVERHEAD_MIB).share(self.memory_mib()))
             }
-            _ => container.memory.share(self.memory_mib()),
+            _ => Some(container.memory.share(self.memory_mib())),
         };
         Ok(Plan { workload, user: user.into(), layout: container.layout(), mounts })
     }

@@ -23,7 +23,7 @@ pub(super) async fn run(launcher: Arc<Launcher>, task: MesosTask) -> TaskState {
     let check = probe.map(|probe| (last.check_status.unwrap_or_else(|| check_status(&probe, None)), probe));
     let mut translator = Translator { updates: &updates, announces_kill, healthy: last.healthy, check, held: None };
 
-    let found = launcher.recover(task).await;
+    let found = launcher.recover(task, &plan).await;
     let outcome = match launcher.execute(task, plan, found, &task.switch).await {
         Ok(execution) => translator.follow(execution).await,
         Err(outcome) => outcome,

@@ -36,9 +36,9 @@ pub(crate) struct Launcher {
 
 impl Launcher {
     /// Finds what an earlier agent started. Returns nothing only if the task has certainly never run.
-    pub(crate) async fn recover(&self, Task { record, .. }: &Task) -> Option<Box<dyn Instance>> {
-        let has_run = record.past().state() != TaskState::Staging;
-        if record.was_under_way() { self.isolation.recover(record.dir(), has_run).await } else { None }
+    pub(crate) async fn recover(&self, Task { record, .. }: &Task, plan: &Plan) -> Option<Box<dyn Instance>> {
+        let (limits, has_run) = (&plan.workload.limits, record.past().state() != TaskState::Staging);
+        if record.was_under_way() { self.isolation.recover(record.dir(), limits, has_run).await } else { None }
     }
 
     /// Takes over the instance that [`Launcher::recover`] has `found`, or else starts one. `switch` kills it.
@@ -68,7 +68,7 @@ impl Launcher {
                 task.record.sync().await?;
                 task.check_permit()?;
                 let recovery = Recovery { state_dir: task.record.dir().into(), timeout: self.recovery_timeout };
-                self.isolation.start(process, Some(recovery)).await?
+                self.isolation.start(process, &workload.limits, Some(recovery)).await?
             }
         };
         task.progress.send_modify(|it| (it.gauge, it.takes_input) = (instance.gauge(), process.takes_input));

@@ -32,7 +32,7 @@ pub(crate) fn plan(launcher: &Launcher, mut launch: Launch) -> Result<Plan, Inva
 
 /// Reports each step of a task, of which the last and only the last is terminal.
 pub(crate) async fn run(launcher: Arc<Launcher>, task: Arc<Task>, plan: Plan) {
-    let found = launcher.recover(&task).await;
+    let found = launcher.recover(&task, &plan).await;
     let outcome = match launcher.execute(&task, plan, found, &task.switch).await {
         Err(outcome) => outcome,
         Ok(mut execution) => loop {

@@ -13,11 +13,13 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
+use super::memory::MemoryPoller;
 use super::orphans::Orphans;
 use super::usage::{Sampler, TreeGauge};
 use super::{HIDDEN_ARGUMENT, Report, Startup, StateDir, to_line};
 use crate::isolation::{Ending, Gauge, Instance, Isolation, Recovery, Transition};
-use crate::kill::KillOrder;
+use crate::kill::{KillOrder, KillOrders};
+use crate::limits::Limits;
 use crate::os::open_files;
 use crate::os::trouble::trouble;
 use crate::os::user::User;
@@ -25,21 +27,28 @@ use crate::spec::ProcessSpec;
 
 /// No isolation but a supervisor, a process group and the task's Unix user.
 #[derive(Default)]
-pub struct PlainProcesses(Arc<Sampler>);
+pub struct PlainProcesses {
+    sampler: Arc<Sampler>,
+    memory: MemoryPoller,
+}
 
 #[async_trait]
 impl Isolation for PlainProcesses {
-    async fn start(&self, spec: &ProcessSpec, recovery: Option<Recovery>) -> io::Result<Box<dyn Instance>> {
-        match self.spawn(Startup { spec: spec.clone(), recovery, open_files: open_files::original_limit() }).await {
-            Ok(handle) => Ok(Box::new(handle)),
-            Err(error) => Err(trouble(format!("cannot start a task's supervisor: {error}"))),
-        }
+    async fn start(
+        &self,
+        spec: &ProcessSpec,
+        limits: &Limits,
+        recovery: Option<Recovery>,
+    ) -> io::Result<Box<dyn Instance>> {
+        let startup = Startup { spec: spec.clone(), recovery, open_files: open_files::original_limit() };
+        let spawned = self.spawn(startup, limits).await;
+        Ok(Box::new(spawned.map_err(|error| trouble(format!("cannot start a task's supervisor: {error}")))?))
     }
 
-    async fn recover(&self, state_dir: &Path, has_run: bool) -> Option<Box<dyn Instance>> {
+    async fn recover(&self, state_dir: &Path, limits: &Limits, has_run: bool) -> Option<Box<dyn Instance>> {
         let state_dir = StateDir::new(state_dir);
         let mut found = Handle { state_dir: Some(state_dir.clone()), ..Handle::default() };
-        if let Err(error) = self.reconnect(&mut found, &state_dir).await {
+        if let Err(error) = self.reconnect(&mut found, &state_dir, limits).await {
             state_dir.evict().await;
             found.accept(Report::Ended(Ending::lost(format!("cannot find its supervisor again: {error}"))));
         }
@@ -48,7 +57,7 @@ impl Isolation for PlainProcesses {
 }
 
 impl PlainProcesses {
-    async fn spawn(&self, startup: Startup) -> io::Result<Handle> {
+    async fn spawn(&self, startup: Startup, limits: &Limits) -> io::Result<Handle> {
         let state_dir = startup.recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
         let lock = state_dir.as_ref().map(StateDir::lock).transpose()?;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
@@ -65,20 +74,24 @@ impl PlainProcesses {
             .stderr(Stdio::null())
             .spawn()?;
         socket.write_all(&to_line(&startup)?).await?;
-        let (gauge, socket) = (self.gauge(child.id().map(u32::cast_signed)), Some(BufReader::new(socket).lines()));
-        Ok(Handle { child: Some(child), gauge, socket, state_dir, ..Handle::default() })
+        let (pid, socket) = (child.id().map(u32::cast_signed), Some(BufReader::new(socket).lines()));
+        let mut handle = Handle { child: Some(child), socket, state_dir, ..Handle::default() };
+        self.measure(&mut handle, pid, limits);
+        Ok(handle)
     }
 
-    async fn reconnect(&self, handle: &mut Handle, state_dir: &StateDir) -> io::Result<()> {
+    async fn reconnect(&self, handle: &mut Handle, state_dir: &StateDir, limits: &Limits) -> io::Result<()> {
         let socket = state_dir.connect().await?;
         state_dir.reports().map_err(io::Error::other)?.into_iter().for_each(|report| handle.accept(report));
-        handle.gauge = self.gauge(socket.as_ref().and_then(|socket| socket.peer_cred().ok()?.pid()));
+        self.measure(handle, socket.as_ref().and_then(|socket| socket.peer_cred().ok()?.pid()), limits);
         handle.socket = socket.map(|socket| BufReader::new(socket).lines());
         Ok(())
     }
 
-    fn gauge(&self, supervisor: Option<i32>) -> Option<Arc<dyn Gauge>> {
-        Some(Arc::new(TreeGauge { supervisor: Pid::from_raw(supervisor?)?, sampler: self.0.clone() }))
+    fn measure(&self, handle: &mut Handle, supervisor: Option<i32>, limits: &Limits) {
+        let Some(supervisor) = supervisor.and_then(Pid::from_raw) else { return };
+        let gauge = handle.gauge.insert(Arc::new(TreeGauge { supervisor, sampler: self.sampler.clone() }));
+        handle.overuse = limits.memory.as_ref().map(|share| self.memory.watch(&share.limit, gauge));
     }
 }
 
@@ -86,7 +99,9 @@ impl PlainProcesses {
 struct Handle {
     /// The supervisor's process, unless an earlier agent spawned it.
     child: Option<Child>,
-    gauge: Option<Arc<dyn Gauge>>,
+    gauge: Option<Arc<TreeGauge>>,
+    /// The orders to kill it for its memory, if that is limited.
+    overuse: Option<KillOrders>,
     socket: Option<Lines<BufReader<UnixStream>>>,
     state_dir: Option<StateDir>,
     unread: VecDeque<Transition>,
@@ -111,7 +126,14 @@ impl Instance for Handle {
                 return Transition::Ended(Ending::of_error(&trouble(death)));
             }
             let Some(socket) = &mut self.socket else { return Transition::Ended(self.give_up().await) };
-            if let Ok(Some(line)) = socket.next_line().await {
+            let line = tokio::select! {
+                line = socket.next_line() => line,
+                Some(order) = async { Some(self.overuse.as_mut()?.next().await) } => {
+                    self.kill(order);
+                    continue;
+                }
+            };
+            if let Ok(Some(line)) = line {
                 let garbled = |error: serde_json::Error| Report::Ended(Ending::of_error(&error.into()));
                 self.accept(serde_json::from_str(&line).unwrap_or_else(garbled));
                 continue;
@@ -133,7 +155,7 @@ impl Instance for Handle {
     }
 
     fn gauge(&self) -> Option<Arc<dyn Gauge>> {
-        self.gauge.clone()
+        self.gauge.clone().map(|gauge| gauge as _)
     }
 
     fn user(&self) -> Option<User> {

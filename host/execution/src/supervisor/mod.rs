@@ -14,6 +14,7 @@ mod capture;
 mod disk_guard;
 mod handle;
 mod leftovers;
+mod memory;
 mod orphans;
 mod startup;
 mod state_dir;

@@ -51,10 +51,19 @@ impl Gauge for TreeGauge {
             resident_bytes: processes.iter().copied().map(resident_bytes).sum(),
         })
     }
+}
 
-    async fn charged_bytes(&self) -> u64 {
-        let (table, supervisor) = (self.sampler.table(Usage::recently()).await, self.supervisor);
-        spawn_blocking(move || table.descendants(supervisor).into_iter().map(charged_bytes).sum()).await.unwrap_or(0)
+impl TreeGauge {
+    /// The bytes that count against a limit. Resident memory is cheaper to read and never less, so it stands in while
+    /// it is within the limit.
+    pub(super) async fn memory(gauges: &[Arc<Self>], limit_bytes: u64) -> u64 {
+        let Some(first) = gauges.first() else { return 0 };
+        let table = first.sampler.table(Usage::recently()).await;
+        let processes: Vec<_> = gauges.iter().flat_map(|gauge| table.descendants(gauge.supervisor)).cloned().collect();
+        match processes.iter().map(resident_bytes).sum() {
+            resident if resident <= limit_bytes => resident,
+            _ => spawn_blocking(move || processes.iter().map(charged_bytes).sum()).await.unwrap_or(0),
+        }
     }
 }
 

@@ -25,7 +25,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 pub(super) async fn run(executor: Executor, plan: Result<Plan, Invalid>, mut inbox: Inbox) {
     let Executor { task, launcher, .. } = &executor;
     executor.recovered.cancelled().await;
-    let found = launcher.recover(task).await;
+    let found = if let Ok(plan) = &plan { launcher.recover(task, plan).await } else { None };
     let first = if found.is_some() { Vec::new() } else { executor.first_tasks(&mut inbox).await };
     // The task's own switch asks the executor to shut down. This one kills its processes.
     let killer = KillSwitch::default();
@@ -96,7 +96,7 @@ async fn serve(
             biased;
             event = execution.next() => match event {
                 Event::Started => registration.set(sleep(container.agent.registration_timeout)),
-                Event::Killing(_) if killer.is_pulled() => session.shut_down(),
+                Event::Killing(cause) if killer.is_pulled() || cause.is_limit() => session.shut_down(),
                 Event::Killing(_) | Event::Found(_) => {}
                 Event::Ended(outcome) => return outcome,
             },
