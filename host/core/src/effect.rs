@@ -22,7 +22,7 @@ pub enum Effect {
     /// Tell every framework. If the agent is gone, also tell it to stop, should it be connected.
     AgentLost { agent: Arc<str>, is_gone: bool },
     /// An agent has become unable to start tasks, has another problem than before, or has none any more.
-    AgentHealthChanged { agent: Arc<str>, problem: Option<String> },
+    AgentHealthChanged { agent: Arc<str>, problem: Option<String>, is_stopping: bool },
     /// Close the framework's stream.
     FrameworkRemoved { framework: Arc<str> },
     /// Tell the task's agent. If it is away, this comes again when it is back.

@@ -216,7 +216,8 @@ impl Dispatcher {
     }
 
     fn note_problem(&mut self) {
-        self.ledger.state.set_problem(if self.is_stopping { "it is stopping" } else { self.health.problem() });
+        let problem = if self.is_stopping { "it is stopping" } else { self.health.problem() };
+        self.ledger.state.set_problem(problem, self.is_stopping);
     }
 
     fn report_changes(&mut self) {

@@ -193,7 +193,8 @@ async fn shutdown_kills_reports_and_unregisters() {
     session.start(shell("t", &format!("trap '' TERM; echo $$ > main; {UNTIL_RELEASED}"))).await;
     dir.pid("t", "main").await;
     agent.shutdown.cancel();
-    assert_eq!(session.report().await.problem, "it is stopping");
+    let report = session.report().await;
+    assert!(report.is_stopping && !report.problem.is_empty(), "{report:?}");
     assert_eq!(session.expect("t", TaskState::Killing).await.reason(), TaskReason::AgentStopped);
     session.kill("t");
     assert_eq!(session.run(shell("late", "true")).await.state(), TaskState::Dropped);

@@ -115,7 +115,7 @@ impl Cluster {
         known.iter().for_each(|task| self.catch_up_with(id, task));
         self.adopt_all(id, new, absentee, same.is_none());
         self.adopt_operations(id, operations);
-        self.report_problem(id, report.problem);
+        self.report_problem(id, report.problem, report.is_stopping);
         self.review_duty(id);
         Ok(())
     }

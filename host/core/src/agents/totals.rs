@@ -25,6 +25,8 @@ pub struct Report {
     pub operations: Vec<KnownOperation>,
     /// Why it cannot start tasks, if it cannot.
     pub problem: Option<String>,
+    /// The problem is that the agent is stopping in good order.
+    pub is_stopping: bool,
 }
 
 #[derive(Debug)]
@@ -69,7 +71,7 @@ impl Cluster {
             self.agents[id].details.version = report.version;
             let total = self.with_operations_in_flight(id, report.total, report.last_operation);
             self.set_total(id, total, &[]);
-            self.report_problem(id, report.problem);
+            self.report_problem(id, report.problem, report.is_stopping);
         }
         Ok(())
     }

@@ -30,7 +30,13 @@ fn report(version: u64, total: &str, ended: &[(&Arc<Apply>, OperationState)]) ->
         converted: Resources::default(),
     };
     let last_operation = ended.iter().map(|(apply, _)| apply.number).max().unwrap_or(0);
-    Report { version, total: all(total), last_operation, operations: ended.iter().map(known).collect(), problem: None }
+    Report {
+        version,
+        total: all(total),
+        last_operation,
+        operations: ended.iter().map(known).collect(),
+        ..Report::default()
+    }
 }
 
 /// Has `f` take these steps on all that is free, and returns the operations that went to the agent.

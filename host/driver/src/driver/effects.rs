@@ -52,10 +52,9 @@ impl Driver {
                 "task update"
             ),
             Effect::AgentLost { agent, is_gone } => self.agent_lost(agent, *is_gone),
-            Effect::AgentHealthChanged { agent, problem } => {
+            Effect::AgentHealthChanged { agent, problem, is_stopping } => {
                 match problem {
-                    // An orderly stop is reported as a problem too, and is no cause for a warning.
-                    Some(problem) if &**problem == "it is stopping" => info!(agent = agent.as_ref(), "agent stopping"),
+                    Some(_) if *is_stopping => info!(agent = agent.as_ref(), "agent stopping"),
                     Some(problem) => warn!(agent = agent.as_ref(), ?problem, "agent unhealthy, and given no work"),
                     None => info!(agent = agent.as_ref(), "agent healthy again"),
                 }

@@ -176,6 +176,7 @@ fn read_report(report: call::Report) -> Result<Report, Invalid> {
         last_operation: report.last_operation,
         operations: read::each("operations", report.operations, read_known_operation)?,
         problem: read::non_empty(report.problem),
+        is_stopping: report.is_stopping,
     })
 }
 

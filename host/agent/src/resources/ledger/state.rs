@@ -30,6 +30,7 @@ pub(crate) struct LedgerState {
     last_version: u64,
     unreported_operations: BTreeSet<u64>,
     problem: String,
+    is_stopping: bool,
     /// Whether the estimate or the problem has changed since the last report.
     is_report_due: bool,
 }
@@ -119,9 +120,9 @@ impl LedgerState {
     }
 
     /// Why the agent cannot start tasks, for reports to say. It is empty while it can.
-    pub(crate) fn set_problem(&mut self, problem: &str) {
+    pub(crate) fn set_problem(&mut self, problem: &str, is_stopping: bool) {
         if self.problem != problem {
-            (self.problem, self.is_report_due) = (problem.into(), true);
+            (self.problem, self.is_stopping, self.is_report_due) = (problem.into(), is_stopping, true);
         }
     }
 
@@ -146,6 +147,7 @@ impl LedgerState {
             last_operation: self.last_operation,
             operations: changed.iter().filter_map(|number| self.operations.get(number)).cloned().collect(),
             problem: self.problem.clone(),
+            is_stopping: self.is_stopping,
         }
     }
 
