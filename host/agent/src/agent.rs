@@ -9,7 +9,7 @@ use apportion_execution::os::{boot_id, open_files};
 use apportion_proto::convert::write_attributes;
 use apportion_proto::v1::agent_call::Register;
 use apportion_types::{Invalid, Resources, check_label};
-use tokio::sync::watch;
+use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, instrument};
@@ -17,10 +17,10 @@ use uuid::Uuid;
 
 use crate::Error;
 use crate::dispatcher::{Dispatcher, prepare_recovery};
-use crate::http::{Admission, AgentStatus, Endpoints};
+use crate::http::{Admission, Endpoints};
 use crate::journal::{Found, Journal, copies};
 use crate::link::Link;
-use crate::mesos::{AgentConfig, reachable};
+use crate::mesos::{AgentConfig, AgentStatus, reachable};
 use crate::options::{self, AgentOptions};
 use crate::resources::detect;
 use crate::resources::gpus::{Gpus, VisibleDevices};
@@ -114,10 +114,9 @@ impl Agent {
             registration_timeout: options.executor_registration_timeout,
             recovery_timeout: options.recovery_timeout,
             signer: admission.signer.clone(),
+            status: Mutex::new(AgentStatus { total: ledger.total().clone(), ..AgentStatus::default() }),
         });
-        let status = watch::Sender::new(AgentStatus { total: ledger.total().clone(), is_registered: false });
-        let endpoints =
-            Endpoints { agent, admission: Arc::new(admission), tasks: TaskTable::default(), sandboxes, status };
+        let endpoints = Endpoints { agent, admission: Arc::new(admission), tasks: TaskTable::default(), sandboxes };
         let registration = Register {
             agent_id,
             incarnation: Uuid::new_v4().to_string(),

@@ -13,6 +13,7 @@ use tracing::{debug, warn};
 
 use super::Dispatcher;
 use crate::link::Permit;
+use crate::mesos::summary::summarize;
 use crate::mesos::{Assignment, kill_in_executor, status};
 use crate::task_key::TaskKey;
 use crate::tasks::{Task, Update, native};
@@ -22,7 +23,7 @@ impl Dispatcher {
         if !self.tasks.is_new(&launch) {
             return debug!(framework = ?launch.framework_id, task = ?launch.task_id, "ignoring a repeated launch");
         }
-        let task = Task::new(&launch, self.journal.draft(&launch), Some(permit), self.task_sender.clone());
+        let task = Task::new(summarize(&launch), self.journal.draft(&launch), Some(permit), self.task_sender.clone());
         if let Some(Ok(assignment)) = Assignment::read(&launch, &task) {
             let mut batch = self.groups.gather(assignment);
             return match self.admit_assignments(&mut batch) {

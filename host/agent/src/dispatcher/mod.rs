@@ -16,7 +16,7 @@ use apportion_proto::v1::Apply;
 use apportion_proto::v1::agent_call::{Call, Register, Unregister};
 use apportion_proto::v1::agent_event::{Acknowledge, AcknowledgeOperation, Event, Registered};
 use apportion_types::{Resources, TaskState};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -25,10 +25,10 @@ use tracing::{Instrument, info, warn};
 use self::health::Health;
 pub(crate) use self::recovery::prepare_recovery;
 use crate::Error;
-use crate::http::{AgentStatus, Endpoints};
+use crate::http::Endpoints;
 use crate::journal::{Journal, Outbox, Outgoing};
 use crate::link::{BEAT_INTERVAL, Calls, Link, LinkEvent, Permit, StallDetector};
-use crate::mesos::{Groups, Runner, message_executor};
+use crate::mesos::{Groups, Runner, message_executor, summary};
 use crate::resources::ledger::Ledger;
 use crate::resources::revocable::{self, Metered};
 use crate::sandboxes::Sweeper;
@@ -65,7 +65,6 @@ pub(crate) struct Dispatcher {
     link_events: mpsc::Receiver<LinkEvent>,
     from_tasks: mpsc::UnboundedReceiver<Outgoing>,
     task_sender: mpsc::UnboundedSender<Outgoing>,
-    status: watch::Sender<AgentStatus>,
     estimates: mpsc::Receiver<Resources>,
     /// The operations that take time, each with its number.
     effects: JoinSet<(u64, io::Result<()>)>,
@@ -87,7 +86,7 @@ impl Dispatcher {
         journal: Journal,
         link: Link,
         meter_interval: Option<Duration>,
-        Endpoints { agent, tasks, status, .. }: Endpoints,
+        Endpoints { agent, tasks, .. }: Endpoints,
     ) -> Self {
         let (link_sender, link_events) = mpsc::channel(MAX_QUEUED_EVENTS);
         let (task_sender, from_tasks) = mpsc::unbounded_channel();
@@ -122,7 +121,6 @@ impl Dispatcher {
             link_events,
             from_tasks,
             task_sender,
-            status,
             estimates,
             effects: JoinSet::new(),
             background,
@@ -223,12 +221,11 @@ impl Dispatcher {
     fn report_changes(&mut self) {
         self.note_problem();
         let session = self.session.as_ref().filter(|session| session.is_registered);
-        self.status.send_modify(|status| {
-            status.is_registered = session.is_some();
-            if status.total != *self.ledger.total() {
-                status.total = self.ledger.total().clone();
-            }
-        });
+        let mut status = self.mesos.agent.status.lock();
+        status.is_registered = session.is_some();
+        if status.total != *self.ledger.total() {
+            status.total = self.ledger.total().clone();
+        }
         if let Some(session) = session
             && let Some(report) = self.ledger.state.report_if_changed()
         {
@@ -251,7 +248,8 @@ impl Dispatcher {
                 self.note_problem();
                 let session =
                     self.session.insert(Session { calls, is_registered: false, permit: self.stalls.permit() });
-                let (tasks, report) = (self.tasks.known(), Some(self.ledger.state.full_report()));
+                let (mut tasks, report) = (self.tasks.known(), Some(self.ledger.state.full_report()));
+                summary::fit(tasks.iter_mut().filter_map(|task| task.launch.as_mut()));
                 let Registered { epoch: highest_epoch, cluster_id, store_generation } = self.journal.last_master();
                 session.calls.register(Register {
                     tasks,

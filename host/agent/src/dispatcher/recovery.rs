@@ -18,6 +18,7 @@ use super::Dispatcher;
 use super::launching::pass_on_kill;
 use crate::Error;
 use crate::journal::Found;
+use crate::mesos::summary::summarize;
 use crate::mesos::{self, Assignment};
 use crate::resources::ledger::Ledger;
 use crate::resources::storage::Storage;
@@ -90,7 +91,8 @@ fn check_fit(found: &[Found], ledger: &Ledger) -> Result<(), Error> {
 impl Dispatcher {
     /// Comes before anything else.
     pub(crate) async fn recover(&mut self, found: Vec<Found>) {
-        let with_task = |(launch, record): Found| (Task::new(&launch, record, None, self.task_sender.clone()), launch);
+        let with_task =
+            |(launch, record): Found| (Task::new(summarize(&launch), record, None, self.task_sender.clone()), launch);
         let found: Vec<_> = found.into_iter().map(with_task).collect();
         found.iter().for_each(|(task, _)| self.tasks.insert(task));
         for batch in found.chunk_by(|(one, _), (other, _)| one.record.past().batch == other.record.past().batch) {

@@ -7,8 +7,9 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 
+use super::prometheus;
 use crate::Error;
-use crate::mesos::ExecutorCaller;
+use crate::mesos::{self, ExecutorCaller};
 
 const SANDBOX_SERVICE: &str = "/apportion.v1.SandboxService/";
 const EXECUTOR_KEY_FILE: &str = "executor.key";
@@ -32,11 +33,12 @@ impl Admission {
         if path.starts_with(SANDBOX_SERVICE) && self.callback.is_presented(&head.headers) {
             return Rule::Issued { is_presented: true };
         }
-        standard_grpc_rule(path).or_else(|| super::rule(head, self)).unwrap_or(Rule::Needs(Right::Operate))
+        let rule = standard_grpc_rule(path).or_else(|| mesos::http::rule(head, || self.executor_rule(head)));
+        rule.unwrap_or(Rule::Needs(if path == prometheus::PATH { Right::Read } else { Right::Operate }))
     }
 
     /// Whether the caller may be some executor. Which one is checked once the call has been read.
-    pub(crate) fn executor_rule(&self, head: &Parts) -> Rule {
+    fn executor_rule(&self, head: &Parts) -> Rule {
         let goes_by_user = self.signer.is_none()
             || (self.trusts_local_executors
                 && !head.headers.contains_key(AUTHORIZATION)
@@ -44,7 +46,7 @@ impl Admission {
         Rule::Issued { is_presented: goes_by_user || self.container_of(&head.headers).is_some() }
     }
 
-    /// For which executors the caller may speak.
+    /// The executors for which the caller may speak.
     pub(crate) fn executor_caller(&self, head: &Parts) -> Option<ExecutorCaller> {
         if let Some(container) = self.container_of(&head.headers) {
             return Some(ExecutorCaller::Container(container.to_owned()));

@@ -3,18 +3,19 @@
 use apportion_execution::os::space::free_space;
 use apportion_metrics::{ResourceLabels, Scrape};
 use apportion_types::TaskState::{Dropped, Error, Failed, Finished, Killed, Killing, Lost, Running, Staging, Starting};
-use apportion_types::{Quantities, Resource};
+use apportion_types::{Quantities, Resource, Resources};
 use tokio::task::spawn_blocking;
 
-use super::AgentStatus;
-use super::listing::Entry;
 use crate::mesos::AgentConfig;
+use crate::task_key::TaskKind;
 use crate::tasks::TaskTable;
 use crate::work_dir::SANDBOXES;
 
-pub(super) async fn scrape(agent: &AgentConfig, tasks: &TaskTable, status: &AgentStatus) -> Scrape {
-    let mut scrape = Scrape::new(agent.start_time);
-    write_tasks(&mut scrape, tasks, status);
+pub(super) const PATH: &str = "/metrics";
+
+pub(super) async fn scrape(agent: &AgentConfig, tasks: &TaskTable) -> Scrape {
+    let (mut scrape, status) = (Scrape::new(agent.start_time), agent.status.lock().clone());
+    write_tasks(&mut scrape, tasks, &status.total);
 
     let counts = tasks.counts();
     scrape.gauge("agent_connected", "1 while registered with a master.").set(&[], status.is_registered.into());
@@ -36,26 +37,23 @@ pub(super) async fn scrape(agent: &AgentConfig, tasks: &TaskTable, status: &Agen
     scrape
 }
 
-fn write_tasks(scrape: &mut Scrape, tasks: &TaskTable, status: &AgentStatus) {
-    let (live, endings) = (Entry::live(tasks), tasks.counts().endings);
-    let tasks = || live.iter().filter(|entry| entry.description.task.is_some());
-    let are_in = |state| (state, tasks().filter(|entry| entry.progress.state() == state).count() as f64);
+fn write_tasks(scrape: &mut Scrape, tasks: &TaskTable, total: &Resources) {
+    let (live, endings) = (tasks.all_live(), tasks.counts().endings);
+    let tasks = || live.iter().filter(|task| task.key().kind == TaskKind::Task);
+    let are_in = |state| (state, tasks().filter(|task| task.progress.borrow().state() == state).count() as f64);
     scrape
         .gauge("agent_tasks", "Tasks that have not ended.")
         .set_each("state", [Staging, Starting, Running, Killing].map(are_in));
-    let ended_in = |state| {
-        let counts = endings.iter().filter(|((own, _), _)| *own == state);
-        (state, counts.map(|(_, count)| count).sum::<u64>() as f64)
-    };
+    let ended_in = |state| (state, endings.get(&state).copied().unwrap_or(0) as f64);
     scrape
         .counter("agent_tasks_ended", "Tasks that have ended.")
         .set_each("state", [Finished, Failed, Killed, Error, Dropped, Lost].map(ended_in));
 
     // Revocable resources are beyond the total, and a shared volume is never used up.
     let is_counted = |entry: &&Resource| !entry.terms.revocable && !entry.terms.is_shared();
-    let used = live.iter().flat_map(|entry| entry.task.resources.iter()).filter(is_counted);
+    let used = live.iter().flat_map(|task| task.resources.iter()).filter(is_counted);
     let used: Quantities = used.map(|entry| (entry.name.clone(), entry.value.quantity())).collect();
-    let total = status.total.quantities();
+    let total = total.quantities();
     let resources = ResourceLabels::pick(scrape, &total, &used);
     scrape.gauge("agent_resource_capacity", "What the agent has.").set_each("resource", resources.all(&total));
     scrape.gauge("agent_resource_used", "What tasks and executors hold.").set_each("resource", resources.all(&used));

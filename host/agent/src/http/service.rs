@@ -4,11 +4,12 @@ use apportion_proto::v1::input::Part;
 use apportion_proto::v1::sandbox_service_server::{SandboxService, SandboxServiceServer};
 use apportion_proto::v1::{Input, InputReceipt, Output, ReadOutputRequest};
 use axum::Router;
+use axum::routing::get;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Endpoints, input, output};
+use super::{Endpoints, input, output, prometheus};
 use crate::task_key::TaskKey;
 
 impl Endpoints {
@@ -28,7 +29,9 @@ impl Endpoints {
             .add_service(health)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        Ok(routes.into_axum_router().fallback(move |request| self.answer(request)))
+        let Self { agent, tasks, .. } = self.clone();
+        let scrape = get(|| async move { prometheus::scrape(&agent, &tasks).await });
+        Ok(routes.into_axum_router().route(prometheus::PATH, scrape).fallback(move |request| self.answer(request)))
     }
 }
 

@@ -1,6 +1,5 @@
 //! What is stored about one launch. No I/O.
 
-use apportion_mesos::v1 as mesos;
 use apportion_proto::convert::read_task_state;
 use apportion_proto::v1::agent_event::Kill;
 use apportion_proto::v1::{Launch, TaskStatus};
@@ -76,7 +75,7 @@ impl History {
         self.updates.iter().filter(|update| update.sequence > self.acknowledged)
     }
 
-    pub(crate) fn last_mesos_status(&self) -> Option<mesos::TaskStatus> {
-        mesos::TaskStatus::decode(self.updates.last()?.mesos.as_deref()?).ok()
+    pub(crate) fn last_mesos_status(&self) -> Option<&[u8]> {
+        self.updates.last()?.mesos.as_deref()
     }
 }

@@ -17,7 +17,7 @@ use apportion_types::{Command, Invalid, Quantity, check_id};
 use super::checks::{read_check, read_health_check};
 use super::container::{COMMAND_OVERHEAD_MIB, Container, ExecutorKind};
 use super::program::read_command;
-use super::status::Updates;
+use super::status::{Updates, decode};
 use super::volumes;
 use crate::sandboxes::Mounts;
 use crate::task_key::{TaskKey, TaskKind};
@@ -145,7 +145,7 @@ impl Assignment {
         let mut process = read_command(info.command.as_ref())?;
         let grace = info.kill_policy.as_ref().and_then(|policy| policy.grace_period.as_ref());
         process.kill_grace = duration("kill_policy.grace_period", grace)?.unwrap_or(DEFAULT_KILL_GRACE);
-        let was_healthy = self.task.record.past().last_mesos_status().and_then(|status| status.healthy);
+        let was_healthy = decode(self.task.record.past().last_mesos_status()).and_then(|status| status.healthy);
         let health_check = info.health_check.as_ref().map(|it| read_health_check(it, user, was_healthy)).transpose();
         let check = info.check.as_ref().map(|it| read_check(it, user)).transpose();
         Ok(Workload {

@@ -18,7 +18,7 @@ const MAX_BACKLOG: usize = 16;
 pub(super) async fn run(launcher: Arc<Launcher>, task: MesosTask) -> TaskState {
     let MesosTask { updates, plan, announces_kill, .. } = task;
     let task = &updates.task;
-    let last = task.record.past().last_mesos_status().unwrap_or_default();
+    let last = status::decode(task.record.past().last_mesos_status()).unwrap_or_default();
     let probe = plan.workload.check.as_ref().map(|check| check.probe.clone());
     let check = probe.map(|probe| (last.check_status.unwrap_or_else(|| check_status(&probe, None)), probe));
     let mut translator = Translator { updates: &updates, announces_kill, healthy: last.healthy, check, held: None };

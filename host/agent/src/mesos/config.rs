@@ -10,6 +10,7 @@ use apportion_mesos::convert::{Form, format_duration, write_attributes, write_re
 use apportion_mesos::http::AGENT_PREFIX;
 use apportion_mesos::v1::{AgentId, AgentInfo};
 use apportion_types::{Attributes, Resources};
+use parking_lot::Mutex;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
@@ -30,6 +31,16 @@ pub(crate) struct AgentConfig {
     pub(crate) recovery_timeout: Duration,
     /// Issues executors' tokens. There is none without principals.
     pub(crate) signer: Option<Signer>,
+    pub(crate) status: Mutex<AgentStatus>,
+}
+
+/// What the endpoints show of the agent that changes, besides the task table.
+#[derive(Clone, Default)]
+pub(crate) struct AgentStatus {
+    pub(crate) total: Resources,
+    pub(crate) is_registered: bool,
+    /// How many tasks have ended as TASK_GONE. The task table counts them as lost.
+    pub(crate) gone_tasks: u64,
 }
 
 impl AgentConfig {

@@ -9,21 +9,21 @@ use super::container::Container;
 use crate::tasks::Task;
 
 /// A native or command task is both a task and its own executor.
-pub(crate) struct Description {
-    pub(crate) framework: FrameworkInfo,
-    pub(crate) task: Option<TaskInfo>,
-    pub(crate) executor: Option<ExecutorName>,
+pub(super) struct Description {
+    pub(super) framework: FrameworkInfo,
+    pub(super) task: Option<TaskInfo>,
+    pub(super) executor: Option<ExecutorName>,
     /// The id of the executor's container, which its tasks have too.
-    pub(crate) run_id: String,
+    pub(super) run_id: String,
 }
 
-pub(crate) struct ExecutorName {
-    pub(crate) name: String,
-    pub(crate) source: String,
+pub(super) struct ExecutorName {
+    pub(super) name: String,
+    pub(super) source: String,
 }
 
 impl Description {
-    pub(crate) fn of(task: &Task) -> Arc<Self> {
+    pub(super) fn of(task: &Task) -> Arc<Self> {
         Extension::of(task).map_or_else(|| Arc::new(Self::own_executor(task)), |it| it.description.clone())
     }
 

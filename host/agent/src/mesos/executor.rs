@@ -127,7 +127,7 @@ pub(crate) fn message_executor(
 }
 
 /// Answers a call of the Executor API. A stream is to be in `encoding`.
-pub(crate) async fn call_executor(
+pub(super) async fn call_executor(
     tasks: &TaskTable,
     caller: ExecutorCaller,
     call: Call,

@@ -13,14 +13,15 @@ mod default_executor;
 mod description;
 mod executor;
 mod groups;
+pub(crate) mod http;
 mod program;
 mod runner;
 pub(crate) mod status;
+pub(crate) mod summary;
 mod volumes;
 
 pub(crate) use self::assignment::{Assignment, executor_of, group_size};
-pub(crate) use self::config::{AgentConfig, reachable};
-pub(crate) use self::description::{Description, ExecutorName};
-pub(crate) use self::executor::{ExecutorCaller, call_executor, kill_in_executor, message_executor};
+pub(crate) use self::config::{AgentConfig, AgentStatus, reachable};
+pub(crate) use self::executor::{ExecutorCaller, kill_in_executor, message_executor};
 pub(crate) use self::groups::Groups;
 pub(crate) use self::runner::Runner;

@@ -10,11 +10,12 @@ use apportion_mesos::v1::{
     ContainerStatus, ExecutorId, Resource, TaskId, TaskResourceLimitation, TaskState, TaskStatus, value,
 };
 use apportion_types::{Invalid, printable};
+use prost::Message;
 use rustix::process::Signal;
 use uuid::Uuid;
 
 use super::container::Container;
-use crate::tasks::{Task, Update, now};
+use crate::tasks::{MesosStatus, Task, Update, now};
 
 /// The whole message is in the Mesos status.
 const MAX_SUMMARY_CHARS: usize = 1024;
@@ -96,6 +97,9 @@ pub(super) struct Updates {
 
 impl Updates {
     pub(super) fn send(&self, status: TaskStatus) {
+        if status.state() == TaskState::TaskGone {
+            self.container.agent.status.lock().gone_tasks += 1;
+        }
         self.task.report(self.complete(status));
     }
 
@@ -123,13 +127,18 @@ impl Updates {
 /// Completes a status, and sums it up.
 pub(super) fn carrying(task: &Task, mut status: TaskStatus) -> Update {
     status.task_id = TaskId { value: task.key().wire_id() };
-    status.uuid.get_or_insert_with(|| Uuid::new_v4().into_bytes().into());
+    let uuid = status.uuid.get_or_insert_with(|| Uuid::new_v4().into_bytes().into()).clone();
     status.timestamp.get_or_insert_with(now);
     let state = read_task_state(status.state()).unwrap_or(apportion_types::TaskState::Lost);
     let summary = Update::new(state, printable(status.message(), MAX_SUMMARY_CHARS));
     let is_trouble = (status.source(), status.state(), status.reason())
         == (Source::Agent, TaskState::TaskDropped, Reason::ContainerLaunchFailed);
-    Update { is_trouble, mesos: Some(Box::new(status)), ..summary }
+    let (whole, brief) = (status.encode_to_vec(), TaskStatus { data: None, message: None, ..status }.encode_to_vec());
+    Update { is_trouble, mesos: Some(MesosStatus { whole, brief, uuid }), ..summary }
+}
+
+pub(super) fn decode(stored: Option<&[u8]>) -> Option<TaskStatus> {
+    TaskStatus::decode(stored?).ok()
 }
 
 /// `exited with status 3` or `terminated with signal Killed`, which frameworks parse.

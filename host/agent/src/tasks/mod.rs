@@ -3,11 +3,10 @@
 mod environment;
 mod launcher;
 pub(crate) mod native;
-mod summary;
 mod table;
 mod task;
 
 pub(crate) use self::environment::Environment;
 pub(crate) use self::launcher::{Launcher, Plan};
 pub(crate) use self::table::TaskTable;
-pub(crate) use self::task::{Progress, Status, Task, Update, now};
+pub(crate) use self::task::{MesosStatus, Progress, Status, Task, Update, now};

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use apportion_mesos::v1 as mesos;
 use apportion_proto::convert::{read_task_state, write_task_state};
 use apportion_proto::v1::agent_call::KnownTask;
 use apportion_proto::v1::{Launch, TaskStatus};
@@ -13,7 +12,7 @@ use apportion_types::TaskState::{self, Dropped, Error, Failed, Staging, Starting
 use apportion_types::{Invalid, Resources};
 use parking_lot::Mutex;
 
-use super::{Task, summary};
+use super::Task;
 use crate::task_key::{TaskKey, TaskKind};
 
 const MAX_ENDED: usize = 1000;
@@ -41,8 +40,8 @@ struct Row {
 
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
-    /// How many tasks have ever ended in each state. Mesos tasks have a finer one too.
-    pub(crate) endings: HashMap<(TaskState, Option<mesos::TaskState>), u64>,
+    /// How many tasks have ever ended in each state.
+    pub(crate) endings: HashMap<TaskState, u64>,
     /// How many tasks and executors have failed or been refused before they ran.
     pub(crate) launch_failures: u64,
     pub(crate) unacknowledged: usize,
@@ -87,8 +86,7 @@ impl TaskTable {
         }
         let progress = row.task.progress.borrow();
         let Some((end, earlier)) = progress.statuses.split_last() else { return };
-        let states = (end.state, end.mesos.as_ref().map(|status| status.state()));
-        *counts.endings.entry(states).or_default() += u64::from(key.kind == TaskKind::Task);
+        *counts.endings.entry(end.state).or_default() += u64::from(key.kind == TaskKind::Task);
         let has_run = earlier.iter().any(|status| !matches!(status.state, Staging | Starting));
         counts.launch_failures += u64::from(matches!(end.state, Failed | Error | Dropped) && !has_run);
     }
@@ -158,15 +156,15 @@ impl TaskTable {
         self.0.lock().rows.values().flat_map(|row| &row.unacknowledged).cloned().collect()
     }
 
-    /// What a registration lists.
+    /// The launches that a registration lists. Executors come first, since the master checks later tasks against their
+    /// descriptions, which must not be the ones that are cut short.
     pub(crate) fn known(&self) -> Vec<KnownTask> {
+        let table = self.0.lock();
+        let mut rows: Vec<_> = table.rows.values().collect();
+        rows.sort_by_key(|row| row.task.key().kind != TaskKind::Executor);
         let known =
             |row: &Row| KnownTask { launch: Some(row.task.summary.clone()), state: write_task_state(row.state) };
-        let mut tasks: Vec<_> = self.0.lock().rows.iter().map(|(key, row)| (key.kind, known(row))).collect();
-        // Executors get the room first, since the master checks later tasks against their descriptions.
-        tasks.sort_by_key(|(kind, _)| *kind != TaskKind::Executor);
-        summary::fit(tasks.iter_mut().filter_map(|(_, task)| task.launch.as_mut()));
-        tasks.into_iter().map(|(_, task)| task).collect()
+        rows.into_iter().map(known).collect()
     }
 
     /// Checks that no task holds any volume or disk among these resources.

@@ -8,14 +8,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use apportion_execution::os::trouble::trouble;
 use apportion_execution::{Cause, Gauge, KillSwitch};
-use apportion_mesos::v1 as mesos;
 use apportion_proto::convert::{read_resources, write_task_state};
 use apportion_proto::v1::{ExecutorMessage, Launch, TaskReason, TaskStatus};
 use apportion_types::{Resources, TaskState};
-use prost::Message;
 use tokio::sync::{mpsc, watch};
 
-use super::summary::summarize;
 use crate::journal::{Outgoing, Record};
 use crate::link::Permit;
 use crate::sandboxes::Mounts;
@@ -32,7 +29,15 @@ pub(crate) struct Update {
     pub(crate) is_trouble: bool,
     pub(crate) killed_for: Option<Cause>,
     /// For a Mesos task, the status that the other fields sum up.
-    pub(crate) mesos: Option<Box<mesos::TaskStatus>>,
+    pub(crate) mesos: Option<MesosStatus>,
+}
+
+/// An encoded status, which only the `mesos` module reads.
+pub(crate) struct MesosStatus {
+    pub(crate) whole: Vec<u8>,
+    /// The status without what may be large, to be kept for listings.
+    pub(crate) brief: Vec<u8>,
+    pub(crate) uuid: Vec<u8>,
 }
 
 impl Update {
@@ -46,7 +51,7 @@ impl Update {
 pub(crate) struct Status {
     pub(crate) state: TaskState,
     pub(crate) time: f64,
-    pub(crate) mesos: Option<Box<mesos::TaskStatus>>,
+    pub(crate) mesos: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Default)]
@@ -80,11 +85,10 @@ impl Progress {
         !self.has_ended() && !self.is_detached
     }
 
-    fn enter(&mut self, state: TaskState, mesos: Option<&mesos::TaskStatus>) {
+    fn enter(&mut self, state: TaskState, mesos: Option<Vec<u8>>) {
         if self.state() == state || self.statuses.len() == MAX_STATUSES {
             self.statuses.pop();
         }
-        let mesos = mesos.map(|status| Box::new(mesos::TaskStatus { data: None, message: None, ..status.clone() }));
         self.statuses.push(Status { state, time: now(), mesos });
         if state.is_terminal() {
             (self.gauge, self.volumes, self.takes_input) = (None, Vec::new(), false);
@@ -109,7 +113,7 @@ pub(crate) struct Task {
 
 impl Task {
     pub(crate) fn new(
-        launch: &Launch,
+        summary: Launch,
         record: Record,
         permit: Option<Permit>,
         dispatcher: mpsc::UnboundedSender<Outgoing>,
@@ -117,13 +121,13 @@ impl Task {
         let past = record.past();
         let mut progress = Progress { backlog: past.unacknowledged().count(), ..Progress::default() };
         if past.state() != TaskState::Staging {
-            progress.enter(past.state(), past.last_mesos_status().as_ref());
+            progress.enter(past.state(), past.last_mesos_status().map(Into::into));
         }
         Arc::new(Self {
             record,
-            summary: summarize(launch),
             // A launch whose resources cannot be read is refused before it holds any.
-            resources: read_resources(&launch.resources).unwrap_or_default(),
+            resources: read_resources(&summary.resources).unwrap_or_default(),
+            summary,
             switch: KillSwitch::default(),
             extension: OnceLock::new(),
             progress: watch::Sender::new(progress),
@@ -164,20 +168,21 @@ impl Task {
     pub(crate) fn report(&self, Update { state, message, exit_code, is_trouble, killed_for, mesos }: Update) {
         self.progress.send_modify(|progress| {
             progress.backlog += 1;
-            progress.enter(state, mesos.as_deref());
+            progress.enter(state, mesos.as_ref().map(|status| status.brief.clone()));
         });
         // An executor that reports a kill does not know why it was ordered.
         let ordered = self.switch.standing().filter(|_| state == TaskState::Killed).map(|order| order.cause);
         let is_shutdown = killed_for.or(ordered).is_some_and(Cause::is_shutdown);
+        let (mesos, uuid) = mesos.map(|status| (status.whole, status.uuid)).unzip();
         let status = TaskStatus {
             state: write_task_state(state),
             reason: if is_shutdown { TaskReason::AgentStopped } else { TaskReason::Unspecified }.into(),
             message,
             exit_code,
-            mesos: mesos.as_ref().map(|status| status.encode_to_vec()),
+            mesos,
             ..TaskStatus::default()
         };
-        let status = self.record.add_update(status, mesos.and_then(|status| status.uuid));
+        let status = self.record.add_update(status, uuid);
         let _ = self.dispatcher.send(Outgoing::Update { record: self.record.clone(), status, is_trouble });
     }
 

@@ -13,7 +13,7 @@ use crate::fixture::soon;
 use crate::secured::{Daemon, Dir, SecuredCluster, basic};
 
 pub(crate) const MASTER_ROUTES: &str = include_str!("../../../frontend-mesos/src/legacy/mod.rs");
-pub(crate) const AGENT_ROUTES: &str = include_str!("../../../agent/src/http/mod.rs");
+pub(crate) const AGENT_ROUTES: &str = include_str!("../../../agent/src/mesos/http/mod.rs");
 
 const OPEN: Option<&[&str]> = None;
 const NOBODY: Option<&[&str]> = Some(&[]);
@@ -203,9 +203,10 @@ async fn the_agent_lets_each_caller_in_just_so_far() {
     walk_routes(dir, agent, (AGENT_ROUTES, "slave(1)"), |_, path| match path.trim_end_matches(".json") {
         "health" | "version" => OPEN,
         "api/v1/executor" => NOBODY,
-        "state" | "flags" | "metrics" | "metrics/snapshot" | "monitor/statistics" => READERS,
+        "state" | "flags" | "metrics/snapshot" | "monitor/statistics" => READERS,
         _ if path.starts_with("files/") => USERS,
         _ => OPERATORS,
     });
+    try_http(dir, agent, "GET /metrics", "", READERS);
     dir.assert_no_token_in(&(agent.process.stderr() + &cluster.master.process.stderr()));
 }

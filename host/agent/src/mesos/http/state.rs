@@ -8,11 +8,11 @@ use apportion_mesos::convert::{summarize_attributes, summarize_resources};
 use apportion_mesos::json::to_value;
 use apportion_mesos::secrets::Secrets;
 use apportion_mesos::v1::{Labels, TaskInfo, TaskState};
-use apportion_types::Resources;
 use serde_json::{Value, json};
 
 use super::listing::{Entry, Run, mesos_state, runs};
 use crate::mesos::AgentConfig;
+use crate::mesos::status::decode;
 use crate::tasks::{Status, TaskTable};
 
 pub(super) fn version() -> Value {
@@ -25,8 +25,8 @@ pub(super) fn version() -> Value {
     })
 }
 
-pub(super) fn state(agent: &AgentConfig, tasks: &TaskTable, total: &Resources, caller: &Caller) -> Value {
-    let entries = Entry::all(tasks);
+pub(super) fn state(agent: &AgentConfig, tasks: &TaskTable, caller: &Caller) -> Value {
+    let (entries, total) = (Entry::all(tasks), &agent.status.lock().total.clone());
     let mut frameworks = BTreeMap::<_, Vec<_>>::new();
     runs(&entries)
         .into_iter()
@@ -132,7 +132,9 @@ fn task(agent: &AgentConfig, executor_id: &str, entry: &Entry, info: &TaskInfo, 
 
 fn status(status: &Status) -> Value {
     let state = mesos_state(status).as_str_name();
-    let Some(status) = &status.mesos else { return json!({ "state": state, "timestamp": status.time }) };
+    let Some(status) = decode(status.mesos.as_deref()) else {
+        return json!({ "state": state, "timestamp": status.time });
+    };
     with(
         json!({ "state": state, "timestamp": status.timestamp() }),
         [

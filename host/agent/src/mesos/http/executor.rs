@@ -11,21 +11,20 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use prost::Message;
 
-use super::Admission;
-use crate::mesos::call_executor;
+use crate::mesos::executor::{ExecutorCaller, call_executor};
 use crate::tasks::TaskTable;
 
 /// An update or message has to fit in one message to the master.
 const MAX_RELAYED_BYTES: usize = 12 << 20;
 
 pub(super) async fn answer(
-    admission: &Admission,
+    caller: Option<ExecutorCaller>,
     tasks: &TaskTable,
     head: &Parts,
     body: Body,
 ) -> Result<Response, http::Error> {
     let unknown = || http::Error::new(StatusCode::FORBIDDEN, "cannot tell which Unix user this connection belongs to");
-    let caller = admission.executor_caller(head).ok_or_else(unknown)?;
+    let caller = caller.ok_or_else(unknown)?;
     let call: Call = http::read_call(head, body).await?;
     check(&call)?;
     let is_subscribe = call.r#type() == call::Type::Subscribe;

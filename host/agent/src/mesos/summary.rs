@@ -14,7 +14,7 @@ const MAX_NAME_CHARS: usize = 255;
 const MAX_CAPABILITIES: usize = 32;
 
 /// A launch without what only starting it takes.
-pub(super) fn summarize(launch: &Launch) -> Launch {
+pub(crate) fn summarize(launch: &Launch) -> Launch {
     let user = launch.command.as_ref().map(|command| &command.user).filter(|user| !user.is_empty());
     let command = user.map(|user| Command { user: user.clone(), ..Command::default() });
     let describe = |payload: &[u8]| {
@@ -27,7 +27,7 @@ pub(super) fn summarize(launch: &Launch) -> Launch {
 }
 
 /// Cuts summaries down to names and ids, from where their descriptions have used up the room.
-pub(super) fn fit<'a>(summaries: impl Iterator<Item = &'a mut Launch>) {
+pub(crate) fn fit<'a>(summaries: impl Iterator<Item = &'a mut Launch>) {
     let mut total_bytes = 0;
     for summary in summaries {
         total_bytes += summary.mesos().len();

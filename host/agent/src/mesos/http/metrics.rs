@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 
 use apportion_execution::Usage;
-use apportion_mesos::convert::{summarize_resources, write_task_state};
+use apportion_mesos::convert::{read_task_state, summarize_resources};
 use apportion_mesos::v1::TaskState::{
     self, TaskFailed, TaskFinished, TaskGone, TaskKilled, TaskKilling, TaskLost, TaskRunning, TaskStaging, TaskStarting,
 };
 use serde_json::{Value, json};
 
-use super::AgentStatus;
 use super::listing::{Entry, Run, runs};
 use crate::mesos::AgentConfig;
 use crate::tasks::{TaskTable, now};
 
-pub(super) fn snapshot(agent: &AgentConfig, tasks: &TaskTable, status: &AgentStatus) -> Value {
-    let live = Entry::live(tasks);
+pub(super) fn snapshot(agent: &AgentConfig, tasks: &TaskTable) -> Value {
+    let (live, status) = (Entry::live(tasks), agent.status.lock().clone());
     let frameworks: BTreeSet<_> = live.iter().map(|entry| &entry.task.key().framework_id).collect();
     let mut metrics = vec![
         ("uptime_secs".to_owned(), now() - agent.start_time),
@@ -28,9 +27,10 @@ pub(super) fn snapshot(agent: &AgentConfig, tasks: &TaskTable, status: &AgentSta
     let name = |state: TaskState| state.as_str_name().replace("TASK", "tasks").to_lowercase();
     metrics.extend([TaskStaging, TaskStarting, TaskRunning, TaskKilling].map(|it| (name(it), in_state(it) as f64)));
     let endings = tasks.counts().endings;
-    let ended_in = |state| -> u64 {
-        let counts = endings.iter().filter(|((native, mesos), _)| mesos.unwrap_or(write_task_state(*native)) == state);
-        counts.map(|(_, count)| count).sum()
+    let ended_in = |state| match (state, read_task_state(state).and_then(|it| endings.get(&it).copied()).unwrap_or(0)) {
+        (TaskGone, _) => status.gone_tasks,
+        (TaskLost, count) => count.saturating_sub(status.gone_tasks),
+        (_, count) => count,
     };
     metrics
         .extend([TaskFinished, TaskFailed, TaskKilled, TaskLost, TaskGone].map(|it| (name(it), ended_in(it) as f64)));

@@ -7,7 +7,8 @@ use apportion_mesos::convert::{summarize_resources, write_task_state};
 use apportion_mesos::v1::TaskState;
 use serde_json::Value;
 
-use crate::mesos::{Description, ExecutorName};
+use crate::mesos::description::{Description, ExecutorName};
+use crate::mesos::status::decode;
 use crate::tasks::{Progress, Status, Task, TaskTable};
 
 pub(super) struct Entry {
@@ -40,10 +41,10 @@ impl Entry {
 }
 
 pub(super) fn mesos_state(status: &Status) -> TaskState {
-    status.mesos.as_ref().map_or(write_task_state(status.state), |status| status.state())
+    decode(status.mesos.as_deref()).map_or(write_task_state(status.state), |status| status.state())
 }
 
-/// An executor's entry, and those of its tasks.
+/// The entries of an executor and its tasks.
 pub(super) struct Run<'a> {
     pub(super) entry: &'a Entry,
     pub(super) executor: &'a ExecutorName,

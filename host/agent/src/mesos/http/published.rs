@@ -15,16 +15,12 @@ use crate::work_dir::MESOS_SANDBOXES;
 const MAX_LINKS: usize = 40;
 
 pub(super) struct Published {
-    work_dir: PathBuf,
-    entries: Vec<Entry>,
+    pub(super) work_dir: PathBuf,
+    /// If two entries have one alias, it stands for the later.
+    pub(super) entries: Vec<Entry>,
 }
 
 impl Published {
-    /// Of two entries with one alias, the later has it.
-    pub(super) fn new(work_dir: &Path, entries: Vec<Entry>) -> Self {
-        Self { work_dir: work_dir.into(), entries }
-    }
-
     /// Each published path, and the sandbox that it stands for.
     pub(super) fn paths(&self) -> BTreeMap<PathBuf, &Path> {
         let mut paths = BTreeMap::new();
