@@ -16,6 +16,7 @@ mod codec;
 pub mod convert;
 pub mod http;
 pub mod internal;
+pub mod legacy;
 pub mod secrets;
 pub mod v1;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_mesos::convert::{summarize_resources, write_task_state};
-use apportion_mesos::v1::TaskState;
+use apportion_mesos::v1::{TaskState, TaskStatus};
 use serde_json::Value;
 
 use crate::mesos::description::{Description, ExecutorName};
@@ -36,12 +36,14 @@ impl Entry {
     }
 
     pub(super) fn mesos_state(&self) -> TaskState {
-        self.progress.statuses.last().map_or(TaskState::TaskStaging, mesos_state)
+        self.progress.statuses.last().map_or(TaskState::TaskStaging, |status| mesos_status(status).state())
     }
 }
 
-pub(super) fn mesos_state(status: &Status) -> TaskState {
-    decode(status.mesos.as_deref()).map_or(write_task_state(status.state), |status| status.state())
+pub(super) fn mesos_status(Status { state, time, mesos }: &Status) -> TaskStatus {
+    let native =
+        || TaskStatus { state: write_task_state(*state).into(), timestamp: Some(*time), ..TaskStatus::default() };
+    decode(mesos.as_deref()).unwrap_or_else(native)
 }
 
 /// The entries of an executor and its tasks.

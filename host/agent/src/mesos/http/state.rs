@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use apportion_access::Caller;
 use apportion_mesos::MESOS_VERSION;
-use apportion_mesos::convert::{summarize_attributes, summarize_resources};
-use apportion_mesos::json::to_value;
+use apportion_mesos::convert::summarize_attributes;
+use apportion_mesos::legacy::{self, with};
 use apportion_mesos::secrets::Secrets;
-use apportion_mesos::v1::{Labels, TaskInfo, TaskState};
+use apportion_mesos::v1::{ExecutorId, FrameworkId, Task, TaskId, TaskInfo, TaskState};
 use serde_json::{Value, json};
 
-use super::listing::{Entry, Run, mesos_state, runs};
+use super::listing::{Entry, Run, mesos_status, runs};
 use crate::mesos::AgentConfig;
-use crate::mesos::status::decode;
-use crate::tasks::{Status, TaskTable};
+use crate::tasks::TaskTable;
 
 pub(super) fn version() -> Value {
     json!({
@@ -26,7 +25,7 @@ pub(super) fn version() -> Value {
 }
 
 pub(super) fn state(agent: &AgentConfig, tasks: &TaskTable, caller: &Caller) -> Value {
-    let (entries, total) = (Entry::all(tasks), &agent.status.lock().total.clone());
+    let entries = Entry::all(tasks);
     let mut frameworks = BTreeMap::<_, Vec<_>>::new();
     runs(&entries)
         .into_iter()
@@ -35,23 +34,16 @@ pub(super) fn state(agent: &AgentConfig, tasks: &TaskTable, caller: &Caller) -> 
         let chosen = frameworks.values().filter(|runs| runs.iter().all(|run| run.entry.has_ended()) == has_ended);
         chosen.filter_map(|runs| framework(agent, runs, caller)).collect()
     };
-    let mut reserved = BTreeMap::<_, Vec<_>>::new();
-    for (role, entry) in total.iter().filter_map(|entry| Some((entry.reserved_for()?, entry))) {
-        reserved.entry(role.as_str()).or_default().push(entry);
-    }
-    let reserved: Value = reserved.into_iter().map(|(role, held)| (role, summarize_resources(held))).collect();
     let master_hostname = agent.master.rsplit_once(':').map_or(agent.master.as_str(), |(name, _)| name);
+    let total = agent.status.lock().total.clone();
     with(
-        version(),
+        with(version(), legacy::total(&total)),
         [
             ("id", json!(agent.id)),
             ("pid", json!(agent.pid())),
             ("hostname", json!(agent.hostname)),
             ("start_time", json!(agent.start_time)),
             ("master_hostname", json!(master_hostname)),
-            ("resources", summarize_resources(total)),
-            ("reserved_resources", reserved),
-            ("unreserved_resources", summarize_resources(total.iter().filter(|it| it.reserved_for().is_none()))),
             ("attributes", summarize_attributes(&agent.attributes)),
             ("flags", json!(agent.flags())),
             ("frameworks", list(false)),
@@ -105,52 +97,22 @@ fn executor(agent: &AgentConfig, run: &Run, caller: &Caller) -> Value {
 
 fn task(agent: &AgentConfig, executor_id: &str, entry: &Entry, info: &TaskInfo, caller: &Caller) -> Value {
     let secrets = Secrets::shown_if(caller.speaks_for(entry.description.framework.principal()));
-    let fields = json!({
-        "id": entry.task.key().id,
-        "name": if info.name.is_empty() { &entry.task.summary.name } else { &info.name },
-        "framework_id": entry.task.key().framework_id,
-        "executor_id": executor_id,
-        "slave_id": agent.id,
-        "state": entry.mesos_state().as_str_name(),
-        "resources": summarize_resources(&entry.task.resources),
-        "role": entry.task.summary.role,
-        "statuses": entry.progress.statuses.iter().map(status).collect::<Value>(),
-    });
-    let limits = info.limits.iter().map(|(name, limit)| (name, to_value(limit)["value"].take()));
-    with(
-        fields,
-        [
-            ("user", json!(info.command.as_ref().and_then(|command| command.user.as_ref()))),
-            ("labels", labels(info.labels.as_ref())),
-            ("limits", if info.limits.is_empty() { Value::Null } else { limits.collect() }),
-            ("discovery", json!(info.discovery.as_ref().map(to_value))),
-            ("container", json!(info.container.as_ref().map(to_value))),
-            ("health_check", json!(info.health_check.clone().map(|check| to_value(&secrets.apply(check))))),
-        ],
-    )
-}
-
-fn status(status: &Status) -> Value {
-    let state = mesos_state(status).as_str_name();
-    let Some(status) = decode(status.mesos.as_deref()) else {
-        return json!({ "state": state, "timestamp": status.time });
+    let (info, summary) = (info.clone(), &entry.task.summary);
+    let task = Task {
+        task_id: TaskId { value: entry.task.key().id.clone() },
+        name: if info.name.is_empty() { summary.name.clone() } else { info.name },
+        framework_id: FrameworkId { value: summary.framework_id.clone() },
+        executor_id: Some(ExecutorId { value: executor_id.into() }),
+        agent_id: agent.agent_id(),
+        state: entry.mesos_state().into(),
+        statuses: entry.progress.statuses.iter().map(mesos_status).collect(),
+        user: info.command.and_then(|command| command.user),
+        labels: info.labels,
+        limits: info.limits,
+        discovery: info.discovery,
+        container: info.container,
+        health_check: info.health_check.map(|check| secrets.apply(check)),
+        ..Task::default()
     };
-    with(
-        json!({ "state": state, "timestamp": status.timestamp() }),
-        [
-            ("healthy", json!(status.healthy)),
-            ("labels", labels(status.labels.as_ref())),
-            ("container_status", json!(status.container_status.as_ref().map(to_value))),
-        ],
-    )
-}
-
-fn labels(labels: Option<&Labels>) -> Value {
-    labels.map_or(Value::Null, |labels| labels.labels.iter().map(to_value).collect())
-}
-
-/// Adds to an object the members that are not null.
-fn with<const N: usize>(mut object: Value, members: [(&str, Value); N]) -> Value {
-    members.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| object[name] = value);
-    object
+    legacy::task(&task, &entry.task.resources, &summary.role)
 }
