@@ -8,7 +8,7 @@ use apportion_execution::PlainProcesses;
 use apportion_execution::os::{boot_id, open_files};
 use apportion_proto::convert::write_attributes;
 use apportion_proto::v1::agent_call::Register;
-use apportion_types::{Invalid, Resources, check_label};
+use apportion_types::Resources;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,7 @@ use tracing::{Instrument, info, instrument};
 use uuid::Uuid;
 
 use crate::Error;
-use crate::dispatcher::{Dispatcher, prepare_recovery};
+use crate::dispatcher::{Dispatcher, Parts, prepare_recovery};
 use crate::http::{Admission, Endpoints};
 use crate::journal::{Found, Journal, copies};
 use crate::link::Link;
@@ -25,7 +25,7 @@ use crate::options::{self, AgentOptions};
 use crate::resources::detect;
 use crate::resources::gpus::{Gpus, VisibleDevices};
 use crate::resources::ledger::Ledger;
-use crate::resources::revocable::{self, Revocable};
+use crate::resources::revocable::Revocable;
 use crate::resources::storage::Storage;
 use crate::sandboxes::{Sandboxes, Sweeper};
 use crate::tasks::{Environment, Launcher, TaskTable, now};
@@ -38,16 +38,10 @@ const READER_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Agent {
     work_dir: WorkDir,
     listener: Listener,
-    local_addr: SocketAddr,
-    ledger: Ledger,
-    journal: Journal,
+    parts: Parts,
     found: Vec<Found>,
     sweeper: Sweeper,
     detach: CancellationToken,
-    meter_interval: Option<Duration>,
-    registration: Register,
-    launcher: Launcher,
-    link: Link,
     endpoints: Endpoints,
 }
 
@@ -65,14 +59,13 @@ impl Agent {
         let masters = masters.map_err(apportion_access::Error::from)?;
         let first_master = masters.addresses().next().unwrap_or_default();
         let hostname = options.hostname.clone().unwrap_or_else(detect::hostname);
-        check_hostname(&hostname).map_err(|error| error.at("--hostname"))?;
-        revocable::check_interval(options.revocable_interval).map_err(|error| error.at("--revocable-interval"))?;
+        options.check(&hostname)?;
 
         open_files::raise_limit();
         let work_dir = WorkDir::lock(&options.work_dir)?;
         copies::check(work_dir.path())?;
         let sandboxes = Arc::new(Sandboxes::new(work_dir.path()));
-        let sweeper = Sweeper::new(&options, work_dir.path(), sandboxes.clone())?;
+        let sweeper = Sweeper::new(&options, work_dir.path(), sandboxes.clone());
         let visible_devices = VisibleDevices::from_env();
         let resources = options::resources::configured(&options, work_dir.path(), &visible_devices)?;
         let gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;
@@ -127,38 +120,24 @@ impl Agent {
             attributes: write_attributes(&options.attributes),
             ..Register::default()
         };
-        let detach = CancellationToken::new();
-        Ok(Self {
-            work_dir,
-            listener,
-            local_addr,
-            ledger,
-            journal,
-            found,
-            sweeper,
-            detach,
-            meter_interval,
-            registration,
-            launcher,
-            link,
-            endpoints,
-        })
+        let parts = Parts { registration, launcher, ledger, journal, link, meter_interval };
+        Ok(Self { work_dir, listener, parts, found, sweeper, detach: CancellationToken::new(), endpoints })
     }
 
     /// The id, which stays the same for as long as the work directory lasts.
     pub fn id(&self) -> &str {
-        &self.registration.agent_id
+        &self.parts.registration.agent_id
     }
 
     /// Where the agent serves tasks' output, executors and its HTTP endpoints.
     pub fn local_addr(&self) -> SocketAddr {
-        self.local_addr
+        self.listener.local_addr()
     }
 
     /// What the agent offers, revocable resources aside: those listed or detected, as earlier operations
     /// have left them.
     pub fn resources(&self) -> &Resources {
-        self.ledger.total()
+        self.parts.ledger.total()
     }
 
     /// Cancelling this has [`run`](Agent::run) return at once, and leave the tasks running for the next
@@ -172,19 +151,11 @@ impl Agent {
     /// as they do after a crash.
     #[instrument(name = "agent", skip_all, fields(id = self.id()))]
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        info!(address = %self.local_addr, resources = %self.resources(), work_dir = ?self.work_dir.path(), "started");
-        let routes = self.endpoints.clone().router().await.map_err(|error| Error::Serve(error.into()))?;
+        info!(address = %self.local_addr(), resources = %self.resources(), work_dir = ?self.work_dir.path(), "started");
+        let routes = self.endpoints.clone().router().await;
         let admission = self.endpoints.admission.clone();
         let rule = move |head: &_| admission.rule(head);
-        let mut dispatcher = Dispatcher::start(
-            self.registration,
-            self.launcher,
-            self.ledger,
-            self.journal,
-            self.link,
-            self.meter_interval,
-            self.endpoints,
-        );
+        let mut dispatcher = Dispatcher::start(self.parts, self.endpoints);
         // Before serving, or an executor that is quick to subscribe again would be told that it is unknown.
         dispatcher.recover(self.found).await;
         let stop_serving = CancellationToken::new();
@@ -197,8 +168,4 @@ impl Agent {
         let _ = timeout(READER_TIMEOUT, server).await;
         outcome
     }
-}
-
-fn check_hostname(hostname: &str) -> Result<(), Invalid> {
-    if hostname.is_empty() { Err(Invalid::new("the name is empty")) } else { check_label(hostname) }
 }

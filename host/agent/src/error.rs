@@ -66,9 +66,6 @@ pub enum Error {
     #[error("cannot detect this machine's resources: {0}; list them with --resources, and add --no-detect")]
     Detect(io::Error),
 
-    #[error("cannot serve tasks' output: {0}")]
-    Serve(Box<dyn std::error::Error + Send + Sync>),
-
     #[error("the master at {master} refused this agent: {message}")]
     Refused { master: String, message: String },
 }

@@ -3,12 +3,9 @@
 use std::fmt;
 
 use apportion_proto::v1::Launch;
-use apportion_types::{Invalid, check_id};
+use apportion_types::{EXECUTOR_PREFIX, Invalid, check_id};
 
-/// Marks an executor's id on the wire and on the disk. Nothing else in the agent knows of it.
-const EXECUTOR_PREFIX: &str = "executor/";
-
-/// Tasks sort first, so that an executor's end is sent again after those of its tasks.
+/// Tasks sort first, so that an executor's end is sent again after its tasks' ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TaskKind {
     Task,

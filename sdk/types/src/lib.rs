@@ -58,7 +58,7 @@ pub use terms::{DiskKind, DiskSource, Reservation, Terms, Volume};
 #[doc(hidden)]
 pub use crate::{
     duration::{deserialize_duration, parse_duration},
-    name::{is_policy_file, printable},
+    name::{EXECUTOR_PREFIX, is_policy_file, printable},
 };
 
 /// The resource that is counted in devices, each of which can be shared in thousandths.

@@ -4,6 +4,9 @@ use crate::Invalid;
 
 const MAX_BYTES: usize = 255;
 
+/// Between master and agent, and in what they store, this marks an executor's id. No task's id has a slash.
+pub const EXECUTOR_PREFIX: &str = "executor/";
+
 /// Checks free text that is shown to people, such as a job's name: one line of at most 255 bytes.
 pub fn check_label(label: &str) -> Result<(), Invalid> {
     if label.len() > MAX_BYTES {

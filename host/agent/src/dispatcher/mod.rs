@@ -47,6 +47,16 @@ struct Session {
     permit: Permit,
 }
 
+/// What a dispatcher is made of. Nothing of it is at work until [`Dispatcher::start`].
+pub(crate) struct Parts {
+    pub(crate) registration: Register,
+    pub(crate) launcher: Launcher,
+    pub(crate) ledger: Ledger,
+    pub(crate) journal: Journal,
+    pub(crate) link: Link,
+    pub(crate) meter_interval: Option<Duration>,
+}
+
 pub(crate) struct Dispatcher {
     registration: Register,
     launcher: Arc<Launcher>,
@@ -79,15 +89,8 @@ impl Drop for Dispatcher {
 }
 
 impl Dispatcher {
-    pub(crate) fn start(
-        registration: Register,
-        launcher: Launcher,
-        ledger: Ledger,
-        journal: Journal,
-        link: Link,
-        meter_interval: Option<Duration>,
-        Endpoints { agent, tasks, .. }: Endpoints,
-    ) -> Self {
+    pub(crate) fn start(parts: Parts, Endpoints { agent, tasks, .. }: Endpoints) -> Self {
+        let Parts { registration, launcher, ledger, journal, link, meter_interval } = parts;
         let (link_sender, link_events) = mpsc::channel(MAX_QUEUED_EVENTS);
         let (task_sender, from_tasks) = mpsc::unbounded_channel();
         let launcher = Arc::new(launcher);

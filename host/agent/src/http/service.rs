@@ -14,7 +14,7 @@ use crate::task_key::TaskKey;
 
 impl Endpoints {
     /// Routes every service and endpoint.
-    pub(crate) async fn router(self) -> Result<Router, tonic_reflection::server::Error> {
+    pub(crate) async fn router(self) -> Router {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<SandboxServiceServer<Self>>().await;
         let reflection = || {
@@ -27,11 +27,11 @@ impl Endpoints {
         };
         let routes = Routes::new(SandboxServiceServer::new(self.clone()))
             .add_service(health)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?);
+            .add_service(reflection().build_v1().expect("the descriptors are built in"))
+            .add_service(reflection().build_v1alpha().expect("the descriptors are built in"));
         let Self { agent, tasks, .. } = self.clone();
         let scrape = get(|| async move { prometheus::scrape(&agent, &tasks).await });
-        Ok(routes.into_axum_router().route(prometheus::PATH, scrape).fallback(move |request| self.answer(request)))
+        routes.into_axum_router().route(prometheus::PATH, scrape).fallback(move |request| self.answer(request))
     }
 }
 

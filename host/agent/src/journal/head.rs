@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use crate::Error;
+use crate::error::unusable;
 
 const FORMAT: Format = Format { magic: "apportion-journal", version: 1 };
 
@@ -36,7 +37,7 @@ impl HeadFile {
     }
 
     pub(super) fn load(&self) -> Result<Option<Head>, Error> {
-        if !self.0.try_exists().map_err(|cause| self.unusable(cause))? {
+        if !self.0.try_exists().map_err(unusable(&self.0))? {
             return Ok(None);
         }
         let last = FORMAT.read(&self.0).and_then(|(frames, _)| {
@@ -50,7 +51,7 @@ impl HeadFile {
     pub(super) fn rename_journal(&self, old: Head) -> Result<Head, Error> {
         let head = Head { journal_id: Uuid::new_v4().to_string(), ..old };
         let saved = FORMAT.replace(&self.0, &head.encode_to_vec()).and_then(|log| log.sync());
-        saved.map(|()| head).map_err(|cause| self.unusable(cause))
+        saved.map(|()| head).map_err(unusable(&self.0))
     }
 
     pub(super) async fn save(&self, head: &Head) -> io::Result<()> {
@@ -60,9 +61,5 @@ impl HeadFile {
             log.append(&frame).and_then(|()| log.sync())
         };
         spawn_blocking(write).await?.map_err(|error| io::Error::other(format!("cannot write {:?}: {error}", self.0)))
-    }
-
-    fn unusable(&self, cause: io::Error) -> Error {
-        Error::WorkDir { path: self.0.clone(), cause }
     }
 }

@@ -9,10 +9,13 @@ use std::time::Duration;
 use apportion_access::{ClientOptions, ServerOptions};
 use apportion_client::DEFAULT_MASTER;
 use apportion_mesos::convert::{FlagResources, parse_attributes, parse_resources};
-use apportion_types::{Attributes, Invalid, Quantity, Resources, parse_duration};
+use apportion_types::{Attributes, Invalid, Quantity, Resources, check_label, parse_duration};
 use clap::{Args, Command, FromArgMatches};
 
 use crate::resources::revocable::Revocable;
+
+/// The kernel counts CPU time no finer than this.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 /// How to run an agent.
 #[derive(Debug, Clone, Args)]
@@ -118,11 +121,11 @@ pub struct AgentOptions {
     #[arg(long, requires = "principals", help_heading = "Security")]
     pub trust_local_executors: bool,
 
-    /// What protects the agent's own port.
+    /// The settings that protect the agent's own port.
     #[command(flatten)]
     pub access: ServerOptions,
 
-    /// What it reaches the masters with.
+    /// The credentials with which the agent reaches the masters.
     #[command(flatten)]
     pub credentials: ClientOptions,
 }
@@ -133,6 +136,19 @@ impl AgentOptions {
         let command = Self::augment_args(Command::new("agent")).mut_args(|flag| flag.env(None));
         let defaults = Self::from_arg_matches(&command.get_matches_from(["agent", "--work-dir=."]));
         Self { work_dir: work_dir.into(), ..defaults.expect("every other flag has a valid default") }
+    }
+
+    /// `hostname` is the flag's, or else the machine's.
+    pub(crate) fn check(&self, hostname: &str) -> Result<(), Invalid> {
+        let too_short = || format!("it must be at least {MIN_INTERVAL:?}");
+        let (flag, cause) = match self {
+            _ if hostname.is_empty() => ("--hostname", "the name is empty".into()),
+            _ if self.revocable_interval < MIN_INTERVAL => ("--revocable-interval", too_short()),
+            _ if self.sandbox_sweep_interval < MIN_INTERVAL => ("--sandbox-sweep-interval", too_short()),
+            _ if self.sandbox_min_free > 100 => ("--sandbox-min-free", "it must be a percentage from 0 to 100".into()),
+            _ => return check_label(hostname).map_err(|error| error.at("--hostname")),
+        };
+        Err(Invalid::new(cause).at(flag))
     }
 }
 

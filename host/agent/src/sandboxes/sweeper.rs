@@ -12,7 +12,6 @@ use std::time::{Duration, SystemTime};
 use apportion_execution::os::on_own_thread;
 use apportion_execution::os::removal::{children, delete_tree};
 use apportion_execution::os::space::{FreeSpace, free_space};
-use apportion_types::Invalid;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -21,8 +20,6 @@ use crate::options::AgentOptions;
 use crate::task_key::TaskKey;
 use crate::work_dir::privacy::close_sandbox;
 use crate::work_dir::{MESOS_SANDBOXES, SANDBOXES};
-
-const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Sweeper {
@@ -35,21 +32,15 @@ pub(crate) struct Sweeper {
 }
 
 impl Sweeper {
-    pub(crate) fn new(options: &AgentOptions, work_dir: &Path, sandboxes: Arc<Sandboxes>) -> Result<Self, Invalid> {
-        if options.sandbox_sweep_interval < MIN_INTERVAL {
-            return Err(Invalid::new(format!("it must be at least {MIN_INTERVAL:?}")).at("--sandbox-sweep-interval"));
-        }
-        if options.sandbox_min_free > 100 {
-            return Err(Invalid::new("it must be a percentage from 0 to 100").at("--sandbox-min-free"));
-        }
-        Ok(Self {
+    pub(crate) fn new(options: &AgentOptions, work_dir: &Path, sandboxes: Arc<Sandboxes>) -> Self {
+        Self {
             work_dir: work_dir.into(),
             sandboxes,
             max_age: options.sandbox_max_age,
             min_age: options.sandbox_min_age,
             min_free_percent: options.sandbox_min_free,
             interval: options.sandbox_sweep_interval,
-        })
+        }
     }
 
     /// `claims` gives every launch that the agent knows, by the id of its record.

@@ -7,14 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_abi::AgentId;
-use apportion_types::{Invalid, Resources, check_id};
+use apportion_types::{EXECUTOR_PREFIX, Invalid, Resources, check_id};
 
 use super::Payload;
 use crate::frameworks::FrameworkId;
 use crate::{Cluster, Error, GpuView, Launch, TaskKind};
-
-/// To agents and in the store, an executor's task id is its own id after this. No other task id has a slash.
-const EXECUTOR_PREFIX: &str = "executor/";
 
 #[derive(Debug, Clone, Default)]
 pub struct ExecutorSpec {

@@ -18,6 +18,7 @@ use super::agent_link::AgentLink;
 use super::capture::Capture;
 use super::disk_guard::DiskGuard;
 use super::orphans::Mark;
+use super::tree::ProcessTree;
 use super::watch::{Exit, Watch};
 use super::{Report, Start, Startup, StateDir, stdin};
 use crate::fetch::fetch;
@@ -114,7 +115,7 @@ fn supervise(
     let ticks = Process::find(leader).map_or(0, |leader| leader.id.ticks);
     link.report(&Report::Started(Start { process_group: leader.as_raw_pid(), ticks, time: SystemTime::now() }));
 
-    let (status, exit) = Watch::new(spec, &events, link, leader, input).run();
+    let (status, exit) = Watch { spec, events: &events, link, tree: ProcessTree::new(leader), input }.run();
     let mut was_killed = exit == Exit::Killed;
     let mut is_killed = || {
         was_killed |= events.try_iter().any(|event| matches!(event, Event::Kill(_)));

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitStatus, kill_process};
+use rustix::process::{Signal, WaitStatus, kill_process};
 
 use super::Report;
 use super::agent_link::AgentLink;
@@ -56,25 +56,15 @@ enum Interruption {
 }
 
 pub(super) struct Watch<'a> {
-    spec: &'a ProcessSpec,
-    events: &'a Receiver<Event>,
-    link: &'a mut AgentLink,
-    tree: ProcessTree,
+    pub(super) spec: &'a ProcessSpec,
+    pub(super) events: &'a Receiver<Event>,
+    pub(super) link: &'a mut AgentLink,
+    pub(super) tree: ProcessTree,
     /// The inode of the task's standard input, if that is a pipe.
-    input: Option<u64>,
+    pub(super) input: Option<u64>,
 }
 
-impl<'a> Watch<'a> {
-    pub(super) fn new(
-        spec: &'a ProcessSpec,
-        events: &'a Receiver<Event>,
-        link: &'a mut AgentLink,
-        leader: Pid,
-        input: Option<u64>,
-    ) -> Self {
-        Self { spec, events, link, tree: ProcessTree::new(leader), input }
-    }
-
+impl Watch<'_> {
     /// Returns once no process is left, with the main one's status.
     pub(super) fn run(mut self) -> (Option<WaitStatus>, Exit) {
         let mut exit = self.let_run().unwrap_or_else(|interruption| self.stop(interruption));

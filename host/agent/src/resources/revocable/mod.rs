@@ -4,16 +4,12 @@ mod estimate;
 mod meter;
 
 use std::str::FromStr;
-use std::time::Duration;
 
 use apportion_types::{Invalid, Resource, Resources, Terms};
 
 pub(crate) use self::meter::{Metered, measure};
 
 pub(crate) const MAX_ENTRIES: usize = 64;
-
-/// The kernel counts CPU time no finer than this.
-const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Where an agent's revocable resources come from. It parses from `measured`, or from amounts.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,10 +52,6 @@ impl Revocable {
         }
         Ok(revocable)
     }
-}
-
-pub(crate) fn check_interval(interval: Duration) -> Result<(), Invalid> {
-    if interval < MIN_INTERVAL { Err(Invalid::new(format!("it must be at least {MIN_INTERVAL:?}"))) } else { Ok(()) }
 }
 
 fn as_revocable(mut resource: Resource) -> Resource {
