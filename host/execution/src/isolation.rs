@@ -56,14 +56,14 @@ pub trait Instance: Send + Sync {
 
     fn kill(&mut self, order: KillOrder);
 
-    /// There is none if the instance had ended when it was found.
+    /// An instance that had ended when it was found has no gauge.
     fn gauge(&self) -> Option<Arc<dyn Gauge>>;
 
-    /// Whom an instance that has been found again runs as.
+    /// The user that a recovered instance runs as.
     fn user(&self) -> Option<User>;
 }
 
-/// Each comes at most once, in this order.
+/// A step in an instance's life. Each comes at most once, in this order.
 pub enum Transition {
     /// The program was started this long ago.
     Started(Duration),
@@ -76,7 +76,7 @@ pub enum Transition {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ending {
     pub exit_code: Option<i32>,
-    /// As `wait` gives it.
+    /// The main process's status, as `wait` gives it.
     pub wait_status: Option<i32>,
     pub message: String,
     /// The machine has cost the task its result: its output could not be stored, or its supervisor did not live

@@ -57,7 +57,7 @@ impl fmt::Display for Cause {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KillOrder {
     pub cause: Cause,
-    /// In place of the task's own grace period.
+    /// A grace period that replaces the task's own.
     pub grace: Option<Duration>,
     pub max_grace: Duration,
 }

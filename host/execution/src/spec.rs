@@ -18,7 +18,7 @@ pub type Variables = BTreeMap<String, String>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Program {
     pub argv: Vec<String>,
-    /// What the program is told that it is called, if not its own name.
+    /// The program's `argv[0]`, if that is not its own name.
     pub arg0: Option<String>,
     pub env: Variables,
 }
@@ -31,7 +31,7 @@ pub struct ProcessSpec {
     pub sandbox: PathBuf,
     /// The directories outside the sandbox that no other task writes to. Their growth counts as this task's.
     pub volumes: Vec<PathBuf>,
-    /// Whom to run as, if not the caller's user.
+    /// The user to run as, if not the caller's.
     pub user: Option<User>,
     /// What to fetch into the sandbox first.
     pub downloads: Vec<Download>,

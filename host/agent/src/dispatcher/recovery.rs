@@ -1,8 +1,8 @@
 //! Taking over the launches of an earlier agent.
 //!
-//! They take the same way as new ones, in the order that they first came. Where a new one would start a
-//! process, one that was under way finds its supervisor, and hears from it all that has happened. Those that had
-//! not begun are not among them: the master sends them again if it still wants them.
+//! They take the same way as new ones, in the order that they first came. A launch that was under way starts no
+//! process: it finds its supervisor, and hears all that has happened. A launch that had not begun is forgotten, and
+//! the master sends it again if it still wants it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -89,7 +89,7 @@ fn check_fit(found: &[Found], ledger: &Ledger) -> Result<(), Error> {
 }
 
 impl Dispatcher {
-    /// Comes before anything else.
+    /// Resumes the launches. Call this before the dispatcher serves anything.
     pub(crate) async fn recover(&mut self, found: Vec<Found>) {
         let with_task =
             |(launch, record): Found| (Task::new(summarize(&launch), record, None, self.task_sender.clone()), launch);

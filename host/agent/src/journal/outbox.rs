@@ -1,4 +1,4 @@
-//! Holds each update back until it is on the disk. Those that come during one sync share the next.
+//! Holds each update back until it is on the disk. Updates that come during one sync share the next.
 
 use std::collections::BTreeMap;
 use std::future::pending;

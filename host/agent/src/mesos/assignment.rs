@@ -157,7 +157,7 @@ impl Assignment {
         })
     }
 
-    /// `container` is that of the task's executor.
+    /// `container` is the one that the task's executor runs in.
     pub(super) fn into_task(self, plan: Plan, container: &Container) -> MesosTask {
         MesosTask {
             is_in_group: !self.group.is_empty(),

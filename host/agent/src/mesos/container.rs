@@ -40,13 +40,13 @@ pub(super) struct Container {
     pub(super) kind: ExecutorKind,
     pub(super) executor_id: String,
     pub(super) sandbox: PathBuf,
-    /// The same as `sandbox`, unless the container is nested.
+    /// The executor's sandbox is `sandbox` too, unless the container is nested.
     pub(super) executor_sandbox: PathBuf,
     pub(super) executor_mounts: Arc<Mounts>,
     pub(super) shutdown_grace: Duration,
-    /// The executor and its tasks share this.
+    /// The limit that the executor and its tasks share.
     pub(super) memory: MemoryLimit,
-    /// A command task's executor has none.
+    /// The way to the executor. A command task has no inbox.
     pub(super) inbox: Option<UnboundedSender<Input>>,
     framework_id: String,
     checkpoint: bool,

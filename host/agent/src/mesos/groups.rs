@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::Assignment;
 use crate::task_key::TaskKey;
 
-/// By framework and task ids.
+/// The members that have come, by their framework's id and the ids of their whole group.
 #[derive(Default)]
 pub(crate) struct Groups(BTreeMap<(String, Vec<String>), BTreeMap<String, Assignment>>);
 
@@ -28,7 +28,7 @@ impl Groups {
         name.1.iter().filter_map(|id| members.remove(id)).collect()
     }
 
-    /// Gives up on the group of this task, and returns those of its tasks that have come.
+    /// Gives up on the group of this task, and returns the members that have come.
     pub(crate) fn abandon(&mut self, key: &TaskKey) -> Vec<Assignment> {
         let groups =
             self.0.extract_if(.., |(framework, ids), _| *framework == key.framework_id && ids.contains(&key.wire_id()));

@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::container::Container;
 use crate::tasks::{MesosStatus, Task, Update, now};
 
-/// The whole message is in the Mesos status.
+/// The native update gets only the start of a message, since the Mesos status has all of it.
 const MAX_SUMMARY_CHARS: usize = 1024;
 
 /// A status that the agent sends in the name of a built-in executor.
@@ -39,7 +39,7 @@ pub(super) fn launch_failed(cause: impl std::fmt::Display) -> TaskStatus {
     from_agent(TaskState::TaskFailed, Reason::ContainerLaunchFailed, format!("Failed to launch container: {cause}"))
 }
 
-/// For a launch that an error has cut short.
+/// The status of a launch that an error has cut short.
 pub(crate) fn not_launched(error: io::Error) -> TaskStatus {
     let outcome = Outcome::from(error);
     of_container(&outcome).unwrap_or_else(|| launch_failed(outcome.ending.message))
@@ -84,7 +84,7 @@ pub(super) fn executor_gone() -> TaskStatus {
     from_agent(TaskState::TaskDropped, Reason::ExecutorTerminated, "Executor is terminating or has terminated")
 }
 
-/// For a task whose outcome the agent's absence has cost.
+/// The status of a task whose outcome the agent's absence has cost.
 pub(super) fn lost(message: impl Into<String>) -> TaskStatus {
     from_agent(TaskState::TaskLost, Reason::AgentRestarted, message)
 }
@@ -150,7 +150,7 @@ pub(super) fn describe(ending: &Ending) -> String {
     }
 }
 
-/// In the words of glibc's `strsignal`.
+/// Describes a signal in the words of glibc's `strsignal`.
 fn signal_description(number: i32) -> String {
     let known = [
         (Signal::HUP, "Hangup"),

@@ -23,7 +23,7 @@ impl VisibleDevices {
 
     fn parse(variable: Option<&str>) -> Self {
         // CUDA stops at the first entry that is no device, which is why `-1` hides them all.
-        // One that is listed twice would be given to two tasks.
+        // A device that is listed twice would be given to two tasks.
         let mut seen = BTreeSet::new();
         let is_device = |entry: &&str| !entry.is_empty() && !entry.starts_with('-') && seen.insert(entry.to_string());
         Self(variable.map(|list| list.split(',').map(str::trim).take_while(is_device).map(String::from).collect()))

@@ -13,13 +13,13 @@ use rustix::fs::{AtFlags, symlinkat, unlinkat};
 use crate::resources::storage::{Storage, disk_id};
 use crate::work_dir::privacy;
 
-/// By path in the sandbox, what it leads to. No path is inside another.
+/// The target of each link, by its path in the sandbox. No path is inside another.
 #[derive(Clone, Default)]
 pub(crate) struct Mounts(BTreeMap<PathBuf, Target>);
 
 #[derive(Clone)]
 pub(crate) struct Target {
-    /// No task can tamper with the way to this.
+    /// A directory whose path no task can tamper with.
     root: PathBuf,
     kind: Root,
     /// A directory below the root that is made if it is missing, or empty for the root itself.
@@ -31,7 +31,7 @@ enum Root {
     Volume,
     SharedVolume,
     Sandbox,
-    /// A default executor's, which other users can pass through.
+    /// A default executor's sandbox, which other users can pass through.
     SharedSandbox,
 }
 
@@ -119,7 +119,7 @@ impl Mounts {
 }
 
 impl Target {
-    /// For what an executor has, and its tasks use together.
+    /// Marks a target as an executor's, which its tasks use together.
     pub(crate) fn shared(self) -> Self {
         let kind = match self.kind {
             Root::Volume | Root::SharedVolume => Root::SharedVolume,

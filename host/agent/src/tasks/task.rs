@@ -60,11 +60,11 @@ pub(crate) struct Progress {
     pub(crate) statuses: Vec<Status>,
     /// How many updates the master has yet to acknowledge, counting those that have not been sent.
     pub(crate) backlog: usize,
-    /// Set once its output can be read.
+    /// The sandbox, once the task's output can be read there.
     pub(crate) sandbox: Option<PathBuf>,
     /// The directories of the volumes that it holds now.
     pub(crate) volumes: Vec<PathBuf>,
-    /// Set while it has processes of its own.
+    /// Measures the task's own processes, while it has any.
     pub(crate) gauge: Option<Arc<dyn Gauge>>,
     pub(crate) takes_input: bool,
     /// The agent has stopped, and leaves the task to the next.
@@ -200,7 +200,7 @@ impl Task {
     }
 }
 
-/// In seconds since the Unix epoch.
+/// The time in seconds since the Unix epoch.
 pub(crate) fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }

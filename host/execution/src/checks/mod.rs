@@ -16,7 +16,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(10);
 pub enum Finding {
     /// The health check has passed for the first time, or after a failure.
     Healthy,
-    /// After a fatal one, the workload is killed.
+    /// The health check has failed. After a fatal failure, the workload is killed.
     Unhealthy { cause: String, is_fatal: bool },
     /// The plain check's answer, if it got one.
     Checked(Option<Answer>),
@@ -49,7 +49,7 @@ pub struct HealthCheck {
     pub grace: Duration,
     /// This many failures in a row are fatal.
     pub max_failures: u32,
-    /// What an earlier agent last found.
+    /// Whether the workload was healthy when an earlier agent last checked.
     pub was_healthy: Option<bool>,
 }
 

@@ -1,7 +1,8 @@
 //! Work inside a directory whose contents cannot be trusted.
 //!
 //! Every step is taken from an open directory and follows no link, so neither a path nor a race can
-//! lead outside.
+//! lead outside. `cap-std` does not fit: it follows symlinks and `..` that stay inside the directory, and runs out of
+//! descriptors on deep trees.
 
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};

@@ -8,9 +8,9 @@ use tracing::warn;
 
 use crate::os::trouble::trouble;
 
-/// A supervisor's socket, and the handle by which it is waited for.
+/// Each task takes its supervisor's socket, and the handle by which it is waited for.
 const PER_TASK: u64 = 2;
-/// For the link, the journal, checks, executors and readers of output. One `apportion run` can need half of these.
+/// Descriptors for the link, the journal, checks, executors and readers of output. One `apportion run` can need half.
 const KEPT_BACK: u64 = 768;
 
 /// The limit is the process's, which can hold several agents.

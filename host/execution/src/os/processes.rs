@@ -18,7 +18,7 @@ pub(crate) struct Process {
     pub(crate) pid: Pid,
     pub(crate) parent: Pid,
     pub(crate) group: Pid,
-    /// The process's own CPU time, and that of the children that it has reaped.
+    /// The CPU time of the process and of the children that it has reaped.
     pub(crate) cpu_ticks: u64,
     /// The part of `cpu_ticks` that was spent in the kernel.
     pub(crate) system_ticks: u64,

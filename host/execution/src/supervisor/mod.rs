@@ -58,7 +58,7 @@ struct Startup {
     open_files: Option<u64>,
 }
 
-/// Each comes at most once, in this order.
+/// What a supervisor tells its agent. Each report comes at most once, in this order.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Report {

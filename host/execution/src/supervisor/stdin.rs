@@ -20,7 +20,7 @@ use crate::os::user::{User, act_as};
 pub const END: u32 = 0;
 /// The header which says that the writer has left without ending the input.
 pub const ABANDONED: u32 = u32::MAX;
-/// In place of a count: the input has ended, or the task has closed it.
+/// Sent in place of a count when the input has ended, or the task has closed it.
 pub const CLOSED: u64 = u64::MAX;
 
 /// How long a writer has to come, or to come back. It is longer than `run` waits for a master.

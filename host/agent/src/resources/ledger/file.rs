@@ -25,7 +25,7 @@ pub(super) struct Saved {
     pub(super) produced: Vec<Resource>,
     #[prost(uint64, tag = "3")]
     pub(super) last_operation: u64,
-    /// In one that is pending, `converted` is what it is going to produce.
+    /// In a pending operation, `converted` is what it is going to produce.
     #[prost(message, repeated, tag = "4")]
     pub(super) operations: Vec<KnownOperation>,
 }

@@ -128,7 +128,7 @@ impl Storage {
     }
 }
 
-/// As in Mesos, one that is relative starts from the work directory.
+/// A disk's root. As in Mesos, a relative root starts from the work directory.
 fn root(entry: &Resource) -> Option<&str> {
     entry.terms.source.as_ref()?.root.as_deref()
 }
