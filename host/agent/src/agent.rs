@@ -65,7 +65,8 @@ impl Agent {
         let work_dir = WorkDir::lock(&options.work_dir)?;
         copies::check(work_dir.path())?;
         let sandboxes = Arc::new(Sandboxes::new(work_dir.path()));
-        let sweeper = Sweeper::new(&options, work_dir.path(), sandboxes.clone());
+        let sweeper =
+            Sweeper { work_dir: work_dir.path().into(), sandboxes: sandboxes.clone(), options: options.clone() };
         let visible_devices = VisibleDevices::from_env();
         let resources = options::resources::configured(&options, work_dir.path(), &visible_devices)?;
         let gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;

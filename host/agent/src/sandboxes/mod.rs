@@ -11,7 +11,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use apportion_execution::os::confined::Dir;
+use apportion_execution::os::confined::{Dir, regular};
 use apportion_execution::os::trouble::trouble;
 use apportion_execution::os::user::User;
 use apportion_execution::{STDERR, STDOUT};
@@ -75,7 +75,7 @@ impl Sandboxes {
     pub(crate) fn open_output(&self, key: &TaskKey) -> io::Result<[io::Result<File>; 2]> {
         let run = newest_run(&task_dir(&self.root, key))?.ok_or(io::ErrorKind::NotFound)?;
         let dir = open_run(&self.root, key, &run.to_string())?;
-        Ok([STDOUT, STDERR].map(|name| open_regular(&dir, name)))
+        Ok([STDOUT, STDERR].map(|name| dir.open_entry(name).and_then(regular)))
     }
 
     /// Checks each directory in which sandboxes are made, or the one in which it would itself be made.
@@ -186,9 +186,4 @@ fn open_run(root: &Path, key: &TaskKey, run: &str) -> io::Result<Dir> {
         Some(sandbox) => Dir::open(&mesos_root)?.descend(sandbox),
         None => runs.descend(Path::new(run)),
     }
-}
-
-fn open_regular(dir: &Dir, name: &str) -> io::Result<File> {
-    let file = dir.open_entry(name)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }

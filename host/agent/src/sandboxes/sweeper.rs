@@ -23,26 +23,12 @@ use crate::work_dir::{MESOS_SANDBOXES, SANDBOXES};
 
 #[derive(Clone)]
 pub(crate) struct Sweeper {
-    work_dir: PathBuf,
-    sandboxes: Arc<Sandboxes>,
-    max_age: Duration,
-    min_age: Duration,
-    min_free_percent: u8,
-    interval: Duration,
+    pub(crate) work_dir: PathBuf,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) options: AgentOptions,
 }
 
 impl Sweeper {
-    pub(crate) fn new(options: &AgentOptions, work_dir: &Path, sandboxes: Arc<Sandboxes>) -> Self {
-        Self {
-            work_dir: work_dir.into(),
-            sandboxes,
-            max_age: options.sandbox_max_age,
-            min_age: options.sandbox_min_age,
-            min_free_percent: options.sandbox_min_free,
-            interval: options.sandbox_sweep_interval,
-        }
-    }
-
     /// `claims` gives every launch that the agent knows, by the id of its record.
     pub(crate) async fn run(self, claims: impl Fn() -> BTreeMap<String, TaskKey> + Clone + Send + 'static) {
         let mut is_first = true;
@@ -52,7 +38,7 @@ impl Sweeper {
                 warn!(%error, "cannot look for old sandboxes");
             }
             is_first = false;
-            sleep(self.interval).await;
+            sleep(self.options.sandbox_sweep_interval).await;
         }
     }
 
@@ -69,9 +55,10 @@ impl Sweeper {
 
         let mut aged: Vec<_> = dirs.into_iter().filter_map(|dir| Some((age(&dir)?, dir))).collect();
         aged.sort_unstable();
+        let AgentOptions { sandbox_max_age, sandbox_min_age, sandbox_min_free, .. } = self.options;
         let mut removed = 0;
         for (age, dir) in aged.iter().rev().take_while(|_| !is_cancelled()) {
-            if *age >= self.max_age || *age >= self.min_age && is_short_of_space(dir, self.min_free_percent) {
+            if *age >= sandbox_max_age || *age >= sandbox_min_age && is_short_of_space(dir, sandbox_min_free) {
                 match delete_tree(dir) {
                     Ok(()) => removed += 1,
                     Err(error) => warn!(sandbox = ?dir, %error, "cannot remove an old sandbox"),

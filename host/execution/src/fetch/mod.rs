@@ -2,7 +2,6 @@
 
 mod archive;
 
-use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,7 +10,7 @@ use apportion_types::printable;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::os::confined::{Dir, split};
+use crate::os::confined::{Dir, regular, split};
 use crate::os::web;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,12 +81,9 @@ impl<'a> Source<'a> {
         match self {
             Self::Local(path) => {
                 let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-                let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-                let metadata = file.metadata()?;
-                if !metadata.is_file() {
-                    return Err(io::Error::other("it is not a regular file"));
-                }
-                Ok((Box::new(file), (metadata.mode() & 0o755) | 0o600))
+                let file = regular(rustix::fs::open(path, flags, Mode::empty())?.into())?;
+                let mode = (file.metadata()?.mode() & 0o755) | 0o600;
+                Ok((Box::new(file), mode))
             }
             Self::Web(url) => {
                 let response = web::for_downloads().get(url).call().map_err(io::Error::other)?;

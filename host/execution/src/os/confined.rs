@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use crate::os::user::User;
 
-const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+pub(super) const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 pub struct Dir(OwnedFd);
 
@@ -108,6 +108,12 @@ impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Passes on a file unless it is a directory, a FIFO or a device.
+pub fn regular(file: File) -> io::Result<File> {
+    let irregular = || io::Error::new(io::ErrorKind::IsADirectory, "it is not a regular file");
+    file.metadata()?.is_file().then_some(file).ok_or_else(irregular)
 }
 
 /// A path's directory and last name.

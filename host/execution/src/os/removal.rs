@@ -13,8 +13,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::io::Errno;
 
+use super::confined::DIRECTORY;
+
 const MOUNTINFO: &str = "/proc/self/mountinfo";
-const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// Deletes nothing if anything is mounted in the tree, since that is not the tree's own.
 pub fn delete_tree(path: &Path) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
+use apportion_execution::os::confined::regular;
 use apportion_mesos::http::Error;
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -94,9 +95,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
 }
 
 fn open_regular(published: &Published, path: &str) -> io::Result<(File, u64)> {
-    let file = published.open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_file() { Ok((file, metadata.len())) } else { Err(io::ErrorKind::IsADirectory.into()) }
+    let file = regular(published.open(path)?)?;
+    file.metadata().map(|metadata| (file, metadata.len()))
 }
 
 /// Keeps one byte of text for each byte read, so that a client can count its way to the next offset. A
