@@ -44,7 +44,8 @@ async fn assert_has_room(cluster: &mut Cluster) {
 async fn the_task_that_fills_the_disk_fails_and_gives_the_space_back() {
     let Some(mut cluster) = on_small_disk().await else { return };
     let bystander = "i=0; while [ ! -e released ]; do echo $((i += 1)); sleep 0.01; done; echo $i > count";
-    cluster.session.start(shell("bystander", bystander)).await;
+    let running = cluster.session.start(shell("bystander", bystander)).await;
+    cluster.session.acknowledge(&running);
     for launch in [
         shell("prints", "echo first; exec yes"),
         shell("writes", "echo result > earlier; sleep 0.1; exec yes > file"),
