@@ -83,7 +83,12 @@ impl Tally {
     }
 
     /// Returns whether the task has grown.
-    pub(super) fn update(&mut self, now: Sample) -> bool {
+    pub(super) fn update(&mut self, measured: Sample) -> bool {
+        // A walk can count too much in a directory that is growing. In an entry, that would hide later growth for good.
+        let (before, lost) = (self.latest, self.free().saturating_sub(measured.free));
+        let (sandbox, volumes) =
+            (measured.sandbox.min(before.sandbox + lost), measured.volumes.min(before.volumes + lost));
+        let now = Sample { sandbox, volumes, ..measured };
         for (entry, reserves) in self.entries.iter_mut().zip([MARGIN_RESERVES, STRETCH_RESERVES]) {
             let size = reserves * self.reserve;
             if now.free >= size.min(entry.free) {
@@ -92,7 +97,8 @@ impl Tally {
                 *entry = entry.towards(now, size);
             }
         }
-        std::mem::replace(&mut self.latest, now).used() < now.used()
+        self.latest = measured;
+        before.used() < measured.used()
     }
 
     pub(super) fn growth(&self) -> Growth {
@@ -162,6 +168,15 @@ mod tests {
     fn a_task_that_starts_on_a_nearly_full_disk_may_use_nearly_all_of_the_rest() {
         let (blame, free) = fill(3 * RESERVE, 0, |_| 1).unwrap();
         assert!(blame == Blame::TookTheRest && (RESERVE / 16..RESERVE / 8).contains(&free));
+    }
+
+    #[test]
+    fn a_measurement_that_is_too_high_hides_no_later_growth() {
+        let mut tally = Tally::new(125, Sample { free: 2000, sandbox: 0, volumes: 0 });
+        for (free, sandbox) in [(900, 1100), (260, 1900), (0, 2000)] {
+            tally.update(Sample { free, sandbox, volumes: 0 });
+        }
+        assert_eq!(tally.blame(Vec::new), Some(Blame::Filled));
     }
 
     #[test]
