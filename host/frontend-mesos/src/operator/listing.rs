@@ -127,7 +127,6 @@ pub(super) fn agent(agent: &Agent) -> get_agents::Agent {
         allocated_resources: write(&info.used),
         offered_resources: write(&info.offered),
         capabilities: AGENT_CAPABILITIES.map(|kind| v1::agent_info::Capability { r#type: Some(kind.into()) }).into(),
-        resource_providers: Vec::new(),
         estimated_drain_start_time: record.drain.filter(|_| drain_info.is_some()).map(|(_, began)| time(began)),
         drain_info,
     }
