@@ -138,6 +138,7 @@ impl Agent {
         self.has_news = false;
         Report {
             version: self.version,
+            is_stopping: false,
             total: self.total.convert(&Resources::default(), &self.estimate).unwrap(),
             last_operation: self.last_operation,
             problem: self.problem.clone(),
