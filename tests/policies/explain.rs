@@ -6,11 +6,11 @@ use std::time::Duration;
 use apportion_abi::wire;
 use apportion_core::PolicyKind::{Allocator, Placer, Reclaimer};
 use apportion_core::{
-    Accept, AgentTest, Demand, Finding, JobSpec, Proposal, Question, ServingOrder, Step, Subject, SubjectKind,
-    Subscription, TaskSpec, TaskStatus, Wanted,
+    Accept, AgentTest, Demand, Dependency, Expected, Finding, JobSpec, Proposal, Question, ServingOrder, Step, Subject,
+    SubjectKind, Subscription, TaskSpec, TaskStatus, Wanted,
 };
 use apportion_core_kit::rogue::{Rogue, rogue};
-use apportion_core_kit::{RUNTIME, Rig, choice, demand, finished, gang, shipped};
+use apportion_core_kit::{RUNTIME, Rig, choice, demand, finished, gang, named_job, shipped};
 use apportion_runtime::Policies;
 use apportion_types::{Command, Role, TaskState};
 
@@ -413,7 +413,8 @@ fn a_task_tells_how_it_is_ending_and_its_job_how_it_ended() {
     rig.cluster.update_task(failure).unwrap();
     let ending = "task_ended: It ended as failed on n 2 s ago, with exit code 9: out of memory. \
                   $ apportion logs --framework=jobs job-0-1.0";
-    assert_eq!(said(rig.wait(2), "j"), ["ended: It ended 2 s ago, with 0 of 1 task finished.", ending]);
+    let ended = "ended: It ended 2 s ago, with 0 of 1 task finished. $ apportion retry job-0-1";
+    assert_eq!(said(rig.wait(2), "j"), [ended, ending]);
     assert_eq!(said(&rig, "job-0-1.0"), [ending]);
 
     rig.cluster.kill_job("k").unwrap();
@@ -475,6 +476,37 @@ fn reasons_that_the_shipped_allocators_seldom_give_have_their_words_too() {
         rig.cluster.commit(proposal);
         assert_eq!(said(&rig, "j")[0], format!("{code}: The allocator drf said 0 s ago: {why}."));
     }
+}
+
+#[test]
+fn a_job_that_asks_for_nothing_says_what_it_waits_for() {
+    let mut rig = drf();
+    rig.agent("n", "cpus:1").agent("other", "cpus:1").job("hog", "a", "cpus:1", 1).settle();
+    let spec = |name| named_job(name, demand("a", "cpus:1", 1));
+    let after = vec![Dependency { job: "held".into(), expected: Expected::Completed }];
+    for spec in [
+        JobSpec { on_hold: true, ..spec("held") },
+        JobSpec { after, ..spec("next") },
+        JobSpec { retries: 1, ..spec("j") },
+    ] {
+        rig.cluster.submit_job(spec).unwrap();
+    }
+    rig.settle();
+    assert_says(&rig, "held", &["on_hold: It asks for nothing more now: it is on hold. $ apportion release job-0-2"]);
+    let dependency = "it depends on job-0-2, which has to complete. $ apportion explain job-0-2";
+    assert_says(&rig, "next", &[&format!("dependency: It asks for nothing more now: {dependency}")]);
+    rig.cluster.kill_job("held").unwrap();
+    let cause = "its dependency can never be met: job-0-2 had to complete, and was killed.";
+    assert_says(&rig, "next", &[&format!("given_up: It was given up: {cause}")]);
+
+    let failure = TaskStatus { state: TaskState::Failed, ..finished(&rig.launches("j")[0]) };
+    rig.cluster.update_task(failure).unwrap();
+    assert_says(&rig, "j", &["backing_off: It asks for nothing more now: it backs off for 1 s more before a retry."]);
+    assert_says(
+        rig.wait(1),
+        "j",
+        &["agents_avoided: On 1 of 2 agents, it failed last time, and keeps away for 60 s more."],
+    );
 }
 
 #[test]

@@ -205,6 +205,8 @@ impl Agent {
             let end =
                 if stage.dice.percent(stage.faults.failed_task) { TaskState::Failed } else { TaskState::Finished };
             let time = stage.dice.millis(if is_long { 30_000..=200_000 } else { 1..=20_000 });
+            let limit = self.tasks[&key].launch.command.time_limit.filter(|&limit| limit < time);
+            let (time, end) = limit.map_or((time, end), |limit| (limit, TaskState::TimedOut));
             self.chores.push((time, Chore::EndTask(key, id, end)));
         }
     }

@@ -21,6 +21,7 @@ counted! {
     Reservations, Volumes, Disks, FailedOperations, DroppedOperations, Orphans,
     RepeatedMessages, OvertakenMessages, AgentRestarts, UnreachableAgents, ReturnedTasks, DrainedTasks, GoneAgents,
     LaunchesOnSickAgents, UnreachableJobTasks, LostJobTasks, RequeuesAfterCrashes, FailedGangs, RestartedGangs,
+    CappedLaunches, DependentLaunches, GivenUpJobs, RetriedTasks, RetriedJobs, ChangedJobs, ServiceRestarts, TimedOutTasks,
     Failovers, RemovedFrameworks, JobsAwaited, GangsAwaitedInAStream,
 }
 

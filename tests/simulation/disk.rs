@@ -59,7 +59,8 @@ impl Disk {
         self.save(cluster);
         let count = |kind| self.records.keys().filter(|key| key.split('/').nth(1) == Some(kind)).count();
         let (jobs, agents) = (cluster.view().jobs().len(), cluster.view().agents().len());
-        assert_eq!(["job", "progress", "agent", "rerun", "role"].map(count), [jobs, jobs, agents, 0, 0]);
+        assert_eq!(["job", "progress", "agent", "role"].map(count), [jobs, jobs, agents, 0]);
+        assert!(count("reruns") <= jobs, "records of reruns leak");
         assert!(
             count("task") <= cluster.view().tasks(|launch| &*launch.framework == "jobs").len(),
             "records of tasks leak"

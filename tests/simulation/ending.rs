@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use apportion_core::{AgentInfo, AgentState, Cluster, Demand, JobInfo, Quota, SubmittedJob};
+use apportion_core::{AgentInfo, AgentState, Cluster, Demand, JobChange, JobInfo, Quota, SubmittedJob};
 use apportion_types::{Constraint, Quantity, Resources, Role};
 
 use crate::counts::Seen;
@@ -60,9 +60,17 @@ impl World {
         // A guarantee may keep room from a job for ever, and rightly.
         self.change_quotas(|quota| Quota { limit: quota.limit.clone(), ..Quota::default() });
         let (fitting, others): (Vec<_>, Vec<_>) =
-            live_jobs(&self.cluster).into_iter().partition(|it| surely_fits(&it.job, &self.cluster));
+            live_jobs(&self.cluster).into_iter().partition(|it| !it.job.service && surely_fits(&it.job, &self.cluster));
+        let is_awaited = |id: &str| fitting.iter().flat_map(|it| &it.job.after).any(|dependency| dependency.job == id);
+        for it in others.iter().filter(|it| it.job.service || is_awaited(&it.job.id)) {
+            self.kill_job(&it.job.id);
+        }
         if self.setup.serves_in_order() {
             others.iter().for_each(|it| self.kill_job(&it.job.id));
+        }
+        for it in &fitting {
+            _ = self.cluster.update_job(&it.job.id, JobChange { on_hold: Some(false), ..JobChange::default() });
+            self.follow_up(Restraint::Everything);
         }
         if self.stage.dice.percent(40) {
             self.start_a_gang_in_a_stream();
@@ -112,7 +120,8 @@ impl World {
     }
 
     fn kill_job(&mut self, id: &str) {
-        self.cluster.kill_job(id).unwrap();
+        // Killing one job may have ended another, and had it forgotten.
+        _ = self.cluster.kill_job(id);
         self.follow_up(Restraint::Everything);
     }
 

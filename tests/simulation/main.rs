@@ -23,6 +23,7 @@ mod agent;
 mod attempts;
 mod batch;
 mod counts;
+mod courses;
 mod dice;
 mod disk;
 mod ending;

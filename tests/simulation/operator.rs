@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use apportion_core::{AgentState, Cluster, Demand, Drain, JobSpec, Quota};
+use apportion_core::{AgentState, Cluster, Demand, Dependency, Drain, Expected, JobChange, JobInfo, JobSpec, Quota};
 use apportion_runtime::Plugin;
-use apportion_types::{Command, Resources, Role};
+use apportion_types::{Command, JobState, Resources, Role};
 
 use crate::counts::Seen;
+use crate::dice::Dice;
 use crate::recount::Restraint;
 use crate::stage::Stage;
 use crate::wishes;
@@ -19,6 +20,8 @@ const MOST_LIVE_JOBS: usize = 6;
 pub(crate) enum Whim {
     Submit,
     KillJob,
+    ChangeJob,
+    RetryJob,
     SetQuota,
     /// Limits a role that has an offer outstanding.
     Squeeze,
@@ -31,9 +34,11 @@ pub(crate) enum Whim {
     MarkGone,
 }
 
-pub(crate) const WHIMS: [(Whim, u32); 11] = [
+pub(crate) const WHIMS: [(Whim, u32); 13] = [
     (Whim::Submit, 60),
     (Whim::KillJob, 6),
+    (Whim::ChangeJob, 12),
+    (Whim::RetryJob, 8),
     (Whim::SetQuota, 40),
     (Whim::Squeeze, 12),
     (Whim::DryRun, 3),
@@ -52,7 +57,39 @@ pub(crate) struct Operator {
 }
 
 pub(crate) fn job(name: &str, demand: Demand) -> JobSpec {
-    JobSpec { name: name.to_owned(), demand, command: Arc::new(Command::new(["true"])), ..JobSpec::default() }
+    JobSpec { name: name.into(), demand, command: Arc::new(Command::new(["true"])), ..JobSpec::default() }
+}
+
+/// Gives a job some of the options that decide when it runs, and how often.
+fn give_a_course(spec: &mut JobSpec, others: &[JobInfo], dice: &mut Dice) {
+    match dice.pick(&[0, 0, 0, 0, 1, 2, 2, 3]) {
+        1 => spec.no_requeue = true,
+        2 => spec.retries = dice.pick(&[1, 3]),
+        3 => spec.service = !spec.demand.gang,
+        _ => {}
+    }
+    if !spec.demand.gang && !spec.service && dice.percent(30) {
+        spec.array = Some(format!("10-{}%{}", 9 + spec.demand.count, dice.pick(&[1, 2])).parse().unwrap());
+    }
+    if dice.percent(20) {
+        Arc::make_mut(&mut spec.command).time_limit = Some(dice.seconds(&[5, 60]));
+    }
+    while dice.percent(20)
+        && let Some(other) = dice.any(others)
+    {
+        let expected = dice.pick(&[Expected::Completed, Expected::Any, Expected::Any, Expected::Failed]);
+        spec.after.push(Dependency { job: other.job.id.clone(), expected });
+    }
+}
+
+fn job_change(dice: &mut Dice) -> JobChange {
+    let none = JobChange::default();
+    match dice.pick(&[0, 1, 2, 3]) {
+        0 => JobChange { on_hold: Some(dice.percent(30)), ..none },
+        1 => JobChange { priority: Some(dice.pick(&[-1, 0, 5])), on_hold: Some(false), ..none },
+        2 => JobChange { time_limit: Some(dice.seconds(&[10, 600])), ..none },
+        _ => JobChange { count: Some(dice.pick(&[0, 1, 3])), ..none },
+    }
 }
 
 impl Operator {
@@ -66,7 +103,7 @@ impl Operator {
             Whim::Submit if cluster.view().summary().live_jobs < MOST_LIVE_JOBS => {
                 let role = self.busy_role(stage);
                 let mut spec = job("job", wishes::demand(&mut stage.dice, role));
-                spec.no_requeue = stage.dice.percent(15);
+                give_a_course(&mut spec, &cluster.view().jobs(), &mut stage.dice);
                 if stage.dice.percent(10) {
                     Arc::make_mut(&mut spec.command).volumes.insert(wishes::volume_id(&mut stage.dice), "data".into());
                 }
@@ -75,6 +112,18 @@ impl Operator {
             Whim::Submit if dice.percent(80) => {}
             Whim::Submit | Whim::KillJob => {
                 dice.any(&cluster.view().jobs()).into_iter().for_each(|it| cluster.kill_job(&it.job.id).unwrap());
+            }
+            Whim::ChangeJob => {
+                let (change, jobs) = (job_change(dice), cluster.view().jobs());
+                let is_changed = dice.any(&jobs).is_some_and(|it| cluster.update_job(&it.job.id, change).is_ok());
+                stage.counts.note_if(is_changed, Seen::ChangedJobs);
+            }
+            Whim::RetryJob => {
+                let mut jobs = cluster.view().jobs();
+                jobs.retain(|it| it.failed > 0 || it.state == JobState::Killed);
+                jobs.retain(|it| !it.job.no_requeue && !stage.doubtful_jobs.contains(&it.job.id));
+                let is_retried = dice.any(&jobs).is_some_and(|it| cluster.retry_job(&it.job.id).is_ok());
+                stage.counts.note_if(is_retried, Seen::RetriedJobs);
             }
             Whim::SetQuota => self.set_quota(&wishes::role(dice), wishes::quota(dice), dice.percent(60), cluster),
             Whim::Squeeze => {

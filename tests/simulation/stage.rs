@@ -62,6 +62,8 @@ pub(crate) struct Stage {
     pub(crate) counts: Counts,
     /// What tells apart each task that any agent has started.
     pub(crate) started: BTreeSet<String>,
+    /// The ids of the jobs of which a task has been given up, and may be running. To retry one is to take that risk.
+    pub(crate) doubtful_jobs: BTreeSet<String>,
     /// Those that are due at the same time come in the order in which they were scheduled.
     agenda: BTreeMap<(Time, u64), Event>,
     scheduled: u64,
@@ -69,8 +71,8 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) fn new(dice: Dice, faults: Faults) -> Self {
-        let (now, counts, started, agenda) = Default::default();
-        Self { now, dice, faults, is_calm: false, counts, started, agenda, scheduled: 0 }
+        let (now, counts, started, doubtful_jobs, agenda) = Default::default();
+        Self { now, dice, faults, is_calm: false, counts, started, doubtful_jobs, agenda, scheduled: 0 }
     }
 
     pub(crate) fn at(&mut self, time: Time, event: Event) {

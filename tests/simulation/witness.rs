@@ -10,6 +10,7 @@ use apportion_types::{JobState, Operation, OperationState, TaskReason, TaskState
 
 use crate::attempts::Gangs;
 use crate::counts::{Counts, Seen};
+use crate::courses::Courses;
 
 pub(crate) struct LiveTask {
     pub(crate) launch: Arc<Launch>,
@@ -28,6 +29,7 @@ pub(crate) struct Witness {
     /// The sizes of the frameworks' gangs of which nothing has been launched.
     unstarted_gangs: BTreeMap<RequestKey, u32>,
     job_gangs: Gangs,
+    courses: Courses,
     /// In the present event.
     accepted_requests: Vec<RequestKey>,
     digest: DefaultHasher,
@@ -40,7 +42,9 @@ impl Witness {
 
     pub(crate) fn lose_master(&mut self) {
         self.job_gangs.lose_master();
-        *self = Self { digest: take(&mut self.digest), job_gangs: take(&mut self.job_gangs), ..Self::default() };
+        self.courses.lose_master();
+        let Self { digest, job_gangs, courses, .. } = take(self);
+        *self = Self { digest, job_gangs, courses, ..Self::default() };
     }
 
     pub(crate) fn note_request(&mut self, framework: &Arc<str>, request: &str, demand: &Demand) {
@@ -81,11 +85,12 @@ impl Witness {
             Effect::TaskChanged(task) => self.note_task(task, counts),
             Effect::OperationEnded(operation) => count_operation(operation, counts),
             Effect::JobChanged(job) => {
+                self.courses.note_job(job, counts);
                 counts.note_if(job.state == JobState::Completed, Seen::CompletedJobs);
                 counts
                     .note_if(job.state == JobState::Failed && job.job.demand.gang && job.killed > 0, Seen::FailedGangs);
                 let counted = job.waiting + job.live + job.finished + job.failed;
-                let is_whole = counted == job.job.demand.count || job.state == JobState::Killed;
+                let is_whole = counted == job.job.demand.count || job.state == JobState::Killed || job.job.service;
                 assert!(is_whole, "the tasks of a job do not add up: {job:?}");
             }
             Effect::UnknownOffers { .. } => counts.note(Seen::LateAnswers),
@@ -99,6 +104,7 @@ impl Witness {
         (&launch.task, &launch.agent.id, launch.at, task.state, task.ended_at).hash(&mut self.digest);
         let key = (launch.id, launch.agent.id.clone());
         self.job_gangs.note_task(task);
+        self.courses.note_task(task, self.tasks.values().map(|task| &*task.launch), counts);
         if task.ended_at.is_some() || task.state == TaskState::Unreachable {
             let is_lost = launch.job().is_some() && task.state == TaskState::Lost;
             counts.note_if(launch.job().is_some() && task.state == TaskState::Unreachable, Seen::UnreachableJobTasks);

@@ -11,6 +11,7 @@ use crate::agent::Order;
 use crate::attempts;
 use crate::batch::Run;
 use crate::counts::Seen;
+use crate::courses::doubtful_job;
 use crate::dice::Dice;
 use crate::disk::Disk;
 use crate::framework::{self, Framework};
@@ -292,6 +293,7 @@ impl World {
         for effect in &effects {
             self.trace("  ", effect);
             self.witness.note(effect, &mut self.stage.counts);
+            self.stage.doubtful_jobs.extend(doubtful_job(effect));
             if self.disk.is_stalled() { self.hold_back(effect) } else { self.pass_on(effect) }
         }
         !effects.is_empty()
@@ -348,6 +350,7 @@ impl World {
             }
             Effect::Answered { .. }
             | Effect::AgentHealthChanged { .. }
+            | Effect::TimeLimit { .. }
             | Effect::UnknownOffers { .. }
             | Effect::OperationEnded(_)
             | Effect::TaskChanged(_)

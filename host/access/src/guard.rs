@@ -99,7 +99,8 @@ impl Guard {
             _ if self.principals.is_some() => {
                 return Peer { is_on_this_machine, user: known, caller: Err(Refusal::NoCredentials) };
             }
-            _ if self.is_insecure => Ok(Caller::ANYBODY),
+            Ok(user) if self.is_insecure => Ok(user.trusted().await),
+            Err(_) if self.is_insecure => Ok(Caller::ANYBODY),
             Ok(user) => user.caller().await,
             Err(cause) => Err(cause),
         };

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use apportion_client::local::{Account, OPERATORS, controls_process, peer_uid};
+use tokio::sync::OnceCell;
 
 use crate::Caller;
 
@@ -31,10 +32,26 @@ impl LocalUser {
     /// The user's rights as of now.
     pub(crate) async fn caller(self) -> io::Result<Caller> {
         if self.controls_daemon() {
-            return Ok(Caller::ANYBODY);
+            return Ok(self.trusted().await);
         }
         let account = Account::of(self.uid).await?;
         let is_agent = account.is_in(AGENTS);
-        Ok(if account.is_in(OPERATORS) { Caller::ANYBODY } else { Caller::reader(account.name, is_agent) })
+        Ok(if account.is_in(OPERATORS) {
+            Caller::trusted(&account.name)
+        } else {
+            Caller::reader(account.name, is_agent)
+        })
+    }
+
+    /// The user with every right. Its name is only for owning jobs, so no failure to find that keeps it out.
+    pub(crate) async fn trusted(self) -> Caller {
+        static OWN_NAME: OnceCell<String> = OnceCell::const_new();
+        let look_up = || async { Account::of(self.uid).await.map(|account| account.name) };
+        let name = match self.uid {
+            0 => Ok("root".to_owned()),
+            _ if self.controls_daemon() => OWN_NAME.get_or_try_init(look_up).await.cloned(),
+            _ => look_up().await,
+        };
+        Caller::trusted(&name.unwrap_or_else(|_| self.uid.to_string()))
     }
 }

@@ -119,8 +119,8 @@ pub struct Caller(Identity);
 
 #[derive(Debug, Clone)]
 enum Identity {
-    /// There are no principals, and the caller may do everything.
-    Anybody,
+    /// There are no principals, and the caller may do everything. It has a name if it is a Unix user of this machine.
+    Anybody(Option<Arc<str>>),
     /// There are no principals, and the caller is a Unix user of this machine whom the daemon does not trust.
     Reader {
         user: Arc<str>,
@@ -133,7 +133,11 @@ enum Identity {
 
 impl Caller {
     /// A caller whom a daemon without principals trusts.
-    pub const ANYBODY: Self = Self(Identity::Anybody);
+    pub const ANYBODY: Self = Self(Identity::Anybody(None));
+
+    pub(crate) fn trusted(user: &str) -> Self {
+        Self(Identity::Anybody(Some(user.into())))
+    }
 
     pub(crate) fn reader(user: String, may_join: bool) -> Self {
         Self(Identity::Reader { user: user.into(), may_join })
@@ -151,6 +155,20 @@ impl Caller {
     /// For logs: the principal's name, or `anonymous`.
     pub fn name(&self) -> &str {
         self.principal().unwrap_or(crate::principals::ANONYMOUS)
+    }
+
+    /// Whose jobs are the caller's own: the principal, or else the Unix user, or else `anonymous`.
+    pub fn owner(&self) -> &str {
+        match &self.0 {
+            Identity::Anybody(Some(user)) | Identity::Reader { user, .. } => user,
+            _ => self.name(),
+        }
+    }
+
+    /// The role of a job of the caller's that names none.
+    pub fn default_role(&self) -> Role {
+        let Identity::Known(principal) = &self.0 else { return Role::default() };
+        if let Some([only]) = principal.roles.as_deref() { only.clone() } else { Role::default() }
     }
 
     /// The principal's name, if the caller has authenticated.
@@ -240,7 +258,7 @@ impl Caller {
 
     fn check(&self, allows: impl FnOnce(&Principal) -> bool, deed: impl FnOnce() -> String) -> Result<(), Denied> {
         match &self.0 {
-            Identity::Anybody => Ok(()),
+            Identity::Anybody(_) => Ok(()),
             Identity::Reader { user, .. } => Err(only_reads(user, "do more", OPERATORS)),
             Identity::Known(principal) if allows(principal) => Ok(()),
             Identity::Known(principal) => Err(Denied(format!("the principal {} may not {}", principal.name, deed()))),

@@ -47,7 +47,7 @@ struct Report {
     file: String,
     valid: bool,
     error: Option<String>,
-    /// Of `file`, if the error is in it.
+    /// The line of `file`, if the error is in it.
     line: Option<usize>,
     policies: Vec<Policy>,
 }

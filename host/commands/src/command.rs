@@ -3,6 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Subcommand;
 
+use crate::control::{OneJob, Update};
+use crate::fetch::Fetch;
 use crate::kill::Kill;
 use crate::logs::Logs;
 use crate::maintenance::{Drain, Maintenance};
@@ -10,8 +12,11 @@ use crate::master::Options;
 use crate::operate::{Disk, Reserve, Unreserve, Volume};
 use crate::policy::Policy;
 use crate::quota::Quota;
-use crate::report::{agents, audit, explain, frameworks, jobs, offers, operations, roles, status, tasks};
+use crate::report::{
+    agents, audit, endpoints, explain, frameworks, jobs, offers, operations, roles, status, tasks, usage,
+};
 use crate::run::Run;
+use crate::wait::Wait;
 use crate::weight::Weight;
 
 /// A command that talks to a running master.
@@ -21,6 +26,8 @@ pub enum Command {
     #[command(after_help = "Examples:
   apportion run -- echo hello
   apportion run --cpus 0.5 --mem 4GiB --count 8 -- sh -c 'echo $APPORTION_TASK_INDEX'
+  apportion run --time 2h --retries 2 --array 1-100%8 --input data.csv --detach -- ./go.sh
+  apportion run --tty -- bash
   apportion run --role ml --gpus 1 --count 4 --gang --detach -- python train.py
   apportion run --dry-run --role ml --gpus 8 -- python train.py
   apportion run --role ml --volume models:in --revocable cpus -- ls in")]
@@ -38,10 +45,12 @@ pub enum Command {
     #[command(after_help = "Examples:\n  apportion frameworks --json | jq '.frameworks[] | {name, offered}'")]
     Frameworks(Options),
     /// List live and recently ended jobs
-    #[command(after_help = "Examples:\n  apportion jobs --json | jq '.jobs[] | select(.state == \"waiting\")'")]
-    Jobs(Options),
+    #[command(
+        after_help = "Examples:\n  apportion jobs --mine --state waiting,running\n  apportion jobs --label exp=7"
+    )]
+    Jobs(jobs::Query),
     /// List live and recently ended tasks
-    #[command(after_help = "Examples:\n  apportion tasks\n  apportion tasks train")]
+    #[command(after_help = "Examples:\n  apportion tasks\n  apportion tasks train --state failed")]
     Tasks(tasks::Query),
     /// List the offers that frameworks have yet to answer
     #[command(after_help = "Examples:\n  apportion offers --json | jq '.offers[].framework_id'")]
@@ -57,9 +66,33 @@ pub enum Command {
     /// Print the output of a job or a task
     #[command(after_help = "Examples:\n  apportion logs train\n  apportion logs --follow --tail 20 train")]
     Logs(Logs),
-    /// Stop a job or a task
-    #[command(after_help = "Examples:\n  apportion kill train")]
+    /// Copy files out of the sandboxes of a job or a task
+    #[command(after_help = "Examples:\n  apportion fetch train model.pt\n  apportion fetch sweep out --to results")]
+    Fetch(Fetch),
+    /// Wait for jobs to end, and exit with the code of the first that did not complete
+    #[command(after_help = "Examples:\n  apportion wait prepare train")]
+    Wait(Wait),
+    /// Stop jobs or tasks
+    #[command(after_help = "Examples:\n  apportion kill train\n  apportion kill --mine --state waiting")]
     Kill(Kill),
+    /// Run again those of a job's tasks that did not finish
+    #[command(after_help = "Examples:\n  apportion retry sweep")]
+    Retry(OneJob),
+    /// Have a job start no more tasks for now
+    #[command(after_help = "Examples:\n  apportion hold sweep")]
+    Hold(OneJob),
+    /// Undo a hold
+    #[command(after_help = "Examples:\n  apportion release sweep")]
+    Release(OneJob),
+    /// Change a job's priority or time limit, or a service's count
+    #[command(after_help = "Examples:\n  apportion update train --time 12h\n  apportion update web --count 5")]
+    Update(Update),
+    /// List the hosts and ports of a job's running tasks
+    #[command(after_help = "Examples:\n  apportion endpoints web")]
+    Endpoints(OneJob),
+    /// Show resource-hours by day, for each role or user
+    #[command(after_help = "Examples:\n  apportion usage\n  apportion usage --by user --since 7d --csv")]
+    Usage(usage::Query),
     /// Change what a role is guaranteed and what it is limited to
     #[command(after_help = "Examples:\n  apportion quota set eng --limit 'cpus:8'\n  apportion quota remove eng")]
     Quota(Quota),
@@ -115,17 +148,25 @@ impl Command {
         match self {
             Self::Run(run) => return run.run().await,
             Self::Logs(logs) => return logs.run().await,
+            Self::Fetch(fetch) => return fetch.run().await,
+            Self::Wait(wait) => return wait.run().await,
+            Self::Kill(kill) => return kill.run().await,
             Self::Audit(options) => return audit::show(&options).await,
             Self::Status(options) => status::show(&options).await?,
             Self::Agents(options) => agents::show(&options).await?,
             Self::Roles(options) => roles::show(&options).await?,
             Self::Frameworks(options) => frameworks::show(&options).await?,
-            Self::Jobs(options) => jobs::show(&options).await?,
+            Self::Jobs(query) => jobs::show(query).await?,
             Self::Tasks(query) => tasks::show(query).await?,
             Self::Offers(options) => offers::show(&options).await?,
             Self::Operations(options) => operations::show(&options).await?,
             Self::Explain(query) => explain::show(query).await?,
-            Self::Kill(kill) => kill.run().await?,
+            Self::Retry(job) => job.retry().await?,
+            Self::Hold(job) => job.hold().await?,
+            Self::Release(job) => job.release().await?,
+            Self::Update(update) => update.run().await?,
+            Self::Endpoints(job) => endpoints::show(job).await?,
+            Self::Usage(query) => usage::show(query).await?,
             Self::Quota(quota) => quota.run().await?,
             Self::Weight(weight) => weight.run().await?,
             Self::Policy(policy) => policy.run().await?,

@@ -3,6 +3,9 @@
 #![warn(missing_docs)]
 
 mod command;
+mod control;
+mod fetch;
+mod filter;
 mod follow;
 mod inventory;
 mod kill;
@@ -17,6 +20,7 @@ mod quota;
 mod report;
 mod run;
 mod units;
+mod wait;
 mod weight;
 
 use apportion_terminal::output;

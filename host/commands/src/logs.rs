@@ -30,6 +30,9 @@ pub struct Logs {
     /// Leave out all but the last N lines so far of each task's stdout, and of its stderr
     #[arg(long, short = 'n', value_name = "N", allow_negative_numbers = true)]
     tail: Option<u64>,
+    /// Start each line with its task's index
+    #[arg(long)]
+    prefix: bool,
     /// Whose task it is, if several frameworks have one with this id
     #[arg(long, value_name = "ID")]
     framework: Option<String>,
@@ -83,7 +86,8 @@ impl Logs {
                 Live::Job(job) => job.demand.as_ref().map_or(1, |demand| demand.count as usize),
                 Live::Tasks(count) => *count,
             };
-            let mut relay = Relay::new(master.connect_again().await?, console.clone(), Lines::for_tasks(count));
+            let mut relay =
+                Relay::new(master.connect_again().await?, console.clone(), Lines::for_tasks(count, self.prefix));
             // All that a later task writes is news, however late it is first read.
             let started = if self.tail.is_some() { self.tasks(master).await?.tasks } else { Vec::new() };
             let key = |task: &v1::Task| (task.framework_id.clone(), task.id.clone());
@@ -107,16 +111,10 @@ impl Logs {
         let v1::ListTasksResponse { tasks, forgotten_tasks } = self.tasks(master).await?;
         let mut complete = forgotten_tasks == 0;
         for (number, task) in tasks.into_iter().filter(may_have_output).enumerate() {
-            let mut output = TaskOutput::so_far(master.clone(), task, self.tail);
-            while let Some(chunk) = output.next().await.transpose() {
-                match chunk {
-                    Ok((stream, data)) => console.write(number, stream, data).await,
-                    Err(error) => {
-                        console.note(format!("{error:#}")).await;
-                        complete = false;
-                        break;
-                    }
-                }
+            let output = TaskOutput::so_far(master.clone(), task, self.tail);
+            if let Err(error) = output.copy_to(console, number, Lines::for_tasks(1, self.prefix)).await {
+                console.note(format!("{error:#}")).await;
+                complete = false;
             }
         }
         if forgotten_tasks > 0 {
@@ -175,7 +173,8 @@ impl Logs {
     }
 
     async fn tasks(&self, master: &Master) -> Result<v1::ListTasksResponse> {
-        let ask = || async { master.client().list_tasks(v1::ListTasksRequest { id: self.id.clone() }).await };
+        let ask =
+            || async { master.client().list_tasks(v1::ListTasksRequest { id: self.id.clone(), filter: None }).await };
         let mut list =
             if self.follow { call_patiently(master, ask).await?.into_inner() } else { master.answer(ask()).await? };
         if let Some(framework) = &self.framework {

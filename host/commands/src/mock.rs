@@ -143,6 +143,7 @@ macro_rules! mock {
             type WatchJobStream = Answers<v1::JobEvent>;
             type ReadTaskOutputStream = Answers<v1::Output>;
             type WriteTaskInputStream = Answers<v1::InputReceipt>;
+            type FetchTaskFilesStream = Answers<v1::FileChunk>;
             type BackupStream = Answers<v1::BackupChunk>;
 
             $(async fn $method(&self, request: Request<v1::$request>) -> Reply<$response> {
@@ -166,6 +167,7 @@ mock! {
         watches: watch_job(WatchJobRequest) -> JobEvent, as stream Answers<v1::JobEvent>;
         kills: kill(KillRequest) -> KillResponse, as unary v1::KillResponse;
         reads: read_task_output(ReadOutputRequest) -> Output, as stream Answers<v1::Output>;
+        fetches: fetch_task_files(FetchRequest) -> FileChunk, as stream Answers<v1::FileChunk>;
         lists: list_tasks(ListTasksRequest) -> ListTasksResponse, as unary v1::ListTasksResponse;
         agents: list_agents(ListAgentsRequest) -> ListAgentsResponse, as unary v1::ListAgentsResponse;
         operations: operate(OperateRequest) -> OperateResponse, as unary v1::OperateResponse;
@@ -179,6 +181,10 @@ mock! {
         list_frameworks(ListFrameworksRequest) -> v1::ListFrameworksResponse;
         list_offers(ListOffersRequest) -> v1::ListOffersResponse;
         list_jobs(ListJobsRequest) -> v1::ListJobsResponse;
+        kill_many(KillManyRequest) -> v1::KillManyResponse;
+        update_job(UpdateJobRequest) -> v1::Job;
+        retry_job(RetryJobRequest) -> v1::Job;
+        get_usage(GetUsageRequest) -> v1::GetUsageResponse;
         list_operations(ListOperationsRequest) -> v1::ListOperationsResponse;
         deactivate_agent(AgentRequest) -> v1::Agent;
         reactivate_agent(AgentRequest) -> v1::Agent;

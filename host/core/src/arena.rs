@@ -111,7 +111,7 @@ impl<I: Id, T, const NEW: Aspects> Arena<I, T, NEW> {
         self.slots.iter_mut().flatten()
     }
 
-    /// Those of `ids` that are still here.
+    /// The entries of `ids` that still exist.
     #[inline]
     pub(crate) fn select<'a>(&'a self, ids: &'a [I]) -> impl Iterator<Item = (I, &'a T)> {
         ids.iter().filter_map(|&id| Some((id, self.get(id)?)))

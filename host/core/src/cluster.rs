@@ -19,6 +19,7 @@ use crate::round::{Deciders, Feed, Reason};
 use crate::saving::Saving;
 use crate::selectors::Selectors;
 use crate::tasks::Tasks;
+use crate::usage::UsageTotals;
 use crate::{Config, Effect, Error, RescindCause, Time};
 
 /// Everything that the master knows.
@@ -58,6 +59,7 @@ pub struct Cluster {
     /// When each of the last minute's victims was marked.
     pub(crate) recent_preemptions: VecDeque<Time>,
     pub(crate) jobs: Jobs,
+    pub(crate) usage: UsageTotals,
     /// Why those with no reason of their own are waiting.
     pub(crate) general_reason: Option<Reason>,
 }
@@ -87,7 +89,9 @@ pub(crate) enum Timer {
     Claims(AgentId),
     Placeholders(RequestId),
     Victim(TaskId),
-    Job(u64),
+    /// These three are by a job's serial.
+    Review(u64),
+    Completion(u64),
     Gang(u64),
     Round,
 }
@@ -130,6 +134,7 @@ impl Cluster {
             tasks: Tasks::default(),
             recent_preemptions: VecDeque::new(),
             jobs: Jobs::default(),
+            usage: UsageTotals::default(),
             general_reason: None,
         })
     }
@@ -154,7 +159,8 @@ impl Cluster {
                 Timer::Claims(agent) => self.stop_waiting_for_claims(agent),
                 Timer::Placeholders(request) => self.time_out_placeholders(request),
                 Timer::Victim(task) => self.end_grace(task),
-                Timer::Job(job) => self.complete_job(job),
+                Timer::Review(job) => self.review_job(job),
+                Timer::Completion(job) => self.complete_job(job),
                 Timer::Gang(job) => self.give_up_members(job),
                 Timer::Round => self.call_for_round(),
             }

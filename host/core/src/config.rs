@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use apportion_types::{Quantities, Quantity};
 
+use crate::JobRules;
+
 /// How a [`Cluster`](crate::Cluster) behaves.
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -29,6 +31,7 @@ pub struct Config {
     pub job_completing_time: Duration,
     /// How often a job's task runs again after dying with its machine, since it may be what brings machines down.
     pub max_requeues: u32,
+    pub job_rules: JobRules,
     /// How many ended offers are remembered, to say what became of them.
     pub ended_offers_kept: usize,
     /// How many ended tasks are remembered for listing.
@@ -52,6 +55,7 @@ impl Default for Config {
             preemptions_per_minute: 0,
             job_completing_time: Duration::from_secs(5),
             max_requeues: 5,
+            job_rules: JobRules::default(),
             ended_offers_kept: 10_000,
             ended_tasks_kept: 10_000,
             ended_jobs_kept: 1000,

@@ -29,6 +29,8 @@ pub enum Effect {
     Launch(Arc<Launch>),
     /// Tell the task's agent. If it is away, this comes again when it is back.
     Kill { launch: Arc<Launch>, grace: Option<Duration>, max_grace: Option<Duration> },
+    /// Tell the task's agent. If it is away, this comes again when it is back.
+    TimeLimit { launch: Arc<Launch>, limit: Duration },
     /// Tell the agent that it need not send this task's updates again, up to `sequence`.
     Acknowledge { agent: Arc<str>, framework: Arc<str>, task: Arc<str>, sequence: u64 },
     /// Tell the agent. If this does not reach it, the operation is dropped when the agent is back.

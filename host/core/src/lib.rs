@@ -29,6 +29,7 @@ mod offers;
 mod operations;
 mod placeholders;
 mod quota;
+mod recent;
 mod requests;
 mod round;
 mod saving;
@@ -36,6 +37,7 @@ mod selectors;
 mod tasks;
 mod time;
 mod tracking;
+mod usage;
 mod view;
 mod volumes;
 
@@ -47,7 +49,9 @@ pub use effect::Effect;
 pub use error::Error;
 pub use explain::{DryRun, Explanation, Finding, JobPreview, Landing, Question, ServingOrder, Subject, SubjectKind};
 pub use frameworks::{JOBS_FRAMEWORK, Subscription};
-pub use jobs::{Failure, JobInfo, JobSpec, SubmittedJob};
+pub use jobs::{
+    Blocker, Dependency, Expected, Failure, JobCaps, JobChange, JobInfo, JobRules, JobSpec, RoleJobRules, SubmittedJob,
+};
 pub use ledger::{DrawOrder, GpuShare, MAX_GPUS};
 pub use offers::{
     Accept, GpuView, OfferEvent, OfferHistory, OfferInfo, OfferKey, Refusal, RescindCause, Step, TaskSpec,
@@ -63,8 +67,9 @@ pub use saving::{RECORD_PREFIX, RestoreError, RoleSettings, Write};
 pub use selectors::AgentTest;
 pub use tasks::{ExecutorSpec, Launch, Payload, TaskInfo, TaskKind, TaskStatus, check_task_id, executor_id};
 pub use time::Time;
+pub use usage::{TaskUsage, Usage, UsageRow};
 pub use view::{
-    AgentInfo, AgentLoad, AgentProblem, Census, Excerpt, FrameworkInfo, RoleCensus, RoleInfo, Summary, View,
+    AgentInfo, AgentLoad, AgentProblem, Census, Excerpt, FrameworkInfo, RoleCensus, RoleInfo, Selection, Summary, View,
 };
 
 /// How many names of each kind are searched for the one that a user has mistyped.

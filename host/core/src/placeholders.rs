@@ -11,7 +11,7 @@ use apportion_types::{Resources, Role};
 
 use crate::cluster::Timer;
 use crate::ledger::{Bundle, Draw, Held, Pick};
-use crate::requests::Request;
+use crate::requests::{Claimed, Request};
 use crate::tracking::{INFO, Tracked};
 use crate::{AgentSpec, Breach, Cluster, Effect, Time};
 
@@ -185,8 +185,8 @@ impl Cluster {
     }
 
     /// Ends a request's full placeholders. Their tasks count as waiting, and their bundles are booked for them.
-    pub(crate) fn claim_full_placeholders(&mut self, id: RequestId) -> Vec<(AgentId, Bundle)> {
-        let Some(holding) = &mut self.requests[id].holding else { return Vec::new() };
+    pub(crate) fn claim_full_placeholders(&mut self, id: RequestId) -> Claimed {
+        let Some(holding) = &mut self.requests[id].holding else { return Claimed::new() };
         holding.timeouts = 0;
         let full: Vec<_> = holding.full.iter().copied().collect();
         let (account, state) = (self.requests[id].account, self.requests[id].state_when_served());

@@ -7,6 +7,7 @@ use std::time::Duration;
 use apportion_abi::{AccountId, AgentId, FilterId, RequestId, ResourceId, SelectorId, ShapeId};
 use apportion_types::{Constraint, GPUS, Quantities, Role, check_id};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::arena::Arena;
 use crate::ledger::{Bundle, Held, check_gpu_amount, revocable_name};
@@ -36,9 +37,19 @@ pub struct Demand {
 impl Demand {
     /// The most tasks that one job or request may ask for.
     pub const MAX_COUNT: u32 = 1_000_000;
+
+    pub(crate) fn check_count(count: u32) -> Result<(), Error> {
+        if !(1..=Self::MAX_COUNT).contains(&count) {
+            return Err(Error::Invalid(format!("count: {count} is not from 1 to {}", Self::MAX_COUNT)));
+        }
+        Ok(())
+    }
 }
 
 type Size = Vec<(ResourceId, i64)>;
+
+/// Bundles that are booked for tasks which are about to start.
+pub(crate) type Claimed = SmallVec<[(AgentId, Bundle); 1]>;
 
 #[derive(Debug)]
 pub(crate) struct Shape {
@@ -69,7 +80,7 @@ pub(crate) enum Owner {
 }
 
 /// How a task came to be, as far as policies care.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Origin {
     /// The request's serial, or 0 if the task came from open demand.
     pub(crate) serial: u64,
@@ -129,8 +140,11 @@ impl Cluster {
         if self.frameworks[framework].requests.contains_key(id) {
             return Err(Error::Conflict(format!("the request {id:?} is still being served")));
         }
-        let (needs, id) = (self.check_demand(demand)?, Arc::<str>::from(id));
-        let request = self.add_request(account, Owner::Framework(id.clone()), demand, needs, None);
+        Demand::check_count(demand.count)?;
+        let (needs, id) = (self.needs_of(demand)?, Arc::<str>::from(id));
+        let (priority, estimate) = (demand.priority, demand.estimate.unwrap_or_default());
+        let origin = Origin { serial: self.next_arrival(), priority, estimate };
+        let request = self.add_request(account, Owner::Framework(id.clone()), demand.count, demand.gang, needs, origin);
         self.frameworks[framework].requests.insert(id, request);
         Ok(())
     }
@@ -143,10 +157,8 @@ impl Cluster {
         Ok(())
     }
 
-    pub(crate) fn check_demand(&mut self, demand: &Demand) -> Result<Needs, Error> {
-        if !(1..=Demand::MAX_COUNT).contains(&demand.count) {
-            return Err(Error::Invalid(format!("count: {} is not from 1 to {}", demand.count, Demand::MAX_COUNT)));
-        }
+    /// Checks what each task of a demand needs.
+    pub(crate) fn needs_of(&mut self, demand: &Demand) -> Result<Needs, Error> {
         check_gpu_amount(demand.size.get(GPUS).unwrap_or_default())?;
         let is_items =
             |name| self.catalog.find_resource(name).is_some_and(|id| self.catalog.resource(id).form.is_items());
@@ -169,30 +181,33 @@ impl Cluster {
         Ok(Needs { size, conditions })
     }
 
-    /// A request that has been served before keeps its `origin`, and so its place among arrivals.
+    pub(crate) fn next_arrival(&mut self) -> u64 {
+        self.serials.request += 1;
+        self.serials.request
+    }
+
     pub(crate) fn add_request(
         &mut self,
         account: AccountId,
         owner: Owner,
-        demand: &Demand,
+        count: u32,
+        gang: bool,
         needs: Needs,
-        origin: Option<Origin>,
+        origin: Origin,
     ) -> RequestId {
         let shape = self.acquire_shape(needs);
-        self.serials.request += 1;
         self.accounts[account].requests += 1;
-        let estimate = demand.estimate.unwrap_or_default();
         self.requests.insert(Request {
             account,
             shape,
-            waiting: demand.count.into(),
+            waiting: count.into(),
             offered: 0,
-            gang: demand.gang,
+            gang,
             has_launched: false,
             holding: None,
             may_hold_from: Time::default().into(),
             owner,
-            origin: origin.unwrap_or(Origin { serial: self.serials.request, priority: demand.priority, estimate }),
+            origin,
             arrived_at: self.now,
             arrived_after_round: self.serials.round,
             filters: Vec::new().into(),
@@ -226,15 +241,23 @@ impl Cluster {
         self.prune_request(id);
     }
 
+    /// Has a job's request ask for `count` tasks from now on.
+    pub(crate) fn resize_request(&mut self, id: RequestId, count: u32) {
+        if count == 0 {
+            self.cancel_request(id, &RescindCause::Withdrawn);
+        } else if self.requests[id].unserved() != u64::from(count) {
+            *self.requests.waiting_mut(id) = count.saturating_sub(self.requests[id].full_placeholders());
+            self.prune_request(id);
+        }
+    }
+
     /// Launches or offers waiting tasks on bundles that are booked for them already.
     #[inline]
-    pub(crate) fn start_tasks(
-        &mut self,
-        id: RequestId,
-        claimed: impl IntoIterator<Item = (AgentId, Bundle)>,
-        offers: &mut Vec<OfferKey>,
-    ) {
-        let Request { account, shape, .. } = self.requests[id];
+    pub(crate) fn start_tasks(&mut self, id: RequestId, mut claimed: Claimed, offers: &mut Vec<OfferKey>) {
+        let Request { account, shape, gang, .. } = self.requests[id];
+        if let (Owner::Job(job), true) = (&self.requests[id].owner, gang) {
+            self.arrange_gang(*job, id, &mut claimed);
+        }
         self.shapes.all[shape].reason = None;
         self.accounts[account].line_reasons.remove(&shape);
         for (agent, bundle) in claimed {
@@ -277,7 +300,7 @@ impl Cluster {
         let request = self.requests.remove(id);
         self.release_shape(request.shape);
         match &request.owner {
-            Owner::Job(job) => self.jobs[*job].request = None,
+            Owner::Job(job) => self.jobs[*job].forget_request(id),
             Owner::Framework(name) => {
                 self.frameworks[self.accounts[request.account].framework].requests.remove(name);
             }

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub struct Time(i64);
 
 impl Time {
+    pub(crate) const MIN: Self = Self(i64::MIN);
+
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
     }
@@ -16,6 +18,10 @@ impl Time {
 
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / 1000.0
+    }
+
+    pub(crate) fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
     }
 
     /// How long after `earlier` this is, or zero if it is not after.

@@ -62,7 +62,7 @@ impl Cluster {
         earlier.filter(|lot| self.roles.may_use(account.role, self.catalog.pools[lot.pool].reserved_for))
     }
 
-    /// Those of an agent's shared volumes that `role` may use and that are `wanted`.
+    /// An agent's shared volumes that `role` may use and that are `wanted`.
     pub(crate) fn shared_for(&self, agent: AgentId, role: &Role, wanted: impl Fn(&Resource) -> bool) -> Resources {
         let shared = self.catalog.resources_of(&self.shared_on(agent));
         shared.filtered(|entry| entry.reserved_for().is_some_and(|owner| role.is_within(owner)) && wanted(entry))
@@ -93,7 +93,7 @@ impl Cluster {
     /// The id of a job that has tasks still to start which may need this volume.
     pub(crate) fn job_waiting_for(&self, volume: &Resource) -> Option<&str> {
         let (id, owner) = volume_id(volume).zip(volume.reserved_for()).filter(|_| volume.terms.is_shared())?;
-        let mut waiting = self.jobs.values().filter(|job| job.request.is_some()).map(|job| &job.submitted);
+        let mut waiting = self.jobs.values().filter(|job| job.unlaunched() > 0).map(|job| &job.spec);
         waiting.find(|job| job.command.volumes.contains_key(id) && job.demand.role.is_within(owner)).map(|job| &*job.id)
     }
 }

@@ -25,7 +25,7 @@ mod throttle;
 
 pub use clock::Clock;
 pub use driver::{
-    AgentCall, AgentEvent, Driver, Event, FrontEnd, Handle, JobEvent, Killed, MAX_CAUSE_CHARS, Maintenance,
+    Accepted, AgentCall, AgentEvent, Driver, Event, FrontEnd, Handle, JobEvent, Killed, MAX_CAUSE_CHARS, Maintenance,
     QuotaChange, QuotaOutcome, Reclaimed, Started, Status, TaskList, check_roles, denied, records_under, settle_user,
 };
 pub use dry_run::DryRuns;

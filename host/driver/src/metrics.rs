@@ -3,7 +3,7 @@
 use apportion_core::{Cause, Effect, OfferEvent, PolicyKind, RescindCause, TaskInfo};
 use apportion_metrics::{Counter, Counters, Scrape, Timings};
 use apportion_types::TaskReason;
-use apportion_types::TaskState::{self, Dropped, Error, Failed, Finished, Gone, Killed, Lost};
+use apportion_types::TaskState::{self, Dropped, Error, Failed, Finished, Gone, Killed, Lost, TimedOut};
 
 use crate::clock::Clock;
 use crate::policy_change::Action;
@@ -61,7 +61,7 @@ impl Default for Metrics {
             store_writes: Timings::default(),
             store_failures: Counter::default(),
             tasks_launched: Counter::default(),
-            tasks_ended: Counters::of([Finished, Failed, Killed, Error, Dropped, Lost, Gone]),
+            tasks_ended: Counters::of([Finished, Failed, Killed, Error, Dropped, Lost, Gone, TimedOut]),
             tasks_preempted: Counter::default(),
             offers_made: Counter::default(),
             offers_ended: Counters::of(OUTCOMES),

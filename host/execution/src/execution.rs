@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
 
 use crate::checks::{Check, Finding, HealthCheck, Target};
 use crate::isolation::{Ending, Instance, Isolation, Transition};
 use crate::kill::{Cause, KillOrder, KillOrders, KillSwitch};
-use crate::limits::Limits;
+use crate::limits::{Limits, TimeLimit};
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
 
@@ -19,8 +18,6 @@ use crate::spec::ProcessSpec;
 #[derive(Default)]
 pub struct Workload {
     pub process: ProcessSpec,
-    /// The time counts from the program's start, even if an earlier agent saw that.
-    pub time_limit: Option<Duration>,
     pub limits: Limits,
     pub health_check: Option<HealthCheck>,
     /// A check that only reports.
@@ -51,14 +48,13 @@ impl From<io::Error> for Outcome {
     }
 }
 
-/// A workload that is under way. Nothing is enforced unless [`Execution::next`] is being awaited.
+/// A workload that is under way. No order or check is acted on unless [`Execution::next`] is being awaited.
 pub struct Execution {
     workload: Workload,
     isolation: Arc<dyn Isolation>,
     instance: Box<dyn Instance>,
     switch: KillSwitch,
     orders: KillOrders,
-    deadline: Option<Instant>,
     checks: JoinSet<()>,
     findings: Option<mpsc::Receiver<Finding>>,
     /// All of the outcome but its ending.
@@ -66,15 +62,16 @@ pub struct Execution {
 }
 
 impl Execution {
-    /// Takes charge of an instance that `isolation` has started or found. The deadline and health checks pull `switch` too.
+    /// Takes charge of an instance that `isolation` has started or found. A health check pulls `switch` too.
     pub fn new(
-        workload: Workload,
+        mut workload: Workload,
         isolation: Arc<dyn Isolation>,
         instance: Box<dyn Instance>,
         switch: KillSwitch,
     ) -> Self {
+        workload.process.inputs = Vec::new();
         let (orders, checks, so_far) = (switch.orders(), JoinSet::new(), Outcome::default());
-        Self { workload, isolation, instance, switch, orders, deadline: None, checks, findings: None, so_far }
+        Self { workload, isolation, instance, switch, orders, checks, findings: None, so_far }
     }
 
     pub fn has_started(&self) -> bool {
@@ -85,20 +82,20 @@ impl Execution {
         self.workload.process.user.as_ref()
     }
 
+    pub fn set_time_limit(&mut self, limit: TimeLimit) {
+        self.instance.set_time_limit(limit);
+    }
+
     /// Safe to cancel.
     pub async fn next(&mut self) -> Event {
         loop {
             tokio::select! {
-                // Transitions come first, so that a workload which ended while there was no agent is not checked or timed.
+                // Transitions come first, so that a workload which ended while there was no agent is not checked.
                 biased;
                 transition = self.instance.next() => return self.on_transition(transition),
                 order = self.orders.next() => {
                     self.findings = None;
                     self.instance.kill(order);
-                }
-                () = sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => {
-                    self.deadline = None;
-                    self.switch.pull(KillOrder::at_once(Cause::Deadline));
                 }
                 Some(finding) = async { self.findings.as_mut()?.recv().await } => {
                     if let Finding::Unhealthy { is_fatal: true, .. } = finding {
@@ -114,8 +111,6 @@ impl Execution {
         match transition {
             Transition::Started(age) => {
                 self.so_far.has_started = true;
-                let time_left = self.workload.time_limit.map(|limit| limit.saturating_sub(age));
-                self.deadline = time_left.and_then(|left| Instant::now().checked_add(left));
                 if !self.switch.is_pulled() {
                     self.start_checks(age);
                 }

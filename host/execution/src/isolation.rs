@@ -3,13 +3,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::kill::{Cause, KillOrder};
-use crate::limits::Limits;
+use crate::limits::{Limits, TimeLimit};
 use crate::os::trouble::is_trouble;
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
@@ -56,6 +56,9 @@ pub trait Instance: Send + Sync {
 
     fn kill(&mut self, order: KillOrder);
 
+    /// Replaces the one that it was started with.
+    fn set_time_limit(&mut self, limit: TimeLimit);
+
     /// An instance that had ended when it was found has no gauge.
     fn gauge(&self) -> Option<Arc<dyn Gauge>>;
 
@@ -86,6 +89,18 @@ pub struct Ending {
     /// The task never started, and the machine is to blame.
     #[serde(default)]
     pub is_trouble: bool,
+    /// Set if the program was started, and its supervisor saw it end.
+    #[serde(default)]
+    pub measured: Option<Measured>,
+}
+
+/// What a workload's processes have taken together. It is stored with its [`Ending`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Measured {
+    pub ended_at: SystemTime,
+    pub run_time: Duration,
+    pub cpu_time: Duration,
+    pub peak_bytes: u64,
 }
 
 impl Ending {

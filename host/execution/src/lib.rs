@@ -1,7 +1,7 @@
 //! Runs one workload to its end. It knows no protocol and no journal.
 //!
 //! A caller describes a [`Workload`], has an [`Isolation`] start it or find it again, and follows the [`Event`]s of its
-//! [`Execution`], which is the one loop that sees to kills, deadlines and checks. [`Limits`] on resources are the
+//! [`Execution`], which is the one loop that sees to kills and checks. [`Limits`] on time and resources are the
 //! isolation's to enforce.
 //!
 //! [`PlainProcesses`] is the only isolation so far. It starts the current executable again as each workload's
@@ -20,8 +20,8 @@ mod supervisor;
 pub use checks::{Answer, Check, Finding, HealthCheck, Probe};
 pub use execution::{Event, Execution, Outcome, Workload};
 pub use fetch::Download;
-pub use isolation::{Ending, Gauge, Instance, Isolation, Recovery, Transition, Usage};
+pub use isolation::{Ending, Gauge, Instance, Isolation, Measured, Recovery, Transition, Usage};
 pub use kill::{Cause, KillOrder, KillOrders, KillSwitch};
-pub use limits::{Limits, MemoryLimit, MemoryShare};
-pub use spec::{ProcessSpec, Program, STDERR, STDOUT, Variables};
+pub use limits::{Limits, MemoryLimit, MemoryShare, TimeLimit};
+pub use spec::{Input, ProcessSpec, Program, STDERR, STDOUT, Terminal, Variables};
 pub use supervisor::{PlainProcesses, StateDir, stdin, supervise_if_asked};

@@ -1,8 +1,12 @@
 //! What an isolation holds a workload's processes to, by whatever means it has.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::kill::{Cause, KillOrder};
 
 const MIN_MEMORY_MIB: f64 = 32.0;
 
@@ -10,6 +14,22 @@ const MIN_MEMORY_MIB: f64 = 32.0;
 #[derive(Default)]
 pub struct Limits {
     pub memory: Option<MemoryShare>,
+    pub time: Option<TimeLimit>,
+}
+
+/// It counts from the program's start, and holds while there is no agent. Supervisors are sent this, so its names
+/// must not change.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct TimeLimit {
+    pub time_limit: Duration,
+    /// Whether the workload gets SIGTERM and its grace period when its time is up.
+    pub has_grace: bool,
+}
+
+impl TimeLimit {
+    pub(crate) fn order(self) -> KillOrder {
+        if self.has_grace { KillOrder::new(Cause::Deadline) } else { KillOrder::at_once(Cause::Deadline) }
+    }
 }
 
 /// A limit on one workload or several: the most that its shares have come to together, plus an overhead. It never

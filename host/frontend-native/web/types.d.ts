@@ -76,6 +76,16 @@ interface Job {
   constraints: string[];
   first_failure: { task_id: string; exit_code: number | null; message: string } | null;
   waiting_reason: string | null;
+  end_reason: string | null;
+  owner: string | null;
+  labels: Record<string, string>;
+  array: string | null;
+  service: boolean;
+  on_hold: boolean;
+  after: { job_id: string; outcome: string }[];
+  retries: number;
+  retried_tasks: number;
+  time_limit_seconds: number | null;
 }
 
 interface Task {
@@ -93,6 +103,10 @@ interface Task {
   ended_at: number | null;
   exit_code: number | null;
   message: string | null;
+  owner: string | null;
+  healthy: boolean | null;
+  cpu_seconds: number | null;
+  peak_mem: number | null;
 }
 
 interface Policy {

@@ -23,7 +23,7 @@ impl ResourceLabels {
         Self(names.into_iter().take(MAX_RESOURCES).map(str::to_owned).collect())
     }
 
-    /// Those of these resources that `amounts` lists, in base units.
+    /// The resources that `amounts` lists too, with their amounts in base units.
     pub fn listed<'a>(&'a self, amounts: &'a Quantities) -> impl Iterator<Item = (&'a str, f64)> {
         self.all(amounts).filter(|(name, _)| amounts.get(name).is_some())
     }

@@ -1,5 +1,7 @@
 //! What a line holds.
 
+use std::collections::BTreeMap;
+
 use apportion_types::{Quantities, Resources, Role};
 use serde::{Deserialize, Serialize};
 
@@ -31,8 +33,9 @@ pub enum Event {
     /// A role has a new weight or quota.
     Role(RoleRules),
     /// A job has been submitted.
-    Job(Job),
-    /// A job's task has been launched. One that is preempted starts again under the same index.
+    Job(Box<Job>),
+    /// A job's task has been launched. The index counts the job's tasks from 0, also in an array, and is the
+    /// same for each attempt.
     TaskStarted { job: String, index: u32 },
     /// A job's task has given back its resources.
     TaskEnded { job: String, index: u32, state: String },
@@ -89,7 +92,7 @@ pub struct RoleRules {
 }
 
 /// What a job asks for. Its command and environment may hold secrets, so they are left out.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     /// Unique across runs of the master.
     pub id: String,
@@ -117,10 +120,31 @@ pub struct Job {
     /// The names in `size` that are to come from revocable resources.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revocable: Vec<String>,
+    /// Who submitted it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// What its owner has labelled it with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// How long each task may run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_limit_ms: Option<u64>,
+    /// How many of its tasks may run at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_running: Option<u32>,
+    /// The ids of the jobs that have to end before it starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
+    /// How often a task that fails runs again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
+    /// Whether it keeps its tasks running until it is killed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub service: bool,
 }
 
 impl RoleRules {
-    /// Those of a role for which nothing is set.
+    /// The settings of a role for which nothing is set.
     pub fn defaults(role: Role) -> Self {
         Self { role, weight: 1.0, guarantee: Quantities::default(), limit: Quantities::default() }
     }

@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use apportion_core::{
-    Accept, AgentSpec, Cluster, Demand, Error, JobSpec, Launch, OfferInfo, Registration, Step, TaskSpec, TaskStatus,
+    Accept, AgentSpec, Cluster, Config, Demand, Error, JobRules, JobSpec, Launch, OfferInfo, Registration, Step,
+    TaskSpec, TaskStatus,
 };
 use apportion_types::{Attributes, Command, Resources, TaskState};
 
@@ -22,9 +23,14 @@ pub fn end_task(cluster: &mut Cluster, launch: &Launch, state: TaskState) -> Res
     cluster.update_task(TaskStatus { sequence: 1, ..TaskStatus::of(launch, state, String::new()) })
 }
 
+/// The master's defaults, but with no cap on jobs: what is played has been admitted already.
+pub(crate) fn config() -> Config {
+    Config { job_rules: JobRules::NONE, ..Config::default() }
+}
+
 /// A job that asks for `demand`.
 pub fn job(name: String, demand: Demand) -> JobSpec {
-    JobSpec { name, demand, command: COMMAND.clone(), ..JobSpec::default() }
+    JobSpec { name: name.into(), demand, command: COMMAND.clone(), ..JobSpec::default() }
 }
 
 /// An answer that launches one task on these offers.

@@ -10,7 +10,7 @@ pub(crate) const FORMAT: u64 = 2;
 /// A store as it was at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Snapshot {
-    /// That of the last term that began.
+    /// The epoch of the last term that began.
     pub epoch: u64,
     /// The keys and values.
     pub contents: Contents,

@@ -20,6 +20,12 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known.into_iter().filter_map(|name| Some((distance(name)?, name))).min_by_key(|it| it.0).map(|it| it.1)
 }
 
+/// Whether two names differ by one wrong, missing or swapped character, or in case alone.
+pub fn is_one_slip(typed: &str, known: &str) -> bool {
+    let is_near = typed != known && typed.len().abs_diff(known.len()) <= 1 && known.len() <= MAX_NAME_BYTES;
+    is_near && strsim::osa_distance(&typed.to_lowercase(), &known.to_lowercase()) <= 1
+}
+
 /// The end of an error message, such as `; did you mean "drf"?`. It is empty if no known name is close.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(typed, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()

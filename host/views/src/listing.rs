@@ -33,6 +33,11 @@ impl Listing {
         self.resources.to_string()
     }
 
+    /// The ports that it holds, lowest first.
+    pub fn ports(&self) -> impl Iterator<Item = u64> {
+        self.resources.ports().intervals().to_vec().into_iter().flat_map(|(first, last)| first..=last)
+    }
+
     /// What is revocable is summed apart, under the name that the master's own sums give it.
     pub fn amounts(&self) -> Amounts {
         let sums = |revocable| self.resources.filtered(|entry| entry.terms.revocable == revocable).quantities();

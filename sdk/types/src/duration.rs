@@ -15,13 +15,18 @@ const MAX: Duration = Duration::from_hours(100 * 8766);
 const MAX_BYTES: usize = 100;
 const MAX_DIGITS: usize = 10;
 
-/// Reads a duration of at most 100 years, such as `500ms` or `1h 30m`. A plain number is in seconds.
+/// Reads a duration of at most 100 years, such as `500ms`, `1h 30m`, `1:30:00` or `2-12:00:00`. A plain number is in
+/// seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     let refuse = |cause: &str| Invalid::new(format!("{} is not a duration: {cause}", quoted(text)));
     if text.starts_with('-') {
         return Err(refuse("it cannot be negative"));
     }
-    let text = &text.parse::<f64>().map_or_else(|_| text.to_owned(), |seconds| format!("{seconds:.9}s"));
+    let text = &match (text.parse::<f64>(), text.contains(':')) {
+        (Ok(seconds), _) => format!("{seconds:.9}s"),
+        (_, true) => with_units(text).ok_or_else(|| refuse("with colons, it is HOURS:MM:SS or DAYS-HH:MM:SS"))?,
+        _ => text.to_owned(),
+    };
     // White space does not end a number.
     let mut numbers = text.split(|c: char| c.is_alphabetic() || c == '.');
     if text.len() > MAX_BYTES || numbers.any(|number| number.matches(char::is_numeric).count() > MAX_DIGITS) {
@@ -32,6 +37,18 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
         Ok(_) => Err(refuse("the most allowed is 100 years")),
         Err(_) => Err(refuse("expected a number of seconds, or a time such as 500ms or 1h30m")),
     }
+}
+
+/// Slurm's forms with colons, but for `10:00`, which it reads as minutes and many people as hours.
+fn with_units(text: &str) -> Option<String> {
+    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let parts = match (days, &clock.splitn(4, ':').collect::<Vec<_>>()[..]) {
+        (days, &[hours, minutes, seconds]) => [days.unwrap_or("0"), hours, minutes, seconds],
+        (Some(days), &[hours, minutes]) => [days, hours, minutes, "0"],
+        _ => return None,
+    };
+    let [days, hours, minutes, seconds] = parts.map(|part| part.parse::<u32>().ok());
+    Some(format!("{}d {}h {}m {}s", days?, hours?, minutes?, seconds?))
 }
 
 /// [`parse_duration`] for serde's `deserialize_with`, on a `Duration` or an `Option` of one.
@@ -61,7 +78,9 @@ mod tests {
     fn a_plain_number_is_in_seconds() {
         assert_eq!(parse_duration("0.5"), Ok(Duration::from_millis(500)));
         assert_eq!(parse_duration("1h30m"), parse_duration("5400"));
-        for text in ["", "soon", "-1", "NaN", "inf", "1e99", "1e18"] {
+        assert_eq!(["1:30:00", "0-01:30"].map(parse_duration), ["5400"; 2].map(parse_duration));
+        assert_eq!(parse_duration("2-00:00:01"), parse_duration("48h 1s"));
+        for text in ["10:00", "1:2:3:4", "1:x:3", "", "soon", "-1", "NaN", "inf", "1e99", "1e18"] {
             assert!(parse_duration(text).is_err(), "{text:?} was accepted");
         }
     }

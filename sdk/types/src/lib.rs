@@ -30,7 +30,9 @@ macro_rules! serde_as_text {
     };
 }
 
+mod array;
 mod attribute;
+mod command;
 mod duration;
 mod name;
 mod operation;
@@ -43,7 +45,9 @@ mod task;
 mod terms;
 mod text;
 
+pub use array::Array;
 pub use attribute::{Attributes, Constraint};
+pub use command::{Command, HealthCheck, InputFile, Probe, TerminalSize};
 pub use name::{check_id, check_label};
 pub use operation::{Conversion, Operation, OperationState};
 pub use quantities::Quantities;
@@ -51,7 +55,7 @@ pub use quantity::Quantity;
 pub use ranges::Ranges;
 pub use resources::{Resource, Resources, Value};
 pub use role::Role;
-pub use task::{Command, JobState, TaskReason, TaskState};
+pub use task::{JobState, TaskReason, TaskState};
 pub use terms::{DiskKind, DiskSource, Reservation, Terms, Volume};
 
 // What the crates of the host share. It is no part of the SDK, and may change.
@@ -63,6 +67,9 @@ pub use crate::{
 
 /// The resource that is counted in devices, each of which can be shared in thousandths.
 pub const GPUS: &str = "gpus";
+
+/// The resource that network ports are taken from.
+pub const PORTS: &str = "ports";
 
 /// The resource that volumes and disks are made of.
 pub const DISK: &str = "disk";

@@ -163,6 +163,14 @@ impl Resources {
         self.0.is_empty()
     }
 
+    /// All of its ports, whatever their terms.
+    pub fn ports(&self) -> Ranges {
+        self.iter().fold(Ranges::default(), |ports, entry| match &entry.value {
+            Value::Ranges(more) if entry.name == crate::PORTS => ports.union(more),
+            _ => ports,
+        })
+    }
+
     /// The amount of each name, whatever its terms. Ranges and sets count their items.
     pub fn quantities(&self) -> Quantities {
         self.iter().map(|entry| (entry.name.clone(), entry.value.quantity())).collect()

@@ -1,66 +1,4 @@
-use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
-
-use crate::name::quoted;
-use crate::{Invalid, check_id, check_label};
-
-/// What a task runs.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Command {
-    /// The program and its arguments. No shell is involved.
-    pub argv: Vec<String>,
-    /// Variables to set.
-    pub env: BTreeMap<String, String>,
-    /// The time between SIGTERM and SIGKILL when the task is killed, if not the agent's default.
-    pub kill_grace: Option<Duration>,
-    /// By volume id, where each appears in the task's sandbox. A volume among the task's resources that
-    /// is not listed appears under its id.
-    pub volumes: BTreeMap<String, String>,
-    /// The Unix user to run as. With none, it is the first that the principal may use, or else the agent's own.
-    pub user: Option<String>,
-    /// Whether standard input is a pipe that a client fills through the master, and not `/dev/null`.
-    pub stdin: bool,
-}
-
-impl Command {
-    /// The most that arguments and variables may take up together.
-    pub const MAX_BYTES: usize = 1 << 20;
-
-    const MAX_VOLUMES: usize = 256;
-
-    /// A program and its arguments.
-    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }
-    }
-
-    /// Checks that an operating system could start this command.
-    pub fn check(&self) -> Result<(), Invalid> {
-        if self.argv.first().is_none_or(String::is_empty) {
-            return Err(Invalid::new("the command names no program"));
-        }
-        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
-            return Err(Invalid::new(format!("{} cannot name an environment variable", quoted(name))));
-        }
-        let texts = || self.argv.iter().chain(self.env.keys()).chain(self.env.values());
-        if let Some(text) = texts().find(|text| text.contains('\0')) {
-            return Err(Invalid::new(format!("{} contains a NUL byte", quoted(text))));
-        }
-        if texts().map(|text| text.len() + 1).sum::<usize>() > Self::MAX_BYTES {
-            return Err(Invalid::new("the command and its environment are larger than 1 MiB"));
-        }
-        self.user.iter().try_for_each(|user| check_id(user)).map_err(|error| error.at("user"))?;
-        if self.volumes.len() > Self::MAX_VOLUMES {
-            return Err(Invalid::new(format!("there are more than {} volumes", Self::MAX_VOLUMES)));
-        }
-        self.volumes.iter().try_for_each(|(id, path)| {
-            check_id(id).map_err(|error| error.at("volume id"))?;
-            let inside = check_label(path).and_then(|()| path.split('/').try_for_each(check_id));
-            inside.map_err(|_| Invalid::new(format!("{} is not a plain path inside the sandbox", quoted(path))))
-        })
-    }
-}
 
 /// Where a task is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -91,6 +29,8 @@ pub enum TaskState {
     Unreachable,
     /// An operator has said that its agent is gone for good.
     Gone,
+    /// It was killed for passing its command's time limit.
+    TimedOut,
 }
 
 impl TaskState {
@@ -140,7 +80,7 @@ pub enum JobState {
     Completed,
     /// Every task ended, and some did not finish.
     Failed,
-    /// It was killed, and every task has ended.
+    /// It was killed, or one of its dependencies can never be met, and every task has ended.
     Killed,
 }
 
@@ -153,7 +93,10 @@ impl JobState {
 
 impl fmt::Display for TaskState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        match self {
+            Self::TimedOut => f.pad("timed_out"),
+            _ => f.pad(&format!("{self:?}").to_lowercase()),
+        }
     }
 }
 

@@ -76,7 +76,7 @@ pub fn named_job(name: &str, demand: Demand) -> JobSpec {
 }
 
 pub fn job(demand: Demand) -> JobSpec {
-    JobSpec { name: "job".to_owned(), demand, command: Arc::new(Command::new(["true"])), ..JobSpec::default() }
+    JobSpec { name: "job".into(), demand, command: Arc::new(Command::new(["true"])), ..JobSpec::default() }
 }
 
 pub fn task(id: &str, resources: &str) -> TaskSpec {
@@ -116,4 +116,9 @@ pub fn status(launch: &Launch, sequence: u64, state: TaskState) -> TaskStatus {
 
 pub fn finished(launch: &Launch) -> TaskStatus {
     status(launch, 1, TaskState::Finished)
+}
+
+/// The ids of a job's tasks without the job's, such as `3` or `3-2`.
+pub fn attempts(launches: &[Arc<Launch>]) -> Vec<&str> {
+    launches.iter().filter_map(|launch| Some(launch.task.rsplit_once('.')?.1)).collect()
 }

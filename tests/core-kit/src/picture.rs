@@ -71,6 +71,10 @@ impl Picture {
         pairs.chunks(2).map(|pair| (pair[0] as u32, pair[1])).collect()
     }
 
+    pub fn waiting(&self, request: u32) -> i64 {
+        self.rows.get(&(Table::Waiting, request)).map_or(0, |cells| cells[0])
+    }
+
     pub fn offers(&self) -> Vec<u32> {
         self.rows.keys().filter(|(table, _)| *table == Table::Offers).map(|&(_, id)| id).collect()
     }

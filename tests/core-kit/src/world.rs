@@ -180,6 +180,16 @@ impl World {
         self.take_effects().into_iter().filter_map(launch).collect()
     }
 
+    /// Has a round place all that jobs are asking for on this agent, and returns the launches.
+    pub fn place_all(&mut self, agent: &str) -> Vec<Arc<Launch>> {
+        self.round(|round| {
+            for request in round.requests() {
+                (0..round.picture.waiting(request)).for_each(|_| round.place_ids(request, round.agent(agent), 0));
+            }
+        });
+        self.launches()
+    }
+
     /// The messages to agents and frameworks since the last look.
     pub fn events(&mut self) -> Vec<String> {
         let describe = |effect| match effect {
@@ -193,6 +203,7 @@ impl World {
             Effect::FrameworkRemoved { framework } => Some(format!("removed {framework}")),
             Effect::Launch(launch) => Some(format!("launch {} with {}", launch.task, launch.resources)),
             Effect::Kill { launch, .. } => Some(format!("kill {}", launch.task)),
+            Effect::TimeLimit { launch, limit } => Some(format!("limit {} to {limit:?}", launch.task)),
             Effect::Acknowledge { task, sequence, .. } => Some(format!("acknowledge {task} {sequence}")),
             Effect::Apply { apply, .. } => Some(format!("apply {}: {}", apply.number, apply.operation)),
             Effect::AcknowledgeOperation { number, .. } => Some(format!("acknowledge operation {number}")),

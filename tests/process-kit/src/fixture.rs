@@ -80,6 +80,30 @@ impl Cluster {
         Process::spawn(apportion(line).env("APPORTION_MASTER", &self.address))
     }
 
+    /// Where a user keeps files. It is made on demand.
+    pub fn home(&self) -> PathBuf {
+        let home = self.dir.path().join("home");
+        fs::create_dir_all(&home).unwrap();
+        home
+    }
+
+    /// Writes a file in [`Cluster::home`].
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.home().join(path);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.home().join(path)).unwrap()
+    }
+
+    /// Runs a client command in [`Cluster::home`].
+    #[track_caller]
+    pub fn run_at_home(&self, line: &str) -> Exit {
+        Process::spawn(apportion(line).env("APPORTION_MASTER", &self.address).current_dir(self.home())).wait()
+    }
+
     #[track_caller]
     pub fn run(&self, line: &str) -> Exit {
         self.spawn(line).wait()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use apportion_execution::{Cause, KillOrder};
 use apportion_proto::convert::read_seconds;
 use apportion_proto::v1::Launch;
-use apportion_proto::v1::agent_event::Kill;
+use apportion_proto::v1::agent_event::{Kill, SetTimeLimit};
 use apportion_types::{Invalid, TaskState};
 use tracing::{debug, warn};
 
@@ -56,7 +56,7 @@ impl Dispatcher {
         if let Some(Err(error)) = Assignment::read(&launch, &task) {
             return self.mesos.end_unreadable(&task, &error);
         }
-        let plan = native::plan(&self.launcher, launch).map_err(|error| (TaskState::Error, error));
+        let plan = native::plan(&self.launcher, launch, &task).map_err(|error| (TaskState::Error, error));
         match plan.and_then(|plan| self.check_room(&task).map(|()| plan).map_err(|error| (TaskState::Dropped, error))) {
             Ok(plan) => {
                 self.tasks.mark_live(task.key());
@@ -85,6 +85,13 @@ impl Dispatcher {
         }
         self.ledger.check_launch(resources)?;
         self.tasks.check_unused(&resources.filtered(|entry| !entry.terms.is_shared()))
+    }
+
+    pub(super) fn set_time_limit(&self, SetTimeLimit { framework_id, task_id, seconds }: &SetTimeLimit) {
+        let limit = read_seconds("seconds", *seconds).inspect_err(|error| warn!(%error, "ignoring a time limit"));
+        if let Some((task, limit)) = self.tasks.live(&TaskKey::from_wire(framework_id, task_id)).zip(limit.ok()) {
+            task.new_time_limit.send_replace(Some(limit));
+        }
     }
 
     pub(super) fn kill(&mut self, kill: &Kill) {

@@ -287,6 +287,7 @@ impl Dispatcher {
             Event::Dismiss(_) => {}
             Event::Launch(launch) => self.launch(launch, session.permit.clone()),
             Event::Kill(kill) => self.kill(&kill),
+            Event::SetTimeLimit(limit) => self.set_time_limit(&limit),
             Event::Message(message) => message_executor(&self.tasks, message),
             Event::Apply(apply) => self.apply(apply).await,
             Event::AcknowledgeOperation(AcknowledgeOperation { number }) => self.ledger.acknowledge(number).await,

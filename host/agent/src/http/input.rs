@@ -2,7 +2,8 @@
 
 use std::io;
 
-use apportion_execution::stdin::{ABANDONED, CLOSED, END};
+use apportion_execution::stdin::{ABANDONED, CLOSED, END, RESIZE};
+use apportion_proto::convert::read_terminal_size;
 use apportion_proto::v1::input::Part;
 use apportion_proto::v1::{Input, InputReceipt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -58,10 +59,14 @@ async fn send_input(mut input: Streaming<Input>, mut supervisor: OwnedWriteHalf)
     while let Some(Input { part }) = input.message().await? {
         let (header, data) = match part {
             Some(Part::Data(data)) if data.is_empty() => continue,
-            // The limit on a message's size keeps the length far below `ABANDONED`.
+            // The limit on a message's size keeps the length far below the other headers.
             Some(Part::Data(data)) => (data.len() as u32, data),
             Some(Part::End(_)) => (END, Vec::new()),
             Some(Part::Abandon(_)) => (ABANDONED, Vec::new()),
+            Some(Part::Resize(size)) => {
+                let size = read_terminal_size(size);
+                (RESIZE, [size.rows.to_be_bytes(), size.columns.to_be_bytes()].concat())
+            }
             Some(Part::Target(_)) | None => return Err(Status::invalid_argument("expected data or the end")),
         };
         if supervisor.write_all(&[&header.to_be_bytes()[..], &data].concat()).await.is_err() {

@@ -1,6 +1,7 @@
 //! What the agent serves: `SandboxService` over gRPC, `/metrics`, and whatever a Mesos agent would.
 
 mod admission;
+mod fetch;
 mod input;
 mod output;
 mod prometheus;

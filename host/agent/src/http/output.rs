@@ -4,13 +4,13 @@ use std::io::{self, SeekFrom};
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_execution::os::confined::{Dir, regular};
 use apportion_execution::{STDERR, STDOUT};
 use apportion_proto::v1::output::Channel;
 use apportion_proto::v1::{Output, ReadOutputRequest};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -26,6 +26,8 @@ const MAX_QUEUED_CHUNKS: usize = 4;
 // works on every file system and draws on no per-user limit.
 const MIN_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
+/// Somebody who types is waiting for the echo.
+const MAX_TERMINAL_PAUSE: Duration = Duration::from_millis(5);
 
 /// A search for the start of a huge line tells the reader this often that the agent is still there.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -33,21 +35,14 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 type Reader = mpsc::Sender<Result<Output, Status>>;
 
 pub(super) async fn read(
-    Endpoints { tasks, sandboxes, .. }: &Endpoints,
+    endpoints: &Endpoints,
     key: TaskKey,
     request: ReadOutputRequest,
 ) -> Result<ReceiverStream<Result<Output, Status>>, Status> {
-    let task = tasks.live(&key);
-    // Until a live task has its sandbox, the newest run is an older one.
-    if let Some(task) = &task {
-        task.wait_until(|progress| progress.sandbox.is_some() || !progress.is_watched()).await;
-    }
-    let (sandboxes, to_open) = (sandboxes.clone(), key.clone());
-    let files = spawn_blocking(move || sandboxes.open_output(&to_open)).await.unwrap_or_else(|error| Err(error.into()));
-    let files = files.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Status::not_found(format!("this agent has no {key}")),
-        _ => Status::failed_precondition(format!("cannot open the sandbox of {key}: {error}")),
-    })?;
+    let task = endpoints.tasks.live(&key);
+    // The task may have removed or replaced either file.
+    let open = |sandbox: Dir| [STDOUT, STDERR].map(|name| sandbox.open_entry(name).and_then(regular));
+    let files = endpoints.in_sandbox(key, open).await?;
     let (reader, chunks) = mpsc::channel(MAX_QUEUED_CHUNKS);
     tokio::spawn(async move {
         tokio::select! {
@@ -104,7 +99,7 @@ async fn send_output(
             break;
         } else if let Some(task) = &task {
             is_complete = timeout(pause, task.wait_until(|progress| !progress.is_watched())).await.is_ok();
-            pause = MAX_PAUSE.min(pause * 2);
+            pause = (pause * 2).min(if task.progress.borrow().has_terminal { MAX_TERMINAL_PAUSE } else { MAX_PAUSE });
         }
     }
     // An error ends the stream, so it waits until the other file has been sent.

@@ -1,15 +1,19 @@
-//! `SandboxService`, through which the master reaches tasks' output and input.
+//! `SandboxService`, through which the master reaches tasks' output, input and files.
 
+use std::io;
+
+use apportion_execution::os::confined::Dir;
 use apportion_proto::v1::input::Part;
 use apportion_proto::v1::sandbox_service_server::{SandboxService, SandboxServiceServer};
-use apportion_proto::v1::{Input, InputReceipt, Output, ReadOutputRequest};
+use apportion_proto::v1::{FetchRequest, FileChunk, Input, InputReceipt, Output, ReadOutputRequest};
 use axum::Router;
 use axum::routing::get;
+use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Endpoints, input, output, prometheus};
+use super::{Endpoints, fetch, input, output, prometheus};
 use crate::task_key::TaskKey;
 
 impl Endpoints {
@@ -33,12 +37,38 @@ impl Endpoints {
         let scrape = get(|| async move { prometheus::scrape(&agent, &tasks).await });
         routes.into_axum_router().route(prometheus::PATH, scrape).fallback(move |request| self.answer(request))
     }
+
+    /// Does something with the sandbox of a task's newest run, on a thread that may block.
+    pub(super) async fn in_sandbox<T: Send + 'static>(
+        &self,
+        key: TaskKey,
+        work: impl FnOnce(Dir) -> T + Send + 'static,
+    ) -> tonic::Result<T> {
+        // Until a live task has its sandbox, the newest run is an older one.
+        if let Some(task) = self.tasks.live(&key) {
+            task.wait_until(|progress| progress.sandbox.is_some() || !progress.is_watched()).await;
+        }
+        let (sandboxes, to_open) = (self.sandboxes.clone(), key.clone());
+        let done = spawn_blocking(move || sandboxes.open_newest_run(&to_open).map(work)).await;
+        done.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Status::not_found(format!("this agent has no {key}")),
+            _ => Status::failed_precondition(format!("cannot open the sandbox of {key}: {error}")),
+        })
+    }
 }
 
 #[tonic::async_trait]
 impl SandboxService for Endpoints {
     type ReadOutputStream = ReceiverStream<Result<Output, Status>>;
     type WriteInputStream = ReceiverStream<Result<InputReceipt, Status>>;
+    type FetchFilesStream = ReceiverStream<Result<FileChunk, Status>>;
+
+    async fn fetch_files(&self, request: Request<FetchRequest>) -> tonic::Result<Response<Self::FetchFilesStream>> {
+        let FetchRequest { task, path } = request.into_inner();
+        let key = task.map(|task| checked_key(&task.framework_id, &task.task_id));
+        let key = key.unwrap_or_else(|| Err(Status::invalid_argument("no task is named")))?;
+        fetch::start(self.in_sandbox(key, |sandbox| sandbox).await?, path.into()).map(Response::new)
+    }
 
     async fn read_output(
         &self,

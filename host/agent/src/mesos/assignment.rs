@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_execution::{MemoryLimit, Workload};
+use apportion_execution::{Limits, MemoryLimit, TimeLimit, Workload};
 use apportion_mesos::convert::{Capabilities, read_duration};
 use apportion_mesos::v1::framework_info::capability;
 use apportion_mesos::v1::{
@@ -150,7 +150,10 @@ impl Assignment {
         let check = info.check.as_ref().map(|it| read_check(it, user)).transpose();
         Ok(Workload {
             process,
-            time_limit,
+            limits: Limits {
+                time: time_limit.map(|time_limit| TimeLimit { time_limit, has_grace: false }),
+                memory: None,
+            },
             health_check: health_check.map_err(|error| error.at("health_check"))?,
             check: check.map_err(|error| error.at("check"))?,
             ..Workload::default()

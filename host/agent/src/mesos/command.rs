@@ -33,6 +33,7 @@ pub(super) async fn run(launcher: Arc<Launcher>, task: MesosTask) -> TaskState {
     task.report(Update {
         exit_code: outcome.ending.exit_code,
         killed_for: outcome.killed_for,
+        measured: outcome.ending.measured,
         ..updates.complete(status)
     });
     state

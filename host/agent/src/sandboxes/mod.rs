@@ -11,7 +11,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use apportion_execution::os::confined::{Dir, regular};
+use apportion_execution::os::confined::Dir;
 use apportion_execution::os::trouble::trouble;
 use apportion_execution::os::user::User;
 use apportion_execution::{STDERR, STDOUT};
@@ -71,11 +71,9 @@ impl Sandboxes {
         self.add_run(key, |run| symlink(sandbox, run)).map(drop)
     }
 
-    /// Opens `stdout` and `stderr` of a task's newest run. The task may have removed or replaced either.
-    pub(crate) fn open_output(&self, key: &TaskKey) -> io::Result<[io::Result<File>; 2]> {
+    pub(crate) fn open_newest_run(&self, key: &TaskKey) -> io::Result<Dir> {
         let run = newest_run(&task_dir(&self.root, key))?.ok_or(io::ErrorKind::NotFound)?;
-        let dir = open_run(&self.root, key, &run.to_string())?;
-        Ok([STDOUT, STDERR].map(|name| dir.open_entry(name).and_then(regular)))
+        open_run(&self.root, key, &run.to_string())
     }
 
     /// Checks each directory in which sandboxes are made, or the one in which it would itself be made.

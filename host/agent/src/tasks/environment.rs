@@ -3,7 +3,7 @@
 use apportion_execution::os::user::User;
 use apportion_execution::{ProcessSpec, Variables};
 use apportion_proto::v1::Launch;
-use apportion_types::{Invalid, Ranges, Resources, Value};
+use apportion_types::{Invalid, Resources};
 
 use crate::resources::gpus::{CUDA_DEVICE_ORDER, CUDA_VISIBLE_DEVICES, Gpus};
 
@@ -64,10 +64,7 @@ impl Environment {
 }
 
 fn list_ports(resources: &Resources) -> Option<String> {
-    let ports = resources.iter().fold(Ranges::default(), |ports, entry| match &entry.value {
-        Value::Ranges(more) if entry.name == "ports" => ports.union(more),
-        _ => ports,
-    });
+    let ports = resources.ports();
     let listed = ports.intervals().iter().flat_map(|&(begin, end)| begin..=end).take(MAX_LISTED_PORTS);
     (!ports.is_empty()).then(|| listed.map(|port| port.to_string()).collect::<Vec<_>>().join(","))
 }

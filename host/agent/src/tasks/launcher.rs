@@ -71,7 +71,8 @@ impl Launcher {
                 self.isolation.start(process, &workload.limits, Some(recovery)).await?
             }
         };
-        task.progress.send_modify(|it| (it.gauge, it.takes_input) = (instance.gauge(), process.takes_input));
+        let streams = (process.takes_input, process.terminal.is_some());
+        task.progress.send_modify(|it| (it.gauge, (it.takes_input, it.has_terminal)) = (instance.gauge(), streams));
         Ok(Execution::new(workload, self.isolation.clone(), instance, switch.clone()))
     }
 

@@ -4,12 +4,12 @@ use std::any::Any;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use apportion_execution::os::trouble::trouble;
-use apportion_execution::{Cause, Gauge, KillSwitch};
+use apportion_execution::{Cause, Gauge, KillSwitch, Measured};
 use apportion_proto::convert::{read_resources, write_task_state};
-use apportion_proto::v1::{ExecutorMessage, Launch, TaskReason, TaskStatus};
+use apportion_proto::v1::{ExecutorMessage, Launch, TaskReason, TaskStatus, TaskUsage};
 use apportion_types::{Resources, TaskState};
 use tokio::sync::{mpsc, watch};
 
@@ -28,6 +28,8 @@ pub(crate) struct Update {
     /// The launch is dropped for the machine's trouble, which the message tells of.
     pub(crate) is_trouble: bool,
     pub(crate) killed_for: Option<Cause>,
+    pub(crate) healthy: Option<bool>,
+    pub(crate) measured: Option<Measured>,
     /// For a Mesos task, the status that the other fields sum up.
     pub(crate) mesos: Option<MesosStatus>,
 }
@@ -42,7 +44,8 @@ pub(crate) struct MesosStatus {
 
 impl Update {
     pub(crate) fn new(state: TaskState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into(), exit_code: None, is_trouble: false, killed_for: None, mesos: None }
+        let (exit_code, is_trouble, killed_for, healthy, measured, mesos) = Default::default();
+        Self { state, message: message.into(), exit_code, is_trouble, killed_for, healthy, measured, mesos }
     }
 }
 
@@ -67,6 +70,7 @@ pub(crate) struct Progress {
     /// Measures the task's own processes, while it has any.
     pub(crate) gauge: Option<Arc<dyn Gauge>>,
     pub(crate) takes_input: bool,
+    pub(crate) has_terminal: bool,
     /// The agent has stopped, and leaves the task to the next.
     pub(crate) is_detached: bool,
 }
@@ -102,6 +106,8 @@ pub(crate) struct Task {
     pub(crate) summary: Launch,
     pub(crate) resources: Resources,
     pub(crate) switch: KillSwitch,
+    /// What the master has replaced its launch's with. It says so again to each agent that registers.
+    pub(crate) new_time_limit: watch::Sender<Option<Duration>>,
     /// Whatever else the launch's protocol keeps about it.
     pub(crate) extension: OnceLock<Box<dyn Any + Send + Sync>>,
     pub(crate) progress: watch::Sender<Progress>,
@@ -129,6 +135,7 @@ impl Task {
             resources: read_resources(&summary.resources).unwrap_or_default(),
             summary,
             switch: KillSwitch::default(),
+            new_time_limit: watch::Sender::default(),
             extension: OnceLock::new(),
             progress: watch::Sender::new(progress),
             permit,
@@ -165,7 +172,8 @@ impl Task {
     }
 
     /// Records an update, which the dispatcher sends once it is on the disk.
-    pub(crate) fn report(&self, Update { state, message, exit_code, is_trouble, killed_for, mesos }: Update) {
+    pub(crate) fn report(&self, update: Update) {
+        let Update { state, message, exit_code, is_trouble, killed_for, healthy, measured, mesos } = update;
         self.progress.send_modify(|progress| {
             progress.backlog += 1;
             progress.enter(state, mesos.as_ref().map(|status| status.brief.clone()));
@@ -180,6 +188,13 @@ impl Task {
             message,
             exit_code,
             mesos,
+            healthy,
+            ended_at: measured.map(|measured| seconds_at(measured.ended_at)),
+            usage: measured.map(|Measured { run_time, cpu_time, peak_bytes, .. }| TaskUsage {
+                run_seconds: run_time.as_secs_f64(),
+                cpu_seconds: cpu_time.as_secs_f64(),
+                peak_mem: peak_bytes as f64 / f64::from(1 << 20),
+            }),
             ..TaskStatus::default()
         };
         let status = self.record.add_update(status, uuid);
@@ -202,5 +217,9 @@ impl Task {
 
 /// The time in seconds since the Unix epoch.
 pub(crate) fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+    seconds_at(SystemTime::now())
+}
+
+fn seconds_at(time: SystemTime) -> f64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }

@@ -28,7 +28,7 @@ pub(super) struct Finding {
     kind: Kind,
     severity: Severity,
     message: String,
-    /// Of the first time that it happened.
+    /// Details of the first time that it happened.
     pub(super) details: Vec<String>,
     /// The clusters on which it happened.
     pub(super) seeds: Vec<u32>,

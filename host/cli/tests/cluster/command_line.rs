@@ -27,7 +27,15 @@ const CALLS: &[&str] = &[
     "operations",
     "explain job",
     "logs job",
-    "kill job",
+    "fetch job stdout",
+    "wait job",
+    "endpoints job",
+    "usage",
+    "hold held",
+    "update held --priority 1",
+    "release held",
+    "kill held",
+    "retry held",
     "quota set web --limit mem:4GiB",
     "quota remove web",
     "weight set web 2",
@@ -80,6 +88,7 @@ fn leaves(path: &str) -> Vec<String> {
 /// Hands each of [`CALLS`] to `call`, with a cluster and the files that it needs.
 fn with_each_call(flags: &str, mut call: impl FnMut(&str, &mut Command)) -> Cluster {
     let cluster = Cluster::start(&[AGENT]);
+    cluster.run("run --name held --cpus 64 --detach -- true").success();
     let scenario = r#"{"name": "s", "steps": [{"op": "allocate", "expect": []}]}"#;
     fs::write(cluster.dir.path().join("scenarios.jsonl"), scenario).unwrap();
     for line in CALLS {

@@ -134,7 +134,8 @@ async fn everything_that_is_saved_comes_back() {
     }
 
     let (_, contents) = Store::open(store.parent().unwrap()).await.unwrap();
-    let of_core = ["header", "role/", "usage/", "agent/", "framework/", "job/", "progress/", "rerun/", "task/"];
+    let of_core =
+        ["header", "role/", "usage/", "agent/", "framework/", "job/", "progress/", "reruns/", "task/", "total/"];
     let others =
         ["identity", "mesos/framework/", "mesos/maintenance", "policy/state", "policy/code/"].map(str::to_owned);
     for prefix in of_core.map(|kind| format!("cluster/{kind}")).into_iter().chain(others) {

@@ -11,7 +11,15 @@ fn a_job_stays_within_its_principals_roles_and_users() {
     let cluster = SecuredCluster::start();
     let _agent = cluster.agent("");
     assert_eq!(cluster.run("ann", "run --role eng/web -- id -un").success().trim(), me());
-    cluster.run("ann", "run -- true").assert_error("the principal ann may not use the role *; its roles are eng");
+    cluster
+        .run("ann", "run --role * -- true")
+        .assert_error("the principal ann may not use the role *; its roles are eng");
+    cluster.run("ann", "run --name unnamed -- true").success();
+    let listed = |name, flags| cluster.run(name, &format!("jobs {flags}")).success().contains("unnamed");
+    assert_eq!(
+        [listed("ann", "--mine --role eng"), listed("dee", "--mine"), listed("viewer", "--user ann")],
+        [true, false, true]
+    );
     cluster.run("ann", "run --role engine -- true").assert_error("may not use the role engine");
     cluster.run("bob", &format!("run --role eng --user {} -- true", me())).assert_error("its users are somebody-else");
     // Naming nobody gives the principal's first user, and not the agent's.
@@ -49,7 +57,11 @@ fn a_job_is_open_to_those_who_could_have_submitted_it_even_after_a_restart() {
     for (name, cause) in
         [("bob", "may not act as the user"), ("cy", "may not use the role eng"), ("viewer", "kind user")]
     {
-        cluster.run(name, "kill work").assert_error(cause);
+        for line in ["kill work", "hold work", "update work --time 1s", "retry work", "fetch work stdout"] {
+            cluster.run(name, line).assert_error(cause);
+        }
+        let many = cluster.run(name, "kill --role eng");
+        assert!(many.code == Some(1) && many.stderr.contains(cause), "{many:?}");
         let logs = cluster.run(name, "logs work");
         assert!(logs.code == Some(1) && logs.stdout.is_empty() && logs.stderr.contains(cause), "{logs:?}");
     }

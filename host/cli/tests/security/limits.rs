@@ -18,7 +18,7 @@ async fn requests_beyond_a_limit_are_refused_with_the_limit() {
     let mut operator = OperatorServiceClient::new(open_channel(&master.address).await.unwrap());
     for (name, role, count, cause) in [
         ("n".repeat(256), "r".to_owned(), 1, "the most allowed is 255"),
-        ("n".repeat(5 << 20), "r".to_owned(), 1, "the limit is: 4194304 bytes"),
+        ("n".repeat(9 << 20), "r".to_owned(), 1, "the limit is: 8388608 bytes"),
         ("n".to_owned(), ["r"; 33].join("/"), 1, "nested more than 32 deep"),
         ("n".to_owned(), "r".to_owned(), 1_000_001, "1000000"),
     ] {

@@ -151,11 +151,14 @@ async fn the_master_lets_each_caller_in_just_so_far() {
     let SecuredCluster { master, dir } = &SecuredCluster::start();
     walk_grpc(dir, master, |service, method| match (service, method) {
         ("AgentService", _) => AGENTS,
-        ("FrameworkService", _) | (_, "SubmitJob" | "DryRunJob" | "Kill" | "ReadTaskOutput" | "WriteTaskInput") => {
-            USERS
-        }
+        ("FrameworkService", _)
+        | (
+            _,
+            "SubmitJob" | "DryRunJob" | "UpdateJob" | "RetryJob" | "Kill" | "KillMany" | "ReadTaskOutput"
+            | "WriteTaskInput" | "FetchTaskFiles",
+        ) => USERS,
         (_, "GetStatus") => ALL,
-        (_, "WatchJob" | "Explain" | "Audit") => READERS,
+        (_, "WatchJob" | "Explain" | "GetUsage" | "Audit") => READERS,
         _ if method.starts_with("List") => READERS,
         _ => OPERATORS,
     })

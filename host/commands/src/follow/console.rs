@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::thread;
 
 use tokio::sync::{mpsc, oneshot};
@@ -23,6 +23,7 @@ pub(crate) enum Stream {
 pub(crate) struct Console {
     queue: mpsc::Sender<Message>,
     stdout_failed: CancellationToken,
+    line_end: &'static str,
 }
 
 enum Message {
@@ -42,7 +43,12 @@ impl Console {
         let stdout_failed = CancellationToken::new();
         let failed = stdout_failed.clone();
         thread::spawn(move || serve(messages, Sink::new(stdout), Sink::new(stderr), &failed));
-        Self { queue, stdout_failed }
+        Self { queue, stdout_failed, line_end: "\n" }
+    }
+
+    /// A terminal in raw mode goes back to the start of the line only when it is told to.
+    pub(crate) fn with_raw_terminal(self) -> Self {
+        Self { line_end: if io::stderr().is_terminal() { "\r\n" } else { "\n" }, ..self }
     }
 
     /// Queues output of the task with this number, as it is.
@@ -54,7 +60,7 @@ impl Console {
 
     /// Queues one line of our own for stderr.
     pub(crate) async fn note(&self, text: impl Display) {
-        let line = format!("apportion: {}\n", escape(&text.to_string()));
+        let line = format!("apportion: {}{}", escape(&text.to_string()), self.line_end);
         self.send(Message::Write(Author::Apportion, Stream::Stderr, line.into())).await;
     }
 

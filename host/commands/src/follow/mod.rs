@@ -11,6 +11,7 @@ mod task_output;
 mod watch;
 
 pub(crate) use console::{Console, Stream};
-pub(crate) use relay::{Delivery, Lines, Relay};
+pub(crate) use lines::Lines;
+pub(crate) use relay::{Delivery, Relay};
 pub(crate) use task_output::{TaskOutput, forgotten_note, has_ended, may_have_output};
-pub(crate) use watch::{JobWatch, call_patiently, job_has_ended, may_pass};
+pub(crate) use watch::{JobWatch, call_patiently, exit_code_of, job_has_ended, may_pass};

@@ -18,16 +18,17 @@ pub(super) fn warning(task: &v1::Task) -> Option<String> {
     Some(line(task, news))
 }
 
-/// A line about any ending other than the process's own exit, which speaks for itself.
+/// A line about any ending other than the process's own exit, which speaks for itself unless the task runs again.
 pub(super) fn abnormal_ending(task: &v1::Task) -> Option<String> {
     let says_no_more = |code| task.message.is_empty() || task.message == format!("exited with code {code}");
     let just_exited = task.state() == TaskState::Failed && task.exit_code.is_some_and(says_no_more);
-    if !has_ended(task) || task.state() == TaskState::Finished || just_exited {
+    if !has_ended(task) || ((task.state() == TaskState::Finished || just_exited) && !task.requeued) {
         return None;
     }
     let ending = match (task.state(), task.reason()) {
         (TaskState::Killed, TaskReason::Preempted) => "was preempted",
         (TaskState::Killed, TaskReason::AgentDraining) => "was drained",
+        (TaskState::TimedOut, _) => "timed out",
         (TaskState::Dropped, _) if task.requeued => "could not start",
         _ => &state_name(convert::read_task_state(task.state)),
     };

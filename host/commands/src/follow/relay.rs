@@ -5,28 +5,13 @@ use apportion_proto::v1::{self, TaskState};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use super::lines::LineBuffer;
 use super::notices::{abnormal_ending, warning};
 use super::task_output::is_lost;
-use super::{Console, Stream, TaskOutput, forgotten_note, has_ended, may_have_output};
+use super::{Console, Lines, TaskOutput, forgotten_note, has_ended, may_have_output};
 use crate::Master;
 
 /// The output of further tasks stays on their agents until one of these streams ends.
 const MAX_STREAMS: usize = 128;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Lines {
-    /// Bytes are passed on as they come, so that a prompt or a progress bar shows.
-    AsTheyCome,
-    /// A line is held until it is complete, so that no other task can tear it.
-    Whole,
-}
-
-impl Lines {
-    pub(crate) fn for_tasks(count: usize) -> Self {
-        if count > 1 { Self::Whole } else { Self::AsTheyCome }
-    }
-}
 
 /// Copies the output of any number of live tasks to the console. Dropping it stops the copying.
 pub(crate) struct Relay {
@@ -78,9 +63,7 @@ impl Relay {
 
     /// Waits for the rest of the output once the tasks, and their `job` if it is known, have ended.
     pub(crate) async fn finish(self, job: Option<&v1::Job>) -> Delivery {
-        let launched =
-            job.map_or(0, |job| job.finished_tasks.saturating_add(job.failed_tasks).saturating_add(job.requeued_tasks));
-        let forgotten = launched.saturating_sub(self.tasks.len() as u32);
+        let forgotten = job.map_or(0, |job| job.launched_tasks).saturating_sub(self.tasks.len() as u32);
         drop(self.tasks);
         let copied = self.copies.join_all().await;
         if forgotten > 0 {
@@ -128,20 +111,6 @@ impl Copier {
 
     async fn copy(&self, number: usize, task: watch::Receiver<v1::Task>, tail: Option<u64>) -> anyhow::Result<()> {
         let _slot = self.streams.acquire().await?;
-        let mut output = TaskOutput::following(self.master.clone(), task, tail);
-        let mut buffers = <[LineBuffer; 2]>::default();
-        let outcome = loop {
-            match output.next().await {
-                Ok(Some((stream, data))) => {
-                    let data = if self.lines == Lines::Whole { buffers[stream as usize].push(&data) } else { data };
-                    self.console.write(number, stream, data).await;
-                }
-                end => break end.map(drop),
-            }
-        };
-        for (stream, buffer) in [Stream::Stdout, Stream::Stderr].into_iter().zip(buffers) {
-            self.console.write(number, stream, buffer.into_rest()).await;
-        }
-        outcome
+        TaskOutput::following(self.master.clone(), task, tail).copy_to(&self.console, number, self.lines).await
     }
 }

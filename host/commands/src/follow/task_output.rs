@@ -8,7 +8,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, Streaming};
 
-use super::{Stream, may_pass};
+use super::lines::LineBuffer;
+use super::{Console, Lines, Stream, may_pass};
 use crate::Master;
 
 /// How long an agent may be silent, or out of reach, when all of the output is there to be sent.
@@ -60,6 +61,23 @@ impl TaskOutput {
         let request =
             v1::ReadOutputRequest { framework_id, task_id, follow, agent_id, tail_lines, ..Default::default() };
         Self { source: Source { master, request, stream: None }, task, was_over: false }
+    }
+
+    /// Writes all of it as the output of the task with this number.
+    pub(crate) async fn copy_to(mut self, console: &Console, number: usize, lines: Lines) -> Result<()> {
+        let task = self.task.borrow().clone();
+        let label = task.index.map_or(task.id, |index| index.to_string());
+        let mut buffers = [(); 2].map(|()| LineBuffer::new(lines, &label));
+        let outcome = loop {
+            match self.next().await {
+                Ok(Some((stream, data))) => console.write(number, stream, buffers[stream as usize].push(data)).await,
+                end => break end.map(drop),
+            }
+        };
+        for (stream, buffer) in [Stream::Stdout, Stream::Stderr].into_iter().zip(buffers) {
+            console.write(number, stream, buffer.into_rest()).await;
+        }
+        outcome
     }
 
     /// The next chunk, or `None` at the end. A follower's broken stream is opened again for as long as the task

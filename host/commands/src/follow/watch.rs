@@ -16,25 +16,36 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// The master's running account of one job.
 pub(crate) struct JobWatch {
     master: Master,
-    id: String,
+    request: v1::WatchJobRequest,
     events: Streaming<v1::JobEvent>,
 }
 
 impl JobWatch {
     pub(crate) async fn open(master: &Master, id: &str) -> Result<Self, Status> {
-        let events = master.client().watch_job(v1::WatchJobRequest { id: id.to_owned() }).await?.into_inner();
-        Ok(Self { master: master.clone(), id: id.to_owned(), events })
+        Self::start(master, v1::WatchJobRequest { id: id.to_owned(), without_tasks: false }).await
+    }
+
+    /// The job as it is now, and a watch that tells nothing of its tasks.
+    pub(crate) async fn open_without_tasks(master: &Master, id: &str) -> Result<(v1::Job, Self), Status> {
+        let mut watch = Self::start(master, v1::WatchJobRequest { id: id.to_owned(), without_tasks: true }).await?;
+        while let Some(event) = watch.events.message().await? {
+            if let Some(Event::Job(job)) = event.event {
+                // A name may come to mean another job.
+                watch.request.id.clone_from(&job.id);
+                return Ok((job, watch));
+            }
+        }
+        Err(Status::unavailable("the master closed the stream"))
+    }
+
+    async fn start(master: &Master, request: v1::WatchJobRequest) -> Result<Self, Status> {
+        let events = master.client().watch_job(request.clone()).await?.into_inner();
+        Ok(Self { master: master.clone(), request, events })
     }
 
     /// The job as it is now.
     pub(crate) async fn snapshot(master: &Master, id: &str) -> Result<v1::Job, Status> {
-        let mut watch = Self::open(master, id).await?;
-        while let Some(event) = watch.events.message().await? {
-            if let Some(Event::Job(job)) = event.event {
-                return Ok(job);
-            }
-        }
-        Err(Status::unavailable("the master closed the stream"))
+        Ok(Self::open_without_tasks(master, id).await?.0)
     }
 
     /// Passes on the news of each task, and returns the job once it has ended. It outlasts a restart of
@@ -42,12 +53,14 @@ impl JobWatch {
     pub(crate) async fn until_ended(mut self, mut observe: impl FnMut(v1::Task)) -> Result<v1::Job> {
         loop {
             let mut ended = None;
-            let (master, id) = (self.master.clone(), self.id.clone());
+            let (master, request) = (self.master.clone(), self.request.clone());
             let outcome = while_leading(&master, self.read(&mut ended, &mut observe)).await;
             match (ended, outcome) {
                 (Some(job), _) => return Ok(job),
                 (None, Ok(())) => bail!("the master closed the stream"),
-                (None, Err(status)) => self = call_again(&master, status, || Self::open(&master, &id)).await?,
+                (None, Err(status)) => {
+                    self = call_again(&master, status, || Self::start(&master, request.clone())).await?
+                }
             }
         }
     }
@@ -108,6 +121,11 @@ where
 /// Whether a call is worth making again. Only a failure of the connection has a source.
 pub(crate) fn may_pass(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
+}
+
+/// What a command exits with for a job that has ended.
+pub(crate) fn exit_code_of(job: &v1::Job) -> u8 {
+    job.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(1)
 }
 
 pub(crate) fn job_has_ended(job: &v1::Job) -> bool {

@@ -1,20 +1,31 @@
 use anyhow::Result;
 use apportion_proto::v1;
 use apportion_views::{Job, each};
+use clap::Args;
 
 use super::cells::{elapsed, labelled, optional};
+use crate::filter::Filter;
 use crate::master::Options;
 use crate::output::Table;
 
-pub(crate) async fn show(options: &Options) -> Result<()> {
-    let master = options.connect().await?;
-    let jobs = master.answer(master.client().list_jobs(v1::ListJobsRequest {})).await?.jobs;
+#[derive(Debug, Args)]
+pub struct Query {
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub(crate) async fn show(Query { filter, options }: Query) -> Result<()> {
+    let (filter, master) = (Some(filter.into_message()?), options.connect().await?);
+    let jobs = master.answer(master.client().list_jobs(v1::ListJobsRequest { filter })).await?.jobs;
     options.print_list("jobs", each(jobs), text)
 }
 
 fn text(jobs: &[Job]) -> String {
     Table::new([
-        "ID", "NAME", "ROLE", "STATE", "HELD", "LIVE", "FINISHED", "FAILED", "KILLED", "EXIT", "AGE", "SIZE", "REASON",
+        "ID", "NAME", "ROLE", "STATE", "HELD", "LIVE", "FINISHED", "FAILED", "KILLED", "EXIT", "AGE", "USER", "SIZE",
+        "REASON",
     ])
     .align_right(4..11)
     .with_rows(jobs.iter().map(row))
@@ -27,14 +38,26 @@ pub(super) fn details(job: &Job) -> String {
     let (held, away) = (remark(job.held_tasks, "with room held"), remark(job.unreachable_tasks, "unreachable"));
     let killed = if job.killed_tasks > 0 { format!(", {} killed", job.killed_tasks) } else { String::new() };
     let ended = format!("{finished_tasks} finished, {} failed{killed}", failed_unkilled(job));
+    let kind = if job.gang {
+        ", as a gang"
+    } else if job.service {
+        ", as a service"
+    } else {
+        ""
+    };
     labelled([
         ("Job", job.id.clone()),
         ("Name", job.name.clone()),
+        ("User", optional(job.owner.as_ref())),
         ("Role", job.role.clone()),
-        ("Size", format!("{count} x {}{}", job.size, if job.gang { ", as a gang" } else { "" })),
-        ("State", job.state.clone()),
+        ("Labels", Vec::from_iter(job.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")),
+        ("Size", format!("{count} x {}{}", job.size, kind)),
+        ("Indices", optional(job.array.as_ref())),
+        ("Time limit", optional(job.time_limit_seconds.map(|limit| elapsed(0.0, Some(limit))))),
+        ("State", format!("{}{}", job.state, if job.on_hold { ", on hold" } else { "" })),
         ("Tasks", format!("{waiting_tasks} waiting{held}, {live_tasks} live{away}, {ended}")),
         ("Requeued", optional(Some(job.requeued_tasks).filter(|&requeued| requeued > 0))),
+        ("Retried", optional(Some(job.retried_tasks).filter(|&retried| retried > 0))),
         ("Exit code", optional(real_exit_code(job))),
     ])
 }
@@ -50,13 +73,17 @@ fn real_exit_code(job: &Job) -> Option<i32> {
     job.exit_code.filter(|&code| code == 0 || Some(code) == of_failure)
 }
 
-fn reason(job: &Job) -> Option<String> {
+pub(crate) fn reason(job: &Job) -> Option<String> {
     let away = (job.unreachable_tasks > 0).then(|| format!("{} unreachable", job.unreachable_tasks));
     let failure = job.first_failure.as_ref().filter(|it| job.state != "killed" && !it.task_id.is_empty());
-    job.waiting_reason.clone().or(away).or(failure.map(|it| format!("task {}: {}", it.task_id, it.message)))
+    job.waiting_reason
+        .clone()
+        .or(job.end_reason.clone())
+        .or(away)
+        .or(failure.map(|it| format!("task {}: {}", it.task_id, it.message)))
 }
 
-fn row(job: &Job) -> [String; 13] {
+fn row(job: &Job) -> [String; 14] {
     [
         job.id.clone(),
         job.name.clone(),
@@ -69,6 +96,7 @@ fn row(job: &Job) -> [String; 13] {
         job.killed_tasks.to_string(),
         optional(real_exit_code(job)),
         elapsed(job.submitted_at, None),
+        optional(job.owner.as_ref()),
         job.size.to_string(),
         optional(reason(job)),
     ]

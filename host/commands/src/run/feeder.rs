@@ -7,13 +7,16 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use apportion_proto::convert::write_terminal_size;
 use apportion_proto::v1::input::{End, Part, Target};
 use apportion_proto::v1::{self, TaskState};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
+use super::terminal;
 use crate::Master;
 use crate::follow::{has_ended, may_pass};
 
@@ -24,8 +27,14 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Chunks of input, of which an empty one is the last.
 pub(super) type Chunks = mpsc::Receiver<io::Result<Vec<u8>>>;
-/// Starts to read the input. It is not called until a task is there to take it.
-pub(super) type Open = fn() -> Chunks;
+
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    /// Starts to read the input. It is not called until a task is there to take it.
+    pub(super) open: fn() -> Chunks,
+    /// Whether the task has a terminal, which is to get each key as it is pressed and to have the size of ours.
+    pub(super) is_terminal: bool,
+}
 
 /// The attempt that is running, if one is.
 #[derive(Default)]
@@ -48,7 +57,7 @@ impl Recipient {
 
 pub(super) struct Feeder {
     master: Master,
-    open: Open,
+    source: Source,
     chunks: Option<Chunks>,
     /// What has been read, from the offset `kept_from` on.
     kept: VecDeque<u8>,
@@ -58,8 +67,8 @@ pub(super) struct Feeder {
 
 impl Feeder {
     /// A task that does not read stalls the connection to `master`, so nothing else should depend on it.
-    pub(super) fn new(master: Master, open: Open) -> Self {
-        Self { master, open, chunks: None, kept: VecDeque::new(), kept_from: 0, is_all_read: false }
+    pub(super) fn new(master: Master, source: Source) -> Self {
+        Self { master, source, chunks: None, kept: VecDeque::new(), kept_from: 0, is_all_read: false }
     }
 
     /// Returns only if a task cannot have all of the input. That task has not been told that its input has ended.
@@ -114,6 +123,10 @@ impl Feeder {
         };
         // Where to go on, from the first receipt until the end has been sent.
         let (mut next, mut is_greeted) = (None, false);
+        let (mut resizes, mut is_resized) = (signal(SignalKind::window_change())?, self.source.is_terminal);
+        if self.source.is_terminal {
+            terminal::make_raw();
+        }
         loop {
             let is_caught_up = next == Some(self.kept_until()) && !self.is_all_read;
             tokio::select! {
@@ -127,7 +140,12 @@ impl Feeder {
                     end => return Ok(end.map(drop)),
                 },
                 read = self.read_more(), if is_caught_up => read?,
-                Ok(slot) = parts.reserve(), if next.is_some() && !is_caught_up => {
+                Some(()) = resizes.recv(), if self.source.is_terminal => is_resized = true,
+                Ok(slot) = parts.reserve(), if is_resized => {
+                    is_resized = false;
+                    slot.send(v1::Input { part: Some(Part::Resize(write_terminal_size(terminal::size()))) });
+                }
+                Ok(slot) = parts.reserve(), if next.is_some() && !is_caught_up && !is_resized => {
                     let data = next.map(|offset| self.copy_from(offset)).unwrap_or_default();
                     next = next.filter(|_| !data.is_empty()).map(|offset| offset + data.len() as u64);
                     slot.send(v1::Input { part: Some(if data.is_empty() { Part::End(End {}) } else { Part::Data(data) }) });
@@ -138,7 +156,8 @@ impl Feeder {
 
     /// Safe to cancel.
     async fn read_more(&mut self) -> Result<()> {
-        let chunk = self.chunks.get_or_insert_with(self.open).recv().await.context("stdin's reader has stopped")?;
+        let chunk =
+            self.chunks.get_or_insert_with(self.source.open).recv().await.context("stdin's reader has stopped")?;
         let chunk = chunk.context("cannot read stdin")?;
         self.is_all_read = chunk.is_empty();
         self.kept.extend(&chunk);
@@ -186,9 +205,10 @@ mod tests {
     async fn a_cluster_that_takes_no_input_is_a_fault_only_if_there_is_some() {
         let ((_mock, master), recipient) = (Mock::start().await, Recipient::default());
         recipient.observe(&task("j1.0", TaskState::Running));
-        let Err(error) = soon(Feeder::new(master.clone(), || only(b"x")).run(&recipient)).await;
+        let Err(error) =
+            soon(Feeder::new(master.clone(), Source { open: || only(b"x"), is_terminal: false }).run(&recipient)).await;
         assert!(format!("{error:#}").ends_with("too old to take input; upgrade it"), "{error:#}");
-        let idle = Feeder::new(master, || only(b"")).run(&recipient);
+        let idle = Feeder::new(master, Source { open: || only(b""), is_terminal: false }).run(&recipient);
         assert!(timeout(RETRY_INTERVAL, idle).await.is_err());
     }
 }

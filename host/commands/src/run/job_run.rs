@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::feeder::{self, Feeder, Recipient};
 use crate::Master;
-use crate::follow::{Console, Delivery, JobWatch, Lines, Relay};
+use crate::follow::{Console, Delivery, JobWatch, Lines, Relay, exit_code_of};
 use crate::output::{escape, unless_closed};
 
 /// What a shell reports for a command that died of SIGINT, and of SIGPIPE.
@@ -35,7 +35,7 @@ pub(super) struct JobRun {
     master: Master,
     console: Console,
     /// If the job's task takes input.
-    input: Option<feeder::Open>,
+    input: Option<feeder::Source>,
     job_id: OnceLock<String>,
     interrupted: CancellationToken,
     input_failed: CancellationToken,
@@ -43,21 +43,22 @@ pub(super) struct JobRun {
 }
 
 impl JobRun {
-    pub(super) fn new(master: Master, console: Console, input: Option<feeder::Open>) -> Self {
+    pub(super) fn new(master: Master, console: Console, input: Option<feeder::Source>) -> Self {
         let (interrupted, input_failed, kill_accepted) = Default::default();
         Self { master, console, input, job_id: OnceLock::new(), interrupted, input_failed, kill_accepted }
     }
 
+    /// With no `lines`, it does not attach to the job.
     pub(super) async fn run(
         &self,
         request: v1::SubmitJobRequest,
-        detach: bool,
+        lines: Option<Lines>,
         interrupts: mpsc::Receiver<()>,
     ) -> Result<Outcome> {
         tokio::select! {
             biased;
             () = self.handle_interrupts(interrupts) => Ok(Outcome { job: None, exit_code: INTERRUPTED }),
-            outcome = self.see_through(request, detach) => outcome,
+            outcome = self.see_through(request, lines) => outcome,
         }
     }
 
@@ -79,18 +80,22 @@ impl JobRun {
         }
     }
 
-    async fn see_through(&self, request: v1::SubmitJobRequest, detach: bool) -> Result<Outcome> {
-        let lines = Lines::for_tasks(request.demand.as_ref().map_or(1, |demand| demand.count as usize));
+    async fn see_through(&self, request: v1::SubmitJobRequest, lines: Option<Lines>) -> Result<Outcome> {
         let job = self.master.answer(self.master.client().submit_job(request)).await?;
         let id = self.job_id.get_or_init(|| job.id.clone());
+        for warning in &job.warnings {
+            self.console.note(format!("warning: {warning}")).await;
+        }
         if !job.waiting_reason.is_empty() {
             self.note_wait(id, &job.waiting_reason).await;
-            // Nothing has gone to stdout, so this cannot fail.
-            let _ = self.console.flush().await;
         }
-        if detach && !self.interrupted.is_cancelled() {
-            return Ok(Outcome { job: Some(job), exit_code: 0 });
+        let lines = lines.or(self.interrupted.is_cancelled().then_some(Lines::Whole));
+        if lines.is_none() {
+            self.note_end(&job).await;
         }
+        // Nothing has gone to stdout, so this cannot fail.
+        let _ = self.console.flush().await;
+        let Some(lines) = lines else { return Ok(Outcome { job: Some(job), exit_code: 0 }) };
         let ended = tokio::select! {
             ended = self.attach(id, lines, &job.waiting_reason) => ended,
             Err(error) = self.kill_when_unwanted(id) => Err(error),
@@ -106,7 +111,7 @@ impl JobRun {
         } else if self.input_failed.is_cancelled() || (job.exit_code == Some(0) && !delivery.has_all_results) {
             1
         } else {
-            job.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(1)
+            exit_code_of(&job)
         };
         Ok(Outcome { job: Some(job), exit_code })
     }
@@ -126,16 +131,25 @@ impl JobRun {
             never = self.explain_wait(id, reason_given) => match never {},
         };
         let delivery = relay.finish(Some(&job)).await;
+        self.note_end(&job).await;
+        Ok((job, delivery))
+    }
+
+    /// Says what the ends of the job's tasks have not.
+    async fn note_end(&self, job: &v1::Job) {
         let is_failed_gang = job.state() == v1::JobState::Failed && job.demand.as_ref().is_some_and(|it| it.gang);
         if let Some(v1::job::Failure { task_id, message, .. }) = job.first_failure.as_ref().filter(|_| is_failed_gang) {
             self.console.note(format!("the gang has failed because of task {task_id}: {message}")).await;
         }
-        Ok((job, delivery))
+        if !job.end_reason.is_empty() {
+            self.console.note(format!("job {} has ended: {}", job.id, job.end_reason)).await;
+        }
     }
 
     async fn feed(&self, recipient: &Recipient) -> Infallible {
-        if let Some(open) = self.input {
-            let Err(error) = async { Feeder::new(self.master.connect_again().await?, open).run(recipient).await }.await;
+        if let Some(source) = self.input {
+            let Err(error) =
+                async { Feeder::new(self.master.connect_again().await?, source).run(recipient).await }.await;
             self.input_failed.cancel();
             self.console.note(format!("{error:#}; killing the job")).await;
         }

@@ -12,7 +12,7 @@ use rustix::termios::tcgetpgrp;
 use tokio::sync::mpsc;
 
 const MAX_CHUNK_BYTES: usize = 64 * 1024;
-const TERMINAL_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const TERMINAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Whether there may be anything to read. The runtime puts `/dev/null` in the place of a closed stdin.
 pub(super) fn may_have_input() -> bool {

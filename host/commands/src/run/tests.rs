@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tonic::Status;
 
 use super::job_run::{JobRun, Outcome};
-use crate::follow::Console;
+use crate::follow::{Console, Lines};
 use crate::mock::{Call, Capture, Mock, soon, stderr, stdout, task};
 
 type Watch = Call<v1::WatchJobRequest, v1::JobEvent>;
@@ -28,8 +28,9 @@ impl Run {
         let (interrupts, receiver) = mpsc::channel(2);
         let demand = Some(v1::Demand { count, ..Default::default() });
         let request = v1::SubmitJobRequest { demand, ..Default::default() };
+        let lines = (!detach).then(|| Lines::for_tasks(count as usize, false));
         let outcome =
-            tokio::spawn(async move { JobRun::new(master, console, None).run(request, detach, receiver).await });
+            tokio::spawn(async move { JobRun::new(master, console, None).run(request, lines, receiver).await });
         Self { mock, interrupts, outcome }
     }
 
@@ -231,7 +232,7 @@ async fn tasks_that_were_forgotten_before_the_watch_began_are_mentioned() {
     let (console, _, err) = Capture::console();
     let (mut run, watch) = Run::attached(3, console).await;
     watch.task(task("t", Finished));
-    watch.job(v1::Job { finished_tasks: 3, requeued_tasks: 2, exit_code: Some(0), ..job(JobState::Completing) });
+    watch.job(v1::Job { finished_tasks: 3, launched_tasks: 5, exit_code: Some(0), ..job(JobState::Completing) });
     drop(watch);
     assert_eq!(run.mock.reads.next().await.request.agent_id, "agent");
     assert_eq!(run.exit_code().await, 1);

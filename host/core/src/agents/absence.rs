@@ -34,7 +34,7 @@ pub(crate) struct Absentee {
     pub(crate) spec: Arc<AgentSpec>,
     pub(crate) departure: Departure,
     pub(crate) duty: Duty,
-    /// Those that were unreachable when it left. Some may have been given up since.
+    /// The tasks that were unreachable when it left. Some may have been given up since.
     pub(crate) tasks: Vec<Arc<Launch>>,
     /// The launch ids of all jobs' tasks that it had. Any that it brings back after they were given up are killed, even
     /// if their jobs have been forgotten.

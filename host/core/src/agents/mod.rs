@@ -48,6 +48,15 @@ pub struct AgentSpec {
 }
 
 impl AgentSpec {
+    /// The host at which the master reaches it.
+    pub fn host(&self) -> &str {
+        self.address.rsplit_once(':').map_or(&self.hostname, |(host, _port)| host.trim_matches(['[', ']']))
+    }
+
+    pub(crate) fn is_on_loopback(&self) -> bool {
+        self.host() == "localhost" || self.host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
+
     /// Whether the agent may have lost its record of launches that it took when it was `former`.
     pub(crate) fn may_have_forgotten(&self, former: &Self) -> bool {
         let has_same_journal = !self.journal.is_empty() && self.journal == former.journal;
@@ -84,7 +93,7 @@ pub(crate) struct Details {
     pub(crate) shared: Vec<SharedVolume>,
     /// Its revocable resources as it last reported them, if tasks use more than that and so keep `total` up.
     overdrawn_estimate: Option<Resources>,
-    /// That of the newest report.
+    /// The version of the newest report that was applied.
     version: u64,
     /// When it will be given up, if it is away.
     pub(crate) away_until: Option<Time>,

@@ -1,10 +1,9 @@
 //! Ports are handed out in rotation. Another program may hold a port, or one that was just closed may not be
 //! usable yet, and always taking the lowest would give that port to task after task.
 
-use apportion_types::{Resources, Value};
+use apportion_types::{PORTS, Resources, Value};
 
 use super::Agent;
-use crate::ledger::PORTS;
 
 impl Agent {
     /// Moves the rotation past the ports of a task that is starting.

@@ -40,7 +40,7 @@ pub struct KnownTask {
 }
 
 impl Registration {
-    /// That of an agent with no tasks and no operations.
+    /// The registration of an agent with no tasks and no operations.
     pub fn new(spec: AgentSpec, total: Resources) -> Self {
         Self { spec, report: Report { total, ..Report::default() }, ..Self::default() }
     }
@@ -190,6 +190,7 @@ impl Cluster {
             } else {
                 self.resend_kill(task);
             }
+            self.send_time_limit(task);
         }
     }
 

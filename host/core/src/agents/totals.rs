@@ -157,7 +157,7 @@ impl Cluster {
         wishes
     }
 
-    /// Those with the best right to stay come first.
+    /// Holders with the best right to stay come first.
     fn holders(&self, id: AgentId) -> Vec<(Holder, &Bundle)> {
         let agent = &self.agents[id];
         let mut tasks: Vec<_> = agent.tasks.values().copied().collect();

@@ -9,6 +9,7 @@ use super::Finding;
 use super::words::{counted, some_agents};
 use crate::agents::{Agent, Duty};
 use crate::filters::Refused;
+use crate::frameworks::Frameworks;
 use crate::selectors::Unmet;
 use crate::{AgentState, Time, View};
 
@@ -44,6 +45,8 @@ struct Survey<'a> {
     agents: BTreeMap<Obstacle<'a>, Vec<AgentId>>,
     /// When the waiter's last filter on each agent ends.
     declined: FxHashMap<AgentId, Time>,
+    /// A job declines nothing, but its retries avoid the agent where they failed.
+    is_jobs: bool,
 }
 
 impl View<'_> {
@@ -53,7 +56,9 @@ impl View<'_> {
             Waiter::Open(id) => id,
         };
         let is_gang = matches!(waiter, Waiter::Request(id) if self.requests[id].gang && *self.requests[id].waiting > 1);
-        let mut survey = Survey { is_gang, declined: self.declined_agents(account, waiter), ..Survey::default() };
+        let is_jobs = self.accounts[account].framework == Frameworks::JOBS;
+        let mut survey =
+            Survey { is_gang, is_jobs, declined: self.declined_agents(account, waiter), ..Survey::default() };
         let mut offers = Vec::new();
         for (id, agent) in self.agents.iter() {
             let obstacle = match waiter {
@@ -168,6 +173,10 @@ impl View<'_> {
                 let ((first, agent), (last, _)) =
                     ends.clone().min().zip(ends.max()).expect("an agent counts as declined only by a filter");
                 let host = &self.agents[agent].spec.hostname;
+                if survey.is_jobs {
+                    let what = format!("it failed last time, and keeps away for {} more", self.time_until(first));
+                    return on("agents_avoided", &what);
+                }
                 let mut what = format!("the framework has a filter. That on {host} ends in {}", self.time_until(first));
                 what.extend((agents.len() > 1).then(|| format!(", and the last in {}", self.time_until(last))));
                 on("agents_declined", &what).remedy("Wait, or have the framework revive, which clears its filters.")

@@ -12,9 +12,9 @@ use super::verdict::without_stop;
 use super::words::counted;
 use super::{Finding, ServingOrder};
 use crate::frameworks::Frameworks;
-use crate::requests::Owner;
+use crate::requests::{Origin, Owner};
 use crate::round::Decider;
-use crate::{AgentSpec, Cause, Cluster, Error, Grant, JobSpec, Proposal, RescindCause, Time};
+use crate::{AgentSpec, Blocker, Cause, Cluster, Error, Grant, JobSpec, Proposal, RescindCause, Time};
 
 /// The cluster as it would be with another job.
 #[derive(Debug)]
@@ -70,10 +70,16 @@ impl Cluster {
         proposal: &Proposal,
         order: &ServingOrder,
     ) -> Result<DryRun, Error> {
-        let landings = preview.landings(proposal);
+        let (spec, _) = self.admit_job(preview.spec.clone())?;
+        let (blocker, max_running) = (self.blocker_at_start(&spec, true), spec.max_running());
+        let landings = if blocker.is_some() { Vec::new() } else { preview.landings(proposal) };
         let waiting = preview.spec.demand.count - landings.iter().map(|it| it.tasks).sum::<u32>();
         if waiting == 0 {
             return Ok(DryRun { landings, waiting, findings: Vec::new() });
+        }
+        let is_at_max = spec.demand.count - waiting == max_running;
+        if let Some(blocker) = blocker.or(is_at_max.then_some(Blocker::MaxRunning(max_running))) {
+            return Ok(DryRun { landings, waiting, findings: vec![self.view().blocker_finding(&blocker)] });
         }
         let verdict = self.previewed_verdict(preview, proposal);
         let opening = match &verdict {
@@ -120,9 +126,11 @@ impl Cluster {
 
     /// Has the job's demand in the books for the length of `look`. No job is made, so no id is used up.
     fn with_trial<T>(&mut self, spec: &JobSpec, look: impl FnOnce(&Self, RequestId) -> T) -> Result<T, Error> {
-        let needs = self.check_job(spec)?;
+        let (spec, needs) = self.admit_job(spec.clone())?;
         let account = self.ensure_account(Frameworks::JOBS, &spec.demand.role);
-        let request = self.add_request(account, Owner::Framework("".into()), &spec.demand, needs, None);
+        let (count, estimate) = (spec.demand.count.min(spec.max_running()), spec.estimate().unwrap_or_default());
+        let origin = Origin { serial: self.next_arrival(), priority: spec.demand.priority, estimate };
+        let request = self.add_request(account, Owner::Framework("".into()), count, spec.demand.gang, needs, origin);
         let seen = look(self, request);
         self.cancel_request(request, &RescindCause::Withdrawn);
         Ok(seen)
@@ -140,7 +148,7 @@ impl JobPreview {
             return Vec::new();
         }
         let mut landings = BTreeMap::new();
-        for agent in placed.take(demand.count as usize) {
+        for agent in placed.take(demand.count.min(self.spec.max_running()) as usize) {
             let landing = || Landing { agent: agent.clone(), tasks: 0 };
             landings.entry((&agent.hostname, &agent.id)).or_insert_with(landing).tasks += 1;
         }

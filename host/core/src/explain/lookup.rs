@@ -136,7 +136,7 @@ impl View<'_> {
 
     /// Ids are left out, because the nearest to one is always some stranger's.
     fn near_miss(&self, name: &str, only: Option<SubjectKind>) -> Option<(SubjectKind, &str)> {
-        let jobs = self.jobs.values().rev().map(|job| (SubjectKind::Job, &*job.submitted.name));
+        let jobs = self.jobs.values().rev().map(|job| (SubjectKind::Job, &*job.spec.name));
         let frameworks = self.listed_frameworks().map(|it| (SubjectKind::Framework, it.name.as_str()));
         let roles = self.roles.nodes.values().map(|role| (SubjectKind::Role, role.name.as_str()));
 

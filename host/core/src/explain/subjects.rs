@@ -1,7 +1,7 @@
 //! What there is to say about each kind of subject.
 
 use apportion_abi::{AccountId, RequestId, RoleId};
-use apportion_types::TaskState;
+use apportion_types::{JobState, TaskState};
 use rustc_hash::FxHashSet;
 
 use super::verdict::without_stop;
@@ -9,21 +9,33 @@ use super::words::counted;
 use super::{Finding, MAX_LISTED, ServingOrder};
 use crate::frameworks::{FrameworkId, Presence};
 use crate::requests::Owner;
-use crate::{JOBS_FRAMEWORK, JobInfo, OfferEvent, OfferHistory, TaskInfo, View};
+use crate::{Blocker, Cause, JOBS_FRAMEWORK, JobInfo, OfferEvent, OfferHistory, TaskInfo, View};
 
 impl View<'_> {
     pub(super) fn explain_job(&self, info: &JobInfo, order: &ServingOrder) -> Vec<Finding> {
-        let mut findings = match (self.jobs[info.job.serial].request, info.ended_at) {
-            (Some(request), _) => self.explain_request(request, order),
-            (None, Some(at)) => {
-                let (ago, tasks) = (self.time_since(at), counted(info.job.demand.count as usize, "task"));
-                vec![Finding::new("ended", format!("It ended {ago} ago, with {} of {tasks} finished.", info.finished))]
+        let (id, tasks) = (&info.job.id, counted(info.job.demand.count as usize, "task"));
+        let mut findings = match (self.jobs[info.job.serial].requests().next(), &info.waiting_for, info.ended_at) {
+            (Some(request), ..) => self.explain_request(request, order),
+            (_, Some(Cause::Blocked(blocker @ Blocker::OnHold)), _) => {
+                vec![self.blocker_finding(blocker).remedy("Release it.").command(&["release", id])]
             }
-            (None, None) => {
+            (_, Some(Cause::Blocked(blocker)), _) => vec![self.blocker_finding(blocker)],
+            (.., Some(at)) => {
+                let text = format!("It ended {} ago, with {} of {tasks} finished.", self.time_since(at), info.finished);
+                let finding = Finding::new("ended", text);
+                let may_retry = info.state == JobState::Failed && info.job.command.terminal.is_none();
+                vec![if may_retry {
+                    finding.remedy("Run what has failed again.").command(&["retry", id])
+                } else {
+                    finding
+                }]
+            }
+            (.., None) => {
                 let live = counted(info.live as usize, "live task");
                 vec![Finding::new("running", format!("It has {live}, and none is waiting."))]
             }
         };
+        findings.extend(info.end_reason.iter().map(|why| Finding::new("given_up", format!("It was given up: {why}."))));
         let is_own = |task: &&TaskInfo| task.launch.job().is_some_and(|(job, _)| job.serial == info.job.serial);
         let mut unfinished = self.tasks.ended().iter().filter(is_own).filter(|it| it.state != TaskState::Finished);
         // The other members of a gang were only stopped because of the one that failed.
@@ -71,7 +83,9 @@ impl View<'_> {
         let code = task.exit_code.map(|code| format!(", with exit code {code}")).unwrap_or_default();
         let text = format!("It ended as {} on {host} {ago} ago{code}{}.", task.state, after_colon(&task.message));
         let finding = Finding::new("task_ended", text);
-        if task.state != TaskState::Failed {
+        if task.state == TaskState::TimedOut {
+            return finding.remedy("Give it a longer time limit.");
+        } else if task.state != TaskState::Failed {
             return finding;
         }
         let framework = format!("--framework={}", task.launch.framework);
@@ -160,7 +174,7 @@ impl View<'_> {
 
     fn name_request(&self, id: RequestId) -> String {
         match &self.requests[id].owner {
-            Owner::Job(job) => format!("job {} ({})", self.jobs[*job].id(), self.jobs[*job].submitted.name),
+            Owner::Job(job) => format!("job {} ({})", self.jobs[*job].id(), self.jobs[*job].spec.name),
             Owner::Framework(name) => format!("request {name} of {}", self.name_account(self.requests[id].account)),
         }
     }

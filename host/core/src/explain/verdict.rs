@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::round::Verdict;
-use crate::{Cause, View};
+use crate::{Blocker, Cause, Dependency, View};
 
 impl View<'_> {
     pub(super) fn verdict_finding(&self, verdict: &Verdict) -> Finding {
@@ -11,7 +11,7 @@ impl View<'_> {
         Finding { policy: Some(by.clone()), ..self.cause_finding(cause, text) }
     }
 
-    /// For a cause that [rules out](Cause::rules_out) today's agents.
+    /// For a cause that rules out today's agents.
     pub(super) fn impossibility_finding(&self, cause: &Cause) -> Finding {
         let finding = self.cause_finding(cause, format!("It cannot start on today's agents: {cause}."));
         match cause {
@@ -21,11 +21,18 @@ impl View<'_> {
         }
     }
 
+    pub(super) fn blocker_finding(&self, blocker: &Blocker) -> Finding {
+        self.cause_finding(&Cause::Blocked(blocker.clone()), format!("It asks for nothing more now: {blocker}."))
+    }
+
     pub(super) fn cause_finding(&self, cause: &Cause, text: String) -> Finding {
         let finding = Finding::new(code_of(cause), text);
         match cause {
             Cause::Behind(first) if self.job_with_id(first).is_some() => {
                 finding.remedy("See what that job is waiting for, or kill it.").command(&["explain", first])
+            }
+            Cause::Blocked(Blocker::Dependency(Dependency { job, .. })) => {
+                finding.remedy("See how far that job is.").command(&["explain", job])
             }
             Cause::TooSmall => finding.remedy("Wait for more to be freed, or lower the master's offers.minimum."),
             _ => finding,
@@ -53,6 +60,10 @@ fn code_of(cause: &Cause) -> &'static str {
         Cause::TooLarge { .. } => "too_large",
         Cause::GangTooLarge { .. } => "gang_too_large",
         Cause::Unmatched(_) => "unmatched",
+        Cause::Blocked(Blocker::OnHold) => "on_hold",
+        Cause::Blocked(Blocker::Dependency(_)) => "dependency",
+        Cause::Blocked(Blocker::Backoff(_)) => "backing_off",
+        Cause::Blocked(Blocker::MaxRunning(_)) => "max_running",
         Cause::Other(_) => "other",
     }
 }

@@ -18,18 +18,18 @@ impl View<'_> {
     /// Getting ahead of another job is no remedy for one that could not start even as the first.
     pub(super) fn without_vain_advice(&self, reason: Finding, id: RequestId) -> Finding {
         let role = self.accounts[self.requests[id].account].role;
-        let is_vain = self.why_impossible(id).is_some() || self.is_beyond_limit(role, self.needs_of(id));
+        let is_vain = self.why_impossible(id).is_some() || self.is_beyond_limit(role, self.quota_needs_of(id));
         if is_vain { reason.without_advice() } else { reason }
     }
 
-    fn needs_of(&self, id: RequestId) -> Needs<'_> {
+    fn quota_needs_of(&self, id: RequestId) -> Needs<'_> {
         let request = &self.requests[id];
         Needs { size: &self.shapes.all[request.shape].size, tasks: *request.waiting, is_gang: request.gang }
     }
 
     /// What the ledger has to add to a policy's `cause`.
     pub(super) fn facts_of_request(&self, id: RequestId, cause: Option<&Cause>, order: &ServingOrder) -> Vec<Finding> {
-        let (role, needs) = (self.accounts[self.requests[id].account].role, self.needs_of(id));
+        let (role, needs) = (self.accounts[self.requests[id].account].role, self.quota_needs_of(id));
         let impossible = self.why_impossible(id);
 
         let mut findings = Vec::from_iter(impossible.as_ref().map(|cause| self.impossibility_finding(cause)));

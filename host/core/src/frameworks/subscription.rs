@@ -21,7 +21,7 @@ pub struct Subscription {
     pub owner: Option<String>,
     /// Empty means `*`.
     pub roles: Vec<Role>,
-    /// Those of `roles` with no open demand.
+    /// The roles that have no open demand.
     pub suppressed: Vec<Role>,
     /// How long tasks outlive the connection.
     pub failover: Duration,

@@ -40,7 +40,7 @@ pub(crate) struct Results {
     pub(crate) finished: u32,
     /// Tasks that ended in any other way.
     pub(crate) failed: u32,
-    /// Those of `failed` that were killed.
+    /// The tasks in `failed` that were killed.
     pub(crate) killed: u32,
     pub(crate) first_failure: Option<Arc<Failure>>,
 }
@@ -51,7 +51,7 @@ impl Ending {
         let is_machines_doing = status.state == TaskState::Lost || status.reason == Some(TaskReason::AgentStopped);
         match status.state {
             TaskState::Finished => Self::Finished,
-            TaskState::Failed | TaskState::Error => Self::Failed,
+            TaskState::Failed | TaskState::Error | TaskState::TimedOut => Self::Failed,
             _ if kill.is_some() && evicted_for.is_none() => Self::Killed,
             _ if !is_dead => Self::Abandoned,
             _ if evicted_for == Some(TaskReason::GangStopped) => {

@@ -1,5 +1,5 @@
 //! A gang lives and dies together. When one member cannot go on, the others are stopped, and once all have
-//! ended, the job either fails or starts again as a whole.
+//! ended, the job either fails or starts again as a whole: at once if the cluster is to blame, and else as a retry.
 //!
 //! That choice waits for the last member because ranks fail when a peer dies. The first sign of a machine that
 //! has gone down is often another member's exit code.
@@ -7,10 +7,11 @@
 use apportion_types::TaskReason;
 
 use super::ending::{Ending, Results};
+use super::{Attempts, Job};
 use crate::arena::sorted;
 use crate::cluster::Timer;
 use crate::tasks::Kill;
-use crate::{Cluster, Config, SubmittedJob, TaskStatus};
+use crate::{Cluster, Config, JobSpec, TaskStatus, Time};
 
 /// Why a gang is being stopped. A later case overrules an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,9 +30,9 @@ pub(crate) struct Gang {
     pub(crate) disruption: Option<Disruption>,
     /// Members that have ended, and wait for the others so that all start again together.
     pub(crate) parked: u32,
-    /// How often it has gone back to waiting, and how often that was after a crash.
-    pub(crate) restarts: u32,
-    pub(crate) crashes: u32,
+    pub(crate) attempts: Attempts,
+    /// When its last back-off ends.
+    pub(crate) retry_at: Time,
 }
 
 impl Disruption {
@@ -47,12 +48,35 @@ impl Disruption {
 }
 
 impl Gang {
-    fn is_to_restart(&self, job: &SubmittedJob, config: &Config) -> bool {
+    /// Whether the cluster is to blame, and queues the gang again for that.
+    fn is_to_requeue(&self, job: &JobSpec, config: &Config) -> bool {
         match self.disruption {
             _ if job.no_requeue => false,
             Some(Disruption::Interrupted) => true,
-            Some(Disruption::Crashed) => self.crashes < config.max_requeues,
+            Some(Disruption::Crashed) => self.attempts.crashes < config.max_requeues,
             _ => false,
+        }
+    }
+
+    fn is_to_restart(&self, job: &JobSpec, config: &Config) -> bool {
+        let has_failed = matches!(self.disruption, Some(Disruption::MemberFailed | Disruption::Crashed));
+        self.is_to_requeue(job, config) || (has_failed && self.attempts.failures < job.retries)
+    }
+}
+
+impl Job {
+    /// Has all of a gang's members wait again.
+    fn restart_gang(&mut self, attempts: Attempts, retry_at: Time) {
+        let attempts = Attempts { ended: attempts.ended.saturating_add(1), ..attempts };
+        self.gang = Some(Box::new(Gang { attempts, retry_at, ..Gang::default() }));
+        (self.results, self.next_position) = (Results::default(), 0);
+    }
+
+    /// For a job that somebody retries. It does nothing unless that is a gang which has run.
+    pub(super) fn retry_gang(&mut self) {
+        if let Some(gang) = self.gang.as_ref().filter(|_| self.next_position > 0) {
+            self.restart_gang(gang.attempts.forgiven(), Time::default());
+            self.retried = self.retried.saturating_add(self.spec.demand.count);
         }
     }
 }
@@ -81,9 +105,12 @@ impl Cluster {
 
     /// Returns whether the member is to run again, as things stand.
     pub(super) fn count_member(&mut self, serial: u64, ending: Ending, status: &TaskStatus) -> bool {
+        if let Some(gang) = self.jobs[serial].gang.as_mut().filter(|gang| gang.disruption.is_none()) {
+            gang.attempts.failed_on = status.agent.clone().filter(|_| ending == Ending::Failed);
+        }
         self.disrupt_gang(serial, Disruption::by(ending));
         let job = &mut self.jobs[serial];
-        let may_restart = |gang: &&mut Box<Gang>| !job.killed && gang.is_to_restart(&job.submitted, &self.config);
+        let may_restart = |gang: &&mut Box<Gang>| !job.killed && gang.is_to_restart(&job.spec, &self.config);
         match job.gang.as_mut().filter(may_restart).filter(|_| ending != Ending::Finished) {
             Some(gang) => gang.parked += 1,
             None => {
@@ -108,20 +135,21 @@ impl Cluster {
             // On a timer, since this is called while another member's end is being counted.
             self.timers.insert((self.now, Timer::Gang(serial)));
         }
-        let (has_members, count) = (job.has_tasks(), job.submitted.demand.count);
+        let (has_members, count) = (job.running() > 0, job.spec.demand.count);
         let Some(gang) = job.gang.as_mut().filter(|gang| gang.disruption.is_some() && !has_members) else { return };
-        let is_due = !job.killed && job.results.finished < count && gang.is_to_restart(&job.submitted, &self.config);
-        let (parked, has_crashed) = (std::mem::take(&mut gang.parked), gang.disruption == Some(Disruption::Crashed));
-        let restarted =
-            Gang { restarts: gang.restarts + 1, crashes: gang.crashes + u32::from(has_crashed), ..Gang::default() };
-        let is_queued = is_due && self.request_again(serial, count);
-        let job = &mut self.jobs[serial];
-        if is_queued {
-            (job.gang, job.results, job.next_index) = (Some(restarted.into()), Results::default(), 0);
-            job.requeued = job.requeued.saturating_add(count);
-        } else {
+        let (parked, mut attempts) = (std::mem::take(&mut gang.parked), gang.attempts.clone());
+        if job.killed || job.results.finished == count || !gang.is_to_restart(&job.spec, &self.config) {
             job.results.failed += parked;
             job.results.killed += parked;
+        } else if gang.is_to_requeue(&job.spec, &self.config) {
+            attempts.crashes += u32::from(gang.disruption == Some(Disruption::Crashed));
+            job.restart_gang(Attempts { failed_on: None, ..attempts }, Time::default());
+            job.requeued = job.requeued.saturating_add(count);
+        } else {
+            attempts.failures += 1;
+            let retry_at = self.now + attempts.backoff();
+            job.restart_gang(attempts, retry_at);
+            job.retried = job.retried.saturating_add(count);
         }
     }
 }

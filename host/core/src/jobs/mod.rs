@@ -1,225 +1,216 @@
 //! Jobs: shaped demand with a command, whose tasks the master launches itself.
+//!
+//! Whatever happens to a job changes only its counts and flags. [`Cluster::review_job`] then works out from those what
+//! it should be asking for and which state it is in, so holds, dependencies, caps and back-off need not know of
+//! each other.
 
+mod control;
+mod dependencies;
 mod ending;
 mod gang;
 mod lookup;
 mod progress;
+mod queueing;
+mod rendezvous;
+mod reruns;
+mod rules;
+mod service;
+mod spec;
 mod table;
+mod variables;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apportion_abi::{AccountId, RequestId, TaskId};
-use apportion_types::{Command, JobState, check_label};
-use rustc_hash::{FxHashMap, FxHashSet};
+use apportion_types::JobState;
+use rustc_hash::FxHashSet;
 
+pub use self::control::JobChange;
+pub use self::dependencies::{Dependency, Expected};
 pub use self::ending::Failure;
 pub(crate) use self::ending::Results;
 pub(crate) use self::gang::{Disruption, Gang};
 pub use self::lookup::JobInfo;
-pub(crate) use self::table::Jobs;
-use self::table::Reruns;
-use crate::arena::sorted;
+pub use self::queueing::Blocker;
+pub(crate) use self::rendezvous::Rendezvous;
+use self::reruns::Reruns;
+pub(crate) use self::reruns::{Attempts, Rerun, Stage};
+pub use self::rules::{JobCaps, JobRules, RoleJobRules};
+pub use self::spec::{JobSpec, SubmittedJob};
+pub(crate) use self::table::{Jobs, RERUNS_PER_RECORD};
 use crate::cluster::Timer;
 use crate::frameworks::Frameworks;
-use crate::requests::{Needs, Origin, Owner};
-use crate::tasks::Kill;
-use crate::volumes::NeededVolumes;
-use crate::{Cluster, Demand, Error, RescindCause, Time};
-
-#[derive(Debug, Clone, Default)]
-pub struct JobSpec {
-    pub name: String,
-    pub demand: Demand,
-    pub command: Arc<Command>,
-    /// Whether each task runs at most once, even if the cluster ends it.
-    pub no_requeue: bool,
-}
-
-/// What never changes about a job.
-#[derive(Debug)]
-pub struct SubmittedJob {
-    pub id: String,
-    /// Counts jobs from 1, in order of submission.
-    pub serial: u64,
-    pub name: Arc<str>,
-    pub demand: Demand,
-    pub command: Arc<Command>,
-    pub no_requeue: bool,
-    pub at: Time,
-}
+use crate::requests::{Needs, Origin};
+use crate::{Cluster, Error, Time};
 
 #[derive(Debug)]
 pub(crate) struct Job {
-    pub(crate) submitted: Arc<SubmittedJob>,
+    pub(crate) spec: Arc<SubmittedJob>,
     /// Pinned until the job is no longer completing.
     pub(crate) account: Option<AccountId>,
-    pub(crate) origin: Origin,
-    /// The lowest index that has never been launched.
-    pub(crate) next_index: u32,
+    /// Its place among arrivals, which it keeps however often it goes back to waiting.
+    pub(crate) arrival: u64,
+    pub(crate) state: JobState,
+    pub(crate) ended_at: Option<Time>,
+    /// It is to start nothing more. If nobody asked for that, `end_reason` says why.
+    pub(crate) killed: bool,
+    pub(crate) end_reason: Option<Arc<str>>,
+
+    /// How many of its dependencies are on live jobs. Once that is 0, they no longer matter.
+    pub(crate) awaiting: u32,
+    pub(crate) dependents: BTreeSet<(u64, Expected)>,
+
+    /// The lowest position that has never been launched.
+    pub(crate) next_position: u32,
     pub(crate) reruns: Reruns,
-    /// By index, for the tasks that have been requeued and have not ended for good.
-    pub(crate) attempts: FxHashMap<u32, Attempts>,
-    /// Present for a gang of several, which is requeued as a whole and has no use for the two above.
+    /// Present for a gang of several, which runs again as a whole and has no `reruns`.
     pub(crate) gang: Option<Box<Gang>>,
-    /// Present while tasks are waiting.
+    /// For the tasks that may start now, those aside that have one of `retry_requests`.
     pub(crate) request: Option<RequestId>,
+    /// Each with the position of its one task.
+    pub(crate) retry_requests: Vec<(RequestId, u32)>,
     pub(crate) live: FxHashSet<TaskId>,
     /// The ids of its unreachable tasks.
     pub(crate) unreachable: BTreeSet<Arc<str>>,
-    pub(crate) state: JobState,
-    pub(crate) results: Results,
-    pub(crate) requeued: u32,
-    pub(crate) killed: bool,
-    pub(crate) ended_at: Option<Time>,
-}
 
-/// How often one task has gone back to waiting, and how often that was because it died with its machine.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Attempts {
-    pub(crate) requeues: u32,
-    pub(crate) crashes: u32,
+    pub(crate) results: Results,
+    pub(crate) launched: u32,
+    pub(crate) requeued: u32,
+    pub(crate) retried: u32,
 }
 
 impl Job {
-    pub(crate) fn new(submitted: SubmittedJob, origin: Origin) -> Self {
+    pub(crate) fn new(spec: SubmittedJob, arrival: u64) -> Self {
         Self {
-            gang: (submitted.demand.gang && submitted.demand.count > 1).then(Box::default),
-            submitted: Arc::new(submitted),
+            gang: (spec.demand.gang && spec.demand.count > 1).then(Box::default),
+            spec: Arc::new(spec),
             account: None,
-            origin,
-            next_index: 0,
+            arrival,
+            state: JobState::Waiting,
+            ended_at: None,
+            killed: false,
+            end_reason: None,
+            awaiting: 0,
+            dependents: BTreeSet::new(),
+            next_position: 0,
             reruns: Reruns::default(),
-            attempts: FxHashMap::default(),
             request: None,
+            retry_requests: Vec::new(),
             live: FxHashSet::default(),
             unreachable: BTreeSet::new(),
-            state: JobState::Waiting,
             results: Results::default(),
+            launched: 0,
             requeued: 0,
-            killed: false,
-            ended_at: None,
+            retried: 0,
         }
     }
 
     pub(crate) fn id(&self) -> &str {
-        &self.submitted.id
+        &self.spec.id
     }
 
-    /// Whether any of its tasks may be running.
-    fn has_tasks(&self) -> bool {
-        !self.live.is_empty() || !self.unreachable.is_empty()
+    fn origin(&self) -> Origin {
+        let (priority, estimate) = (self.spec.demand.priority, self.spec.estimate().unwrap_or_default());
+        Origin { serial: self.arrival, priority, estimate }
+    }
+
+    /// How many of its tasks may be running.
+    fn running(&self) -> u32 {
+        (self.live.len() + self.unreachable.len()) as u32
+    }
+
+    /// How many tasks it has yet to launch for the first time.
+    fn fresh(&self) -> u32 {
+        let spoken_for = if self.spec.service { self.replicas() } else { self.next_position };
+        self.spec.demand.count.saturating_sub(spoken_for)
+    }
+
+    /// How many tasks it means to launch, now or later.
+    pub(crate) fn unlaunched(&self) -> u32 {
+        if self.killed { 0 } else { self.fresh() + self.reruns.waiting() }
     }
 }
 
 impl Cluster {
-    /// Queues a job. The answer has a reason to wait only if the job cannot fit today's agents.
+    /// Queues a job. The answer has a reason to wait only if the job is blocked, or cannot fit today's agents.
     pub fn submit_job(&mut self, spec: JobSpec) -> Result<JobInfo, Error> {
-        let needs = self.check_job(&spec)?;
+        let (asked, needs) = self.admit_job(spec)?;
         self.serials.job += 1;
+        self.serials.request += 1;
         let serial = self.serials.job;
-        let account = self.ensure_account(Frameworks::JOBS, &spec.demand.role);
-        self.accounts[account].pins += 1;
-        let request = self.add_request(account, Owner::Job(serial), &spec.demand, needs, None);
-        let id = format!("{}{serial}", self.job_id_prefix());
-        let JobSpec { name, demand, command, no_requeue } = spec;
-        let submitted = SubmittedJob { id, serial, name: name.into(), demand, command, no_requeue, at: self.now };
-        let job = Job {
-            account: Some(account),
-            request: Some(request),
-            ..Job::new(submitted, self.requests[request].origin)
-        };
-        let mut info = self.job_info(&job);
+        let id = format!("job-{}-{serial}", self.config.instance);
+        let spec = SubmittedJob { id, serial, at: self.now, asked, rendezvous: None };
+        self.jobs.insert(Job::new(spec, self.serials.request));
+        self.pin_job(serial);
+        self.await_dependencies(serial);
+        self.make_first_request(serial, needs);
+
+        let mut info = self.job_info(&self.jobs[serial]);
         // Any other reason is from a round that did not know of this job, which may well start at once.
-        info.waiting_for.take_if(|why| !why.rules_out());
-        self.jobs.insert(job);
+        info.waiting_for.take_if(|why| !why.is_certain());
+        if self.jobs[serial].killed {
+            self.review_job(serial);
+            info = self.jobs.get(&serial).map_or(info, |job| self.job_info(job));
+        }
         Ok(info)
     }
 
-    pub(crate) fn check_job(&mut self, spec: &JobSpec) -> Result<Needs, Error> {
-        check_label(&spec.name).map_err(|error| error.at("name"))?;
-        spec.command.check()?;
+    /// Checks a job, and fills in its role's time limit and the ids of the jobs that it names.
+    pub(crate) fn admit_job(&mut self, mut spec: JobSpec) -> Result<(JobSpec, Needs), Error> {
+        // Nobody wants what they have typed to be typed again.
+        spec.no_requeue |= spec.command.terminal.is_some();
+        spec.check()?;
+        let rules = &self.config.job_rules;
+        rules.check_priority(&spec, spec.demand.priority)?;
+        rules.check_load(&self.jobs.load, &spec)?;
+        if let Some(limit) = spec.command.time_limit {
+            rules.check_time(&spec.demand.role, limit)?;
+        } else if let Some(limit) = rules.default_time(&spec) {
+            Arc::make_mut(&mut spec.command).time_limit = Some(limit);
+        }
+        spec.after = self.resolve_dependencies(&spec)?;
         self.check_volumes_exist(&spec.demand.role, &spec.command)?;
-        self.needs_of_job(&spec.demand, &spec.command)
+        let needs = self.needs_of_job(&spec, spec.demand.count)?;
+        Ok((spec, needs))
+    }
+
+    fn pin_job(&mut self, serial: u64) {
+        let role = self.jobs[serial].spec.demand.role.clone();
+        let account = self.ensure_account(Frameworks::JOBS, &role);
+        self.accounts[account].pins += 1;
+        self.jobs[serial].account = Some(account);
     }
 
     /// Has the jobs that were restored, with their live tasks, go on from where they were.
     pub(crate) fn resume_jobs(&mut self) {
-        let ended = self.jobs.values().filter(|job| job.state.has_ended());
-        let mut ended: Vec<_> = ended.map(|job| (job.ended_at, job.submitted.serial)).collect();
-        ended.sort_unstable();
-        self.jobs.ended = ended.into_iter().map(|(_, serial)| serial).collect();
-
-        let is_active = |job: &&Job| !job.state.has_ended() || job.state == JobState::Completing;
-        let active: Vec<_> = self.jobs.values().filter(is_active).map(|job| job.submitted.clone()).collect();
-        for submitted in &active {
-            let (serial, account) = (submitted.serial, self.ensure_account(Frameworks::JOBS, &submitted.demand.role));
-            self.accounts[account].pins += 1;
-            let job = &mut self.jobs[serial];
-            job.account = Some(account);
-            let waiting =
-                submitted.demand.count - job.next_index + if job.gang.is_some() { 0 } else { job.reruns.len() };
-            if job.state == JobState::Completing {
-                let until = job.ended_at.unwrap_or_default() + self.config.job_completing_time;
-                self.timers.insert((until, Timer::Job(serial)));
-            } else if waiting > 0 && !job.killed {
-                // Should it fail, the job ends with what it has, as when a task cannot be requeued.
-                self.request_again(serial, waiting);
-                self.jobs[serial].request.into_iter().for_each(|it| self.requests[it].arrived_at = submitted.at);
+        let mut jobs = Vec::from_iter(self.jobs.values().map(|job| (job.ended_at, job.spec.serial, job.state)));
+        jobs.sort_unstable_by_key(|&(ended_at, serial, _)| (ended_at, serial));
+        for (ended_at, serial, state) in jobs {
+            if state == JobState::Completing {
+                self.pin_job(serial);
+                let until = ended_at.unwrap_or_default() + self.config.job_completing_time;
+                self.timers.insert((until, Timer::Completion(serial)));
             }
+            if state.has_ended() {
+                self.jobs.retire(serial);
+                continue;
+            }
+            self.pin_job(serial);
+            if self.jobs[serial].awaiting > 0 && !self.jobs[serial].killed {
+                self.await_dependencies(serial);
+            }
+            self.update_requests(serial);
+            let Job { request, ref spec, .. } = self.jobs[serial];
+            request.into_iter().for_each(|request| self.requests[request].arrived_at = spec.at);
         }
     }
 
     /// Moves the jobs that were resumed to the states that their tasks call for.
     pub(crate) fn review_resumed_jobs(&mut self) {
-        let outdated = self
-            .jobs
-            .values()
-            .filter(|job| !job.state.has_ended() && (job.state != job.due_state() || !job.unreachable.is_empty()));
-        Vec::from_iter(outdated.map(|job| job.submitted.serial)).into_iter().for_each(|it| self.review_job(it));
+        let is_outdated = |job: &&Job| job.state != job.due_state() || !job.unreachable.is_empty();
+        let outdated = self.jobs.values().filter(|job| !job.state.has_ended()).filter(is_outdated);
+        Vec::from_iter(outdated.map(|job| job.spec.serial)).into_iter().for_each(|serial| self.review_job(serial));
         self.trim_ended_jobs();
-    }
-
-    /// Adds to a job's waiting tasks. Returns false if the cluster can no longer make sense of its demand.
-    fn request_again(&mut self, serial: u64, count: u32) -> bool {
-        let Job { ref submitted, account: Some(account), origin, request, .. } = self.jobs[serial] else {
-            return false;
-        };
-        if let Some(request) = request {
-            *self.requests.waiting_mut(request) += count;
-            return true;
-        }
-        let (demand, command) = (Demand { count, ..submitted.demand.clone() }, submitted.command.clone());
-        let Ok(needs) = self.needs_of_job(&demand, &command) else { return false };
-        self.jobs[serial].request = Some(self.add_request(account, Owner::Job(serial), &demand, needs, Some(origin)));
-        true
-    }
-
-    fn needs_of_job(&mut self, demand: &Demand, command: &Command) -> Result<Needs, Error> {
-        let mut needs = self.check_demand(demand)?;
-        needs.conditions.volumes = NeededVolumes::of(&demand.role, command);
-        Ok(needs)
-    }
-
-    /// Cancels a job's waiting tasks and starts to stop its live ones. Refuses a name that several live
-    /// jobs have.
-    pub fn kill_job(&mut self, id_or_name: &str) -> Result<(), Error> {
-        let job =
-            self.find_job(id_or_name).ok_or_else(|| Error::NotFound(format!("there is no job {id_or_name:?}")))?;
-        if job.id() != id_or_name {
-            self.check_unambiguous(id_or_name)?;
-        }
-        let (serial, unreachable) = (job.submitted.serial, self.unreachable_launches(job.submitted.serial));
-        self.jobs[serial].killed = true;
-        if let Some(request) = self.jobs[serial].request {
-            self.cancel_request(request, &RescindCause::Withdrawn);
-        }
-        for task in sorted(&self.jobs[serial].live) {
-            self.kill(task);
-        }
-        self.review_job(serial);
-        // These end at once, and with the last of them the job may be forgotten.
-        unreachable.iter().for_each(|launch| self.kill_unreachable(launch, Kill::default()));
-        Ok(())
     }
 }

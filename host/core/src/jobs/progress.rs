@@ -1,58 +1,71 @@
 //! A job's tasks starting, ending and waiting again, and the states that this takes the job through.
 
+use std::time::Duration;
+
 use apportion_abi::{AgentId, RequestId};
 use apportion_types::JobState;
+use smallvec::SmallVec;
 
-use super::Job;
 use super::ending::Ending;
+use super::{Attempts, Job, Rerun, Stage};
 use crate::cluster::Timer;
 use crate::ledger::Bundle;
 use crate::tasks::{Kill, NewTask};
 use crate::{Cluster, Effect, Launch, TaskKind, TaskStatus};
 
+/// A service's task that has run this long was sound, so its back-off starts afresh.
+const SOUND_RUN_TIME: Duration = Duration::from_secs(60);
+
 impl Job {
     pub(super) fn due_state(&self) -> JobState {
-        match (self.has_tasks(), self.request) {
-            (true, _) => JobState::Running,
-            (false, Some(_)) => JobState::Waiting,
-            (false, None) if self.results.finished == self.submitted.demand.count => JobState::Completing,
-            (false, None) if self.killed => JobState::Killed,
-            (false, None) => JobState::Failed,
+        match () {
+            () if self.running() > 0 => JobState::Running,
+            () if self.unlaunched() > 0 || (self.spec.service && !self.killed) => JobState::Waiting,
+            () if self.results.finished == self.spec.demand.count && !self.spec.service => JobState::Completing,
+            () if self.killed => JobState::Killed,
+            () => JobState::Failed,
         }
     }
 
     /// Each attempt at an index has an id of its own.
-    fn task_id(&self, index: u32) -> String {
-        let own = self.attempts.get(&index).map_or(0, |attempts| attempts.requeues);
-        match self.gang.as_ref().map_or(own, |gang| gang.restarts) {
+    fn task_id(&self, position: u32) -> String {
+        let of_task = self.reruns.get(position).map(|rerun| &rerun.attempts);
+        let index = self.spec.index_at(position);
+        match self.gang.as_ref().map(|gang| &gang.attempts).or(of_task).map_or(0, |attempts| attempts.ended) {
             0 => format!("{}.{index}", self.id()),
-            earlier => format!("{}.{index}-{}", self.id(), earlier + 1),
+            earlier => format!("{}.{index}-{}", self.id(), u64::from(earlier) + 1),
         }
     }
 }
 
 impl Cluster {
-    /// Launches a job's next task on a bundle that is already booked as used.
+    /// Launches a task of one of a job's requests, on a bundle that is already booked as used.
     pub(crate) fn launch_job_task(&mut self, serial: u64, request: RequestId, agent: AgentId, bundle: Bundle) {
-        let (rerun, job) = (self.jobs.pop_rerun(serial), &mut self.jobs[serial]);
-        let index = rerun.unwrap_or_else(|| {
-            job.next_index += 1;
-            job.next_index - 1
-        });
-        let (id, origin, job) = (job.task_id(index).into(), job.origin, job.submitted.clone());
+        let job = &mut self.jobs[serial];
+        let retry = job.retry_requests.iter().find(|&&(id, _)| id == request).map(|&(_, position)| position);
+        let rerun = retry.or_else(|| job.reruns.at(Stage::Requeued).next());
+        let position = rerun.unwrap_or(job.next_position);
+        job.next_position += u32::from(rerun.is_none());
+        job.launched = job.launched.saturating_add(1);
+        let (id, origin, spec) = (job.task_id(position).into(), job.origin(), job.spec.clone());
+        self.jobs.set_stage(serial, position, Stage::Launched);
         self.launch(NewTask {
             account: self.requests[request].account,
             agent,
             bundle,
-            shared: self.volumes_for_job(agent, &job.demand.role, &job.command),
+            shared: self.volumes_for_job(agent, &spec.demand.role, &spec.command),
             id,
-            name: job.name.clone(),
-            command: job.command.clone(),
+            name: spec.name.clone(),
+            command: spec.command.clone(),
             payload: None,
             origin,
-            kind: TaskKind::Job(job, index),
+            kind: TaskKind::Job(spec, position),
         });
-        self.review_job(serial);
+        self.update_state(serial);
+        if retry.is_some() {
+            // Another retry may have been waiting for its turn to ask.
+            self.review_job_soon(serial);
+        }
     }
 
     /// Counts the end of a task, if it is a job's, and returns whether it is to run again.
@@ -64,77 +77,115 @@ impl Cluster {
         kill: Option<Kill>,
         is_dead: bool,
     ) -> bool {
-        let Some((serial, index)) = launch.job().map(|(job, index)| (job.serial, index)) else { return false };
+        let Some((serial, position)) = launch.job().map(|(job, position)| (job.serial, position)) else { return false };
         let ending = Ending::of(status, kill, is_dead);
         if self.jobs[serial].gang.is_some() {
             return self.count_member(serial, ending, status);
         }
-        let is_requeued = self.requeue(serial, index, ending);
-        if !is_requeued {
-            let job = &mut self.jobs[serial];
-            job.results.count(ending, status);
-            job.attempts.remove(&index);
+        let rerun = self.rerun_after(&self.jobs[serial], position, launch, ending);
+        let (job, stage) = (&mut self.jobs[serial], rerun.as_ref().map(|rerun| rerun.stage));
+        match stage {
+            Some(Stage::Requeued) => job.requeued = job.requeued.saturating_add(1),
+            Some(Stage::Retrying(_)) => job.retried = job.retried.saturating_add(1),
+            // A service has no results but those of its own end.
+            _ if job.spec.service && !job.killed => {}
+            _ => job.results.count(ending, status),
         }
-        is_requeued
+        self.jobs.set_rerun(serial, position, rerun);
+        matches!(stage, Some(Stage::Requeued | Stage::Retrying(_)))
     }
 
-    /// Has a task wait again, if the way that it ended allows. Returns whether it does.
-    fn requeue(&mut self, serial: u64, index: u32, ending: Ending) -> bool {
-        let job = &self.jobs[serial];
-        let mut attempts = job.attempts.get(&index).copied().unwrap_or_default();
-        let is_allowed = match ending {
-            Ending::Unstarted => true,
-            Ending::Evicted => !job.submitted.no_requeue,
-            Ending::Crashed => !job.submitted.no_requeue && attempts.crashes < self.config.max_requeues,
-            _ => false,
+    /// What is to become of a task that has ended. With `None`, it never runs again.
+    fn rerun_after(&self, job: &Job, position: u32, launch: &Launch, ending: Ending) -> Option<Rerun> {
+        let (service, may_requeue) = (job.spec.service, !job.spec.no_requeue);
+        let earlier = job.reruns.attempts(position);
+        let mut attempts = Attempts { ended: earlier.ended.saturating_add(1), failed_on: None, ..earlier };
+        let stage = match ending {
+            Ending::Finished if !service => return None,
+            // It may be running, and a service can do with another index.
+            Ending::Abandoned if service => return None,
+            _ if job.killed => Stage::Stopped,
+            Ending::Unstarted => Stage::Requeued,
+            Ending::Evicted if may_requeue => Stage::Requeued,
+            Ending::Crashed if may_requeue && attempts.crashes < self.config.max_requeues => {
+                attempts.crashes += 1;
+                Stage::Requeued
+            }
+            Ending::Finished | Ending::Failed | Ending::Crashed if service || attempts.failures < job.spec.retries => {
+                if service && self.now.since(launch.at) >= SOUND_RUN_TIME {
+                    attempts = attempts.forgiven();
+                }
+                attempts.failures = attempts.failures.saturating_add(1);
+                attempts.failed_on = (ending != Ending::Finished).then(|| launch.agent.id.clone());
+                Stage::Retrying(self.now + attempts.backoff())
+            }
+            _ => Stage::Stopped,
         };
-        if job.killed || !is_allowed || !self.request_again(serial, 1) {
-            return false;
-        }
-        attempts.requeues += 1;
-        attempts.crashes += u32::from(ending == Ending::Crashed);
-        self.jobs.push_rerun(serial, index, attempts);
-        self.jobs[serial].requeued = self.jobs[serial].requeued.saturating_add(1);
-        true
+        Some(Rerun { stage, attempts })
     }
 
-    /// Follows every change to a job, and moves it to the state that its tasks call for.
+    /// Has a job start nothing more, for a reason of the master's. [`Cluster::review_job`] must follow.
+    pub(super) fn give_up_job(&mut self, serial: u64, why: String) {
+        let job = &mut self.jobs[serial];
+        job.killed = true;
+        job.end_reason.get_or_insert_with(|| why.into());
+    }
+
+    /// For where the books are in the middle of a change.
+    pub(crate) fn review_job_soon(&mut self, serial: u64) {
+        self.timers.insert((self.now, Timer::Review(serial)));
+    }
+
+    /// Follows every change to a job. It has the job ask for what may start, and moves it to the state that its tasks
+    /// call for. If that is its end, the same goes for its dependents, and it may be forgotten.
     pub(crate) fn review_job(&mut self, serial: u64) {
-        self.settle_gang(serial);
+        // A list and not recursion, since a chain of dependencies may be of any length.
+        let mut unreviewed = SmallVec::<[u64; 1]>::from([serial]);
+        while let Some(serial) = unreviewed.pop() {
+            if self.jobs.get(&serial).is_none_or(|job| job.state.has_ended()) {
+                continue;
+            }
+            self.settle_gang(serial);
+            self.balance_service(serial);
+            self.update_requests(serial);
+            self.update_state(serial);
+            if self.jobs[serial].state.has_ended() {
+                self.withdraw_requests(serial);
+                unreviewed.extend(self.release_dependents(serial));
+                self.jobs[serial].live = Default::default();
+                self.jobs.retire(serial);
+                self.trim_ended_jobs();
+            }
+        }
+    }
+
+    pub(super) fn update_state(&mut self, serial: u64) {
         let (job, completing_time) = (&mut self.jobs[serial], self.config.job_completing_time);
         let state = match job.due_state() {
             JobState::Completing if completing_time.is_zero() => JobState::Completed,
             state => state,
         };
-        if job.state.has_ended() || job.state == state {
+        if job.state == state {
             return;
         }
         job.ended_at = state.has_ended().then_some(self.now);
         self.move_job(serial, state);
         if state == JobState::Completing {
-            self.timers.insert((self.now + completing_time, Timer::Job(serial)));
-        }
-        if state.has_ended() {
-            while self.jobs.pop_rerun(serial).is_some() {}
-            let job = &mut self.jobs[serial];
-            (job.live, job.reruns, job.attempts) = Default::default();
-            self.jobs.ended.push_back(serial);
-            self.trim_ended_jobs();
+            self.timers.insert((self.now + completing_time, Timer::Completion(serial)));
         }
     }
 
     pub(super) fn trim_ended_jobs(&mut self) {
-        while self.jobs.ended.len() > self.config.ended_jobs_kept
-            && let Some(oldest) = self.jobs.ended.pop_front()
-        {
-            self.complete_job(oldest);
-            self.jobs.remove(oldest);
+        while let Some(serial) = self.jobs.pop_surplus(self.config.ended_jobs_kept) {
+            self.complete_job(serial);
+            self.unlink_dependencies(serial);
+            self.jobs.forget(serial);
         }
     }
 
     pub(crate) fn complete_job(&mut self, serial: u64) {
         let Job { state: JobState::Completing, ended_at, .. } = self.jobs[serial] else { return };
-        self.cancel(ended_at.map(|ended_at| ended_at + self.config.job_completing_time), Timer::Job(serial));
+        self.cancel(ended_at.map(|ended_at| ended_at + self.config.job_completing_time), Timer::Completion(serial));
         self.move_job(serial, JobState::Completed);
     }
 

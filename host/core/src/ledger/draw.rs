@@ -1,15 +1,13 @@
 //! Taking what a task or an offer needs out of a bundle.
 
 use apportion_abi::{PoolId, ResourceId, RoleId, UNIT};
-use apportion_types::{Quantity, Ranges, Resource, Resources, Value};
+use apportion_types::{PORTS, Quantity, Ranges, Resource, Resources, Value};
 use smallvec::SmallVec;
 
 use super::catalog::name_of;
 use super::devices::{pick_share, pick_whole};
 use super::{Bundle, Catalog, Form, Lot, Roles};
 use crate::Cluster;
-
-pub(crate) const PORTS: &str = "ports";
 
 /// How many resources an error lists.
 const MAX_SHORTFALLS: usize = 8;

@@ -98,6 +98,11 @@ impl History {
         self.departed.insert(record.role.clone(), Box::new(record));
     }
 
+    /// Whether a role that is no longer there has run tasks.
+    pub(crate) fn has_departed(&self, role: &Role) -> bool {
+        self.departed.contains_key(role)
+    }
+
     /// Puts the record of a removed role aside, for when its name is used again.
     pub(crate) fn retire(&mut self, id: RoleId, now: Time) {
         let Some(mut record) = self.present.get_mut(id.index()).and_then(Option::take) else { return };

@@ -23,7 +23,7 @@ pub(crate) use self::catalog::{Catalog, Form, REFINED, REVOCABLE, revocable_name
 pub use self::devices::{GpuShare, MAX_GPUS};
 pub(crate) use self::devices::{check_gpu_amount, device_amounts};
 pub use self::draw::DrawOrder;
-pub(crate) use self::draw::{Draw, PORTS, Pick};
+pub(crate) use self::draw::{Draw, Pick};
 pub(crate) use self::history::{History, PastUsage};
 pub(crate) use self::roles::{RoleNode, Roles};
 use crate::{Cluster, Error};

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use apportion_abi::{AccountId, AgentId, PoolId, RequestId, SelectorId};
-use smallvec::SmallVec;
+use apportion_types::PORTS;
 
 use super::PolicyKind::{Allocator, Placer};
 use super::proposal::Grant;
 use crate::ledger::{Bundle, Draw, Held, Pick, Tally};
+use crate::requests::Claimed;
 use crate::tracking::AMOUNTS;
 use crate::{Breach, Cluster, Effect, Fault, OfferInfo, OfferKey, Proposal, Rejection};
 
@@ -77,7 +78,8 @@ impl Cluster {
         // Policies have foreseen what their own grants change.
         self.take_round_due();
         let have_placeholders_moved = std::mem::take(&mut self.feed.has_moved_placeholders);
-        if was_behind || have_placeholders_moved || wake_at.is_some_and(|time| time <= self.now) {
+        let has_taken_ports = std::mem::take(&mut self.feed.has_taken_ports);
+        if was_behind || have_placeholders_moved || has_taken_ports || wake_at.is_some_and(|time| time <= self.now) {
             self.call_for_round();
         }
         outcome
@@ -112,6 +114,7 @@ impl Cluster {
                         let agent = &self.agents[*agent];
                         outcome.stale |= agent.filters.are_outdated(&self.catalog, &agent.free);
                     }
+                    outcome.stale |= self.feed.has_taken_ports;
                     together.iter().for_each(|grant| self.restate(grant));
                     if outcome.first_rejection.is_none() {
                         outcome.first_rejected_grant = Some(grants.len() - rest.len());
@@ -152,7 +155,8 @@ impl Cluster {
         let account = account.ok_or(Breach::NoOpenDemand.by(Allocator))?;
         self.check_agent(agent, *account.selector).map_err(|it| it.by(Allocator))?;
         let draw = Draw { capabilities: *account.capabilities, ..Draw::new(&self.catalog, &self.roles, account.role) };
-        let bundle = draw.lots(self.agents.free_mut(agent), lots);
+        let left = self.feed.has_taken_ports.then(|| self.without_taken_ports(agent, lots));
+        let bundle = draw.lots(self.agents.free_mut(agent), left.as_deref().unwrap_or(lots));
         let bundle = bundle.map_err(|_| Breach::NotFree.by(Allocator))?;
 
         let verdict = if !self.meets_minimum_offer(&bundle) {
@@ -174,6 +178,16 @@ impl Cluster {
         Ok(())
     }
 
+    /// An offer does without the ports that gangs have been given since it was proposed.
+    fn without_taken_ports(&self, agent: AgentId, lots: &[(PoolId, i64)]) -> Vec<(PoolId, i64)> {
+        let (ports, free) = (self.catalog.find_resource(PORTS), &self.agents[agent].free);
+        let left = |&(pool, amount): &(PoolId, i64)| match self.catalog.pools.get(pool) {
+            Some(it) if Some(it.resource) == ports => free.lot(pool).map(|lot| (pool, amount.min(lot.amount))),
+            _ => Some((pool, amount)),
+        };
+        lots.iter().filter_map(left).collect()
+    }
+
     #[inline]
     pub(super) fn meets_minimum_offer(&self, bundle: &Bundle) -> bool {
         let amount_of = |resource| -> i64 {
@@ -193,7 +207,7 @@ impl Cluster {
         let (account, state, has_placeholders) =
             (request.account, request.state_when_served(), request.holding.is_some());
 
-        let mut claimed = SmallVec::<[(AgentId, Bundle); 1]>::new();
+        let mut claimed = Claimed::new();
         for placement in placements {
             let &Grant::Shaped { agent, devices, .. } = placement else { continue };
             match self.claim(id, agent, devices, state) {

@@ -37,6 +37,8 @@ pub(crate) struct Feed {
     is_called_for: bool,
     /// A placeholder has come or gone, which changes what is free in ways that policies cannot foresee.
     pub(crate) has_moved_placeholders: bool,
+    /// A gang has been given a port to meet on, which policies cannot foresee either.
+    pub(crate) has_taken_ports: bool,
     /// When a round is to run even if nothing changes.
     alarm: Option<Time>,
     /// The roles whose past usage is to be described.
@@ -126,7 +128,7 @@ impl Cluster {
         self.sources().into_iter().for_each(|(_, source)| source.forget_described());
         self.catalog.changed_resources.clear();
         self.feed.history.clear();
-        self.feed.has_moved_placeholders = false;
+        (self.feed.has_moved_placeholders, self.feed.has_taken_ports) = (false, false);
         self.take_round_due();
         changes
     }

@@ -9,7 +9,7 @@ use apportion_types::{Quantity, Role};
 
 use super::Decider;
 use crate::requests::Owner;
-use crate::{Cluster, PolicyKind, Time};
+use crate::{Blocker, Cluster, PolicyKind, Time};
 
 const MAX_TEXT_CHARS: usize = 300;
 
@@ -51,14 +51,17 @@ pub enum Cause {
     },
     /// No agent passes these constraints.
     Unmatched(String),
+    /// A job is not asking for its tasks.
+    Blocked(Blocker),
     /// A policy's own words, with control characters escaped.
     Other(Arc<str>),
 }
 
 impl Cause {
-    /// Whether only other agents could help.
-    pub(crate) fn rules_out(&self) -> bool {
-        matches!(self, Self::NoAgents | Self::TooLarge { .. } | Self::GangTooLarge { .. } | Self::Unmatched(_))
+    /// Whether it holds whatever the policies think.
+    pub(crate) fn is_certain(&self) -> bool {
+        use Cause::{Blocked, GangTooLarge, NoAgents, TooLarge, Unmatched};
+        matches!(self, NoAgents | TooLarge { .. } | GangTooLarge { .. } | Unmatched(_) | Blocked(_))
     }
 }
 
@@ -83,6 +86,7 @@ impl fmt::Display for Cause {
             }
             Self::Preempting => f.write_str("tasks are being preempted to make room for it"),
             Self::Unmatched(constraints) => write!(f, "no agent matches {constraints}"),
+            Self::Blocked(blocker) => blocker.fmt(f),
             Self::Other(text) => f.write_str(text),
         }
     }

@@ -14,8 +14,25 @@ pub(super) enum Key<'a> {
     Framework(&'a str),
     Job(u64),
     Progress(u64),
-    Rerun { job: u64, index: u32 },
-    Task { launch: u64, agent: &'a str },
+    /// Only format 1 has these.
+    Rerun {
+        job: u64,
+        index: u32,
+    },
+    Reruns {
+        job: u64,
+        first: u32,
+    },
+    /// The role is empty for those that the day had no room for.
+    Total {
+        day: i64,
+        role: &'a str,
+        owner: &'a str,
+    },
+    Task {
+        launch: u64,
+        agent: &'a str,
+    },
 }
 
 impl<'a> Key<'a> {
@@ -33,6 +50,15 @@ impl<'a> Key<'a> {
             ("rerun", rest) => {
                 let (job, index) = rest.split_once('/')?;
                 Self::Rerun { job: number(job)?, index: number(index)?.try_into().ok()? }
+            }
+            ("reruns", rest) => {
+                let (job, first) = rest.split_once('/')?;
+                Self::Reruns { job: number(job)?, first: number(first)?.try_into().ok()? }
+            }
+            ("total", rest) => {
+                let (day, (role, owner)) =
+                    rest.split_once('/').and_then(|(day, rest)| Some((day, rest.split_once(' ')?)))?;
+                Self::Total { day: u32::try_from(number(day)?).ok()?.into(), role, owner }
             }
             ("task", rest) => {
                 let (launch, agent) = rest.split_once('/')?;
@@ -55,6 +81,8 @@ impl fmt::Display for Key<'_> {
             Self::Job(serial) => write!(f, "job/{serial:016x}"),
             Self::Progress(serial) => write!(f, "progress/{serial:016x}"),
             Self::Rerun { job, index } => write!(f, "rerun/{job:016x}/{index:08x}"),
+            Self::Reruns { job, first } => write!(f, "reruns/{job:016x}/{first:08x}"),
+            Self::Total { day, role, owner } => write!(f, "total/{day:08x}/{role} {owner}"),
             Self::Task { launch, agent } => write!(f, "task/{launch:016x}/{agent}"),
         }
     }

@@ -8,6 +8,7 @@
 //! the writes that were due with it are durable. Then the records never know less than a peer does.
 
 mod convert;
+mod jobs;
 mod key;
 mod records;
 mod restore;
@@ -39,17 +40,20 @@ pub(crate) struct Saving {
     /// A master writes the header even if nothing changes, which gives the store this version's format.
     is_header_due: bool,
     deferred_until: Time,
+    /// The keys of records that a migration has replaced.
+    obsolete: Vec<String>,
 }
 
 impl Cluster {
     /// From here on, changes are noted for the store.
-    fn start_saving(&mut self, configured: BTreeMap<Role, RoleSettings>) {
-        self.saving = Some(Saving { configured, is_header_due: true, deferred_until: self.now });
+    fn start_saving(&mut self, configured: BTreeMap<Role, RoleSettings>, obsolete: Vec<String>) {
+        self.saving = Some(Saving { configured, is_header_due: true, deferred_until: self.now, obsolete });
         self.forget_saved(SAVED | SAVED_LATER);
         [&mut self.absentees.unsaved, &mut self.frameworks.unsaved].into_iter().for_each(|it| it.start());
         [&mut self.jobs.unsaved, &mut self.jobs.unsaved_progress].into_iter().for_each(|it| it.start());
         self.jobs.unsaved_reruns.start();
         self.roles.unsaved.start();
+        self.usage.unsaved.start();
         self.tasks.unsaved.start();
     }
 
@@ -63,7 +67,8 @@ impl Cluster {
         let Self { agents, absentees, frameworks, jobs, roles, tasks, .. } = self;
         let in_arenas = agents.changed(SAVED).len() + frameworks.all.changed(SAVED).len() + tasks.changed(SAVED).len();
         let by_key = [absentees.unsaved.is_empty(), frameworks.unsaved.is_empty(), roles.unsaved.is_empty()];
-        in_arenas > 0 || by_key.contains(&false) || !jobs.unsaved_progress.is_empty() || !tasks.unsaved.is_empty()
+        let of_work = [jobs.unsaved_progress.is_empty(), tasks.unsaved.is_empty(), self.usage.unsaved.is_empty()];
+        in_arenas > 0 || by_key.contains(&false) || of_work.contains(&false)
     }
 
     /// When [`Cluster::take_writes`] next has something to give. If that is now or earlier, the effects so far
@@ -81,6 +86,7 @@ impl Cluster {
         let is_due = self.next_save().is_some_and(|at| at <= now);
         let Some(saving) = self.saving.as_mut().filter(|_| is_due) else { return writes };
         saving.is_header_due = false;
+        writes.extend(saving.obsolete.drain(..).map(|key| (key, None)));
         if saving.deferred_until <= now {
             saving.deferred_until = now + DEFERRAL;
             self.write_usage(&mut writes);

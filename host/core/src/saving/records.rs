@@ -10,14 +10,14 @@ use apportion_types::{JobState, TaskReason, TaskState};
 use prost::Message;
 
 use crate::agents::Departure;
-use crate::jobs::Disruption;
+use crate::jobs::{Disruption, Expected, Stage};
 
 pub(super) const FORMAT: u32 = 2;
 
 // Each case is stored as its position, so these lists grow only at the end.
 pub(super) const TASK_STATES: &[TaskState] = {
     use TaskState::*;
-    &[Staging, Starting, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost, Unreachable, Gone]
+    &[Staging, Starting, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost, Unreachable, Gone, TimedOut]
 };
 pub(super) const TASK_REASONS: &[TaskReason] = {
     use TaskReason::*;
@@ -42,6 +42,9 @@ pub(super) const DISRUPTIONS: &[Disruption] = {
     use Disruption::*;
     &[MemberFailed, Interrupted, Crashed, Final]
 };
+pub(super) const EXPECTATIONS: &[Expected] = &[Expected::Completed, Expected::Any, Expected::Failed];
+/// A task that is retrying has a time in place of these.
+pub(super) const STAGES: &[Stage] = &[Stage::Requeued, Stage::Launched, Stage::Stopped];
 pub(super) const DEPARTURES: &[Departure] = &[Departure::REMOVED, Departure::Unreachable, Departure::Gone];
 
 /// The last number given to each kind of thing that outlasts a master.
@@ -138,7 +141,7 @@ pub(super) struct Drain {
 
 #[derive(Message)]
 pub(super) struct Absence {
-    /// Those that left first are forgotten first.
+    /// The place in the order of departure. Agents that left first are forgotten first.
     #[prost(uint64, tag = "1")]
     pub(super) order: u64,
     #[prost(uint32, tag = "2")]
@@ -162,7 +165,7 @@ pub(super) struct Framework {
     pub(super) owner: Option<String>,
 }
 
-/// What never changes about a job.
+/// What a job asks for.
 #[derive(Message)]
 pub(super) struct Job {
     #[prost(string, tag = "1")]
@@ -194,6 +197,42 @@ pub(super) struct Job {
     pub(super) request: u64,
     #[prost(bool, tag = "14")]
     pub(super) no_requeue: bool,
+    #[prost(string, tag = "15")]
+    pub(super) owner: String,
+    #[prost(btree_map = "string, string", tag = "16")]
+    pub(super) labels: BTreeMap<String, String>,
+    #[prost(string, optional, tag = "17")]
+    pub(super) array: Option<String>,
+    #[prost(message, repeated, tag = "18")]
+    pub(super) after: Vec<Dependency>,
+    #[prost(uint32, tag = "19")]
+    pub(super) retries: u32,
+    #[prost(bool, tag = "20")]
+    pub(super) service: bool,
+    #[prost(bool, tag = "21")]
+    pub(super) on_hold: bool,
+    #[prost(message, optional, tag = "22")]
+    pub(super) rendezvous: Option<Rendezvous>,
+}
+
+#[derive(Message)]
+pub(super) struct Dependency {
+    #[prost(string, tag = "1")]
+    pub(super) job: String,
+    #[prost(uint32, tag = "2")]
+    pub(super) expected: u32,
+}
+
+#[derive(Message)]
+pub(super) struct Rendezvous {
+    #[prost(string, tag = "1")]
+    pub(super) host: String,
+    #[prost(uint64, tag = "2")]
+    pub(super) port: u64,
+    #[prost(string, tag = "3")]
+    pub(super) hosts: String,
+    #[prost(uint32, repeated, tag = "4")]
+    pub(super) first_ranks: Vec<u32>,
 }
 
 #[derive(Message)]
@@ -210,6 +249,48 @@ pub(super) struct Command {
     pub(super) user: Option<String>,
     #[prost(bool, tag = "6")]
     pub(super) stdin: bool,
+    #[prost(message, repeated, tag = "7")]
+    pub(super) inputs: Vec<InputFile>,
+    #[prost(string, optional, tag = "8")]
+    pub(super) directory: Option<String>,
+    #[prost(string, optional, tag = "9")]
+    pub(super) output: Option<String>,
+    #[prost(uint64, optional, tag = "10")]
+    pub(super) time_limit: Option<u64>,
+    /// Its rows and columns.
+    #[prost(uint32, repeated, tag = "11")]
+    pub(super) terminal: Vec<u32>,
+    #[prost(message, optional, tag = "12")]
+    pub(super) health_check: Option<HealthCheck>,
+}
+
+#[derive(Message)]
+pub(super) struct InputFile {
+    #[prost(string, tag = "1")]
+    pub(super) path: String,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) data: Vec<u8>,
+    #[prost(bool, tag = "3")]
+    pub(super) executable: bool,
+}
+
+/// With neither a command nor a path, it only connects.
+#[derive(Message)]
+pub(super) struct HealthCheck {
+    #[prost(string, optional, tag = "1")]
+    pub(super) shell: Option<String>,
+    #[prost(string, optional, tag = "2")]
+    pub(super) http_path: Option<String>,
+    #[prost(uint32, optional, tag = "3")]
+    pub(super) port: Option<u32>,
+    #[prost(uint64, tag = "4")]
+    pub(super) interval: u64,
+    #[prost(uint64, tag = "5")]
+    pub(super) timeout: u64,
+    #[prost(uint64, tag = "6")]
+    pub(super) grace: u64,
+    #[prost(uint32, tag = "7")]
+    pub(super) max_failures: u32,
 }
 
 /// It has the same size for a job of any size.
@@ -218,14 +299,14 @@ pub(super) struct Progress {
     #[prost(uint32, tag = "1")]
     pub(super) state: u32,
     #[prost(uint32, tag = "2")]
-    pub(super) next_index: u32,
+    pub(super) next_position: u32,
     #[prost(uint32, tag = "3")]
     pub(super) finished: u32,
     #[prost(uint32, tag = "4")]
     pub(super) failed: u32,
     #[prost(uint32, tag = "5")]
     pub(super) requeued: u32,
-    /// Of the first task that did not finish. So are `failure_task` and `failure_message`.
+    /// This, `failure_task` and `failure_message` describe the first task that did not finish.
     #[prost(sint32, optional, tag = "6")]
     pub(super) failure_code: Option<i32>,
     #[prost(bool, tag = "7")]
@@ -240,6 +321,15 @@ pub(super) struct Progress {
     pub(super) failure_message: String,
     #[prost(message, optional, tag = "12")]
     pub(super) gang: Option<Gang>,
+    #[prost(uint32, tag = "13")]
+    pub(super) launched: u32,
+    #[prost(uint32, tag = "14")]
+    pub(super) retried: u32,
+    /// Whether its dependencies still matter.
+    #[prost(bool, tag = "15")]
+    pub(super) is_awaiting: bool,
+    #[prost(string, optional, tag = "16")]
+    pub(super) end_reason: Option<String>,
 }
 
 #[derive(Message)]
@@ -248,20 +338,48 @@ pub(super) struct Gang {
     pub(super) disruption: Option<u32>,
     #[prost(uint32, tag = "2")]
     pub(super) parked: u32,
-    #[prost(uint32, tag = "3")]
-    pub(super) restarts: u32,
-    #[prost(uint32, tag = "4")]
-    pub(super) crashes: u32,
+    #[prost(message, optional, tag = "5")]
+    pub(super) attempts: Option<Attempts>,
+    #[prost(int64, tag = "6")]
+    pub(super) retry_at: i64,
 }
 
-/// A job's task that has been requeued, and is yet to be launched again.
+#[derive(Message)]
+pub(super) struct Attempts {
+    #[prost(uint32, tag = "1")]
+    pub(super) ended: u32,
+    #[prost(uint32, tag = "2")]
+    pub(super) crashes: u32,
+    #[prost(uint32, tag = "3")]
+    pub(super) failures: u32,
+    #[prost(string, optional, tag = "4")]
+    pub(super) failed_on: Option<String>,
+}
+
+/// The reruns of a stretch of a job's tasks, kept in one record so that a change rewrites little.
+#[derive(Message)]
+pub(super) struct Reruns {
+    #[prost(message, repeated, tag = "1")]
+    pub(super) tasks: Vec<Rerun>,
+}
+
 #[derive(Message)]
 pub(super) struct Rerun {
     #[prost(uint32, tag = "1")]
+    pub(super) position: u32,
+    #[prost(uint32, tag = "2")]
+    pub(super) stage: u32,
+    #[prost(int64, optional, tag = "3")]
+    pub(super) retry_at: Option<i64>,
+    #[prost(message, optional, tag = "4")]
+    pub(super) attempts: Option<Attempts>,
+}
+
+/// In format 1, a job's task that has been requeued and is yet to be launched again.
+#[derive(Message)]
+pub(super) struct Requeued {
+    #[prost(uint32, tag = "1")]
     pub(super) requeues: u32,
-    // Tag 2 has been used.
-    #[prost(uint32, tag = "3")]
-    pub(super) crashes: u32,
 }
 
 /// A task that is live or unreachable, a job's that has ended lately, or one whose end its framework has not confirmed.
@@ -302,6 +420,8 @@ pub(super) struct Task {
     /// For an executor, the GPUs that its tasks see, as a mask.
     #[prost(uint64, tag = "16")]
     pub(super) gpu_view: u64,
+    #[prost(bool, optional, tag = "17")]
+    pub(super) healthy: Option<bool>,
 }
 
 #[derive(Message)]
@@ -317,11 +437,10 @@ pub(super) struct PlaceInJob {
     #[prost(uint64, tag = "1")]
     pub(super) job: u64,
     #[prost(uint32, tag = "2")]
-    pub(super) index: u32,
+    pub(super) position: u32,
+    /// Only format 1 has this. It is now in [`Reruns`].
     #[prost(uint32, tag = "3")]
     pub(super) requeues: u32,
-    #[prost(uint32, tag = "4")]
-    pub(super) crashes: u32,
 }
 
 #[derive(Message)]
@@ -361,4 +480,28 @@ pub(super) struct End {
     pub(super) hostname: String,
     #[prost(bool, tag = "8")]
     pub(super) requeued: bool,
+    #[prost(message, optional, tag = "9")]
+    pub(super) usage: Option<TaskUsage>,
+}
+
+#[derive(Message)]
+pub(super) struct TaskUsage {
+    #[prost(uint64, tag = "1")]
+    pub(super) run_time: u64,
+    #[prost(uint64, tag = "2")]
+    pub(super) cpu_time: u64,
+    #[prost(int64, tag = "3")]
+    pub(super) peak_mem: i64,
+}
+
+/// What one owner's tasks have used in one role on one day.
+#[derive(Message)]
+pub(super) struct Total {
+    /// By resource, whole units times seconds.
+    #[prost(btree_map = "string, double", tag = "1")]
+    pub(super) seconds: BTreeMap<String, f64>,
+    #[prost(uint64, tag = "2")]
+    pub(super) ended_tasks: u64,
+    #[prost(double, tag = "3")]
+    pub(super) cpu_seconds: f64,
 }

@@ -1,19 +1,19 @@
 //! Describing what has changed as records.
 
-use apportion_types::TaskState;
+use apportion_types::{Role, TaskState};
 use prost::Message;
 
 use super::Write;
-use super::convert::{write_amounts, write_case, write_command, write_duration};
+use super::convert::{write_case, write_command, write_duration};
+use super::jobs::{job_record, progress_record, reruns_record};
 use super::key::Key;
-use super::records::{self, DEPARTURES, DISRUPTIONS, FORMAT, JOB_STATES, TASK_REASONS, TASK_STATES};
+use super::records::{self, DEPARTURES, FORMAT, TASK_REASONS, TASK_STATES};
 use crate::agents::{Departure, Duty};
 use crate::frameworks::Presence;
-use crate::jobs::{Attempts, Job};
 use crate::requests::Origin;
-use crate::tasks::{Kill, TaskNote};
+use crate::tasks::{Kill, Task, TaskNote};
 use crate::tracking::{Aspects, SAVED};
-use crate::{AgentSpec, Cluster, GpuShare, Launch, SubmittedJob, TaskInfo, Time};
+use crate::{AgentSpec, Cluster, GpuShare, Launch, TaskInfo, Usage};
 
 fn write(key: Key<'_>, record: Option<impl Message>) -> Write {
     (key.to_string(), record.map(|record| record.encode_to_vec()))
@@ -35,9 +35,17 @@ impl Cluster {
         let (jobs, progress) = (self.jobs.unsaved.take(), self.jobs.unsaved_progress.take());
         writes.extend(jobs.keys().map(|it| write(Key::Job(*it), self.jobs.get(it).map(job_record))));
         writes.extend(progress.keys().map(|it| write(Key::Progress(*it), self.jobs.get(it).map(progress_record))));
-        writes.extend(self.jobs.unsaved_reruns.take().into_iter().map(|((job, index), rerun)| {
-            let record = rerun.map(|Attempts { requeues, crashes }| records::Rerun { requeues, crashes });
-            write(Key::Rerun { job, index }, record)
+        writes.extend(self.jobs.unsaved_reruns.take().into_keys().map(|(job, first)| {
+            write(Key::Reruns { job, first }, self.jobs.get(&job).and_then(|job| reruns_record(job, first)))
+        }));
+        writes.extend(self.usage.unsaved.take().into_keys().map(|(day, payer)| {
+            let total = self.usage.days.get(&day).and_then(|rows| rows.get(&payer)).cloned();
+            let record = total.map(|Usage { seconds, ended_tasks, cpu_seconds }| records::Total {
+                seconds,
+                ended_tasks,
+                cpu_seconds,
+            });
+            write(Key::Total { day, role: payer.1.as_ref().map_or("", Role::as_str), owner: &payer.0 }, record)
         }));
         writes.extend(self.tasks.unsaved.take().iter().map(|(&(launch, ref agent), note)| {
             write(Key::Task { launch, agent }, self.departed_record(launch, agent, note))
@@ -48,7 +56,7 @@ impl Cluster {
     pub(super) fn write_live_tasks(&self, aspect: Aspects, writes: &mut Vec<Write>) {
         for (_, task) in self.tasks.select(self.tasks.changed(aspect)).filter(|(_, task)| !task.stray) {
             let key = Key::Task { launch: task.launch.id, agent: &task.launch.agent.id };
-            writes.push(write(key, Some(self.runnable_record(&task.launch, *task.state, task.origin, *task.kill))));
+            writes.push(write(key, Some(live_record(task))));
         }
     }
 
@@ -98,41 +106,40 @@ impl Cluster {
         Some(records::Framework { name, roles, failover, removal: None, owner })
     }
 
-    /// Of a task that has left the books, or the history. It may be back since.
+    /// The record of a task that has left the books, or the history. It may be back since.
     fn departed_record(&self, launch: u64, agent: &str, note: &TaskNote) -> Option<records::Task> {
         let live = self.agents_by_id.get(agent).and_then(|&id| self.agents[id].tasks.get(&launch));
         if let Some(task) = live.map(|&id| &self.tasks[id]).filter(|task| !task.stray) {
-            return Some(self.runnable_record(&task.launch, *task.state, task.origin, *task.kill));
+            return Some(live_record(task));
         }
         match note {
             TaskNote::Ended(task, sequence) => Some(ended_record(task, *sequence)),
             TaskNote::Moved { framework, task } => {
                 let task = self.tasks.find_unreachable(framework, task);
                 let task = task.filter(|it| it.launch.id == launch && *it.launch.agent.id == *agent)?;
-                let record = self.runnable_record(&task.launch, TaskState::Unreachable, task.origin, task.kill);
+                let record = runnable_record(&task.launch, TaskState::Unreachable, task.origin, task.kill);
                 Some(records::Task { was_staging: !task.was_started, ..record })
             }
         }
     }
+}
 
-    /// With all that it takes to send the launch again.
-    fn runnable_record(&self, launch: &Launch, state: TaskState, origin: Origin, kill: Option<Kill>) -> records::Task {
-        let Origin { serial: request, priority, estimate } = origin;
-        let mut record = records::Task {
-            command: launch.job().is_none().then(|| write_command(&launch.command)),
-            payload: launch.payload.as_deref().map(Vec::from),
-            origin: Some(records::Origin { request, priority, estimate: write_duration(estimate) }),
-            kill: kill.map(|kill| records::Kill {
-                grace: kill.grace.map(write_duration),
-                evicted_for: kill.evicted_for.map(|reason| write_case(TASK_REASONS, reason)),
-            }),
-            ..launch_record(launch, state)
-        };
-        if let Some(place) = &mut record.place {
-            let attempts = self.jobs[place.job].attempts.get(&place.index);
-            Attempts { requeues: place.requeues, crashes: place.crashes } = attempts.copied().unwrap_or_default();
-        }
-        record
+fn live_record(task: &Task) -> records::Task {
+    records::Task { healthy: *task.healthy, ..runnable_record(&task.launch, *task.state, *task.origin, *task.kill) }
+}
+
+/// With all that it takes to send the launch again.
+fn runnable_record(launch: &Launch, state: TaskState, origin: Origin, kill: Option<Kill>) -> records::Task {
+    let Origin { serial: request, priority, estimate } = origin;
+    records::Task {
+        command: launch.job().is_none().then(|| write_command(&launch.command)),
+        payload: launch.payload.as_deref().map(Vec::from),
+        origin: Some(records::Origin { request, priority, estimate: write_duration(estimate) }),
+        kill: kill.map(|kill| records::Kill {
+            grace: kill.grace.map(write_duration),
+            evicted_for: kill.evicted_for.map(|reason| write_case(TASK_REASONS, reason)),
+        }),
+        ..launch_record(launch, state)
     }
 }
 
@@ -152,49 +159,6 @@ fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
     }
 }
 
-fn job_record(job: &Job) -> records::Job {
-    let SubmittedJob { id, name, demand, command, no_requeue, at, .. } = &*job.submitted;
-    records::Job {
-        id: id.clone(),
-        name: name.to_string(),
-        submitted_at: at.as_millis(),
-        command: Some(write_command(command)),
-        role: demand.role.to_string(),
-        size: write_amounts(&demand.size),
-        count: demand.count,
-        priority: demand.priority,
-        constraints: demand.constraints.iter().map(ToString::to_string).collect(),
-        estimate: demand.estimate.map(write_duration),
-        gang: demand.gang,
-        revocable: demand.revocable.iter().cloned().collect(),
-        request: job.origin.serial,
-        no_requeue: *no_requeue,
-    }
-}
-
-fn progress_record(job: &Job) -> records::Progress {
-    let failure = job.results.first_failure.as_deref();
-    records::Progress {
-        state: write_case(JOB_STATES, job.state),
-        next_index: job.next_index,
-        finished: job.results.finished,
-        failed: job.results.failed,
-        killed: job.results.killed,
-        requeued: job.requeued,
-        failure_code: failure.and_then(|failure| failure.exit_code),
-        failure_task: failure.map(|failure| failure.task.to_string()).unwrap_or_default(),
-        failure_message: failure.map(|failure| failure.message.clone()).unwrap_or_default(),
-        gang: job.gang.as_ref().map(|gang| records::Gang {
-            disruption: gang.disruption.map(|disruption| write_case(DISRUPTIONS, disruption)),
-            parked: gang.parked,
-            restarts: gang.restarts,
-            crashes: gang.crashes,
-        }),
-        is_killed: job.killed,
-        ended_at: job.ended_at.map(Time::as_millis),
-    }
-}
-
 fn launch_record(launch: &Launch, state: TaskState) -> records::Task {
     let share = |&GpuShare { device, thousandths }| records::GpuShare { device, thousandths };
     records::Task {
@@ -207,7 +171,7 @@ fn launch_record(launch: &Launch, state: TaskState) -> records::Task {
         gpu_view: launch.gpu_view().0,
         launched_at: launch.at.as_millis(),
         state: write_case(TASK_STATES, state),
-        place: launch.job().map(|(job, index)| records::PlaceInJob { job: job.serial, index, ..Default::default() }),
+        place: launch.job().map(|(job, position)| records::PlaceInJob { job: job.serial, position, requeues: 0 }),
         ..Default::default()
     }
 }
@@ -222,6 +186,11 @@ fn ended_record(task: &TaskInfo, sequence: u64) -> records::Task {
         payload: task.payload.as_deref().map(Vec::from),
         hostname: task.launch.agent.hostname.clone(),
         requeued: task.requeued,
+        usage: task.usage.as_ref().map(|usage| records::TaskUsage {
+            run_time: write_duration(usage.run_time),
+            cpu_time: write_duration(usage.cpu_time),
+            peak_mem: usage.peak_mem.thousandths(),
+        }),
     };
     // Who may read its output depends on the user.
     let command =

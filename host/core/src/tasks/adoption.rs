@@ -70,6 +70,9 @@ impl Cluster {
         *self.tasks.live.edit(id, |task| &mut task.kill) = former.kill;
         if !has_ended {
             self.announce(id, TaskReason::AgentReturned, "its agent is back".to_owned());
+            self.send_time_limit(id);
+            // Its service may have a stand-in for it.
+            former.launch.job().into_iter().for_each(|(job, _)| self.review_job_soon(job.serial));
         }
         match fits || has_ended {
             true => self.resend_kill(id),

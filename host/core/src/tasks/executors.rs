@@ -37,7 +37,7 @@ impl Launch {
 }
 
 impl TaskKind {
-    /// That of a task of which only the id is known.
+    /// The kind of a task of which only the id is known.
     pub(crate) fn of_id(id: &str, gpus: GpuView) -> Self {
         executor_id(id).map_or(Self::Framework, |_| Self::Executor(gpus))
     }

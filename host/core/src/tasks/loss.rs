@@ -15,7 +15,7 @@ pub(crate) struct Loss {
 }
 
 impl Loss {
-    /// Of a task that may still be running.
+    /// The loss of a task that may still be running.
     pub(crate) fn new(state: TaskState, why: &'static str) -> Self {
         Self { state, reason: None, why, is_dead: false }
     }
@@ -28,7 +28,7 @@ impl Loss {
         Self { reason: Some(reason), ..self }
     }
 
-    /// Of a task that its agent did not list when it came back. The agent was `former`, and is `present`.
+    /// The loss of a task that its agent did not list on its return. The agent was `former`, and is `present`.
     pub(crate) fn of_missing(launch: &Launch, was_started: bool, former: &AgentSpec, present: &AgentSpec) -> Self {
         let (why, may_have_forgotten) = ("its agent no longer knows it", present.may_have_forgotten(former));
         if may_have_forgotten && present.has_rebooted(former) {

@@ -11,6 +11,7 @@ mod unreachable;
 mod updates;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_abi::{AccountId, AgentId, TaskId};
 use apportion_types::{Command, Resources, Role, TaskReason, TaskState};
@@ -28,7 +29,7 @@ use crate::frameworks::Frameworks;
 use crate::ledger::{Bundle, Held};
 use crate::requests::Origin;
 use crate::tracking::{INFO, SAVED, SAVED_LATER, Tracked};
-use crate::{AgentSpec, Cluster, Effect, GpuShare, GpuView, SubmittedJob, Time};
+use crate::{AgentSpec, Cluster, Effect, GpuShare, GpuView, SubmittedJob, TaskUsage, Time};
 
 /// What a framework on another API and its agent say to each other about a task. The core only passes it on.
 pub type Payload = Option<Arc<[u8]>>;
@@ -42,6 +43,8 @@ pub struct Launch {
     pub task: Arc<str>,
     pub name: Arc<str>,
     pub kind: TaskKind,
+    /// Who owns its job or its framework. It is empty if nobody does.
+    pub owner: Arc<str>,
     pub role: Role,
     pub agent: Arc<AgentSpec>,
     pub resources: Resources,
@@ -55,16 +58,16 @@ pub struct Launch {
 pub enum TaskKind {
     /// A framework's own task. So is one that was adopted without its job.
     Framework,
-    /// With its index in the job.
+    /// With its position among the job's tasks.
     Job(Arc<SubmittedJob>, u32),
     /// With the GPUs that its tasks see, if it hosts them.
     Executor(GpuView),
 }
 
 impl Launch {
-    /// Its job and its index there, if it is a job's.
+    /// Its job and its position there, if it is a job's.
     pub fn job(&self) -> Option<(&Arc<SubmittedJob>, u32)> {
-        if let TaskKind::Job(job, index) = &self.kind { Some((job, *index)) } else { None }
+        if let TaskKind::Job(job, position) = &self.kind { Some((job, *position)) } else { None }
     }
 }
 
@@ -78,6 +81,8 @@ pub struct TaskInfo {
     /// What the agent's update carried, if an update is the occasion for this description.
     pub payload: Payload,
     pub ended_at: Option<Time>,
+    pub healthy: Option<bool>,
+    pub usage: Option<Arc<TaskUsage>>,
     /// Whether it has ended, and its job is to run it again.
     pub requeued: bool,
     /// Whether it is marked for preemption. A kill outlasts its master, and the mark does not.
@@ -90,8 +95,10 @@ pub(crate) struct Task {
     pub(crate) account: AccountId,
     pub(crate) agent: AgentId,
     pub(crate) bundle: Tracked<Bundle, INFO>,
-    pub(crate) origin: Origin,
+    pub(crate) origin: Tracked<Origin, { INFO | SAVED }>,
     pub(crate) state: Tracked<TaskState, SAVED_LATER>,
+    /// What its health check has last found. Its agent tells only of a change.
+    pub(crate) healthy: Tracked<Option<bool>, SAVED>,
     /// Set once its agent has been told to kill it.
     pub(crate) kill: Tracked<Option<Kill>, { INFO | SAVED }>,
     pub(crate) preemption: Tracked<Option<Box<Preemption>>, INFO>,
@@ -112,6 +119,8 @@ impl TaskInfo {
             exit_code,
             payload: status.payload.clone(),
             ended_at: None,
+            healthy: status.healthy,
+            usage: status.usage.clone(),
             requeued: false,
             is_victim: false,
         }
@@ -122,7 +131,7 @@ impl Task {
     pub(crate) fn info(&self) -> TaskInfo {
         let (reason, message) = self.fate().unzip();
         let status = TaskStatus::of(&self.launch, *self.state, message.unwrap_or_default().to_owned());
-        self.info_with(&TaskStatus { reason, ..status })
+        self.info_with(&TaskStatus { reason, healthy: *self.healthy, ..status })
     }
 
     fn info_with(&self, status: &TaskStatus) -> TaskInfo {
@@ -194,6 +203,7 @@ impl Cluster {
             framework: self.frameworks[framework].id.clone(),
             task: name.clone(),
             name: new.name,
+            owner: self.owner_of_task(&new.kind, &self.frameworks[framework].id),
             kind: new.kind,
             role: self.roles[self.accounts[account].role].name.clone(),
             agent: self.agents[agent].spec.clone(),
@@ -209,8 +219,9 @@ impl Cluster {
             account,
             agent,
             bundle: bundle.into(),
-            origin,
+            origin: origin.into(),
             state: state.into(),
+            healthy: None.into(),
             kill: None.into(),
             preemption: None.into(),
             stray,
@@ -232,6 +243,13 @@ impl Cluster {
         id
     }
 
+    pub(crate) fn owner_of_task(&self, kind: &TaskKind, framework: &str) -> Arc<str> {
+        match kind {
+            TaskKind::Job(job, _) => job.owner.clone(),
+            _ => self.owner_of(framework).map(Arc::from).unwrap_or_default(),
+        }
+    }
+
     /// `is_dead` is false if the task is only being given up, and may still be running.
     fn end_task(&mut self, id: TaskId, status: &TaskStatus, is_dead: bool) {
         let is_jobs = self.accounts[self.tasks[id].account].framework == Frameworks::JOBS;
@@ -243,7 +261,14 @@ impl Cluster {
                 .effects
                 .push(Effect::TaskChanged(TaskInfo { ended_at: Some(self.now), ..task.info_with(status) }));
         }
+        self.usage.charge(&task.launch, self.end_time(&task.launch, status), status.usage.as_deref());
         self.conclude_task(task.launch.into_inner(), status, *task.kill, is_dead, is_jobs || awaits_confirmation);
+    }
+
+    /// The master may hear of an end long afterwards. It takes the agent's word, as far as its own clock allows.
+    fn end_time(&self, launch: &Launch, status: &TaskStatus) -> Time {
+        let earliest = launch.at + status.usage.as_ref().map_or(Duration::ZERO, |usage| usage.run_time);
+        status.ended_at.map_or(self.now, |at| at.max(earliest).min(self.now))
     }
 
     /// The one way in which a task gives back its resources.
@@ -277,7 +302,8 @@ impl Cluster {
         is_saved: bool,
     ) {
         let requeued = self.count_job_task(&launch, status, kill, is_dead);
-        let info = TaskInfo { ended_at: Some(self.now), requeued, ..TaskInfo::new(launch.clone(), status) };
+        let ended_at = Some(self.end_time(&launch, status));
+        let info = TaskInfo { ended_at, requeued, ..TaskInfo::new(launch.clone(), status) };
         self.tasks.push_ended(info.clone(), is_saved.then_some(status.sequence));
         self.tasks.trim_ended(self.config.ended_tasks_kept);
         self.effects.push(Effect::TaskChanged(info));

@@ -1,6 +1,6 @@
 //! Where tasks are kept: live, unreachable or recently ended. Moving one between these notes it for the store.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use apportion_types::TaskState;
 use super::counts::TaskCounts;
 use super::{Task, UnreachableTask};
 use crate::arena::Arena;
+use crate::recent::{Recent, weight_of};
 use crate::tracking::{INFO, SAVED, Unsaved};
 use crate::{JOBS_FRAMEWORK, Launch, TaskInfo, TaskStatus};
 
@@ -21,8 +22,8 @@ pub(crate) struct Tasks {
     pub(crate) counts: TaskCounts,
     /// By framework, and then by task id.
     unreachable: BTreeMap<Arc<str>, BTreeMap<Arc<str>, UnreachableTask>>,
-    /// Oldest first.
-    ended: VecDeque<TaskInfo>,
+    /// Shared among the owners of jobs and the frameworks.
+    ended: Recent<TaskInfo>,
     /// Tasks that are no longer live, by launch id and agent.
     pub(crate) unsaved: Unsaved<(u64, Arc<str>), TaskNote>,
 }
@@ -83,11 +84,11 @@ impl Tasks {
     pub(crate) fn forget_unreachable(&mut self, framework: &str) {
         for task in self.unreachable.remove(framework).unwrap_or_default().into_values() {
             self.note_moved(&task.launch);
-            self.ended.push_back(task.info());
+            self.push_ended(task.info(), None);
         }
     }
 
-    pub(crate) fn ended(&self) -> &VecDeque<TaskInfo> {
+    pub(crate) fn ended(&self) -> &Recent<TaskInfo> {
         &self.ended
     }
 
@@ -98,7 +99,9 @@ impl Tasks {
             let key = || (task.launch.id, task.launch.agent.id.clone());
             self.unsaved.note_with(|| (key(), TaskNote::Ended(task.clone(), sequence)));
         }
-        self.ended.push_back(task);
+        let launch = task.launch.clone();
+        let (owner, sharers) = launch.job().map_or((&launch.framework, 1), |(job, _)| (&job.owner, job.demand.count));
+        self.ended.push(owner, weight_of(&launch.command, sharers), task);
     }
 
     pub(super) fn confirm_end(&mut self, status: &TaskStatus) {
@@ -110,13 +113,13 @@ impl Tasks {
 
     /// Restored tasks come agent by agent.
     pub(crate) fn sort_ended(&mut self) {
-        self.ended.make_contiguous().sort_by_key(|task| (task.ended_at, task.launch.id));
+        let mut ended = Vec::from_iter(std::iter::from_fn(|| self.ended.pop_surplus(0)));
+        ended.sort_by_key(|task| (task.ended_at, task.launch.id));
+        ended.into_iter().for_each(|task| self.push_ended(task, None));
     }
 
     pub(crate) fn trim_ended(&mut self, kept: usize) {
-        while self.ended.len() > kept
-            && let Some(oldest) = self.ended.pop_front()
-        {
+        while let Some(oldest) = self.ended.pop_surplus(kept) {
             if *oldest.launch.framework == *JOBS_FRAMEWORK {
                 self.note_moved(&oldest.launch);
             }

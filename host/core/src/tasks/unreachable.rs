@@ -39,7 +39,7 @@ impl Cluster {
         let has_listener = self.has_listener(id);
         let task = self.remove_task(id);
         let (launch, was_started) = (task.launch.clone(), *task.state != TaskState::Staging);
-        let task = UnreachableTask { launch, origin: task.origin, since: self.now, was_started, kill: *task.kill };
+        let task = UnreachableTask { launch, origin: *task.origin, since: self.now, was_started, kill: *task.kill };
         self.effects.extend(has_listener.then(|| Effect::Status(task.status())));
         self.effects.push(Effect::TaskChanged(task.info()));
         let (launch, kill) = (task.launch.clone(), task.kill);
@@ -91,6 +91,7 @@ impl Cluster {
     pub(super) fn end_unreachable(&mut self, task: UnreachableTask, loss: Loss) {
         let status = loss.status_of(&task.launch);
         let is_jobs = task.launch.job().is_some();
+        self.usage.charge(&task.launch, task.since, None);
         self.conclude_task(task.launch, &status, task.kill, loss.is_dead, is_jobs);
         self.effects.extend((!is_jobs).then_some(Effect::Status(status)));
     }

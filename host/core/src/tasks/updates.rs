@@ -9,7 +9,7 @@ use apportion_abi::AgentId;
 use apportion_types::{TaskReason, TaskState};
 
 use crate::frameworks::FrameworkId;
-use crate::{Cluster, Effect, Error, Launch, Payload};
+use crate::{Cluster, Effect, Error, Launch, Payload, TaskUsage, Time};
 
 /// A longer message from an agent is cut to this, since ended tasks are remembered.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 2048;
@@ -28,6 +28,11 @@ pub struct TaskStatus {
     pub message: String,
     pub exit_code: Option<i32>,
     pub payload: Payload,
+    /// What its health check has last found.
+    pub healthy: Option<bool>,
+    /// These two come with the end of a task that has run. The time is by the agent's clock.
+    pub usage: Option<Arc<TaskUsage>>,
+    pub ended_at: Option<Time>,
 }
 
 impl TaskStatus {
@@ -44,6 +49,9 @@ impl TaskStatus {
             message,
             exit_code: None,
             payload: None,
+            healthy: None,
+            usage: None,
+            ended_at: None,
         }
     }
 
@@ -111,6 +119,9 @@ impl Cluster {
         } else {
             self.tasks.live[id].sequence = status.sequence;
             self.tasks.set_state(id, status.state);
+            if *self.tasks[id].healthy != status.healthy {
+                *self.tasks.live.edit(id, |task| &mut task.healthy) = status.healthy;
+            }
             self.effects.push(Effect::TaskChanged(self.tasks[id].info_with(&status)));
         }
         Ok(())

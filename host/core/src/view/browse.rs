@@ -77,8 +77,8 @@ impl View<'_> {
 
     /// Live jobs and then ended ones, the newest of each first.
     pub fn browse_jobs(&self, limit: usize, keep: impl Fn(&SubmittedJob, JobState) -> bool) -> Excerpt<JobInfo> {
-        let jobs = self.jobs.values().filter(|job| keep(&job.submitted, job.state));
-        let keyed = jobs.map(|job| ((job.state.has_ended(), Reverse(job.submitted.serial)), job));
+        let jobs = self.jobs.values().filter(|job| keep(&job.spec, job.state));
+        let keyed = jobs.map(|job| ((job.state.has_ended(), Reverse(job.spec.serial)), job));
         Excerpt::lowest(keyed, limit, |job| self.job_info(job))
     }
 

@@ -14,11 +14,11 @@ pub struct Census {
     /// By state, and by whether they are connected.
     pub agents: FxHashMap<(AgentState, bool), usize>,
     pub connected_frameworks: usize,
-    /// Those that have not ended. Executors are left out.
+    /// Tasks that have not ended. Executors are left out.
     pub tasks: FxHashMap<TaskState, usize>,
     /// What all waiting tasks ask for.
     pub waiting: Quantities,
-    /// Those with quota first, then from the top of the tree down, then by name.
+    /// Roles with quota first, then from the top of the tree down, then by name.
     pub roles: Excerpt<RoleCensus>,
 }
 

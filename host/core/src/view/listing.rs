@@ -7,6 +7,7 @@ use apportion_abi::{AgentId, Amounts, RoleId};
 use apportion_types::{Quantities, Resources, Role};
 use rustc_hash::FxHashMap;
 
+use super::Selection;
 use crate::agents::Agent;
 use crate::frameworks::{Framework, Frameworks, Presence};
 use crate::ledger::{Books, Bundle, Tally};
@@ -168,7 +169,7 @@ impl View<'_> {
 
     /// Live jobs and the most recently ended ones, oldest first.
     pub fn jobs(&self) -> Vec<JobInfo> {
-        self.jobs.values().map(|job| self.job_info(job)).collect()
+        self.select_jobs(&Selection::default())
     }
 
     /// Live and unreachable tasks, and the most recently ended ones that pass `keep`, oldest first.

@@ -3,12 +3,14 @@
 mod browse;
 mod census;
 mod listing;
+mod selection;
 
 use std::ops::Deref;
 
 pub use self::browse::{AgentLoad, Excerpt};
 pub use self::census::{Census, RoleCensus};
 pub use self::listing::{AgentInfo, AgentProblem, FrameworkInfo, RoleInfo, Summary};
+pub use self::selection::Selection;
 use crate::Cluster;
 
 /// A cluster as it is now. Nothing that is reached through it can change the books, or leave an effect or a write.

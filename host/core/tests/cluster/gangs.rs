@@ -148,3 +148,26 @@ fn a_gang_that_cannot_start_again_does_not_wait_for_unreachable_members() {
     world.wait(secs(0));
     assert_eq!(tally(&world), (JobState::Failed, [0, 0, 0, 3]));
 }
+
+#[test]
+fn members_are_told_where_to_meet_and_the_first_holds_the_port() {
+    let mut world = World::saved(Config::default());
+    for (name, total, address) in
+        [("a", "cpus:2", "10.0.0.1:5051"), ("b", "cpus:2;ports:[7000-7001]", "127.0.0.1:5051")]
+    {
+        let mut registration = agent(name, total);
+        registration.spec.address = address.into();
+        world.register_agent(registration).unwrap();
+    }
+    let mut spec = job(gang("ml", "cpus:1", 3));
+    Arc::make_mut(&mut spec.command).env.insert("LOCAL_WORLD_SIZE".into(), "mine".into());
+    world.submit_job(spec).unwrap();
+    world.round(|round| round.place(&["a", "b", "a"]));
+
+    let told = |launch: &Launch| Vec::from_iter(launch.job_variables()[3..].iter().map(|it| it.1.clone())).join(" ");
+    let members = world.launches();
+    let expected = ["b 7000 0 3 0", "b 7000 1 3 0", "b 7000 2 3 1"].map(|start| format!("{start} b,10.0.0.1,10.0.0.1"));
+    assert_eq!(Vec::from_iter(members.iter().map(|member| told(member))), expected);
+    assert_eq!(members[0].resources.to_string(), "cpus:1;ports:[7000-7000]");
+    assert_eq!(told(&world.restart().task("jobs", &members[2].task).unwrap().launch), expected[2]);
+}

@@ -2,7 +2,9 @@
 
 mod accepting;
 mod agents;
+mod control;
 mod declining;
+mod dependencies;
 mod duty;
 mod frameworks;
 mod gangs;
@@ -15,4 +17,7 @@ mod quota;
 mod random_walk;
 mod requests;
 mod restarts;
+mod retries;
+mod services;
 mod updates;
+mod usage;

@@ -127,7 +127,7 @@ fn drained_tasks_run_again_under_new_ids() {
     world.reactivate_agent("a").unwrap();
     world.round(|round| round.place(&["a", "a"]));
     let again = Vec::from_iter(world.launches().iter().map(|launch| launch.task.to_string()));
-    assert_eq!(again, [format!("{}-2", second.task), format!("{}-2", first.task)]);
+    assert_eq!(again, [format!("{}-2", first.task), format!("{}-2", second.task)]);
 }
 
 #[test]

@@ -26,6 +26,7 @@ pub enum AgentEvent {
     Dismiss { cause: String },
     Launch(Arc<Launch>),
     Kill { launch: Arc<Launch>, grace: Option<Duration>, max_grace: Option<Duration> },
+    TimeLimit { launch: Arc<Launch>, limit: Duration },
     Acknowledge { framework: Arc<str>, task: Arc<str>, sequence: u64 },
     Apply(Arc<Apply>),
     AcknowledgeOperation { number: u64 },
@@ -39,7 +40,7 @@ impl Queued for AgentEvent {
             Self::Dismiss { cause } => cause.len(),
             Self::Message(message) => message.executor.len() + message.data.len(),
             // Launches and operations are shared with the cluster.
-            Self::Launch(_) | Self::Kill { .. } | Self::Apply(_) => 0,
+            Self::Launch(_) | Self::Kill { .. } | Self::TimeLimit { .. } | Self::Apply(_) => 0,
             Self::Registered | Self::AcknowledgeOperation { .. } => 0,
         }
     }

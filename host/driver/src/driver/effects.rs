@@ -65,6 +65,9 @@ impl Driver {
             &Effect::Kill { ref launch, grace, max_grace } => {
                 self.agents.send(&launch.agent.id, AgentEvent::Kill { launch: launch.clone(), grace, max_grace });
             }
+            &Effect::TimeLimit { ref launch, limit } => {
+                self.agents.send(&launch.agent.id, AgentEvent::TimeLimit { launch: launch.clone(), limit });
+            }
             Effect::Acknowledge { agent, framework, task, sequence } => {
                 let (framework, task) = (framework.clone(), task.clone());
                 self.agents.send(agent, AgentEvent::Acknowledge { framework, task, sequence: *sequence });
@@ -84,7 +87,8 @@ impl Driver {
                 self.watchers.task_changed(task);
             }
             Effect::JobChanged(job) => {
-                info!(job = job.job.id, state = %job.state, exit_code = job.exit_code, "job changed");
+                let detail = job.end_reason.as_deref();
+                info!(job = job.job.id, state = %job.state, exit_code = job.exit_code, detail, "job changed");
                 self.watchers.job_changed(job);
             }
         }

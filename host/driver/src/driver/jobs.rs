@@ -1,11 +1,13 @@
-//! Submitting jobs, and keeping those who watch them informed.
+//! Submitting and changing jobs, and keeping those who watch them informed.
 
 use apportion_access::Caller;
-use apportion_core::{Error, JobInfo, JobSpec, TaskInfo};
+use apportion_core::{Error, JobChange, JobInfo, JobSpec, Launch, Selection, TaskInfo};
+use apportion_types::TaskState;
 use rustc_hash::FxHashMap;
 use tracing::info;
 
 use super::Driver;
+use super::permissions::check_job;
 use crate::outbox::{self, Ending, Events, Outbox, Queued};
 
 #[derive(Debug)]
@@ -23,37 +25,51 @@ impl Queued for JobEvent {
     }
 }
 
+/// A job that has been queued, and what its owner may not have meant.
+#[derive(Debug)]
+pub struct Accepted {
+    pub job: JobInfo,
+    pub warnings: Vec<String>,
+}
+
+struct Watcher {
+    outbox: Outbox<JobEvent>,
+    wants_tasks: bool,
+}
+
 /// The watchers of live jobs, by the job's serial.
 #[derive(Default)]
-pub(super) struct Watchers(FxHashMap<u64, Vec<Outbox<JobEvent>>>);
+pub(super) struct Watchers(FxHashMap<u64, Vec<Watcher>>);
 
 impl Watchers {
-    fn add(&mut self, job: u64, watcher: Outbox<JobEvent>) {
+    fn add(&mut self, job: u64, watcher: Watcher) {
         let watchers = self.0.entry(job).or_default();
-        watchers.retain(|earlier| earlier.ending().is_none());
+        watchers.retain(|earlier| earlier.outbox.ending().is_none());
         watchers.push(watcher);
     }
 
-    fn send(&self, job: u64, event: impl Fn() -> JobEvent) {
-        self.0.get(&job).into_iter().flatten().for_each(|watcher| watcher.send(event()));
+    fn of(&self, job: u64) -> impl Iterator<Item = &Watcher> {
+        self.0.get(&job).into_iter().flatten()
     }
 
     pub(super) fn task_changed(&self, task: &TaskInfo) {
-        if let Some((job, _)) = task.launch.job() {
-            self.send(job.serial, || JobEvent::Task(task.clone()));
-        }
+        let watchers = task.launch.job().into_iter().flat_map(|(job, _)| self.of(job.serial));
+        watchers.filter(|it| it.wants_tasks).for_each(|it| it.outbox.send(JobEvent::Task(task.clone())));
     }
 
     pub(super) fn job_changed(&mut self, job: &JobInfo) {
-        self.send(job.job.serial, || JobEvent::Job(job.clone().into()));
+        self.of(job.job.serial).for_each(|watcher| watcher.outbox.send(JobEvent::Job(job.clone().into())));
         if job.state.has_ended() {
-            self.0.remove(&job.job.serial).into_iter().flatten().for_each(|watcher| watcher.close(Ending::Done));
+            self.0.remove(&job.job.serial).into_iter().flatten().for_each(|it| it.outbox.close(Ending::Done));
         }
     }
 }
 
 impl Driver {
-    pub fn submit_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<JobInfo, Error> {
+    pub fn submit_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<Accepted, Error> {
+        let role = &spec.demand.role;
+        let meant = self.cluster.role_mistaken_for(role);
+        let warnings = Vec::from_iter(meant.map(|meant| format!("the role {role} is new; did you mean {meant}?")));
         let info = self.cluster.submit_job(spec)?;
         let job = &info.job;
         self.record_job(job);
@@ -65,36 +81,55 @@ impl Driver {
             by = caller.name(),
             "job submitted"
         );
+        Ok(Accepted { job: info, warnings })
+    }
+
+    pub fn update_job(&mut self, caller: &Caller, id_or_name: &str, change: JobChange) -> Result<JobInfo, Error> {
+        self.job_of(caller, id_or_name)?;
+        let info = self.cluster.update_job(id_or_name, change)?;
+        let JobChange { on_hold, priority, time_limit, count } = change;
+        let time_limit_s = time_limit.map(|limit| limit.as_secs_f64());
+        info!(job = info.job.id, on_hold, priority, time_limit_s, count, by = caller.name(), "job updated");
         Ok(info)
     }
 
+    pub fn retry_job(&mut self, caller: &Caller, id_or_name: &str) -> Result<Accepted, Error> {
+        let had_input = self.job_of(caller, id_or_name)?.job.command.stdin;
+        let job = self.cluster.retry_job(id_or_name)?;
+        info!(job = job.job.id, by = caller.name(), "job retried");
+        let warning = had_input.then(|| "its task reads no standard input this time".to_owned());
+        Ok(Accepted { job, warnings: warning.into_iter().collect() })
+    }
+
+    /// A job that the caller may touch.
+    fn job_of(&self, caller: &Caller, id_or_name: &str) -> Result<JobInfo, Error> {
+        let info = self.cluster.job(id_or_name).ok_or_else(|| self.cluster.no_job(id_or_name))?;
+        check_job(caller, &info.job).map(|()| info)
+    }
+
     /// The job and its tasks as they are, and then each change. The job comes last once it has ended.
-    pub fn watch_job(&mut self, id_or_name: &str) -> Result<Events<JobEvent>, Error> {
-        let job = self.cluster.job(id_or_name);
-        let job = job.ok_or_else(|| Error::NotFound(format!("there is no job {id_or_name:?}")))?;
-        let tasks = self.tasks_of(&job).into_iter().map(JobEvent::Task);
+    pub fn watch_job(&mut self, id_or_name: &str, wants_tasks: bool) -> Result<Events<JobEvent>, Error> {
+        let job = self.cluster.job(id_or_name).ok_or_else(|| self.cluster.no_job(id_or_name))?;
+        let tasks = if wants_tasks { self.tasks_of(&job, &Selection::default()) } else { Vec::new() };
+        let tasks = tasks.into_iter().map(JobEvent::Task);
         let (serial, has_ended) = (job.job.serial, job.state.has_ended());
-        let (watcher, events) = outbox::channel(self.journal.gate());
+        let (outbox, events) = outbox::channel(self.journal.gate());
         if has_ended {
-            tasks.chain([JobEvent::Job(job.into())]).for_each(|event| watcher.send(event));
-            watcher.close(Ending::Done);
+            tasks.chain([JobEvent::Job(job.into())]).for_each(|event| outbox.send(event));
+            outbox.close(Ending::Done);
         } else {
-            [JobEvent::Job(job.into())].into_iter().chain(tasks).for_each(|event| watcher.send(event));
-            self.watchers.add(serial, watcher);
+            [JobEvent::Job(job.into())].into_iter().chain(tasks).for_each(|event| outbox.send(event));
+            self.watchers.add(serial, Watcher { outbox, wants_tasks });
         }
         Ok(events)
     }
 
-    pub(super) fn tasks_of(&self, job: &JobInfo) -> Vec<TaskInfo> {
+    pub(super) fn tasks_of(&self, job: &JobInfo, selection: &Selection<TaskState>) -> Vec<TaskInfo> {
         // Spares a job that has yet to start the walk over every task.
-        if launches_of(job) == 0 {
+        if job.launched == 0 {
             return Vec::new();
         }
-        self.cluster.view().tasks(|launch| launch.job().is_some_and(|(own, _)| own.serial == job.job.serial))
+        let is_own = |launch: &Launch| launch.job().is_some_and(|(own, _)| own.serial == job.job.serial);
+        self.cluster.view().select_tasks(selection, is_own)
     }
-}
-
-/// How many tasks a job has launched, counting each attempt.
-pub(super) fn launches_of(job: &JobInfo) -> u32 {
-    (job.live + job.finished + job.failed).saturating_add(job.requeued)
 }

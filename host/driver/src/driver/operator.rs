@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apportion_access::Caller;
-use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, TaskInfo};
-use apportion_types::check_id;
+use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, Selection, TaskInfo};
+use apportion_types::{TaskState, check_id};
 use tracing::info;
 
 use super::Driver;
-use super::jobs::launches_of;
 use super::permissions::check_job;
 
 /// How many frameworks an error names when a task's id is ambiguous.
@@ -24,25 +23,26 @@ pub enum Killed {
 #[derive(Debug)]
 pub struct TaskList {
     pub tasks: Vec<TaskInfo>,
-    /// How many of a job's tasks have left the history.
+    /// How many of a job's tasks have left the history. It is 0 if only some were asked for.
     pub forgotten: u32,
 }
 
 impl Driver {
     /// The tasks of the job with this id or name, else those with this id. With no id, all of them.
-    pub fn list_tasks(&self, id: Option<&str>) -> Result<TaskList, Error> {
-        let Some(id) = id else { return Ok(TaskList { tasks: self.cluster.view().tasks(|_| true), forgotten: 0 }) };
+    pub fn list_tasks(&self, id: Option<&str>, selection: &Selection<TaskState>) -> Result<TaskList, Error> {
+        let view = self.cluster.view();
+        let Some(id) = id else { return Ok(TaskList { tasks: view.select_tasks(selection, |_| true), forgotten: 0 }) };
         if let Some(job) = self.cluster.job(id) {
-            let tasks = self.tasks_of(&job);
-            let forgotten = launches_of(&job).saturating_sub(tasks.len() as u32);
+            let tasks = self.tasks_of(&job, selection);
+            let forgotten = if selection.is_everything() { job.launched.saturating_sub(tasks.len() as u32) } else { 0 };
             return Ok(TaskList { tasks, forgotten });
         }
-        let tasks = self.cluster.view().tasks(|launch| *launch.task == *id || belongs_to_job(launch, id));
-        if tasks.is_empty() {
-            Err(self.cluster.view().no_job_or_task(id))
-        } else {
-            Ok(TaskList { tasks, forgotten: 0 })
+        let is_named = |launch: &Launch| *launch.task == *id || belongs_to_job(launch, id);
+        let tasks = view.select_tasks(selection, is_named);
+        if tasks.is_empty() && view.tasks(is_named).is_empty() {
+            return Err(view.no_job_or_task(id));
         }
+        Ok(TaskList { tasks, forgotten: 0 })
     }
 
     /// Starts to stop the job with this id or name, or else the task with this id.

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use apportion_core::{AgentInfo, AgentState, Effect, Quota, RoleInfo, SubmittedJob, TaskInfo};
 use apportion_recording::{self as recorded, Event, RoleRules, Writer};
-use apportion_types::{Role, TaskState};
+use apportion_types::{Array, Role, TaskState};
 
 use super::Driver;
 
@@ -65,19 +66,27 @@ fn agent_event(AgentInfo { spec, state, total, .. }: AgentInfo) -> Option<Event>
     }))
 }
 
-fn job_event(SubmittedJob { id, name, demand, .. }: &SubmittedJob) -> Event {
-    Event::Job(recorded::Job {
-        id: id.clone(),
-        name: name.to_string(),
+fn job_event(job: &SubmittedJob) -> Event {
+    let (demand, millis) = (&job.demand, |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX));
+    Event::Job(Box::new(recorded::Job {
+        id: job.id.clone(),
+        name: job.name.to_string(),
         role: demand.role.clone(),
         size: demand.size.clone(),
         count: demand.count,
         priority: demand.priority,
         gang: demand.gang,
         constraints: demand.constraints.iter().map(ToString::to_string).collect(),
-        estimate_ms: demand.estimate.map(|estimate| estimate.as_millis().try_into().unwrap_or(u64::MAX)),
+        estimate_ms: job.estimate().map(millis),
         revocable: demand.revocable.iter().cloned().collect(),
-    })
+        owner: Some(job.owner.to_string()).filter(|owner| !owner.is_empty()),
+        labels: job.labels.clone(),
+        time_limit_ms: job.command.time_limit.map(millis),
+        max_running: job.array.as_ref().and_then(Array::max_running),
+        after: job.after.iter().map(|dependency| dependency.job.clone()).collect(),
+        retries: (job.retries > 0).then_some(job.retries),
+        service: job.service,
+    }))
 }
 
 fn task_event(TaskInfo { launch, state, reason, .. }: &TaskInfo) -> Option<Event> {

@@ -23,8 +23,7 @@ async fn start(memory: &Memory) -> (Handle, Script) {
 
 async fn submit(handle: &Handle, name: &str) -> Result<(), Unavailable> {
     let demand = Demand { size: "cpus:1".parse().unwrap(), count: 1, ..Demand::default() };
-    let spec =
-        JobSpec { name: name.to_owned(), demand, command: Arc::new(Command::new(["true"])), ..JobSpec::default() };
+    let spec = JobSpec { name: name.into(), demand, command: Arc::new(Command::new(["true"])), ..JobSpec::default() };
     handle.ask(|driver| drop(driver.submit_job(&Caller::ANYBODY, spec).unwrap())).await
 }
 

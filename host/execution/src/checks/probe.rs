@@ -14,7 +14,7 @@ use crate::spec::{ProcessSpec, Program};
 
 #[derive(Clone)]
 pub enum Probe {
-    /// The program runs beside the workload, with its sandbox, its user, and its variables under the program's own.
+    /// The program runs beside the workload, with its directory, its user, and its variables under the program's own.
     Command(Program),
     Http(Uri),
     Tcp(SocketAddr),
@@ -51,7 +51,15 @@ impl Probe {
 async fn run(program: &Program, Target { process, isolation }: &Target) -> io::Result<Answer> {
     let env = process.program.env.clone().into_iter().chain(program.env.clone()).collect();
     let (program, sandbox, user) = (Program { env, ..program.clone() }, process.sandbox.clone(), process.user.clone());
-    let ending = isolation.run_aside(ProcessSpec { program, sandbox, user, ..ProcessSpec::default() }).await?;
+    let ending = isolation
+        .run_aside(ProcessSpec {
+            program,
+            sandbox,
+            directory: process.directory.clone(),
+            user,
+            ..ProcessSpec::default()
+        })
+        .await?;
     ending.exit_code.map(Answer::ExitCode).ok_or_else(|| io::Error::other(ending.message))
 }
 

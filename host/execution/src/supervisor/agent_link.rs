@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Report, StateDir, to_line};
+use super::{Order, Report, StateDir, to_line};
 use crate::isolation::Recovery;
 use crate::kill::{Cause, KillOrder};
 use crate::os::log::Log;
@@ -43,7 +43,7 @@ impl AgentLink {
         &mut self,
         first: &Report,
         recovery: Option<Recovery>,
-        obey: impl Fn(KillOrder) + Send + 'static,
+        obey: impl Fn(Order) + Send + 'static,
     ) -> io::Result<()> {
         self.log = recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir).log()).transpose()?;
         self.record(first)?;
@@ -62,7 +62,7 @@ impl AgentLink {
                 connection.lock().is_agent_there = false;
                 let successor = recovery.as_ref().and_then(|recovery| await_successor(recovery, &successors));
                 let Some(agent) = successor.or_else(|| {
-                    obey(KillOrder::new(Cause::Abandoned));
+                    obey(Order::Kill(KillOrder::new(Cause::Abandoned)));
                     // One may still come during the grace period.
                     successors.recv().ok()
                 }) else {
@@ -113,7 +113,7 @@ impl Connection {
 }
 
 /// Returns when the agent has gone.
-fn read_orders(agent: impl BufRead, obey: &impl Fn(KillOrder)) {
+fn read_orders(agent: impl BufRead, obey: &impl Fn(Order)) {
     agent.lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok()).for_each(obey);
 }
 

@@ -4,16 +4,16 @@
 //! again, and would empty a file.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::io::ioctl_fionread;
+use rustix::io::{Errno, ioctl_fionread};
 
 use super::disk_guard::DiskGuard;
 use crate::os::user::{User, act_as};
@@ -33,9 +33,12 @@ pub(super) struct Capture {
 }
 
 struct Pipe {
-    reader: PipeReader,
+    reader: File,
     /// Whether all that has been read has been dealt with, and more is awaited.
     is_awaited: AtomicBool,
+    /// It gets all that is read, until a write fails.
+    copy: Option<File>,
+    copy_failure: OnceLock<io::Error>,
 }
 
 impl Read for &Pipe {
@@ -43,18 +46,29 @@ impl Read for &Pipe {
         self.is_awaited.store(true, Ordering::SeqCst);
         let length = (&self.reader).read(buffer);
         self.is_awaited.store(false, Ordering::SeqCst);
-        length
+        // That is how a terminal says that nobody has it open any more.
+        let length =
+            length.or_else(|error| if Errno::from_io_error(&error) == Some(Errno::IO) { Ok(0) } else { Err(error) })?;
+        if let Some(mut copy) = self.copy.as_ref().filter(|_| self.copy_failure.get().is_none()) {
+            let _ = copy.write_all(&buffer[..length]).map_err(|error| self.copy_failure.set(error));
+        }
+        Ok(length)
     }
 }
 
 impl Capture {
-    pub(super) fn start(path: &Path, user: Option<&User>, guard: DiskGuard) -> io::Result<(Self, PipeWriter)> {
-        // The user may have put anything at the path, and can reopen only a pipe of their own.
-        let (file, (reader, writer)) = act_as(user, || {
-            let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            Ok((File::from(rustix::fs::open(path, flags, Mode::empty())?), io::pipe()?))
-        })?;
-        let pipe = Arc::new(Pipe { reader, is_awaited: AtomicBool::new(false) });
+    /// Reads from a pipe or a terminal.
+    pub(super) fn start(
+        reader: File,
+        path: &Path,
+        copy: Option<File>,
+        user: Option<&User>,
+        guard: DiskGuard,
+    ) -> io::Result<Self> {
+        // The user may have put anything at the path.
+        let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = act_as(user, || Ok(File::from(rustix::fs::open(path, flags, Mode::empty())?)))?;
+        let pipe = Arc::new(Pipe { reader, is_awaited: AtomicBool::new(false), copy, copy_failure: OnceLock::new() });
         let (source, (done, outcome)) = (pipe.clone(), mpsc::channel());
         let lacks_room = Arc::new(AtomicBool::new(false));
         let mut file = GuardedFile { file, guard, lacks_room: lacks_room.clone() };
@@ -63,12 +77,17 @@ impl Capture {
             // A bad disk should cost the task its output, not its life.
             io::copy(&mut &*source, &mut io::sink())
         })?;
-        Ok((Self { pipe, lacks_room, outcome }, writer))
+        Ok(Self { pipe, lacks_room, outcome })
+    }
+
+    /// Why the copy lacks some of the output, if it does.
+    pub(super) fn copy_failure(&self) -> Option<&io::Error> {
+        self.pipe.copy_failure.get()
     }
 
     /// Waits until what is still in the pipe has reached the file. The task's processes must be gone. Only a
     /// kill cuts the wait for room short.
-    pub(super) fn finish(self, mut is_killed: impl FnMut() -> bool) -> io::Result<()> {
+    pub(super) fn finish(&self, mut is_killed: impl FnMut() -> bool) -> io::Result<()> {
         let mut since = Instant::now();
         while since.elapsed() < DRAIN_TIMEOUT {
             match self.outcome.recv_timeout(DRAIN_POLL_INTERVAL) {

@@ -6,20 +6,22 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use rustix::process::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
+use tokio::time::sleep;
 
 use super::memory::MemoryPoller;
 use super::orphans::Orphans;
 use super::usage::{Sampler, TreeGauge};
-use super::{HIDDEN_ARGUMENT, Report, Startup, StateDir, to_line};
+use super::{HIDDEN_ARGUMENT, Order, Report, Startup, StateDir, to_line};
 use crate::isolation::{Ending, Gauge, Instance, Isolation, Recovery, Transition};
 use crate::kill::{KillOrder, KillOrders};
-use crate::limits::Limits;
+use crate::limits::{Limits, TimeLimit};
 use crate::os::open_files;
 use crate::os::trouble::trouble;
 use crate::os::user::User;
@@ -40,14 +42,15 @@ impl Isolation for PlainProcesses {
         limits: &Limits,
         recovery: Option<Recovery>,
     ) -> io::Result<Box<dyn Instance>> {
-        let startup = Startup { spec: spec.clone(), recovery, open_files: open_files::original_limit() };
+        let startup =
+            Startup { spec: spec.clone(), time_limit: limits.time, recovery, open_files: open_files::original_limit() };
         let spawned = self.spawn(startup, limits).await;
         Ok(Box::new(spawned.map_err(|error| trouble(format!("cannot start a task's supervisor: {error}")))?))
     }
 
     async fn recover(&self, state_dir: &Path, limits: &Limits, has_run: bool) -> Option<Box<dyn Instance>> {
         let state_dir = StateDir::new(state_dir);
-        let mut found = Handle { state_dir: Some(state_dir.clone()), ..Handle::default() };
+        let mut found = Handle { state_dir: Some(state_dir.clone()), time_limit: limits.time, ..Handle::default() };
         if let Err(error) = self.reconnect(&mut found, &state_dir, limits).await {
             state_dir.evict().await;
             found.accept(Report::Ended(Ending::lost(format!("cannot find its supervisor again: {error}"))));
@@ -102,6 +105,9 @@ struct Handle {
     gauge: Option<Arc<TreeGauge>>,
     /// The orders to kill it for its memory, if that is limited.
     overuse: Option<KillOrders>,
+    /// For a supervisor that does not keep the time itself, when its task started.
+    untimed_since: Option<SystemTime>,
+    time_limit: Option<TimeLimit>,
     socket: Option<Lines<BufReader<UnixStream>>>,
     state_dir: Option<StateDir>,
     unread: VecDeque<Transition>,
@@ -125,10 +131,19 @@ impl Instance for Handle {
             if let Some(death) = self.death.as_ref().filter(|_| self.stage == 0) {
                 return Transition::Ended(Ending::of_error(&trouble(death)));
             }
+            let overdue = async |(since, limit): (SystemTime, TimeLimit)| {
+                sleep(limit.time_limit.saturating_sub(since.elapsed().unwrap_or_default())).await;
+                limit.order()
+            };
             let Some(socket) = &mut self.socket else { return Transition::Ended(self.give_up().await) };
             let line = tokio::select! {
                 line = socket.next_line() => line,
                 Some(order) = async { Some(self.overuse.as_mut()?.next().await) } => {
+                    self.kill(order);
+                    continue;
+                }
+                Some(order) = async { Some(overdue(self.untimed_since.zip(self.time_limit)?).await) } => {
+                    self.untimed_since = None;
                     self.kill(order);
                     continue;
                 }
@@ -148,10 +163,12 @@ impl Instance for Handle {
     }
 
     fn kill(&mut self, order: KillOrder) {
-        if let (Some(socket), Ok(line)) = (&mut self.socket, to_line(&order)) {
-            // This fails only if the supervisor has gone, which the next report will show, or has hundreds of orders unread.
-            let _ = rustix::io::write(socket.get_ref().get_ref(), &line);
-        }
+        self.send(&Order::Kill(order));
+    }
+
+    fn set_time_limit(&mut self, limit: TimeLimit) {
+        self.time_limit = Some(limit);
+        self.send(&Order::SetTimeLimit(limit));
     }
 
     fn gauge(&self) -> Option<Arc<dyn Gauge>> {
@@ -164,6 +181,13 @@ impl Instance for Handle {
 }
 
 impl Handle {
+    fn send(&mut self, order: &Order) {
+        if let (Some(socket), Ok(line)) = (&mut self.socket, to_line(order)) {
+            // This fails only if the supervisor has gone, which the next report will show, or has hundreds of orders unread.
+            let _ = rustix::io::write(socket.get_ref().get_ref(), &line);
+        }
+    }
+
     fn accept(&mut self, report: Report) {
         if report.stage() <= self.stage {
             return;
@@ -172,7 +196,10 @@ impl Handle {
         self.orphans.learn(&report);
         self.unread.push_back(match report {
             Report::Begun { user, .. } => return self.user = user,
-            Report::Started(start) => Transition::Started(start.time.elapsed().unwrap_or_default()),
+            Report::Started(start) => {
+                self.untimed_since = (!start.keeps_time).then_some(start.time);
+                Transition::Started(start.time.elapsed().unwrap_or_default())
+            }
             Report::Killing(cause) => Transition::Killing(cause),
             Report::Ended(ending) => Transition::Ended(ending),
         });

@@ -5,7 +5,7 @@
 //! and it could not clean up after its own death.
 //!
 //! The two talk in lines of JSON over a socket, which at first is the supervisor's standard input. The
-//! agent sends a [`Startup`], and then a [`KillOrder`](crate::KillOrder) whenever it likes. The supervisor sends
+//! agent sends a [`Startup`], and then an [`Order`] whenever it likes. The supervisor sends
 //! [`Report`]s, and records them in its [`StateDir`]. When the agent goes, it waits for the next one to connect,
 //! and repeats them. That one may be of a later version, so orders and reports are a stored format. A startup is not.
 
@@ -13,12 +13,16 @@ mod agent_link;
 mod capture;
 mod disk_guard;
 mod handle;
+mod inputs;
 mod leftovers;
 mod memory;
+mod meter;
 mod orphans;
 mod startup;
 mod state_dir;
 pub mod stdin;
+mod streams;
+mod terminal;
 mod tree;
 mod usage;
 mod watch;
@@ -31,7 +35,8 @@ pub use self::handle::PlainProcesses;
 use self::orphans::Mark;
 pub use self::state_dir::StateDir;
 use crate::isolation::{Ending, Recovery};
-use crate::kill::Cause;
+use crate::kill::{Cause, KillOrder};
+use crate::limits::TimeLimit;
 use crate::os::processes::ProcessId;
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
@@ -53,9 +58,18 @@ pub fn supervise_if_asked() {
 #[derive(Serialize, Deserialize)]
 struct Startup {
     spec: ProcessSpec,
+    time_limit: Option<TimeLimit>,
     recovery: Option<Recovery>,
     /// The task's soft limit on open files, if there is one.
     open_files: Option<u64>,
+}
+
+/// What an agent tells a supervisor, which passes over any that it does not know.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Order {
+    Kill(KillOrder),
+    SetTimeLimit(TimeLimit),
 }
 
 /// What a supervisor tells its agent. Each report comes at most once, in this order.
@@ -91,6 +105,9 @@ struct Start {
     /// When the kernel says that the group's leader started.
     ticks: u64,
     time: SystemTime,
+    /// Supervisors of the first release leave the time limit to their agent.
+    #[serde(default)]
+    keeps_time: bool,
 }
 
 impl Start {

@@ -1,10 +1,11 @@
 //! The supervisor's own `main`. Helper threads only wait; every decision is made on the first.
 
+use std::fs::File;
 use std::io::{self, BufRead};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::SystemTime;
 use std::{fs, thread};
@@ -17,23 +18,27 @@ use signal_hook::iterator::Signals;
 use super::agent_link::AgentLink;
 use super::capture::Capture;
 use super::disk_guard::DiskGuard;
+use super::meter::Meter;
 use super::orphans::Mark;
+use super::streams::{Streams, open_copy};
 use super::tree::ProcessTree;
 use super::watch::{Exit, Watch};
-use super::{Report, Start, Startup, StateDir, stdin};
+use super::{Order, Report, Start, Startup, StateDir, inputs, terminal};
 use crate::fetch::fetch;
 use crate::isolation::{Ending, Recovery};
 use crate::kill::{Cause, KillOrder};
+use crate::limits::TimeLimit;
 use crate::os::open_files;
 use crate::os::processes::{Process, boot_id};
 use crate::os::trouble::{failed_to, is_trouble, trouble};
 use crate::os::user::act_as;
-use crate::spec::{ProcessSpec, Program, STDERR, STDOUT};
+use crate::spec::{Input, ProcessSpec, Program};
 
 pub(super) enum Event {
     ChildChanged,
     Fetched(io::Result<()>),
     Kill(KillOrder),
+    SetTimeLimit(TimeLimit),
     /// The task is blocked on input that nobody is going to send.
     Starved,
 }
@@ -43,11 +48,15 @@ pub(super) fn run() -> io::Result<()> {
     socket.local_addr()?;
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let Startup { spec, recovery, open_files } = serde_json::from_str(&line)?;
+    let Startup { mut spec, time_limit, recovery, open_files } = serde_json::from_str(&line)?;
+    // The inputs may be large, and the task may run for weeks.
+    let inputs = std::mem::take(&mut spec.inputs);
+    drop(line);
 
     let mut link = AgentLink::new(socket);
     let guard = DiskGuard::default();
-    let supervised = open_files::set_limit(open_files).and_then(|()| supervise(&spec, recovery, &mut link, &guard));
+    let supervised = open_files::set_limit(open_files)
+        .and_then(|()| supervise(&spec, inputs, time_limit, recovery, &mut link, &guard));
     let mut ending = supervised.unwrap_or_else(|error| Ending::of_error(&failed_to("supervise the task")(error)));
     if let Some(note) = guard.conclude(&spec, &ending) {
         ending.message += &note;
@@ -62,6 +71,8 @@ pub(super) fn run() -> io::Result<()> {
 /// Everything that can fail comes before the task starts, so that an error leaves nothing running.
 fn supervise(
     spec: &ProcessSpec,
+    inputs: Vec<Input>,
+    time_limit: Option<TimeLimit>,
     recovery: Option<Recovery>,
     link: &mut AgentLink,
     guard: &DiskGuard,
@@ -76,53 +87,73 @@ fn supervise(
     let state_dir = recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
     let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark: Mark::apply() };
     let orders = sender.clone();
-    let obey = move |order| drop(orders.send(Event::Kill(order)));
+    let obey = move |order| {
+        let _ = orders.send(match order {
+            Order::Kill(order) => Event::Kill(order),
+            Order::SetTimeLimit(limit) => Event::SetTimeLimit(limit),
+        });
+    };
     link.open(&begun, recovery, obey.clone()).map_err(trouble)?;
     if let Some(state_dir) = state_dir.clone() {
-        guard.start(spec, state_dir, move || obey(KillOrder::at_once(Cause::Disk)))?;
+        guard.start(spec, state_dir, move || obey(Order::Kill(KillOrder::at_once(Cause::Disk))))?;
     }
     if let Some(ending) = fetch_first(spec, sender.clone(), &events, link)? {
         return Ok(ending);
     }
 
-    let Program { argv, arg0, env } = &spec.program;
-    let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    command.arg0(arg0.as_ref().unwrap_or(program)).args(arguments).env_clear().envs(env);
-    // Our own standard output holds the lock that shows us to be alive.
-    command.current_dir(&spec.sandbox).process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
-    let mut input = None;
-    if let Some(state_dir) = state_dir.filter(|_| spec.takes_input) {
-        let on_starved = move || drop(sender.send(Event::Starved));
-        let (pipe, inode) = stdin::start(state_dir.listen_for_input()?, spec.user.as_ref(), on_starved)?;
-        command.stdin(pipe);
-        input = Some(inode);
-    }
-    let mut captures = Vec::new();
-    if !spec.discards_output {
-        let (stdout, stdout_pipe) = Capture::start(&spec.sandbox.join(STDOUT), spec.user.as_ref(), guard.clone())?;
-        let (stderr, stderr_pipe) = Capture::start(&spec.sandbox.join(STDERR), spec.user.as_ref(), guard.clone())?;
-        command.stdout(stdout_pipe).stderr(stderr_pipe);
-        captures = vec![stdout, stderr];
-    }
+    let (mut command, copy) = match prepare(spec, inputs)? {
+        Ok(prepared) => prepared,
+        Err(cause) => return Ok(Ending::without_status(cause)),
+    };
+    let on_starved = move || drop(sender.send(Event::Starved));
+    let Streams { captures, input, terminal } =
+        Streams::connect(&mut command, spec, copy.as_ref(), state_dir.as_ref(), guard, on_starved)?;
+    let mut meter = Meter::start();
     // The command goes with this, and with it our ends of the pipes.
     let spawned = act_as(spec.user.as_ref(), move || Ok(command.spawn()))?;
     let leader = match spawned {
         Ok(child) => Pid::from_child(&child),
         Err(error) if is_trouble(&error) => return Err(failed_to("start a process")(error)),
-        Err(error) => return Ok(not_started(program, &error)),
+        Err(error) => return Ok(not_started(&spec.program.argv[0], &error)),
     };
-    let ticks = Process::find(leader).map_or(0, |leader| leader.id.ticks);
-    link.report(&Report::Started(Start { process_group: leader.as_raw_pid(), ticks, time: SystemTime::now() }));
+    terminal.iter().for_each(|terminal| terminal::hand_to(terminal, leader));
+    let (process_group, ticks) = (leader.as_raw_pid(), Process::find(leader).map_or(0, |leader| leader.id.ticks));
+    link.report(&Report::Started(Start { process_group, ticks, time: SystemTime::now(), keeps_time: true }));
 
-    let (status, exit) = Watch { spec, events: &events, link, tree: ProcessTree::new(leader), input }.run();
+    let tree = ProcessTree::new(leader);
+    let (status, exit) = Watch { spec, events: &events, link, tree, input, time_limit, meter: &mut meter }.run();
+    let measured = meter.finish();
     let mut was_killed = exit == Exit::Killed;
     let mut is_killed = || {
         was_killed |= events.try_iter().any(|event| matches!(event, Event::Kill(_)));
         was_killed
     };
-    let stored = captures.into_iter().map(|capture| capture.finish(&mut is_killed)).fold(Ok(()), Result::and);
-    Ok(conclude(describe(status), exit, stored))
+    let stored = captures.iter().map(|capture| capture.finish(&mut is_killed)).fold(Ok(()), Result::and);
+    let mut ending = Ending { measured, ..conclude(describe(status), exit, stored) };
+    // The file is the user's choice, so this is the task's failure and not the machine's.
+    if let Some((path, error)) = spec.output_copy.as_ref().zip(captures.iter().find_map(Capture::copy_failure)) {
+        ending.message += &format!("; not all of its output reached {path:?}: {error}");
+        ending.exit_code.take_if(|code| *code == 0);
+    }
+    Ok(ending)
+}
+
+/// Does with the user's rights what has to come before the start. An inner error is the task's own fault.
+fn prepare(spec: &ProcessSpec, inputs: Vec<Input>) -> io::Result<Result<(Command, Option<File>), String>> {
+    let Program { argv, arg0, env } = &spec.program;
+    let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let words = inputs::words_for(program, &inputs, &spec.sandbox).unwrap_or_else(|| vec![program.into()]);
+    let mut command = Command::new(&words[0]);
+    command.arg0(arg0.as_ref().unwrap_or(program)).args(&words[1..]).args(arguments).env_clear().envs(env);
+    command.current_dir(spec.directory.as_ref().unwrap_or(&spec.sandbox)).process_group(0);
+    if inputs.is_empty() && spec.directory.is_none() && spec.output_copy.is_none() {
+        return Ok(Ok((command, None)));
+    }
+    act_as(spec.user.as_ref(), move || {
+        inputs::write(&inputs, &spec.sandbox)?;
+        let copy = inputs::check_directory(spec).and_then(|()| spec.output_copy.as_deref().map(open_copy).transpose());
+        Ok(copy.map(|copy| (command, copy)))
+    })
 }
 
 /// Amends the main process's own ending. An exit code of 0 stands only if all of the task's output does.
@@ -158,7 +189,7 @@ fn fetch_first(
     let ProcessSpec { downloads, sandbox, user, .. } = spec.clone();
     let work = move || act_as(user.as_ref(), || fetch(&downloads, &sandbox));
     thread::Builder::new().spawn(move || sender.send(Event::Fetched(work())))?;
-    Ok(match events.iter().find(|event| !matches!(event, Event::ChildChanged)) {
+    Ok(match events.iter().find(|event| matches!(event, Event::Fetched(_) | Event::Kill(_))) {
         Some(Event::Fetched(outcome)) => outcome.err().map(|error| Ending::without_status(error.to_string())),
         other => {
             if let Some(Event::Kill(order)) = other {
@@ -198,7 +229,7 @@ fn why_not_found(program: &str) -> &'static str {
     if program.contains(char::is_whitespace) {
         "; no shell is involved, so give each argument separately or use sh -c"
     } else if program.contains('/') && !program.starts_with('/') {
-        "; a task starts in an empty sandbox, so give an absolute path that exists on the agent"
+        "; either it is not in the task's directory, or the interpreter on its first line is not on the agent"
     } else {
         ""
     }
@@ -239,7 +270,7 @@ mod tests {
     #[test]
     fn a_missing_program_gets_the_hint_that_fits() {
         for (program, errno, ending) in [
-            ("./script", Errno::NOENT, "empty sandbox, so give an absolute path that exists on the agent"),
+            ("./script", Errno::NOENT, "or the interpreter on its first line is not on the agent"),
             ("ls /tmp", Errno::NOENT, "no shell is involved, so give each argument separately or use sh -c"),
             ("/bin/missing", Errno::NOENT, "(os error 2)"),
             ("missing", Errno::NOENT, "(os error 2)"),

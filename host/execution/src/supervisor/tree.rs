@@ -62,6 +62,13 @@ impl ProcessTree {
         }
     }
 
+    /// Tells the main process's group that its terminal has gone. An interactive shell ignores SIGTERM.
+    pub(super) fn hang_up(&self) {
+        if self.leader_status.is_none() {
+            let _ = kill_process_group(self.leader, Signal::HUP);
+        }
+    }
+
     /// Asks all that have not been asked to stop. What has been started since the kill `began` is a handler's way
     /// of tidying up, and is left to it.
     pub(super) fn terminate_rest(&mut self, began: Option<ProcessId>) {

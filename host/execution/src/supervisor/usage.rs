@@ -67,13 +67,13 @@ impl TreeGauge {
     }
 }
 
-fn resident_bytes(process: &Process) -> u64 {
+pub(super) fn resident_bytes(process: &Process) -> u64 {
     process.resident_pages.saturating_mul(page_size() as u64)
 }
 
 /// A process's share of the memory that the kernel cannot take back. Pages that a fork has left in common
 /// count once, and mapped files not at all.
-fn charged_bytes(process: &Process) -> u64 {
+pub(super) fn charged_bytes(process: &Process) -> u64 {
     let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid.as_raw_pid())).unwrap_or_default();
     let kib = |name| {
         let line = rollup.lines().find_map(|line| line.strip_prefix(name))?;

@@ -9,9 +9,11 @@ use rustix::process::{Signal, WaitStatus, kill_process};
 use super::Report;
 use super::agent_link::AgentLink;
 use super::leftovers::Leftovers;
+use super::meter::Meter;
 use super::startup::Event;
 use super::tree::ProcessTree;
 use crate::kill::{Cause, KillOrder};
+use crate::limits::TimeLimit;
 use crate::os::processes::{Process, ProcessId};
 use crate::spec::{ProcessSpec, STDERR, STDOUT};
 
@@ -62,6 +64,8 @@ pub(super) struct Watch<'a> {
     pub(super) tree: ProcessTree,
     /// The inode of the task's standard input, if that is a pipe.
     pub(super) input: Option<u64>,
+    pub(super) time_limit: Option<TimeLimit>,
+    pub(super) meter: &'a mut Meter,
 }
 
 impl Watch<'_> {
@@ -78,7 +82,12 @@ impl Watch<'_> {
 
     fn let_run(&mut self) -> Result<Exit, Interruption> {
         while self.tree.reap() && self.tree.leader_status().is_none() {
-            self.next_event(Duration::MAX)?;
+            let time_left = self.time_limit.map(|it| (it.time_limit.saturating_sub(self.meter.run_time()), it.order()));
+            if let Some((Duration::ZERO, order)) = time_left {
+                return Err(Interruption::Kill(order));
+            }
+            let pause = self.meter.sample().min(time_left.map_or(Duration::MAX, |(left, _)| left));
+            self.next_event(pause)?;
         }
         // A check's leftovers have no output to deliver, and its answer is wanted at once.
         if !self.tree.reap() || self.spec.discards_output {
@@ -138,6 +147,9 @@ impl Watch<'_> {
         let began = ProcessId::now();
         if !grace.is_zero() {
             self.tree.terminate_leaders_group();
+            if self.spec.terminal.is_some() {
+                self.tree.hang_up();
+            }
         }
         cause.into_iter().for_each(|cause| self.link.report(&Report::Killing(cause)));
         if !grace.is_zero() {
@@ -174,9 +186,13 @@ impl Watch<'_> {
         Ok(())
     }
 
-    fn next_event(&self, limit: Duration) -> Result<(), Interruption> {
+    fn next_event(&mut self, limit: Duration) -> Result<(), Interruption> {
         match self.events.recv_timeout(limit) {
             Ok(Event::Kill(order)) => Err(Interruption::Kill(order)),
+            Ok(Event::SetTimeLimit(limit)) => {
+                self.time_limit = Some(limit);
+                Ok(())
+            }
             // Leftovers are on their way out in any case.
             Ok(Event::Starved) if self.tree.leader_status().is_none() => Err(Interruption::Starved),
             _ => Ok(()),

@@ -37,7 +37,9 @@ type Endings = [usize; COUNTED.len()];
 pub(crate) async fn read(api: &Api) -> Result<GetMetrics, Error> {
     let take = |driver: &Driver| {
         let uptime = driver.cluster.now().since(driver.started_at());
-        let endings = COUNTED.map(|(_, state)| driver.metrics.tasks_ended.get(state) as usize);
+        let ended = |state| driver.metrics.tasks_ended.get(state) as usize;
+        let timed_out = |state| if state == TaskState::Failed { ended(TaskState::TimedOut) } else { 0 };
+        let endings = COUNTED.map(|(_, state)| ended(state) + timed_out(state));
         (take_snapshot(driver, Statuses::Omitted), endings, uptime)
     };
     api.view(take, |(taken, endings, uptime)| write(&taken.sort(), endings, uptime)).await

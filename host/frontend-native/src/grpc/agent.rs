@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use apportion_access::Callback;
 use apportion_core::{
-    AgentSpec, Apply, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus, check_task_id,
+    AgentSpec, Apply, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus, Time,
+    check_task_id,
 };
 use apportion_driver::outbox::{Ending, Outbox};
 use apportion_driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle};
@@ -21,6 +22,7 @@ use apportion_types::{Invalid, TaskReason, check_id};
 use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
+use super::jobs::read_usage;
 use super::session::{self, EventStream};
 use super::status::refusal;
 use super::{read, write};
@@ -224,6 +226,9 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
         reason: (status.reason == v1::TaskReason::AgentStopped as i32).then_some(TaskReason::AgentStopped),
         message: status.message,
         exit_code: status.exit_code,
+        healthy: status.healthy,
+        usage: status.usage.and_then(read_usage).map(Arc::new),
+        ended_at: status.ended_at.map(|seconds| Time::from_millis((seconds * 1000.0) as i64)),
     })
 }
 
@@ -237,6 +242,11 @@ fn write_event(event: AgentEvent, registered: &event::Registered, messages: &mut
             task_id: launch.task.as_ref().into(),
             grace_seconds: grace.map(|grace| grace.as_secs_f64()),
             max_grace_seconds: max_grace.map(|grace| grace.as_secs_f64()),
+        }),
+        AgentEvent::TimeLimit { launch, limit } => Event::SetTimeLimit(event::SetTimeLimit {
+            framework_id: launch.framework.as_ref().into(),
+            task_id: launch.task.as_ref().into(),
+            seconds: limit.as_secs_f64(),
         }),
         AgentEvent::Acknowledge { framework, task, sequence } => Event::Acknowledge(event::Acknowledge {
             framework_id: framework.as_ref().into(),
@@ -266,13 +276,8 @@ fn write_apply(apply: &Apply) -> v1::Apply {
 
 fn write_launch(launch: &Launch) -> v1::Launch {
     let mut command = write_command(&launch.command);
-    if let Some((job, index)) = launch.job() {
-        command.env.extend([
-            ("APPORTION_JOB_ID".to_owned(), job.id.clone()),
-            ("APPORTION_TASK_INDEX".to_owned(), index.to_string()),
-            ("APPORTION_TASK_COUNT".to_owned(), job.demand.count.to_string()),
-        ]);
-    }
+    command.env.extend(launch.job_variables().into_iter().map(|(name, value)| (name.to_owned(), value)));
+    command.output = launch.output_path().unwrap_or_default();
     v1::Launch {
         mesos: launch.payload.as_deref().map(Vec::from),
         framework_id: launch.framework.as_ref().into(),

@@ -3,6 +3,7 @@
 use apportion_core::{DryRun, Error, Explanation, Finding, Landing, Question, Subject};
 use apportion_proto::v1::{self, explanation};
 
+use super::jobs::{write_job, write_task};
 use super::{read, write};
 
 pub(super) fn question(request: v1::ExplainRequest) -> Result<Question, Error> {
@@ -12,8 +13,8 @@ pub(super) fn question(request: v1::ExplainRequest) -> Result<Question, Error> {
 
 pub(super) fn explanation(Explanation { subject, findings }: Explanation) -> v1::Explanation {
     let subject = match subject {
-        Subject::Job(job) => explanation::Subject::Job(write::job(job)),
-        Subject::Task(task) => explanation::Subject::Task(write::task(task)),
+        Subject::Job(job) => explanation::Subject::Job(write_job(job)),
+        Subject::Task(task) => explanation::Subject::Task(write_task(task)),
         Subject::Framework(framework) => explanation::Subject::Framework(write::framework(framework)),
         Subject::Role(role) => explanation::Subject::Role(write::role(role)),
         Subject::Offer(history) => explanation::Subject::Offer(write::offer_history(history)),

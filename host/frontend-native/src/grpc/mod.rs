@@ -5,6 +5,7 @@ mod backup;
 pub(crate) mod explain;
 mod framework;
 mod health;
+pub(crate) mod jobs;
 mod operator;
 mod policy;
 mod read;
@@ -26,7 +27,8 @@ pub use self::health::Health;
 pub use self::status::MAX_MESSAGE_CHARS;
 use crate::leader::LeaderInfo;
 
-const MAX_OPERATOR_REQUEST_BYTES: usize = 4 << 20;
+/// A job's command and its input files.
+const MAX_OPERATOR_REQUEST_BYTES: usize = 8 << 20;
 /// An accept can carry many commands.
 const MAX_FRAMEWORK_CALL_BYTES: usize = 16 << 20;
 /// A registration lists all of the agent's tasks.
@@ -56,10 +58,14 @@ fn right_to_call(service: &str, method: &str) -> Right {
         (
             "OperatorService",
             "ListAgents" | "ListRoles" | "ListFrameworks" | "ListOffers" | "ListJobs" | "ListTasks" | "ListOperations"
-            | "WatchJob" | "Explain" | "Audit",
+            | "WatchJob" | "Explain" | "GetUsage" | "Audit",
         )
         | ("PolicyService", "ListPolicies" | "ListPolicyChanges") => Right::Read,
-        ("OperatorService", "SubmitJob" | "DryRunJob" | "Kill" | "ReadTaskOutput" | "WriteTaskInput")
+        (
+            "OperatorService",
+            "SubmitJob" | "DryRunJob" | "UpdateJob" | "RetryJob" | "Kill" | "KillMany" | "ReadTaskOutput"
+            | "WriteTaskInput" | "FetchTaskFiles",
+        )
         | ("FrameworkService", "Session") => Right::Run,
         _ => Right::Operate,
     }

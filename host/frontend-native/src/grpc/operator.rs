@@ -1,27 +1,25 @@
 //! `OperatorService`.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_access::Caller;
-use apportion_core::{Drain, Error, JobSpec, View};
-use apportion_driver::{
-    Driver, DryRuns, Handle, JobEvent, Killed, Maintenance, QuotaChange, QuotaOutcome, TaskList, denied, settle_user,
-};
-use apportion_proto::convert::{read_command, read_operation, read_quantities, read_seconds};
-use apportion_proto::v1::{self, job_event, operator_service_server::OperatorService};
-use apportion_types::{Command, Invalid, Role};
+use apportion_core::{Drain, Error, View};
+use apportion_driver::{Driver, DryRuns, Handle, JobEvent, Maintenance, QuotaChange, QuotaOutcome, TaskList};
+use apportion_proto::convert::{read_operation, read_quantities, read_seconds};
+use apportion_proto::v1::{self, job_event, kill_many_response, operator_service_server::OperatorService};
+use apportion_types::{Invalid, Role};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::sandbox::{self, Relayed};
 use super::session::EventStream;
 use super::status::refusal;
-use super::{backup, explain, read, write};
+use super::{backup, explain, jobs, read, write};
 use crate::leader::LeaderInfo;
 
-/// Short enough to be a valid name, however wide the characters.
-const MAX_DEFAULT_NAME_CHARS: usize = 60;
+/// Finding a task by its id alone takes a walk over all of them, during which the master does nothing else.
+const MAX_KILLS: usize = 1000;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -51,7 +49,7 @@ impl Service {
     /// Takes a list on the driver's thread, and writes its messages on this one.
     async fn list<T: Send + 'static, M>(
         &self,
-        take: fn(View<'_>) -> Vec<T>,
+        take: impl FnOnce(View<'_>) -> Vec<T> + Send + 'static,
         write: fn(T) -> M,
     ) -> Result<Vec<M>, Status> {
         Ok(self.query(move |driver| Ok(take(driver.cluster.view()))).await?.into_iter().map(write).collect())
@@ -68,6 +66,7 @@ impl OperatorService for Service {
     type WatchJobStream = EventStream<JobEvent, v1::JobEvent>;
     type ReadTaskOutputStream = Relayed<v1::Output>;
     type WriteTaskInputStream = Relayed<v1::InputReceipt>;
+    type FetchTaskFilesStream = Relayed<v1::FileChunk>;
     type BackupStream = BoxStream<v1::BackupChunk>;
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::ClusterStatus> {
@@ -95,46 +94,82 @@ impl OperatorService for Service {
         Ok(Response::new(v1::ListOffersResponse { offers: self.list(|view| view.offers(), write::offer).await? }))
     }
 
-    async fn list_jobs(&self, _: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
-        Ok(Response::new(v1::ListJobsResponse { jobs: self.list(|view| view.jobs(), write::job).await? }))
+    async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
+        let caller = Caller::of(request.extensions());
+        let selection = jobs::read_job_filter(&caller, request.into_inner().filter).map_err(refusal)?;
+        let jobs = self.list(move |view| view.select_jobs(&selection), jobs::write_job).await?;
+        Ok(Response::new(v1::ListJobsResponse { jobs }))
     }
 
     async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
-        let id = read::non_empty(request.into_inner().id);
-        let TaskList { tasks, forgotten } = self.query(move |driver| driver.list_tasks(id.as_deref())).await?;
-        let tasks = tasks.into_iter().map(write::task).collect();
+        let (caller, v1::ListTasksRequest { id, filter }) = (Caller::of(request.extensions()), request.into_inner());
+        let (id, selection) = (read::non_empty(id), jobs::read_task_filter(&caller, filter).map_err(refusal)?);
+        let TaskList { tasks, forgotten } =
+            self.query(move |driver| driver.list_tasks(id.as_deref(), &selection)).await?;
+        let tasks = tasks.into_iter().map(jobs::write_task).collect();
         Ok(Response::new(v1::ListTasksResponse { tasks, forgotten_tasks: forgotten }))
     }
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::Job> {
         let caller = Caller::of(request.extensions());
-        let spec = read_job(&caller, request.into_inner()).map_err(refusal)?;
-        Ok(Response::new(write::job(self.request(move |driver| driver.submit_job(&caller, spec)).await?)))
+        let spec = jobs::read_job(&caller, request.into_inner()).map_err(refusal)?;
+        Ok(Response::new(jobs::write_accepted(self.request(move |driver| driver.submit_job(&caller, spec)).await?)))
     }
 
     async fn dry_run_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::DryRun> {
         let caller = Caller::of(request.extensions());
-        let spec = read_job(&caller, request.into_inner()).map_err(refusal)?;
+        let spec = jobs::read_job(&caller, request.into_inner()).map_err(refusal)?;
         Ok(Response::new(explain::dry_run(self.dry_runs.job(spec).await.map_err(refusal)?)))
     }
 
+    async fn update_job(&self, request: Request<v1::UpdateJobRequest>) -> Reply<v1::Job> {
+        let (caller, request) = (Caller::of(request.extensions()), request.into_inner());
+        let change = jobs::read_change(&request).map_err(refusal)?;
+        let job = self.request(move |driver| driver.update_job(&caller, &request.id, change)).await?;
+        Ok(Response::new(jobs::write_job(job)))
+    }
+
+    async fn retry_job(&self, request: Request<v1::RetryJobRequest>) -> Reply<v1::Job> {
+        let (caller, id) = (Caller::of(request.extensions()), request.into_inner().id);
+        Ok(Response::new(jobs::write_accepted(self.request(move |driver| driver.retry_job(&caller, &id)).await?)))
+    }
+
     async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
-        let id = request.into_inner().id;
-        let events = self.request(move |driver| driver.watch_job(&id)).await?;
+        let v1::WatchJobRequest { id, without_tasks } = request.into_inner();
+        let events = self.request(move |driver| driver.watch_job(&id, !without_tasks)).await?;
         Ok(Response::new(EventStream::new(events, write_job_event)))
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
+        let (caller, target) = (Caller::of(request.extensions()), request.into_inner());
+        Ok(Response::new(self.request(move |driver| kill(driver, &caller, target)).await?))
+    }
+
+    async fn kill_many(&self, request: Request<v1::KillManyRequest>) -> Reply<v1::KillManyResponse> {
+        let (caller, targets) = (Caller::of(request.extensions()), request.into_inner().targets);
+        if targets.len() > MAX_KILLS {
+            return Err(Status::invalid_argument(format!("one call can name at most {MAX_KILLS} jobs and tasks")));
+        }
+        let kill_all =
+            move |driver: &mut Driver| Ok(Vec::from_iter(targets.into_iter().map(|it| kill(driver, &caller, it))));
+        let outcomes = self.request(kill_all).await?.into_iter().map(|outcome| match outcome {
+            Ok(killed) => kill_many_response::Outcome { killed: Some(killed), refusal: String::new() },
+            Err(error) => kill_many_response::Outcome { killed: None, refusal: refusal(error).message().to_owned() },
+        });
+        Ok(Response::new(v1::KillManyResponse { outcomes: outcomes.collect() }))
+    }
+
+    async fn get_usage(&self, request: Request<v1::GetUsageRequest>) -> Reply<v1::GetUsageResponse> {
+        let v1::GetUsageRequest { since_seconds, by_owner } = request.into_inner();
+        let since = Duration::try_from_secs_f64(since_seconds);
+        let since = since.map_err(|_| Status::invalid_argument("since_seconds is not a duration"))?;
+        let rows = self.list(move |view| view.usage(since, by_owner), jobs::write_usage_row).await?;
+        Ok(Response::new(v1::GetUsageResponse { rows }))
+    }
+
+    async fn fetch_task_files(&self, request: Request<v1::FetchRequest>) -> Reply<Self::FetchTaskFilesStream> {
         let caller = Caller::of(request.extensions());
-        let v1::KillRequest { id, framework_id } = request.into_inner();
-        let id = read::non_empty(id).ok_or_else(|| Status::invalid_argument("no job or task is named"))?;
-        let framework = read::non_empty(framework_id);
-        Ok(Response::new(match self.request(move |driver| driver.kill(&caller, framework.as_deref(), &id)).await? {
-            Killed::Job { id, already_ended } => v1::KillResponse { job_id: id, task_id: String::new(), already_ended },
-            Killed::Task { id, already_ended } => {
-                v1::KillResponse { job_id: String::new(), task_id: id.as_ref().into(), already_ended }
-            }
-        }))
+        Ok(Response::new(sandbox::fetch_files(&self.driver, caller, request.into_inner()).await?))
     }
 
     async fn read_task_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<Self::ReadTaskOutputStream> {
@@ -214,16 +249,9 @@ fn agent_name(name: String) -> Result<String, Status> {
     read::non_empty(name).ok_or_else(|| Status::invalid_argument("no agent is named"))
 }
 
-fn read_job(caller: &Caller, request: v1::SubmitJobRequest) -> Result<JobSpec, Error> {
-    let (demand, mut command) = (read::demand(request.demand)?, read_command(request.command)?);
-    caller.require_role(&demand.role).and_then(|()| settle_user(caller, &mut command)).map_err(denied)?;
-    let name = read::non_empty(request.name).unwrap_or_else(|| program_name(&command));
-    Ok(JobSpec { name, demand, command: Arc::new(command), no_requeue: request.no_requeue })
-}
-
-fn program_name(command: &Command) -> String {
-    let file = command.argv.first().and_then(|program| program.rsplit('/').find(|part| !part.is_empty()));
-    file.unwrap_or("job").chars().filter(|c| !c.is_control()).take(MAX_DEFAULT_NAME_CHARS).collect()
+fn kill(driver: &mut Driver, caller: &Caller, target: v1::KillRequest) -> Result<v1::KillResponse, Error> {
+    let id = read::non_empty(target.id).ok_or_else(|| Error::Invalid("no job or task is named".to_owned()))?;
+    driver.kill(caller, read::non_empty(target.framework_id).as_deref(), &id).map(jobs::write_killed)
 }
 
 fn read_quota_change(request: v1::SetQuotaRequest) -> Result<QuotaChange, Invalid> {
@@ -240,8 +268,8 @@ fn read_quota_change(request: v1::SetQuotaRequest) -> Result<QuotaChange, Invali
 
 fn write_job_event(event: JobEvent, messages: &mut VecDeque<v1::JobEvent>) {
     let event = match event {
-        JobEvent::Job(job) => job_event::Event::Job(write::job(*job)),
-        JobEvent::Task(task) => job_event::Event::Task(write::task(task)),
+        JobEvent::Job(job) => job_event::Event::Job(jobs::write_job(*job)),
+        JobEvent::Task(task) => job_event::Event::Task(jobs::write_task(task)),
     };
     messages.push_back(v1::JobEvent { event: Some(event) });
 }

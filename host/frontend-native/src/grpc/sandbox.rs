@@ -1,4 +1,4 @@
-//! Relaying a task's output and input between its agent and an operator. None of it is stored.
+//! Relaying a task's output, input and files between its agent and an operator. None of it is stored.
 
 use std::error::Error;
 use std::iter::successors;
@@ -10,7 +10,7 @@ use apportion_core::AgentSpec;
 use apportion_driver::{Driver, Handle, Stopped};
 use apportion_proto::v1::input::{Abandon, Part, Target};
 use apportion_proto::v1::sandbox_service_client::SandboxServiceClient;
-use apportion_proto::v1::{Input, InputReceipt, Output, ReadOutputRequest};
+use apportion_proto::v1::{FetchRequest, FileChunk, Input, InputReceipt, Output, ReadOutputRequest};
 use apportion_types::Invalid;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -43,12 +43,32 @@ pub(crate) async fn read_output(
     let (framework_id, agent) = locate(driver, caller, Target { framework_id, task_id, agent_id }).await?;
     let request = agent.callback.request(ReadOutputRequest { framework_id, ..request });
     Ok(spawn_relay(driver, |relay| async move {
-        let copy = async { agent.pass_on(agent.connect().await?.read_output(request).await, &relay).await };
-        tokio::select! {
-            outcome = copy => outcome,
-            () = relay.closed() => Ok(()),
-        }
+        while_wanted(&relay, async { agent.pass_on(agent.connect().await?.read_output(request).await, &relay).await })
+            .await
     }))
+}
+
+/// Starts to fetch files from a task's sandbox.
+pub(super) async fn fetch_files(
+    driver: &Handle,
+    caller: Caller,
+    request: FetchRequest,
+) -> Result<Relayed<FileChunk>, Status> {
+    let target = request.task.unwrap_or_default();
+    let (framework_id, agent) = locate(driver, caller, target.clone()).await?;
+    let request = agent.callback.request(FetchRequest { task: Some(Target { framework_id, ..target }), ..request });
+    Ok(spawn_relay(driver, |relay| async move {
+        while_wanted(&relay, async { agent.pass_on(agent.connect().await?.fetch_files(request).await, &relay).await })
+            .await
+    }))
+}
+
+/// Gives a copy up once the caller has left.
+async fn while_wanted<T>(relay: &Relay<T>, copy: impl Future<Output = Result<(), Status>>) -> Result<(), Status> {
+    tokio::select! {
+        outcome = copy => outcome,
+        () = relay.closed() => Ok(()),
+    }
 }
 
 /// Starts to pass input on to a task.

@@ -3,18 +3,19 @@
 use std::time::Instant;
 
 use apportion_core::{
-    AgentInfo, AgentProblem, AgentState, Audit, Demand, FrameworkInfo, GpuShare, JobInfo, OfferHistory, OfferInfo,
-    OperationInfo, OperationStatus, RoleInfo, TaskInfo, TaskStatus, Time,
+    AgentInfo, AgentProblem, AgentState, Audit, FrameworkInfo, GpuShare, OfferHistory, OfferInfo, OperationInfo,
+    OperationStatus, RoleInfo, TaskStatus, Time,
 };
 use apportion_driver::Status;
 use apportion_driver::policy::{Costs, PolicyChange, PolicyStatus, ShadowStatus};
 use apportion_proto::convert::{
-    write_attributes, write_job_state, write_operation, write_operation_state, write_quantities, write_resources,
-    write_task_reason, write_task_state,
+    write_attributes, write_operation, write_operation_state, write_quantities, write_resources, write_task_reason,
+    write_task_state,
 };
 use apportion_proto::v1;
 use apportion_types::Quantity;
 
+use super::jobs::write_usage;
 use crate::leader::LeaderInfo;
 
 const MAX_PROBLEMS_LISTED: usize = 10;
@@ -163,70 +164,6 @@ pub(crate) fn operation_status(status: OperationStatus) -> v1::OperationStatus {
     }
 }
 
-pub(crate) fn job(info: JobInfo) -> v1::Job {
-    v1::Job {
-        id: info.job.id.clone(),
-        name: info.job.name.as_ref().into(),
-        state: write_job_state(info.state),
-        demand: Some(demand(&info.job.demand)),
-        argv: info.job.command.argv.clone(),
-        waiting_tasks: info.waiting,
-        held_tasks: info.held,
-        live_tasks: info.live,
-        finished_tasks: info.finished,
-        failed_tasks: info.failed,
-        killed_tasks: info.killed,
-        unreachable_tasks: info.unreachable,
-        requeued_tasks: info.requeued,
-        no_requeue: info.job.no_requeue,
-        first_failure: info.first_failure.map(|failure| v1::job::Failure {
-            task_id: failure.task.as_ref().into(),
-            exit_code: failure.exit_code,
-            message: failure.message.clone(),
-        }),
-        submitted_at: info.job.at.as_secs_f64(),
-        ended_at: info.ended_at.map(Time::as_secs_f64),
-        exit_code: info.exit_code,
-        waiting_reason: info.waiting_for.map(|cause| cause.to_string()).unwrap_or_default(),
-    }
-}
-
-fn demand(demand: &Demand) -> v1::Demand {
-    v1::Demand {
-        role: demand.role.as_str().into(),
-        size: write_quantities(&demand.size),
-        count: demand.count,
-        priority: demand.priority,
-        constraints: texts(&demand.constraints),
-        estimate_seconds: demand.estimate.map(|estimate| estimate.as_secs_f64()),
-        gang: demand.gang,
-        revocable: demand.revocable.iter().cloned().collect(),
-    }
-}
-
-pub(crate) fn task(
-    TaskInfo { launch, state, reason, message, exit_code, ended_at, requeued, .. }: TaskInfo,
-) -> v1::Task {
-    v1::Task {
-        id: launch.task.as_ref().into(),
-        name: launch.name.as_ref().into(),
-        framework_id: launch.framework.as_ref().into(),
-        job_id: launch.job().map(|(job, _)| job.id.clone()).unwrap_or_default(),
-        role: launch.role.as_str().into(),
-        agent_id: launch.agent.id.as_ref().into(),
-        hostname: launch.agent.hostname.clone(),
-        resources: write_resources(&launch.resources),
-        gpus: gpus(&launch.gpus),
-        state: write_task_state(state),
-        reason: reason.map(write_task_reason).unwrap_or_default(),
-        message,
-        exit_code,
-        launched_at: launch.at.as_secs_f64(),
-        ended_at: ended_at.map(Time::as_secs_f64),
-        requeued,
-    }
-}
-
 pub(crate) fn task_status(status: TaskStatus) -> v1::TaskStatus {
     v1::TaskStatus {
         mesos: None,
@@ -239,6 +176,9 @@ pub(crate) fn task_status(status: TaskStatus) -> v1::TaskStatus {
         exit_code: status.exit_code,
         sequence: status.sequence,
         launch_id: status.launch_id,
+        healthy: status.healthy,
+        usage: status.usage.as_deref().map(write_usage),
+        ended_at: status.ended_at.map(Time::as_secs_f64),
     }
 }
 
@@ -256,7 +196,7 @@ pub(crate) fn audit(audit: Audit) -> v1::AuditResponse {
     }
 }
 
-fn texts(items: &[impl ToString]) -> Vec<String> {
+pub(super) fn texts(items: &[impl ToString]) -> Vec<String> {
     items.iter().map(ToString::to_string).collect()
 }
 

@@ -2,7 +2,9 @@
 //! API's messages and then as the JSON that the commands print.
 
 use apportion_access::Parameters;
-use apportion_core::{AgentLoad, AgentState, Excerpt, JobInfo, Launch, Question, RoleInfo, SubjectKind, TaskInfo};
+use apportion_core::{
+    AgentLoad, AgentState, Excerpt, JobInfo, JobSpec, Launch, Question, RoleInfo, SubjectKind, TaskInfo,
+};
 use apportion_driver::{Driver, RequestError as Error};
 use apportion_proto::convert::write_quantities as amounts;
 use apportion_types::{Invalid, JobState, TaskState};
@@ -11,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Page, not_found};
+use crate::grpc::jobs::{write_job, write_task};
 use crate::grpc::{explain, write};
 
 const MAX_ROWS: usize = 200;
@@ -59,11 +62,11 @@ fn role_list(roles: Excerpt<RoleInfo>) -> Result<Value, Error> {
 }
 
 fn job_list(jobs: Excerpt<JobInfo>) -> Result<Value, Error> {
-    list(jobs, |job| Ok(views::Job::from(write::job(job))))
+    list(jobs, |job| Ok(views::Job::from(write_job(job))))
 }
 
 fn task_list(tasks: Excerpt<TaskInfo>) -> Result<Value, Error> {
-    list(tasks, |task| views::Task::read(write::task(task)))
+    list(tasks, |task| views::Task::read(write_task(task)))
 }
 
 /// An agent that is in the books but away is `disconnected`, whatever its duty.
@@ -143,9 +146,12 @@ pub(super) async fn agent(page: &Page, query: &Parameters) -> Result<Value, Erro
 pub(super) async fn jobs(page: &Page, query: &Parameters) -> Result<Value, Error> {
     let filter = Filter::of(query);
     let view = move |driver: &Driver| {
+        let label = filter.text.split_once('=');
+        let has_label =
+            |job: &JobSpec| label.is_some_and(|(key, value)| job.labels.get(key).is_some_and(|it| it == value));
         driver.cluster.view().browse_jobs(MAX_ROWS, |job, state| {
             filter.admits(state.has_ended(), state == JobState::Failed)
-                && filter.finds(&[&job.id, &job.name, job.demand.role.as_str()])
+                && (filter.finds(&[&job.id, &job.name, &job.owner, job.demand.role.as_str()]) || has_label(job))
         })
     };
     job_list(page.look(view).await?)
@@ -160,16 +166,16 @@ pub(super) async fn job(page: &Page, query: &Parameters) -> Result<Value, Error>
         Ok::<_, Error>((info, tasks))
     };
     let (info, tasks) = page.look(view).await??;
-    Ok(json!({ "job": views::Job::from(write::job(info)), "tasks": task_list(tasks)? }))
+    Ok(json!({ "job": views::Job::from(write_job(info)), "tasks": task_list(tasks)? }))
 }
 
 pub(super) async fn tasks(page: &Page, query: &Parameters) -> Result<Value, Error> {
     let filter = Filter::of(query);
     let keep = move |launch: &Launch, state: TaskState| {
         let has_failed = state.is_terminal() && !matches!(state, TaskState::Finished | TaskState::Killed);
-        let Launch { task, name, framework, role, agent, .. } = launch;
+        let Launch { task, name, framework, owner, role, agent, .. } = launch;
         filter.admits(state.is_terminal(), has_failed)
-            && filter.finds(&[task, name, framework, role.as_str(), &agent.hostname])
+            && filter.finds(&[task, name, framework, owner, role.as_str(), &agent.hostname])
     };
     task_list(page.look(move |driver| driver.cluster.view().browse_tasks(MAX_ROWS, keep)).await?)
 }
@@ -189,7 +195,7 @@ pub(super) async fn task(page: &Page, query: &Parameters) -> Result<Value, Error
         task.ok_or_else(|| not_found(format!("the master has no task {id:?}")))
     };
     let info = page.look(view).await??;
-    Ok(json!({ "command": info.launch.command.argv, "task": views::Task::read(write::task(info))? }))
+    Ok(json!({ "command": info.launch.command.argv, "task": views::Task::read(write_task(info))? }))
 }
 
 pub(super) async fn frameworks(page: &Page, query: &Parameters) -> Result<Value, Error> {

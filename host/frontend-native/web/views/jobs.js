@@ -1,6 +1,6 @@
 import { h } from "../dom.js";
 import { explanation } from "../explanation.js";
-import { amounts, commandLine, lasted, moment, number } from "../format.js";
+import { amounts, commandLine, lasted, moment, number, span } from "../format.js";
 import { aside, bar, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
 import { taskTable } from "./tasks.js";
 
@@ -21,15 +21,23 @@ export function progress(it) {
   return h("div", { class: "gauge" }, bar(count, { finished, failed, killed, live }), started);
 }
 
+/** @param {string | null} text */
+const remark = (text) => text && h("p", {}, aside(text));
+
+/** @param {Job} it */
+const dependencies = (it) =>
+  it.after.map(({ job_id: id, outcome }) => h("p", {}, link("job", { id }, id), aside(` (${outcome})`)));
+
 /** @type {OpenView} */
 export const jobs = (query) => ({
   title: "Jobs",
-  controls: [stateChoice(query), search(query, "Name, id or role")],
+  controls: [stateChoice(query), search(query, "Name, id, user, role or label")],
   async render(load) {
     const rows = await load("jobs", Object.fromEntries(query));
     const list = table(rows, {
-      Job: (it) => [link("job", { id: it.id }, it.name), it.waiting_reason && h("p", {}, aside(it.waiting_reason))],
+      Job: (it) => [link("job", { id: it.id }, it.name), remark(it.waiting_reason ?? it.end_reason)],
       State: (it) => state(it.state),
+      User: (it) => it.owner ?? "",
       Role: (it) => link("role", { name: it.role }, it.role),
       "Each task": (it) => amounts(it.size),
       "Tasks started": progress,
@@ -53,11 +61,13 @@ export const job = (query) => ({
       unreachable,
       ...ended(it),
       requeued: it.requeued_tasks,
+      retried: it.retried_tasks,
     };
     const counts = Object.entries(tally).filter(([, count]) => count);
     const about = facts({
       Name: it.name,
-      State: state(it.state),
+      State: [state(it.state), it.on_hold && aside(" on hold")],
+      User: it.owner,
       Role: link("role", { name: it.role }, it.role),
       Id: code(it.id),
       Tasks: counts.map(([name, count]) => `${number(count)} ${name}`).join(", "),
@@ -68,6 +78,14 @@ export const job = (query) => ({
       "First failure": it.state !== "killed" && failure?.task_id && `${failure.task_id}: ${failure.message}`,
       Priority: it.priority !== 0 && number(it.priority),
       Gang: it.gang && "All start at once",
+      Service: it.service && `Keeps ${number(it.count)} running`,
+      Indices: it.array,
+      "Time limit": it.time_limit_seconds !== null && span(it.time_limit_seconds),
+      Retries: it.retries > 0 && number(it.retries),
+      After: it.after.length > 0 && dependencies(it),
+      Labels: Object.entries(it.labels)
+        .map(([key, value]) => `${key}=${value}`)
+        .join(", "),
       Constraints: it.constraints.join(" and "),
       Command: code(commandLine(it.command)),
     });

@@ -1,5 +1,5 @@
 import { explanation } from "../explanation.js";
-import { amounts, commandLine, lasted, moment } from "../format.js";
+import { amount, amounts, commandLine, lasted, moment, span } from "../format.js";
 import { output } from "../output.js";
 import { aside, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
 
@@ -22,7 +22,7 @@ export const taskTable = (rows) =>
 /** @type {OpenView} */
 export const tasks = (query) => ({
   title: "Tasks",
-  controls: [stateChoice(query), search(query, "Name, id, role or host")],
+  controls: [stateChoice(query), search(query, "Name, id, user, role or host")],
   async render(load) {
     const rows = await load("tasks", Object.fromEntries(query));
     return listing(rows, query, empty("No tasks yet", "Jobs and frameworks start them."), taskTable(rows));
@@ -38,6 +38,8 @@ export const task = (query, left) => ({
     const about = facts({
       Name: it.name,
       State: state(it.state),
+      Health: it.healthy !== null && (it.healthy ? "Passing" : "Failing"),
+      User: it.owner,
       Role: link("role", { name: it.role }, it.role),
       Id: code(it.id),
       Job: it.job_id && link("job", { id: it.job_id }, it.job_id),
@@ -48,6 +50,8 @@ export const task = (query, left) => ({
       "Exit code": it.exit_code?.toString(),
       Message: it.message,
       Resources: code(it.resources_text),
+      "CPU time": it.cpu_seconds !== null && span(it.cpu_seconds),
+      "Peak memory": it.peak_mem !== null && amount("mem", it.peak_mem),
       Command: command.length > 0 && code(commandLine(command)),
     });
     const subject = { kind: "task", name: it.id, framework: it.framework_id };

@@ -6,7 +6,15 @@ use super::*;
 
 const REFERENCE: &str = include_str!("../../../../docs/config.md");
 const EXAMPLE: &str = include_str!("../../../../docs/apportion.example.toml");
-const ANY_ROLE: &str = "roles.ROLE";
+
+/// How the reference names a table, or any table within one that has an entry for each role or user.
+fn heading(table: &str) -> &str {
+    match table {
+        "roles" => "roles.ROLE",
+        "users" => "users.USER",
+        table => table,
+    }
+}
 
 /// Every key, as `TABLE.KEY`. The refusal of an unknown one lists those that are known.
 fn keys() -> BTreeSet<String> {
@@ -15,7 +23,7 @@ fn keys() -> BTreeSet<String> {
         let (_, known) = error.message().split_once("`unheard_of`, expected").unwrap();
         Vec::from_iter(known.split('`').skip(1).step_by(2).map(str::to_owned))
     };
-    let tables = known("").into_iter().map(|table| if table == "roles" { ANY_ROLE.to_owned() } else { table });
+    let tables = known("").into_iter().map(|table| heading(&table).to_owned());
     tables.flat_map(|table| known(&format!("[{table}]")).into_iter().map(move |key| format!("{table}.{key}"))).collect()
 }
 
@@ -39,9 +47,9 @@ fn the_example_has_every_key() {
     let mut shown = BTreeSet::new();
     for (name, table) in &EXAMPLE.parse::<toml::Table>().unwrap() {
         let table = table.as_table().unwrap();
-        if name == "roles" {
+        if heading(name) != name {
             let keys = table.values().flat_map(|role| role.as_table().unwrap().keys());
-            shown.extend(keys.map(|key| format!("{ANY_ROLE}.{key}")));
+            shown.extend(keys.map(|key| format!("{}.{key}", heading(name))));
         } else {
             shown.extend(table.keys().map(|key| format!("{name}.{key}")));
         }

@@ -101,6 +101,11 @@ impl Config {
             if let Some(weight) = settings.weight {
                 cluster.set_weight(role, weight).map_err(self.blame(&["roles", role.as_str(), "weight"]))?;
             }
+            if settings.default_time.zip(settings.max_time).is_some_and(|(default, max)| default > max) {
+                return Err(self.blame(&["roles", role.as_str(), "default_time"])(
+                    "it is more than the role's max_time",
+                ));
+            }
             // By force, because there are no agents yet to cover any guarantee.
             cluster.set_quota(role, &settings.quota(), true).map_err(self.blame(&["roles", role.as_str()]))?;
         }
@@ -124,6 +129,7 @@ impl Config {
             preemptions_per_minute: if preemption.allow { per_minute } else { 0 },
             job_completing_time: jobs.completing_time.unwrap_or(default.job_completing_time),
             max_requeues: jobs.max_requeues.unwrap_or(default.max_requeues),
+            job_rules: self.tables.job_rules(),
             ended_offers_kept: history.offers.map_or(default.ended_offers_kept, NonZeroUsize::get),
             ended_tasks_kept: history.tasks.map_or(default.ended_tasks_kept, NonZeroUsize::get),
             ended_jobs_kept: history.jobs.map_or(default.ended_jobs_kept, NonZeroUsize::get),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use apportion_core::Quota;
+use apportion_core::{JobCaps, JobRules, Quota, RoleJobRules};
 use apportion_driver::policy::Digest;
 use apportion_runtime::Limits;
 use apportion_types::{Quantities, Role, deserialize_duration};
@@ -28,6 +28,28 @@ pub(super) struct Tables {
     pub(super) history: History,
     /// Parents sort before their children.
     pub(super) roles: BTreeMap<Role, RoleSettings>,
+    pub(super) users: BTreeMap<String, UserSettings>,
+}
+
+impl Tables {
+    pub(super) fn job_rules(&self) -> JobRules {
+        let (jobs, default) = (&self.jobs, JobRules::default());
+        let of_user = |&UserSettings { max_jobs, max_priority }| JobCaps { max_jobs, max_priority };
+        let of_role = |&RoleSettings { max_jobs, max_priority, default_time, max_time, .. }| RoleJobRules {
+            caps: JobCaps { max_jobs, max_priority },
+            default_time,
+            max_time,
+        };
+        let roles = self.roles.iter().map(|(role, settings)| (role.clone(), of_role(settings)));
+        JobRules {
+            max_per_user: jobs.max_per_user.unwrap_or(default.max_per_user),
+            max_per_role: jobs.max_per_role.unwrap_or(default.max_per_role),
+            max_priority: jobs.max_priority.unwrap_or(default.max_priority),
+            max_bytes_per_user: jobs.max_mib_per_user.map_or(default.max_bytes_per_user, |mib| (mib as usize) << 20),
+            users: self.users.iter().map(|(user, settings)| (user.clone(), of_user(settings))).collect(),
+            roles: roles.filter(|(_, rules)| *rules != RoleJobRules::default()).collect(),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -94,6 +116,17 @@ pub(super) struct Jobs {
     #[serde(deserialize_with = "deserialize_duration")]
     pub(super) completing_time: Option<Duration>,
     pub(super) max_requeues: Option<u32>,
+    pub(super) max_per_user: Option<u32>,
+    pub(super) max_per_role: Option<u32>,
+    pub(super) max_priority: Option<i32>,
+    pub(super) max_mib_per_user: Option<u32>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `max_jobs` and `max_priority`")]
+pub(super) struct UserSettings {
+    max_jobs: Option<u32>,
+    max_priority: Option<i32>,
 }
 
 /// With no history at all, a client could never learn how a quick job ended.
@@ -111,6 +144,12 @@ pub(super) struct RoleSettings {
     pub(super) weight: Option<f64>,
     pub(super) guarantee: ResourceText,
     pub(super) limit: ResourceText,
+    max_jobs: Option<u32>,
+    max_priority: Option<i32>,
+    #[serde(deserialize_with = "timeout")]
+    pub(super) default_time: Option<Duration>,
+    #[serde(deserialize_with = "timeout")]
+    pub(super) max_time: Option<Duration>,
 }
 
 impl RoleSettings {

@@ -7,7 +7,7 @@ use crate::v1::{FrameworkInfo, TaskState};
 pub struct Capabilities(u32);
 
 impl Capabilities {
-    /// Those that a framework lists.
+    /// The capabilities that a framework lists.
     pub fn of(framework: &FrameworkInfo) -> Self {
         framework.capabilities.iter().map(|capability| capability.r#type()).collect()
     }

@@ -31,7 +31,7 @@ pub fn write_task_state(state: TaskState) -> v1::TaskState {
         TaskState::Running => v1::TaskState::TaskRunning,
         TaskState::Killing => v1::TaskState::TaskKilling,
         TaskState::Finished => v1::TaskState::TaskFinished,
-        TaskState::Failed => v1::TaskState::TaskFailed,
+        TaskState::Failed | TaskState::TimedOut => v1::TaskState::TaskFailed,
         TaskState::Killed => v1::TaskState::TaskKilled,
         TaskState::Error => v1::TaskState::TaskError,
         TaskState::Dropped => v1::TaskState::TaskDropped,

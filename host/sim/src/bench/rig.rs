@@ -47,7 +47,7 @@ pub(crate) fn framework_id(index: u32) -> String {
 
 impl<'a> Rig<'a> {
     pub(crate) fn new(policy: &'a mut dyn Policy) -> Result<Self> {
-        let config = Config { max_decline_pause: Duration::ZERO, ..Config::default() };
+        let config = Config { max_decline_pause: Duration::ZERO, ..play::config() };
         let cluster = Cluster::new(config, Time::default())?;
         Ok(Self { cluster, policy, offers: Vec::new(), running: Default::default(), tasks_named: 0 })
     }

@@ -39,7 +39,7 @@ pub(super) fn run(
     let capacity = trace.machine.total(resource);
     let arrivals = arrivals(&trace.workload, resource, capacity * percent / 100.0, &mut rng)?;
 
-    let config = Config { ended_tasks_kept: 0, ended_jobs_kept: 0, ..Config::default() };
+    let config = Config { ended_tasks_kept: 0, ended_jobs_kept: 0, ..play::config() };
     let (mut cluster, mut occupancy) = (Cluster::new(config, Time::default())?, Occupancy::new(trace));
     // Placers break ties by the order of registration.
     let mut agents: Vec<_> = trace.machine.registrations().collect();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use apportion_core::{Cluster, Config, Drain, Effect, Launch, Policy, Time};
+use apportion_core::{Cluster, Config, Dependency, Drain, Effect, Expected, JobSpec, Launch, Policy, Time};
 use apportion_recording::{AgentState, RoleRules};
 use apportion_types::{JobState, TaskState};
 
@@ -29,6 +29,8 @@ struct Replay<'a> {
     node_changes: VecDeque<(Time, NodeChange)>,
     role_changes: &'a [(Time, RoleRules)],
     /// By the serial that the core gave each.
+    /// By line, the jobs that others depend on, each with its id while it is live.
+    awaited: BTreeMap<usize, Option<String>>,
     live: BTreeMap<u64, LiveJob<'a>>,
     /// By the time at which they end, and then by launch id.
     running: BTreeMap<(Time, u64), Task<'a>>,
@@ -53,13 +55,13 @@ struct Task<'a> {
 /// Fails unless the policy runs every job. `progress` hears what share of them have ended.
 pub(super) fn run(trace: &Trace, policy: &mut dyn Policy, progress: &mut dyn FnMut(f64)) -> Result<Measured> {
     // A job that is not kept skips its time as completing, which would cost a round more for each job.
-    let config =
-        Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ended_jobs_kept: 0, ..Config::default() };
+    let config = Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ended_jobs_kept: 0, ..play::config() };
     let mut jobs: Vec<_> = trace.workload.jobs.iter().collect();
     jobs.sort_by_key(|job| job.submitted);
     let mut replay = Replay {
         cluster: Cluster::new(config, Time::default())?,
         policy,
+        awaited: jobs.iter().flat_map(|job| &job.after).map(|&line| (line, None)).collect(),
         arrivals: jobs.into(),
         node_changes: trace.machine.changes().into(),
         role_changes: &trace.roles.history,
@@ -126,6 +128,7 @@ impl<'a> Replay<'a> {
                 (live.finished, live.work_done) = (live.finished + 1, live.work_done + now.since(launch.at));
                 if live.finished == job.demand.count {
                     self.live.remove(&serial);
+                    self.awaited.remove(&job.line);
                     self.meter.job_completed(job);
                 }
             }
@@ -135,8 +138,11 @@ impl<'a> Replay<'a> {
 
     fn submit_jobs(&mut self, now: Time) -> Result<()> {
         while let Some(job) = self.arrivals.pop_front_if(|job| job.submitted <= now) {
-            let spec = play::job(String::new(), job.demand.clone());
+            let live = job.after.iter().filter_map(|line| self.awaited.get(line)?.as_ref());
+            let after = live.map(|id| Dependency { job: id.clone(), expected: Expected::Any }).collect();
+            let spec = JobSpec { after, array: job.array.clone(), ..play::job(String::new(), job.demand.clone()) };
             let queued = self.cluster.submit_job(spec).with_context(|| format!("the job on line {}", job.line))?;
+            self.awaited.entry(job.line).and_modify(|id| *id = Some(queued.job.id.clone()));
             self.live.insert(queued.job.serial, LiveJob { job, finished: 0, work_done: Duration::ZERO });
             self.meter.job_submitted(job);
             self.idle_rounds = 0;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use apportion_core::{Demand, Time};
+use apportion_types::Array;
 use serde::Serialize;
 
 pub(crate) const CPUS: &str = "cpus";
@@ -22,6 +23,10 @@ pub(crate) struct Job {
     pub(crate) task_run_times: BTreeMap<u32, Duration>,
     /// Its size has no zeros.
     pub(crate) demand: Demand,
+    /// For a job that runs only so many of its tasks at once.
+    pub(crate) array: Option<Array>,
+    /// The lines of the jobs that have to end before it starts.
+    pub(crate) after: Vec<usize>,
 }
 
 impl Job {

@@ -43,7 +43,7 @@ pub(super) struct Runner<P> {
 impl<P: Policy> Runner<P> {
     pub(super) fn new(policy: P) -> Self {
         // With rounds only where the file says, a framework that declines for no time cannot spin.
-        let config = Config { max_decline_pause: Duration::ZERO, ..Config::default() };
+        let config = Config { max_decline_pause: Duration::ZERO, ..play::config() };
         let cluster = Cluster::new(config, Time::default()).expect("the default minimum offer is valid");
         Self { cluster, policy, elapsed: Duration::ZERO, running: HashMap::new() }
     }

@@ -19,7 +19,7 @@ pub(super) struct Reader<'a> {
     client: &'a Client,
     keys: &'a Keys,
     revision: i64,
-    /// That of an empty prefix is all zeroes.
+    /// The head of an empty prefix is all zeroes.
     pub(super) head: Head,
     pub(super) head_revision: i64,
 }

@@ -31,6 +31,15 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     replace(text.into(), is_unprintable, |c| c.escape_default().to_string())
 }
 
+/// Keeps a spreadsheet from taking a cell for a formula, even one that splits cells at semicolons.
+pub fn csv_text(text: &str) -> String {
+    let defuse = |part: &str| {
+        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    escape(text).split(';').map(defuse).collect::<Vec<_>>().join(";")
+}
+
 /// Forgives a failure to write to stdout if the cause is that nobody is reading.
 pub fn unless_closed(written: io::Result<()>) -> Result<()> {
     match written {

@@ -17,7 +17,7 @@ pub struct Backfilling {
     first: Option<(RequestId, Promise)>,
     /// Room under limits that is kept for requests that wait.
     claims: Vec<Claim>,
-    /// Those of the last round, to tell what they no longer hold back.
+    /// The claims of the last round, to tell what they no longer hold back.
     former_claims: Vec<Claim>,
     /// The serial of the request that was last promised a start.
     promised_serial: u64,

@@ -1,15 +1,17 @@
 //! Conversions between messages and checked types. Reading a message is where it is validated.
 
+mod command;
 mod resources;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use apportion_types::{
-    Attributes, Command, Constraint, DiskKind, Invalid, JobState, OperationState, Quantities, Quantity, Role,
-    TaskReason, TaskState,
+    Attributes, Constraint, DiskKind, Invalid, JobState, OperationState, Quantities, Quantity, Role, TaskReason,
+    TaskState,
 };
 
+pub use self::command::{read_command, read_terminal_size, write_command, write_terminal_size};
 pub use self::resources::{read_operation, read_resources, write_operation, write_resources};
 use crate::v1;
 
@@ -58,29 +60,6 @@ pub fn read_seconds(field: &str, seconds: f64) -> Result<Duration, Invalid> {
     Ok(Duration::from_secs_f64(seconds.min(MAX_DURATION.as_secs_f64())))
 }
 
-pub fn read_command(command: Option<v1::Command>) -> Result<Command, Invalid> {
-    let command = command.unwrap_or_default();
-    let mut checked = Command::new(command.argv);
-    checked.env = command.env;
-    checked.volumes = command.volumes;
-    checked.stdin = command.stdin;
-    checked.user = Some(command.user).filter(|user| !user.is_empty());
-    checked.kill_grace = command.kill_grace_seconds.map(|s| read_seconds("kill_grace_seconds", s)).transpose()?;
-    checked.check()?;
-    Ok(checked)
-}
-
-pub fn write_command(command: &Command) -> v1::Command {
-    v1::Command {
-        argv: command.argv.clone(),
-        env: command.env.clone(),
-        volumes: command.volumes.clone(),
-        user: command.user.clone().unwrap_or_default(),
-        kill_grace_seconds: command.kill_grace.map(|grace| grace.as_secs_f64()),
-        stdin: command.stdin,
-    }
-}
-
 /// Defines both conversions for an enum whose cases have the same names on the wire.
 macro_rules! same_cases {
     ($read:ident, $write:ident, $type:ident: $($case:ident),+) => {
@@ -101,7 +80,7 @@ macro_rules! same_cases {
 }
 
 same_cases!(read_task_state, write_task_state, TaskState:
-    Staging, Starting, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost, Unreachable, Gone);
+    Staging, Starting, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost, Unreachable, Gone, TimedOut);
 same_cases!(read_task_reason, write_task_reason, TaskReason:
     InvalidOffer, OverLimit, Preempted, Spared, AgentDraining, AgentRemoved, AgentReturned, Reconciliation,
     AgentStopped, GangStopped);

@@ -21,7 +21,8 @@ use super::records::{self, FORMAT};
 use super::roles::SavedRole;
 use super::{RECORD_PREFIX, RoleSettings};
 use crate::ledger::PastUsage;
-use crate::{Cluster, Config, Effect, Error, Subscription, Time};
+use crate::usage::UsageTotals;
+use crate::{Cluster, Config, Effect, Error, Subscription, Time, Usage};
 
 /// Why records do not make a cluster.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +53,9 @@ struct Contents<'a> {
     jobs: BTreeMap<u64, SavedJob>,
     /// By agent, oldest first.
     tasks: BTreeMap<&'a str, Vec<SavedTask>>,
+    totals: UsageTotals,
+    /// The keys of records that are written in another form now.
+    obsolete: Vec<String>,
 }
 
 fn decode<M: Message + Default>(value: &[u8]) -> Result<M, Invalid> {
@@ -68,7 +72,18 @@ impl<'a> Contents<'a> {
             Key::Framework(id) => self.frameworks.push((id, decode(value)?)),
             Key::Job(serial) => self.jobs.entry(serial).or_default().job = Some(decode(value)?),
             Key::Progress(serial) => self.jobs.entry(serial).or_default().progress = Some(decode(value)?),
-            Key::Rerun { job, index } => self.jobs.entry(job).or_default().reruns.push((index, decode(value)?)),
+            Key::Reruns { job, .. } => {
+                self.jobs.entry(job).or_default().reruns.extend(decode::<records::Reruns>(value)?.tasks);
+            }
+            Key::Rerun { job, index } => {
+                self.jobs.entry(job).or_default().add_requeued(index, &decode(value)?);
+                self.obsolete.push(key.to_owned());
+            }
+            Key::Total { day, role, owner } => {
+                let records::Total { seconds, ended_tasks, cpu_seconds } = decode(value)?;
+                let payer = (owner.into(), (!role.is_empty()).then(|| role.parse()).transpose()?);
+                self.totals.days.entry(day).or_default().insert(payer, Usage { seconds, ended_tasks, cpu_seconds });
+            }
             Key::Task { launch, agent } => {
                 self.tasks.entry(agent).or_default().push(SavedTask::read(launch, decode(value)?)?);
             }
@@ -116,6 +131,7 @@ impl Cluster {
         let serials = &mut cluster.serials;
         serials.launch = serials.launch.max(header.launch);
         (serials.inherited_launch, serials.job, serials.request) = (serials.launch, header.job, header.request);
+        cluster.usage = contents.totals;
         cluster.restore_frameworks(contents.frameworks)?;
         cluster.restore_jobs(contents.jobs)?;
         // Before quota and demand, which may name only so many resources that no agent has.
@@ -126,10 +142,10 @@ impl Cluster {
         cluster.resume_jobs();
 
         // From here on the cluster differs from its records.
-        cluster.start_saving(roles);
+        cluster.start_saving(roles, contents.obsolete);
         edited.iter().for_each(|role| cluster.roles.unsaved.note(role));
         if header.format == 1 {
-            cluster.migrate_gangs();
+            cluster.migrate_jobs();
         }
         cluster.review_resumed_jobs();
         cluster.tasks.trim_ended(cluster.config.ended_tasks_kept);

@@ -4,14 +4,14 @@ use std::time::Duration;
 use apportion_abi::AgentId;
 use apportion_types::{Command, Invalid, TaskReason, TaskState};
 
-use crate::jobs::Attempts;
+use crate::jobs::{Attempts, Rerun, Stage};
 use crate::requests::Origin;
-use crate::saving::convert::{read_case, read_command};
+use crate::saving::convert::{read_amount, read_case, read_command};
 use crate::saving::records::{self, TASK_REASONS, TASK_STATES};
 use crate::tasks::{Kill, NewTask, UnreachableTask};
 use crate::{
     AgentSpec, Cluster, GpuShare, GpuView, JOBS_FRAMEWORK, KnownTask, Launch, SubmittedJob, TaskInfo, TaskKind,
-    TaskStatus, Time,
+    TaskStatus, TaskUsage, Time,
 };
 
 pub(super) struct SavedTask {
@@ -22,6 +22,7 @@ pub(super) struct SavedTask {
     origin: Origin,
     kill: Option<Kill>,
     was_staging: bool,
+    healthy: Option<bool>,
     gpu_view: GpuView,
     end: Option<records::End>,
 }
@@ -32,6 +33,11 @@ fn read_reason(reason: Option<u32>) -> Result<Option<TaskReason>, Invalid> {
 
 fn read_kill(records::Kill { grace, evicted_for }: records::Kill) -> Result<Kill, Invalid> {
     Ok(Kill { grace: grace.map(Duration::from_millis), evicted_for: read_reason(evicted_for)? })
+}
+
+fn read_usage(records::TaskUsage { run_time, cpu_time, peak_mem }: records::TaskUsage) -> Result<TaskUsage, Invalid> {
+    let [run_time, cpu_time] = [run_time, cpu_time].map(Duration::from_millis);
+    Ok(TaskUsage { run_time, cpu_time, peak_mem: read_amount(peak_mem)? })
 }
 
 impl SavedTask {
@@ -57,6 +63,7 @@ impl SavedTask {
             origin: Origin { serial, priority, estimate: Duration::from_millis(estimate) },
             kill: record.kill.map(read_kill).transpose()?,
             was_staging: record.was_staging,
+            healthy: record.healthy,
             gpu_view: GpuView(record.gpu_view),
             end: record.end,
         })
@@ -77,13 +84,19 @@ impl SavedTask {
     /// A job's task has its job's command.
     fn kind_and_command(&self, job: Option<(Arc<SubmittedJob>, u32)>) -> (TaskKind, Arc<Command>) {
         match job {
-            Some((job, index)) => (TaskKind::Job(job.clone(), index), job.command.clone()),
+            Some((job, position)) => (TaskKind::Job(job.clone(), position), job.command.clone()),
             None => (TaskKind::of_id(&self.known.id, self.gpu_view), self.command.clone()),
         }
     }
 
-    fn into_launch(self, agent: &Arc<AgentSpec>, job: Option<(Arc<SubmittedJob>, u32)>) -> Arc<Launch> {
+    fn into_launch(
+        self,
+        cluster: &Cluster,
+        agent: &Arc<AgentSpec>,
+        job: Option<(Arc<SubmittedJob>, u32)>,
+    ) -> Arc<Launch> {
         let (kind, command) = self.kind_and_command(job);
+        let owner = cluster.owner_of_task(&kind, &self.known.framework);
         let KnownTask { launch_id: id, framework, id: task, name, role, resources, gpus, payload, .. } = self.known;
         let (framework, task, name, agent) = (framework.into(), task.into(), name.into(), agent.clone());
         Arc::new(Launch {
@@ -92,6 +105,7 @@ impl SavedTask {
             task,
             name,
             kind,
+            owner,
             role,
             agent,
             resources,
@@ -106,16 +120,20 @@ impl SavedTask {
 impl Cluster {
     fn job_of(&self, task: &SavedTask) -> Option<(Arc<SubmittedJob>, u32)> {
         let place = task.place.as_ref()?;
-        Some((self.jobs.get(&place.job)?.submitted.clone(), place.index))
+        Some((self.jobs.get(&place.job)?.spec.clone(), place.position))
     }
 
-    /// The job of a task that has not ended, which is told how often the task has run.
+    /// The job of a task that has not ended. In format 1, only the task knew how often it had run.
     fn rejoin_job(&mut self, saved: &SavedTask) -> Result<Option<(Arc<SubmittedJob>, u32)>, Invalid> {
-        let Some(records::PlaceInJob { job, index, requeues, crashes }) = saved.place else { return Ok(None) };
-        let job = self.jobs.get(&job).is_some_and(|job| !job.state.has_ended()).then(|| &mut self.jobs[job]);
-        let job = job.ok_or_else(|| saved.fault("belongs to no live job"))?;
-        job.attempts.extend((requeues > 0).then_some((index, Attempts { requeues, crashes })));
-        Ok(Some((job.submitted.clone(), index)))
+        let Some(records::PlaceInJob { job, position, requeues }) = saved.place else { return Ok(None) };
+        let found = self.jobs.get(&job).filter(|job| !job.state.has_ended() && position < job.next_position);
+        let found = found.ok_or_else(|| saved.fault("belongs to no live job"))?;
+        let spec = found.spec.clone();
+        if requeues > 0 && found.gang.as_ref().is_none_or(|gang| gang.attempts.ended == 0) {
+            let attempts = Attempts { ended: requeues, ..Attempts::default() };
+            self.jobs.set_rerun(job, position, Some(Rerun { stage: Stage::Launched, attempts }));
+        }
+        Ok(Some((spec, position)))
     }
 
     pub(super) fn restore_live(&mut self, agent: AgentId, saved: SavedTask) -> Result<(), Invalid> {
@@ -129,6 +147,7 @@ impl Cluster {
         let new = NewTask { command, kind, shared, ..new };
         let id = self.insert_task(new, saved.known.launch_id, saved.known.state, false, saved.at);
         *self.tasks.live.edit(id, |task| &mut task.kill) = saved.kill;
+        *self.tasks.live.edit(id, |task| &mut task.healthy) = saved.healthy;
         Ok(())
     }
 
@@ -141,7 +160,7 @@ impl Cluster {
             return Err(saved.fault("is live, though its agent or its framework has left"));
         }
         let (job, origin, kill, was_started) = (self.rejoin_job(&saved)?, saved.origin, saved.kill, !saved.was_staging);
-        let launch = saved.into_launch(agent, job);
+        let launch = saved.into_launch(self, agent, job);
         self.framework_for_adoption(&launch.framework);
         self.insert_unreachable(UnreachableTask { launch: launch.clone(), origin, since: self.now, was_started, kill });
         Ok(launch)
@@ -152,12 +171,13 @@ impl Cluster {
             return Err(saved.fault("is kept, though its agent or its framework has left"));
         };
         let (state, job) = (saved.known.state, self.job_of(&saved));
-        let launch = saved.into_launch(agent, job);
+        let launch = saved.into_launch(self, agent, job);
         let status = TaskStatus {
             sequence: end.sequence,
             reason: read_reason(end.reason)?,
             exit_code: end.exit_code,
             payload: end.payload.map(Into::into),
+            usage: end.usage.map(read_usage).transpose()?.map(Arc::new),
             ..TaskStatus::of(&launch, state, end.message)
         };
         let ended_at = Some(Time::from_millis(end.at));

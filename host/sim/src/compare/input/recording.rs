@@ -70,7 +70,7 @@ impl Reader {
                 self.roles.insert(rules.role.clone());
                 self.trace.roles.history.push((self.now, rules));
             }
-            Event::Job(job) => self.submit(line, job)?,
+            Event::Job(job) => self.submit(line, *job)?,
             Event::TaskStarted { job, index } => {
                 self.running.extend(self.jobs_by_id.get(&job).map(|&job| ((job, index), self.now)));
             }
@@ -137,8 +137,11 @@ impl Reader {
             gang: job.gang,
             revocable: job.revocable.into_iter().collect(),
         };
+        let after = job.after.iter().filter_map(|id| Some(self.jobs[*self.jobs_by_id.get(id)?].line)).collect();
+        let array =
+            job.max_running.map(|max| format!("0-{}%{max}", job.count.saturating_sub(1)).parse()).transpose()?;
         self.jobs_by_id.insert(job.id, self.jobs.len());
-        self.jobs.push(Job { line, name: job.name, submitted: self.now, demand, ..Job::default() });
+        self.jobs.push(Job { line, name: job.name, submitted: self.now, demand, array, after, ..Job::default() });
         Ok(())
     }
 

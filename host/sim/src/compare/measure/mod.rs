@@ -29,7 +29,7 @@ pub(crate) struct Measured {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Curve {
-    /// Of the main resource.
+    /// How much of the main resource was in use.
     Utilisation,
     WaitingTasks,
     Fairness,

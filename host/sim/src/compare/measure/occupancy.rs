@@ -89,12 +89,12 @@ impl Occupancy {
         self.changed.insert(launch.agent.id.clone());
     }
 
-    /// Of the main resource, in percent.
+    /// The utilisation of the main resource, in percent.
     pub(crate) fn utilisation(&self) -> f64 {
         ratio(100.0 * self.held[self.main], self.capacity[self.main])
     }
 
-    /// Of the main resource, in percent.
+    /// The fragmentation of the main resource, in percent.
     pub(crate) fn fragmentation(&mut self) -> f64 {
         for id in std::mem::take(&mut self.changed) {
             if let Some(node) = self.nodes.get_mut(&id) {

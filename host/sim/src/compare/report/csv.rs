@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use apportion_core::PolicyKind;
-use apportion_terminal::output::escape;
+use apportion_terminal::output::csv_text;
 
 use super::Report;
 
@@ -11,7 +11,7 @@ impl Report {
         let (mut writer, metrics) = (csv::Writer::from_writer(Vec::new()), self.metrics());
         let keys = metrics.iter().map(|metric| metric.about().key);
         let keys =
-            keys.flat_map(|key| ["", "_std_dev", "_min", "_max"].map(|suffix| as_text(&format!("{key}{suffix}"))));
+            keys.flat_map(|key| ["", "_std_dev", "_min", "_max"].map(|suffix| csv_text(&format!("{key}{suffix}"))));
         writer.write_record(
             PolicyKind::ALL.map(|kind| kind.to_string()).into_iter().chain(keys).chain(["error".into()]),
         )?;
@@ -20,18 +20,9 @@ impl Report {
                 Some(it) => [it.mean, it.std_dev, it.min, it.max].map(|value| value.to_string()),
                 None => Default::default(),
             });
-            let error = as_text(row.error.as_deref().unwrap_or_default());
-            writer.write_record(row.policies().map(as_text).into_iter().chain(values).chain([error]))?;
+            let error = csv_text(row.error.as_deref().unwrap_or_default());
+            writer.write_record(row.policies().map(csv_text).into_iter().chain(values).chain([error]))?;
         }
         Ok(writer.into_inner()?)
     }
-}
-
-/// Keeps a spreadsheet from taking a cell for a formula, even one that splits cells at semicolons.
-fn as_text(text: &str) -> String {
-    let defuse = |part: &str| {
-        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
-        format!("{}{part}", if is_formula { "'" } else { "" })
-    };
-    escape(text).split(';').map(defuse).collect::<Vec<_>>().join(";")
 }

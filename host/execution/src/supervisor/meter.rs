@@ -1,0 +1,59 @@
+//! Measures all that a task has taken.
+//!
+//! The kernel knows the CPU time of every process that has been reaped, but only the peak memory of the largest. So
+//! the memory of several together is sampled, and a peak that falls between two samples may be missed.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use super::tree::ProcessTree;
+use super::usage::{charged_bytes, resident_bytes};
+use crate::isolation::Measured;
+
+/// Samples get rarer as the task gets older, so that a short one is seen and a long one costs nothing.
+const MIN_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct Meter {
+    started: Instant,
+    next_sample: Duration,
+    peak_bytes: u64,
+}
+
+impl Meter {
+    pub(super) fn start() -> Self {
+        Self { started: Instant::now(), next_sample: MIN_INTERVAL, peak_bytes: 0 }
+    }
+
+    pub(super) fn run_time(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Takes a sample if one is due, and returns the time until the next.
+    pub(super) fn sample(&mut self) -> Duration {
+        if self.run_time() >= self.next_sample {
+            let members = ProcessTree::members();
+            // Resident memory is cheaper to read and never less, but counts the pages that forks share many times.
+            if members.len() > 1 && members.iter().map(resident_bytes).sum::<u64>() > self.peak_bytes {
+                self.peak_bytes = self.peak_bytes.max(members.iter().map(charged_bytes).sum());
+            }
+            self.next_sample = self.run_time() + (self.run_time() / 10).clamp(MIN_INTERVAL, MAX_INTERVAL);
+        }
+        self.next_sample.saturating_sub(self.run_time())
+    }
+
+    /// Every process must have been reaped.
+    pub(super) fn finish(self) -> Option<Measured> {
+        let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+        Some(Measured {
+            ended_at: SystemTime::now(),
+            run_time: self.run_time(),
+            cpu_time: Duration::from_micros(
+                (reaped.user_time() + reaped.system_time()).num_microseconds().unsigned_abs(),
+            ),
+            peak_bytes: self.peak_bytes.max(reaped.max_rss().unsigned_abs() << 10),
+        })
+    }
+}
