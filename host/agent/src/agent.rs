@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_access::Listener;
+use apportion_client::Purpose;
 use apportion_execution::PlainProcesses;
 use apportion_execution::os::{boot_id, open_files};
 use apportion_proto::convert::write_attributes;
@@ -56,6 +57,7 @@ impl Agent {
     /// made of them, binds the port, and reads the launches that the last agent left.
     pub async fn start(options: AgentOptions) -> Result<Self, Error> {
         let masters = options.credentials.connector(&options.masters.join(","), options.access.insecure);
+        let masters = masters.map(|masters| masters.with_purpose(Purpose::Obeying));
         let masters = masters.map_err(apportion_access::Error::from)?;
         let first_master = masters.addresses().next().unwrap_or_default();
         let hostname = options.hostname.clone().unwrap_or_else(detect::hostname);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use apportion_access::ClientOptions;
-use apportion_client::{Channel, Connector, DEFAULT_MASTER, Error, Leader};
+use apportion_client::{Channel, Connector, DEFAULT_MASTER, Error, Leader, Purpose};
 use apportion_proto::v1;
 use apportion_proto::v1::operator_service_client::OperatorServiceClient;
 use apportion_proto::v1::policy_service_client::PolicyServiceClient;
@@ -41,7 +41,11 @@ pub struct Options {
 impl Options {
     /// Connects to the leader among the masters that the flags name.
     pub async fn connect(&self) -> Result<Master> {
-        Master::connect_with(self.credentials.connector(&self.master, self.insecure)?).await
+        self.connect_for(Purpose::Operating).await
+    }
+
+    pub(crate) async fn connect_for(&self, purpose: Purpose) -> Result<Master> {
+        Master::connect_with(self.credentials.connector(&self.master, self.insecure)?.with_purpose(purpose)).await
     }
 
     /// Prints a report as JSON or as its `text`, whichever was asked for.

@@ -63,6 +63,18 @@ pub struct Connector {
     authorities: Option<Vec<TrustAnchor<'static>>>,
     token: Option<Token>,
     is_insecure: bool,
+    purpose: Purpose,
+}
+
+/// What a connection is for, which decides whose master on loopback will do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To ask and to give orders, none of which is a secret.
+    Operating,
+    /// To send commands and their environments.
+    Submitting,
+    /// To run the master's commands.
+    Obeying,
 }
 
 impl Connector {
@@ -71,7 +83,7 @@ impl Connector {
     pub fn new(addresses: &str) -> Result<Self, Error> {
         let parse = |text: &str| Address::parse(text).ok_or_else(|| Error::Address(text.to_owned()));
         let addresses = addresses.split(',').map(parse).collect::<Result<_, _>>()?;
-        Ok(Self { addresses, authorities: None, token: None, is_insecure: false })
+        Ok(Self { addresses, authorities: None, token: None, is_insecure: false, purpose: Purpose::Submitting })
     }
 
     /// Goes by `APPORTION_MASTER`, `APPORTION_TLS_CA`, `APPORTION_TOKEN_FILE` and `APPORTION_INSECURE`, as
@@ -109,9 +121,15 @@ impl Connector {
     /// Whether, without TLS, the token may be sent beyond loopback, and a master on loopback may be run by anybody.
     ///
     /// The default is no. On Linux such a master must then be run by this process's user, root, whoever started the
-    /// process with `sudo`, or a member of the group `apportion`.
+    /// process with `sudo`, or a member of the group `apportion`. Without a token, root and those members may use
+    /// anybody's.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_purpose(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
     }
 
     /// The addresses, each as `HOST:PORT`.
@@ -138,11 +156,14 @@ impl Connector {
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         // A channel connects again by itself when its connection breaks, so each connection has to be checked.
-        let checks_user = !self.is_insecure && !self.has_tls(address);
+        // Any local user may read from a master without principals, and operators may submit to it.
+        let (is_anonymous, purpose) = (self.token.is_none(), self.purpose);
+        let checks_user =
+            !self.is_insecure && !self.has_tls(address) && !(is_anonymous && purpose == Purpose::Operating);
         let tcp = tcp.map_err(BoxError::from).and_then(move |stream: TokioIo<TcpStream>| async move {
             if checks_user {
                 #[cfg(target_os = "linux")]
-                crate::local::check_master(stream.inner()).await?;
+                crate::local::check_master(stream.inner(), is_anonymous && purpose == Purpose::Submitting).await?;
             }
             Ok::<_, BoxError>(stream)
         });

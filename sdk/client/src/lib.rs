@@ -71,6 +71,7 @@ pub use token::Token;
 // For the crates of the host. It shows tonic's types, so it is no part of the SDK, and may change.
 #[doc(hidden)]
 pub use crate::{
+    connector::Purpose,
     connector::{Authorization, Channel, open_channel},
     leader::Leader,
 };

@@ -149,16 +149,20 @@ fn an_agent_obeys_no_stranger_on_loopback() {
 }
 
 #[test]
-fn a_command_tells_a_stranger_on_loopback_nothing() {
+fn a_stranger_on_loopback_is_sent_no_token_and_no_job_but_an_operators() {
     let Some(machine) = Machine::new() else { return };
     let master = machine.master("eve");
+    machine.run("apportion-agent", &master, "run --detach -- true").assert_error(HOW_TO_GET_IN);
+    assert!(machine.run("apportion-agent", &master, "jobs --json").success().contains("\"jobs\": []"));
     for user in ["ann", "root"] {
-        machine.run(user, &master, "run --detach -- true").assert_error(HOW_TO_GET_IN);
+        machine.run(user, &master, "run --detach -- true").success();
     }
-    assert!(machine.run("eve", &master, "jobs --json").success().contains("\"jobs\": []"));
 
-    machine.run("root", &master, "status --insecure").success();
-    let with_sudo = format!("env SUDO_UID=61005 ./apportion status --master {}", master.address);
+    fs::write(machine.path("token"), "0123456789abcdef0123").unwrap();
+    fs::set_permissions(machine.path("token"), fs::Permissions::from_mode(0o600)).unwrap();
+    machine.run("root", &master, "status --token-file token").assert_error(HOW_TO_GET_IN);
+    machine.run("root", &master, "status --token-file token --insecure").success();
+    let with_sudo = format!("env SUDO_UID=61005 ./apportion status --token-file token --master {}", master.address);
     machine.spawn("root", &with_sudo).wait().success();
 }
 

@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use apportion_client::Purpose;
 use apportion_views::Job;
 use clap::Args;
 use job_run::JobRun;
@@ -58,7 +59,7 @@ impl Run {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         let Flags { spec, detach, prefix, dry_run, .. } = self.flags.read()?;
         let mut request = spec.into_request()?;
-        let master = self.options.connect().await?;
+        let master = self.options.connect_for(Purpose::Submitting).await?;
         if dry_run {
             return dry_run::show(&master, request, &self.options).await;
         }

@@ -46,7 +46,8 @@ impl Account {
 
 /// Checks who runs the master that `stream` leads to, if that is on loopback, where any user can take a free port.
 /// It must be this process's own user, root, whoever started the process with `sudo`, or one of the [`OPERATORS`].
-pub(crate) async fn check_master(stream: &TcpStream) -> Result<(), tower::BoxError> {
+/// With `spares_operators`, anybody will do if this process is root's or one of theirs.
+pub(crate) async fn check_master(stream: &TcpStream, spares_operators: bool) -> Result<(), tower::BoxError> {
     let (master, own) = (stream.peer_addr()?, stream.local_addr()?);
     if !master.ip().to_canonical().is_loopback() {
         return Ok(());
@@ -59,6 +60,10 @@ pub(crate) async fn check_master(stream: &TcpStream) -> Result<(), tower::BoxErr
     }
     let account = Account::of(uid).await?;
     if account.is_in(OPERATORS) {
+        return Ok(());
+    }
+    let own_uid = uzers::get_effective_uid();
+    if spares_operators && (own_uid == 0 || Account::of(own_uid).await?.is_in(OPERATORS)) {
         return Ok(());
     }
     let name = account.name;
