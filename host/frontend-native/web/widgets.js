@@ -8,7 +8,18 @@ const TONES = new Map(
   Object.entries({
     good: ["running", "active", "connected", "accepted", "healthy"],
     warn: ["waiting", "staging", "starting", "killing", "draining", "drained", "deactivated", "warning", "expired"],
-    bad: ["failed", "error", "lost", "dropped", "timed_out", "gone", "unreachable", "unhealthy", "disconnected", "quarantine"],
+    bad: [
+      "failed",
+      "error",
+      "lost",
+      "dropped",
+      "timed_out",
+      "gone",
+      "unreachable",
+      "unhealthy",
+      "disconnected",
+      "quarantine",
+    ],
   }).flatMap(([tone, states]) => states.map((state) => [state, tone])),
 );
 

@@ -158,8 +158,8 @@ impl Connector {
         // A channel connects again by itself when its connection breaks, so each connection has to be checked.
         // Any local user may read from a master without principals, and operators may submit to it.
         let (is_anonymous, purpose) = (self.token.is_none(), self.purpose);
-        let checks_user =
-            !self.is_insecure && !self.has_tls(address) && !(is_anonymous && purpose == Purpose::Operating);
+        let gives_nothing_away = is_anonymous && purpose == Purpose::Operating;
+        let checks_user = !(self.is_insecure || self.has_tls(address) || gives_nothing_away);
         let tcp = tcp.map_err(BoxError::from).and_then(move |stream: TokioIo<TcpStream>| async move {
             if checks_user {
                 #[cfg(target_os = "linux")]

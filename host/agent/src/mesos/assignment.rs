@@ -156,7 +156,6 @@ impl Assignment {
             },
             health_check: health_check.map_err(|error| error.at("health_check"))?,
             check: check.map_err(|error| error.at("check"))?,
-            ..Workload::default()
         })
     }
 

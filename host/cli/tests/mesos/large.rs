@@ -46,7 +46,8 @@ fn unacknowledged_operations_of_any_size_outlast_a_restart_of_the_master() {
         scheduler.call("SUPPRESS", json!(null));
         scheduler.accept(&offer, json!([{"type": "RESERVE", "id": {"value": index.to_string()}, "reserve": reserve}]));
         let mut statuses = std::iter::repeat_with(|| scheduler.next("UPDATE_OPERATION_STATUS")["status"].take());
-        let status = statuses.find(|status| status["operation_id"]["value"] == index.to_string()).unwrap();
+        let id = index.to_string();
+        let status = statuses.find(|status| status["operation_id"]["value"] == id).unwrap();
         assert_eq!(status["state"], "OPERATION_FAILED");
         scheduler.call("REVIVE", json!(null));
     }

@@ -17,6 +17,7 @@ use crate::ledger::Bundle;
 use crate::{Cluster, DrawOrder, Effect, Error, OperationSpec, OperationStatus, TaskSpec, TaskStatus};
 
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly every step is a launch, which a box would only slow")]
 pub enum Step {
     Launch(TaskSpec),
     /// All of these are launched or none. They share the executor of the first.
