@@ -450,7 +450,7 @@ fn a_third_partys_reason_comes_first_and_keeps_its_authors_name() {
         (i32.store (i32.const 1048) (i32.const 400)) (i32.store (i32.const 1052) (i32.const 14))
         (call $explain (i32.const 1024) (i32.const 1))
         (i32.store8 (i32.const 64) (i32.const 1)) (i32.store8 (i32.const 72) (i32.const 1))";
-    let imports = r#"(import "apportion:policy/host@1.0.0" "explain" (func $explain (param i32 i32)))"#;
+    let imports = r#"(import "apportion:policy/host@1.1.0" "explain" (func $explain (param i32 i32)))"#;
     let file = Rogue { imports, ..rogue(Placer, declining) }.file();
     let placer = RUNTIME.load(Placer, &choice(file.path().to_str().unwrap(), "{}")).unwrap();
     let mut rig = Rig::under(Policies::new(shipped(Allocator, "drf"), placer, shipped(Reclaimer, "limits"), 0));

@@ -186,7 +186,7 @@ fn a_component_that_hangs_as_it_starts_is_refused() {
 fn a_component_gets_the_imports_of_its_own_world_and_no_others() {
     let rewrite = ("world placer {", "world placer { import grants;");
     let granting_placer = Rogue { imports: OFFER, rewrite, ..rogue(Placer, "") };
-    assert_refused(granting_placer.load(), "it imports apportion:policy/grants@1.0.0, which no placer may use");
+    assert_refused(granting_placer.load(), "it imports apportion:policy/grants@1.1.0, which no placer may use");
 
     let rewrite = ("world placer {", "world placer { import clock: func();");
     let clock_reader = Rogue { imports: r#"(import "$root" "clock" (func))"#, rewrite, ..rogue(Placer, "") };
@@ -195,9 +195,9 @@ fn a_component_gets_the_imports_of_its_own_world_and_no_others() {
 
 #[test]
 fn a_compatible_version_of_the_wit_loads_and_another_is_refused() {
-    assert_eq!(Rogue { rewrite: ("@1.0.0", "@1.3.7"), ..rogue(Placer, "") }.first_round().granted, 2);
-    let newer = Rogue { rewrite: ("@1.0.0", "@2.0.0"), ..rogue(Placer, "") };
-    assert_refused(newer.load(), "it is built for version 2.0.0 of the WIT and this host has 1.0.0; rebuild it");
+    assert_eq!(Rogue { rewrite: ("@1.1.0", "@1.3.7"), ..rogue(Placer, "") }.first_round().granted, 2);
+    let newer = Rogue { rewrite: ("@1.1.0", "@2.0.0"), ..rogue(Placer, "") };
+    assert_refused(newer.load(), "it is built for version 2.0.0 of the WIT and this host has 1.1.0; rebuild it");
 }
 
 #[test]

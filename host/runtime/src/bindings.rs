@@ -11,15 +11,15 @@ pub(crate) use self::shared::exports::apportion::policy::lifecycle;
 
 /// The start of the name of each of our interfaces.
 pub(crate) const PACKAGE: &str = "apportion:policy/";
-pub(crate) const VERSION: &str = "1.0.0";
+pub(crate) const VERSION: &str = "1.1.0";
 
 pub(crate) mod shared {
     wasmtime::component::bindgen!({
         path: "../../wit",
         inline: "package apportion:shared; world shared {
-            import apportion:policy/host@1.0.0;
-            import apportion:policy/grants@1.0.0;
-            export apportion:policy/lifecycle@1.0.0;
+            import apportion:policy/host@1.1.0;
+            import apportion:policy/grants@1.1.0;
+            export apportion:policy/lifecycle@1.1.0;
         }",
         imports: { default: trappable },
     });
@@ -28,14 +28,14 @@ pub(crate) mod shared {
 pub(crate) mod allocator {
     wasmtime::component::bindgen!({
         path: "../../wit",
-        inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@1.0.0; }",
+        inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@1.1.0; }",
     });
 }
 
 pub(crate) mod placer {
     wasmtime::component::bindgen!({
         path: "../../wit",
-        inline: "package apportion:placer; world placer { export apportion:policy/placing@1.0.0; }",
+        inline: "package apportion:placer; world placer { export apportion:policy/placing@1.1.0; }",
         with: { "apportion:policy/types": super::shared::apportion::policy::types },
     });
 }
@@ -43,7 +43,7 @@ pub(crate) mod placer {
 pub(crate) mod reclaimer {
     wasmtime::component::bindgen!({
         path: "../../wit",
-        inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@1.0.0; }",
+        inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@1.1.0; }",
         with: { "apportion:policy/types": super::shared::apportion::policy::types },
     });
 }

@@ -27,9 +27,9 @@ pub mod bindings {
         wit_bindgen::generate!({
             path: "wit",
             inline: "package apportion:shared; world shared {
-                import apportion:policy/host@1.0.0;
-                import apportion:policy/grants@1.0.0;
-                export apportion:policy/lifecycle@1.0.0;
+                import apportion:policy/host@1.1.0;
+                import apportion:policy/grants@1.1.0;
+                export apportion:policy/lifecycle@1.1.0;
             }",
             additional_derives: [PartialEq],
             generate_unused_types: true,
@@ -42,7 +42,7 @@ pub mod bindings {
     pub mod allocator {
         wit_bindgen::generate!({
             path: "wit",
-            inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@1.0.0; }",
+            inline: "package apportion:allocator; world allocator { export apportion:policy/allocation@1.1.0; }",
             pub_export_macro: true,
             export_macro_name: "export_allocation",
             generate_all,
@@ -52,22 +52,22 @@ pub mod bindings {
     pub mod placer {
         wit_bindgen::generate!({
             path: "wit",
-            inline: "package apportion:placer; world placer { export apportion:policy/placing@1.0.0; }",
+            inline: "package apportion:placer; world placer { export apportion:policy/placing@1.1.0; }",
             pub_export_macro: true,
             export_macro_name: "export_placing",
             generate_all,
-            with: { "apportion:policy/types@1.0.0": crate::wire },
+            with: { "apportion:policy/types@1.1.0": crate::wire },
         });
     }
 
     pub mod reclaimer {
         wit_bindgen::generate!({
             path: "wit",
-            inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@1.0.0; }",
+            inline: "package apportion:reclaimer; world reclaimer { export apportion:policy/reclaiming@1.1.0; }",
             pub_export_macro: true,
             export_macro_name: "export_reclaiming",
             generate_all,
-            with: { "apportion:policy/types@1.0.0": crate::wire },
+            with: { "apportion:policy/types@1.1.0": crate::wire },
         });
     }
 }

@@ -6,9 +6,9 @@ use tempfile::NamedTempFile;
 
 use crate::RUNTIME;
 
-pub const OFFER: &str = r#"(import "apportion:policy/grants@1.0.0" "offer" (func $offer (param i32 i32 i32)))"#;
+pub const OFFER: &str = r#"(import "apportion:policy/grants@1.1.0" "offer" (func $offer (param i32 i32 i32)))"#;
 pub const PLACE: &str =
-    r#"(import "apportion:policy/grants@1.0.0" "place" (func $place (param i32 i32 i32 i32 i32 i32 i32)))"#;
+    r#"(import "apportion:policy/grants@1.1.0" "place" (func $place (param i32 i32 i32 i32 i32 i32 i32)))"#;
 
 /// A component named `rogue`, whose decision, or other call, is the given instructions.
 ///
@@ -26,7 +26,7 @@ pub struct Rogue<'a> {
 }
 
 pub fn rogue(kind: PolicyKind, decide: &str) -> Rogue<'_> {
-    Rogue { kind, start: "", update: "", decide, imports: "", rewrite: ("@1.0.0", "@1.0.0") }
+    Rogue { kind, start: "", update: "", decide, imports: "", rewrite: ("@1.1.0", "@1.1.0") }
 }
 
 impl Rogue<'_> {
@@ -34,21 +34,21 @@ impl Rogue<'_> {
         let Self { kind, start, update, decide, imports, rewrite: (from, to) } = self;
         let exports = match kind {
             Allocator => {
-                format!(r#"(func (export "apportion:policy/allocation@1.0.0#allocate") (param i64) {decide})"#)
+                format!(r#"(func (export "apportion:policy/allocation@1.1.0#allocate") (param i64) {decide})"#)
             }
             Placer => format!(
-                r#"(func (export "apportion:policy/placing@1.0.0#place") (param i64 i32 i32 i32 i32 i32 i32) (result i32)
+                r#"(func (export "apportion:policy/placing@1.1.0#place") (param i64 i32 i32 i32 i32 i32 i32) (result i32)
                     {decide} i32.const 64)
-                (func (export "apportion:policy/placing@1.0.0#withdraw") (param i32))"#
+                (func (export "apportion:policy/placing@1.1.0#withdraw") (param i32))"#
             ),
             Reclaimer => format!(
-                r#"(func (export "apportion:policy/reclaiming@1.0.0#reclaim") (param i64) (result i32) {decide} i32.const 64)"#
+                r#"(func (export "apportion:policy/reclaiming@1.1.0#reclaim") (param i64) (result i32) {decide} i32.const 64)"#
             ),
         };
         let text = format!(
             r#"(module
-                (import "apportion:policy/host@1.0.0" "log" (func $log (param i32 i32 i32)))
-                (import "apportion:policy/host@1.0.0" "wake-at" (func $wake-at (param i64)))
+                (import "apportion:policy/host@1.1.0" "log" (func $log (param i32 i32 i32)))
+                (import "apportion:policy/host@1.1.0" "wake-at" (func $wake-at (param i64)))
                 {imports}
                 (memory (export "memory") 16)
                 (data (i32.const 128) "\80\01\00\00\05\00\00\00")
@@ -62,14 +62,14 @@ impl Rogue<'_> {
                 (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
                     (global.get $next)
                     (global.set $next (i32.and (i32.add (global.get $next) (i32.add (local.get 3) (i32.const 7))) (i32.const -8))))
-                (func (export "apportion:policy/lifecycle@1.0.0#describe") (result i32) i32.const 128)
-                (func (export "apportion:policy/lifecycle@1.0.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
-                (func (export "apportion:policy/lifecycle@1.0.0#update") (param i32 i32)
+                (func (export "apportion:policy/lifecycle@1.1.0#describe") (result i32) i32.const 128)
+                (func (export "apportion:policy/lifecycle@1.1.0#configure") (param i32 i32 i64) (result i32) i32.const 0)
+                (func (export "apportion:policy/lifecycle@1.1.0#update") (param i32 i32)
                     (global.set $next (i32.const 4096)) {update})
                 {exports})"#
         );
         let types = include_str!("../../../wit/types.wit");
-        let worlds = include_str!("../../../wit/worlds.wit").replace("package apportion:policy@1.0.0;", "");
+        let worlds = include_str!("../../../wit/worlds.wit").replace("package apportion:policy@1.1.0;", "");
         let mut resolve = wit_parser::Resolve::default();
         let package = resolve.push_str("policy.wit", &format!("{types}{worlds}").replace(from, to)).unwrap();
         let world = resolve.select_world(&[package], Some(kind.as_str())).unwrap();

@@ -283,7 +283,7 @@ fn faults_outlast_the_policy_that_had_them() {
     ]);
 
     // It asks for a placeholder on an agent that is not there.
-    let imports = r#"(import "apportion:policy/grants@1.0.0" "hold" (func $hold (param i32 i32)))"#;
+    let imports = r#"(import "apportion:policy/grants@1.1.0" "hold" (func $hold (param i32 i32)))"#;
     swap_in(&cluster, Rogue { imports, ..rogue(Allocator, "(call $hold (i32.const 0) (i32.const 99))") });
     wait_until("a rejection", || scrape(&cluster).get("proposals_rejected_total") >= 1.0);
 }

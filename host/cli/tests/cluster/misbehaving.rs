@@ -132,7 +132,7 @@ fn what_cannot_work_is_refused_before_it_is_in_force() {
         (rogue(Allocator, "unreachable").component(), "in a trial round, the allocator rogue failed"),
         (Rogue { imports: r#"(import "$root" "clock" (func))"#, rewrite, ..sound }.component(), "it imports clock"),
         (rogue(Placer, "").component(), "its kind is placer"),
-        (Rogue { rewrite: ("@1.0.0", "@2.0.0"), ..sound }.component(), "it is built for version 2.0.0 of the WIT"),
+        (Rogue { rewrite: ("@1.1.0", "@2.0.0"), ..sound }.component(), "it is built for version 2.0.0 of the WIT"),
         (sound.component()[..1000].to_vec(), "it is not a valid component"),
         (vec![0; 2 << 20], "sandbox.file_mib"),
         (vec![0; 20 << 20], "sandbox.file_mib"),
@@ -219,7 +219,7 @@ fn serving_nobody_while_work_fits_raises_a_warning() {
     let config = "watchdog.stall_time = '200ms'\nroles.idle.guarantee = 'cpus:3'";
     let cluster = Cluster::with_config(config, &[AGENT]);
     // It asks for round after round, and releases placeholders that are not there.
-    let imports = r#"(import "apportion:policy/grants@1.0.0" "release" (func $release (param i32)))"#;
+    let imports = r#"(import "apportion:policy/grants@1.1.0" "release" (func $release (param i32)))"#;
     swap_in(
         &cluster,
         Rogue { imports, ..rogue(Allocator, "(call $release (i32.const 0)) (call $wake-at (local.get 0))") },

@@ -37,10 +37,10 @@ fn inspect_describes_a_file() {
     assert_eq!(report, json("plugin inspect spread --json"));
     assert_eq!(
         [&report["kind"], &report["wit_version"], &report["settings"][0]["name"]],
-        ["placer", "1.0.0", "attribute"]
+        ["placer", "1.1.0", "attribute"]
     );
     assert_eq!(report["size_bytes"], fs::metadata(file).unwrap().len());
-    assert!(report["imports"].as_array().unwrap().contains(&json!("apportion:policy/host@1.0.0")), "{report}");
+    assert!(report["imports"].as_array().unwrap().contains(&json!("apportion:policy/host@1.1.0")), "{report}");
 }
 
 #[test]
