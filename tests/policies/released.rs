@@ -3,7 +3,8 @@
 //! The files in `tests/released/components` stand for what users have built. Never rebuild them.
 
 use apportion_core::PolicyKind::{self, Allocator, Placer, Reclaimer};
-use apportion_core_kit::{RUNTIME, Rig, choice, gang};
+use apportion_core::{AttributeChange, Demand};
+use apportion_core_kit::{RUNTIME, Rig, choice, demand, gang};
 use apportion_runtime::{Plugin, Policies};
 
 /// The first digits of each file's SHA-256, which show that it has not been rebuilt.
@@ -31,6 +32,14 @@ fn they_offer_place_and_explain() {
     assert_eq!((rig.placed("train"), rig.placed("batch")), (vec!["gpu".to_owned()], vec!["small".to_owned(); 2]));
     assert_eq!(rig.reason("batch"), "role a would be over its limit on cpus");
     assert_eq!(rig.framework("f", "b").settle().offers(), ["f gpu cpus:3;gpus:1"]);
+}
+
+#[test]
+fn they_see_an_attribute_that_an_operator_sets() {
+    let (mut rig, picky) = (rig(), Demand { constraints: vec!["ssd".parse().unwrap()], ..demand("a", "cpus:1", 1) });
+    assert!(rig.agent("m", "cpus:1").agent("n", "cpus:1").submit("picky", picky).settle().placed("picky").is_empty());
+    rig.cluster.change_attributes("n", &[("ssd".to_owned(), AttributeChange::Set("yes".to_owned()))].into()).unwrap();
+    assert_eq!(rig.settle().placed("picky"), ["n"]);
 }
 
 #[test]

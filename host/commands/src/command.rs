@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Subcommand;
 
+use crate::attribute::Attribute;
 use crate::control::{OneJob, Update};
 use crate::fetch::Fetch;
 use crate::kill::Kill;
@@ -125,6 +126,9 @@ pub enum Command {
     /// Manage the disks that agents' storage providers make
     #[command(after_help = "Examples:\n  apportion disk create node1 --size 10GiB\n  apportion disk list")]
     Disk(Disk),
+    /// See and change agents' attributes, without a restart
+    #[command(after_help = "Examples:\n  apportion attribute set node1 price=3\n  apportion attribute list")]
+    Attribute(Attribute),
     /// Give an agent no new work, and let its tasks carry on
     #[command(after_help = "Examples:\n  apportion deactivate node1")]
     Deactivate(Maintenance),
@@ -174,6 +178,7 @@ impl Command {
             Self::Unreserve(unreserve) => unreserve.run().await?,
             Self::Volume(volume) => volume.run().await?,
             Self::Disk(disk) => disk.run().await?,
+            Self::Attribute(attribute) => attribute.run().await?,
             Self::Deactivate(agent) => agent.deactivate().await?,
             Self::Drain(drain) => drain.run().await?,
             Self::Reactivate(agent) => agent.reactivate().await?,

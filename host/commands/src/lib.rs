@@ -2,6 +2,7 @@
 
 #![warn(missing_docs)]
 
+mod attribute;
 mod command;
 mod control;
 mod fetch;

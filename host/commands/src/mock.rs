@@ -189,6 +189,7 @@ mock! {
         deactivate_agent(AgentRequest) -> v1::Agent;
         reactivate_agent(AgentRequest) -> v1::Agent;
         mark_agent_gone(AgentRequest) -> v1::Agent;
+        change_attributes(ChangeAttributesRequest) -> v1::Agent;
         set_quota(SetQuotaRequest) -> v1::SetQuotaResponse;
         set_weight(SetWeightRequest) -> v1::SetWeightResponse;
         audit(AuditRequest) -> v1::AuditResponse;

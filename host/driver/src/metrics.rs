@@ -11,11 +11,12 @@ use crate::policy_change::Action;
 const OUTCOMES: [&str; 4] = ["accepted", "declined", "expired", "rescinded"];
 
 /// All that [`cause_label`] gives.
-const CAUSES: [&str; 13] = [
+const CAUSES: [&str; 14] = [
     "agent_lost",
     "agent_deactivated",
     "framework_lost",
     "resources_changed",
+    "attributes_changed",
     "operation",
     "maintenance",
     "role_dropped",
@@ -140,6 +141,7 @@ fn cause_label(cause: &RescindCause) -> Option<&'static str> {
         RescindCause::AgentDeactivated => "agent_deactivated",
         RescindCause::FrameworkGone => "framework_lost",
         RescindCause::ResourcesChanged => "resources_changed",
+        RescindCause::AttributesChanged => "attributes_changed",
         RescindCause::Operation => "operation",
         RescindCause::Maintenance => "maintenance",
         RescindCause::RoleDropped => "role_dropped",

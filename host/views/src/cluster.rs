@@ -55,6 +55,8 @@ view!(Agent read from agent: v1::Agent {
     connected: bool,
     problem: Option<String> = non_empty(agent.problem),
     attributes: BTreeMap<String, String> = attribute_map(agent.attributes),
+    attribute_overrides: BTreeMap<String, Option<String>> =
+        agent.attribute_overrides.into_iter().map(|it| (it.name, it.value)).collect(),
     live_tasks: u64,
     #[serde(flatten)] total: Listing = Listing::read("total", &agent.total)?,
     #[serde(flatten)] used: Listing = Listing::read("used", &agent.used)?,

@@ -1,6 +1,7 @@
 //! The real binary, as separate master and agent processes on loopback ports.
 
 mod agents;
+mod attributes;
 mod authoring;
 mod backup;
 mod bad_stores;

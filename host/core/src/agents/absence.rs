@@ -1,4 +1,5 @@
-//! Agents that have left the books: unreachable ones, gone ones, and those that stopped while out of service.
+//! Agents that have left the books: unreachable ones, gone ones, and those that stopped while out of service
+//! or with attributes that an operator had changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -77,7 +78,7 @@ impl Absentee {
     }
 
     fn is_worth_keeping(&self) -> bool {
-        self.state() != AgentState::Active
+        self.state() != AgentState::Active || !self.spec.overrides.is_empty()
     }
 }
 
@@ -155,16 +156,21 @@ impl Absentees {
         }
     }
 
-    pub(super) fn change_duty(&mut self, id: &str, change: impl FnOnce(Duty) -> Duty) -> Result<(), Error> {
+    /// Carries out an operator's order. An absentee that has nothing left to remember is then forgotten.
+    pub(super) fn change<T>(
+        &mut self,
+        id: &str,
+        change: impl FnOnce(&mut Absentee) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         self.check_not_gone(id).map_err(|error| Error::Conflict(error.to_string()))?;
         let absentee = self.serials.get(id).and_then(|serial| self.by_serial.get_mut(serial));
         let absentee = absentee.ok_or_else(|| Error::NotFound(format!("there is no agent {id:?}")))?;
-        absentee.duty = change(absentee.duty);
+        let outcome = change(absentee)?;
         self.unsaved.note(&absentee.spec.id);
         if !absentee.is_worth_keeping() {
             self.remove(id);
         }
-        Ok(())
+        Ok(outcome)
     }
 }
 

@@ -110,7 +110,10 @@ impl Cluster {
                 *duty = change(*duty);
                 self.review_duty(id);
             }
-            None => self.absentees.change_duty(name, change)?,
+            None => self.absentees.change(name, |absentee| {
+                absentee.duty = change(absentee.duty);
+                Ok(())
+            })?,
         }
         Ok(())
     }

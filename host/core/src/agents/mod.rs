@@ -1,6 +1,7 @@
 //! Agents: what they have, whether they are there, and whether they take work.
 
 mod absence;
+mod attributes;
 mod duty;
 mod health;
 mod ports;
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(crate) use self::absence::{Absentee, Absentees, Departure};
+pub use self::attributes::{AttributeChange, Overrides};
 pub(crate) use self::duty::Duty;
 pub use self::duty::{AgentState, Drain};
 use self::health::Problem;
@@ -29,7 +31,7 @@ use crate::operations::Record;
 use crate::tracking::{AMOUNTS, INFO, SAVED, Tracked};
 use crate::{Cluster, Error, MAX_COMPARED_NAMES, Time};
 
-/// What an agent says about itself.
+/// What an agent says about itself, and what operators have made of that.
 #[derive(Debug, Clone, Default)]
 pub struct AgentSpec {
     pub id: Arc<str>,
@@ -44,7 +46,10 @@ pub struct AgentSpec {
     pub address: String,
     /// Whether it does so with TLS. That is not saved, since it is of no use until the agent is back.
     pub has_tls: bool,
+    /// With `overrides` applied.
     pub attributes: Attributes,
+    /// The master fills these in when the agent registers.
+    pub overrides: Overrides,
 }
 
 impl AgentSpec {

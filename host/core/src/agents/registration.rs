@@ -88,6 +88,7 @@ impl Cluster {
         registration.check()?;
         let Registration { spec, report, tasks } = registration;
         self.absentees.check_not_gone(&spec.id)?;
+        let spec = self.with_overrides(spec)?;
         let known = self.agents_by_id.get(&spec.id).copied();
         let replaced = known.map(|id| self.agents[id].details.total.clone()).unwrap_or_default();
         self.catalog.check_total(&report.total, &replaced)?;
@@ -163,7 +164,7 @@ impl Cluster {
     }
 
     /// Constraints decide only where a task starts, so those that run stay, whatever the agent is now called.
-    fn replace_spec(&mut self, id: AgentId, spec: AgentSpec) {
+    pub(super) fn replace_spec(&mut self, id: AgentId, spec: AgentSpec) {
         let agent = &self.agents[id];
         let is_alike = (&agent.spec.hostname, &agent.spec.attributes) == (&spec.hostname, &spec.attributes);
         if !is_alike {
@@ -174,6 +175,7 @@ impl Cluster {
             return;
         }
         self.selectors.add_agent(id, &self.agents[id]);
+        // Even where constraints still hold, a policy may have chosen the agent for what it was.
         self.drop_placeholders_on(id);
         // Whoever declined the agent may want it now.
         self.drop_filters_on(id);

@@ -68,6 +68,8 @@ pub enum RescindCause {
     FrameworkGone,
     /// Its agent no longer has all that is in it.
     ResourcesChanged,
+    /// An operator has changed its agent's attributes.
+    AttributesChanged,
     /// An operator's operation needs what is in it.
     Operation,
     /// The maintenance that is planned for its agent has changed.
@@ -94,6 +96,7 @@ impl fmt::Display for RescindCause {
             Self::Withdrawn => f.write_str("its request was withdrawn"),
             Self::AgentDeactivated => f.write_str("its agent was deactivated"),
             Self::ResourcesChanged => f.write_str("its agent no longer has all that was offered"),
+            Self::AttributesChanged => f.write_str("its agent's attributes have changed"),
             Self::Operation => f.write_str("an operator's operation needed its resources"),
             Self::Maintenance => f.write_str("the maintenance planned for its agent has changed"),
             Self::RoleDropped => f.write_str("its framework has left its role"),

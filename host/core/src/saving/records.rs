@@ -108,6 +108,7 @@ pub(super) struct Agent {
     pub(super) hostname: String,
     #[prost(string, tag = "4")]
     pub(super) address: String,
+    /// Those that it was started with.
     #[prost(message, repeated, tag = "5")]
     pub(super) attributes: Vec<Attribute>,
     #[prost(string, tag = "6")]
@@ -121,6 +122,17 @@ pub(super) struct Agent {
     pub(super) absence: Option<Absence>,
     #[prost(string, tag = "10")]
     pub(super) boot: String,
+    #[prost(message, repeated, tag = "11")]
+    pub(super) overrides: Vec<Override>,
+}
+
+#[derive(Message)]
+pub(super) struct Override {
+    #[prost(string, tag = "1")]
+    pub(super) name: String,
+    /// Absent if the attribute has been taken away.
+    #[prost(string, optional, tag = "2")]
+    pub(super) value: Option<String>,
 }
 
 #[derive(Message)]

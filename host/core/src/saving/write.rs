@@ -145,6 +145,8 @@ fn runnable_record(launch: &Launch, state: TaskState, origin: Origin, kill: Opti
 
 fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
     let attribute = |(name, value): (&str, &str)| records::Attribute { name: name.into(), value: value.into() };
+    let changed =
+        |(name, value): (&str, Option<&str>)| records::Override { name: name.into(), value: value.map(Into::into) };
     let drain = duty.drain();
     records::Agent {
         incarnation: spec.incarnation.clone(),
@@ -152,7 +154,8 @@ fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
         boot: spec.boot.clone(),
         hostname: spec.hostname.clone(),
         address: spec.address.clone(),
-        attributes: spec.attributes.iter().map(attribute).collect(),
+        attributes: spec.original_attributes().iter().map(attribute).collect(),
+        overrides: spec.overrides.iter().map(changed).collect(),
         is_deactivated: duty != Duty::Active,
         drain: drain.map(|it| records::Drain { max_grace: it.max_grace.map(write_duration), mark_gone: it.mark_gone }),
         ..Default::default()

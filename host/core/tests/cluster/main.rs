@@ -2,6 +2,7 @@
 
 mod accepting;
 mod agents;
+mod attributes;
 mod control;
 mod declining;
 mod dependencies;

@@ -1,6 +1,7 @@
 //! The thread that owns the cluster.
 
 mod agents;
+mod attributes;
 mod effects;
 mod explain;
 mod frameworks;

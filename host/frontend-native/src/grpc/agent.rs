@@ -138,6 +138,7 @@ fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>, has_tls: b
             address: reachable_address(register.address, origin),
             has_tls,
             attributes: read_attributes(&register.attributes)?,
+            overrides: Default::default(),
         },
         report: read_report(register.report.ok_or_else(|| Invalid::new("there is no report"))?)?,
         tasks: read::each("tasks", register.tasks, read_known_task)?,

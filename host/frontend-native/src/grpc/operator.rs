@@ -1,14 +1,14 @@
 //! `OperatorService`.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use apportion_access::Caller;
-use apportion_core::{Drain, Error, View};
+use apportion_core::{AttributeChange, Drain, Error, View};
 use apportion_driver::{Driver, DryRuns, Handle, JobEvent, Maintenance, QuotaChange, QuotaOutcome, TaskList};
 use apportion_proto::convert::{read_operation, read_quantities, read_seconds};
 use apportion_proto::v1::{self, job_event, kill_many_response, operator_service_server::OperatorService};
-use apportion_types::{Invalid, Role};
+use apportion_types::{Invalid, Role, printable};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -20,6 +20,7 @@ use crate::leader::LeaderInfo;
 
 /// Finding a task by its id alone takes a walk over all of them, during which the master does nothing else.
 const MAX_KILLS: usize = 1000;
+const MAX_ATTRIBUTE_CHANGES: usize = 256;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -220,6 +221,13 @@ impl OperatorService for Service {
         self.maintain(request.into_inner().agent, Maintenance::MarkGone).await
     }
 
+    async fn change_attributes(&self, request: Request<v1::ChangeAttributesRequest>) -> Reply<v1::Agent> {
+        let (caller, request) = (Caller::of(request.extensions()), request.into_inner());
+        let (agent, changes) = (agent_name(request.agent.clone())?, read_attribute_changes(request).map_err(refusal)?);
+        let agent = self.request(move |driver| driver.change_attributes(&agent, &changes, caller.name())).await?;
+        Ok(Response::new(write::agent(agent)))
+    }
+
     async fn set_quota(&self, request: Request<v1::SetQuotaRequest>) -> Reply<v1::SetQuotaResponse> {
         let is_dry_run = request.get_ref().dry_run;
         let change = read_quota_change(request.into_inner()).map_err(refusal)?;
@@ -252,6 +260,22 @@ fn agent_name(name: String) -> Result<String, Status> {
 fn kill(driver: &mut Driver, caller: &Caller, target: v1::KillRequest) -> Result<v1::KillResponse, Error> {
     let id = read::non_empty(target.id).ok_or_else(|| Error::Invalid("no job or task is named".to_owned()))?;
     driver.kill(caller, read::non_empty(target.framework_id).as_deref(), &id).map(jobs::write_killed)
+}
+
+fn read_attribute_changes(request: v1::ChangeAttributesRequest) -> Result<BTreeMap<String, AttributeChange>, Invalid> {
+    if request.set.len() + request.unset.len() + request.reset.len() > MAX_ATTRIBUTE_CHANGES {
+        return Err(Invalid::new(format!("one call can name at most {MAX_ATTRIBUTE_CHANGES} attributes")));
+    }
+    let set = request.set.into_iter().map(|it| (it.name, AttributeChange::Set(it.value)));
+    let unset = request.unset.into_iter().map(|name| (name, AttributeChange::Unset));
+    let reset = request.reset.into_iter().map(|name| (name, AttributeChange::Reset));
+    let mut changes = BTreeMap::new();
+    for (name, change) in set.chain(unset).chain(reset) {
+        if changes.insert(name.clone(), change).is_some() {
+            return Err(Invalid::new(format!("the attribute {:?} is named twice", printable(&name, 60))));
+        }
+    }
+    Ok(changes)
 }
 
 fn read_quota_change(request: v1::SetQuotaRequest) -> Result<QuotaChange, Invalid> {

@@ -65,6 +65,7 @@ pub(crate) fn agent(agent: AgentInfo) -> v1::Agent {
         connected: agent.connected,
         problem: agent.problem.unwrap_or_default(),
         attributes: write_attributes(&agent.spec.attributes),
+        attribute_overrides: agent.spec.overrides.iter().map(attribute_override).collect(),
         total: write_resources(&agent.total),
         used: write_resources(&agent.used),
         offered: write_resources(&agent.offered),
@@ -72,6 +73,10 @@ pub(crate) fn agent(agent: AgentInfo) -> v1::Agent {
         free: write_resources(&agent.free),
         live_tasks: agent.live_tasks as u64,
     }
+}
+
+fn attribute_override((name, value): (&str, Option<&str>)) -> v1::AttributeOverride {
+    v1::AttributeOverride { name: name.into(), value: value.map(Into::into) }
 }
 
 fn agent_state(state: AgentState) -> v1::AgentState {

@@ -19,6 +19,7 @@ pub(crate) struct NodeGroup {
 #[derive(Debug, Clone)]
 pub(crate) enum NodeChange {
     Joins(Box<Registration>),
+    Attributes(String, Attributes),
     Becomes(String, AgentState),
     Leaves(String),
 }

@@ -165,6 +165,7 @@ impl<'a> Replay<'a> {
                 self.meter.occupancy.add_node(&agent);
                 self.cluster.register_agent(agent).with_context(|| format!("the node {hostname}"))?;
             }
+            NodeChange::Attributes(id, attributes) => self.cluster.replace_attributes(&id, attributes)?,
             NodeChange::Becomes(id, AgentState::Active) => self.cluster.reactivate_agent(&id)?,
             NodeChange::Becomes(id, AgentState::Deactivated) => self.cluster.deactivate_agent(&id)?,
             NodeChange::Becomes(id, AgentState::Draining) => self.drain(&id)?,

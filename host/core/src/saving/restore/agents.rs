@@ -36,8 +36,17 @@ impl Cluster {
         let mut attributes = Attributes::default();
         record.attributes.iter().try_for_each(|it| attributes.push(&it.name, &it.value))?;
         let records::Agent { incarnation, journal, boot, hostname, address, .. } = record;
-        let spec =
-            AgentSpec { id: id.into(), incarnation, journal, boot, hostname, address, has_tls: false, attributes };
+        let spec = AgentSpec {
+            id: id.into(),
+            incarnation,
+            journal,
+            boot,
+            hostname,
+            address,
+            attributes,
+            ..AgentSpec::default()
+        };
+        let spec = spec.overridden(record.overrides.into_iter().map(|it| (it.name, it.value)).collect())?;
         let duty = match record.drain {
             Some(records::Drain { max_grace, mark_gone }) => {
                 Duty::Draining(Drain { max_grace: max_grace.map(Duration::from_millis), mark_gone })

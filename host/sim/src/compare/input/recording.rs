@@ -108,7 +108,11 @@ impl Reader {
         if self.is_winding_down && known.is_some() && state != AgentState::Active {
             return Ok(());
         }
-        if known != Some(&node) {
+        if let Some(known) = known.filter(|known| (&known.name, &known.resources) == (&node.name, &node.resources)) {
+            // Its tasks carry on, as they did in the recording.
+            let change = || (self.now, NodeChange::Attributes(id.clone(), node.attributes.clone()));
+            self.trace.machine.history.extend((known.attributes != node.attributes).then(change));
+        } else {
             self.remove_node(id.clone(), self.now);
             let agent = play::registration(&id, &node.name, node.resources.clone(), node.attributes.clone());
             self.trace.machine.history.push((self.now, NodeChange::Joins(agent.into())));
