@@ -1,6 +1,6 @@
 //! Policies that follow rounds which are not theirs, to be swapped in or as a shadow, see the cluster as it is.
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::PolicyKind::{self, Allocator, Placer, Reclaimer};
 use apportion_core::{Cluster, Policy, Proposal, RoundInput, Wanted};
 use apportion_core_kit::{Audited, Rig, eager_config, policies, seeds, shipped};

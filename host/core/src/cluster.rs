@@ -10,7 +10,7 @@ use crate::arena::Arena;
 use crate::filters::Filter;
 use crate::frameworks::{FrameworkId, Frameworks, Presence};
 use crate::jobs::Jobs;
-use crate::ledger::{Catalog, History, Roles};
+use crate::ledger::{Catalog, History, Roles, UserHistory};
 use crate::offers::{EndedOffers, Offer};
 use crate::operations::OperationKey;
 use crate::placeholders::Placeholder;
@@ -38,6 +38,7 @@ pub struct Cluster {
     pub(crate) catalog: Catalog,
     pub(crate) roles: Roles,
     pub(crate) history: History,
+    pub(crate) user_history: UserHistory,
     pub(crate) agents: Agents,
     pub(crate) agents_by_id: FxHashMap<Arc<str>, AgentId>,
     pub(crate) absentees: Absentees,
@@ -115,6 +116,7 @@ impl Cluster {
             catalog,
             roles: Roles::default(),
             history: History::default(),
+            user_history: UserHistory::default(),
             agents: Arena::default(),
             agents_by_id: FxHashMap::default(),
             deciders: Deciders::default(),

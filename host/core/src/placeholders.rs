@@ -172,7 +172,7 @@ impl Cluster {
         let holding = request.holding.get_or_insert_default();
         holding.unfilled.remove(&id);
         holding.full.insert(id);
-        let may_start = !request.gang || *request.waiting == 0;
+        let may_start = !request.origin.gang || *request.waiting == 0;
         if preempts {
             self.spare_needless_victims(agent);
         }
@@ -246,7 +246,7 @@ impl Cluster {
     /// Drops a placeholder that cannot stay, and with it the rest of its gang's, which could never start without it.
     pub(crate) fn give_up_placeholder(&mut self, id: PlaceholderId) {
         match self.placeholders.get(id).map(|placeholder| placeholder.request) {
-            Some(request) if self.requests[request].gang => self.release_placeholders(request),
+            Some(request) if self.requests[request].origin.gang => self.release_placeholders(request),
             Some(_) => self.drop_placeholder(id),
             None => {}
         }

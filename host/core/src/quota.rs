@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use apportion_abi::OfferId;
 use apportion_abi::reclaiming::Action;
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::{OfferId, Topics, Update};
 use apportion_types::{Quantities, Quantity, Role};
 
 use crate::ledger::{Held, Tally};
@@ -26,7 +25,7 @@ pub struct Quota {
 pub struct QuotaPreview {
     pub role: RoleInfo,
     /// For a reclaimer that knows nothing yet.
-    pub snapshot: Vec<Change>,
+    pub snapshot: Vec<Update>,
     /// The serial of the last offer in the snapshot. A later one may have taken an earlier one's id.
     last_offer: u64,
 }

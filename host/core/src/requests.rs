@@ -15,7 +15,7 @@ use crate::placeholders::Holding;
 use crate::round::Reason;
 use crate::selectors::Conditions;
 use crate::tracking::{AMOUNTS, AVOIDED, INFO, Tracked};
-use crate::{Cluster, Error, OfferKey, RescindCause, Time};
+use crate::{Cluster, Error, JobSpec, OfferKey, RescindCause, Time};
 
 /// A number of tasks of one size.
 #[derive(Debug, Clone, Default)]
@@ -77,6 +77,8 @@ pub(crate) enum Owner {
     Job(u64),
     /// A framework, which has given the request this id, gets an offer for each task.
     Framework(Arc<str>),
+    /// A job that is only being previewed, and is never served.
+    Trial(Arc<JobSpec>),
 }
 
 /// How a task came to be, as far as policies care.
@@ -86,6 +88,7 @@ pub(crate) struct Origin {
     pub(crate) serial: u64,
     pub(crate) priority: i32,
     pub(crate) estimate: Duration,
+    pub(crate) gang: bool,
 }
 
 /// It lasts while any of its tasks is waiting, held for or offered.
@@ -95,7 +98,6 @@ pub(crate) struct Request {
     pub(crate) shape: ShapeId,
     pub(crate) waiting: Tracked<u32, AMOUNTS>,
     pub(crate) offered: u32,
-    pub(crate) gang: bool,
     /// Whether a framework has launched any of its tasks.
     pub(crate) has_launched: bool,
     pub(crate) holding: Option<Box<Holding>>,
@@ -143,8 +145,8 @@ impl Cluster {
         Demand::check_count(demand.count)?;
         let (needs, id) = (self.needs_of(demand)?, Arc::<str>::from(id));
         let (priority, estimate) = (demand.priority, demand.estimate.unwrap_or_default());
-        let origin = Origin { serial: self.next_arrival(), priority, estimate };
-        let request = self.add_request(account, Owner::Framework(id.clone()), demand.count, demand.gang, needs, origin);
+        let origin = Origin { serial: self.next_arrival(), priority, estimate, gang: demand.gang };
+        let request = self.add_request(account, Owner::Framework(id.clone()), demand.count, needs, origin);
         self.frameworks[framework].requests.insert(id, request);
         Ok(())
     }
@@ -191,7 +193,6 @@ impl Cluster {
         account: AccountId,
         owner: Owner,
         count: u32,
-        gang: bool,
         needs: Needs,
         origin: Origin,
     ) -> RequestId {
@@ -202,7 +203,6 @@ impl Cluster {
             shape,
             waiting: count.into(),
             offered: 0,
-            gang,
             has_launched: false,
             holding: None,
             may_hold_from: Time::default().into(),
@@ -254,7 +254,7 @@ impl Cluster {
     /// Launches or offers waiting tasks on bundles that are booked for them already.
     #[inline]
     pub(crate) fn start_tasks(&mut self, id: RequestId, mut claimed: Claimed, offers: &mut Vec<OfferKey>) {
-        let Request { account, shape, gang, .. } = self.requests[id];
+        let Request { account, shape, origin: Origin { gang, .. }, .. } = self.requests[id];
         if let (Owner::Job(job), true) = (&self.requests[id].owner, gang) {
             self.arrange_gang(*job, id, &mut claimed);
         }
@@ -267,7 +267,7 @@ impl Cluster {
             request.reason = None;
             match request.owner {
                 Owner::Job(job) => self.launch_job_task(job, id, agent, bundle),
-                Owner::Framework(_) => {
+                Owner::Framework(_) | Owner::Trial(_) => {
                     request.offered += 1;
                     offers.push(self.open_offer(account, agent, Some(id), bundle));
                 }
@@ -304,6 +304,7 @@ impl Cluster {
             Owner::Framework(name) => {
                 self.frameworks[self.accounts[request.account].framework].requests.remove(name);
             }
+            Owner::Trial(_) => {}
         }
         let account = &mut self.accounts[request.account];
         account.requests -= 1;

@@ -6,7 +6,7 @@
 pub(crate) use self::allocator::exports::apportion::policy::allocation;
 pub(crate) use self::placer::exports::apportion::policy::placing;
 pub(crate) use self::reclaimer::exports::apportion::policy::reclaiming;
-pub(crate) use self::shared::apportion::policy::{grants, host, types};
+pub(crate) use self::shared::apportion::policy::{facts, grants, host, types};
 pub(crate) use self::shared::exports::apportion::policy::lifecycle;
 
 /// The start of the name of each of our interfaces.
@@ -18,6 +18,7 @@ pub(crate) mod shared {
         path: "../../wit",
         inline: "package apportion:shared; world shared {
             import apportion:policy/host@1.1.0;
+            import apportion:policy/facts@1.1.0;
             import apportion:policy/grants@1.1.0;
             export apportion:policy/lifecycle@1.1.0;
         }",

@@ -1,6 +1,6 @@
 //! Between the core's types and this version of the WIT's. The flat tables move without a copy.
 
-use apportion_abi::{reclaiming, wire};
+use apportion_abi::{Topics, facts, reclaiming, wire};
 use apportion_types::printable;
 
 use crate::bindings::{self, types};
@@ -22,6 +22,37 @@ fn amounts(amounts: Vec<wire::Amount>) -> Vec<types::Amount> {
     records!(amounts, Amount { resource, amount })
 }
 
+fn attributes(attributes: Vec<wire::Attribute>) -> Vec<types::Attribute> {
+    records!(attributes, Attribute { name, value })
+}
+
+fn averages(averages: Vec<wire::Average>) -> Vec<types::Average> {
+    records!(averages, Average { resource, half_life, amount, in_use })
+}
+
+pub(crate) fn news(facts::News { jobs, users, endings }: facts::News) -> bindings::facts::News {
+    // `records!` converts from the module that is called `wire` to the one that is called `types`.
+    use apportion_abi::facts as wire;
+    use bindings::facts as types;
+    let convert_outcome = |outcome| match outcome {
+        wire::Outcome::Finished => types::Outcome::Finished,
+        wire::Outcome::Failed => types::Outcome::Failed,
+        wire::Outcome::TimedOut => types::Outcome::TimedOut,
+        wire::Outcome::Interrupted => types::Outcome::Interrupted,
+    };
+    types::News {
+        jobs: records!(
+            jobs,
+            Job { id, user, name, labels: attributes(labels), time_limit, count, gang, may_requeue, requests, tasks }
+        ),
+        users: records!(users, UserUsage { user, as_of, averages: self::averages(averages) }),
+        endings: records!(
+            endings,
+            Ending { user, name, role, estimate, run_time, ended_at, outcome: convert_outcome(outcome) }
+        ),
+    }
+}
+
 pub(crate) fn change(change: wire::Change) -> types::Change {
     use types::Change as To;
     use wire::Change as From;
@@ -37,10 +68,9 @@ pub(crate) fn change(change: wire::Change) -> types::Change {
         From::Pools(list) => {
             To::Pools(records!(list, PoolInfo { id, resource, reserved_for, named, indivisible, needs }))
         }
-        From::Agents(list) => To::Agents(records!(
-            list,
-            AgentInfo { id, hostname, attributes: records!(attributes, Attribute { name, value }), active }
-        )),
+        From::Agents(list) => {
+            To::Agents(records!(list, AgentInfo { id, hostname, attributes: self::attributes(attributes), active }))
+        }
         From::Accounts(list) => {
             To::Accounts(records!(list, AccountInfo { id, role, framework, open: open.map(open_demand) }))
         }
@@ -49,10 +79,9 @@ pub(crate) fn change(change: wire::Change) -> types::Change {
             list,
             RequestInfo { id, account, shape, serial, arrived_at, priority, estimate, gang }
         )),
-        From::History(list) => To::History(records!(
-            list,
-            PastUsage { role, as_of, averages: records!(averages, Average { resource, half_life, amount, in_use }) }
-        )),
+        From::History(list) => {
+            To::History(records!(list, PastUsage { role, as_of, averages: self::averages(averages) }))
+        }
         From::MinimumOffer(sizes) => To::MinimumOffer(sizes.into_iter().map(amounts).collect()),
         From::Totals(table) => To::Totals(rows(table)),
         From::Selectors(table) => To::Selectors(rows(table)),
@@ -101,8 +130,8 @@ fn subject(subject: wire::Subject) -> types::Subject {
     }
 }
 
-pub(crate) fn topics(topics: types::Topics) -> wire::Topics {
-    wire::Topics::from_bits_truncate(topics.as_array()[0] as u8)
+pub(crate) fn topics(topics: types::Topics) -> Topics {
+    Topics::from_bits_truncate((topics.as_array()[0] as u8).into())
 }
 
 pub(crate) fn reason(reason: types::Reason) -> wire::Reason {

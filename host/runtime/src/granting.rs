@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use apportion_abi::{RequestId, wire};
+use apportion_abi::{RequestId, Topics, wire};
 use apportion_core::{Proposal, Time};
 use wasmtime::{Result, bail, format_err};
 
@@ -133,7 +133,7 @@ impl grants::Host for State {
             bail!("it proposed offers that are not rows of `[account, agent] (pool, amount)`");
         }
         granting.proposal.offer(&offers);
-        if granting.placer.topics().contains(wire::Topics::FREE) && !offers.cells.is_empty() {
+        if granting.placer.topics().contains(Topics::FREE) && !offers.cells.is_empty() {
             granting.untold.push(convert::rows(offers));
         }
         Ok(())

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use apportion_abi::wire;
+use apportion_abi::facts::News;
+use apportion_abi::{Topics, wire};
 use apportion_core::{Proposal, Time};
 use apportion_types::printable;
 use wasmtime::Result;
 
-use crate::bindings::{host, types};
+use crate::bindings::{facts, host, types};
 use crate::granting::Granting;
 use crate::instance::deadline_ticks;
 use crate::limits::{MIB, MemoryLimiter};
@@ -27,6 +28,10 @@ pub(crate) struct State {
     pub(crate) last_error: Option<String>,
     /// Present while an allocator runs a round.
     pub(crate) granting: Option<Box<Granting>>,
+    /// What the policy has asked for by name.
+    pub(crate) subscribed: Topics,
+    /// What goes with the update that is under way, until the policy takes it.
+    pub(crate) news: Option<News>,
     plugin: Arc<PluginInfo>,
     /// When the present second of logging began, and how many lines it has had.
     logged: (Instant, u32),
@@ -43,6 +48,8 @@ impl State {
             limits,
             last_error: None,
             granting: None,
+            subscribed: Topics::empty(),
+            news: None,
             plugin: plugin.info.clone(),
             logged: (Instant::now(), 0),
             reasons: Vec::new(),
@@ -58,6 +65,18 @@ impl State {
 }
 
 impl types::Host for State {}
+
+impl facts::Host for State {
+    fn subscribe(&mut self, topics: Vec<String>) -> Result<()> {
+        self.subscribed.extend(topics.iter().filter_map(|name| Topics::from_name(&name.to_ascii_uppercase())));
+        Ok(())
+    }
+
+    fn take(&mut self) -> Result<facts::News> {
+        let nothing = News { jobs: Vec::new(), users: Vec::new(), endings: Vec::new() };
+        Ok(convert::news(self.news.take().unwrap_or(nothing)))
+    }
+}
 
 impl host::Host for State {
     fn log(&mut self, level: host::Level, message: String) -> Result<()> {

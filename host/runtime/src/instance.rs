@@ -1,6 +1,6 @@
 //! One running component, and calls into it.
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use wasmtime::component::TypedFunc;
 use wasmtime::{Store, Trap};
 
@@ -81,7 +81,8 @@ impl<E: Export> Instance<E> {
             format!("it refused its settings: {cause}{suggestion}")
         })?;
         let update = lifecycle.func_update().func().typed(&store).map_err(|error| error.to_string())?;
-        Ok(Self { store, lifecycle, update, export, topics: convert::topics(topics) })
+        let topics = convert::topics(topics) | store.data().subscribed;
+        Ok(Self { store, lifecycle, update, export, topics })
     }
 
     pub(crate) fn topics(&self) -> Topics {

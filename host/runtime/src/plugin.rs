@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::PolicyKind;
 use apportion_types::{is_policy_file, printable};
 use serde_json::{Map, Value};

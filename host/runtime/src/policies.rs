@@ -3,13 +3,13 @@
 use std::mem::take;
 use std::time::Instant;
 
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::{Topics, Update};
 use apportion_core::{Fault, Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
 
 use crate::granting::{Granting, Roster};
 use crate::instance::{Allocator, Failure, Placer, Reclaimer};
 use crate::runner::{Addressed, Round, Runner};
-use crate::{Choice, Error, Plugin, Runtime, convert};
+use crate::{Choice, Error, Plugin, Runtime};
 
 /// The stack that a thread needs to run rounds, with room to spare. The placer runs on top of the allocator.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -53,7 +53,7 @@ impl Policies {
     }
 
     /// What the policies would do about `snapshot`, in instances that are then thrown away.
-    pub fn preview(mut self, snapshot: Vec<Change>, now: Time) -> Result<Proposal, Fault> {
+    pub fn preview(mut self, snapshot: Vec<Update>, now: Time) -> Result<Proposal, Fault> {
         let proposal = self.propose(RoundInput { now, changes: Vec::new(), snapshot: Some(snapshot) });
         proposal.faults().first().cloned().map_or(Ok(proposal), Err)
     }
@@ -67,7 +67,7 @@ impl Policies {
     fn hear(&mut self, input: RoundInput) -> Round {
         let mut round = Round::at(input.now);
         if let Some(granters) = &mut self.granters {
-            input.changes.iter().chain(input.snapshot.iter().flatten()).for_each(|it| granters.roster.note(it));
+            input.all_changes().for_each(|it| granters.roster.note(it));
         }
         let changes = addressed(input.changes);
         if let Some(Granters { allocator, placer, .. }) = &mut self.granters {
@@ -90,13 +90,13 @@ impl Policies {
 
 impl Plugin {
     /// What this reclaimer would do about `snapshot`, in an instance that is then thrown away.
-    pub fn preview(&self, snapshot: Vec<Change>, now: Time) -> Result<Proposal, Fault> {
+    pub fn preview(&self, snapshot: Vec<Update>, now: Time) -> Result<Proposal, Fault> {
         Policies { granters: None, reclaimer: Some(Runner::new(self.clone(), 0)) }.preview(snapshot, now)
     }
 }
 
-fn addressed(changes: Vec<Change>) -> Vec<Addressed> {
-    changes.into_iter().map(|change| (change.topics(), convert::change(change))).collect()
+fn addressed(changes: Vec<Update>) -> Vec<Addressed> {
+    changes.into_iter().map(Addressed::from).collect()
 }
 
 impl Policy for Policies {

@@ -3,7 +3,8 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use apportion_abi::wire::Topics;
+use apportion_abi::facts::News;
+use apportion_abi::{Topics, Update};
 use apportion_core::{Cost, Fault, Proposal, Time};
 use apportion_types::printable;
 
@@ -26,8 +27,21 @@ impl Round {
     }
 }
 
-/// A change, with the topics that a policy must have asked for to be sent it.
-pub(crate) type Addressed = (Topics, types::Change);
+/// An update that is ready to cross the sandbox's wall.
+pub(crate) enum Addressed {
+    /// With the topics that a policy must have asked for to be sent it.
+    Change(Topics, types::Change),
+    Facts(Box<News>),
+}
+
+impl From<Update> for Addressed {
+    fn from(update: Update) -> Self {
+        match update {
+            Update::Change(change) => Self::Change(change.topics(), convert::change(change)),
+            Update::Facts(news) => Self::Facts(news),
+        }
+    }
+}
 
 pub(crate) struct Runner<E> {
     pub(crate) plugin: Plugin,
@@ -65,10 +79,22 @@ impl<E: Export> Runner<E> {
 
     pub(crate) fn update(&mut self, changes: &[Addressed], round: &mut Round) {
         let (Some(instance), topics) = (&mut self.instance, self.plugin.topics()) else { return };
-        let mut wanted = Vec::with_capacity(changes.len());
-        wanted.extend(changes.iter().filter(|it| topics.contains(it.0)).map(|it| &it.1));
         let started = Instant::now();
-        let result = if wanted.is_empty() { Ok(()) } else { instance.update(&wanted) };
+        // Facts are about the ids as they are at that point, so each lot of them ends a call.
+        let result = changes.split_inclusive(|it| matches!(it, Addressed::Facts(_))).try_for_each(|part| {
+            let (mut wanted, mut facts) = (Vec::with_capacity(part.len()), None);
+            for update in part {
+                match update {
+                    Addressed::Change(needs, change) => wanted.extend(topics.contains(*needs).then_some(change)),
+                    Addressed::Facts(news) => facts = Some(news.select(topics)).filter(|news| !news.is_empty()),
+                }
+            }
+            if wanted.is_empty() && facts.is_none() {
+                return Ok(());
+            }
+            instance.state().news = facts;
+            instance.update(&wanted)
+        });
         self.updating = started.elapsed();
         result.unwrap_or_else(|cause| self.fail(cause, round));
     }

@@ -4,7 +4,7 @@ use apportion_core::PolicyKind;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
-use crate::bindings::{PACKAGE, VERSION, grants, host};
+use crate::bindings::{PACKAGE, VERSION, facts, grants, host};
 use crate::imports::State;
 
 pub(crate) struct World {
@@ -36,7 +36,7 @@ impl World {
         let imports = world.imports(engine).filter(|(_, import)| !matches!(import.ty, ComponentItem::Type(_)));
         let imports: Vec<_> = imports.map(|(name, _)| name.to_owned()).collect();
         let is_allowed = |name| match ours(name) {
-            Some(("types" | "host", _)) => true,
+            Some(("types" | "host" | "facts", _)) => true,
             Some(("grants", _)) => kind == PolicyKind::Allocator,
             _ => false,
         };
@@ -51,6 +51,7 @@ impl World {
 pub(crate) fn link(component: &Component) -> Result<InstancePre<State>, String> {
     let mut linker = Linker::new(component.engine());
     host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)
+        .and_then(|()| facts::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
         .and_then(|()| grants::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
         .and_then(|()| linker.instantiate_pre(component))
         .map_err(|error| format!("its imports do not match version {VERSION} of the WIT: {error:#}"))

@@ -17,6 +17,7 @@ use crate::watch::{Threshold, Watch};
 /// With more freed agents than this, shapes are tested once against the best of them all.
 const AGENTS_TESTED_SINGLY: usize = 16;
 
+/// Any round may be one in which the placer has changed its mind, but it is asked again no more often than this.
 const RETRY_DECLINED_MS: i64 = 1000;
 
 /// A request's place in its account: by priority, then by arrival.

@@ -74,7 +74,7 @@ impl Gangs {
         }
     }
 
-    /// Notes that a gang was refused for want of room or quota.
+    /// Notes that a gang was refused for want of quota, or of room that the placer will use.
     pub(crate) fn note_refused(&mut self, cluster: &Cluster, id: RequestId, order: &mut FairOrder) {
         let request = &cluster[id];
         self.has_news = true;

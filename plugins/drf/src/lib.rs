@@ -193,9 +193,7 @@ impl Drf {
             Err(Refusal::RoundOver) => return Err(RoundOver),
             Err(refusal) => {
                 self.backlog.set_aside(round, request, refusal, &self.guarantees);
-                if refusal == Refusal::Declined {
-                    self.gangs.forget(request, &mut self.order);
-                } else if self.gathers && round[request].gang {
+                if self.gathers && round[request].gang {
                     self.gangs.note_refused(round, request, &mut self.order);
                 }
             }

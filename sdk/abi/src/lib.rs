@@ -4,15 +4,20 @@
 mod amounts;
 mod ids;
 mod rows;
+mod update;
 
 pub use amounts::Amounts;
 pub use bindings::reclaimer::exports::apportion::policy::reclaiming;
-pub use bindings::shared::apportion::policy::types as wire;
+pub use bindings::shared::apportion::policy::{facts, types as wire};
 pub use ids::{
     AccountId, AgentId, FilterId, Id, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, SelectorId,
     ShapeId, TaskId,
 };
 pub use rows::Row;
+pub use update::{Topics, Update};
+
+/// How many ended tasks a policy is told of when it starts, and how many the SDKs keep.
+pub const ENDINGS_KEPT: usize = 1000;
 
 /// One whole unit of any resource, and so one GPU, in thousandths.
 pub const UNIT: i64 = 1000;
@@ -28,6 +33,7 @@ pub mod bindings {
             path: "wit",
             inline: "package apportion:shared; world shared {
                 import apportion:policy/host@1.1.0;
+                import apportion:policy/facts@1.1.0;
                 import apportion:policy/grants@1.1.0;
                 export apportion:policy/lifecycle@1.1.0;
             }",
@@ -69,45 +75,5 @@ pub mod bindings {
             generate_all,
             with: { "apportion:policy/types@1.1.0": crate::wire },
         });
-    }
-}
-
-impl wire::Change {
-    /// Whether a policy that asked for `topics` is sent this change.
-    pub fn concerns(&self, topics: wire::Topics) -> bool {
-        topics.contains(self.topics())
-    }
-
-    /// What a policy must have asked for to be sent this change.
-    pub fn topics(&self) -> wire::Topics {
-        use wire::{Subject, Topics};
-        let of_subject = |subject| match subject {
-            Subject::Shape | Subject::Request => Topics::REQUESTS,
-            Subject::Filter => Topics::FILTERS,
-            Subject::Offer => Topics::OFFERS,
-            Subject::Task => Topics::TASKS,
-            Subject::Placeholder => Topics::WAITING,
-            Subject::Pool | Subject::Role | Subject::Agent | Subject::Account | Subject::Selector => Topics::empty(),
-        };
-        match self {
-            Self::Removed(removal) => of_subject(removal.subject),
-            Self::Properties(property) => of_subject(property.subject),
-            Self::Free(_) | Self::Devices(_) | Self::Taken(_) => Topics::FREE,
-            Self::Shapes(_) | Self::Requests(_) | Self::Avoided(_) => Topics::REQUESTS,
-            Self::Waiting(_) | Self::Placeholders(_) => Topics::WAITING,
-            Self::AccountUsage(_) | Self::RoleUsage(_) => Topics::USAGE,
-            Self::Filters(_) => Topics::FILTERS,
-            Self::Offers(_) => Topics::OFFERS,
-            Self::Tasks(_) => Topics::TASKS,
-            Self::History(_) => Topics::HISTORY,
-            Self::Resources(_)
-            | Self::Roles(_)
-            | Self::Pools(_)
-            | Self::Agents(_)
-            | Self::Totals(_)
-            | Self::Selectors(_)
-            | Self::Accounts(_)
-            | Self::MinimumOffer(_) => Topics::empty(),
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use apportion_abi::bindings::shared::apportion::policy::{grants, host};
 use apportion_abi::bindings::shared::exports::apportion::policy::lifecycle;
 pub use apportion_abi::bindings::shared::exports::apportion::policy::lifecycle::Metadata;
-use apportion_abi::{AgentId, RequestId, wire};
+use apportion_abi::{AgentId, RequestId, facts, wire};
 
 use crate::allocator::Grants;
 use crate::report::Notes;
@@ -20,6 +20,8 @@ pub trait Driver: Sized {
     fn new(settings: &str, seed: u64) -> Result<Self, String>;
 
     fn update(&mut self, change: &wire::Change);
+
+    fn learn(&mut self, news: facts::News);
 
     fn notes(&mut self) -> &mut Notes;
 }
@@ -44,10 +46,25 @@ impl<D: Driver> Component<D> {
         Self(RefCell::new(None))
     }
 
-    pub fn configure(&self, settings: &str, seed: u64) -> Result<Topics, String> {
+    pub fn configure(&self, settings: &str, seed: u64) -> Result<wire::Topics, String> {
         std::panic::set_hook(Box::new(|panic| log(Level::Error, &panic.to_string().replace('\n', " "))));
         self.0.replace(Some(D::new(settings, seed)?));
-        Ok(D::TOPICS)
+        // The conditions on topics are constant, so a policy that has none of these does not even import `facts`.
+        if const { !D::TOPICS.by_name().is_empty() } {
+            facts::subscribe(&Vec::from_iter(
+                D::TOPICS.by_name().iter_names().map(|(name, _)| name.to_ascii_lowercase()),
+            ));
+        }
+        Ok(D::TOPICS.flags())
+    }
+
+    pub fn update(&self, changes: &[wire::Change]) {
+        self.call(|driver| {
+            changes.iter().for_each(|change| driver.update(change));
+            if const { D::TOPICS.intersects(Topics::FACTS) } {
+                driver.learn(facts::take());
+            }
+        });
     }
 
     /// Runs one call, and passes on the notes that it leaves.
@@ -103,7 +120,7 @@ macro_rules! __component {
         #[cfg(target_arch = "wasm32")]
         #[allow(unsafe_code, reason = "generated bindings")]
         const _: () = {
-            use $crate::internal::{Component, Driver, Metadata, bindings, wire};
+            use $crate::internal::{Component, Metadata, bindings, wire};
 
             struct Exported;
 
@@ -120,7 +137,7 @@ macro_rules! __component {
                 }
 
                 fn update(changes: Vec<wire::Change>) {
-                    STATE.with(|state| state.call(|driver| changes.iter().for_each(|change| driver.update(change))));
+                    STATE.with(|state| state.update(&changes));
                 }
             }
 

@@ -48,18 +48,19 @@ mod slots;
 pub mod testing;
 
 pub use allocator::{Agenda, Allocator, Backfilling, Budget, Candidate, Queue, Refusal, Round, Turns, Unfit, Waitlist};
-pub use apportion_abi::wire::{ResourceKind, Topics};
+pub use apportion_abi::facts::{Ending, Outcome};
+pub use apportion_abi::wire::ResourceKind;
 pub use apportion_abi::{
     AccountId, AgentId, Amounts, Id, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, ShapeId,
-    TaskId, UNIT,
+    TaskId, Topics, UNIT,
 };
 pub use cluster::{
-    Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Lot, Lots, Offer, Placeholder, Pool, Request,
-    Resource, Role, Seats, Shape, Task,
+    Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Job, Lot, Lots, Offer, Placeholder, Pool,
+    Request, Resource, Role, Seats, Shape, Task,
 };
 /// Random numbers. Make one with `Rng::with_seed` from the seed that a policy is started with.
 pub use fastrand::Rng;
-pub use placer::{AgentSet, Census, Kind, Pick, Placer, Placing, Scores, Scoring, Vacancy, Zones};
+pub use placer::{AgentSet, Census, DependsOn, Kind, Pick, Placer, Placing, Scores, Scoring, Vacancy, Zones};
 pub use reclaimer::{Forecast, IdleOffers, Pace, Reclaimer, Reclaiming, RoleSums};
 pub use report::{Cause, Level, Waiter, log};
 pub use settings::{NoSettings, Setting, Span};
@@ -68,7 +69,7 @@ pub use slots::Slots;
 /// What the export macros and native harnesses are built on. It is not for policies, and may change.
 #[doc(hidden)]
 pub mod internal {
-    pub use apportion_abi::{bindings, wire};
+    pub use apportion_abi::{bindings, facts, wire};
 
     pub use crate::allocator::{AllocatorDriver, Grants};
     pub use crate::export::{Component, Driver, Imports, Metadata, metadata};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use apportion_abi::Update;
 use apportion_abi::wire::{self, Change, Rows, Subject};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -36,8 +37,9 @@ enum Table {
 }
 
 impl Picture {
-    pub fn apply(&mut self, changes: Vec<Change>) {
-        for change in changes {
+    pub fn apply(&mut self, updates: Vec<Update>) {
+        for update in updates {
+            let Update::Change(change) = update else { continue };
             match change {
                 Change::Removed(removal) => removal.ids.iter().for_each(|&id| self.remove(removal.subject, id)),
                 Change::Resources(list) => self.resources.extend(list.into_iter().map(|info| (info.id, info))),

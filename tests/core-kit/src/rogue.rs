@@ -69,7 +69,8 @@ impl Rogue<'_> {
                 {exports})"#
         );
         let types = include_str!("../../../wit/types.wit");
-        let worlds = include_str!("../../../wit/worlds.wit").replace("package apportion:policy@1.1.0;", "");
+        let worlds = [include_str!("../../../wit/facts.wit"), include_str!("../../../wit/worlds.wit")].concat();
+        let worlds = worlds.replace("package apportion:policy@1.1.0;", "");
         let mut resolve = wit_parser::Resolve::default();
         let package = resolve.push_str("policy.wit", &format!("{types}{worlds}").replace(from, to)).unwrap();
         let world = resolve.select_world(&[package], Some(kind.as_str())).unwrap();

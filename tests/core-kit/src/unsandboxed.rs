@@ -1,6 +1,7 @@
 //! Runs policies compiled into the program, with no sandbox: the baseline that shows what WebAssembly
 //! costs, and a way to run reference policies in tests.
 
+use apportion_abi::Update;
 use apportion_core::{Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
 use apportion_plugin::internal::{AllocatorDriver, Driver, Grants, PlacerDriver, ReclaimerDriver, wire};
 use apportion_plugin::{AgentId, Allocator, Placer, Reclaimer, RequestId};
@@ -56,9 +57,11 @@ impl<A: Allocator, P: Placer, R: Reclaimer> Policy for Unsandboxed<A, P, R> {
     }
 }
 
-fn tell<D: Driver>(driver: &mut D, change: &wire::Change) {
-    if change.concerns(D::TOPICS) {
-        driver.update(change);
+fn tell<D: Driver>(driver: &mut D, update: &Update) {
+    match update {
+        Update::Change(change) if D::TOPICS.contains(change.topics()) => driver.update(change),
+        Update::Change(_) => {}
+        Update::Facts(news) => driver.learn(news.select(D::TOPICS)),
     }
 }
 

@@ -5,8 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_abi::Topics;
 use apportion_abi::reclaiming::{Action, Preemption, Rescind};
-use apportion_abi::wire::{self, Placement, Rows, Topics};
+use apportion_abi::wire::{self, Placement, Rows};
 use apportion_core::{
     Cluster, Config, Effect, Launch, Outcome, Proposal, RestoreError, RoleSettings, TaskStatus, Time, Wanted,
 };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use apportion_abi::Update;
 use apportion_abi::reclaiming::Action;
 use apportion_abi::wire::{self, Change};
 use apportion_core::{Grant, Proposal};
@@ -30,9 +31,9 @@ pub(super) struct Picture {
 }
 
 impl Picture {
-    pub(super) fn of(snapshot: &[Change]) -> Self {
+    pub(super) fn of(snapshot: &[Update]) -> Self {
         let mut picture = Self::default();
-        snapshot.iter().for_each(|change| picture.note(change));
+        snapshot.iter().filter_map(Update::change).for_each(|change| picture.note(change));
         picture
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::{Cluster, Demand, Policy, Proposal, Subscription};
 use apportion_runtime::Policies;
 use apportion_sim::play;

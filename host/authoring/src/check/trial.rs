@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::{Topics, Update};
 use apportion_core::{Grant, Outcome, Policy, PolicyKind, Proposal, RoundInput};
 use apportion_runtime::Policies;
 
@@ -101,7 +101,7 @@ impl Trial<'_> {
     ///
     /// The same calls always get the same answers in the sandbox. So only a policy's memory of earlier rounds and
     /// its seed can make it decide in two ways about one cluster.
-    fn restart(&mut self, snapshot: &[Change], before: &Proposal) -> Result<Proposal, Finding> {
+    fn restart(&mut self, snapshot: &[Update], before: &Proposal) -> Result<Proposal, Finding> {
         let (now, picture, seed) = (self.world.cluster.now(), Picture::of(snapshot), u64::from(self.seed));
         let input = RoundInput { now, changes: Vec::new(), snapshot: Some(snapshot.to_vec()) };
         self.policies = self.lineup.start(seed);
@@ -142,7 +142,7 @@ pub(super) fn faultless(proposal: Proposal) -> Result<Proposal, Finding> {
 }
 
 /// The partners are sound, so a rejection is the checked policy's doing, unless a reclaimer's action got in the way.
-pub(super) fn rejection(outcome: &Outcome, proposal: &Proposal, snapshot: &[Change]) -> Option<Finding> {
+pub(super) fn rejection(outcome: &Outcome, proposal: &Proposal, snapshot: &[Update]) -> Option<Finding> {
     let rejection = outcome.first_rejection.filter(|_| !outcome.stale)?;
     let (picture, mut details) = (Picture::of(snapshot), Vec::new());
     if let Some(index) = outcome.first_rejected_grant {

@@ -55,7 +55,8 @@ impl View<'_> {
             Waiter::Request(id) => self.requests[id].account,
             Waiter::Open(id) => id,
         };
-        let is_gang = matches!(waiter, Waiter::Request(id) if self.requests[id].gang && *self.requests[id].waiting > 1);
+        let is_gang =
+            matches!(waiter, Waiter::Request(id) if self.requests[id].origin.gang && *self.requests[id].waiting > 1);
         let is_jobs = self.accounts[account].framework == Frameworks::JOBS;
         let mut survey =
             Survey { is_gang, is_jobs, declined: self.declined_agents(account, waiter), ..Survey::default() };

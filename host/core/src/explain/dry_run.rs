@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_abi::reclaiming::Action;
-use apportion_abi::wire::{self, Change, Topics, Waiter};
-use apportion_abi::{AccountId, AgentId, RequestId, ShapeId};
+use apportion_abi::wire::{self, Waiter};
+use apportion_abi::{AccountId, AgentId, RequestId, ShapeId, Topics, Update};
 use rustc_hash::FxHashMap;
 
 use super::verdict::without_stop;
@@ -20,7 +20,7 @@ use crate::{AgentSpec, Blocker, Cause, Cluster, Error, Grant, JobSpec, Proposal,
 #[derive(Debug)]
 pub struct JobPreview {
     /// For policies that know nothing yet.
-    pub snapshot: Vec<Change>,
+    pub snapshot: Vec<Update>,
     pub now: Time,
     spec: JobSpec,
     /// The job's ids and the agents, as in the snapshot. The cluster may give the ids to others meanwhile.
@@ -129,8 +129,9 @@ impl Cluster {
         let (spec, needs) = self.admit_job(spec.clone())?;
         let account = self.ensure_account(Frameworks::JOBS, &spec.demand.role);
         let (count, estimate) = (spec.demand.count.min(spec.max_running()), spec.estimate().unwrap_or_default());
-        let origin = Origin { serial: self.next_arrival(), priority: spec.demand.priority, estimate };
-        let request = self.add_request(account, Owner::Framework("".into()), count, spec.demand.gang, needs, origin);
+        let origin =
+            Origin { serial: self.next_arrival(), priority: spec.demand.priority, estimate, gang: spec.demand.gang };
+        let request = self.add_request(account, Owner::Trial(spec.into()), count, needs, origin);
         let seen = look(self, request);
         self.cancel_request(request, &RescindCause::Withdrawn);
         Ok(seen)

@@ -176,6 +176,7 @@ impl View<'_> {
         match &self.requests[id].owner {
             Owner::Job(job) => format!("job {} ({})", self.jobs[*job].id(), self.jobs[*job].spec.name),
             Owner::Framework(name) => format!("request {name} of {}", self.name_account(self.requests[id].account)),
+            Owner::Trial(spec) => format!("job {}", spec.name),
         }
     }
 }

@@ -24,7 +24,7 @@ impl View<'_> {
 
     fn quota_needs_of(&self, id: RequestId) -> Needs<'_> {
         let request = &self.requests[id];
-        Needs { size: &self.shapes.all[request.shape].size, tasks: *request.waiting, is_gang: request.gang }
+        Needs { size: &self.shapes.all[request.shape].size, tasks: *request.waiting, is_gang: request.origin.gang }
     }
 
     /// What the ledger has to add to a policy's `cause`.

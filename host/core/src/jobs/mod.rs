@@ -112,7 +112,7 @@ impl Job {
 
     fn origin(&self) -> Origin {
         let (priority, estimate) = (self.spec.demand.priority, self.spec.estimate().unwrap_or_default());
-        Origin { serial: self.arrival, priority, estimate }
+        Origin { serial: self.arrival, priority, estimate, gang: self.spec.demand.gang }
     }
 
     /// How many of its tasks may be running.

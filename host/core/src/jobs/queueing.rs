@@ -133,12 +133,12 @@ impl Cluster {
     fn add_job_request(&mut self, serial: u64, count: u32, needs: Result<Needs, Error>) -> Option<RequestId> {
         let needs = needs.map_err(|cause| self.give_up_job(serial, format!("it cannot be queued: {cause}"))).ok()?;
         let job = &self.jobs[serial];
-        let (account, mut origin, gang) = (job.account?, job.origin(), job.spec.demand.gang);
+        let (account, mut origin) = (job.account?, job.origin());
         // Policies take a serial to name one request.
         if job.requests().any(|other| self.requests[other].origin.serial == origin.serial) {
             origin = Origin { serial: self.next_arrival(), ..origin };
         }
-        Some(self.add_request(account, Owner::Job(serial), count, gang, needs, origin))
+        Some(self.add_request(account, Owner::Job(serial), count, needs, origin))
     }
 
     /// Whether the other agents would have room for the request if they were idle.

@@ -1,22 +1,13 @@
 //! What each role's tasks have used in the past, since policies cannot be trusted to remember.
-//!
-//! The host does not know which half-life a policy wants, so it keeps an average for each of a few. A
-//! record changes only when its role's usage does, and whoever reads it works out the decay since then.
 
 use std::collections::BTreeSet;
 
-use apportion_abi::{Amounts, Id, IdSet, ResourceId, RoleId, wire};
+use apportion_abi::{Amounts, Id, IdSet, RoleId, wire};
 use apportion_types::Role;
 use rustc_hash::FxHashMap;
 
-use super::{RoleNode, Tally};
+use super::{PastUsage, RoleNode, Tally};
 use crate::Time;
-
-/// These are part of the stored format.
-const HALF_LIVES: [i64; 9] = {
-    let (minute, hour, day) = (60_000, 3_600_000, 86_400_000);
-    [minute, 5 * minute, 15 * minute, hour, 4 * hour, day, 3 * day, 7 * day, 30 * day]
-};
 
 /// With more emptied roles than this, the half that left first are forgotten.
 const MAX_DEPARTED: usize = 20_000;
@@ -24,8 +15,8 @@ const MAX_DEPARTED: usize = 20_000;
 #[derive(Debug, Default)]
 pub(crate) struct History {
     /// By role id. A role that never ran a task has none.
-    present: Vec<Option<Box<PastUsage>>>,
-    departed: FxHashMap<Role, Box<PastUsage>>,
+    present: Vec<Option<Box<Record>>>,
+    departed: FxHashMap<Role, Box<Record>>,
     /// `None` in a cluster that is not saved.
     unsaved: Option<Box<Unsaved>>,
 }
@@ -37,32 +28,9 @@ struct Unsaved {
 }
 
 #[derive(Debug)]
-pub(crate) struct PastUsage {
+struct Record {
     role: Role,
-    pub(crate) as_of: Time,
-    pub(crate) in_use: Amounts,
-    pub(crate) averages: Vec<(ResourceId, [f64; HALF_LIVES.len()])>,
-}
-
-impl PastUsage {
-    pub(crate) fn new(role: Role, as_of: Time) -> Self {
-        Self { role, as_of, in_use: Amounts::default(), averages: Vec::new() }
-    }
-
-    fn change_to(&mut self, in_use: Amounts, now: Time) {
-        let elapsed = now.since(self.as_of).as_millis() as f64;
-        let kept = HALF_LIVES.map(|half_life| (-elapsed / half_life as f64).exp2());
-        for (resource, averages) in &mut self.averages {
-            let level = self.in_use[*resource] as f64;
-            averages.iter_mut().zip(kept).for_each(|(average, kept)| *average = level + (*average - level) * kept);
-        }
-        for (resource, _) in in_use.iter() {
-            if self.averages.iter().all(|entry| entry.0 != resource) {
-                self.averages.push((resource, Default::default()));
-            }
-        }
-        (self.in_use, self.as_of) = (in_use, now);
-    }
+    usage: PastUsage,
 }
 
 impl History {
@@ -84,15 +52,16 @@ impl History {
     /// The records that have changed, with `None` for those that are forgotten. Of two for one role, the later counts.
     pub(crate) fn take_unsaved(&mut self) -> Vec<(Role, Option<&PastUsage>)> {
         let Unsaved { present, departed } = self.unsaved.as_deref_mut().map(std::mem::take).unwrap_or_default();
-        let departed = departed.into_iter().map(|role| (role.clone(), self.departed.get(&role).map(|it| &**it)));
+        let departed = departed.into_iter().map(|role| (role.clone(), self.departed.get(&role).map(|it| &it.usage)));
         let present = present.iter().filter_map(|id| self.present.get(id.index())?.as_deref());
-        departed.chain(present.map(|record| (record.role.clone(), Some(record)))).collect()
+        departed.chain(present.map(|record| (record.role.clone(), Some(&record.usage)))).collect()
     }
 
     /// Its tasks count as having run until now. The next round revives it, if its role is still there.
-    pub(crate) fn restore(&mut self, mut record: PastUsage, now: Time) {
-        if !record.in_use.is_zero() {
-            record.change_to(Amounts::default(), now);
+    pub(crate) fn restore(&mut self, role: Role, usage: PastUsage, now: Time) {
+        let mut record = Record { role, usage };
+        if !record.usage.in_use.is_zero() {
+            record.usage.change_to(Amounts::default(), now);
             self.note(|unsaved| _ = unsaved.departed.insert(record.role.clone()));
         }
         self.departed.insert(record.role.clone(), Box::new(record));
@@ -106,12 +75,12 @@ impl History {
     /// Puts the record of a removed role aside, for when its name is used again.
     pub(crate) fn retire(&mut self, id: RoleId, now: Time) {
         let Some(mut record) = self.present.get_mut(id.index()).and_then(Option::take) else { return };
-        record.change_to(Amounts::default(), now);
+        record.usage.change_to(Amounts::default(), now);
         self.note(|unsaved| _ = unsaved.departed.insert(record.role.clone()));
         self.departed.insert(record.role.clone(), record);
         if self.departed.len() > MAX_DEPARTED {
             let mut records: Vec<_> = self.departed.drain().collect();
-            records.select_nth_unstable_by_key(MAX_DEPARTED / 2, |(_, record)| record.as_of);
+            records.select_nth_unstable_by_key(MAX_DEPARTED / 2, |(_, record)| record.usage.as_of);
             self.departed.extend(records.drain(MAX_DEPARTED / 2..));
             self.note(|unsaved| unsaved.departed.extend(records.into_iter().map(|(role, _)| role)));
         }
@@ -129,25 +98,21 @@ impl History {
     #[inline]
     pub(crate) fn observe(&mut self, id: RoleId, role: &RoleNode, now: Time) -> bool {
         let (in_use, slot) = (role.books.column(Tally::used).collect::<Amounts>(), self.slot(id));
-        let differs = slot.as_ref().map_or(!in_use.is_zero(), |record| record.in_use != in_use);
+        let differs = slot.as_ref().map_or(!in_use.is_zero(), |record| record.usage.in_use != in_use);
         if differs {
-            slot.get_or_insert_with(|| PastUsage::new(role.name.clone(), now).into()).change_to(in_use, now);
+            let fresh = || Record { role: role.name.clone(), usage: PastUsage::new(now) }.into();
+            slot.get_or_insert_with(fresh).usage.change_to(in_use, now);
             self.note(|unsaved| unsaved.present.insert(id));
         }
         differs
     }
 
     pub(crate) fn describe(&self, id: RoleId) -> Option<wire::PastUsage> {
-        let record = self.present.get(id.index())?.as_ref()?;
-        let averages = record.averages.iter().flat_map(|&(resource, amounts)| {
-            let (resource, in_use) = (resource.0, record.in_use[resource]);
-            let average = move |(half_life, amount)| wire::Average { resource, half_life, amount, in_use };
-            HALF_LIVES.into_iter().zip(amounts).map(average)
-        });
-        Some(wire::PastUsage { role: id.0, as_of: record.as_of.as_millis(), averages: averages.collect() })
+        let usage = &self.present.get(id.index())?.as_ref()?.usage;
+        Some(wire::PastUsage { role: id.0, as_of: usage.as_of.as_millis(), averages: usage.describe() })
     }
 
-    fn slot(&mut self, id: RoleId) -> &mut Option<Box<PastUsage>> {
+    fn slot(&mut self, id: RoleId) -> &mut Option<Box<Record>> {
         if id.index() >= self.present.len() {
             self.present.resize_with(id.index() + 1, || None);
         }
@@ -157,6 +122,8 @@ impl History {
 
 #[cfg(test)]
 mod tests {
+    use apportion_abi::ResourceId;
+
     use super::*;
     use crate::ledger::{Held, Roles};
 

@@ -11,8 +11,10 @@ mod catalog;
 mod devices;
 mod draw;
 mod history;
+mod past_usage;
 mod roles;
 mod totals;
+mod user_history;
 
 use apportion_abi::{AccountId, AgentId, IdSet, ResourceId, RoleId};
 use apportion_types::Quantities;
@@ -24,8 +26,10 @@ pub use self::devices::{GpuShare, MAX_GPUS};
 pub(crate) use self::devices::{check_gpu_amount, device_amounts};
 pub use self::draw::DrawOrder;
 pub(crate) use self::draw::{Draw, Pick};
-pub(crate) use self::history::{History, PastUsage};
+pub(crate) use self::history::History;
+pub(crate) use self::past_usage::PastUsage;
 pub(crate) use self::roles::{RoleNode, Roles};
+pub(crate) use self::user_history::UserHistory;
 use crate::{Cluster, Error};
 
 impl Cluster {

@@ -135,7 +135,7 @@ impl Cluster {
             resources: self.catalog.resources_of(&bundle),
             request: offer.request.and_then(|request| match &self.requests[request].owner {
                 Owner::Framework(name) => Some(name.clone()),
-                Owner::Job(_) => None,
+                Owner::Job(_) | Owner::Trial(_) => None,
             }),
             made_at: offer.made_at,
             decided_by: offer.decided_by.clone(),
@@ -224,7 +224,7 @@ impl Cluster {
     }
 
     fn is_unstarted_gang(&self, id: RequestId) -> bool {
-        self.requests.get(id).is_some_and(|request| request.gang && !request.has_launched)
+        self.requests.get(id).is_some_and(|request| request.origin.gang && !request.has_launched)
     }
 
     /// The offers that rescinding this one would end: itself, and the rest of a gang that has not started.

@@ -133,7 +133,9 @@ impl Cluster {
     #[inline]
     fn indivisible_len(&self, grants: &[Grant]) -> usize {
         match grants[0] {
-            Grant::Shaped { request: gang, .. } if self.requests.get(gang).is_some_and(|request| request.gang) => {
+            Grant::Shaped { request: gang, .. }
+                if self.requests.get(gang).is_some_and(|request| request.origin.gang) =>
+            {
                 grants
                     .iter()
                     .take_while(|grant| matches!(grant, Grant::Shaped { request, .. } if *request == gang))
@@ -201,7 +203,7 @@ impl Cluster {
     fn grant_shaped(&mut self, id: RequestId, placements: &[Grant], new: &mut NewOffers) -> Result<(), Rejection> {
         let request = self.requests.get(id).filter(|request| *request.waiting as usize >= placements.len());
         let request = request.ok_or(Breach::NotWaiting.by(Allocator))?;
-        if request.gang && *request.waiting as usize > placements.len() {
+        if request.origin.gang && *request.waiting as usize > placements.len() {
             return Err(Breach::PartOfGang.by(Allocator));
         }
         let (account, state, has_placeholders) =

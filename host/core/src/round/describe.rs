@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use apportion_abi::wire::{self, Change, Rows, Topics};
-use apportion_abi::{Id, PoolId, ResourceId, UNIT};
+use apportion_abi::wire::{self, Change, Rows};
+use apportion_abi::{Id, PoolId, ResourceId, Topics, UNIT};
 use smallvec::SmallVec;
 
 use super::feed::Scope;
@@ -201,7 +201,7 @@ impl Cluster {
             arrived_at: request.arrived_at.as_millis(),
             priority: request.origin.priority,
             estimate: millis(request.origin.estimate),
-            gang: request.gang,
+            gang: request.origin.gang,
         });
         list(out, Change::Requests, requests);
         let avoiding_ids = scope.ids(&self.requests, AVOIDED);

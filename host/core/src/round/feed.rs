@@ -1,10 +1,12 @@
 //! Keeping track of what policies have not been told yet.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 
-use apportion_abi::wire::{Change, Removal, Subject, Topics};
-use apportion_abi::{Id, IdSet, RoleId};
+use apportion_abi::wire::{Change, Removal, Subject};
+use apportion_abi::{Id, IdSet, RoleId, Topics, Update};
 
+use super::facts::Ended;
 use crate::arena::Arena;
 use crate::cluster::Timer;
 use crate::filters::items_in;
@@ -43,6 +45,8 @@ pub(crate) struct Feed {
     alarm: Option<Time>,
     /// The roles whose past usage is to be described.
     pub(super) history: IdSet<RoleId>,
+    /// The latest tasks to end since the last round.
+    pub(super) endings: VecDeque<Ended>,
 }
 
 /// What the feed needs of an arena, whatever it holds.
@@ -112,25 +116,30 @@ impl Cluster {
     }
 
     /// What has changed since the last call, as far as it concerns `topics`.
-    pub(super) fn take_changes(&mut self, topics: Option<Topics>) -> Vec<Change> {
+    pub(super) fn take_changes(&mut self, topics: Option<Topics>) -> Vec<Update> {
         // In order of id, both the host and the policies walk their memory from front to back.
         self.agents.sort_changed(AMOUNTS);
         self.mark_outdated_filters();
         let removals = self.sources().map(|(subject, source)| (subject, source.take_removals()));
         let [.., (_, removed_roles)] = &removals;
         self.update_history(removed_roles);
-        let mut changes = Vec::with_capacity(USUAL_CHANGES);
+        self.user_history.observe(self.now);
+        let mut updates = Vec::new();
         if let Some(topics) = topics {
+            let mut changes = Vec::with_capacity(USUAL_CHANGES);
             let removals = removals.into_iter().filter(|(_, ids)| !ids.is_empty());
             changes.extend(removals.map(|(subject, ids)| Change::Removed(Removal { subject, ids })));
             self.describe(Scope::Changed, topics, &mut changes);
+            updates = self.with_facts(changes, Scope::Changed, topics);
         }
         self.sources().into_iter().for_each(|(_, source)| source.forget_described());
         self.catalog.changed_resources.clear();
         self.feed.history.clear();
+        self.user_history.forget_changes();
+        self.feed.endings.clear();
         (self.feed.has_moved_placeholders, self.feed.has_taken_ports) = (false, false);
         self.take_round_due();
-        changes
+        updates
     }
 
     /// Policies see only how many ports a filter covers, and that depends on which ones are free.
@@ -158,13 +167,13 @@ impl Cluster {
 
     /// Everything that concerns `topics`, for a policy that knows nothing. To follow on with later
     /// rounds' changes, take it straight after [`Cluster::begin_round`].
-    pub fn snapshot(&self, topics: Topics) -> Vec<Change> {
+    pub fn snapshot(&self, topics: Topics) -> Vec<Update> {
         let mut changes = Vec::new();
         self.describe(Scope::All, topics, &mut changes);
         // It refers to resources, and a policy needs it to make sense of what is free.
         let after_resources = changes.iter().take_while(|change| matches!(change, Change::Resources(_))).count();
         let minimum = self.minimum_offer.iter().map(|size| super::describe::amounts(size)).collect();
         changes.insert(after_resources, Change::MinimumOffer(minimum));
-        changes
+        self.with_facts(changes, Scope::All, topics)
     }
 }

@@ -2,6 +2,7 @@
 
 mod commit;
 mod describe;
+mod facts;
 mod feed;
 mod proposal;
 mod reasons;
@@ -13,7 +14,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::wire::Change;
+use apportion_abi::{Topics, Update};
 
 pub use self::commit::Outcome;
 pub(crate) use self::feed::Feed;
@@ -71,9 +73,16 @@ pub struct Wanted {
 pub struct RoundInput {
     pub now: Time,
     /// What has changed since the last round.
-    pub changes: Vec<Change>,
+    pub changes: Vec<Update>,
     /// Everything, as of the same moment.
-    pub snapshot: Option<Vec<Change>>,
+    pub snapshot: Option<Vec<Update>>,
+}
+
+impl RoundInput {
+    /// The changes of both lists, for one who keeps a picture that either may be the first to fill.
+    pub fn all_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().chain(self.snapshot.iter().flatten()).filter_map(Update::change)
+    }
 }
 
 /// A call to a policy that did not return as it should.

@@ -133,6 +133,7 @@ impl Cluster {
             wire::Cause::Behind(request) => Cause::Behind(match &self.requests.get(RequestId(request))?.owner {
                 Owner::Job(job) => self.jobs[*job].id().into(),
                 Owner::Framework(name) => format!("the request {name:?}").into(),
+                Owner::Trial(spec) => spec.name.as_ref().into(),
             }),
             wire::Cause::Other(text) => Cause::Other(apportion_types::printable(&text, MAX_TEXT_CHARS).into()),
         })
@@ -183,7 +184,7 @@ impl Cluster {
     pub(crate) fn why_impossible(&self, id: RequestId) -> Option<Cause> {
         let request = &self.requests[id];
         let shape = &self.shapes.all[request.shape];
-        let together = if request.gang { *request.waiting + request.full_placeholders() } else { 1 };
+        let together = if request.origin.gang { *request.waiting + request.full_placeholders() } else { 1 };
         if self.agents.len() == 0 {
             return Some(Cause::NoAgents);
         }

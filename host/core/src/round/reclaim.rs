@@ -27,7 +27,8 @@ impl Cluster {
                 Action::Rescind(rescind) => self.take_offer_back(rescind, outcome),
                 Action::Release(request) => self.release_proposed(RequestId(request)),
                 Action::Preempt(first) => {
-                    let is_gang = self.requests.get(RequestId(first.request)).is_some_and(|request| request.gang);
+                    let is_gang =
+                        self.requests.get(RequestId(first.request)).is_some_and(|request| request.origin.gang);
                     let request = first.request;
                     let mut together = vec![first];
                     while let Some(Action::Preempt(next)) =

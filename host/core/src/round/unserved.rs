@@ -20,12 +20,13 @@ impl Cluster {
         let hostname = |agent: AgentId| &self.agents[agent].spec.hostname;
 
         let mut lines = FxHashSet::default();
-        let requests = self.requests.iter().filter(|(_, it)| *it.waiting > 0 && (!it.gang || *it.waiting == 1));
+        let requests = self.requests.iter().filter(|(_, it)| *it.waiting > 0 && (!it.origin.gang || *it.waiting == 1));
         let requests = requests.filter(|(_, it)| it.holding.is_none() && lines.insert((it.account, it.shape)));
         let requests = requests.filter(|&(id, _)| !self.why_waiting(id).is_some_and(|cause| is_for_others(&cause)));
         let shaped = requests.take(waiters).find_map(|(id, request)| {
             let agent = hostname(*agents.iter().find(|&&agent| self.has_room_for(id, agent))?);
             Some(match &request.owner {
+                Owner::Trial(_) => return None,
                 Owner::Job(job) => format!("a task of {} would fit on {agent}", self.jobs[*job].id()),
                 Owner::Framework(name) => format!("a task of the request {name:?} would fit on {agent}"),
             })

@@ -9,7 +9,9 @@ pub const RECORD_PREFIX: &str = "cluster/";
 pub(super) enum Key<'a> {
     Header,
     Role(&'a str),
+    /// A role's past usage.
     Usage(&'a str),
+    UserUsage(&'a str),
     Agent(&'a str),
     Framework(&'a str),
     Job(u64),
@@ -43,6 +45,7 @@ impl<'a> Key<'a> {
             ("header", "") => Self::Header,
             ("role", name) => Self::Role(name),
             ("usage", name) => Self::Usage(name),
+            ("user-usage", user) => Self::UserUsage(user),
             ("agent", id) => Self::Agent(id),
             ("framework", id) => Self::Framework(id),
             ("job", serial) => Self::Job(number(serial)?),
@@ -76,6 +79,7 @@ impl fmt::Display for Key<'_> {
             Self::Header => f.write_str("header"),
             Self::Role(name) => write!(f, "role/{name}"),
             Self::Usage(name) => write!(f, "usage/{name}"),
+            Self::UserUsage(user) => write!(f, "user-usage/{user}"),
             Self::Agent(id) => write!(f, "agent/{id}"),
             Self::Framework(id) => write!(f, "framework/{id}"),
             Self::Job(serial) => write!(f, "job/{serial:016x}"),

@@ -75,7 +75,9 @@ impl Cluster {
     /// must wait until it is durable.
     pub fn next_save(&self) -> Option<Time> {
         let saving = self.saving.as_ref()?;
-        let has_deferred = !self.tasks.changed(SAVED_LATER).is_empty() || self.history.has_unsaved();
+        let has_deferred = !self.tasks.changed(SAVED_LATER).is_empty()
+            || self.history.has_unsaved()
+            || self.user_history.has_unsaved();
         let is_due = saving.is_header_due || self.has_unsaved();
         is_due.then_some(self.now).or(has_deferred.then_some(saving.deferred_until))
     }

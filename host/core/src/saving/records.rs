@@ -463,6 +463,8 @@ pub(super) struct Origin {
     pub(super) priority: i32,
     #[prost(uint64, tag = "3")]
     pub(super) estimate: u64,
+    #[prost(bool, tag = "4")]
+    pub(super) gang: bool,
 }
 
 #[derive(Message)]

@@ -10,6 +10,7 @@ use super::key::Key;
 use super::records::{self, DEPARTURES, FORMAT, TASK_REASONS, TASK_STATES};
 use crate::agents::{Departure, Duty};
 use crate::frameworks::Presence;
+use crate::ledger::{Catalog, PastUsage};
 use crate::requests::Origin;
 use crate::tasks::{Kill, Task, TaskNote};
 use crate::tracking::{Aspects, SAVED};
@@ -61,16 +62,12 @@ impl Cluster {
     }
 
     pub(super) fn write_usage(&mut self, writes: &mut Vec<Write>) {
+        let catalog = &self.catalog;
         for (role, usage) in self.history.take_unsaved() {
-            let record = usage.map(|usage| {
-                let resources = usage.averages.iter().map(|&(resource, averages)| records::ResourceUsage {
-                    name: self.catalog.resource(resource).name.to_string(),
-                    in_use: usage.in_use[resource],
-                    averages: averages.into(),
-                });
-                records::Usage { as_of: usage.as_of.as_millis(), resources: resources.collect() }
-            });
-            writes.push(write(Key::Usage(role.as_str()), record));
+            writes.push(write(Key::Usage(role.as_str()), usage.map(|usage| usage_record(usage, catalog))));
+        }
+        for (user, usage) in self.user_history.take_unsaved() {
+            writes.push(write(Key::UserUsage(&user), usage.map(|usage| usage_record(usage, catalog))));
         }
     }
 
@@ -128,13 +125,22 @@ fn live_record(task: &Task) -> records::Task {
     records::Task { healthy: *task.healthy, ..runnable_record(&task.launch, *task.state, *task.origin, *task.kill) }
 }
 
+fn usage_record(usage: &PastUsage, catalog: &Catalog) -> records::Usage {
+    let resources = usage.averages.iter().map(|&(resource, averages)| records::ResourceUsage {
+        name: catalog.resource(resource).name.to_string(),
+        in_use: usage.in_use[resource],
+        averages: averages.into(),
+    });
+    records::Usage { as_of: usage.as_of.as_millis(), resources: resources.collect() }
+}
+
 /// With all that it takes to send the launch again.
 fn runnable_record(launch: &Launch, state: TaskState, origin: Origin, kill: Option<Kill>) -> records::Task {
-    let Origin { serial: request, priority, estimate } = origin;
+    let Origin { serial: request, priority, estimate, gang } = origin;
     records::Task {
         command: launch.job().is_none().then(|| write_command(&launch.command)),
         payload: launch.payload.as_deref().map(Vec::from),
-        origin: Some(records::Origin { request, priority, estimate: write_duration(estimate) }),
+        origin: Some(records::Origin { request, priority, estimate: write_duration(estimate), gang }),
         kill: kill.map(|kill| records::Kill {
             grace: kill.grace.map(write_duration),
             evicted_for: kill.evicted_for.map(|reason| write_case(TASK_REASONS, reason)),

@@ -75,6 +75,7 @@ impl Cluster {
         let bundle = std::mem::take(self.tasks.live.edit(id, |task| &mut task.bundle));
         let Task { account, agent, .. } = self.tasks[id];
         self.effects.push(Effect::TaskChanged(self.tasks[id].info()));
+        self.user_history.count(&self.tasks[id].launch.owner, &bundle, -1);
         self.unbook(account, &bundle, Held::Used);
         self.free(agent, bundle);
         self.evict(id, TaskReason::AgentRemoved);

@@ -214,6 +214,7 @@ impl Cluster {
             at,
         });
         self.agents[agent].pass_ports(&launch.resources);
+        self.user_history.count(&launch.owner, &bundle, 1);
         let task = Task {
             launch: launch.into(),
             account,
@@ -285,6 +286,7 @@ impl Cluster {
                 owner.executors.remove(&(task.agent, task.launch.task.clone()));
             }
         }
+        self.user_history.count(&task.launch.owner, &task.bundle, -1);
         self.unbook(task.account, &task.bundle, Held::Used);
         self.free(task.agent, std::mem::take(&mut task.bundle).into_inner());
         self.accounts[task.account].tasks -= 1;
@@ -304,6 +306,7 @@ impl Cluster {
         let requeued = self.count_job_task(&launch, status, kill, is_dead);
         let ended_at = Some(self.end_time(&launch, status));
         let info = TaskInfo { ended_at, requeued, ..TaskInfo::new(launch.clone(), status) };
+        self.note_ending(&info);
         self.tasks.push_ended(info.clone(), is_saved.then_some(status.sequence));
         self.tasks.trim_ended(self.config.ended_tasks_kept);
         self.effects.push(Effect::TaskChanged(info));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::{
     AgentState, Cluster, Config, Drain, KnownTask, Launch, Registration, RestoreError, RoleSettings, Subscription,
     TaskSpec, Time,

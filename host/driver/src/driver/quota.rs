@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::{Error, OfferInfo, Quota, QuotaPreview, RoleInfo};
 use apportion_types::{Quantities, Role};
 use tokio::sync::oneshot;

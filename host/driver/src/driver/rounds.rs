@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::{Topics, Update};
 use apportion_core::{Fault, OfferInfo, Policy, PolicyKind, Proposal};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -126,7 +126,7 @@ impl Driver {
     }
 
     /// Returns the changes that new policies have yet to hear.
-    fn switch_if_ready(&mut self, policies: &mut Policies) -> Vec<Change> {
+    fn switch_if_ready(&mut self, policies: &mut Policies) -> Vec<Update> {
         let Some((new, unheard)) = self.rounds.manager.switch(self.cluster.now()) else { return Vec::new() };
         let former = mem::replace(policies, Box::new(new));
         // Giving their memory back takes milliseconds.

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::wire::Change;
+use apportion_abi::{Topics, Update};
 use apportion_core::{Proposal, RoundInput};
 use apportion_runtime::STACK_BYTES;
 
@@ -27,8 +28,12 @@ impl PastRound {
     }
 }
 
-fn bytes(change: &Change) -> usize {
+fn bytes(update: &Update) -> usize {
     use Change::{AccountUsage, Agents, Devices, Filters, Free, Offers, Requests, RoleUsage, Tasks, Totals, Waiting};
+    let change = match update {
+        Update::Change(change) => change,
+        Update::Facts(news) => return (news.jobs.len() + news.users.len() + news.endings.len()) * BYTES_PER_RECORD,
+    };
     match change {
         Totals(rows) | Free(rows) | Devices(rows) | Filters(rows) | Offers(rows) | Tasks(rows) | AccountUsage(rows)
         | RoleUsage(rows) | Waiting(rows) => size_of_val(rows.cells.as_slice()),
@@ -77,7 +82,7 @@ impl Follower {
     }
 
     /// The changes of all the rounds that are waiting.
-    pub(super) fn drain(&self) -> Vec<Change> {
+    pub(super) fn drain(&self) -> Vec<Update> {
         self.receiver
             .try_iter()
             .inspect(|round| self.took(round))

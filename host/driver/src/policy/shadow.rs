@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::{Cluster, PolicyKind, RoundInput, Time};
 use apportion_runtime::{Plugin, Shadow, ShadowReport};
 use parking_lot::Mutex;

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use apportion_abi::wire::Change;
+use apportion_abi::Update;
 use apportion_core::{Error, PolicyKind, RoundInput, Time};
 use apportion_runtime::{Plugin, Policies};
 use tokio::sync::oneshot;
@@ -78,7 +78,7 @@ pub(super) struct Preparation {
     pub(super) candidates: Vec<Candidate>,
     pub(super) in_force: [Plugin; 3],
     pub(super) loader: Loader,
-    pub(super) snapshot: Vec<Change>,
+    pub(super) snapshot: Vec<Update>,
     pub(super) now: Time,
 }
 

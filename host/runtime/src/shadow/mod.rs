@@ -6,7 +6,7 @@ mod report;
 
 use std::collections::BTreeSet;
 
-use apportion_abi::wire::Change;
+use apportion_abi::Update;
 use apportion_core::{Cost, Fault, Policy, PolicyKind, Proposal, RoundInput};
 
 use self::decisions::Decision;
@@ -21,7 +21,7 @@ pub struct Shadow {
     policies: Policies,
     mirror: Mirror,
     /// What the last proposal touched, as it really was. The policies have assumed otherwise.
-    corrections: Vec<Change>,
+    corrections: Vec<Update>,
     /// What only the candidate proposed in the last round.
     unheeded: BTreeSet<Decision>,
 }
@@ -36,13 +36,13 @@ impl Shadow {
     /// Runs the round in which the live policies proposed `live`. After a fault it is of no further use.
     pub fn compare(&mut self, mut input: RoundInput, live: &Proposal) -> Result<Comparison<'_>, Fault> {
         let now = input.now;
-        input.changes.iter().chain(input.snapshot.iter().flatten()).for_each(|change| self.mirror.note(change));
+        input.all_changes().for_each(|change| self.mirror.note(change));
         input.changes.splice(0..0, self.corrections.drain(..));
         let proposal = self.policies.propose(input);
         proposal.faults().first().cloned().map_or(Ok(()), Err)?;
 
         let mut surplus = decisions::count(self.kind, &proposal);
-        self.corrections = self.mirror.restate(surplus.keys());
+        self.corrections = self.mirror.restate(surplus.keys()).into_iter().map(Update::Change).collect();
         for (decision, count) in decisions::count(self.kind, live) {
             *surplus.entry(decision).or_default() -= count;
         }

@@ -10,6 +10,7 @@ mod shaped;
 mod turns;
 mod waitlist;
 
+use apportion_abi::facts::News;
 use apportion_abi::wire::{self, Rows};
 use apportion_abi::{AgentId, RequestId};
 use serde::de::DeserializeOwned;
@@ -142,6 +143,10 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
 
     fn update(&mut self, change: &wire::Change) {
         self.cluster.update(change, &mut self.changes);
+    }
+
+    fn learn(&mut self, news: News) {
+        self.cluster.learn(news, &mut self.changes);
     }
 
     fn notes(&mut self) -> &mut Notes {

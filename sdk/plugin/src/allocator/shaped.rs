@@ -6,8 +6,6 @@ use rustc_hash::FxHashMap;
 use crate::cluster::Taken;
 use crate::{Agent, Budget, Cause, Round, Waiter};
 
-/// How long after a refusal that may pass by itself there is another round.
-const RETRY_DECLINED_MS: i64 = 1000;
 /// A gang that has used up a whole round holds everybody up, so it is not tried again for this long.
 const RETRY_SLOW_GANG_MS: i64 = 60_000;
 /// For a gang of this size, counting the room on every agent is cheaper than finding out by trial.
@@ -26,7 +24,7 @@ pub enum Refusal {
     NoReservedRoom(ResourceId),
     /// No agent has room. Nothing but freed resources can change that.
     NoRoom,
-    /// There may be room, but this request cannot have it now. A round follows in a second, to try again.
+    /// There may be room, but this request cannot have it now. Try again in a later round.
     Declined,
     /// None of its tasks is waiting.
     NothingWaits,
@@ -71,9 +69,8 @@ impl Round<'_> {
                 self.explain(Waiter::Request(id), cause.unwrap_or(Cause::Headroom(resource)));
             }
             Err(Refusal::NoRoom) => self.explain(Waiter::Request(id), Cause::NoRoom),
-            // The placer gives its own reason for declining.
-            Err(Refusal::Declined) => self.wake_at(self.now + RETRY_DECLINED_MS),
-            Err(Refusal::NothingWaits | Refusal::RoundOver) => {}
+            // The placer gives its own reason for declining, and asks for a round if time alone may change its mind.
+            Err(Refusal::Declined | Refusal::NothingWaits | Refusal::RoundOver) => {}
         }
         result
     }
@@ -100,7 +97,8 @@ impl Round<'_> {
 
     /// Rules out a gang without asking the placer, which would place and withdraw most of it each time.
     fn check_gang(&mut self, id: RequestId, count: u32) -> Result<(), Refusal> {
-        if self.slow_gangs.contains_key(&self[id].serial) {
+        if let Some(&retry_at) = self.slow_gangs.get(&self[id].serial) {
+            self.wake_at(retry_at);
             let why = "the gang takes longer to place than a round may (half of sandbox.call_timeout)";
             self.explain(Waiter::Request(id), Cause::Other(why.to_owned()));
             return Err(Refusal::Declined);

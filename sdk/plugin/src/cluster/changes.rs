@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use apportion_abi::{AccountId, AgentId, IdSet, RequestId, RoleId};
 
 use super::Cluster;
@@ -33,6 +35,10 @@ pub struct Changes {
     pub opened: IdSet<AccountId>,
     /// Requests that came or went, or that differ in tasks waiting, placeholders or agents to avoid.
     pub requests: IdSet<RequestId>,
+    /// Users whose past usage is different.
+    pub users: BTreeSet<String>,
+    /// How many of the last [`Cluster::endings`] are new.
+    pub endings: usize,
     /// When the oldest of the new offers was made.
     pub offered_since: Option<i64>,
     /// Anything at all has happened. For a placer, its own last placement does not count.
@@ -69,7 +75,8 @@ impl Changes {
         self.agents.clear();
         if std::mem::take(&mut self.restated) {
             (self.capacity, self.fleet, self.pools, self.quota) = (false, false, false, false);
-            self.offered_since = None;
+            (self.offered_since, self.endings) = (None, 0);
+            self.users.clear();
             self.grown.clear();
             self.freed.clear();
             self.unfiltered.clear();

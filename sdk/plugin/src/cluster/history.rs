@@ -2,7 +2,7 @@
 
 use apportion_abi::{ResourceId, wire};
 
-/// What the tasks of a role's subtree have used. It is empty without the topic for history.
+/// What the tasks of a role's subtree, or of a user, have used. It is empty without the topic for it.
 #[derive(Debug, Default)]
 pub struct History {
     pub(super) as_of: i64,

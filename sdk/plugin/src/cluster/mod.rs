@@ -1,6 +1,7 @@
 //! A policy's picture of the cluster.
 
 mod changes;
+mod facts;
 mod fit;
 mod history;
 mod holdings;
@@ -11,17 +12,19 @@ mod things;
 mod update;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Index;
 
-use apportion_abi::wire::{Subject, Topics};
+use apportion_abi::facts::Ending;
+use apportion_abi::wire::Subject;
 use apportion_abi::{
     AccountId, AgentId, Amounts, FilterId, Id, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId,
-    SelectorId, ShapeId, TaskId,
+    SelectorId, ShapeId, TaskId, Topics,
 };
 use rustc_hash::FxHashMap;
 
 pub use self::changes::Changes;
+pub use self::facts::Job;
 pub(crate) use self::fit::Taken;
 pub use self::history::History;
 pub use self::holdings::Holding;
@@ -55,6 +58,8 @@ pub struct Cluster {
     filters: Slots<FilterId, AgentId>,
     selectors: Slots<SelectorId, Bits>,
     properties: FxHashMap<String, FxHashMap<(u8, u32), i64>>,
+    users: FxHashMap<String, History>,
+    endings: VecDeque<Ending>,
 
     gpus: Option<ResourceId>,
     agent_count: u32,

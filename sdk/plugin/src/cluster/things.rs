@@ -1,9 +1,11 @@
 //! The things in a [`Cluster`](super::Cluster).
 
+use std::sync::Arc;
+
 use apportion_abi::wire::ResourceKind;
 use apportion_abi::{AccountId, AgentId, Amounts, PoolId, RequestId, ResourceId, RoleId, SelectorId, ShapeId, UNIT};
 
-use super::{History, Holding, Lots, Refusals};
+use super::{History, Holding, Job, Lots, Refusals};
 
 /// A resource name, such as `cpus`.
 #[derive(Debug)]
@@ -216,6 +218,7 @@ pub struct Request {
     pub gang: bool,
     /// Agents on which its tasks were declined, and may not go.
     pub avoided: Vec<AgentId>,
+    pub(crate) job: Option<Arc<Job>>,
 }
 
 impl Request {
@@ -264,6 +267,7 @@ pub struct Task {
     pub devices: u64,
     /// What it holds.
     pub lots: Lots,
+    pub(crate) job: Option<Arc<Job>>,
 }
 
 /// What is to become of a task.

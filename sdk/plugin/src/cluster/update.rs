@@ -50,6 +50,9 @@ impl Cluster {
                 let values =
                     property.values.iter::<2>().map(|row| ((property.subject as u8, row.id(0)), row.header[1]));
                 self.properties.entry(property.name.clone()).or_default().extend(values);
+                if property.subject == Subject::Agent {
+                    changes.agents.extend(property.values.iter::<2>().map(|row| row.id(0)));
+                }
             }
         }
     }
@@ -211,6 +214,7 @@ impl Cluster {
             estimate: known(info.estimate),
             gang: info.gang,
             avoided: Vec::new(),
+            job: None,
         });
         changes.requests.insert(info.id.into());
     }
@@ -400,6 +404,7 @@ impl Cluster {
             },
             devices: devices as u64,
             lots: self.lots(row),
+            job: None,
         };
         let id: TaskId = row.id(0);
         self.remove_task(id);

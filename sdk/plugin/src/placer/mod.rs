@@ -1,19 +1,25 @@
 //! Writing a placer.
 
 mod census;
+mod rankings;
 mod scores;
 mod zones;
 
+use std::cell::Cell;
+
+use apportion_abi::facts::News;
 use apportion_abi::{AgentId, RequestId, wire};
 use serde::de::DeserializeOwned;
 
 pub use self::census::{AgentSet, Census, Kind};
+pub use self::rankings::DependsOn;
+use self::rankings::Rankings;
 pub use self::scores::{Scores, Scoring, Vacancy};
 pub use self::zones::Zones;
 use crate::cluster::Taken;
 use crate::export::Driver;
 use crate::report::Notes;
-use crate::{Cause, Changes, Cluster, Setting, Shape, Topics, Waiter, settings};
+use crate::{Cause, Changes, Cluster, Job, Setting, Shape, Topics, Waiter, settings};
 
 /// Decides on which agent a task goes, and on which of its GPUs.
 ///
@@ -27,6 +33,10 @@ pub trait Placer: Sized {
 
     /// What it wants to know besides free resources and requests.
     const EXTRA_TOPICS: Topics = Topics::empty();
+
+    /// What [`filter`](Self::filter) and [`score`](Self::score) look at. Unless that is anything at all, they are
+    /// called only for agents that have changed, and [`place`](Self::place) is not called.
+    const DEPENDS_ON: DependsOn = DependsOn::Anything;
 
     /// An error refuses the settings. `seed` is the only source of randomness that there is.
     fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
@@ -57,7 +67,7 @@ pub trait Placer: Sized {
             }
         }
         match best {
-            None if has_room => Pick::Decline("the placer's filter rules out every agent that has room".to_owned()),
+            None if has_room => Pick::filtered_out(),
             best => best.map(|(_, agent)| agent).into(),
         }
     }
@@ -74,8 +84,14 @@ pub enum Pick {
     /// The task fits nowhere. Others of its shape may not be tried until resources are freed.
     NoRoom,
     /// It may fit, but is not to be placed now, for a reason that users get to read. The shipped
-    /// allocators ask again within a second.
+    /// allocators ask again when something has changed, or at the time given to [`Placing::wake_at`].
     Decline(String),
+}
+
+impl Pick {
+    fn filtered_out() -> Self {
+        Self::Decline("the placer's filter rules out every agent that has room".to_owned())
+    }
 }
 
 impl From<Option<AgentId>> for Pick {
@@ -95,9 +111,43 @@ pub struct Placing<'a> {
     /// The time on the master's clock.
     pub now: i64,
     bounds: Option<&'a wire::Bounds>,
+    /// Set by a placer that has another choose among some agents.
+    among: Option<&'a dyn Fn(AgentId) -> bool>,
+    placed: &'a [Placed],
+    wake_at: &'a Cell<Option<i64>>,
 }
 
+/// One of this round's placements, with its request's serial.
+type Placed = (u64, AgentId, Taken);
+
 impl Placing<'_> {
+    /// The task's job. It takes [`Topics::JOBS`].
+    pub fn job(&self) -> &Job {
+        self.cluster[self.request].job()
+    }
+
+    /// Where the members of the task's gang that came before it have gone, the latest first. A gang is always asked
+    /// about as a whole, and is withdrawn if one member finds no place. Its size is in [`Job::count`].
+    pub fn gang_so_far(&self) -> impl Iterator<Item = AgentId> + '_ {
+        let request = &self.cluster[self.request];
+        self.placed.iter().rev().take_while(|placed| request.gang && placed.0 == request.serial).map(|placed| placed.1)
+    }
+
+    /// Asks for a round by `time` even if nothing changes, as a placer must that declines until then.
+    pub fn wake_at(&self, time: i64) {
+        self.wake_at.set(Some(self.wake_at.get().map_or(time, |earlier| earlier.min(time))));
+    }
+
+    /// Has another placer choose among the agents that are `allowed`. One that keeps an index must be asked about
+    /// every task, or it misses changes.
+    pub fn among(&self, allowed: impl Fn(AgentId) -> bool, place: impl FnOnce(&Placing<'_>) -> Pick) -> Pick {
+        let both = |agent| self.among.is_none_or(|among| among(agent)) && allowed(agent);
+        match place(&Placing { among: Some(&both), ..*self }) {
+            Pick::NoRoom if self.candidates().next().is_some() => Pick::filtered_out(),
+            pick => pick,
+        }
+    }
+
     /// What the task needs.
     #[inline]
     pub fn shape(&self) -> &Shape {
@@ -120,6 +170,7 @@ impl Placing<'_> {
         self.cluster.selects(self.shape().selector, agent)
             && (self.cluster.plan(self.request, agent, devices))
                 .is_some_and(|taken| self.bounds.is_none_or(|b| is_within(b, &taken)))
+            && self.among.is_none_or(|among| among(agent))
     }
 
     /// The agents that the task fits. It looks at every agent, so a placer for large clusters keeps an index.
@@ -134,8 +185,8 @@ pub struct PlacerDriver<P> {
     cluster: Cluster,
     changes: Changes,
     notes: Notes,
-    /// This round's placements, each with its request's serial.
-    placed: Vec<(u64, AgentId, Taken)>,
+    placed: Vec<Placed>,
+    rankings: Rankings,
 }
 
 impl<P: Placer> Driver for PlacerDriver<P> {
@@ -149,6 +200,7 @@ impl<P: Placer> Driver for PlacerDriver<P> {
             changes: Changes::default(),
             notes: Notes::default(),
             placed: Vec::new(),
+            rankings: Rankings::default(),
         })
     }
 
@@ -158,6 +210,10 @@ impl<P: Placer> Driver for PlacerDriver<P> {
             self.placed.drain(..).for_each(|(serial, agent, _)| self.cluster.count_sibling(serial, agent, -1));
         }
         self.cluster.update(change, &mut self.changes);
+    }
+
+    fn learn(&mut self, news: News) {
+        self.cluster.learn(news, &mut self.changes);
     }
 
     fn notes(&mut self) -> &mut Notes {
@@ -176,7 +232,13 @@ impl<P: Placer> PlacerDriver<P> {
     ) -> Result<wire::Placement, wire::Refusal> {
         // The id comes from the allocator, whose mistakes are not the placer's.
         let serial = self.cluster.requests().get(request).ok_or(wire::Refusal::Declined)?.serial;
-        let pick = self.policy.place(&Placing { cluster: &self.cluster, changes: &self.changes, request, now, bounds });
+        let (cluster, changes, placed, wake_at) = (&self.cluster, &self.changes, &self.placed, &Cell::new(None));
+        let task = Placing { cluster, changes, request, now, bounds, among: None, placed, wake_at };
+        let pick = match P::DEPENDS_ON {
+            DependsOn::Anything => self.policy.place(&task),
+            _ => self.rankings.best(&task, &mut self.policy),
+        };
+        wake_at.get().into_iter().for_each(|time| self.notes.wake_by(time));
         self.changes.clear();
         let (agent, allowed) = match pick {
             Pick::Agent(agent) => (agent, 0),

@@ -5,6 +5,7 @@ mod idle;
 mod pace;
 mod quota;
 
+use apportion_abi::facts::News;
 use apportion_abi::reclaiming::{Action, Preemption, Rescind};
 use apportion_abi::{AgentId, OfferId, RequestId, TaskId, wire};
 use serde::de::DeserializeOwned;
@@ -107,6 +108,10 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
 
     fn update(&mut self, change: &wire::Change) {
         self.cluster.update(change, &mut self.changes);
+    }
+
+    fn learn(&mut self, news: News) {
+        self.cluster.learn(news, &mut self.changes);
     }
 
     fn notes(&mut self) -> &mut Notes {

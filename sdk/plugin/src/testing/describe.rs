@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 
 use apportion_abi::UNIT;
+use apportion_abi::facts::{Job, News};
 use apportion_abi::wire::{self, Change, ResourceKind, Rows};
 use apportion_types::{GPUS, Quantities, Resources, Role, Value};
 
-use super::{Held, TestCluster, TestRole};
+use super::{Held, TestCluster, TestJob, TestRole};
 
 /// Amounts by pool or by resource.
 type Sums = BTreeMap<u32, i64>;
@@ -96,6 +97,35 @@ impl TestCluster {
         ]);
         changes.extend(holdings);
         (catalog, changes)
+    }
+
+    pub(super) fn news(&self) -> News {
+        let requests = (0..).zip(&self.requests).map(|(id, it)| Job {
+            count: it.count,
+            gang: it.gang,
+            requests: vec![id],
+            ..it.job.describe(&it.name)
+        });
+        let tasks = (0..).zip(&self.tasks).map(|(id, it)| Job { tasks: vec![id], ..it.job.describe(&it.held.name) });
+        News { jobs: requests.chain(tasks).collect(), users: Vec::new(), endings: Vec::new() }
+    }
+}
+
+impl TestJob {
+    fn describe(&self, name: &str) -> Job {
+        let label = |(name, value): (String, String)| wire::Attribute { name, value };
+        Job {
+            id: name.into(),
+            user: self.user.clone(),
+            name: name.into(),
+            labels: self.labels.iter().cloned().map(label).collect(),
+            time_limit: 0,
+            count: 1,
+            gang: false,
+            may_requeue: true,
+            requests: Vec::new(),
+            tasks: Vec::new(),
+        }
     }
 }
 

@@ -59,6 +59,7 @@ pub struct TestRequest {
     priority: i32,
     estimate: i64,
     constraints: Vec<Constraint>,
+    job: TestJob,
 }
 
 /// A task that runs in a [`TestCluster`].
@@ -67,6 +68,14 @@ pub struct TestTask {
     held: Held,
     priority: i32,
     estimate: i64,
+    job: TestJob,
+}
+
+/// Each request and each task is a job of its own, which has its name.
+#[derive(Debug, Clone, Default)]
+struct TestJob {
+    user: String,
+    labels: Vec<(String, String)>,
 }
 
 /// What tasks and offers have in common.
@@ -125,6 +134,7 @@ impl TestCluster {
             priority: 0,
             estimate: 0,
             constraints: Vec::new(),
+            job: TestJob::default(),
         })
     }
 
@@ -132,7 +142,7 @@ impl TestCluster {
     #[track_caller]
     pub fn task(&mut self, name: &str, role: &str, agent: &str, resources: &str) -> &mut TestTask {
         let held = self.held(name, role, agent, resources);
-        self.tasks.push_mut(TestTask { held, priority: 0, estimate: 0 })
+        self.tasks.push_mut(TestTask { held, priority: 0, estimate: 0, job: TestJob::default() })
     }
 
     /// Adds an offer that has not been answered.
@@ -230,6 +240,26 @@ impl TestTask {
         self
     }
 }
+
+macro_rules! job_setters {
+    ($($thing:ty),+) => {$(
+        impl $thing {
+            /// Sets who owns its job.
+            pub fn user(&mut self, user: &str) -> &mut Self {
+                self.job.user = user.into();
+                self
+            }
+
+            /// Adds a label to its job.
+            pub fn label(&mut self, key: &str, value: &str) -> &mut Self {
+                self.job.labels.push((key.into(), value.into()));
+                self
+            }
+        }
+    )+};
+}
+
+job_setters!(TestRequest, TestTask);
 
 #[track_caller]
 fn read<T: FromStr<Err: Display>>(text: &str) -> T {

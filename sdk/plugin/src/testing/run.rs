@@ -47,7 +47,8 @@ impl TestCluster {
 
     fn start<D: Driver>(&self, settings: &str, changes: &[Change]) -> Result<D, String> {
         let mut driver = D::new(settings, self.seed)?;
-        changes.iter().filter(|change| change.concerns(D::TOPICS)).for_each(|change| driver.update(change));
+        changes.iter().filter(|change| D::TOPICS.contains(change.topics())).for_each(|change| driver.update(change));
+        driver.learn(self.news().select(D::TOPICS));
         Ok(driver)
     }
 }

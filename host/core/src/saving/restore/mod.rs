@@ -48,6 +48,7 @@ impl RestoreError {
 struct Contents<'a> {
     roles: BTreeMap<Role, SavedRole>,
     usage: Vec<(Role, records::Usage)>,
+    user_usage: Vec<(String, records::Usage)>,
     agents: Vec<(&'a str, records::Agent)>,
     frameworks: Vec<(&'a str, records::Framework)>,
     jobs: BTreeMap<u64, SavedJob>,
@@ -67,6 +68,7 @@ impl<'a> Contents<'a> {
         match Key::parse(key).ok_or_else(|| Invalid::new("there is no such kind of record"))? {
             Key::Header => {}
             Key::Role(name) => drop(self.roles.insert(name.parse()?, SavedRole::read(decode(value)?)?)),
+            Key::UserUsage(user) => self.user_usage.push((user.to_owned(), decode(value)?)),
             Key::Usage(name) => self.usage.push((name.parse()?, decode(value)?)),
             Key::Agent(id) => self.agents.push((id, decode(value)?)),
             Key::Framework(id) => self.frameworks.push((id, decode(value)?)),
@@ -149,7 +151,7 @@ impl Cluster {
         }
         cluster.review_resumed_jobs();
         cluster.tasks.trim_ended(cluster.config.ended_tasks_kept);
-        cluster.restore_usage(contents.usage)?;
+        cluster.restore_usage(contents.usage, contents.user_usage)?;
         Ok(cluster)
     }
 
@@ -168,23 +170,36 @@ impl Cluster {
         Ok(())
     }
 
-    fn restore_usage(&mut self, saved: Vec<(Role, records::Usage)>) -> Result<(), RestoreError> {
+    fn restore_usage(
+        &mut self,
+        of_roles: Vec<(Role, records::Usage)>,
+        of_users: Vec<(String, records::Usage)>,
+    ) -> Result<(), RestoreError> {
         self.history.start_saving();
-        for (role, record) in saved {
-            let mut usage = PastUsage::new(role.clone(), Time::from_millis(record.as_of));
-            for records::ResourceUsage { name, in_use, averages } in record.resources {
-                let averages = averages.try_into().ok().filter(|all: &[f64; _]| all.iter().all(|it| it.is_finite()));
-                let damaged = || RestoreError::damaged(Key::Usage(role.as_str()), "its averages are not nine numbers");
-                let averages = averages.ok_or_else(damaged)?;
-                // With no room for the name, no agent has the resource, and so its past matters to nobody.
-                let interned = self.catalog.intern_amounts(&[(name, Quantity::ZERO)].into_iter().collect());
-                for (resource, _) in interned.unwrap_or_default() {
-                    usage.in_use[resource] = in_use;
-                    usage.averages.push((resource, averages));
-                }
-            }
-            self.history.restore(usage, self.now);
+        for (role, record) in of_roles {
+            let usage = self.read_usage(Key::Usage(role.as_str()), record)?;
+            self.history.restore(role, usage, self.now);
+        }
+        self.user_history.start_saving();
+        for (user, record) in of_users {
+            let usage = self.read_usage(Key::UserUsage(&user), record)?;
+            self.user_history.restore(&user.into(), usage);
         }
         Ok(())
+    }
+
+    fn read_usage(&mut self, key: Key<'_>, record: records::Usage) -> Result<PastUsage, RestoreError> {
+        let mut usage = PastUsage::new(Time::from_millis(record.as_of));
+        for records::ResourceUsage { name, in_use, averages } in record.resources {
+            let averages = averages.try_into().ok().filter(|all: &[f64; _]| all.iter().all(|it| it.is_finite()));
+            let averages = averages.ok_or_else(|| RestoreError::damaged(key, "its averages are not nine numbers"))?;
+            // With no room for the name, no agent has the resource, and so its past matters to nobody.
+            let interned = self.catalog.intern_amounts(&[(name, Quantity::ZERO)].into_iter().collect());
+            for (resource, _) in interned.unwrap_or_default() {
+                usage.in_use[resource] = in_use;
+                usage.averages.push((resource, averages));
+            }
+        }
+        Ok(usage)
     }
 }

@@ -43,7 +43,7 @@ fn read_usage(records::TaskUsage { run_time, cpu_time, peak_mem }: records::Task
 impl SavedTask {
     pub(super) fn read(launch_id: u64, record: records::Task) -> Result<Self, Invalid> {
         let share = |records::GpuShare { device, thousandths }| GpuShare { device, thousandths };
-        let records::Origin { request: serial, priority, estimate } = record.origin.unwrap_or_default();
+        let records::Origin { request: serial, priority, estimate, gang } = record.origin.unwrap_or_default();
         Ok(Self {
             known: KnownTask {
                 launch_id,
@@ -60,7 +60,7 @@ impl SavedTask {
             at: Time::from_millis(record.launched_at),
             place: record.place,
             command: Arc::new(read_command(record.command)),
-            origin: Origin { serial, priority, estimate: Duration::from_millis(estimate) },
+            origin: Origin { serial, priority, estimate: Duration::from_millis(estimate), gang },
             kill: record.kill.map(read_kill).transpose()?,
             was_staging: record.was_staging,
             healthy: record.healthy,

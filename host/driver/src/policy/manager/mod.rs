@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
 
-use apportion_abi::wire::Topics;
+use apportion_abi::Topics;
 use apportion_core::{Cluster, Error, PolicyKind, Proposal, RoundInput, Time};
 use apportion_runtime::{Code, Plugin, Policies};
 use tokio::time::sleep_until;

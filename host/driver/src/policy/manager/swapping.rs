@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use apportion_abi::wire::{Change, Topics};
+use apportion_abi::{Topics, Update};
 use apportion_core::{Cluster, Error, PolicyKind, Time};
 use apportion_runtime::{Choice, Code, Policies};
 use tokio::sync::oneshot;
@@ -116,7 +116,7 @@ impl PolicyManager {
 
     /// Puts the policies that are ready in force, and returns them with the changes that they have yet to hear.
     /// No round may be in flight.
-    pub(crate) fn switch(&mut self, now: Time) -> Option<(Policies, Vec<Change>)> {
+    pub(crate) fn switch(&mut self, now: Time) -> Option<(Policies, Vec<Update>)> {
         let swap = self.swap.take_if(|swap| matches!(swap.stage, Stage::Ready(_)))?;
         let PendingSwap { request, feed: Some(_), stage: Stage::Ready(standby), .. } = swap else {
             refuse(swap.request, "the cluster changed faster than it could follow".to_owned());
