@@ -9,6 +9,8 @@ use apportion_terminal::output::{self, escape};
 use clap::Args;
 use serde_json::json;
 
+use crate::provenance::Provenance;
+
 #[derive(Debug, Args)]
 pub struct Options {
     /// The project, with a Cargo.toml or a pyproject.toml
@@ -30,7 +32,9 @@ impl Options {
         let has_place = std::path::absolute(&self.output)?.parent().is_some_and(|dir| dir.is_dir());
         ensure!(has_place && !self.output.is_dir(), "cannot write {file:?}: give a file in a directory that exists");
 
-        let code = Code::new(&file, apportion_toolchain::build_project(&self.dir)?);
+        let mut component = apportion_toolchain::build_project(&self.dir)?;
+        Provenance::of_project(&self.dir)?.append_to(&mut component);
+        let code = Code::new(&file, component);
         fs::write(&self.output, code.bytes()).with_context(|| format!("cannot write {file:?}"))?;
         if self.json {
             return output::print_json(

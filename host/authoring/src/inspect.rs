@@ -11,6 +11,9 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::outline::Outline;
+use crate::provenance::Provenance;
+
 #[derive(Debug, Args)]
 pub struct List {
     /// Print JSON
@@ -29,7 +32,7 @@ pub struct Options {
 
 #[derive(Debug, Args)]
 pub(crate) struct Subject {
-    /// A .wasm file, or the name of a shipped policy
+    /// A .wasm file, an oci:// reference, or the name of a shipped policy
     #[arg(value_name = "NAME_OR_FILE")]
     source: String,
     #[command(flatten)]
@@ -39,8 +42,8 @@ pub(crate) struct Subject {
 impl Subject {
     /// Loads a policy of any kind.
     pub(crate) fn load(&self, runtime: &Runtime) -> Result<Plugin> {
-        let choice = Choice { settings: self.settings.read()?, ..Choice::named(&self.source) };
-        Ok(runtime.load(runtime.kind_of(&choice)?, &choice)?)
+        let (settings, code) = (self.settings.read()?, runtime.find_any(&self.source)?);
+        Ok(runtime.load_code(runtime.kind_of(&code)?, &code, &settings)?)
     }
 }
 
@@ -50,6 +53,8 @@ pub(crate) struct Description {
     pub(crate) kind: &'static str,
     pub(crate) version: String,
     description: String,
+    #[serde(flatten)]
+    provenance: Provenance,
     /// Whether a master uses it unless told otherwise.
     default: bool,
     digest: String,
@@ -104,6 +109,8 @@ impl Description {
             kind: info.kind.as_str(),
             version: info.version,
             description: info.description,
+            // What has compiled also parses.
+            provenance: Outline::of(code.bytes()).unwrap_or_default().provenance,
             digest: info.digest,
             size_bytes: code.bytes().len(),
             wit_version: info.wit_version,
@@ -121,6 +128,9 @@ impl fmt::Display for Description {
             ("Kind", &self.kind.to_owned()),
             ("Version", &self.version),
             ("Description", &self.description),
+            ("Authors", &self.provenance.authors.clone().unwrap_or_default()),
+            ("Licence", &self.provenance.licenses.clone().unwrap_or_default()),
+            ("Source", &self.provenance.source.clone().unwrap_or_default()),
             ("SHA-256", &self.digest),
             ("Size", &format!("{} KiB", self.size_bytes.div_ceil(1024))),
             ("WIT version", &self.wit_version),

@@ -3,15 +3,19 @@
 mod build;
 mod check;
 mod inspect;
+mod outline;
+mod provenance;
+mod push;
 mod scaffold;
 mod sdk;
+mod update;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-/// Write, build and check policies
+/// Write, build, check and share policies
 #[derive(Debug, Subcommand)]
 pub enum PluginCommand {
     /// List the shipped policies
@@ -20,6 +24,9 @@ pub enum PluginCommand {
     /// Start a project for a new policy
     #[command(after_help = "Examples:\n  apportion plugin new roomiest --kind placer --lang python")]
     New(scaffold::Options),
+    /// Bring a project's copy of the SDK up to this release
+    #[command(after_help = "Examples:\n  apportion plugin update roomiest")]
+    Update(update::Options),
     /// Build a project into a component, installing the toolchain if need be
     #[command(after_help = "Examples:\n  apportion plugin build roomiest -o roomiest.wasm")]
     Build(build::Options),
@@ -29,6 +36,9 @@ pub enum PluginCommand {
     /// Show a policy's metadata, settings and imports
     #[command(after_help = "Examples:\n  apportion plugin inspect spread\n  apportion plugin inspect roomiest.wasm")]
     Inspect(inspect::Options),
+    /// Publish a policy in an OCI registry
+    #[command(after_help = "Examples:\n  apportion plugin push roomiest.wasm oci://registry.example/team/roomiest:1.0")]
+    Push(push::Options),
 }
 
 impl PluginCommand {
@@ -36,9 +46,11 @@ impl PluginCommand {
         match self {
             Self::List(options) => options.run()?,
             Self::New(options) => options.run()?,
+            Self::Update(options) => options.run()?,
             Self::Build(options) => options.run()?,
             Self::Check(options) => return options.run(),
             Self::Inspect(options) => options.run()?,
+            Self::Push(options) => options.run()?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -12,6 +12,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use crate::sdk::{self, File};
+use crate::update::with_record;
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -69,7 +70,7 @@ impl Options {
                 .all(|it| it.is_ok_and(|it| it.file_name() == ".git")),
         };
         ensure!(is_vacant, "{dir:?} is not empty; give a new directory");
-        for (path, text) in template(lang, kind, &name).into_iter().chain(sdk) {
+        for (path, text) in template(lang, kind, &name).into_iter().chain(with_record(sdk)) {
             let path = self.dir.join(path);
             write(&path, &text).with_context(|| format!("cannot write {path:?}"))?;
         }

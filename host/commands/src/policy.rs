@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use apportion_proto::v1::{self, policy_choice};
+use apportion_registry::{is_reference, pull_component};
 use apportion_terminal::Settings;
 use apportion_types::{is_policy_file, parse_duration};
 use apportion_views::{Changes, Policies, Shadow, Swapped};
@@ -18,7 +19,7 @@ use crate::report::{policies, shadow};
 
 const KINDS: [&str; 3] = ["allocator", "placer", "reclaimer"];
 /// More than any master takes.
-const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE_MIB: u32 = 1024;
 
 pub(crate) type Policy = Group<Action>;
 
@@ -30,12 +31,13 @@ pub enum Action {
     /// Put another policy in force, without a restart
     #[command(after_help = "Examples:
   apportion policy swap placer spread --set attribute=rack
-  apportion policy swap allocator mine.wasm")]
+  apportion policy swap allocator mine.wasm
+  apportion policy swap placer oci://registry.example/team/cheapest:1.0")]
     Swap {
         /// The kind of policy
         #[arg(value_parser = KINDS)]
         kind: String,
-        /// A shipped policy, a .wasm file to upload, or sha256:DIGITS for one that the master has
+        /// A shipped policy, a .wasm file or an oci:// reference to upload, or sha256:DIGITS for one that the master has
         #[arg(value_name = "NAME_OR_FILE")]
         source: String,
         #[command(flatten)]
@@ -136,11 +138,13 @@ async fn upload<T>(master: &Master, call: impl Future<Output = tonic::Result<Res
 }
 
 fn choice(kind: &str, source: &str, settings: Settings) -> Result<v1::PolicyChoice> {
+    let upload = |component| policy_choice::Source::Upload(policy_choice::Upload { name: source.into(), component });
     let source = if let Some(digits) = source.strip_prefix("sha256:") {
         policy_choice::Source::Digest(digits.to_owned())
+    } else if is_reference(source) {
+        upload(pull_component(source, MAX_FILE_MIB).with_context(|| format!("cannot pull {source:?}"))?)
     } else if is_policy_file(source) {
-        let component = read(Path::new(source)).with_context(|| format!("cannot read {source:?}"))?;
-        policy_choice::Source::Upload(policy_choice::Upload { name: source.to_owned(), component })
+        upload(read(Path::new(source)).with_context(|| format!("cannot read {source:?}"))?)
     } else {
         policy_choice::Source::Shipped(source.to_owned())
     };
@@ -151,6 +155,6 @@ fn choice(kind: &str, source: &str, settings: Settings) -> Result<v1::PolicyChoi
 fn read(path: &Path) -> Result<Vec<u8>> {
     let file = path.metadata()?;
     ensure!(file.is_file(), "it is not a regular file");
-    ensure!(file.len() <= MAX_FILE_BYTES, "it is far too large to be a policy");
+    ensure!(file.len() <= u64::from(MAX_FILE_MIB) << 20, "it is far too large to be a policy");
     Ok(std::fs::read(path)?)
 }

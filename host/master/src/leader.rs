@@ -43,11 +43,12 @@ pub(crate) struct Leader {
 
 impl TermConfig {
     /// Finds all that is wrong with the config now, rather than after an election.
-    pub(crate) async fn new(config: Config, location: Location) -> Result<Self, Error> {
+    pub(crate) async fn new(config: Config, location: Location, work_dir: PathBuf) -> Result<Self, Error> {
         config.cluster(String::new(), Clock::start().now())?;
         let metrics = Arc::default();
         blocking(move || {
-            Ok(Self { policies: config.policies()?, config: Arc::new(config), location, metrics, record: None })
+            let policies = config.policies(Some(&work_dir))?;
+            Ok(Self { policies, config: Arc::new(config), location, metrics, record: None })
         })
         .await
     }

@@ -41,6 +41,12 @@ impl Code {
         read.map(|_| Self::new(path, bytes)).map_err(|error| error.to_string())
     }
 
+    /// Pulls a component from a registry, unless it has more than `most_mib`.
+    pub(crate) fn pull(reference: &str, most_mib: u32) -> Result<Self, String> {
+        let bytes = apportion_registry::pull_component(reference, most_mib).map_err(|error| format!("{error:#}"))?;
+        Ok(Self::new(reference, bytes))
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

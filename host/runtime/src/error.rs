@@ -19,4 +19,8 @@ impl Error {
     pub fn refused(kind: PolicyKind, origin: &str, cause: &str) -> Self {
         Self::Refused { kind, origin: printable(origin, 300), cause: printable(cause, 1000) }
     }
+
+    pub(crate) fn no_policy(origin: &str, cause: &str) -> Self {
+        Self::NoPolicy { origin: printable(origin, 300), cause: printable(cause, 1000) }
+    }
 }

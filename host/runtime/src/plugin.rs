@@ -22,7 +22,7 @@ pub type Settings = Map<String, Value>;
 /// Which policy to load, and how to set it up.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Choice {
-    /// A shipped policy's name, or a path that ends in `.wasm` or has a slash in it.
+    /// A shipped policy's name, an `oci://` reference, or a path that ends in `.wasm` or has a slash in it.
     pub source: String,
     pub settings: Settings,
 }
@@ -39,7 +39,12 @@ impl Choice {
 
     /// Whether `source` is a path.
     pub fn is_file(&self) -> bool {
-        is_policy_file(&self.source)
+        is_policy_file(&self.source) && !self.is_in_registry()
+    }
+
+    /// Whether `source` is an `oci://` reference.
+    pub fn is_in_registry(&self) -> bool {
+        apportion_registry::is_reference(&self.source)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_core::PolicyKind;
-use apportion_types::{is_policy_file, printable};
+use apportion_types::is_policy_file;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -50,7 +50,8 @@ impl Runtime {
         self.load_code(kind, &self.find(kind, &choice.source)?, &choice.settings)
     }
 
-    /// The shipped policy or the file that [`Choice::source`] names.
+    /// The component that [`Choice::source`] names. This reads files and calls registries, so the source must not
+    /// come from the network.
     pub fn find(&self, kind: PolicyKind, source: &str) -> Result<Code, Error> {
         self.find_among(&[kind], source).map_err(|cause| Error::refused(kind, source, &cause))
     }
@@ -69,15 +70,21 @@ impl Runtime {
         load().map_err(|cause| Error::refused(kind, code.origin(), &cause))
     }
 
+    /// Like [`find`](Self::find), for a policy of any kind.
+    pub fn find_any(&self, source: &str) -> Result<Code, Error> {
+        self.find_among(&PolicyKind::ALL, source).map_err(|cause| Error::no_policy(source, &cause))
+    }
+
     /// What kind of policy this is. It takes compiling, but none of it is run.
-    pub fn kind_of(&self, choice: &Choice) -> Result<PolicyKind, Error> {
-        let world = || World::of(&self.compile(&self.find_among(&PolicyKind::ALL, &choice.source)?)?, None);
-        let no_policy =
-            |cause: String| Error::NoPolicy { origin: choice.source.clone(), cause: printable(&cause, 1000) };
-        world().map(|world| world.kind).map_err(no_policy)
+    pub fn kind_of(&self, code: &Code) -> Result<PolicyKind, Error> {
+        let world = || World::of(&self.compile(code)?, None);
+        world().map(|world| world.kind).map_err(|cause| Error::no_policy(code.origin(), &cause))
     }
 
     fn find_among(&self, kinds: &[PolicyKind], source: &str) -> Result<Code, String> {
+        if apportion_registry::is_reference(source) {
+            return Code::pull(source, self.limits.file_mib);
+        }
         if is_policy_file(source) {
             return Code::read(source, self.limits.file_mib as usize * MIB);
         }

@@ -135,7 +135,7 @@ impl EtcdServer {
 }
 
 /// A loopback address of its own, so that no other test takes the port while its server is down.
-fn free_address() -> SocketAddr {
+pub(crate) fn free_address() -> SocketAddr {
     let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
 }

@@ -1,4 +1,4 @@
-//! The real binary and a real etcd, as processes on loopback.
+//! The real binary, a real etcd and a real registry, as processes on loopback.
 //!
 //! Tests that run the binary belong to `host/cli`, since cargo builds a binary only for its own crate's tests.
 
@@ -6,3 +6,4 @@ pub mod etcd;
 pub mod fixture;
 pub mod http;
 pub mod process;
+pub mod registry;

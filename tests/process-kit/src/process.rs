@@ -41,6 +41,8 @@ pub fn apportion(line: &str) -> Command {
     for inherited in ["APPORTION_MASTER", "APPORTION_LOG", "CUDA_VISIBLE_DEVICES"] {
         command.env_remove(inherited);
     }
+    // Tests must not use the developer's registry credentials.
+    command.env("DOCKER_CONFIG", "/nonexistent");
     command
 }
 

@@ -69,6 +69,7 @@ const CALLS: &[&str] = &[
     "principal add ann --principals principals.toml --kind operator",
     "plugin list",
     "plugin new mine --kind placer --lang python",
+    "plugin update mine",
     "plugin inspect pack",
     "plugin check pack --seeds 1 --agents 10",
     "compare --jobs 10 --seeds 1 --allocator drf",
@@ -77,8 +78,8 @@ const CALLS: &[&str] = &[
 ];
 /// These have no report.
 const WITHOUT_JSON: [&str; 5] = ["agent", "completions", "demo", "dev", "master"];
-/// It needs a toolchain, and so is with the tests of authoring.
-const TESTED_ELSEWHERE: &str = "plugin build";
+/// These need a toolchain or a registry, and so are with the tests of authoring and sharing.
+const TESTED_ELSEWHERE: [&str; 2] = ["plugin build", "plugin push"];
 
 /// The commands under `path` that have none of their own, as `--help` lists them.
 fn leaves(path: &str) -> Vec<String> {
@@ -110,7 +111,7 @@ fn with_each_call(flags: &str, mut call: impl FnMut(&str, &mut Command)) -> Clus
 
 #[test]
 fn these_tests_leave_out_no_command() {
-    let calls = || CALLS.iter().chain(&WITHOUT_JSON).chain([&TESTED_ELSEWHERE]).map(|line| format!("{line} "));
+    let calls = || CALLS.iter().chain(&WITHOUT_JSON).chain(&TESTED_ELSEWHERE).map(|line| format!("{line} "));
     let leaves = leaves("");
     assert_eq!(leaves.len(), calls().count(), "{leaves:?}");
     for leaf in leaves {

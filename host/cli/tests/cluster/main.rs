@@ -35,6 +35,7 @@ mod recording;
 mod research;
 mod reservations;
 mod revocable;
+mod sharing;
 mod swapping;
 mod terminal;
 mod volumes;

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod manual_tests;
+mod pulled;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -15,11 +16,12 @@ use std::path::{Path, PathBuf};
 use apportion_access::ServerOptions;
 use apportion_core::{Cluster, PolicyKind, RestoreError, RoleSettings, Time};
 use apportion_driver::policy::{Loader, PolicyConfig, Watchdog};
-use apportion_runtime::{Choice, Plugin, PluginInfo, Runtime};
+use apportion_runtime::{Choice, Code, Plugin, PluginInfo, Runtime};
 use apportion_store::Contents;
 use apportion_types::{Role, printable};
 use toml::de::DeTable;
 
+use self::pulled::Pulled;
 use self::schema::Tables;
 use crate::Error;
 
@@ -54,7 +56,7 @@ impl Config {
     /// Does the rest of what a master does with this before it opens its store, and returns the policies. It blocks.
     pub fn check(&self) -> Result<[PluginInfo; 3], Error> {
         self.access.check()?;
-        Ok(self.policies()?.plugins.map(|plugin| plugin.info().clone()))
+        Ok(self.policies(None)?.plugins.map(|plugin| plugin.info().clone()))
     }
 
     /// Names the cluster that the store must hold. One that no agent has joined takes this id.
@@ -136,11 +138,11 @@ impl Config {
         }
     }
 
-    /// Compiles the configured policies, which blocks.
-    pub(crate) fn policies(&self) -> Result<PolicyConfig, Error> {
+    /// Compiles the configured policies, which blocks. A master's `work_dir` keeps copies of those from registries.
+    pub(crate) fn policies(&self, work_dir: Option<&Path>) -> Result<PolicyConfig, Error> {
         let pins = PolicyKind::ALL.map(|kind| self.policy_table(kind).digests.clone());
         let loader = Loader { runtime: self.runtime()?, pins };
-        let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| self.plugin(&loader, kind));
+        let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| self.plugin(&loader, kind, work_dir));
         let (watchdog, allows_preemption) = (self.watchdog(), self.tables.preemption.allow);
         Ok(PolicyConfig { loader, plugins: [allocator?, placer?, reclaimer?], watchdog, allows_preemption })
     }
@@ -161,14 +163,21 @@ impl Config {
         })
     }
 
-    fn plugin(&self, loader: &Loader, kind: PolicyKind) -> Result<Plugin, Error> {
-        let Choice { source, settings } = self.choice(kind);
-        let code = loader.runtime.find(kind, &source).map_err(self.blame(&[kind.as_str(), "policy"]))?;
-        loader.load(kind, &code, &settings).map_err(|error| {
-            // The settings are at fault if the policy does without them.
-            let loads_plain = !settings.is_empty() && loader.load(kind, &code, &Default::default()).is_ok();
-            self.blame(&[kind.as_str(), if loads_plain { "settings" } else { "policy" }])(error)
-        })
+    fn plugin(&self, loader: &Loader, kind: PolicyKind, work_dir: Option<&Path>) -> Result<Plugin, Error> {
+        let choice = self.choice(kind);
+        let load = |code: &Code| {
+            loader.load(kind, code, &choice.settings).map_err(|error| {
+                // The settings are at fault if the policy does without them.
+                let loads_plain = !choice.settings.is_empty() && loader.load(kind, code, &Default::default()).is_ok();
+                self.blame(&[kind.as_str(), if loads_plain { "settings" } else { "policy" }])(error)
+            })
+        };
+        let code = loader.runtime.find(kind, &choice.source).map_err(self.blame(&[kind.as_str(), "policy"]));
+        let plugin = code.and_then(|code| load(&code));
+        match work_dir.filter(|_| choice.is_in_registry()) {
+            Some(work_dir) => Pulled::new(work_dir, kind, &choice.source).keep_or_recall(plugin, load),
+            None => plugin,
+        }
     }
 
     fn policy_table(&self, kind: PolicyKind) -> &schema::Policy {

@@ -10,7 +10,7 @@ fn parse(text: &str) -> Result<Config, String> {
 fn the_example_loads_with_its_policies() {
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/apportion.example.toml");
     let config = Config::load(&example).unwrap();
-    let names = config.policies().unwrap().plugins.map(|plugin| plugin.info().name.clone());
+    let names = config.policies(None).unwrap().plugins.map(|plugin| plugin.info().name.clone());
     assert_eq!(names, ["drf", "spread", "limits"]);
     let web = config.cluster(String::new(), Time::default()).unwrap().view().role(&"eng/web".parse().unwrap());
     assert_eq!((web.weight, web.quota.guarantee.to_string().as_str()), (2.0, "cpus:8;mem:16384"));

@@ -70,15 +70,20 @@ pub(super) fn combinations([allocators, placers, reclaimers]: &[Vec<Candidate>; 
 
 /// Reads `SOURCE[:KEY=VALUE]...`. A value is JSON if it can be, and text otherwise.
 fn choice(label: &str) -> Result<Choice> {
-    let mut parts = split_outside_json(label, ':').into_iter();
-    let source = parts.next().unwrap_or_default();
+    let mut parts = split_outside_json(label, ':').into_iter().peekable();
+    let mut source = parts.next().unwrap_or_default().to_owned();
+    // A reference has colons of its own, but never an equals sign.
+    let is_reference = Choice::named(label).is_in_registry();
+    while let Some(part) = parts.next_if(|part| is_reference && !part.contains('=')) {
+        source.extend([":", part]);
+    }
     ensure!(!source.is_empty(), "a policy's name is missing");
     let pair = |setting: &str| match setting.split_once('=') {
         Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
         None => bail!("{} is not KEY=VALUE; put a value with a colon or a comma in double quotes", quoted(setting)),
     };
     let settings = Settings::from(parts.map(pair).collect::<Result<Vec<_>>>()?).read()?;
-    Ok(Choice { settings, ..Choice::named(source) })
+    Ok(Choice { settings, ..Choice::named(&source) })
 }
 
 /// Splits at the separators that are outside brackets, braces and double quotes.

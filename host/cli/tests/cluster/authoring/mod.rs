@@ -3,6 +3,7 @@
 mod findings;
 mod shipped;
 mod templates;
+mod updating;
 
 use std::fs;
 use std::path::{Path, PathBuf};
