@@ -1,8 +1,8 @@
 //! `apportion fetch`.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
@@ -27,6 +27,9 @@ pub struct Fetch {
     /// Where to put it, or - for stdout. Each task of a larger job gets a directory there, named after its index
     #[arg(long, value_name = "DIR", default_value = ".")]
     to: PathBuf,
+    /// Let a directory's files replace different ones that are here
+    #[arg(long)]
+    force: bool,
     /// Whose task it is, if several frameworks have one with this id
     #[arg(long, value_name = "ID")]
     framework: Option<String>,
@@ -53,6 +56,8 @@ struct Fetched {
 struct Partial {
     file: NamedTempFile,
     path: PathBuf,
+    /// A file that was not asked for by name may be an older copy of one that has been edited here.
+    may_replace: bool,
 }
 
 impl Fetch {
@@ -121,7 +126,7 @@ impl Fetch {
         let mut partial = None::<Partial>;
         while let Some(chunk) = chunks.message().await.map_err(|status| master.error(&status))? {
             if !chunk.path.is_empty() {
-                report.files.extend(partial.take().map(|it| it.finish(task)).transpose()?);
+                partial.take().map(|it| it.finish(task, report)).transpose()?;
             }
             if !chunk.skipped.is_empty() {
                 report.skipped.push(format!("task {}: {} is left out: {}", task.id, chunk.path, chunk.skipped));
@@ -134,33 +139,43 @@ impl Fetch {
                     let sent =
                         sent.with_context(|| format!("its agent sent {:?}, which was not asked for", chunk.path))?;
                     let local = directory.join(sent.strip_prefix(path.parent().unwrap_or(path))?);
-                    partial = Some(Partial::create(local, chunk.executable)?);
+                    partial = Some(Partial::create(local, &chunk, self.force || sent == path)?);
                 }
                 partial.as_mut().context("its agent sent data of no file")?.file.write_all(&chunk.data)?;
             }
         }
-        report.files.extend(partial.map(|it| it.finish(task)).transpose()?);
-        Ok(())
+        partial.map_or(Ok(()), |it| it.finish(task, report))
     }
 }
 
 impl Partial {
-    fn create(path: PathBuf, is_executable: bool) -> Result<Self> {
-        let (directory, mode) = (path.parent().unwrap_or(&path), if is_executable { 0o777 } else { 0o666 });
+    fn create(path: PathBuf, first: &v1::FileChunk, may_replace: bool) -> Result<Self> {
+        let mode = if first.executable { 0o777 } else { 0o666 } & if first.private { 0o700 } else { 0o777 };
+        let directory = path.parent().unwrap_or(&path);
         let create = |()| tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(directory);
         let file = fs::create_dir_all(directory).and_then(create);
-        Ok(Self { file: file.with_context(|| format!("cannot write {}", path.display()))?, path })
+        Ok(Self { file: file.with_context(|| format!("cannot write {}", path.display()))?, path, may_replace })
     }
 
-    fn finish(self, task: &v1::Task) -> Result<Fetched> {
+    fn finish(self, task: &v1::Task, report: &mut Report) -> Result<()> {
+        if !self.may_replace && self.path.exists() && !are_same(&self.path, self.file.path())? {
+            report.errors.push(format!("{} is here already, and differs; --force replaces it", self.path.display()));
+            return Ok(());
+        }
         let file = self.file.persist(&self.path).map_err(|failure| failure.error);
         let bytes = file
             .and_then(|file| file.metadata())
             .with_context(|| format!("cannot write {}", self.path.display()))?
             .len();
         let path = self.path.strip_prefix(".").unwrap_or(&self.path).display().to_string();
-        Ok(Fetched { task_id: task.id.clone(), path, bytes })
+        report.files.push(Fetched { task_id: task.id.clone(), path, bytes });
+        Ok(())
     }
+}
+
+fn are_same(one: &Path, other: &Path) -> io::Result<bool> {
+    let bytes = |path| File::open(path).map(|file| BufReader::new(file).bytes().map_while(Result::ok));
+    Ok(one.is_file() && one.metadata()?.len() == other.metadata()?.len() && bytes(one)?.eq(bytes(other)?))
 }
 
 /// The same path without any `.`, if it leads nowhere but down.

@@ -59,7 +59,7 @@ pub fn deserialize_duration<'de, D: Deserializer<'de>, T: From<Duration>>(deseri
         type Value = Duration;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a duration")
+            f.write_str("a duration such as \"30s\"")
         }
 
         fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {

@@ -103,8 +103,8 @@ impl Fetch {
     fn send_file(&self, path: &Path, file: File) -> io::Result<()> {
         let metadata = file.metadata()?;
         let mut rest = file.take(metadata.len());
-        let executable = metadata.mode() & 0o100 != 0;
-        let mut chunk = FileChunk { path: path.display().to_string(), executable, ..FileChunk::default() };
+        let (executable, private) = (metadata.mode() & 0o100 != 0, metadata.mode() & 0o044 == 0);
+        let mut chunk = FileChunk { path: path.display().to_string(), executable, private, ..FileChunk::default() };
         loop {
             chunk.data.reserve(rest.limit().min(MAX_CHUNK_BYTES) as usize);
             let length = rest.by_ref().take(MAX_CHUNK_BYTES).read_to_end(&mut chunk.data)?;

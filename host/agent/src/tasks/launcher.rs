@@ -58,6 +58,10 @@ impl Launcher {
         (process.sandbox, process.user) = (sandbox, user);
         process.volumes = plan.mounts.unshared_volumes().map(Into::into).collect();
         self.environment.add_base(process);
+        if found.is_none() {
+            // Before the look at the switch, since an order to stop may come during the wait for the disk.
+            task.record.sync().await?;
+        }
         let instance = match (found, switch.standing()) {
             (Some(instance), _) => instance,
             (None, Some(order)) => {
@@ -65,7 +69,6 @@ impl Launcher {
                 return Err(Outcome { ending, has_started: false, killed_for: Some(order.cause) });
             }
             (None, None) => {
-                task.record.sync().await?;
                 task.check_permit()?;
                 let recovery = Recovery { state_dir: task.record.dir().into(), timeout: self.recovery_timeout };
                 self.isolation.start(process, &workload.limits, Some(recovery)).await?

@@ -106,7 +106,7 @@ pub(crate) struct Task {
     pub(crate) summary: Launch,
     pub(crate) resources: Resources,
     pub(crate) switch: KillSwitch,
-    /// What the master has replaced its launch's with. It says so again to each agent that registers.
+    /// The time limit that replaces the launch's. The master sends it again whenever the agent registers.
     pub(crate) new_time_limit: watch::Sender<Option<Duration>>,
     /// Whatever else the launch's protocol keeps about it.
     pub(crate) extension: OnceLock<Box<dyn Any + Send + Sync>>,

@@ -19,9 +19,29 @@ fn a_script_travels_however_it_is_named_and_is_run_as_it_was_at_submission() {
         assert_eq!(cluster.run_at_home(&format!("run -- {command} a b")).success(), "a b\n", "{command}");
     }
     cluster.run_at_home("run --name later --hold --detach -- ./plain.sh before").success();
+    cluster.run_at_home("run --name shared --hold --detach --chdir . -- plain.sh before").success();
     cluster.write("plain.sh", "echo after");
     cluster.run("release later").success();
     assert_eq!(cluster.run("logs --follow later").success(), "before\n");
+    cluster.run("release shared").success();
+    assert_eq!(cluster.run("logs --follow shared").success(), "before\n");
+
+    cluster.run_at_home("fetch later .").assert_error("plain.sh is here already, and differs");
+    assert_eq!(cluster.read("plain.sh"), "echo after");
+    cluster.run_at_home("fetch later . --force").success();
+    assert_eq!(cluster.read("plain.sh"), "echo \"$@\"");
+}
+
+#[test]
+fn a_private_file_stays_private_and_a_small_task_is_not_charged_for_its_supervisor() {
+    let cluster = Cluster::start(&["cpus:1"]);
+    cluster.write("large", vec![1; 4_000_000]);
+    cluster.write("go.sh", "umask 077; echo secret >key");
+    cluster.run_at_home("run --name go --input large -- ./go.sh").success();
+    cluster.run_at_home("fetch go key").success();
+    assert_eq!(fs::metadata(cluster.home().join("key")).unwrap().permissions().mode() & 0o777, 0o600);
+    let task = cluster.list("tasks").remove(0);
+    assert!(task["peak_mem"].as_f64().unwrap() < 4.0, "{task}");
 }
 
 #[test]
@@ -86,16 +106,15 @@ fn what_cannot_travel_is_refused_with_its_cause_and_nothing_is_submitted() {
 fn a_task_starts_in_a_shared_directory_and_writes_its_output_there_too() {
     let cluster = Cluster::start(&["cpus:2"]);
     cluster.write("project/name", "here\n");
-    cluster.write("go.sh", "#!/bin/sh\ncat name; echo oops >&2");
+    cluster.write("go.sh", "#!/bin/sh\necho oops >&2; cat name; echo again >&2");
     let run = cluster.run_at_home("run --name a/b --array 3-4 --chdir project --output logs/%x-%2a.out -- ./go.sh");
-    assert_eq!((run.stderr.clone(), run.success()), ("oops\noops\n".into(), "here\nhere\n".into()));
-    let mut lines = Vec::from_iter(cluster.read("project/logs/a_b-04.out").lines().map(str::to_owned));
-    lines.sort();
-    assert_eq!(lines, ["here", "oops"]);
+    assert_eq!(run.success().lines().count(), 6);
+    assert_eq!(cluster.read("project/logs/a_b-04.out"), "oops\nhere\nagain\n");
 
     for (flags, cause) in [
         ("--chdir missing", "cannot start in"),
         ("--output project", "cannot write its output"),
+        ("--output /dev/stdout", "no file of its own"),
         ("--output /dev/full", "not all of its output"),
     ] {
         let run = cluster.run_at_home(&format!("run {flags} -- echo hi"));

@@ -6,7 +6,7 @@ use clap::Args;
 use super::cells::{elapsed, labelled, optional, yes_or_no};
 use crate::filter::Filter;
 use crate::master::Options;
-use crate::output::Table;
+use crate::output::{Table, note};
 
 #[derive(Debug, Args)]
 pub struct Query {
@@ -21,7 +21,12 @@ pub struct Query {
 pub(crate) async fn show(Query { id, filter, options }: Query) -> Result<()> {
     let (id, filter) = (id.unwrap_or_default(), Some(filter.into_message()?));
     let master = options.connect().await?;
-    let tasks = master.answer(master.client().list_tasks(v1::ListTasksRequest { id, filter })).await?.tasks;
+    let v1::ListTasksResponse { tasks, forgotten_tasks } =
+        master.answer(master.client().list_tasks(v1::ListTasksRequest { id, filter })).await?;
+    if forgotten_tasks > 0 {
+        let way_out = "`explain` lists the indices that did not finish";
+        note(format_args!("apportion: the master has forgotten {forgotten_tasks} of the job's tasks; {way_out}"));
+    }
     let tasks = tasks.into_iter().map(Task::read).collect::<Result<_, _>>()?;
     options.print_list("tasks", tasks, |tasks| {
         Table::new([

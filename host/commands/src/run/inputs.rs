@@ -32,11 +32,13 @@ pub(super) fn attach(command: &mut Command, paths: &[PathBuf]) -> Result<()> {
         let script = PathBuf::from(&command.argv[position]);
         let context = || format!("cannot send the script {}", script.display());
         let file = place_of(&script).and_then(|place| inputs.add_file(&script, &place)).with_context(context)?;
+        if position == 0 || interpreter(&command.argv[0]).is_some_and(|name| name.ends_with("sh")) {
+            check_line_ends(&file.data).with_context(context)?;
+        }
         if position > 0 {
             command.argv[position].clone_from(&file.path);
         } else {
             file.executable = true;
-            check_line_ends(&file.data).with_context(context)?;
             command.argv[0] = format!("./{}", file.path);
         }
     }
@@ -49,7 +51,8 @@ fn script_position(command: &Command) -> Result<Option<usize>> {
     let Some(program) = command.argv.first() else { return Ok(None) };
     let is_elsewhere = |word: &str| {
         let path = Path::new(word.trim_start_matches("./"));
-        let is_shared = command.directory.as_ref().is_some_and(|directory| Path::new(directory).join(word).is_file());
+        // A compiled program may be large, and a shared directory has it anyway.
+        let is_shared = command.directory.as_ref().is_some_and(|directory| is_binary(&Path::new(directory).join(word)));
         path.is_absolute() || is_shared || command.volumes.values().any(|volume| path.starts_with(volume))
     };
     let travels = |word: &str| !is_elsewhere(word) && Path::new(word).is_file();
@@ -62,9 +65,7 @@ fn script_position(command: &Command) -> Result<Option<usize>> {
     if is_path && !is_elsewhere(program) && command.directory.is_none() {
         bail!("there is no file {program} to send; a program that is on the agents needs its absolute path");
     }
-    let name =
-        program.rsplit('/').next().unwrap_or_default().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    if !INTERPRETERS.contains(&name) || command.directory.is_some() {
+    if interpreter(program).is_none() || command.directory.is_some() {
         return Ok(None);
     }
     // After one of these, the words are the code's own.
@@ -73,12 +74,22 @@ fn script_position(command: &Command) -> Result<Option<usize>> {
     Ok(script.map(|position| position + 1).filter(|&position| travels(&command.argv[position])))
 }
 
+fn interpreter(program: &str) -> Option<&str> {
+    let name = program.rsplit('/').next()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    INTERPRETERS.contains(&name).then_some(name)
+}
+
+fn is_binary(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
+}
+
 fn is_on_path(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|directory| directory.is_absolute() && directory.join(program).is_file())
 }
 
-/// The kernel would look for an interpreter with a carriage return in its name, or not see the `#!` at all.
+/// A shell would take a carriage return for part of a word, and the kernel for part of the interpreter's name.
 fn check_line_ends(script: &[u8]) -> Result<()> {
     let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let has_mark = [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| script.starts_with(mark));

@@ -126,6 +126,12 @@ impl Absentees {
         self.by_serial.entry(serial).and_modify(|absentee| absentee.lost_at = Some(lost_at));
     }
 
+    /// Whether a job's task was live on an agent that has been unreachable ever since.
+    pub(crate) fn may_be_running(&self, launch: &Launch) -> bool {
+        let agent = self.get(&launch.agent.id);
+        agent.is_some_and(|agent| agent.departure == Departure::Unreachable && agent.job_launches.contains(&launch.id))
+    }
+
     /// When jobs stop waiting for an agent.
     pub(crate) fn deadline(&self, id: &str) -> Option<Time> {
         self.get(id)?.lost_at

@@ -71,6 +71,7 @@ impl Cluster {
         order: &ServingOrder,
     ) -> Result<DryRun, Error> {
         let (spec, _) = self.admit_job(preview.spec.clone())?;
+        self.check_dependencies(&spec)?;
         let (blocker, max_running) = (self.blocker_at_start(&spec, true), spec.max_running());
         let landings = if blocker.is_some() { Vec::new() } else { preview.landings(proposal) };
         let waiting = preview.spec.demand.count - landings.iter().map(|it| it.tasks).sum::<u32>();

@@ -47,6 +47,8 @@ pub struct Question {
     pub kind: Option<SubjectKind>,
     /// Says that a task of this framework is meant.
     pub framework: Option<String>,
+    /// A job's name means one of this owner's jobs, if any has it.
+    pub asker: String,
 }
 
 pub(super) enum Found {
@@ -83,7 +85,7 @@ impl View<'_> {
     fn find_subject(&self, kind: SubjectKind, question: &Question) -> Option<Result<Found, Error>> {
         let name = question.name.as_str();
         match kind {
-            SubjectKind::Job => self.job(name).map(Found::Job).map(Ok),
+            SubjectKind::Job => self.job_for(&question.asker, name).map(Found::Job).map(Ok),
             SubjectKind::Task => self.find_task_named(name, question.framework.as_deref()),
             SubjectKind::Framework => self.find_framework_named(name),
             SubjectKind::Role => self.roles.find(&name.parse().ok()?).map(Found::Role).map(Ok),

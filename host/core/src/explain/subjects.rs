@@ -8,6 +8,7 @@ use super::verdict::without_stop;
 use super::words::counted;
 use super::{Finding, MAX_LISTED, ServingOrder};
 use crate::frameworks::{FrameworkId, Presence};
+use crate::jobs::Stage;
 use crate::requests::Owner;
 use crate::{Blocker, Cause, JOBS_FRAMEWORK, JobInfo, OfferEvent, OfferHistory, TaskInfo, View};
 
@@ -36,6 +37,10 @@ impl View<'_> {
             }
         };
         findings.extend(info.end_reason.iter().map(|why| Finding::new("given_up", format!("It was given up: {why}."))));
+        if matches!(info.state, JobState::Completing | JobState::Completed) {
+            return findings;
+        }
+        findings.extend(self.stopped_indices(info));
         let is_own = |task: &&TaskInfo| task.launch.job().is_some_and(|(job, _)| job.serial == info.job.serial);
         let mut unfinished = self.tasks.ended().iter().filter(is_own).filter(|it| it.state != TaskState::Finished);
         // The other members of a gang were only stopped because of the one that failed.
@@ -48,6 +53,16 @@ impl View<'_> {
         };
         findings.extend(unfinished.into_iter().chain(&unreachable).map(about));
         findings
+    }
+
+    /// The job remembers these for as long as it is kept, though the history may have dropped their tasks.
+    fn stopped_indices(&self, JobInfo { job, .. }: &JobInfo) -> Option<Finding> {
+        const MAX_LISTED: usize = 50;
+        let mut stopped = self.jobs[job.serial].reruns.at(Stage::Stopped).map(|position| job.index_at(position));
+        let listed = Vec::from_iter(stopped.by_ref().take(MAX_LISTED).map(|index| index.to_string())).join(", ");
+        let more = Some(stopped.count()).filter(|&count| count > 0).map(|count| format!(" and {count} more"));
+        let text = format!("These indices did not finish: {listed}{}.", more.unwrap_or_default());
+        (!listed.is_empty() && job.demand.count > 1 && !job.service).then(|| Finding::new("unfinished_indices", text))
     }
 
     pub(super) fn explain_task(&self, info: &TaskInfo) -> Vec<Finding> {

@@ -9,7 +9,7 @@ use apportion_types::JobState;
 use super::{Job, JobInfo, JobSpec, Rerun, Results, Stage};
 use crate::arena::sorted;
 use crate::tasks::Kill;
-use crate::{Cluster, Effect, Error};
+use crate::{Cluster, Effect, Error, Launch};
 
 /// What is `None` stays as it is.
 #[derive(Debug, Clone, Copy, Default)]
@@ -23,9 +23,9 @@ pub struct JobChange {
 }
 
 impl Cluster {
-    /// Changes a live job. Like the other calls here, it refuses a name that several live jobs have.
+    /// Changes a job that is live or could be retried. Like the other calls here, it refuses a name that several live jobs have.
     pub fn update_job(&mut self, id_or_name: &str, change: JobChange) -> Result<JobInfo, Error> {
-        let job = self.resolve_job(id_or_name)?;
+        let job = self.resolve_job("", id_or_name)?;
         let (serial, former_origin) = (job.spec.serial, job.origin());
         let changed = self.changed_spec(job, change)?;
         self.jobs.edit_spec(serial).asked = changed;
@@ -46,8 +46,8 @@ impl Cluster {
     }
 
     fn changed_spec(&self, job: &Job, change: JobChange) -> Result<JobSpec, Error> {
-        if job.state.has_ended() || job.killed {
-            return Err(Error::Conflict(format!("job {} has ended, or is being killed", job.id())));
+        if matches!(job.state, JobState::Completing | JobState::Completed) {
+            return Err(Error::Conflict(format!("job {} has completed", job.id())));
         }
         let (mut spec, rules) = (job.spec.asked.clone(), &self.config.job_rules);
         spec.on_hold = change.on_hold.unwrap_or(spec.on_hold);
@@ -81,7 +81,7 @@ impl Cluster {
 
     /// Cancels a job's waiting tasks and starts to stop its live ones.
     pub fn kill_job(&mut self, id_or_name: &str) -> Result<(), Error> {
-        let job = self.resolve_job(id_or_name)?;
+        let job = self.resolve_job("", id_or_name)?;
         if job.state.has_ended() {
             return Ok(());
         }
@@ -97,7 +97,7 @@ impl Cluster {
 
     /// Runs again the tasks that have ended without finishing, and any that a kill kept from starting.
     pub fn retry_job(&mut self, id_or_name: &str) -> Result<JobInfo, Error> {
-        let job = self.resolve_job(id_or_name)?;
+        let job = self.resolve_job("", id_or_name)?;
         let (serial, stopped) = (job.spec.serial, Vec::from_iter(job.reruns.at(Stage::Stopped)));
         self.check_retry(job, stopped.len())
             .map_err(|cause| Error::Conflict(format!("cannot retry {}: {cause}", job.id())))?;
@@ -109,7 +109,7 @@ impl Cluster {
         if self.jobs[serial].state.has_ended() {
             self.jobs.revive(serial);
             self.pin_job(serial);
-            self.detain_dependents(serial);
+            self.block_dependents(serial);
         }
         for &position in &stopped {
             let attempts = self.jobs[serial].reruns.attempts(position).forgiven();
@@ -129,12 +129,17 @@ impl Cluster {
     }
 
     fn check_retry(&self, job: &Job, stopped: usize) -> Result<(), Error> {
+        if let Some(Launch { task, agent, .. }) = self.given_up_but_not_dead(job) {
+            let host = &agent.hostname;
+            let way_out = format!("wait for that agent to end it, or run `apportion mark-gone {}`", agent.id);
+            return Err(Error::Conflict(format!("its task {task} may still be running on {host}; {way_out}")));
+        }
         let is_live = !job.state.has_ended();
         let refusal = match job.state {
             JobState::Completing | JobState::Completed => "all of its tasks have finished",
             _ if is_live && job.killed => "it is still being killed",
             _ if is_live && (job.gang.is_some() || job.spec.service) => "it has not ended",
-            _ if is_live && stopped == 0 => "none of its tasks has failed so far",
+            _ if is_live && stopped == 0 => "none of its tasks has failed for good so far",
             _ if job.spec.command.terminal.is_some() => "it needs a terminal",
             _ if job.gang.is_none() && !job.spec.service && stopped < job.results.failed as usize => {
                 "the master that ran it did not record which of its tasks failed"
@@ -142,10 +147,21 @@ impl Cluster {
             _ if is_live => return Ok(()),
             _ => {
                 self.config.job_rules.check_load(&self.jobs.load, &job.spec)?;
-                return if job.awaiting > 0 { self.check_dependencies_again(job) } else { Ok(()) };
+                return if job.awaiting > 0 { self.check_dependencies(&job.spec) } else { Ok(()) };
             }
         };
         Err(Error::Conflict(refusal.to_owned()))
+    }
+
+    /// An ended task of the job whose agent is unreachable, or has come back with it and is killing it.
+    fn given_up_but_not_dead(&self, job: &Job) -> Option<&Launch> {
+        let ended = self.tasks.ended().iter().map(|task| &*task.launch);
+        ended.filter(|launch| launch.job().is_some_and(|(own, _)| own.serial == job.spec.serial)).find(|launch| {
+            match self.agents_by_id.get(&launch.agent.id) {
+                Some(&agent) => self.agents[agent].tasks.contains_key(&launch.id),
+                None => self.absentees.may_be_running(launch),
+            }
+        })
     }
 
     fn reviewed(&mut self, serial: u64) -> Result<JobInfo, Error> {

@@ -52,7 +52,10 @@ impl fmt::Display for Expected {
 impl Cluster {
     /// A job's dependencies by id, each once.
     pub(super) fn resolve_dependencies(&self, spec: &JobSpec) -> Result<Vec<Dependency>, Error> {
-        let resolve = |Dependency { job, expected }: &Dependency| match self.resolve_job(job) {
+        let resolve = |Dependency { job, expected }: &Dependency| match self.resolve_job(&spec.owner, job) {
+            Ok(found) if found.id() != job && found.spec.owner != spec.owner => {
+                Err(Error::NotFound(format!("bad dependency: you have no job {job:?}; another user's needs its id")))
+            }
             Ok(found) => Ok(Dependency { job: found.id().to_owned(), expected: *expected }),
             Err(Error::NotFound(_)) if **job == *spec.name => {
                 Err(Error::Invalid(format!("the job {job:?} would depend on itself, which is a cycle")))
@@ -90,9 +93,9 @@ impl Cluster {
         hopeless.into_iter().for_each(|why| self.give_up_job(serial, why));
     }
 
-    /// Checks that a job which ended while it was awaiting others could start if it were retried.
-    pub(super) fn check_dependencies_again(&self, job: &Job) -> Result<(), Error> {
-        job.spec.after.iter().try_for_each(|dependency| match self.job_with_id(&dependency.job) {
+    /// Checks that each dependency of a job is met, or still can be.
+    pub(crate) fn check_dependencies(&self, job: &JobSpec) -> Result<(), Error> {
+        job.after.iter().try_for_each(|dependency| match self.job_with_id(&dependency.job) {
             None => Err(Error::Conflict(format!("it depends on {}, which the master has forgotten", dependency.job))),
             Some(target) if self.is_met(dependency) == Some(false) => {
                 Err(Error::Conflict(dependency.expected.why_never_met(target)))
@@ -120,9 +123,15 @@ impl Cluster {
         dependents.into_iter().map(|(dependent, _)| dependent).collect()
     }
 
-    /// A job that had ended is live again, so those that have not started yet wait for it again.
-    pub(super) fn detain_dependents(&mut self, serial: u64) {
-        self.awaiting_dependents(serial).into_iter().for_each(|(dependent, _)| self.jobs[dependent].awaiting += 1);
+    /// A job that had ended is live again, so its dependents that have not started yet wait for it again.
+    pub(super) fn block_dependents(&mut self, serial: u64) {
+        for (dependent, _) in self.jobs[serial].dependents.clone() {
+            let job = &mut self.jobs[dependent];
+            if !job.killed && (job.awaiting > 0 || job.launched == 0) {
+                job.awaiting += 1;
+                self.withdraw_requests(dependent);
+            }
+        }
     }
 
     /// For a job that is about to be forgotten.

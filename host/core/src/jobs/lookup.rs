@@ -43,7 +43,17 @@ pub struct JobInfo {
 impl Cluster {
     /// The job with this id, else the newest live one with this name, else the newest with this name.
     pub fn job(&self, id_or_name: &str) -> Option<JobInfo> {
-        self.find_job(id_or_name).map(|job| self.job_info(job))
+        self.job_for("", id_or_name)
+    }
+
+    /// Like [`Cluster::job`], but a name means one of `owner`'s jobs if any of them has it.
+    pub fn job_for(&self, owner: &str, id_or_name: &str) -> Option<JobInfo> {
+        self.find_job(owner, id_or_name).map(|job| self.job_info(job))
+    }
+
+    /// Like [`Cluster::job_for`], for a call that acts on the job: a name that several live jobs have is refused.
+    pub fn one_job_for(&self, owner: &str, id_or_name: &str) -> Result<JobInfo, Error> {
+        self.resolve_job(owner, id_or_name).map(|job| self.job_info(job))
     }
 
     pub(crate) fn job_id_prefix(&self) -> String {
@@ -54,20 +64,25 @@ impl Cluster {
         self.jobs.get(&id.rsplit_once('-')?.1.parse().ok()?).filter(|job| job.id() == id)
     }
 
-    fn find_job(&self, id_or_name: &str) -> Option<&Job> {
-        self.job_with_id(id_or_name)
-            .or_else(|| self.jobs.named(id_or_name).rfind(|job| !job.state.has_ended()))
-            .or_else(|| self.jobs.named(id_or_name).next_back())
+    /// The jobs that a name may mean, oldest first: `owner`'s, or everybody's if `owner` has none.
+    fn namesakes(&self, owner: &str, name: &str) -> impl DoubleEndedIterator<Item = &Job> {
+        let has_own = self.jobs.named(name).rev().any(|job| *job.spec.owner == *owner);
+        self.jobs.named(name).filter(move |job| !has_own || *job.spec.owner == *owner)
     }
 
-    /// Like [`Cluster::job`], for a call that acts on the job: a name that several live jobs have is refused.
-    pub(super) fn resolve_job(&self, id_or_name: &str) -> Result<&Job, Error> {
+    fn find_job(&self, owner: &str, id_or_name: &str) -> Option<&Job> {
+        self.job_with_id(id_or_name)
+            .or_else(|| self.namesakes(owner, id_or_name).rfind(|job| !job.state.has_ended()))
+            .or_else(|| self.namesakes(owner, id_or_name).next_back())
+    }
+
+    pub(super) fn resolve_job(&self, owner: &str, id_or_name: &str) -> Result<&Job, Error> {
         if let Some(job) = self.job_with_id(id_or_name) {
             return Ok(job);
         }
-        let ids: Vec<_> = self.jobs.named(id_or_name).filter(|job| !job.state.has_ended()).map(Job::id).collect();
+        let ids: Vec<_> = self.namesakes(owner, id_or_name).filter(|job| !job.state.has_ended()).map(Job::id).collect();
         let listed = match ids.len() {
-            0 | 1 => return self.find_job(id_or_name).ok_or_else(|| self.no_job(id_or_name)),
+            0 | 1 => return self.find_job(owner, id_or_name).ok_or_else(|| self.no_job(id_or_name)),
             2..=MAX_NAMESAKES_LISTED => ids.join(", "),
             count => format!("{} and {} more", ids[..MAX_NAMESAKES_LISTED].join(", "), count - MAX_NAMESAKES_LISTED),
         };

@@ -158,12 +158,13 @@ impl Cluster {
 
     /// Checks a job, and fills in its role's time limit and the ids of the jobs that it names.
     pub(crate) fn admit_job(&mut self, mut spec: JobSpec) -> Result<(JobSpec, Needs), Error> {
-        // Nobody wants what they have typed to be typed again.
+        // A terminal cannot be attached to a second attempt.
         spec.no_requeue |= spec.command.terminal.is_some();
         spec.check()?;
         let rules = &self.config.job_rules;
         rules.check_priority(&spec, spec.demand.priority)?;
         rules.check_load(&self.jobs.load, &spec)?;
+        rules.check_grace(&spec)?;
         if let Some(limit) = spec.command.time_limit {
             rules.check_time(&spec.demand.role, limit)?;
         } else if let Some(limit) = rules.default_time(&spec) {
@@ -197,7 +198,7 @@ impl Cluster {
                 continue;
             }
             self.pin_job(serial);
-            if self.jobs[serial].awaiting > 0 && !self.jobs[serial].killed {
+            if (self.jobs[serial].awaiting > 0 || self.jobs[serial].launched == 0) && !self.jobs[serial].killed {
                 self.await_dependencies(serial);
             }
             self.update_requests(serial);

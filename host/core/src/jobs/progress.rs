@@ -131,7 +131,7 @@ impl Cluster {
         job.end_reason.get_or_insert_with(|| why.into());
     }
 
-    /// For where the books are in the middle of a change.
+    /// Has the job reviewed once the change to the books that is under way is over.
     pub(crate) fn review_job_soon(&mut self, serial: u64) {
         self.timers.insert((self.now, Timer::Review(serial)));
     }

@@ -11,6 +11,8 @@ use rustc_hash::FxHashMap;
 use super::JobSpec;
 use crate::Error;
 
+const MAX_GRACE_UNDER_MAX_TIME: Duration = Duration::from_secs(300);
+
 #[derive(Debug, Clone)]
 pub struct JobRules {
     /// These three hold where `users` and `roles` say nothing.
@@ -92,6 +94,17 @@ impl JobRules {
                 )))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A task runs on through its grace period, which would otherwise be a way round its role's longest time.
+    pub(super) fn check_grace(&self, job: &JobSpec) -> Result<(), Error> {
+        match self.max_time(&job.demand.role).filter(|_| job.command.kill_grace > Some(MAX_GRACE_UNDER_MAX_TIME)) {
+            Some((_, role)) => {
+                let max = MAX_GRACE_UNDER_MAX_TIME.as_secs();
+                Err(Error::Invalid(format!("role {role} has a longest time, so the kill grace can be at most {max} s")))
+            }
+            None => Ok(()),
         }
     }
 

@@ -81,6 +81,9 @@ fn a_roles_times_hold_below_it() {
     assert_eq!(["ml/x", "ml/quick", "bio"].map(|role| limit(of("ann", role)).unwrap()), [Some(60), Some(30), None]);
     assert_eq!(limit(JobSpec { service: true, ..of("ann", "ml") }), Ok(Some(600)));
     assert!(limit(limited("ml/x", 601)).unwrap_err().to_string().ends_with("the 600 s that role ml allows"));
+    let mut lingering = limited("ml", 1);
+    Arc::make_mut(&mut lingering.command).kill_grace = Some(secs(301));
+    assert!(limit(lingering).unwrap_err().to_string().ends_with("the kill grace can be at most 300 s"));
     world.update_job("job-0-1", JobChange { time_limit: Some(secs(601)), ..JobChange::default() }).unwrap_err();
 }
 

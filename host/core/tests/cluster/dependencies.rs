@@ -76,6 +76,34 @@ fn a_pipeline_goes_on_once_its_stages_are_retried() {
 }
 
 #[test]
+fn a_job_that_has_not_started_waits_again_for_one_that_is_retried() {
+    for restarts in [false, true] {
+        let mut world = world_with(&["a"], after("first", &[]));
+        run(&mut world, TaskState::Failed);
+        world.submit_job(after("second", &[("first", Expected::Any)])).unwrap();
+        if restarts {
+            world = restart(&mut world, &["a"]);
+        }
+        world.retry_job("first").unwrap();
+        assert_eq!([(); 2].map(|()| run(&mut world, TaskState::Finished)), [["first"], ["second"]]);
+    }
+}
+
+#[test]
+fn a_name_means_the_askers_own_job() {
+    let of = |owner: &str, spec| JobSpec { owner: owner.into(), ..spec };
+    let mut world = world_with(&["a"], of("ann", after("sweep", &[])));
+    run(&mut world, TaskState::Failed);
+    world.submit_job(of("bob", after("sweep", &[]))).unwrap();
+    let ids = ["ann", "bob", "cy"].map(|owner| world.one_job_for(owner, "sweep").unwrap().job.id.clone());
+    assert_eq!(ids, ["job-0-1", "job-0-2", "job-0-2"]);
+
+    let report = || after("report", &[("sweep", Expected::Completed)]);
+    assert_eq!(world.submit_job(of("ann", report())).unwrap().state, JobState::Killed);
+    assert!(world.submit_job(of("cy", report())).unwrap_err().to_string().contains("another user's needs its id"));
+}
+
+#[test]
 fn a_dependency_on_nothing_or_on_itself_is_refused_and_leaves_nothing_behind() {
     let mut world = world_with(&[], after("train", &[]));
     let mut refusal = |name, on| world.submit_job(after(name, &[(on, Expected::Any)])).unwrap_err().to_string();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use apportion_core::{Config, JobSpec, Launch};
+use apportion_core::{Config, JobChange, JobSpec, Launch};
 use apportion_core_kit::*;
 use apportion_types::{JobState, TaskState};
 
@@ -106,6 +106,28 @@ fn a_task_that_was_killed_or_given_up_uses_no_retry() {
     end(&mut world, &launches[..1], TaskState::Killed);
     world.mark_agent_gone("a").unwrap();
     assert_eq!(world.job("job").unwrap().state, JobState::Failed);
+}
+
+#[test]
+fn a_task_that_may_still_be_running_is_not_retried_until_its_agent_is_marked_gone() {
+    let mut world = world_with(&["a"], job(demand("batch", "cpus:1", 1)));
+    world.place_all("a");
+    world.expel_agent("a").unwrap();
+    world.kill_job("job").unwrap();
+    assert!(world.retry_job("job").unwrap_err().to_string().contains("may still be running on a"));
+    world.mark_agent_gone("a").unwrap();
+    assert_eq!(world.retry_job("job").unwrap().waiting, 1);
+}
+
+#[test]
+fn a_job_that_timed_out_can_be_given_more_time_before_it_is_retried() {
+    let mut world = world_with(&["a"], job(demand("batch", "cpus:1", 1)));
+    let launches = world.place_all("a");
+    end(&mut world, &launches, TaskState::TimedOut);
+    world.update_job("job", JobChange { time_limit: Some(secs(90)), ..JobChange::default() }).unwrap();
+    let mut world = restart(&mut world, &["a"]);
+    world.retry_job("job").unwrap();
+    assert_eq!(world.place_all("a")[0].command.time_limit, Some(secs(90)));
 }
 
 #[test]

@@ -85,8 +85,8 @@ impl Driver {
     }
 
     pub fn update_job(&mut self, caller: &Caller, id_or_name: &str, change: JobChange) -> Result<JobInfo, Error> {
-        self.job_of(caller, id_or_name)?;
-        let info = self.cluster.update_job(id_or_name, change)?;
+        let id = &self.job_of(caller, id_or_name)?.job.id.clone();
+        let info = self.cluster.update_job(id, change)?;
         let JobChange { on_hold, priority, time_limit, count } = change;
         let time_limit_s = time_limit.map(|limit| limit.as_secs_f64());
         info!(job = info.job.id, on_hold, priority, time_limit_s, count, by = caller.name(), "job updated");
@@ -94,22 +94,25 @@ impl Driver {
     }
 
     pub fn retry_job(&mut self, caller: &Caller, id_or_name: &str) -> Result<Accepted, Error> {
-        let had_input = self.job_of(caller, id_or_name)?.job.command.stdin;
-        let job = self.cluster.retry_job(id_or_name)?;
+        let before = self.job_of(caller, id_or_name)?.job;
+        let job = self.cluster.retry_job(&before.id)?;
         info!(job = job.job.id, by = caller.name(), "job retried");
-        let warning = had_input.then(|| "its task reads no standard input this time".to_owned());
-        Ok(Accepted { job, warnings: warning.into_iter().collect() })
+        let warnings = [
+            (before.command.stdin, "its task reads no standard input this time"),
+            (before.on_hold, "it is on hold until it is released"),
+        ];
+        Ok(Accepted { job, warnings: warnings.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()).collect() })
     }
 
     /// A job that the caller may touch.
-    fn job_of(&self, caller: &Caller, id_or_name: &str) -> Result<JobInfo, Error> {
-        let info = self.cluster.job(id_or_name).ok_or_else(|| self.cluster.no_job(id_or_name))?;
+    pub(super) fn job_of(&self, caller: &Caller, id_or_name: &str) -> Result<JobInfo, Error> {
+        let info = self.cluster.one_job_for(caller.owner(), id_or_name)?;
         check_job(caller, &info.job).map(|()| info)
     }
 
     /// The job and its tasks as they are, and then each change. The job comes last once it has ended.
-    pub fn watch_job(&mut self, id_or_name: &str, wants_tasks: bool) -> Result<Events<JobEvent>, Error> {
-        let job = self.cluster.job(id_or_name).ok_or_else(|| self.cluster.no_job(id_or_name))?;
+    pub fn watch_job(&mut self, asker: &str, id_or_name: &str, wants_tasks: bool) -> Result<Events<JobEvent>, Error> {
+        let job = self.cluster.job_for(asker, id_or_name).ok_or_else(|| self.cluster.no_job(id_or_name))?;
         let tasks = if wants_tasks { self.tasks_of(&job, &Selection::default()) } else { Vec::new() };
         let tasks = tasks.into_iter().map(JobEvent::Task);
         let (serial, has_ended) = (job.job.serial, job.state.has_ended());

@@ -9,7 +9,6 @@ use apportion_types::{TaskState, check_id};
 use tracing::info;
 
 use super::Driver;
-use super::permissions::check_job;
 
 /// How many frameworks an error names when a task's id is ambiguous.
 const MAX_OWNERS_NAMED: usize = 5;
@@ -23,18 +22,25 @@ pub enum Killed {
 #[derive(Debug)]
 pub struct TaskList {
     pub tasks: Vec<TaskInfo>,
-    /// How many of a job's tasks have left the history. It is 0 if only some were asked for.
+    /// How many of a job's tasks have left the history.
     pub forgotten: u32,
 }
 
 impl Driver {
     /// The tasks of the job with this id or name, else those with this id. With no id, all of them.
-    pub fn list_tasks(&self, id: Option<&str>, selection: &Selection<TaskState>) -> Result<TaskList, Error> {
+    pub fn list_tasks(
+        &self,
+        asker: &str,
+        id: Option<&str>,
+        selection: &Selection<TaskState>,
+    ) -> Result<TaskList, Error> {
         let view = self.cluster.view();
         let Some(id) = id else { return Ok(TaskList { tasks: view.select_tasks(selection, |_| true), forgotten: 0 }) };
-        if let Some(job) = self.cluster.job(id) {
+        if let Some(job) = self.cluster.job_for(asker, id) {
             let tasks = self.tasks_of(&job, selection);
-            let forgotten = if selection.is_everything() { job.launched.saturating_sub(tasks.len() as u32) } else { 0 };
+            let kept =
+                if selection.is_everything() { tasks.len() } else { self.tasks_of(&job, &Selection::default()).len() };
+            let forgotten = job.launched.saturating_sub(kept as u32);
             return Ok(TaskList { tasks, forgotten });
         }
         let is_named = |launch: &Launch| *launch.task == *id || belongs_to_job(launch, id);
@@ -72,11 +78,9 @@ impl Driver {
 
     /// The job's id and whether it had already ended, or `None` if there is no trace of such a job.
     fn kill_job(&mut self, caller: &Caller, id_or_name: &str) -> Result<Option<(String, bool)>, Error> {
-        if let Some(job) = self.cluster.job(id_or_name) {
-            check_job(caller, &job.job)?;
-            if !job.state.has_ended() {
-                self.cluster.kill_job(id_or_name)?;
-            }
+        if self.cluster.job(id_or_name).is_some() {
+            let job = self.job_of(caller, id_or_name)?;
+            self.cluster.kill_job(&job.job.id)?;
             return Ok(Some((job.job.id.clone(), job.state.has_ended())));
         }
         let tasks = self.cluster.view().tasks(|launch| belongs_to_job(launch, id_or_name));

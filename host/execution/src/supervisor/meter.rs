@@ -36,7 +36,7 @@ impl Meter {
         if self.run_time() >= self.next_sample {
             let members = ProcessTree::members();
             // Resident memory is cheaper to read and never less, but counts the pages that forks share many times.
-            if members.len() > 1 && members.iter().map(resident_bytes).sum::<u64>() > self.peak_bytes {
+            if members.iter().map(resident_bytes).sum::<u64>() > self.peak_bytes {
                 self.peak_bytes = self.peak_bytes.max(members.iter().map(charged_bytes).sum());
             }
             self.next_sample = self.run_time() + (self.run_time() / 10).clamp(MIN_INTERVAL, MAX_INTERVAL);
@@ -45,15 +45,17 @@ impl Meter {
     }
 
     /// Every process must have been reaped.
-    pub(super) fn finish(self) -> Option<Measured> {
-        let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+    pub(super) fn finish(&self) -> Option<Measured> {
+        let (reaped, own) = (getrusage(UsageWho::RUSAGE_CHILDREN).ok()?, getrusage(UsageWho::RUSAGE_SELF).ok()?);
+        // A child's peak starts from that of the supervisor, whose copy it was at first.
+        let largest_kib = if reaped.max_rss() > own.max_rss() { reaped.max_rss().unsigned_abs() } else { 0 };
         Some(Measured {
             ended_at: SystemTime::now(),
             run_time: self.run_time(),
             cpu_time: Duration::from_micros(
                 (reaped.user_time() + reaped.system_time()).num_microseconds().unsigned_abs(),
             ),
-            peak_bytes: self.peak_bytes.max(reaped.max_rss().unsigned_abs() << 10),
+            peak_bytes: self.peak_bytes.max(largest_kib << 10),
         })
     }
 }

@@ -108,7 +108,7 @@ fn supervise(
     let on_starved = move || drop(sender.send(Event::Starved));
     let Streams { captures, input, terminal } =
         Streams::connect(&mut command, spec, copy.as_ref(), state_dir.as_ref(), guard, on_starved)?;
-    let mut meter = Meter::start();
+    let meter = Meter::start();
     // The command goes with this, and with it our ends of the pipes.
     let spawned = act_as(spec.user.as_ref(), move || Ok(command.spawn()))?;
     let leader = match spawned {
@@ -121,8 +121,7 @@ fn supervise(
     link.report(&Report::Started(Start { process_group, ticks, time: SystemTime::now(), keeps_time: true }));
 
     let tree = ProcessTree::new(leader);
-    let (status, exit) = Watch { spec, events: &events, link, tree, input, time_limit, meter: &mut meter }.run();
-    let measured = meter.finish();
+    let (status, exit, measured) = Watch { spec, events: &events, link, tree, input, time_limit, meter }.run();
     let mut was_killed = exit == Exit::Killed;
     let mut is_killed = || {
         was_killed |= events.try_iter().any(|event| matches!(event, Event::Kill(_)));

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::fs::{OFlags, fcntl_setfl, fstat};
 
 use super::capture::Capture;
 use super::disk_guard::DiskGuard;
@@ -54,7 +54,12 @@ impl Streams {
             streams.terminal = Some(ours);
             return Ok(streams);
         }
-        if !spec.discards_output {
+        if copy.is_some() {
+            // Only one pipe keeps the order in which the task wrote.
+            let (both, end) = pipe()?;
+            command.stdout(end.try_clone()?).stderr(end);
+            capture(both.into(), STDOUT)?;
+        } else if !spec.discards_output {
             let ((stdout, stdout_end), (stderr, stderr_end)) = (pipe()?, pipe()?);
             command.stdout(stdout_end).stderr(stderr_end);
             capture(stdout.into(), STDOUT)?;
@@ -62,7 +67,7 @@ impl Streams {
         }
         if let Some(listener) = listener {
             let (reader, writer) = pipe()?;
-            let inode = rustix::fs::fstat(&reader)?.st_ino;
+            let inode = fstat(&reader)?.st_ino;
             stdin::start(listener, stdin::Sink::Pipe(OwnedFd::from(writer).into(), inode), on_starved)?;
             command.stdin(reader);
             streams.input = Some(inode);
@@ -78,6 +83,11 @@ pub(super) fn open_copy(path: &Path) -> Result<File, String> {
         // A FIFO that nobody reads would keep the supervisor waiting.
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
         let file = File::options().append(true).create(true).custom_flags(flags).open(path)?;
+        let (opened, own) = (fstat(&file)?, fstat(io::stdout())?);
+        // A path such as /dev/stdout leads to the supervisor's own, which is its journal.
+        if (opened.st_dev, opened.st_ino) == (own.st_dev, own.st_ino) && file.metadata()?.is_file() {
+            return Err(io::Error::other("that is no file of its own; leave --output out to get the output"));
+        }
         fcntl_setfl(&file, OFlags::APPEND)?;
         io::Result::Ok(file)
     };

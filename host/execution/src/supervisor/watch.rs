@@ -12,6 +12,7 @@ use super::leftovers::Leftovers;
 use super::meter::Meter;
 use super::startup::Event;
 use super::tree::ProcessTree;
+use crate::isolation::Measured;
 use crate::kill::{Cause, KillOrder};
 use crate::limits::TimeLimit;
 use crate::os::processes::{Process, ProcessId};
@@ -65,19 +66,20 @@ pub(super) struct Watch<'a> {
     /// The inode of the task's standard input, if that is a pipe.
     pub(super) input: Option<u64>,
     pub(super) time_limit: Option<TimeLimit>,
-    pub(super) meter: &'a mut Meter,
+    pub(super) meter: Meter,
 }
 
 impl Watch<'_> {
     /// Returns once no process is left, with the main one's status.
-    pub(super) fn run(mut self) -> (Option<WaitStatus>, Exit) {
+    pub(super) fn run(mut self) -> (Option<WaitStatus>, Exit, Option<Measured>) {
         let mut exit = self.let_run().unwrap_or_else(|interruption| self.stop(interruption));
         self.tree.kill_all();
+        let measured = self.meter.finish();
         if exit != Exit::Killed && self.is_machine_shutting_down() {
             self.link.report(&Report::Killing(Cause::Signal));
             exit = Exit::Killed;
         }
-        (self.tree.leader_status(), exit)
+        (self.tree.leader_status(), exit, measured)
     }
 
     fn let_run(&mut self) -> Result<Exit, Interruption> {

@@ -6,9 +6,9 @@ use apportion_proto::v1::{self, explanation};
 use super::jobs::{write_job, write_task};
 use super::{read, write};
 
-pub(super) fn question(request: v1::ExplainRequest) -> Result<Question, Error> {
+pub(super) fn question(asker: &str, request: v1::ExplainRequest) -> Result<Question, Error> {
     let kind = read::non_empty(request.kind).map(|kind| kind.parse()).transpose()?;
-    Ok(Question { name: request.name, kind, framework: read::non_empty(request.framework_id) })
+    Ok(Question { name: request.name, kind, framework: read::non_empty(request.framework_id), asker: asker.into() })
 }
 
 pub(super) fn explanation(Explanation { subject, findings }: Explanation) -> v1::Explanation {

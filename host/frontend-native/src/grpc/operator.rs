@@ -106,7 +106,7 @@ impl OperatorService for Service {
         let (caller, v1::ListTasksRequest { id, filter }) = (Caller::of(request.extensions()), request.into_inner());
         let (id, selection) = (read::non_empty(id), jobs::read_task_filter(&caller, filter).map_err(refusal)?);
         let TaskList { tasks, forgotten } =
-            self.query(move |driver| driver.list_tasks(id.as_deref(), &selection)).await?;
+            self.query(move |driver| driver.list_tasks(caller.owner(), id.as_deref(), &selection)).await?;
         let tasks = tasks.into_iter().map(jobs::write_task).collect();
         Ok(Response::new(v1::ListTasksResponse { tasks, forgotten_tasks: forgotten }))
     }
@@ -136,8 +136,9 @@ impl OperatorService for Service {
     }
 
     async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
+        let caller = Caller::of(request.extensions());
         let v1::WatchJobRequest { id, without_tasks } = request.into_inner();
-        let events = self.request(move |driver| driver.watch_job(&id, !without_tasks)).await?;
+        let events = self.request(move |driver| driver.watch_job(caller.owner(), &id, !without_tasks)).await?;
         Ok(Response::new(EventStream::new(events, write_job_event)))
     }
 
@@ -184,7 +185,8 @@ impl OperatorService for Service {
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::Explanation> {
-        let question = explain::question(request.into_inner()).map_err(refusal)?;
+        let caller = Caller::of(request.extensions());
+        let question = explain::question(caller.owner(), request.into_inner()).map_err(refusal)?;
         Ok(Response::new(explain::explanation(self.query(move |driver| driver.explain(&question)).await?)))
     }
 

@@ -229,7 +229,7 @@ pub(super) async fn offer(page: &Page, query: &Parameters) -> Result<Value, Erro
 pub(super) async fn explanation(page: &Page, query: &Parameters) -> Result<Value, Error> {
     let kind = query.required("kind")?.parse::<SubjectKind>()?;
     let (name, framework) = (query.required("name")?.to_owned(), query.get("framework").map(str::to_owned));
-    let question = Question { name, kind: Some(kind), framework };
+    let question = Question { name, kind: Some(kind), framework, ..Question::default() };
     let answer = page.look(move |driver| driver.explain(&question)).await?;
     let findings = answer.map_err(|error| not_found(error.to_string()))?.findings;
     Ok(findings.into_iter().map(|it| json!(views::Finding::from(explain::finding(it)))).collect())

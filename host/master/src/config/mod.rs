@@ -236,7 +236,6 @@ fn explain(text: &str, error: &toml::de::Error) -> String {
     });
     match line.and_then(unquoted_sub_role) {
         Some(role) => format!("{message}; a sub-role is written as [roles.\"{role}\"]"),
-        None if message.ends_with("expected a duration") => format!("{message} such as \"30s\""),
         None => format!("{message}{}", apportion_typo::suggestion_in::<Tables>(toml::from_str(text).ok())),
     }
 }
