@@ -22,3 +22,4 @@ mod random_quota;
 mod reference;
 mod released;
 mod sandbox;
+mod wasi;

@@ -13,9 +13,10 @@ use crate::bindings::{facts, host, types};
 use crate::granting::Granting;
 use crate::instance::deadline_ticks;
 use crate::limits::{MIB, MemoryLimiter};
+use crate::wasi::Wasi;
 use crate::{Limits, Plugin, PluginInfo, convert};
 
-const MAX_LOG_CHARS: usize = 1000;
+pub(crate) const MAX_LOG_CHARS: usize = 1000;
 /// Any more reasons in one round are dropped.
 const MAX_REASONS: usize = 200_000;
 
@@ -32,6 +33,7 @@ pub(crate) struct State {
     pub(crate) subscribed: Topics,
     /// What goes with the update that is under way, until the policy takes it.
     pub(crate) news: Option<News>,
+    pub(crate) wasi: Wasi,
     plugin: Arc<PluginInfo>,
     /// When the present second of logging began, and how many lines it has had.
     logged: (Instant, u32),
@@ -40,7 +42,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(plugin: &Plugin) -> Self {
+    pub(crate) fn new(plugin: &Plugin, seed: u64, now: Time) -> Self {
         let limits = plugin.runtime.limits.clone();
         Self {
             memory: MemoryLimiter { cap: limits.memory_mib as usize * MIB, used: 0 },
@@ -50,6 +52,7 @@ impl State {
             granting: None,
             subscribed: Topics::empty(),
             news: None,
+            wasi: Wasi::new(seed, now),
             plugin: plugin.info.clone(),
             logged: (Instant::now(), 0),
             reasons: Vec::new(),
@@ -61,6 +64,27 @@ impl State {
     pub(crate) fn drain_notes(&mut self, proposal: &mut Proposal) {
         proposal.explain(self.plugin.kind, std::mem::take(&mut self.reasons));
         self.wake_at.take().into_iter().for_each(|time| proposal.wake_at(time));
+    }
+
+    /// Logs a line unless there have been too many, and returns it made safe to print.
+    pub(crate) fn write_log(&mut self, level: host::Level, message: &str) -> String {
+        let message = printable(message, MAX_LOG_CHARS);
+        if self.logged.0.elapsed() >= Duration::from_secs(1) {
+            self.logged = (Instant::now(), 0);
+        }
+        self.logged.1 = self.logged.1.saturating_add(1);
+        let (kind, policy) = (self.plugin.kind.as_str(), self.plugin.name.as_str());
+        match ((self.logged.1 - 1).cmp(&self.limits.log_lines_per_second), level) {
+            (std::cmp::Ordering::Greater, _) => {}
+            (std::cmp::Ordering::Equal, _) => {
+                tracing::warn!(kind, policy, "the policy logs too much; dropping lines (sandbox.log_lines_per_second)")
+            }
+            (_, host::Level::Debug) => tracing::debug!(kind, policy, "{message}"),
+            (_, host::Level::Info) => tracing::info!(kind, policy, "{message}"),
+            (_, host::Level::Warn) => tracing::warn!(kind, policy, "{message}"),
+            (_, host::Level::Error) => tracing::error!(kind, policy, "{message}"),
+        }
+        message
     }
 }
 
@@ -80,22 +104,7 @@ impl facts::Host for State {
 
 impl host::Host for State {
     fn log(&mut self, level: host::Level, message: String) -> Result<()> {
-        let message = printable(&message, MAX_LOG_CHARS);
-        if self.logged.0.elapsed() >= Duration::from_secs(1) {
-            self.logged = (Instant::now(), 0);
-        }
-        self.logged.1 = self.logged.1.saturating_add(1);
-        let (kind, policy) = (self.plugin.kind.as_str(), self.plugin.name.as_str());
-        match ((self.logged.1 - 1).cmp(&self.limits.log_lines_per_second), level) {
-            (std::cmp::Ordering::Greater, _) => {}
-            (std::cmp::Ordering::Equal, _) => {
-                tracing::warn!(kind, policy, "the policy logs too much; dropping lines (sandbox.log_lines_per_second)")
-            }
-            (_, host::Level::Debug) => tracing::debug!(kind, policy, "{message}"),
-            (_, host::Level::Info) => tracing::info!(kind, policy, "{message}"),
-            (_, host::Level::Warn) => tracing::warn!(kind, policy, "{message}"),
-            (_, host::Level::Error) => tracing::error!(kind, policy, "{message}"),
-        }
+        let message = self.write_log(level, &message);
         if level == host::Level::Error {
             self.last_error = Some(message);
         }

@@ -1,6 +1,7 @@
 //! One running component, and calls into it.
 
 use apportion_abi::Topics;
+use apportion_core::Time;
 use wasmtime::component::TypedFunc;
 use wasmtime::{Store, Trap};
 
@@ -61,9 +62,9 @@ pub(crate) struct Instance<E> {
 }
 
 impl<E: Export> Instance<E> {
-    pub(crate) fn start(plugin: &Plugin, seed: u64) -> Result<Self, Failure> {
+    pub(crate) fn start(plugin: &Plugin, seed: u64, now: Time) -> Result<Self, Failure> {
         let limits = &plugin.runtime.limits;
-        let mut store = Store::new(&plugin.runtime.engine, State::new(plugin));
+        let mut store = Store::new(&plugin.runtime.engine, State::new(plugin, seed, now));
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(limits.reply_mib as usize * MIB);
         let (lifecycle, export) = guarded(&mut store, |store| {
@@ -132,7 +133,7 @@ pub(crate) fn deadline_ticks(timeout: std::time::Duration) -> u64 {
 
 #[cold]
 fn cause(error: &wasmtime::Error, state: &mut State) -> String {
-    match (error.downcast_ref::<Trap>(), state.last_error.take()) {
+    match (error.downcast_ref::<Trap>(), state.take_last_words()) {
         (Some(Trap::Interrupt), _) => {
             format!("it ran for longer than {:?} (sandbox.call_timeout)", state.limits.call_timeout)
         }

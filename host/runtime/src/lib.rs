@@ -1,7 +1,7 @@
 //! Runs policies as WebAssembly components.
 //!
-//! A component can reach nothing but the imports in `wit/`. Every call into one has a deadline and a
-//! memory cap, and whatever it proposes is only a proposal: the core checks it at commit.
+//! A component can reach nothing but the imports in `wit/`, and a WASI that has no powers. Every call into one
+//! has a deadline and a memory cap, and whatever it proposes is only a proposal: the core checks it at commit.
 
 mod bindings;
 mod cache;
@@ -19,6 +19,7 @@ mod runner;
 mod runtime;
 mod shadow;
 mod shipped;
+mod wasi;
 mod world;
 
 pub use code::Code;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use apportion_abi::Topics;
-use apportion_core::PolicyKind;
+use apportion_core::{PolicyKind, Time};
 use apportion_types::{is_policy_file, printable};
 use serde_json::{Map, Value};
 use wasmtime::component::{Component, InstancePre};
@@ -100,7 +100,7 @@ impl Plugin {
 
     /// Starts an instance, to learn what the plugin is and whether it takes its settings.
     fn try_out<E: Export>(mut self) -> Result<Self, String> {
-        let mut instance = Instance::<E>::start(&self, 0).map_err(|it| it.cause)?;
+        let mut instance = Instance::<E>::start(&self, 0, Time::from_millis(0)).map_err(|it| it.cause)?;
         let lifecycle::Metadata { name, version, description, settings } =
             instance.describe().map_err(|it| it.cause)?;
         let setting = |setting: &lifecycle::Setting| SettingInfo {

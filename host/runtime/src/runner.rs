@@ -70,7 +70,7 @@ impl<E: Export> Runner<E> {
     }
 
     pub(crate) fn start(&mut self, snapshot: &[Addressed], round: &mut Round) {
-        match Instance::start(&self.plugin, self.seed) {
+        match Instance::start(&self.plugin, self.seed, round.now) {
             Ok(instance) => (self.instance, self.is_first_round) = (Some(instance), true),
             Err(cause) => self.fail(cause, round),
         }
@@ -79,6 +79,7 @@ impl<E: Export> Runner<E> {
 
     pub(crate) fn update(&mut self, changes: &[Addressed], round: &mut Round) {
         let (Some(instance), topics) = (&mut self.instance, self.plugin.topics()) else { return };
+        instance.state().wasi.now = round.now;
         let started = Instant::now();
         // Facts are about the ids as they are at that point, so each lot of them ends a call.
         let result = changes.split_inclusive(|it| matches!(it, Addressed::Facts(_))).try_for_each(|part| {

@@ -64,8 +64,9 @@ impl Runtime {
     /// Like [`load`](Self::load), for bytes that are at hand.
     pub fn load_code(&self, kind: PolicyKind, code: &Code, settings: &Settings) -> Result<Plugin, Error> {
         let load = || {
-            let component = self.compile(code)?;
-            Plugin::new(self, &component, World::of(&component, Some(kind))?, code, settings)
+            // Compiling can take a minute, so a component that could never run is refused before that.
+            let world = self.world_of(code, Some(kind))?;
+            Plugin::new(self, &self.compile(code)?, world, code, settings)
         };
         load().map_err(|cause| Error::refused(kind, code.origin(), &cause))
     }
@@ -75,10 +76,9 @@ impl Runtime {
         self.find_among(&PolicyKind::ALL, source).map_err(|cause| Error::no_policy(source, &cause))
     }
 
-    /// What kind of policy this is. It takes compiling, but none of it is run.
+    /// What kind of policy this is. None of it is compiled or run.
     pub fn kind_of(&self, code: &Code) -> Result<PolicyKind, Error> {
-        let world = || World::of(&self.compile(code)?, None);
-        world().map(|world| world.kind).map_err(|cause| Error::no_policy(code.origin(), &cause))
+        self.world_of(code, None).map(|world| world.kind).map_err(|cause| Error::no_policy(code.origin(), &cause))
     }
 
     fn find_among(&self, kinds: &[PolicyKind], source: &str) -> Result<Code, String> {
@@ -91,7 +91,7 @@ impl Runtime {
         shipped_among(kinds, source)
     }
 
-    fn compile(&self, code: &Code) -> Result<Component, String> {
+    fn world_of(&self, code: &Code, expected: Option<PolicyKind>) -> Result<World, String> {
         let bytes = code.bytes();
         if bytes.len() > self.limits.file_mib as usize * MIB {
             return Err(format!("it is larger than {} MiB (sandbox.file_mib)", self.limits.file_mib));
@@ -102,6 +102,10 @@ impl Runtime {
         if bytes.starts_with(b"\0asm\x01\0\0\0") {
             return Err("it is a core WebAssembly module, which has yet to be made into a component".to_owned());
         }
+        World::of(bytes, expected)
+    }
+
+    fn compile(&self, code: &Code) -> Result<Component, String> {
         if let Some(component) = self.cache.as_ref().and_then(|cache| cache.load(&self.engine, code.digest())) {
             return Ok(component);
         }

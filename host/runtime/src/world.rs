@@ -1,11 +1,12 @@
 //! What a component imports and exports, and whether that makes it a policy.
 
 use apportion_core::PolicyKind;
-use wasmtime::component::types::ComponentItem;
+use wasmparser::{ComponentTypeRef, Parser, Payload, TypeBounds};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
 use crate::bindings::{PACKAGE, VERSION, facts, grants, host};
 use crate::imports::State;
+use crate::wasi;
 
 pub(crate) struct World {
     pub(crate) kind: PolicyKind,
@@ -15,9 +16,10 @@ pub(crate) struct World {
 
 impl World {
     /// Fails unless this host can run the component, as a policy of the `expected` kind if that is given.
-    pub(crate) fn of(component: &Component, expected: Option<PolicyKind>) -> Result<Self, String> {
-        let (engine, world) = (component.engine(), component.component_type());
-        let exports: Vec<_> = world.exports(engine).filter_map(|(name, _)| ours(name)).collect();
+    pub(crate) fn of(component: &[u8], expected: Option<PolicyKind>) -> Result<Self, String> {
+        let Names { imports, exports } =
+            Names::of(component).map_err(|error| format!("it is not a valid component: {error}"))?;
+        let exports: Vec<_> = exports.into_iter().filter_map(ours).collect();
         let version_as = |kind| exports.iter().find(|export| export.0 == own_interface(kind)).map(|export| export.1);
         let found = expected.into_iter().chain(PolicyKind::ALL).find_map(|kind| Some((kind, version_as(kind)?)));
         let Some((kind, version)) = found else {
@@ -32,18 +34,55 @@ impl World {
             ));
         }
 
-        // A toolchain may import a type under a plain name, which gives access to nothing.
-        let imports = world.imports(engine).filter(|(_, import)| !matches!(import.ty, ComponentItem::Type(_)));
-        let imports: Vec<_> = imports.map(|(name, _)| name.to_owned()).collect();
         let is_allowed = |name| match ours(name) {
             Some(("types" | "host" | "facts", _)) => true,
             Some(("grants", _)) => kind == PolicyKind::Allocator,
-            _ => false,
+            _ => wasi::interface(name).is_some(),
         };
         if let Some(name) = imports.iter().find(|name| !is_allowed(name)) {
-            return Err(format!("it imports {name}, which no {kind} may use"));
+            return Err(format!(
+                "it imports {name}, which no {kind} may use; build it to import only its world in \
+                 apportion:policy@{VERSION} and WASI 0.2, or compose it with a component that provides that import"
+            ));
         }
+        let imports = imports.into_iter().map(str::to_owned).collect();
         Ok(Self { kind, version: version.to_owned(), imports })
+    }
+}
+
+/// What a component imports and exports, as read from its bytes without compiling them.
+#[derive(Default)]
+struct Names<'a> {
+    imports: Vec<&'a str>,
+    exports: Vec<&'a str>,
+}
+
+impl<'a> Names<'a> {
+    fn of(component: &'a [u8]) -> wasmparser::Result<Self> {
+        // The modules and components within have imports and exports of their own.
+        let (mut names, mut depth) = (Self::default(), 0);
+        for payload in Parser::new(0).parse_all(component) {
+            match payload? {
+                Payload::Version { .. } => depth += 1,
+                Payload::End(_) => depth -= 1,
+                Payload::ComponentImportSection(imports) if depth == 1 => {
+                    for import in imports {
+                        let import = import?;
+                        // A toolchain may import a type under a plain name, which gives access to nothing.
+                        if !matches!(import.ty, ComponentTypeRef::Type(TypeBounds::Eq(_))) {
+                            names.imports.push(import.name.name);
+                        }
+                    }
+                }
+                Payload::ComponentExportSection(exports) if depth == 1 => {
+                    for export in exports {
+                        names.exports.push(export?.name.name);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(names)
     }
 }
 
@@ -53,6 +92,7 @@ pub(crate) fn link(component: &Component) -> Result<InstancePre<State>, String> 
     host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)
         .and_then(|()| facts::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
         .and_then(|()| grants::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
+        .and_then(|()| wasi::add_to_linker(&mut linker, component))
         .and_then(|()| linker.instantiate_pre(component))
         .map_err(|error| format!("its imports do not match version {VERSION} of the WIT: {error:#}"))
 }

@@ -75,7 +75,7 @@ pub(crate) fn build(dir: &Path) -> Result<Vec<u8>, Error> {
     let program = find_or_install()?;
     let mut command = Command::new(&program);
     command.arg("--quiet").arg("--wit-path").arg(wit).args(["--world", world]);
-    command.args(["componentize", "--stub-wasi", ENTRY_MODULE, "--output"]).arg(&component);
+    command.args(["componentize", ENTRY_MODULE, "--output"]).arg(&component);
     command.arg("--python-path").arg(dir).arg("--python-path").arg(scratch.path());
     let status = command.stdout(io::stderr()).status().map_err(about(&program))?;
     if !status.success() {

@@ -46,7 +46,6 @@ state = _State()
 def install(kind: str, module: str, name: str, version: str, description: str) -> None:
     """Chooses the policy that the component runs."""
     base = {"allocator": Allocator, "placer": Placer, "reclaimer": Reclaimer}[kind]
-    _sandbox.set_clock(lambda: getattr(state.policy, "now", 0))
     classes = {it for it in vars(import_module(module)).values() if isinstance(it, type) and issubclass(it, base)}
     found = [it for it in classes if it is not base and not any(it in other.__mro__[1:] for other in classes)]
     if len(found) != 1:

@@ -1,12 +1,8 @@
-"""Making the standard library at home in a component, where any call on the operating system would trap."""
+"""What the host's WASI cannot give a component: log levels, a seeded `random`, and errors that say where they came from."""
 
-import builtins
-import io
 import logging
-import os
 import random
 import sys
-import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -28,17 +24,6 @@ class _Handler(logging.Handler):
         self._log(next((name for least, name in levels if record.levelno >= least), "DEBUG"), line)
 
 
-class _Lines(io.TextIOBase):
-    def __init__(self, log: Log, level: str) -> None:
-        self._log, self._level, self._rest = log, level, ""
-
-    def write(self, text: str) -> int:
-        *lines, self._rest = (self._rest + text).split("\n")
-        for line in lines:
-            self._log(self._level, line)
-        return len(text)
-
-
 class _NoImports:
     @staticmethod
     def find_spec(name: str, *_: object) -> NoReturn:
@@ -47,29 +32,13 @@ class _NoImports:
         )
 
 
-def set_clock(now: Callable[[], int]) -> None:
-    """Call it before the policy is imported, so that `from time import time` gets this clock too."""
-    for name in ("time", "monotonic", "perf_counter"):
-        setattr(time, name, lambda: now() / 1000)
-        setattr(time, name + "_ns", lambda: now() * 1_000_000)
-
-
 def enter(log: Log, seed: int) -> None:
     """Call it when an instance starts. Until then this is the build, which needs its files."""
+    # The module was seeded during the build, and its state is a part of the component.
     random.seed(seed)
-    sys.stdout, sys.stderr = _Lines(log, "INFO"), _Lines(log, "WARN")
     logging.root.handlers = [_Handler(log)]
     logging.root.setLevel(logging.DEBUG)
     sys.meta_path[:] = [_NoImports]
-    for module, name in ((builtins, "open"), (io, "open"), (os, "urandom"), (time, "sleep")):
-        setattr(module, name, _refusal(name))
-
-
-def _refusal(name: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise OSError(f"a policy cannot use {name}")
-
-    return refuse
 
 
 def describe(error: BaseException) -> str:

@@ -40,7 +40,7 @@ fn a_python_exception_and_its_place_reach_the_author_in_the_long_run() {
     let file = project.build();
     let place = format!("policy.py:{} in score", line_of(source, "1 / "));
     assert_found(&format!("{file} --set flaw=divide"), "fault", &["ZeroDivisionError", &place]);
-    assert_found(&format!("{file} --set flaw=open"), "fault", &["OSError: a policy cannot use open"]);
+    assert_found(&format!("{file} --set flaw=open"), "fault", &["FileNotFoundError", "prices.csv"]);
     assert_found(&format!("{file} --set flaw=import"), "fault", &["import it at the top of a module"]);
     finish(&mut apportion(&format!("plugin check {file} --set flaw=3"))).assert_error("flaw: expected str, not 3");
 

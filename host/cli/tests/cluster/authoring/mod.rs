@@ -1,6 +1,7 @@
 //! `apportion plugin`, used as a newcomer would. Tests that need a WebAssembly toolchain are left to `tests/run`.
 
 mod findings;
+mod powerless;
 mod shipped;
 mod templates;
 mod updating;
