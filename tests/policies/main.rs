@@ -22,4 +22,5 @@ mod random_quota;
 mod reference;
 mod released;
 mod sandbox;
+mod scorers;
 mod wasi;

@@ -13,7 +13,7 @@ use crate::provenance::Provenance;
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// The project, with a Cargo.toml or a pyproject.toml
+    /// The project, with a Cargo.toml, a pyproject.toml or a package.json
     dir: PathBuf,
 
     /// Where to write the component

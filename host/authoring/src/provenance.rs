@@ -35,7 +35,10 @@ impl Provenance {
             }
             return Ok(Self::of_crate(&manifest["package"], manifests.last().unwrap_or(&manifest)));
         }
-        Ok(read_toml(&dir.join("pyproject.toml"))?.map(|it| Self::of_python(&it["project"])).unwrap_or_default())
+        if let Some(manifest) = read_toml(&dir.join("pyproject.toml"))? {
+            return Ok(Self::of_python(&manifest["project"]));
+        }
+        Ok(read_json(&dir.join("package.json"))?.map(|it| Self::of_javascript(&it)).unwrap_or_default())
     }
 
     /// `root` is the manifest of the package's workspace.
@@ -54,6 +57,15 @@ impl Provenance {
             authors: people(&project["authors"]),
             licenses: text(&project["license"]).or_else(|| text(&project["license"]["text"])),
             source: urls.find(|(label, _)| is_source(label)).and_then(|(_, url)| text(url)),
+        }
+    }
+
+    fn of_javascript(package: &Value) -> Self {
+        let contributors = package["contributors"].as_array().into_iter().flatten();
+        Self {
+            authors: people(&[&package["author"]].into_iter().chain(contributors).cloned().collect()),
+            licenses: text(&package["license"]),
+            source: text(&package["repository"]).or_else(|| text(&package["repository"]["url"])),
         }
     }
 
@@ -80,6 +92,12 @@ impl Provenance {
 /// `None` if there is no such file.
 pub(crate) fn read_toml(path: &Path) -> Result<Option<Value>> {
     let read = || anyhow::Ok(toml::from_str(&fs::read_to_string(path)?)?);
+    path.is_file().then(read).transpose().with_context(|| format!("cannot read {path:?}"))
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read_json(path: &Path) -> Result<Option<Value>> {
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
     path.is_file().then(read).transpose().with_context(|| format!("cannot read {path:?}"))
 }
 
@@ -133,6 +151,13 @@ mod tests {
             );
             assert_eq!(built_from(&[("policy/pyproject.toml", &project)]), expected());
         }
+    }
+
+    #[test]
+    fn a_javascript_package_has_an_author_and_contributors() {
+        let package = r#"{"author": {"name": "Ada", "email": "ada@a.example"}, "contributors": ["Bob"],
+            "license": "MIT", "repository": {"url": "https://a.example/policy"}}"#;
+        assert_eq!(built_from(&[("policy/package.json", package)]), expected());
     }
 
     #[test]

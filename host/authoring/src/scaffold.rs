@@ -42,6 +42,8 @@ pub struct Options {
 enum Language {
     Rust,
     Python,
+    /// For placers only
+    Js,
 }
 
 fn kinds() -> impl TypedValueParser<Value = PolicyKind> {
@@ -62,6 +64,13 @@ impl Options {
         let (lang, source, sdk) = match self.lang {
             Language::Rust => ("rust", "src/lib.rs", sdk::rust()?),
             Language::Python => ("python", "policy.py", sdk::python()),
+            Language::Js => {
+                ensure!(
+                    self.kind == PolicyKind::Placer,
+                    "--lang js makes only placers; write the {kind} in rust or python"
+                );
+                ("js", "policy.js", sdk::javascript())
+            }
         };
         let is_vacant = match fs::read_dir(&self.dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
@@ -99,7 +108,7 @@ fn template(lang: &str, kind: &str, name: &str) -> Vec<File> {
     part("shared").into_iter().chain(part(kind)).map(fill).collect()
 }
 
-/// The nearest name that both cargo and Python take for a package.
+/// The nearest name that cargo, Python and npm all take for a package.
 fn tidy(text: &str) -> String {
     let name = text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
     let name: String = name.chars().skip_while(|c| !c.is_ascii_alphabetic()).take(MAX_NAME_CHARS).collect();

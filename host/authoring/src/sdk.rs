@@ -21,6 +21,11 @@ pub(crate) fn python() -> Vec<File> {
     [copy("sdk/python/apportion/", "apportion/"), copy("wit/", "apportion/wit/")].concat()
 }
 
+/// A scorer has no SDK but its interface.
+pub(crate) fn javascript() -> Vec<File> {
+    copy("wit/scoring.wit", "wit/scoring.wit")
+}
+
 /// The crates as they are, in a workspace of their own.
 pub(crate) fn rust() -> Result<Vec<File>> {
     let mut files = CRATES.map(|name| copy(&format!("sdk/{name}/"), &format!("sdk/{name}/"))).concat();

@@ -14,7 +14,7 @@ use clap::Args;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::provenance::read_toml;
+use crate::provenance::{read_json, read_toml};
 use crate::sdk::{self, File};
 
 /// In the format of `sha256sum`.
@@ -73,6 +73,8 @@ fn sdk_of(dir: &Path) -> Result<(&'static str, Vec<File>)> {
         Ok(("sdk", sdk::rust()?))
     } else if manifest("pyproject.toml")?["tool"]["apportion"].is_object() {
         Ok(("apportion", sdk::python()))
+    } else if read_json(&dir.join("package.json"))?.is_some_and(|it| it["apportion"].is_object()) {
+        Ok(("wit", sdk::javascript()))
     } else {
         bail!("{dir:?} is not a project with a copy of the SDK, as `apportion plugin new` starts one")
     }

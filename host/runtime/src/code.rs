@@ -28,7 +28,11 @@ impl Code {
 
     /// The shipped policy of this name.
     pub fn shipped(name: &str) -> Option<Self> {
-        Some(Self { is_shipped: true, ..Self::new(name, shipped::component(name)?) })
+        Some(Self::built_in(name, shipped::component(name)?))
+    }
+
+    pub(crate) fn built_in(name: &str, bytes: &'static [u8]) -> Self {
+        Self { is_shipped: true, ..Self::new(name, bytes) }
     }
 
     /// Reads just enough of a file to tell if it has more than `most` bytes.

@@ -13,6 +13,7 @@ use crate::bindings::{facts, host, types};
 use crate::granting::Granting;
 use crate::instance::deadline_ticks;
 use crate::limits::{MIB, MemoryLimiter};
+use crate::scorer::Scorer;
 use crate::wasi::Wasi;
 use crate::{Limits, Plugin, PluginInfo, convert};
 
@@ -33,6 +34,8 @@ pub(crate) struct State {
     pub(crate) subscribed: Topics,
     /// What goes with the update that is under way, until the policy takes it.
     pub(crate) news: Option<News>,
+    /// Present if the instance is the adapter for a scorer.
+    pub(crate) scorer: Option<Box<Scorer>>,
     pub(crate) wasi: Wasi,
     plugin: Arc<PluginInfo>,
     /// When the present second of logging began, and how many lines it has had.
@@ -52,6 +55,7 @@ impl State {
             granting: None,
             subscribed: Topics::empty(),
             news: None,
+            scorer: None,
             wasi: Wasi::new(seed, now),
             plugin: plugin.info.clone(),
             logged: (Instant::now(), 0),

@@ -9,6 +9,7 @@ use crate::bindings::{self, allocation, lifecycle, placing, reclaiming, types};
 use crate::imports::State;
 use crate::limits::MIB;
 use crate::runtime::TICK;
+use crate::scorer::Scorer;
 use crate::{Plugin, convert};
 
 /// The export that makes a component one kind of policy.
@@ -68,14 +69,16 @@ impl<E: Export> Instance<E> {
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(limits.reply_mib as usize * MIB);
         let (lifecycle, export) = guarded(&mut store, |store| {
+            if let Some(scorer) = &plugin.scorer {
+                Scorer::start(store, scorer, plugin.code())?;
+            }
             let instance = plugin.component.instantiate(&mut *store)?;
             let shared = bindings::shared::Shared::new(&mut *store, &instance)?;
             Ok((shared.apportion_policy_lifecycle().clone(), E::find(store, &instance)?))
         })?;
         let topics = guarded(&mut store, |store| lifecycle.call_configure(store, &plugin.info.settings, seed))?;
         let topics = topics.map_err(|cause| {
-            let known =
-                guarded(&mut store, |store| lifecycle.call_describe(store)).map_or(Vec::new(), |it| it.settings);
+            let known = guarded(&mut store, |store| describe(&lifecycle, store)).map_or(Vec::new(), |it| it.settings);
             let known = known.iter().map(|setting| setting.name.as_str());
             let typed = plugin.settings().keys().find(|&key| known.clone().all(|name| name != key));
             let suggestion = typed.map(|typed| apportion_typo::suggestion(typed, known)).unwrap_or_default();
@@ -95,7 +98,7 @@ impl<E: Export> Instance<E> {
     }
 
     pub(crate) fn describe(&mut self) -> Result<lifecycle::Metadata, Failure> {
-        guarded(&mut self.store, |store| self.lifecycle.call_describe(store))
+        guarded(&mut self.store, |store| describe(&self.lifecycle, store))
     }
 
     pub(crate) fn update(&mut self, changes: &[&types::Change]) -> Result<(), Failure> {
@@ -110,6 +113,10 @@ impl<E: Export> Instance<E> {
     ) -> Result<T, Failure> {
         guarded(&mut self.store, |store| call(&self.export, store))
     }
+}
+
+fn describe(lifecycle: &lifecycle::Guest, store: &mut Store<State>) -> wasmtime::Result<lifecycle::Metadata> {
+    Scorer::describe(store)?.map_or_else(|| lifecycle.call_describe(store), Ok)
 }
 
 /// The only way into a component, so that no call is without a deadline.

@@ -17,6 +17,7 @@ mod plugin;
 mod policies;
 mod runner;
 mod runtime;
+mod scorer;
 mod shadow;
 mod shipped;
 mod wasi;

@@ -12,7 +12,7 @@ use crate::bindings::lifecycle;
 use crate::imports::State;
 use crate::instance::{Allocator, Export, Instance, Placer, Reclaimer};
 use crate::world::{self, World};
-use crate::{Code, Error, Limits, Runtime, shipped_names};
+use crate::{Code, Error, Limits, Runtime, scorer, shipped_names};
 
 const MAX_SETTINGS_SHOWN: usize = 100;
 
@@ -53,6 +53,8 @@ impl Choice {
 pub struct Plugin {
     pub(crate) runtime: Runtime,
     pub(crate) component: InstancePre<State>,
+    /// If there is one, `component` is the adapter that makes a placer of it.
+    pub(crate) scorer: Option<InstancePre<State>>,
     pub(crate) info: Arc<PluginInfo>,
     code: Code,
     settings: Arc<Settings>,
@@ -78,9 +80,12 @@ impl Plugin {
             settings: String::new(),
             known_settings: Vec::new(),
         });
-        let component = world::link(component)?;
+        let linked = world::link(component)?;
+        let (component, scorer) =
+            if world.is_scorer { (scorer::adapter(runtime)?, Some(linked)) } else { (linked, None) };
         let (runtime, code) = (runtime.clone(), code.clone());
-        Self { runtime, component, info, code, settings: Arc::default(), topics: Topics::empty() }.set_up(settings)
+        Self { runtime, component, scorer, info, code, settings: Arc::default(), topics: Topics::empty() }
+            .set_up(settings)
     }
 
     /// The same component with other settings.

@@ -105,7 +105,7 @@ impl Runtime {
         World::of(bytes, expected)
     }
 
-    fn compile(&self, code: &Code) -> Result<Component, String> {
+    pub(crate) fn compile(&self, code: &Code) -> Result<Component, String> {
         if let Some(component) = self.cache.as_ref().and_then(|cache| cache.load(&self.engine, code.digest())) {
             return Ok(component);
         }

@@ -10,6 +10,8 @@ use crate::wasi;
 
 pub(crate) struct World {
     pub(crate) kind: PolicyKind,
+    /// Whether it is a placer by way of the `scorer` world.
+    pub(crate) is_scorer: bool,
     pub(crate) version: String,
     pub(crate) imports: Vec<String>,
 }
@@ -20,10 +22,13 @@ impl World {
         let Names { imports, exports } =
             Names::of(component).map_err(|error| format!("it is not a valid component: {error}"))?;
         let exports: Vec<_> = exports.into_iter().filter_map(ours).collect();
-        let version_as = |kind| exports.iter().find(|export| export.0 == own_interface(kind)).map(|export| export.1);
-        let found = expected.into_iter().chain(PolicyKind::ALL).find_map(|kind| Some((kind, version_as(kind)?)));
-        let Some((kind, version)) = found else {
-            return Err(format!("it is not a policy: it exports none of {PACKAGE}allocation, placing and reclaiming"));
+        let export_as =
+            |kind| own_interfaces(kind).iter().find_map(|own| exports.iter().find(|export| export.0 == *own));
+        let found = expected.into_iter().chain(PolicyKind::ALL).find_map(|kind| Some((kind, *export_as(kind)?)));
+        let Some((kind, (interface, version))) = found else {
+            return Err(format!(
+                "it is not a policy: it exports none of {PACKAGE}allocation, placing, scoring and reclaiming"
+            ));
         };
         if expected.is_some_and(|expected| expected != kind) {
             return Err(format!("its kind is {kind}"));
@@ -46,7 +51,7 @@ impl World {
             ));
         }
         let imports = imports.into_iter().map(str::to_owned).collect();
-        Ok(Self { kind, version: version.to_owned(), imports })
+        Ok(Self { kind, is_scorer: interface == "scoring", version: version.to_owned(), imports })
     }
 }
 
@@ -88,7 +93,11 @@ impl<'a> Names<'a> {
 
 /// Gives a component its imports, which [`World::of`] has checked.
 pub(crate) fn link(component: &Component) -> Result<InstancePre<State>, String> {
-    let mut linker = Linker::new(component.engine());
+    link_with(Linker::new(component.engine()), component)
+}
+
+/// Like [`link`], for a component that also imports what `linker` has.
+pub(crate) fn link_with(mut linker: Linker<State>, component: &Component) -> Result<InstancePre<State>, String> {
     host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)
         .and_then(|()| facts::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
         .and_then(|()| grants::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
@@ -97,11 +106,12 @@ pub(crate) fn link(component: &Component) -> Result<InstancePre<State>, String> 
         .map_err(|error| format!("its imports do not match version {VERSION} of the WIT: {error:#}"))
 }
 
-fn own_interface(kind: PolicyKind) -> &'static str {
+/// The exports that make a component this kind of policy. If it has several, the first counts.
+fn own_interfaces(kind: PolicyKind) -> &'static [&'static str] {
     match kind {
-        PolicyKind::Allocator => "allocation",
-        PolicyKind::Placer => "placing",
-        PolicyKind::Reclaimer => "reclaiming",
+        PolicyKind::Allocator => &["allocation"],
+        PolicyKind::Placer => &["placing", "scoring"],
+        PolicyKind::Reclaimer => &["reclaiming"],
     }
 }
 

@@ -1,5 +1,5 @@
-//! `cargo build-plugins` rebuilds the checked-in components that are stale. With `--check` it builds
-//! all of them from source, and changes nothing.
+//! `cargo build-plugins` rebuilds the checked-in components that are stale, or those that it is given the
+//! names of. With `--check` it builds all of them from source, and changes nothing.
 //!
 //! This is an example and not a binary, because `cargo install --git` needs the repository to have only one.
 
@@ -9,13 +9,16 @@ use anyhow::bail;
 use apportion_toolchain::{Compiler, Shipped};
 
 fn main() -> anyhow::Result<()> {
-    let check = match std::env::args().nth(1).as_deref() {
-        None => false,
-        Some("--check") => true,
-        Some(other) => bail!("unknown argument {other:?}; the only one is --check"),
-    };
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let check = arguments == ["--check"];
     let shipped = Shipped::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
-    let names = if check { shipped.names()? } else { shipped.stale()? };
+    let all = shipped.names()?;
+    let names = match arguments.iter().find(|argument| !all.contains(argument)) {
+        Some(_) if check => all,
+        Some(other) => bail!("unknown argument {other:?}; give --check, or some of {}", all.join(", ")),
+        None if arguments.is_empty() => shipped.stale()?,
+        None => arguments,
+    };
     if names.is_empty() {
         println!("every component is fresh");
         return Ok(());

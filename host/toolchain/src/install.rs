@@ -26,6 +26,12 @@ pub(crate) fn claim(tool: &str) -> Result<(PathBuf, File), Error> {
     Ok((cache.join(tool), file))
 }
 
+/// The last word that a program prints for `--version`, if it can be run.
+pub(crate) fn version_of(program: &Path) -> Option<String> {
+    let output = Command::new(program).arg("--version").output().ok()?;
+    String::from_utf8_lossy(&output.stdout).split_whitespace().last().map(str::to_owned)
+}
+
 /// Runs an installer. The error says what went wrong, in a phrase.
 pub(crate) fn run(installer: &mut Command) -> Result<(), String> {
     let program = Path::new(installer.get_program()).display().to_string();

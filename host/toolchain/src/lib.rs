@@ -1,6 +1,7 @@
 //! Builds policies into components, and keeps the checked-in components of the shipped ones honest.
 
 mod install;
+mod javascript;
 mod python;
 mod rust;
 mod shipped;
@@ -23,15 +24,17 @@ pub enum Error {
     Encode { module: PathBuf, cause: String },
 }
 
-/// Builds the Rust or Python project in `dir`, and installs the toolchain for that if need be.
+/// Builds the Rust, Python or JavaScript project in `dir`, and installs the toolchain for that if need be.
 pub fn build_project(dir: &Path) -> Result<Vec<u8>, Error> {
     let dir = dir.canonicalize().map_err(about(dir))?;
     if dir.join("Cargo.toml").is_file() {
         Ok(Compiler::find_or_install()?.build(&dir, &["--release".into()], std::slice::from_ref(&dir))?.concat())
     } else if dir.join("pyproject.toml").is_file() {
         python::build(&dir)
+    } else if dir.join("package.json").is_file() {
+        javascript::build(&dir)
     } else {
-        let cause = "it holds no Cargo.toml or pyproject.toml; `apportion plugin new` starts a project";
+        let cause = "it holds no Cargo.toml, pyproject.toml or package.json; `apportion plugin new` starts a project";
         Err(Error::Project { path: dir, cause: cause.into() })
     }
 }

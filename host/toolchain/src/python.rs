@@ -86,10 +86,7 @@ pub(crate) fn build(dir: &Path) -> Result<Vec<u8>, Error> {
 
 /// Uses the one on the PATH if it is the right release. Otherwise installs that in the user's cache.
 fn find_or_install() -> Result<PathBuf, Error> {
-    let is_right = |program: &Path| {
-        let output = Command::new(program).arg("--version").output();
-        output.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).split_whitespace().last() == Some(VERSION))
-    };
+    let is_right = |program: &Path| install::version_of(program).as_deref() == Some(VERSION);
     let usual = PathBuf::from("componentize-py");
     if is_right(&usual) {
         return Ok(usual);

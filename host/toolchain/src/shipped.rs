@@ -12,7 +12,10 @@ use crate::{Compiler, Error, about};
 const SHARED_SOURCES: [&str; 5] =
     ["wit", "sdk/abi/Cargo.toml", "sdk/abi/src", "sdk/plugin/Cargo.toml", "sdk/plugin/src"];
 
-/// The shipped policies of a checkout.
+/// The adapter that makes a placer of a scorer. It is no policy, so it is kept apart from those, in `host/`.
+const ADAPTER: &str = "scorer";
+
+/// The shipped policies of a checkout, and the adapter.
 #[derive(Debug)]
 pub struct Shipped {
     root: PathBuf,
@@ -24,7 +27,8 @@ impl Shipped {
     }
 
     pub fn names(&self) -> Result<Vec<String>, Error> {
-        let packages = entries(&self.root.join("plugins"))?.into_iter().filter(|dir| dir.join("Cargo.toml").exists());
+        let packages = entries(&self.root.join("plugins"))?.into_iter().chain([self.package(ADAPTER)]);
+        let packages = packages.filter(|dir| dir.join("Cargo.toml").exists());
         Ok(packages.filter_map(|dir| Some(dir.file_name()?.to_str()?.to_owned())).collect())
     }
 
@@ -41,7 +45,7 @@ impl Shipped {
     pub fn build(&self, compiler: &Compiler, names: &[String]) -> Result<Vec<Vec<u8>>, Error> {
         let mut arguments = vec!["--profile=plugin".into(), "--target-dir=target/components".into()];
         arguments.extend(names.iter().map(|name| format!("--package={name}").into()));
-        let packages: Vec<_> = names.iter().map(|name| self.root.join("plugins").join(name)).collect();
+        let packages: Vec<_> = names.iter().map(|name| self.package(name)).collect();
         compiler.build(&self.root, &arguments, &packages)
     }
 
@@ -52,15 +56,19 @@ impl Shipped {
         fs::write(&hash, sources.hash_with(component)).map_err(about(&hash))
     }
 
+    fn package(&self, name: &str) -> PathBuf {
+        self.root.join(if name == ADAPTER { "host" } else { "plugins" }).join(name)
+    }
+
     fn built(&self, name: &str, extension: &str) -> PathBuf {
-        self.root.join(format!("plugins/built/{name}.{extension}"))
+        let parent = if name == ADAPTER { self.package(name) } else { self.root.join("plugins") };
+        parent.join(format!("built/{name}.{extension}"))
     }
 
     /// Take these before a build, so that an edit made during it leaves the component stale.
     pub fn sources(&self, name: &str) -> Result<Sources, Error> {
-        let own = [format!("plugins/{name}/Cargo.toml"), format!("plugins/{name}/src")];
-        let sources = SHARED_SOURCES.into_iter().chain(own.iter().map(String::as_str));
-        let mut pending: Vec<_> = sources.map(|source| self.root.join(source)).collect();
+        let mut pending = SHARED_SOURCES.map(|source| self.root.join(source)).to_vec();
+        pending.extend(["Cargo.toml", "src"].map(|source| self.package(name).join(source)));
         let mut hash = Sha256::new();
         while let Some(path) = pending.pop() {
             if path.is_dir() {

@@ -7,7 +7,7 @@ use apportion_toolchain::Shipped;
 fn the_checked_in_components_were_built_from_these_sources() {
     let shipped = Shipped::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")).unwrap();
     let stale = shipped.stale().unwrap();
-    assert!(stale.is_empty(), "{stale:?} are stale; run `cargo build-plugins` and commit plugins/built");
+    assert!(stale.is_empty(), "{stale:?} are stale; run `cargo build-plugins` and commit what it writes");
 }
 
 #[test]

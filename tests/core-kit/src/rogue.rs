@@ -71,13 +71,7 @@ impl Rogue<'_> {
         let types = include_str!("../../../wit/types.wit");
         let worlds = [include_str!("../../../wit/facts.wit"), include_str!("../../../wit/worlds.wit")].concat();
         let worlds = worlds.replace("package apportion:policy@1.1.0;", "");
-        let mut resolve = wit_parser::Resolve::default();
-        let package = resolve.push_str("policy.wit", &format!("{types}{worlds}").replace(from, to)).unwrap();
-        let world = resolve.select_world(&[package], Some(kind.as_str())).unwrap();
-        let mut module = wat::parse_str(text.replace(from, to)).unwrap();
-        wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8)
-            .unwrap();
-        wit_component::ComponentEncoder::default().validate(true).module(&module).unwrap().encode().unwrap()
+        component_of(&text.replace(from, to), &format!("{types}{worlds}").replace(from, to), kind.as_str())
     }
 
     pub fn file(self) -> NamedTempFile {
@@ -87,6 +81,16 @@ impl Rogue<'_> {
     pub fn plugin(self) -> Plugin {
         RUNTIME.load(self.kind, &Choice::named(self.file().path().to_str().unwrap())).unwrap()
     }
+}
+
+/// Makes a component of one `world` of `wit` from a module in WebAssembly text.
+pub fn component_of(module: &str, wit: &str, world: &str) -> Vec<u8> {
+    let mut resolve = wit_parser::Resolve::default();
+    let package = resolve.push_str("policy.wit", wit).unwrap();
+    let world = resolve.select_world(&[package], Some(world)).unwrap();
+    let mut module = wat::parse_str(module).unwrap();
+    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
+    wit_component::ComponentEncoder::default().validate(true).module(&module).unwrap().encode().unwrap()
 }
 
 pub fn wasm_file(bytes: &[u8]) -> NamedTempFile {

@@ -42,12 +42,17 @@ impl Project {
 
     /// Runs its unit tests as its README says, of which there must be one.
     fn test(&self) {
-        let is_rust = self.dir.join("Cargo.toml").exists();
-        let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-        let mut command = Command::new(if is_rust { cargo } else { "python3".into() });
-        command.args(if is_rust { ["test", "--quiet"] } else { ["-m", "unittest"] });
+        let (program, arguments, report) = if self.dir.join("Cargo.toml").exists() {
+            (std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), ["test", "--quiet"], "1 passed")
+        } else if self.dir.join("package.json").exists() {
+            ("npm".into(), ["test", "--silent"], "pass 1")
+        } else {
+            ("python3".into(), ["-m", "unittest"], "Ran 1 test")
+        };
+        let mut command = Command::new(program);
+        command.args(arguments);
         let exit = self.run(command);
-        assert!(exit.stdout.contains("1 passed") || exit.stderr.contains("Ran 1 test"), "{exit:?}");
+        assert!(exit.stdout.contains(report) || exit.stderr.contains(report), "{exit:?}");
         exit.success();
     }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use super::{Project, finish};
+use super::{Project, assert_found, finish};
 use crate::process::apportion;
 
 #[test]
@@ -24,6 +24,22 @@ fn python_gets_no_files_sockets_environment_or_sleep_in_the_long_run() {
     assert_eq!(first.stderr, second.stderr, "the same seed gives the same random numbers");
     assert_eq!(fs::read_to_string(notes).unwrap(), "mine");
     assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+#[ignore = "needs Node.js"]
+fn javascript_gets_no_http_or_sleep_and_its_exceptions_reach_the_author_in_the_long_run() {
+    let project = Project::new("prying", "placer", "js");
+    project.write("policy.js", include_str!("flawed/prying.js"));
+    fs::remove_file(project.dir.join("tsconfig.json")).unwrap();
+    let (file, listener) = (project.build(), listen());
+    let line = format!("plugin inspect {file} --set port={}", listener.local_addr().unwrap().port());
+    let [first, second] = [(); 2].map(|()| finish(&mut apportion(&line)));
+
+    first.assert_error("fetch=refused time=0 random=0.");
+    assert_eq!(first.stderr, second.stderr, "the same seed gives the same random numbers");
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    assert_found(&file, "fault", &["no score", "score@policy.js"]);
 }
 
 fn listen() -> TcpListener {

@@ -51,7 +51,8 @@ fn mistakes_are_named_and_nothing_is_overwritten() {
         ("new . --kind placer", "is not empty"),
         ("new notes.wasm --kind placer", "cannot use"),
         ("new x --kind placer --name A.b", "cannot be a name"),
-        ("build . -o notes.wasm", "holds no Cargo.toml or pyproject.toml"),
+        ("new x --kind allocator --lang js", "--lang js makes only placers"),
+        ("build . -o notes.wasm", "holds no Cargo.toml, pyproject.toml or package.json"),
         ("build . -o nowhere/x.wasm", "a directory that exists"),
         ("check notes.wasm", "not a WebAssembly file"),
         ("inspect pakc", "no shipped policy has that name"),
@@ -71,6 +72,7 @@ fn a_toolchain_that_cannot_be_had_is_explained() {
         ("rust", false, "install Rust"),
         ("rust", true, "Run `rustup target add wasm32-unknown-unknown`"),
         ("python", false, "run `pipx install componentize-py=="),
+        ("js", false, "run `npm install --global @bytecodealliance/jco@"),
     ] {
         let mut build = apportion("plugin build . -o built.wasm");
         build.env_clear().env("PATH", empty.path()).env("XDG_CACHE_HOME", empty.path());

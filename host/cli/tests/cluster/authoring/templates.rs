@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Project, assert_passes};
 use crate::fixture::{Cluster, LINGER, next_offers, next_rescind};
-use crate::process::wait_for;
+use crate::process::{apportion, wait_for};
 
 fn make(kind: &str, lang: &str) -> (Project, String) {
     let project = Project::new(&format!("{lang}-{kind}"), kind, lang);
@@ -104,6 +104,30 @@ fn a_python_allocator_in_the_long_run() {
 #[ignore = "needs Python"]
 async fn a_python_reclaimer_in_the_long_run() {
     the_reclaimer_takes_back_an_old_offer("python", "--set max_age_s=1").await;
+}
+
+#[test]
+#[ignore = "needs Node.js"]
+fn a_javascript_placer() {
+    the_placer_finds_the_most_memory("js");
+}
+
+#[test]
+fn a_javascript_projects_interface_is_updated() {
+    let project = Project::new("old", "placer", "js");
+    project.write("wit/scoring.wit", "");
+    project.run(apportion("plugin update .")).success();
+    assert!(std::fs::read_to_string(project.dir.join("wit/scoring.wit")).unwrap().contains("world scorer"));
+}
+
+#[test]
+#[ignore = "needs Node.js"]
+fn a_javascript_build_checks_types() {
+    let project = Project::new("mistyped", "placer", "js");
+    let source = std::fs::read_to_string(project.dir.join("policy.js")).unwrap();
+    project.write("policy.js", &source.replace("agent.free", "agent.spare"));
+    let exit = project.run(apportion("plugin build . -o built.wasm"));
+    assert!(exit.code == Some(1) && exit.stderr.contains("'spare' does not exist on type 'Agent'"), "{exit:?}");
 }
 
 #[test]
