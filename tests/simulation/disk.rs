@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apportion_core::{AgentState, Cluster, Config, JobInfo, Launch, Quota, RoleInfo, Time};
-use apportion_types::Role;
+use apportion_types::{Command, Role};
 
 #[derive(Default)]
 pub(crate) struct Disk {
@@ -102,7 +102,10 @@ fn facts(cluster: &Cluster) -> Vec<String> {
     {
         let it = &task.launch;
         let place = it.job().map(|(job, index)| (&job.id, index));
-        let launch = (it.id, &it.framework, &it.task, &it.role, &it.agent.id, place, &it.gpus, &it.command, it.at);
+        // A job's time limit may have changed since the launch, and is among the job's own facts.
+        let mut command = Command::clone(&it.command);
+        command.time_limit.take_if(|_| place.is_some());
+        let launch = (it.id, &it.framework, &it.task, &it.role, &it.agent.id, place, &it.gpus, command, it.at);
         facts.push(format!("{launch:?} has {}", it.resources));
     }
     facts

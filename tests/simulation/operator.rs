@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use apportion_core::{AgentState, Cluster, Demand, Dependency, Drain, Expected, JobChange, JobInfo, JobSpec, Quota};
+use apportion_core::{
+    AgentState, AttributeChange, Cluster, Demand, Dependency, Drain, Expected, JobChange, JobInfo, JobSpec, Quota,
+};
 use apportion_runtime::Plugin;
 use apportion_types::{Command, JobState, Resources, Role};
 
@@ -28,13 +30,14 @@ pub(crate) enum Whim {
     DryRun,
     SetWeight,
     Operate,
+    ChangeRack,
     Deactivate,
     Drain,
     Reactivate,
     MarkGone,
 }
 
-pub(crate) const WHIMS: [(Whim, u32); 13] = [
+pub(crate) const WHIMS: [(Whim, u32); 14] = [
     (Whim::Submit, 60),
     (Whim::KillJob, 6),
     (Whim::ChangeJob, 12),
@@ -44,6 +47,7 @@ pub(crate) const WHIMS: [(Whim, u32); 13] = [
     (Whim::DryRun, 3),
     (Whim::SetWeight, 4),
     (Whim::Operate, 20),
+    (Whim::ChangeRack, 6),
     (Whim::Deactivate, 2),
     (Whim::Drain, 3),
     (Whim::Reactivate, 40),
@@ -139,6 +143,14 @@ impl Operator {
                 let (role, force) = (wishes::named_role(dice), dice.percent(20));
                 wishes::operation(dice, &room, &role).into_iter().for_each(|it| _ = cluster.operate(agent, it, force));
                 return if force { Restraint::None } else { Restraint::Commitments };
+            }
+            Whim::ChangeRack => {
+                let change = match dice.pick(&[0, 1, 2, 3]) {
+                    2 => AttributeChange::Unset,
+                    3 => AttributeChange::Reset,
+                    rack => AttributeChange::Set(rack.to_string()),
+                };
+                _ = cluster.change_attributes(agent, &[("rack".to_owned(), change)].into());
             }
             Whim::Deactivate => _ = cluster.deactivate_agent(agent),
             Whim::Drain => _ = cluster.drain_agent(agent, Drain { max_grace: None, mark_gone: dice.percent(25) }),

@@ -74,7 +74,8 @@ impl Drf {
     /// Returns the turn unless it is over.
     fn go_on(&mut self, round: &mut Round<'_>, changes: &Changes, turn: Turn) -> Option<Turn> {
         let Turn { id, serial, phase } = turn;
-        let gang = self.gangs.waiting.get_mut(&serial)?;
+        // A job that is changed keeps its serial, but may have a new request.
+        let gang = self.gangs.waiting.get_mut(&serial).filter(|gang| gang.id == id)?;
         let has_placeholders = round.placeholders_of(id).next().is_some();
         let phase = match phase {
             Phase::Saving { until } if !has_placeholders => self.save_up(round, id, until)?,

@@ -60,6 +60,23 @@ fn a_task_on_a_node_that_leaves_runs_again() {
 }
 
 #[test]
+fn a_node_whose_attributes_change_keeps_its_tasks_and_takes_those_that_waited() {
+    let node = |attributes| json!({"id": "n", "hostname": "n", "resources": "cpus:2", "attributes": attributes});
+    let text = recording(&[
+        (0, "recording", json!({"version": 1})),
+        (0, "agent", node("rack:a")),
+        (0, "job", job("long")),
+        (0, "task_started", task("long")),
+        (0, "job", json!({"id": "picky", "role": "a", "size": "cpus:1", "count": 1, "constraints": ["rack=b"]})),
+        (40, "agent", node("rack:b")),
+        (40, "task_started", task("picky")),
+        (50, "task_ended", task("picky")),
+        (100, "task_ended", task("long")),
+    ]);
+    assert_metrics(replay(&trace("", &text, ""), policies("drf")), &[("mean_wait_s", 20.0), ("lost_work_s", 0.0)]);
+}
+
+#[test]
 fn a_new_master_has_only_the_agents_and_quota_that_it_records() {
     let text = recording(&[
         (0, "recording", json!({"version": 1})),
