@@ -23,4 +23,5 @@ mod reference;
 mod released;
 mod sandbox;
 mod scorers;
+mod tuning;
 mod wasi;

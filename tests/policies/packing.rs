@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 const PLACERS: [&str; 4] = ["random", "best-fit", "fgd", "lookahead"];
 
-fn devices(rig: &Rig, job: &str) -> Vec<u32> {
+pub(crate) fn devices(rig: &Rig, job: &str) -> Vec<u32> {
     rig.launches(job).iter().map(|launch| launch.gpus[0].device).collect()
 }
 
@@ -17,7 +17,7 @@ fn constrained(constraint: &str, demand: Demand) -> Demand {
 }
 
 /// Lets the placer see some tasks, which then end.
-fn teach(rig: &mut Rig, demand: Demand) {
+pub(crate) fn teach(rig: &mut Rig, demand: Demand) {
     let name = format!("lesson{}", rig.wait(1).cluster.now().as_millis());
     rig.submit(&name, Demand { count: 8, ..demand });
     (0..8).for_each(|_| _ = rig.settle().finish(&name, 1));

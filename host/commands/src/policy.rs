@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use apportion_proto::v1::{self, policy_choice};
 use apportion_registry::{is_reference, pull_component};
-use apportion_terminal::Settings;
+use apportion_terminal::{Settings, pair};
 use apportion_types::{is_policy_file, parse_duration};
-use apportion_views::{Changes, Policies, Shadow, Swapped};
+use apportion_views::{Changes, Policies, Shadow, Swapped, Tuned};
 use clap::Subcommand;
 use serde_json::Value;
 use tonic::{Code, Response};
@@ -42,6 +42,21 @@ pub enum Action {
         source: String,
         #[command(flatten)]
         settings: Settings,
+    },
+    /// Change settings of the policy in force, without a swap
+    #[command(after_help = "Examples:
+  apportion policy set allocator lend=true patience=5m
+  apportion policy set allocator --reset lend")]
+    Set {
+        /// The kind of policy
+        #[arg(value_parser = KINDS)]
+        kind: String,
+        /// The value is JSON if it can be, and text otherwise. Other settings keep their values
+        #[arg(value_name = "KEY=VALUE", value_parser = pair, required_unless_present = "reset")]
+        pairs: Vec<(String, String)>,
+        /// Put a setting back to its default. May be repeated
+        #[arg(long, value_name = "KEY")]
+        reset: Vec<String>,
     },
     /// Go back to the policy that the present one replaced
     #[command(after_help = "Examples:\n  apportion policy rollback placer")]
@@ -92,6 +107,12 @@ impl Policy {
                 let request = v1::SwapPolicyRequest { choice: Some(choice(&kind, &source, settings)?) };
                 let swapped = upload(&master, client.swap_policy(request)).await;
                 options.print(&Swapped::from(swapped?), policies::swap_text)
+            }
+            Action::Set { kind, pairs, reset } => {
+                let settings = Value::Object(Settings::from(pairs).read()?).to_string();
+                let request = v1::SetPolicySettingsRequest { kind, settings, reset };
+                let tuned = master.answer(client.set_policy_settings(request)).await?;
+                options.print(&Tuned::from(tuned), policies::set_text)
             }
             Action::Rollback { kind } => {
                 let swapped = master.answer(client.roll_back_policy(v1::RollBackPolicyRequest { kind })).await?;

@@ -12,10 +12,12 @@ pub enum Action {
     Quarantine,
     /// The config file named another policy than it had before.
     Config,
+    /// An operator changed settings of the policy in force.
+    Set,
 }
 
 impl Action {
-    pub const ALL: [Self; 4] = [Self::Swap, Self::Rollback, Self::Quarantine, Self::Config];
+    pub const ALL: [Self; 5] = [Self::Swap, Self::Rollback, Self::Quarantine, Self::Config, Self::Set];
 }
 
 impl fmt::Display for Action {
@@ -24,7 +26,7 @@ impl fmt::Display for Action {
     }
 }
 
-/// A policy being put in force. This is also how it is stored.
+/// A policy being put in force, or given other settings. This is also how it is stored.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PolicyChange {
     pub at_ms: i64,

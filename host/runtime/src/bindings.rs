@@ -8,6 +8,7 @@ pub(crate) use self::placer::exports::apportion::policy::placing;
 pub(crate) use self::reclaimer::exports::apportion::policy::reclaiming;
 pub(crate) use self::shared::apportion::policy::{facts, grants, host, types};
 pub(crate) use self::shared::exports::apportion::policy::lifecycle;
+pub(crate) use self::tunable::exports::apportion::policy::tuning;
 
 /// The start of the name of each of our interfaces.
 pub(crate) const PACKAGE: &str = "apportion:policy/";
@@ -23,6 +24,13 @@ pub(crate) mod shared {
             export apportion:policy/lifecycle@1.1.0;
         }",
         imports: { default: trappable },
+    });
+}
+
+pub(crate) mod tunable {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "package apportion:tunable; world tunable { export apportion:policy/tuning@1.1.0; }",
     });
 }
 

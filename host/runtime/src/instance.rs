@@ -5,7 +5,7 @@ use apportion_core::Time;
 use wasmtime::component::TypedFunc;
 use wasmtime::{Store, Trap};
 
-use crate::bindings::{self, allocation, lifecycle, placing, reclaiming, types};
+use crate::bindings::{self, allocation, lifecycle, placing, reclaiming, tuning, types};
 use crate::imports::State;
 use crate::limits::MIB;
 use crate::runtime::TICK;
@@ -59,6 +59,7 @@ pub(crate) struct Instance<E> {
     /// It takes references, so that each policy can be sent its own selection without a copy.
     update: TypedFunc<(&'static [&'static types::Change],), ()>,
     export: E,
+    tuning: Option<tuning::Guest>,
     topics: Topics,
 }
 
@@ -68,13 +69,15 @@ impl<E: Export> Instance<E> {
         let mut store = Store::new(&plugin.runtime.engine, State::new(plugin, seed, now));
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(limits.reply_mib as usize * MIB);
-        let (lifecycle, export) = guarded(&mut store, |store| {
+        let (lifecycle, export, tuning) = guarded(&mut store, |store| {
             if let Some(scorer) = &plugin.scorer {
                 Scorer::start(store, scorer, plugin.code())?;
             }
             let instance = plugin.component.instantiate(&mut *store)?;
             let shared = bindings::shared::Shared::new(&mut *store, &instance)?;
-            Ok((shared.apportion_policy_lifecycle().clone(), E::find(store, &instance)?))
+            let tunable = bindings::tunable::Tunable::new(&mut *store, &instance).ok();
+            let tuning = tunable.map(|it| it.apportion_policy_tuning().clone());
+            Ok((shared.apportion_policy_lifecycle().clone(), E::find(store, &instance)?, tuning))
         })?;
         let topics = guarded(&mut store, |store| lifecycle.call_configure(store, &plugin.info.settings, seed))?;
         let topics = topics.map_err(|cause| {
@@ -86,11 +89,26 @@ impl<E: Export> Instance<E> {
         })?;
         let update = lifecycle.func_update().func().typed(&store).map_err(|error| error.to_string())?;
         let topics = convert::topics(topics) | store.data().subscribed;
-        Ok(Self { store, lifecycle, update, export, topics })
+        Ok(Self { store, lifecycle, update, export, tuning, topics })
     }
 
     pub(crate) fn topics(&self) -> Topics {
         self.topics
+    }
+
+    pub(crate) fn is_tunable(&self) -> bool {
+        self.tuning.is_some()
+    }
+
+    pub(crate) fn tune(&mut self, settings: &str, seed: u64) -> Result<(), Failure> {
+        let tuning = self.tuning.as_ref().ok_or_else(|| "it cannot take other settings as it runs".to_owned())?;
+        let verdict = guarded(&mut self.store, |store| tuning.call_tune(store, settings, seed))?;
+        Ok(verdict.map_err(|cause| format!("it refused its settings: {cause}"))?)
+    }
+
+    pub(crate) fn reconsider(&mut self) -> Result<(), Failure> {
+        let Some(tuning) = &self.tuning else { return Ok(()) };
+        guarded(&mut self.store, |store| tuning.call_reconsider(store))
     }
 
     pub(crate) fn state(&mut self) -> &mut State {

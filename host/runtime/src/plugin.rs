@@ -59,6 +59,7 @@ pub struct Plugin {
     code: Code,
     settings: Arc<Settings>,
     topics: Topics,
+    is_tunable: bool,
 }
 
 impl Plugin {
@@ -84,13 +85,27 @@ impl Plugin {
         let (component, scorer) =
             if world.is_scorer { (scorer::adapter(runtime)?, Some(linked)) } else { (linked, None) };
         let (runtime, code) = (runtime.clone(), code.clone());
-        Self { runtime, component, scorer, info, code, settings: Arc::default(), topics: Topics::empty() }
-            .set_up(settings)
+        Self {
+            runtime,
+            component,
+            scorer,
+            info,
+            code,
+            settings: Arc::default(),
+            topics: Topics::empty(),
+            is_tunable: false,
+        }
+        .set_up(settings)
     }
 
     /// The same component with other settings.
     pub fn with_settings(&self, settings: &Settings) -> Result<Self, Error> {
         self.clone().set_up(settings).map_err(|cause| Error::refused(self.info.kind, self.code.origin(), &cause))
+    }
+
+    /// Whether a running instance can take the settings of `other`, which is the same component.
+    pub fn can_be_tuned_to(&self, other: &Self) -> bool {
+        self.is_tunable && self.topics == other.topics
     }
 
     fn set_up(mut self, settings: &Settings) -> Result<Self, String> {
@@ -114,6 +129,7 @@ impl Plugin {
             description: printable(&setting.description, 500),
         };
         self.topics = instance.topics();
+        self.is_tunable = instance.is_tunable();
         let info = Arc::make_mut(&mut self.info);
         (info.name, info.version) = (printable(&name, 64), printable(&version, 64));
         info.description = printable(&description, 500);

@@ -18,6 +18,8 @@ pub const STACK_BYTES: usize = 8 << 20;
 pub struct Policies {
     granters: Option<Granters>,
     reclaimer: Option<Runner<Reclaimer>>,
+    /// Plugins whose settings are to be taken in the next round.
+    tunings: Vec<Plugin>,
 }
 
 /// The allocator and the placer. Each relies on the other's earlier answers, so they stop and start together.
@@ -41,14 +43,22 @@ impl Policies {
     /// Policies that never take anything back.
     pub fn without_reclaimer(allocator: Plugin, placer: Plugin, seed: u64) -> Self {
         let (allocator, placer) = (Runner::new(allocator, seed), Runner::new(placer, seed));
-        Self { granters: Some(Granters { allocator, placer, roster: Roster::default() }), reclaimer: None }
+        Self {
+            granters: Some(Granters { allocator, placer, roster: Roster::default() }),
+            reclaimer: None,
+            tunings: Vec::new(),
+        }
+    }
+
+    fn only_reclaimer(reclaimer: Plugin, seed: u64) -> Self {
+        Self { granters: None, reclaimer: Some(Runner::new(reclaimer, seed)), tunings: Vec::new() }
     }
 
     /// The policy of this kind, and no more of the others than it needs to make its decisions.
     pub fn around(kind: PolicyKind, [allocator, placer, reclaimer]: [Plugin; 3], seed: u64) -> Self {
         match kind {
             PolicyKind::Allocator | PolicyKind::Placer => Self::without_reclaimer(allocator, placer, seed),
-            PolicyKind::Reclaimer => Self { granters: None, reclaimer: Some(Runner::new(reclaimer, seed)) },
+            PolicyKind::Reclaimer => Self::only_reclaimer(reclaimer, seed),
         }
     }
 
@@ -64,6 +74,24 @@ impl Policies {
         self.hear(input);
     }
 
+    /// Gives the running policy of `plugin`'s kind its settings from the next round on. That policy must
+    /// [be able to take them](Plugin::can_be_tuned_to). This runs no plugin code.
+    pub fn tune(&mut self, plugin: Plugin) {
+        self.tunings.push(plugin);
+    }
+
+    fn apply_tuning(&mut self, plugin: Plugin, round: &mut Round) {
+        match (plugin.info().kind, &mut self.granters, &mut self.reclaimer) {
+            (PolicyKind::Allocator, Some(granters), _) => granters.allocator.tune(plugin, round),
+            (PolicyKind::Placer, Some(granters), _) => {
+                granters.placer.tune(plugin, round);
+                granters.allocator.reconsider(round);
+            }
+            (PolicyKind::Reclaimer, _, Some(reclaimer)) => reclaimer.tune(plugin, round),
+            _ => {}
+        }
+    }
+
     fn hear(&mut self, input: RoundInput) -> Round {
         let mut round = Round::at(input.now);
         if let Some(granters) = &mut self.granters {
@@ -75,6 +103,7 @@ impl Policies {
             placer.update(&changes, &mut round);
         }
         self.reclaimer.iter_mut().for_each(|runner| runner.update(&changes, &mut round));
+        take(&mut self.tunings).into_iter().for_each(|plugin| self.apply_tuning(plugin, &mut round));
 
         let Some(snapshot) = input.snapshot.map(addressed) else { return round };
         if let Some(granters) = self.granters.as_mut().filter(|it| it.may_start(round.now)) {
@@ -91,7 +120,7 @@ impl Policies {
 impl Plugin {
     /// What this reclaimer would do about `snapshot`, in an instance that is then thrown away.
     pub fn preview(&self, snapshot: Vec<Update>, now: Time) -> Result<Proposal, Fault> {
-        Policies { granters: None, reclaimer: Some(Runner::new(self.clone(), 0)) }.preview(snapshot, now)
+        Policies::only_reclaimer(self.clone(), 0).preview(snapshot, now)
     }
 }
 

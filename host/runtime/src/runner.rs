@@ -100,6 +100,18 @@ impl<E: Export> Runner<E> {
         result.unwrap_or_else(|cause| self.fail(cause, round));
     }
 
+    /// Takes the settings of `plugin`. An instance that fails to is started again with them.
+    pub(crate) fn tune(&mut self, plugin: Plugin, round: &mut Round) {
+        let outcome = self.instance.as_mut().map_or(Ok(()), |it| it.tune(&plugin.info().settings, self.seed));
+        self.plugin = plugin;
+        outcome.unwrap_or_else(|cause| self.fail(cause, round));
+    }
+
+    pub(crate) fn reconsider(&mut self, round: &mut Round) {
+        let outcome = self.instance.as_mut().map_or(Ok(()), Instance::reconsider);
+        outcome.unwrap_or_else(|cause| self.fail(cause, round));
+    }
+
     /// Takes back an instance that has come through a round, and spent `deciding` on it.
     pub(crate) fn finish(&mut self, mut instance: Instance<E>, deciding: Duration, round: &mut Round) {
         instance.state().drain_notes(&mut round.proposal);

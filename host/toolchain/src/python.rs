@@ -74,7 +74,9 @@ pub(crate) fn build(dir: &Path) -> Result<Vec<u8>, Error> {
     fs::write(&module, entry).map_err(about(&module))?;
     let program = find_or_install()?;
     let mut command = Command::new(&program);
-    command.arg("--quiet").arg("--wit-path").arg(wit).args(["--world", world]);
+    // The project has its own copy of the SDK, which exports `tuning` just if its WIT has that.
+    let world = if wit.join("tuning.wit").exists() { format!("tunable-{world}") } else { world.to_owned() };
+    command.arg("--quiet").arg("--wit-path").arg(wit).args(["--world", &world]);
     command.args(["componentize", ENTRY_MODULE, "--output"]).arg(&component);
     command.arg("--python-path").arg(dir).arg("--python-path").arg(scratch.path());
     let status = command.stdout(io::stderr()).status().map_err(about(&program))?;

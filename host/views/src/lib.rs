@@ -11,6 +11,6 @@ mod work;
 pub use amounts::{Amount, Amounts};
 pub use cluster::{Agent, Framework, Offer, OfferEvent, Operation, Role, Status, agent_state};
 pub use listing::{Listing, read_resources};
-pub use policies::{Change, Changes, Policies, Policy, RoleEffect, Shadow, Swapped};
+pub use policies::{Change, Changes, Policies, Policy, RoleEffect, Shadow, Swapped, Tuned};
 pub use view::{each, non_empty, state_name};
 pub use work::{Finding, Job, Task};

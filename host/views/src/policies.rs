@@ -35,6 +35,12 @@ view!(Swapped from swapped: v1::SwapPolicyResponse {
     former: Policy = swapped.former.unwrap_or_default().into(),
 });
 
+view!(Tuned from tuned: v1::SetPolicySettingsResponse {
+    policy: Policy = tuned.policy.unwrap_or_default().into(),
+    former: Policy = tuned.former.unwrap_or_default().into(),
+    restarted: bool,
+});
+
 view!(Changes from list: v1::ListPolicyChangesResponse {
     changes: Vec<Change> = each(list.changes),
 });

@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 use crate::order::{FairOrder, Lane};
 use crate::seating::Stalls;
 
+/// The `earned_at` of a gang that has been passed.
+const PASSED: i64 = 0;
+
 pub(crate) struct Gang {
     pub(crate) id: RequestId,
     account: AccountId,
@@ -41,6 +44,8 @@ pub(crate) struct Gangs {
     patience: i64,
     /// By serial, so oldest first.
     pub(crate) waiting: BTreeMap<u64, Gang>,
+    /// Those that waited under earlier settings, by serial. Each goes on from there once it is refused again.
+    inherited: BTreeMap<u64, Gang>,
     serials: Slots<RequestId, u64>,
     /// The gangs that have yet to be passed. These accounts are in [`Lane::Unpassed`].
     unpassed: FxHashMap<AccountId, Vec<u64>>,
@@ -51,6 +56,10 @@ pub(crate) struct Gangs {
 impl Gangs {
     pub(crate) fn new(patience: i64) -> Self {
         Self { patience, ..Self::default() }
+    }
+
+    pub(crate) fn inherit(&mut self, former: Self) {
+        self.inherited = former.waiting;
     }
 
     /// Call it before `order` catches up, which forgets the accounts that have gone.
@@ -82,7 +91,7 @@ impl Gangs {
             gang.told = None;
             return;
         }
-        let gang = Gang {
+        let mut gang = Gang {
             id,
             account: request.account,
             earned_at: request.arrived_at + self.patience,
@@ -92,6 +101,10 @@ impl Gangs {
             failed_savings: 0,
             told: None,
         };
+        if let Some(former) = self.inherited.remove(&request.serial) {
+            let earned_at = if former.earned_at == PASSED { PASSED } else { gang.earned_at };
+            gang = Gang { id, earned_at, room_for_only: None, told: None, ..former };
+        }
         self.waiting.insert(request.serial, gang);
         *self.serials.slot(id) = Some(request.serial);
         self.unpassed.entry(request.account).or_default().push(request.serial);
@@ -124,7 +137,7 @@ impl Gangs {
         while let Some(account) = order.first(Lane::Unpassed).filter(|&poorest| !order.precedes(by, poorest)) {
             order.set(account, Lane::Unpassed, false);
             for serial in self.unpassed.remove(&account).unwrap_or_default() {
-                self.waiting.entry(serial).and_modify(|gang| gang.earned_at = 0);
+                self.waiting.entry(serial).and_modify(|gang| gang.earned_at = PASSED);
             }
             self.has_news = true;
         }

@@ -109,6 +109,10 @@ impl Allocator for Drf {
         })
     }
 
+    fn inherit(&mut self, former: Self) {
+        self.gangs.inherit(former.gangs);
+    }
+
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes) {
         self.catch_up(round, changes);
         if [Stage::Guarantees, Stage::Everyone].into_iter().try_for_each(|stage| self.run(round, stage)).is_ok() {

@@ -44,6 +44,10 @@ impl Placer for Fgd {
         Ok(Self { given: mix.into_iter().enumerate().map(shape).collect::<Result<_, _>>()?, ..Self::default() })
     }
 
+    fn inherit(&mut self, former: Self) {
+        self.census = former.census;
+    }
+
     fn place(&mut self, task: &Placing<'_>) -> Pick {
         let resources @ [cpus, gpus] = [task.cluster.resource_named("cpus"), task.cluster.gpus()];
         let is_stale = self.resources.replace(resources) != Some(resources);

@@ -19,8 +19,8 @@ pub struct Settings {
 #[derive(Default)]
 pub struct Lookahead {
     resource: Option<String>,
-    /// The resource to save as of the last task, unless it was left to demand.
-    fixed: Option<ResourceId>,
+    /// The resource to save as of the last task, if there has been one. The inner `None` leaves it to demand.
+    fixed: Option<Option<ResourceId>>,
     census: Census,
     waste: Waste,
     scores: Scores,
@@ -44,11 +44,15 @@ impl Placer for Lookahead {
         Ok(Self { resource, ..Self::default() })
     }
 
+    fn inherit(&mut self, former: Self) {
+        self.census = former.census;
+    }
+
     fn place(&mut self, task: &Placing<'_>) -> Pick {
         let cluster = task.cluster;
         let fixed = self.resource.as_ref().and_then(|name| cluster.resource_named(name)).or(cluster.gpus());
         let fixed = fixed.filter(|&resource| cluster.total()[resource] > 0);
-        let is_stale = std::mem::replace(&mut self.fixed, fixed) != fixed;
+        let is_stale = self.fixed.replace(fixed) != Some(fixed);
         if let Some(kinds) = self.census.news(task, is_stale) {
             let mut resources = by_demand(cluster, &kinds);
             resources.sort_by_key(|&resource| Some(resource) != fixed);

@@ -72,6 +72,10 @@ impl Reclaimer for Preempt {
         Ok(Self { idle, grace, waiting: FxHashMap::default(), pace: Pace::default() })
     }
 
+    fn inherit(&mut self, former: Self) {
+        self.waiting = former.waiting;
+    }
+
     fn reclaim(&mut self, round: &mut Reclaiming<'_>) {
         round.rescind_for_quota();
         self.idle.reclaim(round);

@@ -45,6 +45,16 @@ pub mod bindings {
         });
     }
 
+    pub mod tunable {
+        wit_bindgen::generate!({
+            path: "wit",
+            inline: "package apportion:tunable; world tunable { export apportion:policy/tuning@1.1.0; }",
+            pub_export_macro: true,
+            export_macro_name: "export_tuning",
+            generate_all,
+        });
+    }
+
     pub mod allocator {
         wit_bindgen::generate!({
             path: "wit",

@@ -23,6 +23,12 @@ pub trait Driver: Sized {
 
     fn learn(&mut self, news: facts::News);
 
+    /// Replaces the policy with one that has these settings and inherits from it. An error changes nothing.
+    fn tune(&mut self, settings: &str, seed: u64) -> Result<(), String>;
+
+    /// Has the policy's next call find everything changed.
+    fn reconsider(&mut self);
+
     fn notes(&mut self) -> &mut Notes;
 }
 
@@ -120,7 +126,7 @@ macro_rules! __component {
         #[cfg(target_arch = "wasm32")]
         #[allow(unsafe_code, reason = "generated bindings")]
         const _: () = {
-            use $crate::internal::{Component, Metadata, bindings, wire};
+            use $crate::internal::{Component, Driver, Metadata, bindings, wire};
 
             struct Exported;
 
@@ -142,6 +148,18 @@ macro_rules! __component {
             }
 
             bindings::shared::export_lifecycle!(Exported with_types_in bindings::shared);
+
+            impl bindings::tunable::exports::apportion::policy::tuning::Guest for Exported {
+                fn tune(settings: String, seed: u64) -> ::std::result::Result<(), String> {
+                    STATE.with(|state| state.call(|driver| driver.tune(&settings, seed)))
+                }
+
+                fn reconsider() {
+                    STATE.with(|state| state.call(|driver| driver.reconsider()));
+                }
+            }
+
+            bindings::tunable::export_tuning!(Exported with_types_in bindings::tunable);
 
             $($rest)*
         };

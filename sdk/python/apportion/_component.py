@@ -19,7 +19,7 @@ from ._policy import Policy
 from ._reclaimer import Reclaimer, _Preempt, _Rescind
 from ._settings import declared
 
-__all__ = ["Allocation", "Lifecycle", "Placing", "Reclaiming", "install"]
+__all__ = ["Allocation", "Lifecycle", "Placing", "Reclaiming", "Tuning", "install"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -124,6 +124,13 @@ def _cause(cause: Cause) -> Any:
             return types.Cause_Other(str(cause))
 
 
+def _new_policy(settings: str, seed: int) -> Policy:
+    try:
+        return state.policy_class(json.loads(settings), seed)
+    except ValueError as error:
+        raise Err(str(error)) from None
+
+
 class Lifecycle:
     def describe(self) -> Any:
         return state.metadata
@@ -131,10 +138,7 @@ class Lifecycle:
     @_exported
     def configure(self, settings: str, seed: int) -> Any:
         _sandbox.enter(_log, seed)
-        try:
-            state.policy = state.policy_class(json.loads(settings), seed)
-        except ValueError as error:
-            raise Err(str(error)) from None
+        state.policy = _new_policy(settings, seed)
         state.feed, state.placed = Feed(state.policy.cluster), []
         return types.Topics((state.policy._sdk_topics | state.policy.extra_topics).value)
 
@@ -143,6 +147,17 @@ class Lifecycle:
         if not all(isinstance(change, types.Change_Taken) for change in changes):
             state.placed.clear()
         state.feed.apply(changes)
+
+
+class Tuning:
+    @_exported
+    def tune(self, settings: str, seed: int) -> None:
+        former, state.policy = state.policy, _new_policy(settings, seed)
+        state.policy.cluster, state.policy.now = former.cluster, former.now
+        state.policy.inherit(former)
+
+    def reconsider(self) -> None:
+        """An allocator is shown all that waits in every round, so there is nothing to undo."""
 
 
 class Allocation:

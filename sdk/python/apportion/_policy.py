@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Flag, auto
 from random import Random
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ._causes import Cause
 from ._cluster import Account, Cluster, Request
@@ -46,6 +46,12 @@ class Policy:
 
     def start(self) -> None:
         """Runs once the settings are in place, while the cluster is still empty. A `ValueError` refuses them."""
+
+    def inherit(self, former: Any) -> None:
+        """Takes what is worth keeping from the policy that ran until an operator changed the settings.
+
+        This one has just been made from the new settings, and `start` has run.
+        """
 
     def explain(self, about: Request | Account | None, cause: Cause) -> None:
         """Records why somebody is not served. `None` stands for whoever has no reason of their own."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 
 T = TypeVar("T")
 
-_TAKEN = ("cluster", "extra_topics", "now", "random", "start")
+_TAKEN = ("cluster", "extra_topics", "inherit", "now", "random", "start")
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ const CALLS: &[&str] = &[
     "policy list",
     "policy shadow placer spread",
     "policy swap placer spread",
+    "policy set placer attribute=rack",
     "policy rollback placer",
     "policy history",
     "reserve agent-0 disk(web):0.5GiB",

@@ -38,6 +38,7 @@ mod revocable;
 mod sharing;
 mod swapping;
 mod terminal;
+mod tuning;
 mod volumes;
 
 use apportion_process_kit::{fixture, process};

@@ -15,7 +15,7 @@ use crate::process::{wait_for, wait_until};
 
 const SPREAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../plugins/built/spread.wasm");
 
-fn history(cluster: &Cluster) -> Vec<String> {
+pub(crate) fn history(cluster: &Cluster) -> Vec<String> {
     let changes = cluster.json("policy history")["changes"].as_array().unwrap().clone();
     changes.iter().map(|it| format!("{} {}", it["action"], it["name"]).replace('"', "")).collect()
 }

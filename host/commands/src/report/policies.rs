@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use apportion_views::{Change, Changes, Policies, Policy, Swapped, non_empty};
+use apportion_views::{Change, Changes, Policies, Policy, Swapped, Tuned, non_empty};
 use serde_json::{Map, Value};
 
 use super::cells::timestamp;
@@ -58,13 +58,21 @@ pub(super) fn title(policy: &Policy) -> String {
 }
 
 pub(crate) fn swap_text(swapped: &Swapped) -> String {
-    let text = format!(
-        "The {} is now {}.\nIt was {}.",
-        escape(&swapped.policy.kind),
-        title(&swapped.policy),
-        title(&swapped.former)
-    );
-    with_remarks(text, warnings(&swapped.policy))
+    with_remarks(change_text(&swapped.policy, &swapped.former), warnings(&swapped.policy))
+}
+
+pub(crate) fn set_text(Tuned { policy, former, restarted }: &Tuned) -> String {
+    let text = if policy.settings == former.settings {
+        format!("The {} is {} already.", escape(&policy.kind), title(policy))
+    } else {
+        change_text(policy, former)
+    };
+    let restart = "It cannot take these settings as it runs, so the policies were started again from the ledger.";
+    with_remarks(text, restarted.then(|| restart.to_owned()).into_iter().chain(warnings(policy)))
+}
+
+fn change_text(policy: &Policy, former: &Policy) -> String {
+    format!("The {} is now {}.\nIt was {}.", escape(&policy.kind), title(policy), title(former))
 }
 
 pub(crate) fn history_text(history: &Changes) -> String {

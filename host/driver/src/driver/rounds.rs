@@ -6,6 +6,7 @@ use std::{mem, thread};
 
 use apportion_abi::{Topics, Update};
 use apportion_core::{Fault, OfferInfo, Policy, PolicyKind, Proposal};
+use apportion_runtime::Plugin;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep_until;
@@ -13,12 +14,23 @@ use tracing::trace;
 
 use super::Driver;
 use crate::error::Error;
-use crate::policy::{self, PolicyManager};
+use crate::policy::{self, PolicyManager, Switch};
 
 /// A policy that keeps asking for rounds in which nothing has changed gets about one in this time.
 const IDLE_PACE: Duration = Duration::from_millis(10);
 
-type Policies = Box<dyn Policy + Send>;
+type Policies = Box<dyn Tunable>;
+
+/// The policies as the driver runs them.
+pub(super) trait Tunable: Policy + Send {
+    fn tune(&mut self, plugin: Plugin);
+}
+
+impl Tunable for apportion_runtime::Policies {
+    fn tune(&mut self, plugin: Plugin) {
+        Self::tune(self, plugin);
+    }
+}
 
 /// The offers that the reclaimer took back for quota in a round, or how it failed.
 pub type Reclaimed = Result<Vec<OfferInfo>, Fault>;
@@ -127,8 +139,15 @@ impl Driver {
 
     /// Returns the changes that new policies have yet to hear.
     fn switch_if_ready(&mut self, policies: &mut Policies) -> Vec<Update> {
-        let Some((new, unheard)) = self.rounds.manager.switch(self.cluster.now()) else { return Vec::new() };
-        let former = mem::replace(policies, Box::new(new));
+        let (new, unheard) = match self.rounds.manager.switch(self.cluster.now()) {
+            Some(Switch::Replace(new, unheard)) => (new, unheard),
+            Some(Switch::Tune(plugin)) => {
+                policies.tune(plugin);
+                return Vec::new();
+            }
+            None => return Vec::new(),
+        };
+        let former = mem::replace(policies, new);
         // Giving their memory back takes milliseconds.
         let _ = thread::Builder::new().spawn(move || drop(former));
         self.cluster.name_policies(self.rounds.manager.names());

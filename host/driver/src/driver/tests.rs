@@ -33,6 +33,10 @@ impl Policy for ScriptedPolicy {
     }
 }
 
+impl super::rounds::Tunable for ScriptedPolicy {
+    fn tune(&mut self, _: apportion_runtime::Plugin) {}
+}
+
 pub(super) struct Script {
     began: mpsc::UnboundedReceiver<()>,
     proposals: blocking::Sender<Proposal>,

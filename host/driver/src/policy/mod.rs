@@ -8,6 +8,7 @@ mod health;
 mod loader;
 mod manager;
 mod records;
+mod settings;
 mod shadow;
 mod swap;
 mod versions;
@@ -16,8 +17,9 @@ pub use self::health::{Costs, PolicyStatus, Watchdog};
 #[cfg(test)]
 pub(crate) use self::loader::default_policies;
 pub use self::loader::{Digest, Loader, PolicyConfig};
-pub(crate) use self::manager::Event;
 pub use self::manager::PolicyManager;
+pub(crate) use self::manager::{Event, Switch};
+pub use self::settings::{MAX_SETTINGS_BYTES, SettingsChange};
 pub use self::shadow::ShadowStatus;
 pub use self::swap::{SwapGoal, SwapRequest, Swapped};
 pub use crate::policy_change::{Action, PolicyChange};

@@ -37,6 +37,8 @@ impl Versions {
         let former = Version::of(&self.in_force);
         self.in_force = plugin;
         match goal {
+            // It is the same policy, so what it could go back to stays as it is.
+            SwapGoal::Set(_) => return,
             SwapGoal::Swap(_) => self.earlier.push(former),
             SwapGoal::Rollback | SwapGoal::Quarantine(_) => {
                 // Those after the successor were tried first, and refused.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use apportion_access::Caller;
 use apportion_core::{Error, PolicyKind};
-use apportion_driver::policy::{SwapGoal, SwapRequest, Swapped};
+use apportion_driver::policy::{MAX_SETTINGS_BYTES, SettingsChange, SwapGoal, SwapRequest, Swapped};
 use apportion_driver::{Driver, Handle, Stopped};
 use apportion_proto::v1::policy_choice::{Source, Upload};
 use apportion_proto::v1::{self, policy_service_server::PolicyService};
@@ -20,7 +20,6 @@ use super::write::{policies, policy, policy_changes, shadow};
 
 /// Each load may take `sandbox.compile_memory_mib`.
 const MAX_LOADS: usize = 2;
-const MAX_SETTINGS_BYTES: usize = 64 << 10;
 const MIN_DIGEST_DIGITS: usize = 8;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -72,12 +71,18 @@ impl Service {
     }
 
     async fn change(&self, kind: PolicyKind, goal: SwapGoal, by: String) -> Reply<v1::SwapPolicyResponse> {
+        let Swapped { former, new, .. } = self.reach(kind, goal, by).await?;
+        Ok(Response::new(v1::SwapPolicyResponse { policy: Some(policy(new)), former: Some(policy(former)) }))
+    }
+
+    /// Returns once the change is in force and durable.
+    async fn reach(&self, kind: PolicyKind, goal: SwapGoal, by: String) -> Result<Swapped, Status> {
         let (reply, answer) = oneshot::channel();
         let swap = SwapRequest { kind, goal, by, reply: Some(reply) };
         self.driver.ask(move |driver| driver.change_policy(swap)).await.map_err(refusal)?;
-        let Swapped { former, new } = answer.await.map_err(|_| refusal(Stopped))?.map_err(refusal)?;
+        let swapped = answer.await.map_err(|_| refusal(Stopped))?.map_err(refusal)?;
         self.driver.saved().await.map_err(refusal)?;
-        Ok(Response::new(v1::SwapPolicyResponse { policy: Some(policy(new)), former: Some(policy(former)) }))
+        Ok(swapped)
     }
 }
 
@@ -101,6 +106,17 @@ impl PolicyService for Service {
         let by = caller(&request);
         let plugin = self.load(request.into_inner().choice, &by).await?;
         self.change(plugin.info().kind, SwapGoal::Swap(plugin), by).await
+    }
+
+    async fn set_policy_settings(
+        &self,
+        request: Request<v1::SetPolicySettingsRequest>,
+    ) -> Reply<v1::SetPolicySettingsResponse> {
+        let (by, v1::SetPolicySettingsRequest { kind, settings, reset }) = (caller(&request), request.into_inner());
+        let change = SettingsChange { set: read_settings(&settings).map_err(refusal)?, reset };
+        let Swapped { former, new, restarted } = self.reach(read_kind(&kind)?, SwapGoal::Set(change), by).await?;
+        let (policy, former) = (Some(policy(new)), Some(policy(former)));
+        Ok(Response::new(v1::SetPolicySettingsResponse { policy, former, restarted }))
     }
 
     async fn roll_back_policy(&self, request: Request<v1::RollBackPolicyRequest>) -> Reply<v1::SwapPolicyResponse> {

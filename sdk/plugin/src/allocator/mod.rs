@@ -42,6 +42,11 @@ pub trait Allocator: Sized {
     /// An error refuses the settings. `seed` is the only source of randomness that there is.
     fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
 
+    /// Takes what is worth keeping from the policy that ran until an operator changed the settings. `self` has
+    /// just been made from the new ones, and its first call finds everything changed.
+    #[allow(unused_variables, reason = "the names are documentation")]
+    fn inherit(&mut self, former: Self) {}
+
     /// Runs one round, calling [`Round::serve`] for shaped demand and [`Round::offer`] for open demand.
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes);
 }
@@ -147,6 +152,17 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
 
     fn learn(&mut self, news: News) {
         self.cluster.learn(news, &mut self.changes);
+    }
+
+    fn tune(&mut self, settings: &str, seed: u64) -> Result<(), String> {
+        let former = std::mem::replace(&mut self.policy, A::new(settings::parse(settings)?, seed)?);
+        self.policy.inherit(former);
+        self.changes.start_over(&self.cluster);
+        Ok(())
+    }
+
+    fn reconsider(&mut self) {
+        self.changes.add_everything(&self.cluster);
     }
 
     fn notes(&mut self) -> &mut Notes {

@@ -64,9 +64,32 @@ impl Changes {
         self.requests.retain(|id| cluster.requests().get(id).is_some());
         self.loosened.retain(|id| cluster.roles().get(id).is_some());
 
-        let mut roles: Vec<_> = cluster.roles().iter().map(|(id, _)| id).collect();
-        roles.sort_by_key(|&id| cluster.path(id).count());
         self.roles.clear();
+        self.roles.extend(roles_from_the_top(cluster));
+    }
+
+    /// Makes the next call read like a first one, for a policy that has been made anew.
+    pub(crate) fn start_over(&mut self, cluster: &Cluster) {
+        self.add_everything(cluster);
+        self.endings = cluster.endings().len();
+    }
+
+    /// Counts all that exists as different. The ids of what has been removed stay.
+    pub(crate) fn add_everything(&mut self, cluster: &Cluster) {
+        (self.capacity, self.fleet, self.pools, self.quota, self.restated) = (true, true, true, true, true);
+        for agents in [&mut self.agents, &mut self.grown, &mut self.freed, &mut self.unfiltered] {
+            agents.extend(cluster.agents().iter().map(|(id, _)| id));
+            agents.sort();
+        }
+        self.accounts.extend(cluster.accounts().iter().map(|(id, _)| id));
+        self.opened.extend(cluster.accounts().iter().filter(|(_, account)| account.is_open()).map(|(id, _)| id));
+        self.requests.extend(cluster.requests().iter().map(|(id, _)| id));
+        self.users.extend(cluster.users.keys().cloned());
+        self.offered_since = cluster.offers().iter().map(|(_, offer)| offer.made_at).min();
+
+        let roles = roles_from_the_top(cluster);
+        self.loosened.extend(roles.iter().copied());
+        self.roles.retain(|id| cluster.roles().get(id).is_none());
         self.roles.extend(roles);
     }
 
@@ -87,4 +110,10 @@ impl Changes {
             self.requests.clear();
         }
     }
+}
+
+fn roles_from_the_top(cluster: &Cluster) -> Vec<RoleId> {
+    let mut roles: Vec<_> = cluster.roles().iter().map(|(id, _)| id).collect();
+    roles.sort_by_key(|&id| cluster.path(id).count());
+    roles
 }

@@ -41,6 +41,11 @@ pub trait Placer: Sized {
     /// An error refuses the settings. `seed` is the only source of randomness that there is.
     fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
 
+    /// Takes what is worth keeping from the policy that ran until an operator changed the settings. `self` has
+    /// just been made from the new ones, and its first call finds everything changed.
+    #[allow(unused_variables, reason = "the names are documentation")]
+    fn inherit(&mut self, former: Self) {}
+
     /// Whether the task may go on an agent that it fits.
     #[allow(unused_variables, reason = "the names are documentation")]
     fn filter(&mut self, task: &Placing<'_>, agent: AgentId) -> bool {
@@ -214,6 +219,18 @@ impl<P: Placer> Driver for PlacerDriver<P> {
 
     fn learn(&mut self, news: News) {
         self.cluster.learn(news, &mut self.changes);
+    }
+
+    fn tune(&mut self, settings: &str, seed: u64) -> Result<(), String> {
+        let former = std::mem::replace(&mut self.policy, P::new(settings::parse(settings)?, seed)?);
+        self.policy.inherit(former);
+        self.rankings = Rankings::default();
+        self.changes.start_over(&self.cluster);
+        Ok(())
+    }
+
+    fn reconsider(&mut self) {
+        self.changes.add_everything(&self.cluster);
     }
 
     fn notes(&mut self) -> &mut Notes {

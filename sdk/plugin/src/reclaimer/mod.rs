@@ -31,6 +31,11 @@ pub trait Reclaimer: Sized {
     /// An error refuses the settings. `seed` is the only source of randomness that there is.
     fn new(settings: Self::Settings, seed: u64) -> Result<Self, String>;
 
+    /// Takes what is worth keeping from the policy that ran until an operator changed the settings. `self` has
+    /// just been made from the new ones, and its first call finds everything changed.
+    #[allow(unused_variables, reason = "the names are documentation")]
+    fn inherit(&mut self, former: Self) {}
+
     /// Runs at the start of each round. What it takes back is free in the next one.
     fn reclaim(&mut self, round: &mut Reclaiming<'_>);
 }
@@ -112,6 +117,17 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
 
     fn learn(&mut self, news: News) {
         self.cluster.learn(news, &mut self.changes);
+    }
+
+    fn tune(&mut self, settings: &str, seed: u64) -> Result<(), String> {
+        let former = std::mem::replace(&mut self.policy, R::new(settings::parse(settings)?, seed)?);
+        self.policy.inherit(former);
+        self.changes.start_over(&self.cluster);
+        Ok(())
+    }
+
+    fn reconsider(&mut self) {
+        self.changes.add_everything(&self.cluster);
     }
 
     fn notes(&mut self) -> &mut Notes {

@@ -32,7 +32,8 @@ fn wait_for_task_of(cluster: &Cluster, job: &str) -> Value {
 /// The default would take the smallest agent, and the default setting the one with the most CPUs.
 fn the_placer_finds_the_most_memory(lang: &str) {
     let cluster = Cluster::start(&["cpus:1;mem:128", "cpus:8;mem:512", "cpus:2;mem:4096"]);
-    swap_in(&cluster, "placer", lang, "--set resource=mem");
+    swap_in(&cluster, "placer", lang, "");
+    assert_eq!(cluster.json("policy set placer resource=mem")["restarted"], false);
     cluster.run("run --name job --cpus 1 --mem 64 -- true").success();
     assert_eq!(wait_for_task_of(&cluster, "job")["hostname"], "agent-2");
     cluster.audit();

@@ -15,6 +15,7 @@ use tokio::time::sleep_until;
 use tracing::info;
 
 use self::swapping::PendingSwap;
+pub(crate) use self::swapping::Switch;
 use self::watching::Stall;
 use super::feed::PastRound;
 use super::health::Health;
@@ -79,7 +80,8 @@ impl PolicyManager {
 
     /// The change that put this kind's policy in force, if that was for a quarantine.
     pub(crate) fn quarantine(&self, kind: PolicyKind) -> Option<&PolicyChange> {
-        let last_change = self.changes.iter().rfind(|change| change.kind == kind.as_str());
+        let last_change =
+            self.changes.iter().rfind(|change| change.kind == kind.as_str() && change.action != Action::Set);
         last_change.filter(|change| change.action == Action::Quarantine)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use apportion_abi::{Topics, Update};
 use apportion_core::{Cluster, Error, PolicyKind, Time};
-use apportion_runtime::{Choice, Code, Policies};
+use apportion_runtime::{Choice, Code, Plugin, Policies};
 use tokio::sync::oneshot;
 use tracing::{error, info, warn};
 
@@ -26,6 +26,13 @@ pub(super) struct PendingSwap {
     /// The snapshot covers the round in which it was taken.
     has_snapshot_of_round: bool,
     stage: Stage,
+}
+
+/// How the running policies come to be those in force.
+pub(crate) enum Switch {
+    /// New instances, and the changes that they have yet to hear.
+    Replace(Box<Policies>, Vec<Update>),
+    Tune(Plugin),
 }
 
 enum Stage {
@@ -84,6 +91,18 @@ impl PolicyManager {
             let (kind, in_force) = (request.kind, plugins(&self.versions));
             let candidates: Vec<_> = match &request.goal {
                 SwapGoal::Swap(plugin) => vec![Candidate::Loaded(plugin.clone())],
+                SwapGoal::Set(change) => match change.apply_to(self.in_force(kind)) {
+                    Ok(settings) if settings != *self.in_force(kind).settings() => vec![Candidate::Tuned(settings)],
+                    unchanged => {
+                        let status = || self.status(kind, cluster.now());
+                        request.answer(unchanged.map(|_| Swapped {
+                            former: status(),
+                            new: status(),
+                            restarted: false,
+                        }));
+                        continue;
+                    }
+                },
                 SwapGoal::Quarantine(_) => self.fallbacks(kind).into_iter().map(Candidate::Unloaded).collect(),
                 SwapGoal::Rollback => {
                     self.versions[kind as usize].earlier.iter().rev().cloned().map(Candidate::Unloaded).collect()
@@ -114,9 +133,8 @@ impl PolicyManager {
         }
     }
 
-    /// Puts the policies that are ready in force, and returns them with the changes that they have yet to hear.
-    /// No round may be in flight.
-    pub(crate) fn switch(&mut self, now: Time) -> Option<(Policies, Vec<Update>)> {
+    /// Puts the policies that are ready in force. No round may be in flight.
+    pub(crate) fn switch(&mut self, now: Time) -> Option<Switch> {
         let swap = self.swap.take_if(|swap| matches!(swap.stage, Stage::Ready(_)))?;
         let PendingSwap { request, feed: Some(_), stage: Stage::Ready(standby), .. } = swap else {
             refuse(swap.request, "the cluster changed faster than it could follow".to_owned());
@@ -128,14 +146,28 @@ impl PolicyManager {
         self.shadows[kind as usize].take_if(|shadow| Version::of(&shadow.plugin) == Version::of(&plugin));
         // What the other shadows have found is about policies that are no longer in force.
         self.shadows.iter_mut().flatten().for_each(|shadow| shadow.start_over(now));
-        self.requests.retain(|waiting| !waiting.is_quarantine_of(kind));
+        // Faults count across a change of settings, or a script that keeps making one would fend off a quarantine.
+        if !request.is_set_of(kind) {
+            self.forget_replaced(kind);
+        }
 
-        self.versions[kind as usize].replace(plugin, &request.goal);
-        (self.healths[kind as usize], self.stall) = (Health::default(), Stall::default());
+        self.versions[kind as usize].replace(plugin.clone(), &request.goal);
         let detail = if let SwapGoal::Quarantine(detail) = &request.goal { detail.clone() } else { String::new() };
         self.log_change(kind, request.goal.action(), &request.by, detail, now);
-        request.answer(Ok(Swapped { former, new: self.status(kind, now) }));
-        Some((policies, follower.drain()))
+        request.answer(Ok(Swapped { former, new: self.status(kind, now), restarted: policies.is_some() }));
+        Some(policies.map_or(Switch::Tune(plugin), |policies| Switch::Replace(policies.into(), follower.drain())))
+    }
+
+    /// Drops what is known of a policy that makes way, and the requests that were meant for it.
+    fn forget_replaced(&mut self, kind: PolicyKind) {
+        (self.healths[kind as usize], self.stall) = (Health::default(), Stall::default());
+        for waiting in std::mem::take(&mut self.requests) {
+            if waiting.is_set_of(kind) {
+                waiting.answer(Err(Error::Conflict(format!("the {kind} has just been replaced by another"))));
+            } else if !waiting.is_quarantine_of(kind) {
+                self.requests.push_back(waiting);
+            }
+        }
     }
 
     pub(super) fn log_change(&mut self, kind: PolicyKind, action: Action, by: &str, detail: String, now: Time) {
