@@ -25,6 +25,7 @@ mod error;
 mod http;
 mod journal;
 mod link;
+mod load;
 mod mesos;
 mod options;
 mod resources;

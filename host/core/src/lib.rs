@@ -41,7 +41,7 @@ mod usage;
 mod view;
 mod volumes;
 
-pub use agents::{AgentSpec, AgentState, AttributeChange, Drain, KnownTask, Overrides, Registration, Report};
+pub use agents::{AgentSpec, AgentState, AttributeChange, Drain, KnownTask, Load, Overrides, Registration, Report};
 pub use audit::Audit;
 pub use cluster::Cluster;
 pub use config::Config;

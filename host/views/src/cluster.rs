@@ -57,12 +57,18 @@ view!(Agent read from agent: v1::Agent {
     attributes: BTreeMap<String, String> = attribute_map(agent.attributes),
     attribute_overrides: BTreeMap<String, Option<String>> =
         agent.attribute_overrides.into_iter().map(|it| (it.name, it.value)).collect(),
+    load: Option<Load> = agent.load.map(Load::from),
     live_tasks: u64,
     #[serde(flatten)] total: Listing = Listing::read("total", &agent.total)?,
     #[serde(flatten)] used: Listing = Listing::read("used", &agent.used)?,
     #[serde(flatten)] offered: Listing = Listing::read("offered", &agent.offered)?,
     #[serde(flatten)] held: Listing = Listing::read("held", &agent.held)?,
     #[serde(flatten)] free: Listing = Listing::read("free", &agent.free)?,
+});
+
+view!(Load from load: v1::Load {
+    cpu: f64,
+    memory: f64,
 });
 
 /// The word for an agent's state on the wire.

@@ -28,6 +28,7 @@ use crate::Error;
 use crate::http::Endpoints;
 use crate::journal::{Journal, Outbox, Outgoing};
 use crate::link::{BEAT_INTERVAL, Calls, Link, LinkEvent, Permit, StallDetector};
+use crate::load::{self, LoadReporter};
 use crate::mesos::{Groups, Runner, message_executor, summary};
 use crate::resources::ledger::Ledger;
 use crate::resources::revocable::{self, Metered};
@@ -45,6 +46,7 @@ struct Session {
     calls: Calls,
     is_registered: bool,
     permit: Permit,
+    load: LoadReporter,
 }
 
 /// What a dispatcher is made of. Nothing of it is at work until [`Dispatcher::start`].
@@ -197,6 +199,8 @@ impl Dispatcher {
         let mut interruption = pin!(interruption);
         let mut beats = interval(BEAT_INTERVAL);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut measurements = interval(load::INTERVAL);
+        measurements.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while !is_done(self) {
             tokio::select! {
                 () = &mut interruption => break,
@@ -208,6 +212,7 @@ impl Dispatcher {
                 Some(_) = self.background.join_next() => {}
                 () = self.health.review(self.tasks.live_count()) => {}
                 _ = beats.tick() => {}
+                _ = measurements.tick() => self.report_load(),
             }
             self.stalls.beat();
             self.end_session_if_stalled();
@@ -236,6 +241,14 @@ impl Dispatcher {
         }
     }
 
+    fn report_load(&mut self) {
+        if let Some(session) = self.session.as_mut().filter(|session| session.is_registered)
+            && let Some(load) = session.load.news()
+        {
+            session.calls.send(Call::Load(load));
+        }
+    }
+
     /// What is still to be read of the session may have been given up. The master ends its stream in turn, and in
     /// the next session sends again what it still wants.
     fn end_session_if_stalled(&mut self) {
@@ -249,8 +262,8 @@ impl Dispatcher {
         match event {
             LinkEvent::Opened(calls) => {
                 self.note_problem();
-                let session =
-                    self.session.insert(Session { calls, is_registered: false, permit: self.stalls.permit() });
+                let (permit, load) = (self.stalls.permit(), LoadReporter::default());
+                let session = self.session.insert(Session { calls, is_registered: false, permit, load });
                 let (mut tasks, report) = (self.tasks.known(), Some(self.ledger.state.full_report()));
                 summary::fit(tasks.iter_mut().filter_map(|task| task.launch.as_mut()));
                 let Registered { epoch: highest_epoch, cluster_id, store_generation } = self.journal.last_master();
@@ -312,6 +325,7 @@ impl Dispatcher {
         // A problem that has come up since the registration goes before the updates of the launches that it has cost.
         self.ledger.state.report_if_changed().into_iter().for_each(|report| session.calls.send(Call::Report(report)));
         self.tasks.unacknowledged().into_iter().for_each(|update| session.calls.send(Call::Update(update)));
+        self.report_load();
     }
 
     async fn apply(&mut self, apply: Apply) {

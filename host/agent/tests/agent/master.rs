@@ -136,9 +136,14 @@ impl Session {
         self.send(Event::Acknowledge(Acknowledge { framework_id, task_id, sequence }));
     }
 
-    /// The next call, or nothing if the agent has ended its stream cleanly.
+    /// The next call, or nothing if the agent has ended its stream cleanly. Loads come at any time, and are skipped.
     pub(crate) async fn call(&mut self) -> Option<Call> {
-        soon("a call", self.calls.message()).await.unwrap().map(|message| message.call.unwrap())
+        loop {
+            let call = soon("a call", self.calls.message()).await.unwrap().map(|message| message.call.unwrap());
+            if !matches!(call, Some(Call::Load(_))) {
+                return call;
+            }
+        }
     }
 
     pub(crate) async fn update(&mut self) -> TaskStatus {

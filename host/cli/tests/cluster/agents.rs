@@ -5,7 +5,20 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::fixture::{Cluster, LINGER, log_of};
-use crate::process::{Process, apportion, is_alive, wait_until};
+use crate::process::{Process, apportion, is_alive, wait_for, wait_until};
+
+#[test]
+fn an_agent_reports_its_load_to_each_master() {
+    let mut cluster = Cluster::start(&["cpus:1"]);
+    for _ in 0..2 {
+        let load = wait_for("a load", || Some(cluster.list("agents")[0]["load"].clone()).filter(|it| !it.is_null()));
+        let [cpu, memory] = ["cpu", "memory"].map(|figure| load[figure].as_f64().unwrap());
+        assert!(cpu >= 0.0 && memory > 0.0 && memory < 1.0, "{load}");
+        assert!(cluster.run("agents").success().contains(";mem:"));
+        cluster.master.stop(Signal::KILL);
+        cluster.restart_master();
+    }
+}
 
 #[test]
 fn an_attached_job_sees_nothing_of_a_crash_or_of_a_restart_by_sigterm() {

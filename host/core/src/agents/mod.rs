@@ -4,6 +4,7 @@ mod absence;
 mod attributes;
 mod duty;
 mod health;
+mod load;
 mod ports;
 mod registration;
 mod totals;
@@ -21,6 +22,7 @@ pub use self::attributes::{AttributeChange, Overrides};
 pub(crate) use self::duty::Duty;
 pub use self::duty::{AgentState, Drain};
 use self::health::Problem;
+pub use self::load::Load;
 pub use self::registration::{KnownTask, Registration};
 pub use self::totals::Report;
 pub(crate) use self::totals::SharedVolume;
@@ -105,6 +107,8 @@ pub(crate) struct Details {
     pub(crate) duty: Tracked<Duty, SAVED>,
     /// Why it cannot start tasks, if it cannot.
     pub(crate) problem: Option<Problem>,
+    /// `None` unless it is connected and has reported one.
+    pub(crate) load: Option<Load>,
     /// Where the search for a task's ports begins.
     pub(crate) next_port: u64,
     /// In the order in which they fill.

@@ -203,6 +203,7 @@ impl Cluster {
             let until = self.now + self.config.agent_timeout;
             self.agents[id].details.away_until = Some(until);
             self.timers.insert((until, Timer::Agent(id)));
+            self.set_load(id, None);
             self.review_duty(id);
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use apportion_abi::wire::{Change, Removal, Subject};
-use apportion_abi::{Id, IdSet, RoleId, Topics, Update};
+use apportion_abi::{AgentId, Id, IdSet, RoleId, Topics, Update};
 
 use super::facts::Ended;
 use crate::arena::Arena;
@@ -41,6 +41,8 @@ pub(crate) struct Feed {
     pub(crate) has_moved_placeholders: bool,
     /// A gang has been given a port to meet on, which policies cannot foresee either.
     pub(crate) has_taken_ports: bool,
+    /// The agents whose load is to be described.
+    pub(crate) loads: IdSet<AgentId>,
     /// When a round is to run even if nothing changes.
     alarm: Option<Time>,
     /// The roles whose past usage is to be described.
@@ -137,6 +139,7 @@ impl Cluster {
         self.feed.history.clear();
         self.user_history.forget_changes();
         self.feed.endings.clear();
+        self.feed.loads.clear();
         (self.feed.has_moved_placeholders, self.feed.has_taken_ports) = (false, false);
         self.take_round_due();
         updates

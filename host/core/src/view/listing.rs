@@ -14,7 +14,9 @@ use crate::ledger::{Books, Bundle, Tally};
 use crate::placeholders::Placeholder;
 use crate::requests::Request;
 use crate::tasks::{Task, UnreachableTask};
-use crate::{AgentSpec, AgentState, JobInfo, Launch, OfferInfo, OperationInfo, PlaceholderInfo, Quota, TaskInfo, View};
+use crate::{
+    AgentSpec, AgentState, JobInfo, Launch, Load, OfferInfo, OperationInfo, PlaceholderInfo, Quota, TaskInfo, View,
+};
 
 #[derive(Debug, Clone)]
 pub struct Summary {
@@ -52,6 +54,7 @@ pub struct AgentInfo {
     pub connected: bool,
     /// Why it cannot start tasks, if it cannot.
     pub problem: Option<String>,
+    pub load: Option<Load>,
     pub total: Resources,
     pub used: Resources,
     pub offered: Resources,
@@ -100,6 +103,7 @@ impl AgentInfo {
             state,
             connected: false,
             problem: None,
+            load: None,
             total,
             used,
             offered,
@@ -228,6 +232,7 @@ impl View<'_> {
             state: agent.state(),
             connected: agent.is_connected(),
             problem: agent.details.problem.as_ref().map(|problem| problem.cause.clone()),
+            load: agent.details.load,
             total: self.catalog.resources_of(&agent.details.total),
             used: sum(&mut agent.tasks.values().map(|&task| &*self.tasks[task].bundle)),
             offered: sum(&mut agent.offers.iter().map(|&offer| &self.offers[offer].bundle)),

@@ -1,6 +1,6 @@
 //! Agents going away, coming back, and bringing tasks that the master does not know.
 
-use apportion_core::{Config, KnownTask, Launch, Registration};
+use apportion_core::{Config, KnownTask, Launch, Load, Registration};
 use apportion_core_kit::*;
 use apportion_types::TaskState::{Killed, Running};
 
@@ -15,6 +15,19 @@ fn after_a_restart(resources: &str, task: &str) -> World {
     world.set_quota(&role("eng"), &quota("", "cpus:0"), false).unwrap();
     world.register_agent(back_with(resources, &[&launch])).unwrap();
     world
+}
+
+#[test]
+fn a_load_is_listed_while_its_agent_is_connected_and_is_neither_saved_nor_worth_a_round() {
+    let (mut world, load) = (World::saved(Config::default()), Load { cpu: 1500, memory: 250 });
+    world.register_agent(agent("a", "cpus:1")).unwrap();
+    world.round(|_| {});
+    world.save();
+    world.report_load("a", load).unwrap();
+    assert_eq!((world.view().agent("a").unwrap().load, world.wants_round()), (Some(load), false));
+    assert_eq!(world.take_writes(), []);
+    world.disconnect_agent("a").unwrap();
+    assert_eq!(world.view().agent("a").unwrap().load, None);
 }
 
 #[test]

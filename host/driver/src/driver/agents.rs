@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{AgentSpec, AgentState, Apply, Error, Launch, Registration, Report, TaskStatus};
+use apportion_core::{AgentSpec, AgentState, Apply, Error, Launch, Load, Registration, Report, TaskStatus};
 use apportion_types::{Invalid, printable};
 use tracing::{info, warn};
 
@@ -17,6 +17,7 @@ pub enum AgentCall {
     Message(ExecutorMessage),
     Update(TaskStatus),
     Report(Report),
+    Load(Load),
     Unregister,
 }
 
@@ -115,6 +116,7 @@ impl Driver {
         let outcome = match call {
             Ok(AgentCall::Update(status)) => self.cluster.update_task(decode_wait_status(status)),
             Ok(AgentCall::Report(report)) => self.cluster.report(agent, report),
+            Ok(AgentCall::Load(load)) => self.cluster.report_load(agent, load),
             Ok(AgentCall::Message(message)) => {
                 self.events.push_back(Event::Message { agent: agent.clone(), message });
                 Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use apportion_access::Callback;
 use apportion_core::{
-    AgentSpec, Apply, GpuShare, KnownOperation, KnownTask, Launch, Registration, Report, TaskStatus, Time,
+    AgentSpec, Apply, GpuShare, KnownOperation, KnownTask, Launch, Load, Registration, Report, TaskStatus, Time,
     check_task_id,
 };
 use apportion_driver::outbox::{Ending, Outbox};
@@ -183,6 +183,14 @@ fn read_report(report: call::Report) -> Result<Report, Invalid> {
     })
 }
 
+fn read_load(load: v1::Load) -> Result<Load, Invalid> {
+    if !(load.cpu.is_finite() && load.cpu >= 0.0 && (0.0..=1.0).contains(&load.memory)) {
+        return Err(Invalid::new("load: cpu must be a number from 0, and memory one from 0 to 1"));
+    }
+    let thousandths = |figure: f64| (figure * 1000.0).round() as u32;
+    Ok(Load { cpu: thousandths(load.cpu), memory: thousandths(load.memory) })
+}
+
 fn read_known_operation(known: call::KnownOperation) -> Result<KnownOperation, Invalid> {
     let apply = known.apply.ok_or_else(|| Invalid::new("it has no `apply`"))?;
     Ok(KnownOperation {
@@ -203,6 +211,7 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
     match call.call {
         Some(Call::Update(status)) => read_update(status, agent).map(AgentCall::Update),
         Some(Call::Report(report)) => read_report(report).map(AgentCall::Report),
+        Some(Call::Load(load)) => read_load(load).map(AgentCall::Load),
         Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
         Some(Call::Register(_) | Call::Inventory(_)) => Err(Invalid::new("this stream is registered already")),
         Some(Call::Message(v1::ExecutorMessage { framework_id, executor_id: executor, data })) => {
