@@ -14,7 +14,7 @@ pub use ids::{
     ShapeId, TaskId,
 };
 pub use rows::Row;
-pub use update::{Topics, Update};
+pub use update::{LOAD_PROPERTIES, Topics, Update};
 
 /// How many ended tasks a policy is told of when it starts, and how many the SDKs keep.
 pub const ENDINGS_KEPT: usize = 1000;

@@ -3,6 +3,10 @@
 use crate::facts::News;
 use crate::wire::{self, Change, Subject};
 
+/// The agents' properties that [`Topics::LOAD`] brings: the load average for each CPU, and the fraction of memory in
+/// use. Both are in thousandths, or -1 once they are no longer known.
+pub const LOAD_PROPERTIES: [&str; 2] = ["load.cpu", "load.memory"];
+
 bitflags::bitflags! {
     /// The optional parts of the picture. A policy is sent only those that it asks for.
     ///
@@ -31,6 +35,8 @@ bitflags::bitflags! {
         const USERS = 1 << 9;
         /// The tasks that have ended lately.
         const ENDINGS = 1 << 10;
+        /// Agents' measured load. A change of it starts no round.
+        const LOAD = 1 << 11;
     }
 }
 
@@ -95,6 +101,7 @@ impl Change {
         };
         match self {
             Self::Removed(removal) => of_subject(removal.subject),
+            Self::Properties(property) if LOAD_PROPERTIES.contains(&property.name.as_str()) => Topics::LOAD,
             Self::Properties(property) => of_subject(property.subject),
             Self::Free(_) | Self::Devices(_) | Self::Taken(_) => Topics::FREE,
             Self::Shapes(_) | Self::Requests(_) | Self::Avoided(_) => Topics::REQUESTS,

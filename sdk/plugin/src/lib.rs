@@ -55,7 +55,7 @@ pub use apportion_abi::{
     TaskId, Topics, UNIT,
 };
 pub use cluster::{
-    Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Job, Lot, Lots, Offer, Placeholder, Pool,
+    Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Job, Load, Lot, Lots, Offer, Placeholder, Pool,
     Request, Resource, Role, Seats, Shape, Task,
 };
 /// Random numbers. Make one with `Rng::with_seed` from the seed that a policy is started with.

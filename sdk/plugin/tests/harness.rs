@@ -25,6 +25,34 @@ impl Placer for ByAttribute {
     }
 }
 
+/// Prefers the agent with the least load, and any that has reported one.
+struct Idlest<const ASKS: bool>;
+
+impl<const ASKS: bool> Placer for Idlest<ASKS> {
+    type Settings = NoSettings;
+
+    const EXTRA_TOPICS: Topics = if ASKS { Topics::LOAD } else { Topics::empty() };
+
+    fn new(_: NoSettings, _seed: u64) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn score(&mut self, task: &Placing<'_>, agent: AgentId) -> f64 {
+        task.cluster.load_of(agent).map_or(f64::NAN, |load| -load.cpu)
+    }
+}
+
+#[test]
+fn only_a_placer_that_asks_for_load_sees_it() {
+    let mut cluster = TestCluster::default();
+    cluster.agent("silent", "cpus:1");
+    cluster.agent("busy", "cpus:1").load(1.5, 0.1);
+    cluster.agent("idle", "cpus:1").load(0.2, 0.9);
+    cluster.request("job", "web", "cpus:1");
+    assert_eq!(cluster.run_placer::<Idlest<true>>("{}").unwrap().placed("job"), ["idle"]);
+    assert_eq!(cluster.run_placer::<Idlest<false>>("{}").unwrap().placed("job"), ["silent"]);
+}
+
 struct Lottery(Rng);
 
 impl Placer for Lottery {

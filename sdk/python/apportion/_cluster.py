@@ -139,6 +139,16 @@ class Device:
     free: int
 
 
+@dataclass(frozen=True)
+class Load:
+    """How busy an agent's machine was at its last report, with tasks and with all else that runs on it."""
+
+    cpu: float
+    """The load average of the last minute, divided by the number of CPUs. It may be above 1."""
+    memory: float
+    """The fraction of memory that is in use."""
+
+
 @dataclass(eq=False)
 class Agent:
     """A machine. One that is not `active` has nothing free."""
@@ -150,6 +160,8 @@ class Agent:
     total: Lots = field(default_factory=Lots)
     free: Lots = field(default_factory=Lots)
     devices: list[Device] = field(default_factory=list)
+    load: Load | None = None
+    """It takes `Topic.LOAD`, and is `None` unless the agent is connected and has reported one."""
 
 
 @dataclass(eq=False)

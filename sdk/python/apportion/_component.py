@@ -27,7 +27,11 @@ T = TypeVar("T")
 Err: Any = import_module("componentize_py_types").Err
 types: Any = import_module("wit_world.imports.types")
 host: Any = import_module("wit_world.imports.host")
+facts: Any = import_module("wit_world.imports.facts")
 lifecycle: Any = import_module("wit_world.exports.lifecycle")
+
+_FLAGS = 0xFF
+"""The topics that the WIT has flags for. The others are asked for by name."""
 
 
 class _State:
@@ -140,7 +144,9 @@ class Lifecycle:
         _sandbox.enter(_log, seed)
         state.policy = _new_policy(settings, seed)
         state.feed, state.placed = Feed(state.policy.cluster), []
-        return types.Topics((state.policy._sdk_topics | state.policy.extra_topics).value)
+        topics = state.policy._sdk_topics | state.policy.extra_topics
+        facts.subscribe([it.name.lower() for it in topics if it.value > _FLAGS])
+        return types.Topics(topics.value & _FLAGS)
 
     @_exported
     def update(self, changes: list[Any]) -> None:

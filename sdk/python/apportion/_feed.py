@@ -11,6 +11,7 @@ from ._cluster import (
     Cluster,
     Device,
     Fate,
+    Load,
     Lots,
     Offer,
     Placeholder,
@@ -23,6 +24,8 @@ from ._cluster import (
 from ._fit import restate_held, take_offer
 
 Pairs = list[tuple[int, int]]
+
+_LOAD = [("agent", "load.cpu"), ("agent", "load.memory")]
 
 
 def _rows(table: Any) -> Iterator[tuple[list[int], Pairs]]:
@@ -225,5 +228,9 @@ class Feed:
             ]
 
     def on_properties(self, it: Any) -> None:
-        values = self.cluster.properties.setdefault((it.subject.name.lower(), it.name), {})
-        values.update({header[0]: header[1] for header, _ in _rows(it.values)})
+        name, values = (it.subject.name.lower(), it.name), {header[0]: header[1] for header, _ in _rows(it.values)}
+        self.cluster.properties.setdefault(name, {}).update(values)
+        if name in _LOAD:
+            for key in values:
+                cpu, memory = (self.cluster.properties.get(figure, {}).get(key, -1) for figure in _LOAD)
+                self.cluster.agents[key].load = Load(cpu / 1000, memory / 1000) if min(cpu, memory) >= 0 else None

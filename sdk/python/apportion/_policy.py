@@ -21,6 +21,8 @@ class Topic(Flag):
     OFFERS = auto()
     TASKS = auto()
     HISTORY = auto()
+    LOAD = 1 << 11
+    """Agents' measured load. A change of it starts no round."""
 
 
 class Policy:

@@ -3,7 +3,7 @@
 import unittest
 from types import SimpleNamespace as Record
 
-from apportion import Cluster
+from apportion import Cluster, Load
 from apportion._feed import Feed
 
 
@@ -22,3 +22,18 @@ class Pools(unittest.TestCase):
         feed.apply([pools])
         self.assertEqual(cluster.agents[7].free, {cluster.pools[3]: 500})
         self.assertEqual(cluster.agents[7].free.of("cpus"), 500)
+
+
+class Loads(unittest.TestCase):
+    def test_an_agent_has_one_for_as_long_as_both_figures_are_known(self) -> None:
+        def figure(name: str, value: int) -> object:
+            values = Record(width=2, cells=[7, value, 0])
+            return change("Properties", Record(subject=Record(name="AGENT"), name=name, values=values))
+
+        cluster = Cluster()
+        feed = Feed(cluster)
+        agents = change("Agents", [Record(id=7, hostname="a", active=True, attributes=[])])
+        feed.apply([agents, figure("load.cpu", 1500), figure("load.memory", 250)])
+        self.assertEqual(cluster.agents[7].load, Load(cpu=1.5, memory=0.25))
+        feed.apply([figure("load.cpu", -1), figure("load.memory", -1)])
+        self.assertIsNone(cluster.agents[7].load)

@@ -49,6 +49,9 @@ impl Cluster {
         if topics.contains(Topics::FREE) {
             self.describe_free(scope, out);
         }
+        if topics.contains(Topics::LOAD) {
+            self.describe_loads(scope == Scope::All, out);
+        }
         if topics.contains(Topics::USAGE) {
             self.describe_usage(scope, out);
         }

@@ -1,6 +1,8 @@
 //! Agents going away, coming back, and bringing tasks that the master does not know.
 
-use apportion_core::{Config, KnownTask, Launch, Load, Registration};
+use apportion_abi::wire::Change;
+use apportion_abi::{Topics, Update};
+use apportion_core::{Config, KnownTask, Launch, Load, Registration, Wanted};
 use apportion_core_kit::*;
 use apportion_types::TaskState::{Killed, Running};
 
@@ -15,6 +17,28 @@ fn after_a_restart(resources: &str, task: &str) -> World {
     world.set_quota(&role("eng"), &quota("", "cpus:0"), false).unwrap();
     world.register_agent(back_with(resources, &[&launch])).unwrap();
     world
+}
+
+#[test]
+fn policies_that_ask_hear_of_each_load_once_and_of_its_end() {
+    let loads = |updates: Vec<Update>| {
+        let properties = updates.into_iter().filter_map(|update| match update {
+            Update::Change(Change::Properties(it)) => Some(format!("{} {}", it.name, it.values.cells[1])),
+            _ => None,
+        });
+        Vec::from_iter(properties)
+    };
+    let hear =
+        |world: &mut World, topics| loads(world.begin_round(Wanted { changes: Some(topics), snapshot: None }).changes);
+    let mut world = World::new("cpus:1");
+    world.report_load("a", Load { cpu: 1, memory: 2 }).unwrap();
+    assert!(hear(&mut world, Topics::all() - Topics::LOAD).is_empty());
+    world.report_load("a", Load { cpu: 1500, memory: 250 }).unwrap();
+    assert_eq!(hear(&mut world, Topics::LOAD), ["load.cpu 1500", "load.memory 250"]);
+    assert!(hear(&mut world, Topics::LOAD).is_empty());
+    assert_eq!(loads(world.snapshot(Topics::LOAD)), ["load.cpu 1500", "load.memory 250"]);
+    world.disconnect_agent("a").unwrap();
+    assert_eq!(hear(&mut world, Topics::LOAD), ["load.cpu -1", "load.memory -1"]);
 }
 
 #[test]

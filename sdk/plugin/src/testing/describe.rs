@@ -96,7 +96,18 @@ impl TestCluster {
             Change::RoleUsage(table(consumed.into_iter().map(|(id, consumed)| ([id, 0, 0], consumed)))),
         ]);
         changes.extend(holdings);
+        changes.extend(self.loads());
         (catalog, changes)
+    }
+
+    fn loads(&self) -> impl Iterator<Item = Change> {
+        apportion_abi::LOAD_PROPERTIES.into_iter().enumerate().map(|(figure, name)| {
+            let mut values = wire::Rows::new(2);
+            for (id, load) in (0..).zip(&self.agents).filter_map(|(id, agent)| Some((id, agent.load?))) {
+                values.push([id, (load[figure] * crate::UNIT as f64).round() as i64], [(0, 0); 0]);
+            }
+            Change::Properties(wire::Property { subject: wire::Subject::Agent, name: name.into(), values })
+        })
     }
 
     pub(super) fn news(&self) -> News {

@@ -36,6 +36,7 @@ pub struct TestAgent {
     name: String,
     total: Resources,
     attributes: Attributes,
+    load: Option<[f64; 2]>,
 }
 
 /// A role of a [`TestCluster`].
@@ -102,7 +103,12 @@ impl TestCluster {
     /// Adds an agent. `name` is its host name.
     #[track_caller]
     pub fn agent(&mut self, name: &str, resources: &str) -> &mut TestAgent {
-        self.agents.push_mut(TestAgent { name: name.into(), total: read(resources), attributes: Attributes::default() })
+        self.agents.push_mut(TestAgent {
+            name: name.into(),
+            total: read(resources),
+            attributes: Attributes::default(),
+            load: None,
+        })
     }
 
     /// A role, to give it a weight or a quota.
@@ -164,6 +170,12 @@ impl TestAgent {
     #[track_caller]
     pub fn attributes(&mut self, attributes: &str) -> &mut Self {
         self.attributes = read(attributes);
+        self
+    }
+
+    /// Sets its measured [`Load`](crate::Load).
+    pub fn load(&mut self, cpu: f64, memory: f64) -> &mut Self {
+        self.load = Some([cpu, memory]);
         self
     }
 }

@@ -13,6 +13,7 @@ from .._cluster import (
     Cluster,
     Device,
     Fate,
+    Load,
     Lots,
     Offer,
     Pool,
@@ -44,11 +45,13 @@ class TestCluster:
         """Moves the clock on. Requests, tasks and offers date from when they are added."""
         self._now += millis
 
-    def agent(self, name: str, resources: str, attributes: Mapping[str, str] | None = None) -> None:
+    def agent(
+        self, name: str, resources: str, attributes: Mapping[str, str] | None = None, *, load: Load | None = None
+    ) -> None:
         """Adds an agent. `name` is its host name."""
         total, key = self._lots(resources), len(self._cluster.agents)
         devices = [Device(pool, UNIT) for pool in total if pool.resource == GPUS for _ in range(total[pool] // UNIT)]
-        agent = Agent(key, name, dict(attributes or {}), True, total, Lots(total), devices)
+        agent = Agent(key, name, dict(attributes or {}), True, total, Lots(total), devices, load)
         self._cluster.agents[key], self._names.agents[name] = agent, key
         for pool, amount in total.items():
             for role in pool.reserved_for.path() if pool.reserved_for else ():
@@ -126,6 +129,8 @@ class TestCluster:
             cluster.offers.clear()
         for request in cluster.requests.values() if Topic.WAITING not in topics else ():
             request.waiting = 0
+        for agent in cluster.agents.values() if Topic.LOAD not in topics else ():
+            agent.load = None
         if Topic.USAGE not in topics:
             for role in cluster.roles.values():
                 role.held, role.consumed, role.grants = Amounts(), Amounts(), 0
