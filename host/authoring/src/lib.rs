@@ -4,8 +4,10 @@ mod build;
 mod check;
 mod inspect;
 mod outline;
+mod picture;
 mod provenance;
 mod push;
+mod replay;
 mod scaffold;
 mod sdk;
 mod update;
@@ -36,6 +38,9 @@ pub enum PluginCommand {
     /// Show a policy's metadata, settings and imports
     #[command(after_help = "Examples:\n  apportion plugin inspect spread\n  apportion plugin inspect roomiest.wasm")]
     Inspect(inspect::Options),
+    /// Run a policy for one round on a captured cluster, and show its decisions, reasons and log
+    #[command(after_help = "Examples:\n  apportion plugin replay roomiest.wasm busy.capture --profile profile.json")]
+    Replay(replay::Options),
     /// Publish a policy in an OCI registry
     #[command(after_help = "Examples:\n  apportion plugin push roomiest.wasm oci://registry.example/team/roomiest:1.0")]
     Push(push::Options),
@@ -50,6 +55,7 @@ impl PluginCommand {
             Self::Build(options) => options.run()?,
             Self::Check(options) => return options.run(),
             Self::Inspect(options) => options.run()?,
+            Self::Replay(options) => return options.run(),
             Self::Push(options) => options.run()?,
         }
         Ok(ExitCode::SUCCESS)

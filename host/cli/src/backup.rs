@@ -1,18 +1,17 @@
 //! `apportion backup` and `apportion restore`.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, bail};
+use apportion_commands::private_file;
 use apportion_proto::v1;
 use apportion_store::{Backup, Etcd, Identity, WorkDir};
 use apportion_terminal::output;
 use clap::ArgGroup;
 use serde::Serialize;
-use tempfile::NamedTempFile;
 
 use crate::etcd;
 
@@ -95,7 +94,7 @@ impl Report {
 }
 
 pub(crate) async fn backup(BackupOptions { file, work_dir, client, etcd }: BackupOptions) -> Result<ExitCode> {
-    if fs::symlink_metadata(&file).is_ok() && !is_replaceable(&file) {
+    if !private_file::is_replaceable(&file, Backup::MAGIC) {
         bail!("{file:?} exists and is not a backup; name another file");
     }
     let bytes = match (work_dir, etcd.options(client.insecure)) {
@@ -104,7 +103,7 @@ pub(crate) async fn backup(BackupOptions { file, work_dir, client, etcd }: Backu
         _ => download(&client.connect().await?).await?,
     };
     let report = Report::new(&file, &bytes, &Backup::decode(&bytes, "what the master sent")?);
-    write_durably(&file, &bytes).with_context(|| format!("cannot write {file:?}"))?;
+    private_file::write(&file, &bytes).with_context(|| format!("cannot write {file:?}"))?;
     client.print(&report, |report| format!("Wrote {}.", report.summary))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -140,23 +139,4 @@ async fn download(master: &apportion_commands::Master) -> Result<Vec<u8>> {
         bytes.extend(data);
     }
     Ok(bytes)
-}
-
-/// An earlier backup, or an empty file such as `mktemp` makes.
-fn is_replaceable(path: &Path) -> bool {
-    let mut start = Vec::new();
-    let read = |file: File| file.take(Backup::MAGIC.len() as u64).read_to_end(&mut start);
-    fs::symlink_metadata(path).is_ok_and(|found| found.is_file())
-        && File::open(path).and_then(read).is_ok()
-        && Backup::MAGIC.starts_with(&start)
-}
-
-/// The file is private, and is either the earlier one or all of the new one.
-fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = NamedTempFile::new_in(directory)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    File::open(directory)?.sync_all()
 }

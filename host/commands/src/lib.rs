@@ -17,6 +17,7 @@ mod master;
 mod mock;
 mod operate;
 mod policy;
+pub mod private_file;
 mod quota;
 mod report;
 mod run;

@@ -1,6 +1,6 @@
 //! `apportion policy`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,11 +10,12 @@ use apportion_terminal::{Settings, pair};
 use apportion_types::{is_policy_file, parse_duration};
 use apportion_views::{Changes, Policies, Shadow, Swapped, Tuned};
 use clap::Subcommand;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tonic::{Code, Response};
 
 use crate::master::{Group, Master};
 use crate::output::note;
+use crate::private_file;
 use crate::report::{policies, shadow};
 
 const KINDS: [&str; 3] = ["allocator", "placer", "reclaimer"];
@@ -90,6 +91,12 @@ pub enum Action {
     /// Show the latest changes of policy, and who made them
     #[command(after_help = "Examples:\n  apportion policy history")]
     History,
+    /// Save the cluster as policies see it, for `plugin replay`
+    #[command(after_help = "Examples:\n  apportion policy capture busy.capture")]
+    Capture {
+        /// The file to write. An earlier capture there is replaced
+        file: PathBuf,
+    },
 }
 
 impl Policy {
@@ -113,6 +120,11 @@ impl Policy {
                 let request = v1::SetPolicySettingsRequest { kind, settings, reset };
                 let tuned = master.answer(client.set_policy_settings(request)).await?;
                 options.print(&Tuned::from(tuned), policies::set_text)
+            }
+            Action::Capture { file } => {
+                let size_bytes = capture(&master, &file).await?;
+                let text = format!("Wrote {file:?} ({} KiB).", size_bytes.div_ceil(1024));
+                options.print(&json!({"file": file.to_string_lossy(), "size_bytes": size_bytes}), |_| text)
             }
             Action::Rollback { kind } => {
                 let swapped = master.answer(client.roll_back_policy(v1::RollBackPolicyRequest { kind })).await?;
@@ -145,6 +157,20 @@ impl Policy {
 
 async fn list(master: &Master) -> Result<v1::ListPoliciesResponse> {
     master.answer(master.policy_client().list_policies(v1::ListPoliciesRequest {})).await
+}
+
+/// Returns the size of the file.
+async fn capture(master: &Master, file: &Path) -> Result<usize> {
+    let mut chunks = master.answer(master.policy_client().capture_cluster(v1::CaptureClusterRequest {})).await?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = chunks.message().await.map_err(|status| master.error(&status))? {
+        bytes.extend(chunk.data);
+    }
+    // Every capture starts with the same word.
+    let magic = bytes.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    ensure!(private_file::is_replaceable(file, magic), "{file:?} exists and is not a capture; name another file");
+    private_file::write(file, &bytes).with_context(|| format!("cannot write {file:?}"))?;
+    Ok(bytes.len())
 }
 
 async fn stop_shadow(master: &Master, kind: String) -> Result<Shadow> {

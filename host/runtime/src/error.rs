@@ -1,7 +1,9 @@
+use std::path::PathBuf;
+
 use apportion_core::PolicyKind;
 use apportion_types::printable;
 
-/// Why a policy could not be loaded.
+/// Why a policy or a capture could not be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the WebAssembly engine cannot start: {0}")]
@@ -12,6 +14,10 @@ pub enum Error {
     Refused { kind: PolicyKind, origin: String, cause: String },
     #[error("{origin:?} cannot be used: {cause}")]
     NoPolicy { origin: String, cause: String },
+    #[error("the policy cannot be profiled: {0}")]
+    Profile(String),
+    #[error("the capture {path:?} cannot be used: {cause}")]
+    Capture { path: PathBuf, cause: String },
 }
 
 impl Error {

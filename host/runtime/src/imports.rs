@@ -26,6 +26,8 @@ pub(crate) struct State {
     pub(crate) memory: MemoryLimiter,
     pub(crate) limits: Arc<Limits>,
     pub(crate) deadline_ticks: u64,
+    /// When a profile first sampled the present call.
+    pub(crate) first_sample: Option<Instant>,
     /// The last error that the present call has logged, which is how a panic leaves its message.
     pub(crate) last_error: Option<String>,
     /// Present while an allocator runs a round.
@@ -49,7 +51,8 @@ impl State {
         let limits = plugin.runtime.limits.clone();
         Self {
             memory: MemoryLimiter { cap: limits.memory_mib as usize * MIB, used: 0 },
-            deadline_ticks: deadline_ticks(limits.call_timeout),
+            deadline_ticks: deadline_ticks(&limits),
+            first_sample: None,
             limits,
             last_error: None,
             granting: None,

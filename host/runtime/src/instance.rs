@@ -8,9 +8,8 @@ use wasmtime::{Store, Trap};
 use crate::bindings::{self, allocation, lifecycle, placing, reclaiming, tuning, types};
 use crate::imports::State;
 use crate::limits::MIB;
-use crate::runtime::TICK;
 use crate::scorer::Scorer;
-use crate::{Plugin, convert};
+use crate::{Limits, Plugin, convert};
 
 /// The export that makes a component one kind of policy.
 pub(crate) trait Export: Sized {
@@ -68,6 +67,7 @@ impl<E: Export> Instance<E> {
         let limits = &plugin.runtime.limits;
         let mut store = Store::new(&plugin.runtime.engine, State::new(plugin, seed, now));
         store.limiter(|state| &mut state.memory);
+        plugin.profile.iter().for_each(|profile| profile.attach(&mut store));
         store.set_hostcall_fuel(limits.reply_mib as usize * MIB);
         let (lifecycle, export, tuning) = guarded(&mut store, |store| {
             if let Some(scorer) = &plugin.scorer {
@@ -145,15 +145,16 @@ fn guarded<T>(
 ) -> Result<T, Failure> {
     store.set_epoch_deadline(store.data().deadline_ticks);
     store.data_mut().last_error = None;
+    store.data_mut().first_sample = None;
     call(store).map_err(|error| Failure {
         cause: cause(&error, store.data_mut()),
         timed_out: error.downcast_ref() == Some(&Trap::Interrupt),
     })
 }
 
-pub(crate) fn deadline_ticks(timeout: std::time::Duration) -> u64 {
+pub(crate) fn deadline_ticks(limits: &Limits) -> u64 {
     // One more, because the present tick is already under way.
-    timeout.as_millis().div_ceil(TICK.as_millis()) as u64 + 1
+    limits.call_timeout.as_nanos().div_ceil(limits.tick.as_nanos()) as u64 + 1
 }
 
 #[cold]

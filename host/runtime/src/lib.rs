@@ -5,6 +5,7 @@
 
 mod bindings;
 mod cache;
+mod capture;
 mod code;
 mod compiler;
 mod convert;
@@ -15,6 +16,7 @@ mod instance;
 mod limits;
 mod plugin;
 mod policies;
+mod profile;
 mod runner;
 mod runtime;
 mod scorer;
@@ -23,12 +25,14 @@ mod shipped;
 mod wasi;
 mod world;
 
+pub use capture::Capture;
 pub use code::Code;
 pub use compiler::compile_if_asked;
 pub use error::Error;
 pub use limits::Limits;
 pub use plugin::{Choice, Plugin, PluginInfo, SettingInfo, Settings};
 pub use policies::{Policies, STACK_BYTES};
+pub use profile::Profile;
 pub use runtime::Runtime;
 pub use shadow::{Comparison, Difference, RoleEffect, Shadow, ShadowReport};
 pub use shipped::shipped_names;

@@ -35,6 +35,9 @@ pub struct Limits {
     pub log_lines_per_second: u32,
     /// Whether compiled policies are kept in the user's cache directory.
     pub cache: bool,
+    /// Deadlines are kept to within this, and a profile has a sample this often. It is no key of the config.
+    #[serde(skip)]
+    pub tick: Duration,
 }
 
 impl Default for Limits {
@@ -49,6 +52,7 @@ impl Default for Limits {
             compile_memory_mib: 4096,
             log_lines_per_second: 50,
             cache: true,
+            tick: Duration::from_millis(10),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::bindings::lifecycle;
 use crate::imports::State;
 use crate::instance::{Allocator, Export, Instance, Placer, Reclaimer};
 use crate::world::{self, World};
-use crate::{Code, Error, Limits, Runtime, scorer, shipped_names};
+use crate::{Code, Error, Limits, Profile, Runtime, scorer, shipped_names};
 
 const MAX_SETTINGS_SHOWN: usize = 100;
 
@@ -56,6 +56,7 @@ pub struct Plugin {
     /// If there is one, `component` is the adapter that makes a placer of it.
     pub(crate) scorer: Option<InstancePre<State>>,
     pub(crate) info: Arc<PluginInfo>,
+    pub(crate) profile: Option<Profile>,
     code: Code,
     settings: Arc<Settings>,
     topics: Topics,
@@ -90,6 +91,7 @@ impl Plugin {
             component,
             scorer,
             info,
+            profile: None,
             code,
             settings: Arc::default(),
             topics: Topics::empty(),

@@ -1,7 +1,6 @@
 //! The engine, and the one path by which a component is loaded.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use apportion_core::PolicyKind;
 use apportion_types::is_policy_file;
@@ -12,9 +11,6 @@ use crate::cache::Cache;
 use crate::limits::MIB;
 use crate::world::World;
 use crate::{Choice, Code, Error, Limits, Plugin, Settings, compiler, shipped_names};
-
-/// Deadlines are kept to within this.
-pub(crate) const TICK: Duration = Duration::from_millis(10);
 
 /// Compiles and runs components. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -28,10 +24,10 @@ impl Runtime {
     pub fn new(limits: Limits) -> Result<Self, Error> {
         limits.check()?;
         let engine = compiler::engine().map_err(|error| Error::Engine(format!("{error:#}")))?;
-        let weak = engine.weak();
+        let (weak, interval) = (engine.weak(), limits.tick);
         let tick = move || {
             while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-                std::thread::sleep(TICK);
+                std::thread::sleep(interval);
             }
         };
         std::thread::Builder::new()

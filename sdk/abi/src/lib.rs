@@ -29,20 +29,28 @@ pub const UNIT: i64 = 1000;
 #[allow(unsafe_code, unreachable_pub, clippy::all, reason = "generated code")]
 pub mod bindings {
     pub mod shared {
-        wit_bindgen::generate!({
-            path: "wit",
-            inline: "package apportion:shared; world shared {
-                import apportion:policy/host@1.1.0;
-                import apportion:policy/facts@1.1.0;
-                import apportion:policy/grants@1.1.0;
-                export apportion:policy/lifecycle@1.1.0;
-            }",
-            additional_derives: [PartialEq],
-            generate_unused_types: true,
-            pub_export_macro: true,
-            export_macro_name: "export_lifecycle",
-            generate_all,
-        });
+        macro_rules! generate_with {
+            ($($derives:tt)*) => {
+                wit_bindgen::generate!({
+                    path: "wit",
+                    inline: "package apportion:shared; world shared {
+                        import apportion:policy/host@1.1.0;
+                        import apportion:policy/facts@1.1.0;
+                        import apportion:policy/grants@1.1.0;
+                        export apportion:policy/lifecycle@1.1.0;
+                    }",
+                    additional_derives: [$($derives)*],
+                    generate_unused_types: true,
+                    pub_export_macro: true,
+                    export_macro_name: "export_lifecycle",
+                    generate_all,
+                });
+            };
+        }
+        #[cfg(feature = "serde")]
+        generate_with!(PartialEq, serde::Serialize, serde::Deserialize);
+        #[cfg(not(feature = "serde"))]
+        generate_with!(PartialEq);
     }
 
     pub mod tunable {

@@ -57,6 +57,7 @@ impl Topics {
 
 /// One step in keeping a policy's picture current. A list of them is applied in order.
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Update {
     Change(Change),
     /// More about what the changes before it describe.

@@ -1,6 +1,5 @@
 //! `plugin check`: a policy in the production sandbox, on the real core, beside the defaults of the other kinds.
 
-mod picture;
 mod report;
 mod speed;
 mod trial;
@@ -62,6 +61,11 @@ impl Lineup {
     }
 }
 
+/// Rounds are cut as late as they can be, so that a busy machine does not change the decisions.
+pub(crate) fn limits() -> Limits {
+    Limits { round_slice: Duration::from_secs(3600), log_lines_per_second: 10_000, ..Limits::default() }
+}
+
 impl Options {
     pub(crate) fn run(self) -> Result<ExitCode> {
         if self.log {
@@ -70,10 +74,7 @@ impl Options {
             let policies = Targets::new().with_target("apportion_runtime", LevelFilter::DEBUG);
             tracing_subscriber::registry().with(policies).with(lines).try_init()?;
         }
-        // Rounds are cut as late as they can be, so that a busy machine does not change the decisions.
-        let limits =
-            Limits { round_slice: Duration::from_secs(3600), log_lines_per_second: 10_000, ..Limits::default() };
-        let runtime = Runtime::new(limits)?;
+        let runtime = Runtime::new(limits())?;
         let plugin = self.subject.load(&runtime)?;
         let kind = plugin.info().kind;
         let [allocator, placer, reclaimer] = PolicyKind::ALL

@@ -8,9 +8,9 @@ use apportion_core::{Grant, Outcome, Policy, PolicyKind, Proposal, RoundInput};
 use apportion_runtime::Policies;
 
 use super::Lineup;
-use super::picture::Picture;
 use super::report::{Finding, Kind, Report};
 use super::world::World;
+use crate::picture::Picture;
 
 const BUSY_STEPS: u32 = 120;
 const STEPS_PER_RESTART: u32 = 20;
@@ -147,7 +147,7 @@ pub(super) fn rejection(outcome: &Outcome, proposal: &Proposal, snapshot: &[Upda
     let (picture, mut details) = (Picture::of(snapshot), Vec::new());
     if let Some(index) = outcome.first_rejected_grant {
         details.push(format!("Refused: {}", picture.grant(proposal, &proposal.grants()[index])));
-        details.extend(picture.context(proposal, index));
+        details.extend(picture.context(proposal, index, MOST_EXAMPLES));
     } else {
         let actions = proposal.actions().iter().take(MOST_EXAMPLES);
         details.extend(actions.map(|action| format!("Proposed: {}", picture.action(action))));

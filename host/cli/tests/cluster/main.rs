@@ -32,6 +32,7 @@ mod preemption;
 mod protocol;
 mod quota;
 mod recording;
+mod replaying;
 mod research;
 mod reservations;
 mod revocable;

@@ -102,6 +102,15 @@ impl Proposal {
         self.costs[kind as usize]
     }
 
+    pub fn reasons(&self) -> &[(PolicyKind, wire::Reason)] {
+        &self.reasons
+    }
+
+    /// The earliest time that has been given to [`wake_at`](Self::wake_at).
+    pub fn next_round(&self) -> Option<Time> {
+        self.wake_at
+    }
+
     pub fn actions(&self) -> &[Action] {
         &self.actions
     }

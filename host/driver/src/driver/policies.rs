@@ -1,7 +1,8 @@
 //! What operators can ask about the policies, and of them.
 
+use apportion_abi::Topics;
 use apportion_core::{Error, PolicyKind};
-use apportion_runtime::Plugin;
+use apportion_runtime::{Capture, Plugin};
 
 use super::Driver;
 use crate::policy::{PolicyManager, PolicyStatus, ShadowStatus, SwapRequest};
@@ -13,6 +14,13 @@ impl Driver {
 
     pub fn policies(&self) -> Vec<PolicyStatus> {
         PolicyKind::ALL.map(|kind| self.policy_manager().status(kind, self.cluster.now())).into()
+    }
+
+    /// Takes all that any policy could be told now. The rest of the work is left to the closure, for another thread.
+    pub fn capture(&self) -> impl FnOnce() -> Capture + Send + use<> {
+        let (now, snapshot) = (self.cluster.now(), self.cluster.snapshot(Topics::all()));
+        let in_force = PolicyKind::ALL.map(|kind| self.policy_manager().in_force(kind).clone());
+        move || Capture::new(now, snapshot, &in_force)
     }
 
     pub fn change_policy(&mut self, request: SwapRequest) {

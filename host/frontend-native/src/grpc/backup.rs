@@ -19,8 +19,11 @@ pub(super) async fn stream(store: &Store) -> Result<BoxStream<v1::BackupChunk>, 
     let encoded = spawn_blocking(|| Backup::new(snapshot).encode()).await;
     let bytes = encoded.map_err(|error| Status::internal(error.to_string()))?;
     info!(bytes = bytes.len(), "backup taken");
-    let chunks = (0..bytes.len())
-        .step_by(CHUNK_BYTES)
-        .map(move |start| Ok(v1::BackupChunk { data: bytes[start..bytes.len().min(start + CHUNK_BYTES)].to_vec() }));
-    Ok(Box::pin(tokio_stream::iter(chunks)))
+    Ok(in_chunks(bytes, |data| v1::BackupChunk { data }))
+}
+
+pub(super) fn in_chunks<T: 'static>(bytes: Vec<u8>, chunk: fn(Vec<u8>) -> T) -> BoxStream<T> {
+    let starts = (0..bytes.len()).step_by(CHUNK_BYTES);
+    let chunks = starts.map(move |start| Ok(chunk(bytes[start..bytes.len().min(start + CHUNK_BYTES)].to_vec())));
+    Box::pin(tokio_stream::iter(chunks))
 }

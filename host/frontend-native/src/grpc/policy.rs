@@ -12,9 +12,11 @@ use apportion_runtime::{Code, Plugin, Settings};
 use apportion_types::printable;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_blocking;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
-use tracing::warn;
+use tracing::{info, warn};
 
+use super::backup::in_chunks;
 use super::status::refusal;
 use super::write::{policies, policy, policy_changes, shadow};
 
@@ -138,6 +140,15 @@ impl PolicyService for Service {
         let (kind, by) = (read_kind(&request.get_ref().kind)?, caller(&request));
         let stop = move |driver: &mut Driver| driver.stop_shadow(kind, &by);
         Ok(Response::new(shadow(self.driver.request(stop).await.map_err(refusal)?)))
+    }
+
+    type CaptureClusterStream = BoxStream<v1::CaptureChunk>;
+
+    async fn capture_cluster(&self, request: Request<v1::CaptureClusterRequest>) -> Reply<Self::CaptureClusterStream> {
+        let capture = self.driver.look(Driver::capture).await.map_err(refusal)?;
+        let bytes = spawn_blocking(|| capture().encode()).await.map_err(|error| Status::internal(error.to_string()))?;
+        info!(bytes = bytes.len(), by = caller(&request), "cluster captured");
+        Ok(Response::new(in_chunks(bytes, |data| v1::CaptureChunk { data })))
     }
 }
 

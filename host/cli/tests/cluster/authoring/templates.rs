@@ -136,8 +136,12 @@ fn a_javascript_build_checks_types() {
 fn the_tutorial_in_rust() {
     let project = Project::new("cheapest", "placer", "rust");
     project.write("src/lib.rs", &tutorial("rust").concat());
+    let manifest = std::fs::read_to_string(project.dir.join("Cargo.toml")).unwrap();
+    project.write("Cargo.toml", &manifest.replace("[package]", "[package]\nlicense = 'MIT-0'"));
     project.test();
-    assert_passes(&project.build());
+    let file = project.build();
+    assert_passes(&file);
+    assert!(project.run(apportion(&format!("plugin inspect {file}"))).success().contains("MIT-0"));
 }
 
 #[test]

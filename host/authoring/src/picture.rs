@@ -1,11 +1,12 @@
 //! Putting proposals into words, from the snapshot of their round.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use apportion_abi::Update;
 use apportion_abi::reclaiming::Action;
-use apportion_abi::wire::{self, Change};
-use apportion_core::{Grant, Proposal};
+use apportion_abi::wire::{self, Change, Waiter};
+use apportion_abi::{Update, facts};
+use apportion_core::{Cause, Grant, Proposal};
 use apportion_types::Quantity;
 
 /// What each id of one sort is called.
@@ -19,7 +20,7 @@ impl Names {
 }
 
 #[derive(Default)]
-pub(super) struct Picture {
+pub(crate) struct Picture {
     resources: Names,
     roles: Names,
     pools: Names,
@@ -28,13 +29,28 @@ pub(super) struct Picture {
     shapes: Names,
     requests: Names,
     free: Names,
+    /// The name of each request's job.
+    jobs: Names,
 }
 
 impl Picture {
-    pub(super) fn of(snapshot: &[Update]) -> Self {
+    pub(crate) fn of(snapshot: &[Update]) -> Self {
         let mut picture = Self::default();
-        snapshot.iter().filter_map(Update::change).for_each(|change| picture.note(change));
+        for update in snapshot {
+            match update {
+                Update::Change(change) => picture.note(change),
+                Update::Facts(news) => news.jobs.iter().for_each(|job| picture.note_job(job)),
+            }
+        }
         picture
+    }
+
+    fn note_job(&mut self, job: &facts::Job) {
+        let name = if job.name.is_empty() { &job.id } else { &job.name };
+        for &request in &job.requests {
+            self.requests.0.entry(request).and_modify(|text| text.extend([" of job ", name]));
+            self.jobs.0.insert(request, name.clone());
+        }
     }
 
     fn note(&mut self, change: &Change) {
@@ -65,7 +81,7 @@ impl Picture {
         }
     }
 
-    pub(super) fn grant(&self, proposal: &Proposal, grant: &Grant) -> String {
+    pub(crate) fn grant(&self, proposal: &Proposal, grant: &Grant) -> String {
         match *grant {
             Grant::Open { account, agent, ref lots } => {
                 let lots = amounts(&self.pools, proposal.lots(lots).iter().map(|&(pool, amount)| (pool.0, amount)));
@@ -82,7 +98,7 @@ impl Picture {
         }
     }
 
-    pub(super) fn action(&self, action: &Action) -> String {
+    pub(crate) fn action(&self, action: &Action) -> String {
         match action {
             Action::Rescind(rescind) => format!("rescind offer {}", rescind.offer),
             Action::Preempt(it) => {
@@ -97,8 +113,47 @@ impl Picture {
         }
     }
 
-    /// What was free on a grant's agent, and what the round had already granted there.
-    pub(super) fn context(&self, proposal: &Proposal, index: usize) -> Vec<String> {
+    pub(crate) fn hostname(&self, agent: u32) -> String {
+        self.agents.of(agent)
+    }
+
+    pub(crate) fn job_of(&self, request: u32) -> Option<String> {
+        self.jobs.0.get(&request).cloned()
+    }
+
+    pub(crate) fn waiter(&self, waiter: &Waiter) -> String {
+        match *waiter {
+            Waiter::Request(request) => self.requests.of(request),
+            Waiter::Line((account, shape)) => {
+                format!("tasks of {} for {}", self.shapes.of(shape), self.accounts.of(account))
+            }
+            Waiter::Shape(shape) => format!("tasks of {}", self.shapes.of(shape)),
+            Waiter::Account(account) => self.accounts.of(account),
+            Waiter::Everyone => "everyone".to_owned(),
+        }
+    }
+
+    /// In the words that `explain` uses.
+    pub(crate) fn cause(&self, cause: &wire::Cause) -> String {
+        let (role, resource) = (|id| self.roles.of(id).parse().ok(), |id| self.resources.of(id).into());
+        let cause = match cause {
+            wire::Cause::Limit(it) => role(it.role).map(|role| Cause::Limit { role, resource: resource(it.resource) }),
+            wire::Cause::Guarantee(it) => {
+                role(it.role).map(|role| Cause::Guarantee { role, resource: resource(it.resource) })
+            }
+            wire::Cause::Headroom(id) => Some(Cause::Headroom { resource: resource(*id) }),
+            wire::Cause::NoRoom => Some(Cause::NoRoom),
+            wire::Cause::Filtered => Some(Cause::Filtered),
+            wire::Cause::TooSmall => Some(Cause::TooSmall),
+            wire::Cause::Behind(request) => Some(Cause::Behind(self.requests.of(*request).into())),
+            wire::Cause::Idle(millis) => Some(Cause::Idle(Duration::from_millis((*millis).max(0).unsigned_abs()))),
+            wire::Cause::Other(text) => Some(Cause::Other(text.as_str().into())),
+        };
+        cause.map_or_else(|| "a cause that names an unknown role".to_owned(), |cause| cause.to_string())
+    }
+
+    /// What was free on a grant's agent, and up to `most` of the grants that the round had already made there.
+    pub(crate) fn context(&self, proposal: &Proposal, index: usize, most: usize) -> Vec<String> {
         let agent_of = |grant: &Grant| match *grant {
             Grant::Open { agent, .. } | Grant::Shaped { agent, .. } | Grant::Hold { agent, .. } => Some(agent.0),
             Grant::Release { .. } => None,
@@ -109,7 +164,7 @@ impl Picture {
         let free = format!("Free on {} when the round began: {}", self.agents.of(agent), self.free.of(agent));
         let earlier = proposal.grants()[..index].iter().filter(|grant| agent_of(grant) == Some(agent));
         let earlier = earlier.map(|grant| format!("Earlier in the round: {}", self.grant(proposal, grant)));
-        [free].into_iter().chain(earlier.take(super::trial::MOST_EXAMPLES)).collect()
+        [free].into_iter().chain(earlier.take(most)).collect()
     }
 }
 
