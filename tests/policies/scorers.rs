@@ -12,6 +12,20 @@ const FIRST_FREE_AMOUNT: &str = "(f64.load offset=8 (i32.load offset=56 (local.g
 
 /// A scorer with no `setup`. Its instructions may use the global `$count`.
 fn scorer(filter: &str, score: &str, settings: &str) -> Result<Plugin, Error> {
+    load("scorer", "", filter, score, settings)
+}
+
+/// A scorer with no name and no settings, whose `depends-on` is the case of this number.
+fn depending_on(case: u8, filter: &str) -> Plugin {
+    let setup = format!(
+        r#"(func (export "apportion:policy/setup@1.1.0#describe") (result i32)
+            (i32.store8 offset=32 (i32.const 8192) (i32.const {case})) i32.const 8192)
+        (func (export "apportion:policy/setup@1.1.0#configure") (param i32 i32) (result i32) i32.const 8192)"#
+    );
+    load("scorer-with-setup", &setup, filter, FIRST_FREE_AMOUNT, "{}").unwrap()
+}
+
+fn load(world: &str, setup: &str, filter: &str, score: &str, settings: &str) -> Result<Plugin, Error> {
     let module = format!(
         r#"(module
             (memory (export "memory") 1)
@@ -23,10 +37,11 @@ fn scorer(filter: &str, score: &str, settings: &str) -> Result<Plugin, Error> {
             (func (export "apportion:policy/scoring@1.1.0#filter") (param i32) (result i32)
                 (global.set $next (i32.const 0)) {filter})
             (func (export "apportion:policy/scoring@1.1.0#score") (param i32) (result f64)
-                (global.set $next (i32.const 0)) {score}))"#
+                (global.set $next (i32.const 0)) {score})
+            {setup})"#
     );
     let code =
-        Code::new("some/where/roomiest.wasm", component_of(&module, include_str!("../../wit/scoring.wit"), "scorer"));
+        Code::new("some/where/roomiest.wasm", component_of(&module, include_str!("../../wit/scoring.wit"), world));
     RUNTIME.load_code(Placer, &code, &serde_json::from_str(settings).unwrap())
 }
 
@@ -85,6 +100,25 @@ fn a_scorer_sees_the_jobs_name() {
     let mut rig = rig(name_has_three_bytes, FIRST_FREE_AMOUNT);
     rig.agent("n", "cpus:8").job("no", "a", "cpus:1", 1).job("yes", "a", "cpus:1", 1).settle();
     assert_eq!((rig.placed("yes").len(), rig.placed("no").len()), (1, 0));
+}
+
+#[test]
+fn a_scorer_that_depends_on_less_is_shown_less_and_asked_less() {
+    // Three jobs of two sizes on 100 agents. Only an agent that a task has changed is judged twice for one kind.
+    for (case, resources_shown, most_calls) in [(0, 0, 102), (1, 1, 202)] {
+        let filter = format!(
+            "(global.set $count (i32.add (global.get $count) (i32.const 1)))
+            (if (i32.gt_u (global.get $count) (i32.const {most_calls})) (then unreachable))
+            (i32.and (i32.eqz (i32.load offset=28 (local.get 0)))
+                (i32.eq (i32.load offset=12 (local.get 0)) (i32.const {resources_shown})))"
+        );
+        let mut rig = Rig::under(defaults_with(depending_on(case, &filter)));
+        for agent in 0..100 {
+            rig.agent(&format!("n{agent}"), "cpus:4");
+        }
+        let outcome = round(rig.job("a", "a", "cpus:1", 1).job("b", "a", "cpus:1", 1).job("c", "a", "cpus:2", 1));
+        assert_eq!((outcome.faults.len(), outcome.granted), (0, 3), "case {case}: {:?}", outcome.faults);
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ impl Scorer {
         if store.data().scorer.is_none() {
             return Ok(None);
         }
-        let setup::Metadata { name, version, description, settings } = describe(store.as_context_mut())?;
+        let setup::Metadata { name, version, description, settings, .. } = describe(store.as_context_mut())?;
         let setting = |setup::Setting { name, default, description }| lifecycle::Setting { name, default, description };
         Ok(Some(lifecycle::Metadata {
             name,
@@ -103,6 +103,7 @@ fn describe(store: StoreContextMut<'_, State>) -> Result<setup::Metadata> {
             version: String::new(),
             description: String::new(),
             settings: Vec::new(),
+            depends_on: setup::DependsOn::Task,
         }),
     }
 }

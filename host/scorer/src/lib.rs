@@ -18,17 +18,18 @@ mod bindings {
     });
 }
 
-struct Adapter;
+struct Adapter {
+    depends_on: DependsOn,
+}
 
 impl Placer for Adapter {
     type Settings = Map<String, Value>;
 
     const EXTRA_TOPICS: Topics = Topics::JOBS;
-    const DEPENDS_ON: DependsOn = DependsOn::Task;
 
     fn new(mut given: Self::Settings, _seed: u64) -> Result<Self, String> {
-        let mut settings = Map::new();
-        for setup::Setting { name, default, .. } in setup::describe().settings {
+        let (metadata, mut settings) = (setup::describe(), Map::new());
+        for setup::Setting { name, default, .. } in metadata.settings {
             let default =
                 serde_json::from_str(&default).map_err(|error| format!("{name}: its default is not JSON: {error}"))?;
             let value = given.remove(&name).unwrap_or(default);
@@ -37,29 +38,46 @@ impl Placer for Adapter {
         if let Some(unknown) = given.keys().next() {
             return Err(format!("{unknown}: there is no such setting"));
         }
-        setup::configure(&Value::Object(settings).to_string()).map(|()| Self)
+        setup::configure(&Value::Object(settings).to_string())?;
+        let depends_on = match metadata.depends_on {
+            setup::DependsOn::Agent => DependsOn::Agent,
+            setup::DependsOn::Size => DependsOn::Size,
+            setup::DependsOn::Task => DependsOn::Task,
+        };
+        Ok(Self { depends_on })
+    }
+
+    fn depends_on(&self) -> DependsOn {
+        self.depends_on
     }
 
     fn filter(&mut self, task: &Placing<'_>, agent: AgentId) -> bool {
-        scoring::filter(&task_record(task), &agent_record(task.cluster, agent))
+        scoring::filter(&self.task_record(task), &agent_record(task.cluster, agent))
     }
 
     fn score(&mut self, task: &Placing<'_>, agent: AgentId) -> f64 {
-        scoring::score(&task_record(task), &agent_record(task.cluster, agent))
+        scoring::score(&self.task_record(task), &agent_record(task.cluster, agent))
     }
 }
 
 apportion_plugin::placer!(Adapter);
 
-fn task_record(task: &Placing<'_>) -> scoring::Task {
-    let (cluster, size, job) = (task.cluster, &task.shape().size, task.job());
-    let request = &cluster[task.request];
-    scoring::Task {
-        role: cluster[cluster[request.account].role].name.clone(),
-        size: amounts(cluster, size, size),
-        user: job.user.clone(),
-        name: job.name.clone(),
-        labels: job.labels.clone(),
+impl Adapter {
+    /// Leaves out what the scorer does not depend on, since its answer will be used for tasks that differ in that.
+    fn task_record(&self, task: &Placing<'_>) -> scoring::Task {
+        let (cluster, size, job) = (task.cluster, &task.shape().size, task.job());
+        let size = if self.depends_on == DependsOn::Agent { Vec::new() } else { amounts(cluster, size, size) };
+        if self.depends_on != DependsOn::Task {
+            return scoring::Task {
+                role: String::new(),
+                size,
+                user: String::new(),
+                name: String::new(),
+                labels: Vec::new(),
+            };
+        }
+        let role = cluster[cluster[cluster[task.request].account].role].name.clone();
+        scoring::Task { role, size, user: job.user.clone(), name: job.name.clone(), labels: job.labels.clone() }
     }
 }
 

@@ -46,6 +46,12 @@ pub trait Placer: Sized {
     #[allow(unused_variables, reason = "the names are documentation")]
     fn inherit(&mut self, former: Self) {}
 
+    /// [`DEPENDS_ON`](Self::DEPENDS_ON), for a placer that knows it only once it has started. It must not change.
+    #[inline]
+    fn depends_on(&self) -> DependsOn {
+        Self::DEPENDS_ON
+    }
+
     /// Whether the task may go on an agent that it fits.
     #[allow(unused_variables, reason = "the names are documentation")]
     fn filter(&mut self, task: &Placing<'_>, agent: AgentId) -> bool {
@@ -251,7 +257,7 @@ impl<P: Placer> PlacerDriver<P> {
         let serial = self.cluster.requests().get(request).ok_or(wire::Refusal::Declined)?.serial;
         let (cluster, changes, placed, wake_at) = (&self.cluster, &self.changes, &self.placed, &Cell::new(None));
         let task = Placing { cluster, changes, request, now, bounds, among: None, placed, wake_at };
-        let pick = match P::DEPENDS_ON {
+        let pick = match self.policy.depends_on() {
             DependsOn::Anything => self.policy.place(&task),
             _ => self.rankings.best(&task, &mut self.policy),
         };

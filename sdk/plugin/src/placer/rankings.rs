@@ -83,15 +83,14 @@ impl Rankings {
         if self.by_kind.len() * self.room.len() > MAX_SCORES {
             self.by_kind.clear();
         }
-        let room = &self.room;
+        let (room, depends_on) = (&self.room, policy.depends_on());
         let mut rank = |agent: AgentId| {
             let free = &room[leaves + agent.index()];
             let has_room =
-                if P::DEPENDS_ON == DependsOn::Agent { !free.is_zero() } else { free.covers(&task.shape().size) };
+                if depends_on == DependsOn::Agent { !free.is_zero() } else { free.covers(&task.shape().size) };
             if has_room && policy.filter(task, agent) { rank_of(policy.score(task, agent)) } else { UNRANKED }
         };
-        let ranking =
-            self.by_kind.entry(Kind::of(task, P::DEPENDS_ON)).or_insert(Ranking { ranks: Vec::new(), seen: 0 });
+        let ranking = self.by_kind.entry(Kind::of(task, depends_on)).or_insert(Ranking { ranks: Vec::new(), seen: 0 });
         let unseen = ranking.seen.checked_sub(self.forgotten).map(|from| &self.log[from..]);
         match unseen.filter(|unseen| unseen.len() < leaves && !ranking.ranks.is_empty()) {
             Some(unseen) => {

@@ -4,7 +4,7 @@ let settings = { resource: "cpus" };
 
 /** @type {typeof import("apportion:policy/scoring@1.1.0")} */
 export const scoring = {
-  // Only agents that have enough free get this far.
+  // To use `task`, change `dependsOn` below.
   filter: (task, agent) => !new Map(agent.attributes).has("cordoned"),
   score: (task, agent) => new Map(agent.free).get(settings.resource) ?? 0,
 };
@@ -16,6 +16,8 @@ export const setup = {
     version: "0.1.0",
     description: "A custom placer",
     settings: [{ name: "resource", default: '"cpus"', description: "The resource to look for the most of." }],
+    // With "agent" the task is left empty, and one answer serves every task. "size" shows its size, and "task" all of it.
+    dependsOn: "agent",
   }),
   configure(json) {
     const given = JSON.parse(json);

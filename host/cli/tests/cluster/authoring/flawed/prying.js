@@ -13,6 +13,7 @@ export const setup = {
     version: "1",
     description: "",
     settings: [{ name: "port", default: "0", description: "A port on loopback that is listened on." }],
+    dependsOn: "task",
   }),
   async configure(json) {
     const { port } = JSON.parse(json);
