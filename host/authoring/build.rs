@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// From the root of the repository.
-const EMBEDDED: [&str; 10] = [
+const EMBEDDED: [&str; 11] = [
     "Cargo.toml",
     "host/authoring/templates",
+    "plugins",
     "sdk/abi/Cargo.toml",
     "sdk/abi/src",
     "sdk/plugin/Cargo.toml",
@@ -36,7 +37,7 @@ fn list(root: &Path, path: &str, entries: &mut Vec<String>) -> io::Result<()> {
     }
     for entry in fs::read_dir(root.join(path))? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        if !name.starts_with('.') && name != "__pycache__" {
+        if !name.starts_with('.') && !["__pycache__", "built"].contains(&name.as_str()) {
             list(root, &format!("{path}/{name}"), entries)?;
         }
     }

@@ -125,6 +125,7 @@ impl Scene {
     /// The gang's other half finds room, and its framework launches tasks that are smaller than it asked for.
     fn start_gang(&mut self) -> bool {
         self.0.granted(|round| round.place(&["b"]));
+        self.0.granted(|_| {});
         for offer in self.0.view().offers() {
             self.0.accept("f", accept(&offer.id, [task(&offer.agent.id, "cpus:1.5")])).unwrap();
         }

@@ -321,7 +321,8 @@ fn a_framework_may_be_suppressed_away_or_unable_to_take_what_is_free() {
 fn crumbs_and_a_frameworks_own_conditions_keep_offers_away() {
     let mut rig = drf();
     rig.agent("n", "cpus:1").job("most", "a", "cpus:0.995", 1).settle();
-    let test = AgentTest { key: Arc::new([]), admits: Arc::new(|_| false) };
+    let test =
+        AgentTest { key: Arc::new([]), failure: "the framework's offer constraints fail", admits: Arc::new(|_| false) };
     let tests = [(Role::default(), test)].into();
     rig.cluster.subscribe(Subscription { id: Some("picky".into()), tests, ..Subscription::default() }).unwrap();
     rig.framework("f", "b").settle();
@@ -505,7 +506,9 @@ fn a_job_that_asks_for_nothing_says_what_it_waits_for() {
     assert_says(
         rig.wait(1),
         "j",
-        &["agents_avoided: On 1 of 2 agents, it failed last time, and keeps away for 60 s more."],
+        &[
+            "agents_avoided: On 1 of 2 agents, it failed last time or the placer refused it, and it keeps away for 60 s more.",
+        ],
     );
 }
 

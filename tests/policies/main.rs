@@ -1,11 +1,14 @@
 //! The shipped policies and the sandbox, as real components under the real core.
 
+mod affinity;
 mod amounts;
 mod backfill;
+mod consent;
 mod drf;
 mod dry_run;
 mod equivalence;
 mod explain;
+mod facts;
 mod fairshare;
 mod fifo;
 mod following;
@@ -19,6 +22,7 @@ mod pools;
 mod preempt;
 mod random_preemption;
 mod random_quota;
+mod rankings;
 mod reference;
 mod released;
 mod sandbox;

@@ -3,21 +3,37 @@
 //! The files in `tests/released/components` stand for what users have built. Never rebuild them.
 
 use apportion_core::PolicyKind::{self, Allocator, Placer, Reclaimer};
-use apportion_core::{AttributeChange, Demand};
-use apportion_core_kit::{RUNTIME, Rig, choice, demand, gang};
+use apportion_core::{AttributeChange, Demand, JobSpec};
+use apportion_core_kit::{RUNTIME, Rig, choice, demand, gang, named_job};
 use apportion_runtime::{Plugin, Policies};
 
-/// The first digits of each file's SHA-256, which show that it has not been rebuilt.
-const FILES: [(PolicyKind, &str, &str, &str); 3] = [
+/// A kind, a name, settings, and the first digits of the file's SHA-256, which show that it has not been rebuilt.
+type File = (PolicyKind, &'static str, &'static str, &'static str);
+
+const FILES: [File; 3] = [
     (Allocator, "1.0.0-allocator", r#"{"lend": true}"#, "ea4c401c4915298a"),
     (Placer, "1.0.0-placer", "{}", "a6c1044b76fe4f02"),
     (Reclaimer, "1.0.0-reclaimer", r#"{"grace": "5s"}"#, "d05d8977e621e6f6"),
 ];
 
+/// Built from `multifactor`, `cheapest_power` and `defragment` in `sdk/examples`.
+const FILES_1_1: [File; 3] = [
+    (Allocator, "1.1.0-allocator", "{}", "037f797dc427f4ab"),
+    (Placer, "1.1.0-placer", "{}", "7d42cd1e1f4424a6"),
+    (Reclaimer, "1.1.0-reclaimer", "{}", "4afb1e62643b2b5f"),
+];
+
+pub(crate) fn component(name: &str) -> String {
+    format!("{}/../../tests/released/components/{name}.wasm", env!("CARGO_MANIFEST_DIR"))
+}
+
 fn rig() -> Rig {
-    let [allocator, placer, reclaimer]: [Plugin; 3] = FILES.map(|(kind, name, settings, digest)| {
-        let path = format!("{}/../../tests/released/components/{name}.wasm", env!("CARGO_MANIFEST_DIR"));
-        let plugin = RUNTIME.load(kind, &choice(&path, settings)).unwrap();
+    rig_of(FILES)
+}
+
+fn rig_of(files: [File; 3]) -> Rig {
+    let [allocator, placer, reclaimer]: [Plugin; 3] = files.map(|(kind, name, settings, digest)| {
+        let plugin = RUNTIME.load(kind, &choice(&component(name), settings)).unwrap();
         assert!(plugin.info().digest.starts_with(digest), "{name} has been changed");
         plugin
     });
@@ -58,4 +74,14 @@ fn they_gather_room_for_a_gang() {
     rig.submit("gang", gang("b", "cpus:2", 2)).settle();
     (0..5).for_each(|_| _ = rig.placed("gang").is_empty().then(|| rig.finish("stream", 1).settle()));
     assert_eq!(rig.placed("gang"), ["n", "n"]);
+}
+
+#[test]
+fn those_for_1_1_know_users_and_move_tasks() {
+    let of = |user: &str, name, size| JobSpec { owner: user.into(), ..named_job(name, demand("r", size, 1)) };
+    let mut rig = rig_of(FILES_1_1);
+    rig.agent_with("a", "cpus:2", "price:1").submit_job(of("ann", "small", "cpus:1")).wait(600);
+    rig.agent_with("b", "cpus:1", "price:2");
+    rig.submit_job(of("ann", "first", "cpus:2")).submit_job(of("bob", "second", "cpus:2")).wait(100);
+    assert_eq!(["small", "first", "second"].map(|job| rig.placed(job).concat()), ["b", "", "a"]);
 }

@@ -26,9 +26,10 @@ pub(crate) fn javascript() -> Vec<File> {
     copy("wit/scoring.wit", "wit/scoring.wit")
 }
 
-/// The crates as they are, in a workspace of their own.
+/// The crates as they are, and the shipped policies as libraries, in a workspace of their own.
 pub(crate) fn rust() -> Result<Vec<File>> {
     let mut files = CRATES.map(|name| copy(&format!("sdk/{name}/"), &format!("sdk/{name}/"))).concat();
+    files.extend(copy("plugins/", "sdk/policies/"));
     files.push(("sdk/Cargo.toml".to_owned(), workspace(&files).context("the embedded manifests are damaged")?));
     files.extend(copy("wit/", "sdk/abi/wit/"));
     Ok(files)
@@ -40,7 +41,7 @@ fn workspace(crates: &[File]) -> Option<String> {
     manifest.retain(|key, _| key == "workspace");
     let workspace = manifest.get_mut("workspace")?.as_table_mut()?;
     workspace.remove("exclude");
-    workspace.insert("members".to_owned(), CRATES.to_vec().into());
+    workspace.insert("members".to_owned(), [&CRATES[..], &["policies/*"]].concat().into());
     let dependencies = workspace.get_mut("dependencies")?.as_table_mut()?;
     dependencies.retain(|name, _| crates.iter().any(|(_, text)| text.contains(&format!("\n{name}.workspace"))));
     for (_, dependency) in dependencies.iter_mut() {

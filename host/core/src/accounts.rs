@@ -1,12 +1,13 @@
 //! An account is one framework in one role. It lasts while it is subscribed or has anything at all.
 
 use apportion_abi::{AccountId, FilterId, OfferId, RoleId, SelectorId, ShapeId};
-use apportion_types::Role;
+use apportion_types::{Quantities, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Cluster;
 use crate::frameworks::FrameworkId;
 use crate::ledger::Books;
+use crate::requests::Size;
 use crate::round::Reason;
 use crate::tracking::{AMOUNTS, INFO, Tracked};
 
@@ -21,6 +22,8 @@ pub(crate) struct Account {
     pub(crate) selector: Tracked<Option<SelectorId>, INFO>,
     /// The bits that pools may need for open demand to be offered them.
     pub(crate) capabilities: Tracked<u32, INFO>,
+    /// It is in place of the master's, and an offer must meet one of its sizes.
+    pub(crate) minimum_offer: Tracked<Option<Vec<Size>>, INFO>,
     pub(crate) shared_aware: bool,
     pub(crate) books: Tracked<Books, AMOUNTS>,
     pub(crate) grants: Tracked<u64, AMOUNTS>,
@@ -54,6 +57,7 @@ impl Cluster {
                 open: false.into(),
                 selector: None.into(),
                 capabilities: 0.into(),
+                minimum_offer: None.into(),
                 shared_aware: false,
                 books: Books::default().into(),
                 grants: 0.into(),
@@ -97,6 +101,18 @@ impl Cluster {
 
     pub(crate) fn set_open(&mut self, id: AccountId, open: bool) {
         *self.accounts.edit(id, |account| &mut account.open) = open;
+    }
+
+    pub(crate) fn set_minimum_offer(&mut self, id: AccountId, sizes: Option<&Vec<Quantities>>) {
+        let mut sizes = match sizes {
+            // A name that there is no room for is one that no agent has, so nothing is lost with its size.
+            Some(sizes) => sizes.iter().filter_map(|size| self.intern_amounts(size).ok()).collect(),
+            // Policies cannot be told that an account no longer has its own.
+            None if self.accounts[id].minimum_offer.is_some() => self.minimum_offer.clone(),
+            None => return,
+        };
+        sizes.extend(sizes.is_empty().then(Size::new));
+        *self.accounts.edit(id, |account| &mut account.minimum_offer) = Some(sizes);
     }
 
     /// Has the usage of an account and its roles described again, although it has not changed.

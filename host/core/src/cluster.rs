@@ -18,7 +18,7 @@ use crate::requests::{Requests, Shapes};
 use crate::round::{Deciders, Feed, Reason};
 use crate::saving::Saving;
 use crate::selectors::Selectors;
-use crate::tasks::Tasks;
+use crate::tasks::{Moves, Tasks};
 use crate::usage::UsageTotals;
 use crate::{Config, Effect, Error, RescindCause, Time};
 
@@ -37,6 +37,7 @@ pub struct Cluster {
 
     pub(crate) catalog: Catalog,
     pub(crate) roles: Roles,
+    pub(crate) moves: Moves,
     pub(crate) history: History,
     pub(crate) user_history: UserHistory,
     pub(crate) agents: Agents,
@@ -115,6 +116,7 @@ impl Cluster {
             serials: Serials { launch, inherited_launch: launch, ..Serials::default() },
             catalog,
             roles: Roles::default(),
+            moves: Moves::default(),
             history: History::default(),
             user_history: UserHistory::default(),
             agents: Arena::default(),

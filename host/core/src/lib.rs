@@ -50,7 +50,8 @@ pub use error::Error;
 pub use explain::{DryRun, Explanation, Finding, JobPreview, Landing, Question, ServingOrder, Subject, SubjectKind};
 pub use frameworks::{JOBS_FRAMEWORK, Subscription};
 pub use jobs::{
-    Blocker, Dependency, Expected, Failure, JobCaps, JobChange, JobInfo, JobRules, JobSpec, RoleJobRules, SubmittedJob,
+    Affinity, Blocker, Dependency, Expected, Failure, JobCaps, JobChange, JobInfo, JobRules, JobSpec, RoleJobRules,
+    SubmittedJob,
 };
 pub use ledger::{DrawOrder, GpuShare, MAX_GPUS};
 pub use offers::{
@@ -61,7 +62,8 @@ pub use placeholders::PlaceholderInfo;
 pub use quota::{Quota, QuotaPreview};
 pub use requests::Demand;
 pub use round::{
-    Breach, Cause, Cost, Decider, Fault, Grant, Outcome, Policy, PolicyKind, Proposal, Rejection, RoundInput, Wanted,
+    Breach, Cause, Cost, Decider, Fault, Grant, Outcome, Policy, PolicyKind, Proposal, Ready, Rejection, RoundInput,
+    Start, Veto, Wanted,
 };
 pub use saving::{RECORD_PREFIX, RestoreError, RoleSettings, Write};
 pub use selectors::AgentTest;

@@ -13,7 +13,7 @@ use crate::cluster::Timer;
 use crate::ledger::{Bundle, Draw, Held, Pick};
 use crate::requests::{Claimed, Request};
 use crate::tracking::{INFO, Tracked};
-use crate::{AgentSpec, Breach, Cluster, Effect, Time};
+use crate::{AgentSpec, Breach, Cluster, Time};
 
 const MAX_PER_AGENT: usize = 1024;
 /// With more doublings than this a timeout would be decades.
@@ -44,7 +44,7 @@ pub struct PlaceholderInfo {
 pub(crate) struct Holding {
     /// No more than it has tasks waiting.
     pub(crate) unfilled: BTreeSet<PlaceholderId>,
-    /// Their tasks no longer count as waiting. Only a gang keeps any.
+    /// Their tasks no longer count as waiting. They start once the placer has agreed.
     pub(crate) full: BTreeSet<PlaceholderId>,
     pub(crate) until: Option<Time>,
     /// In a row.
@@ -128,8 +128,7 @@ impl Cluster {
     pub(crate) fn fill_placeholders(&mut self, agent: AgentId) -> Filling {
         let mut filling = Filling::default();
         for id in self.agents[agent].details.placeholders.clone() {
-            // Filling an earlier one may have started its whole gang.
-            if self.placeholders.get(id).is_some_and(|placeholder| !*placeholder.is_full) {
+            if !*self.placeholders[id].is_full {
                 filling.is_held_back |= self.top_up(id);
                 if self.missing(id).is_empty() {
                     self.complete(id);
@@ -168,34 +167,37 @@ impl Cluster {
         *self.placeholders.edit(id, |it| &mut it.is_full) = true;
         let Placeholder { request: request_id, agent, preempts, .. } = self.placeholders[id];
         *self.requests.waiting_mut(request_id) -= 1;
-        let request = &mut self.requests[request_id];
-        let holding = request.holding.get_or_insert_default();
+        let holding = self.requests[request_id].holding.get_or_insert_default();
         holding.unfilled.remove(&id);
         holding.full.insert(id);
-        let may_start = !request.origin.gang || *request.waiting == 0;
+        self.feed.filled.insert(request_id);
+        self.feed.has_moved_placeholders = true;
         if preempts {
             self.spare_needless_victims(agent);
         }
-        if may_start {
-            let claimed = self.claim_full_placeholders(request_id);
-            let mut offers = Vec::new();
-            self.start_tasks(request_id, claimed, &mut offers);
-            self.effects.extend((!offers.is_empty()).then_some(Effect::Offered(offers)));
-        }
     }
 
-    /// Ends a request's full placeholders. Their tasks count as waiting, and their bundles are booked for them.
-    pub(crate) fn claim_full_placeholders(&mut self, id: RequestId) -> Claimed {
-        let Some(holding) = &mut self.requests[id].holding else { return Claimed::new() };
-        holding.timeouts = 0;
-        let full: Vec<_> = holding.full.iter().copied().collect();
+    /// Gives the last members of a gang full placeholders, of bundles that are booked as held aside.
+    pub(crate) fn complete_gang(&mut self, request: RequestId, claimed: Claimed) {
+        for (agent, bundle) in claimed {
+            let (bundle, is_full) = (bundle.into(), false.into());
+            let id = self.placeholders.insert(Placeholder { request, agent, bundle, is_full, preempts: false });
+            self.agents[agent].details.placeholders.push_back(id);
+            self.complete(id);
+        }
+        self.drop_surplus_placeholders(request);
+    }
+
+    /// Ends some full placeholders of a request. Their tasks count as waiting, and their bundles are booked for them.
+    pub(crate) fn claim_placeholders(&mut self, id: RequestId, full: impl Iterator<Item = PlaceholderId>) -> Claimed {
+        self.requests[id].holding.get_or_insert_default().timeouts = 0;
         let (account, state) = (self.requests[id].account, self.requests[id].state_when_served());
         let claim = |placeholder| {
             let Placeholder { agent, bundle, .. } = self.remove_placeholder(placeholder);
             self.book(account, &bundle, state);
             (agent, bundle.into_inner())
         };
-        full.into_iter().map(claim).collect()
+        full.map(claim).collect()
     }
 
     /// Drops the placeholders of tasks that have been placed elsewhere.
@@ -240,6 +242,16 @@ impl Cluster {
     pub(crate) fn drop_placeholders_on(&mut self, agent: AgentId) {
         while let Some(&id) = self.agents[agent].details.placeholders.front() {
             self.give_up_placeholder(id);
+        }
+    }
+
+    /// For an agent whose attributes have changed. The placer is asked about the rest before their tasks start.
+    pub(crate) fn drop_unmatched_placeholders_on(&mut self, agent: AgentId) {
+        for id in self.agents[agent].details.placeholders.clone() {
+            let shape = self.placeholders.get(id).map(|it| &self.shapes.all[self.requests[it.request].shape]);
+            if shape.is_some_and(|shape| !self.selectors.admits(shape.selector, agent)) {
+                self.give_up_placeholder(id);
+            }
         }
     }
 

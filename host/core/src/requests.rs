@@ -46,7 +46,7 @@ impl Demand {
     }
 }
 
-type Size = Vec<(ResourceId, i64)>;
+pub(crate) type Size = Vec<(ResourceId, i64)>;
 
 /// Bundles that are booked for tasks which are about to start.
 pub(crate) type Claimed = SmallVec<[(AgentId, Bundle); 1]>;
@@ -77,7 +77,7 @@ pub(crate) enum Owner {
     Job(u64),
     /// A framework, which has given the request this id, gets an offer for each task.
     Framework(Arc<str>),
-    /// A job that is only being previewed, and is never served.
+    /// A job that is only being previewed, or a task that may be moved. It is never served.
     Trial(Arc<JobSpec>),
 }
 
@@ -246,7 +246,10 @@ impl Cluster {
         if count == 0 {
             self.cancel_request(id, &RescindCause::Withdrawn);
         } else if self.requests[id].unserved() != u64::from(count) {
-            *self.requests.waiting_mut(id) = count.saturating_sub(self.requests[id].full_placeholders());
+            if self.requests[id].full_placeholders() > count {
+                self.release_placeholders(id);
+            }
+            *self.requests.waiting_mut(id) = count - self.requests[id].full_placeholders();
             self.prune_request(id);
         }
     }

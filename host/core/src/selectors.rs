@@ -20,6 +20,8 @@ const MAX_CONSTRAINTS: usize = 64;
 pub struct AgentTest {
     /// Tests with the same key must give the same answers, since only one of them is asked.
     pub key: Arc<[u8]>,
+    /// What `explain` says is so on the agents that fail it.
+    pub failure: &'static str,
     pub admits: Arc<dyn Fn(&AgentSpec) -> bool + Send + Sync>,
 }
 
@@ -61,6 +63,11 @@ impl Conditions {
         Ok(Self { constraints, allow_gpu_agents, volumes: None, test: None })
     }
 
+    pub(crate) fn require(&mut self, more: Vec<Constraint>) {
+        self.constraints.extend(more);
+        self.constraints.sort_unstable();
+    }
+
     fn admit(&self, agent: &Agent) -> bool {
         self.unmet(agent).is_none()
     }
@@ -68,8 +75,8 @@ impl Conditions {
     fn unmet(&self, agent: &Agent) -> Option<Unmet<'_>> {
         if agent.has_gpus && !self.allow_gpu_agents {
             Some(Unmet::GpuAwareness)
-        } else if self.test.as_ref().is_some_and(|test| !(test.admits)(&agent.spec)) {
-            Some(Unmet::Test)
+        } else if let Some(test) = self.test.as_ref().filter(|test| !(test.admits)(&agent.spec)) {
+            Some(Unmet::Test(test.failure))
         } else if self.volumes.as_ref().is_some_and(|volumes| !volumes.are_on(agent)) {
             Some(Unmet::Volumes)
         } else {
@@ -83,7 +90,7 @@ impl Conditions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unmet<'a> {
     GpuAwareness,
-    Test,
+    Test(&'static str),
     Volumes,
     Constraint(&'a Constraint),
 }
@@ -138,7 +145,10 @@ impl Selectors {
     pub(crate) fn unmatched(&self, selector: Option<SelectorId>) -> Option<String> {
         let conditions = &selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions;
         let volumes = conditions.volumes.iter().map(|_| "the job's volumes".to_owned());
-        Some(Vec::from_iter(conditions.constraints.iter().map(Constraint::to_string).chain(volumes)).join(" and "))
+        // Shaped demand has no other test.
+        let rule = conditions.test.iter().map(|_| "the job's rule to be together or apart".to_owned());
+        let constraints = conditions.constraints.iter().map(Constraint::to_string);
+        Some(Vec::from_iter(constraints.chain(volumes).chain(rule)).join(" and "))
     }
 
     pub(crate) fn release(&mut self, selector: Option<SelectorId>) {

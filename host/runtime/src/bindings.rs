@@ -6,7 +6,7 @@
 pub(crate) use self::allocator::exports::apportion::policy::allocation;
 pub(crate) use self::placer::exports::apportion::policy::placing;
 pub(crate) use self::reclaimer::exports::apportion::policy::reclaiming;
-pub(crate) use self::shared::apportion::policy::{facts, grants, host, types};
+pub(crate) use self::shared::apportion::policy::{facts, grants, host, moves, types};
 pub(crate) use self::shared::exports::apportion::policy::lifecycle;
 pub(crate) use self::tunable::exports::apportion::policy::tuning;
 
@@ -21,6 +21,7 @@ pub(crate) mod shared {
             import apportion:policy/host@1.1.0;
             import apportion:policy/facts@1.1.0;
             import apportion:policy/grants@1.1.0;
+            import apportion:policy/moves@1.1.0;
             export apportion:policy/lifecycle@1.1.0;
         }",
         imports: { default: trappable },

@@ -1,5 +1,6 @@
 //! Between the core's types and this version of the WIT's. The flat tables move without a copy.
 
+use apportion_abi::moves::Relocation;
 use apportion_abi::{Topics, facts, reclaiming, wire};
 use apportion_types::printable;
 
@@ -157,6 +158,12 @@ pub(crate) fn action(action: bindings::reclaiming::Action) -> reclaiming::Action
         }
         from::Action::Release(request) => Action::Release(request),
     }
+}
+
+pub(crate) fn relocation(
+    bindings::moves::Relocation { task, to, kill_at, cause: why }: bindings::moves::Relocation,
+) -> Relocation {
+    Relocation { task, to, kill_at, cause: cause(why) }
 }
 
 fn cause(cause: types::Cause) -> wire::Cause {

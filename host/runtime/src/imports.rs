@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use apportion_abi::facts::News;
+use apportion_abi::moves::Relocation;
 use apportion_abi::{Topics, wire};
 use apportion_core::{Proposal, Time};
 use apportion_types::printable;
 use wasmtime::Result;
 
-use crate::bindings::{facts, host, types};
+use crate::bindings::{facts, host, moves, types};
 use crate::granting::Granting;
 use crate::instance::deadline_ticks;
 use crate::limits::{MIB, MemoryLimiter};
@@ -20,6 +21,7 @@ use crate::{Limits, Plugin, PluginInfo, convert};
 pub(crate) const MAX_LOG_CHARS: usize = 1000;
 /// Any more reasons in one round are dropped.
 const MAX_REASONS: usize = 200_000;
+const MAX_MOVES: usize = 10_000;
 
 /// The host's side of one instance.
 pub(crate) struct State {
@@ -43,6 +45,7 @@ pub(crate) struct State {
     /// When the present second of logging began, and how many lines it has had.
     logged: (Instant, u32),
     reasons: Vec<wire::Reason>,
+    moves: Vec<Relocation>,
     wake_at: Option<Time>,
 }
 
@@ -63,13 +66,15 @@ impl State {
             plugin: plugin.info.clone(),
             logged: (Instant::now(), 0),
             reasons: Vec::new(),
+            moves: Vec::new(),
             wake_at: None,
         }
     }
 
-    /// Moves the reasons and the alarm that this round has left into `proposal`.
+    /// Passes the reasons, moves and alarm that this round has left to `proposal`.
     pub(crate) fn drain_notes(&mut self, proposal: &mut Proposal) {
         proposal.explain(self.plugin.kind, std::mem::take(&mut self.reasons));
+        proposal.relocate(std::mem::take(&mut self.moves));
         self.wake_at.take().into_iter().for_each(|time| proposal.wake_at(time));
     }
 
@@ -106,6 +111,16 @@ impl facts::Host for State {
     fn take(&mut self) -> Result<facts::News> {
         let nothing = News { jobs: Vec::new(), users: Vec::new(), endings: Vec::new() };
         Ok(convert::news(self.news.take().unwrap_or(nothing)))
+    }
+}
+
+impl moves::Host for State {
+    fn relocate(&mut self, moves: Vec<moves::Relocation>) -> Result<()> {
+        if self.moves.len() + moves.len() > MAX_MOVES {
+            wasmtime::bail!("it proposed more than {MAX_MOVES} moves in one round");
+        }
+        self.moves.extend(moves.into_iter().map(convert::relocation));
+        Ok(())
     }
 }
 

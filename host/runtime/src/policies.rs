@@ -1,18 +1,23 @@
 //! An allocator, a placer and a reclaimer working through rounds together.
 
 use std::mem::take;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use apportion_abi::{Topics, Update};
-use apportion_core::{Fault, Policy, PolicyKind, Proposal, RoundInput, Time, Wanted};
+use apportion_core::{Fault, Policy, PolicyKind, Proposal, Ready, RoundInput, Time, Wanted};
 
-use crate::granting::{Granting, Roster};
-use crate::instance::{Allocator, Failure, Placer, Reclaimer};
+use crate::consent::Consent;
+use crate::granting::Granting;
+use crate::instance::{Allocator, Failure, Instance, Placer, Reclaimer};
+use crate::roster::Roster;
 use crate::runner::{Addressed, Round, Runner};
 use crate::{Choice, Error, Plugin, Runtime};
 
 /// The stack that a thread needs to run rounds, with room to spare. The placer runs on top of the allocator.
 pub const STACK_BYTES: usize = 8 << 20;
+
+/// A placer for version 1.0 of the WIT may count on being asked again this soon after it has declined.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A set of policies, each with an instance that is started again from a snapshot if it fails.
 pub struct Policies {
@@ -31,7 +36,11 @@ struct Granters {
 
 impl Policies {
     pub fn new(allocator: Plugin, placer: Plugin, reclaimer: Plugin, seed: u64) -> Self {
-        Self { reclaimer: Some(Runner::new(reclaimer, seed)), ..Self::without_reclaimer(allocator, placer, seed) }
+        let mut policies = Self::without_reclaimer(allocator, placer, seed);
+        if reclaimer.topics().contains(Topics::TASKS) {
+            policies.granters.iter_mut().for_each(|granters| granters.roster.track_tasks());
+        }
+        Self { reclaimer: Some(Runner::new(reclaimer, seed)), ..policies }
     }
 
     /// The shipped default of each kind.
@@ -64,7 +73,7 @@ impl Policies {
 
     /// What the policies would do about `snapshot`, in instances that are then thrown away.
     pub fn preview(mut self, snapshot: Vec<Update>, now: Time) -> Result<Proposal, Fault> {
-        let proposal = self.propose(RoundInput { now, changes: Vec::new(), snapshot: Some(snapshot) });
+        let proposal = self.propose(RoundInput::first(now, snapshot));
         proposal.faults().first().cloned().map_or(Ok(proposal), Err)
     }
 
@@ -95,7 +104,7 @@ impl Policies {
     fn hear(&mut self, input: RoundInput) -> Round {
         let mut round = Round::at(input.now);
         if let Some(granters) = &mut self.granters {
-            input.all_changes().for_each(|it| granters.roster.note(it));
+            input.changes.iter().chain(input.snapshot.iter().flatten()).for_each(|it| granters.roster.note(it));
         }
         let changes = addressed(input.changes);
         if let Some(Granters { allocator, placer, .. }) = &mut self.granters {
@@ -125,7 +134,7 @@ impl Plugin {
 }
 
 fn addressed(changes: Vec<Update>) -> Vec<Addressed> {
-    changes.into_iter().map(Addressed::from).collect()
+    changes.into_iter().filter_map(Addressed::new).collect()
 }
 
 impl Policy for Policies {
@@ -133,6 +142,7 @@ impl Policy for Policies {
         let may_start = self.granters.as_ref().is_some_and(|it| it.may_start(now))
             || self.reclaimer.as_ref().is_some_and(|runner| runner.may_start(now));
         let granters = self.granters.iter().flat_map(|it| [it.allocator.topics(), it.placer.topics()]);
+        let granters = granters.map(|(topics, is_running)| (topics | Roster::TOPICS, is_running));
         let runners = granters.chain(self.reclaimer.iter().map(Runner::topics));
         Wanted {
             changes: runners.clone().filter(|runner| runner.1).map(|runner| runner.0).reduce(Topics::union),
@@ -141,10 +151,11 @@ impl Policy for Policies {
         }
     }
 
-    fn propose(&mut self, input: RoundInput) -> Proposal {
+    fn propose(&mut self, mut input: RoundInput) -> Proposal {
+        let ready = input.ready.take();
         let mut round = self.hear(input);
         self.reclaimer.iter_mut().for_each(|runner| runner.reclaim(&mut round));
-        self.granters.iter_mut().for_each(|granters| granters.allocate(&mut round));
+        self.granters.iter_mut().for_each(|granters| granters.decide(ready.as_deref(), &mut round));
 
         let granters = self.granters.as_ref().filter(|it| it.allocator.instance.is_none());
         let granting = granters.map(|it| it.allocator.retry_at.max(it.placer.retry_at));
@@ -162,27 +173,61 @@ impl Granters {
         self.allocator.may_start(now) && self.placer.may_start(now)
     }
 
-    fn allocate(&mut self, round: &mut Round) {
-        let (Some(mut allocator), Some(placer)) = (self.allocator.instance.take(), self.placer.instance.take()) else {
-            return;
-        };
-        let (limits, started) = (self.allocator.plugin.limits(), Instant::now());
+    /// Without both of them nothing can be placed, and so nothing is to be killed to make room.
+    fn decide(&mut self, ready: Option<&Ready>, round: &mut Round) {
+        let instances = self.allocator.instance.take().zip(self.placer.instance.take());
+        if instances.and_then(|(allocator, placer)| self.run(allocator, placer, ready, round)).is_none() {
+            round.proposal.abandon_grants();
+        }
+    }
+
+    fn run(
+        &mut self,
+        mut allocator: Instance<Allocator>,
+        mut placer: Instance<Placer>,
+        ready: Option<&Ready>,
+        round: &mut Round,
+    ) -> Option<()> {
+        let (started, mut placing, mut has_holds) = (Instant::now(), Duration::ZERO, false);
+        if ready.is_none() {
+            (placer, placing, has_holds) = self.allocate(&mut allocator, placer, started, round)?;
+        } else {
+            round.proposal.wake_at(round.now);
+        }
+        let (allocated, timeout) = (Instant::now(), self.placer.plugin.limits().call_timeout);
+        let (roster, proposal, now) = (&self.roster, &mut round.proposal, round.now.as_millis());
+        let mut consent = Consent { placer: &mut placer, roster, proposal, now, patience: timeout / 2 };
+        let answered = ready.map_or(Ok(()), |ready| consent.answer(ready.clone()));
+        answered.and_then(|()| consent.vet(has_holds)).map_err(|cause| self.placer.fail(cause, round)).ok()?;
+
+        // The placer speaks last, since its reason for declining is the more precise.
+        self.allocator.finish(allocator, (allocated - started).saturating_sub(placing), round);
+        self.placer.finish(placer, placing + allocated.elapsed(), round);
+        Some(())
+    }
+
+    /// Gives back the placer, with the time that it took and whether any placeholder was proposed.
+    fn allocate(
+        &mut self,
+        allocator: &mut Instance<Allocator>,
+        placer: Instance<Placer>,
+        started: Instant,
+        round: &mut Round,
+    ) -> Option<(Instance<Placer>, Duration, bool)> {
+        let limits = self.allocator.plugin.limits();
         let (proposal, roster, timeout) = (take(&mut round.proposal), take(&mut self.roster), limits.call_timeout);
         allocator.state().granting =
             Some(Box::new(Granting::new(proposal, placer, roster, round.now, started, limits)));
         let result = allocator.call(|allocator, store| allocator.call_allocate(store, round.now.as_millis()));
-        let Granting { proposal, placer, placer_fault, placing, roster, .. } =
+        let Granting { proposal, placer, placer_fault, placing, roster, has_holds, has_declined, .. } =
             *allocator.state().granting.take().expect("it was just set");
         (round.proposal, self.roster) = (proposal, roster);
+        if has_declined && self.placer.plugin.info().wit_version.starts_with("1.0.") {
+            round.proposal.wake_at(round.now + POLL_INTERVAL);
+        }
 
         match (result, placer_fault) {
-            (Ok(()), _) => {
-                let together = started.elapsed();
-                // The placer speaks last, since its reason for declining is the more precise.
-                self.allocator.finish(allocator, together.saturating_sub(placing), round);
-                self.placer.finish(placer, placing, round);
-                return;
-            }
+            (Ok(()), _) => return Some((placer, placing, has_holds)),
             (Err(_), Some(cause)) => self.placer.fail(cause, round),
             // The allocator's deadline covers the placer's time too.
             (Err(_), None) if started.elapsed() >= timeout && placing > timeout / 2 => {
@@ -191,6 +236,6 @@ impl Granters {
             }
             (Err(cause), None) => self.allocator.fail(cause, round),
         }
-        round.proposal.abandon_grants();
+        None
     }
 }

@@ -34,11 +34,13 @@ pub(crate) enum Addressed {
     Facts(Box<News>),
 }
 
-impl From<Update> for Addressed {
-    fn from(update: Update) -> Self {
+impl Addressed {
+    /// `None` for an update that is not for policies.
+    pub(crate) fn new(update: Update) -> Option<Self> {
         match update {
-            Update::Change(change) => Self::Change(change.topics(), convert::change(change)),
-            Update::Facts(news) => Self::Facts(news),
+            Update::Change(change) => Some(Self::Change(change.topics(), convert::change(change))),
+            Update::Facts(news) => Some(Self::Facts(news)),
+            Update::Rule(_) => None,
         }
     }
 }

@@ -4,7 +4,7 @@ use apportion_core::PolicyKind;
 use wasmparser::{ComponentTypeRef, Parser, Payload, TypeBounds};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
-use crate::bindings::{PACKAGE, VERSION, facts, grants, host};
+use crate::bindings::{PACKAGE, VERSION, facts, grants, host, moves};
 use crate::imports::State;
 use crate::wasi;
 
@@ -41,6 +41,7 @@ impl World {
 
         let is_allowed = |name| match ours(name) {
             Some(("types" | "host" | "facts", _)) => true,
+            Some(("moves", _)) => kind == PolicyKind::Reclaimer,
             Some(("grants", _)) => kind == PolicyKind::Allocator,
             _ => wasi::interface(name).is_some(),
         };
@@ -100,6 +101,7 @@ pub(crate) fn link(component: &Component) -> Result<InstancePre<State>, String> 
 pub(crate) fn link_with(mut linker: Linker<State>, component: &Component) -> Result<InstancePre<State>, String> {
     host::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)
         .and_then(|()| facts::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
+        .and_then(|()| moves::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
         .and_then(|()| grants::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state))
         .and_then(|()| wasi::add_to_linker(&mut linker, component))
         .and_then(|()| linker.instantiate_pre(component))

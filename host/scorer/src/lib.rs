@@ -18,7 +18,7 @@ mod bindings {
     });
 }
 
-struct Adapter {
+pub struct Adapter {
     depends_on: DependsOn,
 }
 
@@ -60,6 +60,7 @@ impl Placer for Adapter {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(Adapter);
 
 impl Adapter {

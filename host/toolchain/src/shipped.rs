@@ -43,7 +43,8 @@ impl Shipped {
 
     /// Builds the named policies from source, without touching what is checked in.
     pub fn build(&self, compiler: &Compiler, names: &[String]) -> Result<Vec<Vec<u8>>, Error> {
-        let mut arguments = vec!["--profile=plugin".into(), "--target-dir=target/components".into()];
+        let mut arguments =
+            vec!["--profile=plugin".into(), "--features=component".into(), "--target-dir=target/components".into()];
         arguments.extend(names.iter().map(|name| format!("--package={name}").into()));
         let packages: Vec<_> = names.iter().map(|name| self.package(name)).collect();
         compiler.build(&self.root, &arguments, &packages)

@@ -29,6 +29,8 @@ view!(Job from job: v1::Job {
     on_hold: bool,
     priority: i32 = demand(&job.demand).priority,
     constraints: Vec<String> = demand(&job.demand).constraints.clone(),
+    together: Option<String> = non_empty(job.together),
+    apart: Option<String> = non_empty(job.apart),
     estimate_seconds: Option<f64> = demand(&job.demand).estimate_seconds,
     time_limit_seconds: Option<f64>,
     waiting_tasks: u32,

@@ -40,4 +40,5 @@ impl Allocator for Backfill {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::allocator!(Backfill);

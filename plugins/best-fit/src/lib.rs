@@ -53,4 +53,5 @@ impl Placer for BestFit {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(BestFit);

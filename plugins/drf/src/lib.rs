@@ -197,7 +197,9 @@ impl Drf {
             Err(Refusal::RoundOver) => return Err(RoundOver),
             Err(refusal) => {
                 self.backlog.set_aside(round, request, refusal, &self.guarantees);
-                if self.gathers && round[request].gang {
+                if round.is_too_slow(request) {
+                    self.gangs.forget(request, &mut self.order);
+                } else if self.gathers && round[request].gang {
                     self.gangs.note_refused(round, request, &mut self.order);
                 }
             }
@@ -218,4 +220,5 @@ impl Drf {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::allocator!(Drf);

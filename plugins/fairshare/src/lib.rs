@@ -175,4 +175,5 @@ impl Fairshare {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::allocator!(Fairshare);

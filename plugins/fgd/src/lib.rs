@@ -69,4 +69,5 @@ impl Placer for Fgd {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(Fgd);

@@ -50,4 +50,5 @@ impl Fifo {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::allocator!(Fifo);

@@ -30,4 +30,5 @@ impl Reclaimer for Limits {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::reclaimer!(Limits);

@@ -73,4 +73,5 @@ fn by_demand(cluster: &Cluster, kinds: &[Kind]) -> Vec<ResourceId> {
     demands.into_iter().map(|(id, _)| id).collect()
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(Lookahead);

@@ -81,4 +81,5 @@ impl Pack {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(Pack);

@@ -150,4 +150,5 @@ impl Preempt {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::reclaimer!(Preempt);

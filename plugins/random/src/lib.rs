@@ -39,4 +39,5 @@ impl Placer for Random {
     }
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(Random);

@@ -9,7 +9,7 @@ use apportion_plugin::{Agent, AgentId, Cluster, Pick, Placer, Placing, RequestId
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     #[serde(default)]
@@ -70,6 +70,30 @@ impl Placer for Spread {
     }
 
     fn place(&mut self, task: &Placing<'_>) -> Pick {
+        let agent = self.least_crowded(task);
+        self.count(task, agent.into())
+    }
+}
+
+impl Spread {
+    /// As [`Placer::place`], but `break_tie` chooses among the agents that are least crowded.
+    pub fn place_with(&mut self, task: &Placing<'_>, break_tie: impl FnOnce(&Placing<'_>) -> Pick) -> Pick {
+        let (best, crowd) = (self.least_crowded(task), &self.crowds[&task.request]);
+        let crowding = |agent| crowd.crowding(agent, self.domains[agent]);
+        let pick = task.among(|agent| best.is_some_and(|best| crowding(agent) == crowding(best)), break_tie);
+        self.count(task, pick)
+    }
+
+    fn count(&mut self, task: &Placing<'_>, pick: Pick) -> Pick {
+        if let (Pick::Agent(agent) | Pick::Devices(agent, _), Some(crowd)) = (&pick, self.crowds.get_mut(&task.request))
+        {
+            crowd.floor = crowd.crowding(*agent, self.domains[*agent]);
+            crowd.add(*agent, self.domains[*agent], 1);
+        }
+        pick
+    }
+
+    fn least_crowded(&mut self, task: &Placing<'_>) -> Option<AgentId> {
         self.catch_up(task);
         let crowd = self.crowds.entry(task.request).or_insert_with(|| {
             let mut crowd = Crowd::default();
@@ -87,14 +111,9 @@ impl Placer for Spread {
                 }
             }
         }
-        let Some((crowding, agent)) = best else { return Pick::NoRoom };
-        crowd.floor = crowding;
-        crowd.add(agent, self.domains[agent], 1);
-        Pick::Agent(agent)
+        best.map(|(_, agent)| agent)
     }
-}
 
-impl Spread {
     fn catch_up(&mut self, task: &Placing<'_>) {
         if task.changes.fleet {
             self.number_domains(task.cluster);
@@ -130,4 +149,5 @@ fn load(agent: &Agent) -> Load {
     (taken.fold(0.0, f64::max) * 1e6) as Load
 }
 
+#[cfg(feature = "component")]
 apportion_plugin::placer!(Spread);

@@ -2,19 +2,20 @@
 //! tables of the hot path. Policies use `apportion-plugin`, not this crate.
 
 mod amounts;
+pub mod headers;
 mod ids;
 mod rows;
 mod update;
 
 pub use amounts::Amounts;
 pub use bindings::reclaimer::exports::apportion::policy::reclaiming;
-pub use bindings::shared::apportion::policy::{facts, types as wire};
+pub use bindings::shared::apportion::policy::{facts, moves, types as wire};
 pub use ids::{
     AccountId, AgentId, FilterId, Id, IdSet, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, SelectorId,
     ShapeId, TaskId,
 };
 pub use rows::Row;
-pub use update::{LOAD_PROPERTIES, Topics, Update};
+pub use update::{GangRule, LOAD_PROPERTIES, MINIMUM_PROPERTY, Topics, Update};
 
 /// How many ended tasks a policy is told of when it starts, and how many the SDKs keep.
 pub const ENDINGS_KEPT: usize = 1000;
@@ -37,6 +38,7 @@ pub mod bindings {
                         import apportion:policy/host@1.1.0;
                         import apportion:policy/facts@1.1.0;
                         import apportion:policy/grants@1.1.0;
+                        import apportion:policy/moves@1.1.0;
                         export apportion:policy/lifecycle@1.1.0;
                     }",
                     additional_derives: [$($derives)*],

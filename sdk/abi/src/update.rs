@@ -7,6 +7,9 @@ use crate::wire::{self, Change, Subject};
 /// use. Both are in thousandths, or -1 once they are no longer known.
 pub const LOAD_PROPERTIES: [&str; 2] = ["load.cpu", "load.memory"];
 
+/// The accounts' property that [`Topics::MINIMUMS`] brings. Each row's pairs are one size that an offer may meet.
+pub const MINIMUM_PROPERTY: &str = "minimum-offer";
+
 bitflags::bitflags! {
     /// The optional parts of the picture. A policy is sent only those that it asks for.
     ///
@@ -37,6 +40,8 @@ bitflags::bitflags! {
         const ENDINGS = 1 << 10;
         /// Agents' measured load. A change of it starts no round.
         const LOAD = 1 << 11;
+        /// The minimum offer of each account that has its own. The SDK asks for it wherever offers are weighed.
+        const MINIMUMS = 1 << 12;
     }
 }
 
@@ -62,6 +67,20 @@ pub enum Update {
     Change(Change),
     /// More about what the changes before it describe.
     Facts(Box<News>),
+    /// No policy is sent this. It lets whoever runs the placer keep it to the rule.
+    Rule(Box<GangRule>),
+}
+
+/// Where the members of a gang may be, next to each other. It replaces the request's former rule.
+#[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct GangRule {
+    pub request: u32,
+    pub members: u32,
+    /// By agent id, a number for each value of the attribute that all members must share.
+    pub together: Option<Vec<u32>>,
+    /// The same, for the attribute that no two may share.
+    pub apart: Option<Vec<u32>>,
 }
 
 impl Update {
@@ -103,6 +122,7 @@ impl Change {
         match self {
             Self::Removed(removal) => of_subject(removal.subject),
             Self::Properties(property) if LOAD_PROPERTIES.contains(&property.name.as_str()) => Topics::LOAD,
+            Self::Properties(property) if property.name == MINIMUM_PROPERTY => Topics::MINIMUMS,
             Self::Properties(property) => of_subject(property.subject),
             Self::Free(_) | Self::Devices(_) | Self::Taken(_) => Topics::FREE,
             Self::Shapes(_) | Self::Requests(_) | Self::Avoided(_) => Topics::REQUESTS,

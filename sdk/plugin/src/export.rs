@@ -222,7 +222,11 @@ macro_rules! reclaimer {
 
             impl bindings::reclaimer::exports::apportion::policy::reclaiming::Guest for Exported {
                 fn reclaim(now: i64) -> Vec<bindings::reclaimer::exports::apportion::policy::reclaiming::Action> {
-                    STATE.with(|state| state.call(|driver| driver.reclaim(now)))
+                    let (actions, moves) = STATE.with(|state| state.call(|driver| driver.reclaim(now)));
+                    if !moves.is_empty() {
+                        $crate::internal::moves::relocate(&moves);
+                    }
+                    actions
                 }
             }
 

@@ -69,7 +69,7 @@ pub use slots::Slots;
 /// What the export macros and native harnesses are built on. It is not for policies, and may change.
 #[doc(hidden)]
 pub mod internal {
-    pub use apportion_abi::{bindings, facts, wire};
+    pub use apportion_abi::{bindings, facts, moves, wire};
 
     pub use crate::allocator::{AllocatorDriver, Grants};
     pub use crate::export::{Component, Driver, Imports, Metadata, metadata};

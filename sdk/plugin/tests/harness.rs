@@ -115,7 +115,7 @@ fn the_highest_score_wins_among_the_agents_that_pass_the_filter() {
     let decisions = cluster.run_placer::<ByAttribute>("{}").unwrap();
     assert_eq!(decisions.placed("job"), ["a", "b", "low", "nan"]);
     assert_eq!(decisions.reason("job").unwrap(), "the placer's filter rules out every agent that has room");
-    assert_eq!((decisions.reason("huge").unwrap(), decisions.wake_at()), ("no room".to_owned(), Some(1000)));
+    assert_eq!((decisions.reason("huge").unwrap(), decisions.wake_at()), ("no room".to_owned(), None));
 }
 
 #[test]

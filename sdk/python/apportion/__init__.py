@@ -21,7 +21,9 @@ from ._cluster import (
     Average,
     Cluster,
     Device,
+    Ending,
     Fate,
+    Job,
     Load,
     Lots,
     Offer,
@@ -34,6 +36,7 @@ from ._cluster import (
 )
 from ._placer import Decline, Pick, Placer, Placing
 from ._policy import Policy, Topic
+from ._rankings import DependsOn
 from ._reclaimer import Reclaimer
 from ._settings import setting
 
@@ -48,11 +51,14 @@ __all__ = [
     "Cause",
     "Cluster",
     "Decline",
+    "DependsOn",
     "Device",
+    "Ending",
     "Fate",
     "Guarantee",
     "Headroom",
     "Idle",
+    "Job",
     "Limit",
     "Load",
     "Lots",

@@ -9,7 +9,6 @@ from ._cluster import UNIT, Account, Agent, Lots, Request, Role
 from ._fit import Taken, charge, plan, take_offer
 from ._policy import Policy, Topic
 
-_RETRY_DECLINED_MS = 1000
 _RETRY_SLOW_GANG_MS = 60_000
 
 
@@ -39,7 +38,7 @@ class Allocator(Policy):
     Limits are always kept. Where a method takes a `budget`, that is a further bound on unreserved amounts.
     """
 
-    _sdk_topics = Topic.FREE | Topic.REQUESTS | Topic.WAITING | Topic.USAGE | Topic.FILTERS
+    _sdk_topics = Topic.FREE | Topic.REQUESTS | Topic.WAITING | Topic.USAGE | Topic.FILTERS | Topic.MINIMUMS
 
     def allocate(self) -> None:
         """Runs one round, calling `serve` for shaped demand and `offer` or `offer_in_turns` for open demand."""
@@ -67,9 +66,7 @@ class Allocator(Policy):
             self._sdk_reasons.pop(request, None)
         elif refusal is _Refusal.NO_ROOM:
             self.explain(request, blame)
-        elif refusal is _Refusal.DECLINED:
-            self.wake_at(self.now + _RETRY_DECLINED_MS)
-        else:
+        elif refusal is _Refusal.ROUND_OVER:
             raise RoundOver
         return refusal is None
 
@@ -91,7 +88,7 @@ class Allocator(Policy):
                     amount = 0 if pool.indivisible else most - most % step
                 bounds[pool.resource] -= amount
             lots.add({pool: amount})
-        if self._sdk_meets_minimum(lots):
+        if self._sdk_meets_minimum(lots, account):
             if not any(declined.covers(lots) for declined in account._declined.get(agent, {}).values()):
                 return lots
             cause = Plain.FILTERED
@@ -111,14 +108,19 @@ class Allocator(Policy):
     def offer_in_turns(self) -> None:
         """Offers what is free on each agent, first to the open demand that has been served least often."""
         accounts = [account for account in self.cluster.accounts.values() if account.is_open]
+        with_minimums = [None, *(account for account in accounts if account.minimum_offer is not None)]
+
+        def has_enough(agent: Agent) -> bool:
+            return any(self._sdk_meets_minimum(agent.free, account) for account in with_minimums)
+
         for agent in self.cluster.agents.values() if accounts else ():
-            if not self._sdk_meets_minimum(agent.free):
+            if not has_enough(agent):
                 continue
             accounts.sort(key=lambda account: (account.grants, account.id))
             for account in accounts:
                 if lots := self.candidate(account, agent):
                     self.offer(account, agent, lots)
-                    if not self._sdk_meets_minimum(agent.free):
+                    if not has_enough(agent):
                         break
 
     def hold(self, request: Request, agent: Agent) -> None:
@@ -167,14 +169,15 @@ class Allocator(Policy):
                 placed.append(taken)
         return None
 
-    def _sdk_meets_minimum(self, lots: Lots) -> bool:
+    def _sdk_meets_minimum(self, lots: Lots, account: Account | None) -> bool:
         if not lots:
             return False
         amounts = lots.amounts()
         for name in list(amounts):
             if base := self.cluster.resources[name].revocable_of:
                 amounts[base] += amounts[name]
-        return not self.cluster.minimum_offer or any(map(amounts.covers, self.cluster.minimum_offer))
+        sizes = account.minimum_offer if account and account.minimum_offer else self.cluster.minimum_offer
+        return not sizes or any(map(amounts.covers, sizes))
 
 
 def _tightest(role: Role, budget: Mapping[str, int] | None) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -86,7 +87,7 @@ def _by_resource(lots: Iterable[tuple[Pool, int]]) -> Amounts:
 
 @dataclass(eq=False)
 class Average:
-    """A moving average of what the tasks of a role's subtree use."""
+    """A moving average of what the tasks of a role's subtree, or of a user, use."""
 
     resource: str
     half_life: int
@@ -175,9 +176,41 @@ class Account:
     """Whether it wants whatever can be had."""
     held: Amounts = field(default_factory=Amounts)
     grants: int = 0
+    minimum_offer: list[Amounts] | None = None
+    """If it is set, it replaces the cluster's."""
     _selection: set[int] | None = field(default=None, init=False, repr=False)
     _capabilities: int = field(default=0, init=False, repr=False)
     _declined: dict[Agent, dict[int, Lots]] = field(default_factory=dict, init=False, repr=False)
+
+
+@dataclass(eq=False)
+class Job:
+    """What requests and tasks belong to: a job, or a framework's request or task. It is blank without `Topic.JOBS`."""
+
+    id: str = ""
+    """The same for all of its requests and tasks, and never used again."""
+    user: str = ""
+    name: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    time_limit: int | None = None
+    count: int | None = None
+    """How many tasks it has in all, if the host knows."""
+    gang: bool = False
+    may_requeue: bool = False
+    """Whether the host runs a task again that a reclaimer has had killed."""
+
+
+@dataclass(eq=False)
+class Ending:
+    """A task that has ended. `outcome` is `finished`, `failed`, `timed_out` or `interrupted`."""
+
+    user: str
+    name: str
+    role: str
+    estimate: int | None
+    run_time: int
+    ended_at: int
+    outcome: str
 
 
 @dataclass(eq=False)
@@ -196,6 +229,7 @@ class Request:
     waiting: int = 0
     may_hold_from: int = 0
     """It gets no placeholder before this time, because its last ones timed out."""
+    job: Job = field(default_factory=Job)
     _selection: set[int] | None = field(default=None, init=False, repr=False)
     _avoided: set[int] = field(default_factory=set, init=False, repr=False)
 
@@ -240,6 +274,7 @@ class Task:
     fate: Fate
     devices: int
     lots: Lots
+    job: Job = field(default_factory=Job)
 
 
 @dataclass(eq=False)
@@ -271,6 +306,11 @@ class Cluster:
     """An offer to open demand must cover one of these."""
     properties: dict[tuple[str, str], dict[int, int]] = field(default_factory=dict)
     """Named numbers from a host that is newer than this SDK, as in `properties["agent", name][agent.id]`."""
+    users: dict[str, list[Average]] = field(default_factory=dict)
+    """What each user's tasks have used, in all roles."""
+    endings: deque[Ending] = field(default_factory=lambda: deque(maxlen=1000))
+    """The latest tasks to end, oldest first."""
+    _changed_agents: set[int] = field(default_factory=set, init=False, repr=False)
 
     def total(self) -> Amounts:
         """What all agents have together. It looks at each of them."""

@@ -15,7 +15,7 @@ from ._feed import Feed
 from ._fit import Taken
 from ._placer import Placer
 from ._placer import Placing as Task
-from ._policy import Policy
+from ._policy import Policy, Topic
 from ._reclaimer import Reclaimer, _Preempt, _Rescind
 from ._settings import declared
 
@@ -41,7 +41,8 @@ class _State:
     """The bindings that only this kind of policy has."""
     policy: Any = None
     feed: Feed
-    placed: list[Taken]
+    topics: Topic
+    moves: Any
 
 
 state = _State()
@@ -61,6 +62,7 @@ def install(kind: str, module: str, name: str, version: str, description: str) -
     state.metadata = lifecycle.Metadata(name, version, description, settings)
     own = {"allocator": "imports.grants", "placer": "exports.placing", "reclaimer": "exports.reclaiming"}[kind]
     state.own = import_module("wit_world." + own)
+    state.moves = import_module("wit_world.imports.moves") if kind == "reclaimer" else None
 
 
 def _log(level: str, line: str) -> None:
@@ -143,16 +145,17 @@ class Lifecycle:
     def configure(self, settings: str, seed: int) -> Any:
         _sandbox.enter(_log, seed)
         state.policy = _new_policy(settings, seed)
-        state.feed, state.placed = Feed(state.policy.cluster), []
-        topics = state.policy._sdk_topics | state.policy.extra_topics
-        facts.subscribe([it.name.lower() for it in topics if it.value > _FLAGS])
-        return types.Topics(topics.value & _FLAGS)
+        state.feed, state.topics = Feed(state.policy.cluster), state.policy._sdk_topics | state.policy.extra_topics
+        facts.subscribe([str(topic.name).lower() for topic in state.topics if topic.value > _FLAGS])
+        return types.Topics(state.topics.value & _FLAGS)
 
     @_exported
     def update(self, changes: list[Any]) -> None:
-        if not all(isinstance(change, types.Change_Taken) for change in changes):
-            state.placed.clear()
+        if isinstance(state.policy, Placer) and not all(isinstance(it, types.Change_Taken) for it in changes):
+            state.policy._sdk_placed.clear()
         state.feed.apply(changes)
+        if state.topics & (Topic.JOBS | Topic.USERS | Topic.ENDINGS):
+            state.feed.learn(facts.take())
 
 
 class Tuning:
@@ -206,20 +209,21 @@ class Placing:
         )
         if not isinstance(answer, Taken):
             raise Err(types.Refusal.NO_ROOM if answer is None else types.Refusal.DECLINED)
-        state.placed.append(answer)
         return types.Placement(answer.agent.id, answer.mask())
 
     @_exported
     def withdraw(self, count: int) -> None:
-        for _ in range(min(count, len(state.placed))):
-            state.placed.pop().apply(-1)
+        state.policy._sdk_withdraw(count)
 
 
 class Reclaiming:
     @_exported
     def reclaim(self, now: int) -> list[Any]:
         state.policy.now = now
-        return [_action(action) for action in state.policy._sdk_run()]
+        actions, make = state.policy._sdk_run(), state.moves.Relocation
+        if moves := [make(it.task.id, it.to.id, _s64(it.kill_at), _cause(it.cause)) for it in state.policy._sdk_moves]:
+            state.moves.relocate(moves)
+        return [_action(action) for action in actions]
 
 
 def _action(it: Any) -> Any:

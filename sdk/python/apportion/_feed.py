@@ -1,8 +1,9 @@
 """Keeping the picture current from the host's changes, which are in the generated bindings' types."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from . import _headers
 from ._cluster import (
     Account,
     Agent,
@@ -10,7 +11,9 @@ from ._cluster import (
     Average,
     Cluster,
     Device,
+    Ending,
     Fate,
+    Job,
     Load,
     Lots,
     Offer,
@@ -24,6 +27,7 @@ from ._cluster import (
 from ._fit import restate_held, take_offer
 
 Pairs = list[tuple[int, int]]
+H = TypeVar("H", bound=NamedTuple)
 
 _LOAD = [("agent", "load.cpu"), ("agent", "load.memory")]
 
@@ -36,6 +40,10 @@ def _rows(table: Any) -> Iterator[tuple[list[int], Pairs]]:
         end = start + 2 * cells[start - 1]
         yield cells[at : at + width], list(zip(cells[start:end:2], cells[start + 1 : end : 2], strict=True))
         at = end
+
+
+def _read(table: Any, header: type[H]) -> Iterator[tuple[H, Pairs]]:
+    return ((header._make(cells[: len(header._fields)]), pairs) for cells, pairs in _rows(table))
 
 
 def _sort(table: dict[int, Any]) -> None:
@@ -84,6 +92,7 @@ class Feed:
         own: dict[str, dict[int, Any]] = {"selector": self._selections, "shape": self._shapes, "filter": self._filters}
         table = own[subject] if subject in own else getattr(self.cluster, subject + "s")
         properties = [values for (about, _), values in self.cluster.properties.items() if about == subject]
+        self.cluster._changed_agents.update(removal.ids if subject == "agent" else ())
         for key in removal.ids:
             if subject == "filter":
                 self._remove_filter(key)
@@ -119,6 +128,7 @@ class Feed:
             agent.hostname, agent.active = it.hostname, it.active
             agent.attributes = {attribute.name: attribute.value for attribute in reversed(it.attributes)}
             self._put(self.cluster.agents, it.id, agent)
+            self.cluster._changed_agents.add(it.id)
 
     def on_totals(self, table: Any) -> None:
         for header, pairs in _rows(table):
@@ -155,6 +165,7 @@ class Feed:
     def on_free(self, table: Any) -> None:
         for header, pairs in _rows(table):
             self.cluster.agents[header[0]].free = self._lots(pairs)
+            self.cluster._changed_agents.add(header[0])
 
     def on_devices(self, table: Any) -> None:
         for header, pairs in _rows(table):
@@ -162,45 +173,46 @@ class Feed:
 
     def on_taken(self, table: Any) -> None:
         # These come from the allocator unchecked, and a bad one must not bring the placer down.
-        for header, pairs in _rows(table):
-            if agent := self.cluster.agents.get(header[1]):
+        for it, pairs in _read(table, _headers.Grant):
+            if agent := self.cluster.agents.get(it.agent):
                 asked = dict(pairs)
                 lots = {
                     pool: min(free, asked[pool.id]) for pool, free in agent.free.items() if asked.get(pool.id, 0) > 0
                 }
                 take_offer(agent, Lots(lots))
+                self.cluster._changed_agents.add(agent.id)
 
     def on_accountusage(self, table: Any) -> None:
-        for header, pairs in _rows(table):
-            account = self.cluster.accounts[header[0]]
-            account.grants = header[1]
+        for it, pairs in _read(table, _headers.AccountUsage):
+            account = self.cluster.accounts[it.account]
+            account.grants = it.grants
             restate_held(account, self._sums(pairs))
 
     def on_roleusage(self, table: Any) -> None:
-        for header, pairs in _rows(table):
-            role = self.cluster.roles[header[0]]
-            role.grants, role.consumed = header[1], self._sums(pairs)
+        for it, pairs in _read(table, _headers.RoleUsage):
+            role = self.cluster.roles[it.role]
+            role.grants, role.consumed = it.grants, self._sums(pairs)
 
     def on_waiting(self, table: Any) -> None:
-        for header, _ in _rows(table):
-            request = self.cluster.requests[header[0]]
-            request.waiting, request.may_hold_from = header[1:3]
+        for it, _ in _read(table, _headers.Waiting):
+            request = self.cluster.requests[it.request]
+            request.waiting, request.may_hold_from = it.waiting, it.may_hold_from
 
     def on_placeholders(self, table: Any) -> None:
-        for (key, request, agent, is_full, preempts, *_), pairs in _rows(table):
-            owner, on = self.cluster.requests[request], self.cluster.agents[agent]
-            placeholder = Placeholder(key, owner, on, bool(is_full), bool(preempts), self._lots(pairs))
-            self._put(self.cluster.placeholders, key, placeholder)
+        for it, pairs in _read(table, _headers.Placeholder):
+            owner, on, lots = self.cluster.requests[it.request], self.cluster.agents[it.agent], self._lots(pairs)
+            placeholder = Placeholder(it.placeholder, owner, on, bool(it.is_full), bool(it.preempts), lots)
+            self._put(self.cluster.placeholders, it.placeholder, placeholder)
 
     def on_avoided(self, table: Any) -> None:
         for header, pairs in _rows(table):
             self.cluster.requests[header[0]]._avoided = {agent for agent, _ in pairs}
 
     def on_filters(self, table: Any) -> None:
-        for header, pairs in _rows(table):
-            self._remove_filter(header[0])
-            account, agent = self._filters[header[0]] = self.cluster.accounts[header[1]], self.cluster.agents[header[2]]
-            account._declined.setdefault(agent, {})[header[0]] = self._lots(pairs)
+        for it, pairs in _read(table, _headers.Filter):
+            self._remove_filter(it.filter)
+            account, agent = self._filters[it.filter] = self.cluster.accounts[it.account], self.cluster.agents[it.agent]
+            account._declined.setdefault(agent, {})[it.filter] = self._lots(pairs)
 
     def _remove_filter(self, key: int) -> None:
         if key in self._filters:
@@ -210,27 +222,55 @@ class Feed:
                 del account._declined[agent]
 
     def on_offers(self, table: Any) -> None:
-        for (key, account, agent, serial, made_at, *_), pairs in _rows(table):
-            owner, on = self.cluster.accounts[account], self.cluster.agents[agent]
-            self._put(self.cluster.offers, key, Offer(key, owner, on, serial, made_at, self._lots(pairs)))
+        for it, pairs in _read(table, _headers.Offer):
+            owner, on, lots = self.cluster.accounts[it.account], self.cluster.agents[it.agent], self._lots(pairs)
+            self._put(self.cluster.offers, it.offer, Offer(it.offer, owner, on, it.serial, it.made_at, lots))
 
     def on_tasks(self, table: Any) -> None:
-        for (key, account, agent, serial, at, priority, estimate, fate, gpus, *_), pairs in _rows(table):
-            owner, on, lots = self.cluster.accounts[account], self.cluster.agents[agent], self._lots(pairs)
-            task = Task(key, owner, on, serial, at, priority, estimate or None, Fate(min(fate, 2)), gpus % 2**64, lots)
-            self._put(self.cluster.tasks, key, task)
+        for it, pairs in _read(table, _headers.Task):
+            owner, on, lots = self.cluster.accounts[it.account], self.cluster.agents[it.agent], self._lots(pairs)
+            estimate, fate, devices = it.estimate or None, Fate(min(it.fate, 2)), it.devices % 2**64
+            task = Task(it.task, owner, on, it.serial, it.launched_at, it.priority, estimate, fate, devices, lots)
+            self._put(self.cluster.tasks, it.task, task)
+
+    def _averages(self, past: Any) -> list[Average]:
+        names = self.resource_names
+        return [Average(names[it.resource], it.half_life, past.as_of, it.amount, it.in_use) for it in past.averages]
 
     def on_history(self, pasts: list[Any]) -> None:
         for past in pasts:
-            self.cluster.roles[past.role].history = [
-                Average(self.resource_names[it.resource], it.half_life, past.as_of, it.amount, it.in_use)
-                for it in past.averages
-            ]
+            self.cluster.roles[past.role].history = self._averages(past)
 
     def on_properties(self, it: Any) -> None:
-        name, values = (it.subject.name.lower(), it.name), {header[0]: header[1] for header, _ in _rows(it.values)}
+        if it.name == "minimum-offer":
+            told: dict[int, list[Amounts]] = {}
+            for header, pairs in _read(it.values, _headers.Property):
+                self.cluster.accounts[header.id].minimum_offer = sizes = told.setdefault(header.id, [])
+                sizes.append(self._sums(pairs))
+            return
+        name = it.subject.name.lower(), it.name
+        values = {header.id: header.value for header, _ in _read(it.values, _headers.Property)}
+        self.cluster._changed_agents.update(values if name[0] == "agent" else ())
         self.cluster.properties.setdefault(name, {}).update(values)
         if name in _LOAD:
             for key in values:
                 cpu, memory = (self.cluster.properties.get(figure, {}).get(key, -1) for figure in _LOAD)
                 self.cluster.agents[key].load = Load(cpu / 1000, memory / 1000) if min(cpu, memory) >= 0 else None
+
+    def learn(self, news: Any) -> None:
+        """Takes in the WIT's `facts`, which follow the changes that they are about."""
+        cluster = self.cluster
+        for it in news.jobs:
+            labels = {label.name: label.value for label in it.labels}
+            job = Job(it.id, it.user, it.name, labels, it.time_limit or None, it.count or None, it.gang, it.may_requeue)
+            for member in [*map(cluster.requests.get, it.requests), *map(cluster.tasks.get, it.tasks)]:
+                if member:
+                    member.job = job
+        for past in news.users:
+            cluster.users[past.user] = self._averages(past)
+            if not past.averages:
+                del cluster.users[past.user]
+        cluster.endings.extend(
+            Ending(it.user, it.name, it.role, it.estimate or None, it.run_time, it.ended_at, it.outcome.name.lower())
+            for it in news.endings
+        )

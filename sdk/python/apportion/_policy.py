@@ -21,8 +21,12 @@ class Topic(Flag):
     OFFERS = auto()
     TASKS = auto()
     HISTORY = auto()
-    LOAD = 1 << 11
+    JOBS = auto()
+    USERS = auto()
+    ENDINGS = auto()
+    LOAD = auto()
     """Agents' measured load. A change of it starts no round."""
+    MINIMUMS = auto()
 
 
 class Policy:

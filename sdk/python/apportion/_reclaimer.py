@@ -22,6 +22,13 @@ class _Preempt(NamedTuple):
     cause: Cause
 
 
+class _Move(NamedTuple):
+    task: Task
+    to: Agent
+    kill_at: int
+    cause: Cause
+
+
 class _Release(NamedTuple):
     request: Request
 
@@ -63,11 +70,19 @@ class Reclaimer(Policy):
         """
         self._sdk_actions.append(_Preempt(request, agent, list(victims), kill_at, cause))
 
+    def relocate(self, task: Task, to: Agent, kill_at: int, cause: Cause) -> None:
+        """Has `task` killed at `kill_at` and run again on `to`, if that still has room for it then.
+
+        Its job must have `may_requeue` and be no gang. A move needs the same consent as a victim, and counts as one.
+        """
+        self._sdk_moves.append(_Move(task, to, kill_at, cause))
+
     def release(self, request: Request) -> None:
         """Frees the placeholders of `request`, and spares the tasks that were marked for them."""
         self._sdk_actions.append(_Release(request))
 
     def _sdk_run(self) -> list[_Rescind | _Preempt | _Release]:
         self._sdk_actions: list[_Rescind | _Preempt | _Release] = []
+        self._sdk_moves: list[_Move] = []
         self.reclaim()
         return self._sdk_actions

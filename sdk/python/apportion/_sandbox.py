@@ -1,4 +1,4 @@
-"""What the host's WASI cannot give a component: log levels, a seeded `random`, and errors that say where they came from."""
+"""What WASI cannot give a component: log levels, a seeded `random`, and errors that say where they came from."""
 
 import logging
 import random

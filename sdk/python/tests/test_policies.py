@@ -68,7 +68,7 @@ class Placers(unittest.TestCase):
         decisions = cluster.run(ByAttribute)
         self.assertEqual(decisions.placed("job"), ["a", "b", "low", "nan"])
         self.assertEqual(decisions.reason("job"), "the placer's filter rules out every agent that has room")
-        self.assertEqual((decisions.reason("huge"), decisions.wake_at()), ("no room", 1000))
+        self.assertEqual((decisions.reason("huge"), decisions.wake_at()), ("no room", None))
 
     def test_tasks_reservations_limits_constraints_and_gangs_all_count(self) -> None:
         cluster = TestCluster()

@@ -77,9 +77,23 @@ pub struct Constraint {
 }
 
 impl Constraint {
+    /// That an agent has this attribute, with any value.
+    pub fn has(attribute: &str) -> Result<Self, Invalid> {
+        let constraint = Self::parse(attribute)?;
+        let is_name = constraint.attribute == attribute;
+        is_name
+            .then_some(constraint)
+            .ok_or_else(|| Invalid::new(format!("{} is no attribute's name", quoted(attribute))))
+    }
+
+    /// An agent's value of an attribute. `hostname` is its host name, unless it has an attribute of that name.
+    pub fn value_of<'a>(attribute: &str, hostname: &'a str, attributes: &'a Attributes) -> Option<&'a str> {
+        attributes.get(attribute).or((attribute == "hostname").then_some(hostname))
+    }
+
     /// Whether an agent with this host name and these attributes passes.
     pub fn admits(&self, hostname: &str, attributes: &Attributes) -> bool {
-        let value = attributes.get(&self.attribute).or((self.attribute == "hostname").then_some(hostname));
+        let value = Self::value_of(&self.attribute, hostname, attributes);
         let matches = value.is_some_and(|value| self.values.is_empty() || self.values.iter().any(|v| v == value));
         matches != self.negated
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use apportion_abi::Update;
+use apportion_abi::headers::{self, Header};
 use apportion_abi::wire::{self, Change, Rows, Subject};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -74,7 +75,7 @@ impl Picture {
     }
 
     pub fn waiting(&self, request: u32) -> i64 {
-        self.rows.get(&(Table::Waiting, request)).map_or(0, |cells| cells[0])
+        self.header::<headers::Waiting>(Table::Waiting, request).map_or(0, |it| it.waiting.into())
     }
 
     pub fn offers(&self) -> Vec<u32> {
@@ -82,15 +83,20 @@ impl Picture {
     }
 
     pub fn agent_of_task(&self, task: u32) -> u32 {
-        self.rows[&(Table::Tasks, task)][1] as u32
+        self.header::<headers::Task>(Table::Tasks, task).unwrap().agent.0
     }
 
     /// In order of launch time, and then of id.
     pub fn tasks(&self) -> Vec<u32> {
         let tasks = self.rows.iter().filter(|((table, _), _)| *table == Table::Tasks);
-        let mut tasks: Vec<_> = tasks.map(|(&(_, id), cells)| (cells[3], id)).collect();
+        let mut tasks: Vec<_> =
+            tasks.map(|(&(table, id), _)| (self.header::<headers::Task>(table, id).unwrap().launched_at, id)).collect();
         tasks.sort_unstable();
         tasks.into_iter().map(|(_, id)| id).collect()
+    }
+
+    fn header<H: Header>(&self, table: Table, id: u32) -> Option<H> {
+        H::read(&[&[id.into()], &self.rows.get(&(table, id))?[..]].concat())
     }
 
     fn remove(&mut self, subject: Subject, id: u32) {

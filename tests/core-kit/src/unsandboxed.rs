@@ -41,8 +41,14 @@ impl<A: Allocator, P: Placer, R: Reclaimer> Policy for Unsandboxed<A, P, R> {
         }
         let now = input.now.as_millis();
         let mut round = Round { proposal: Proposal::default(), placer: &mut self.placer, untold: Vec::new(), now };
-        self.reclaimer.reclaim(now).into_iter().for_each(|action| round.proposal.reclaim(action));
-        self.allocator.allocate(now, &mut round);
+        let (actions, moves) = self.reclaimer.reclaim(now);
+        actions.into_iter().for_each(|action| round.proposal.reclaim(action));
+        round.proposal.relocate(moves);
+        match input.ready {
+            // These placers take any agent that has room.
+            Some(ready) => ready.starts.into_iter().for_each(|start| round.proposal.start(start)),
+            None => self.allocator.allocate(now, &mut round),
+        }
 
         let mut proposal = round.proposal;
         for (kind, notes) in [
@@ -60,7 +66,7 @@ impl<A: Allocator, P: Placer, R: Reclaimer> Policy for Unsandboxed<A, P, R> {
 fn tell<D: Driver>(driver: &mut D, update: &Update) {
     match update {
         Update::Change(change) if D::TOPICS.contains(change.topics()) => driver.update(change),
-        Update::Change(_) => {}
+        Update::Change(_) | Update::Rule(_) => {}
         Update::Facts(news) => driver.learn(news.select(D::TOPICS)),
     }
 }

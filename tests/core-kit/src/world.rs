@@ -108,13 +108,16 @@ impl World {
         world
     }
 
+    /// Its placer agrees to whatever is ready to start.
     pub fn begin(&mut self) -> Round {
         let input = self.begin_round(Wanted { changes: Some(Topics::all()), snapshot: Some(Topics::all()) });
         let mut picture = Picture::default();
         picture.apply(input.snapshot.unwrap());
         self.picture.apply(input.changes);
         assert_eq!(self.picture, picture, "the changes do not add up to the snapshot");
-        Round { picture, proposal: Proposal::default() }
+        let mut proposal = Proposal::default();
+        input.ready.into_iter().flat_map(|ready| ready.starts).for_each(|start| proposal.start(start));
+        Round { picture, proposal }
     }
 
     pub fn round(&mut self, propose: impl FnOnce(&mut Round)) -> Outcome {

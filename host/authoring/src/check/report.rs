@@ -40,6 +40,7 @@ pub(super) enum Kind {
     InvalidProposal,
     Fault,
     Nondeterminism,
+    RefusedPlaceholder,
     Starvation,
     Speed,
 }
@@ -134,6 +135,7 @@ impl fmt::Display for Finding {
             Kind::InvalidProposal => "invalid proposal",
             Kind::Fault => "fault",
             Kind::Nondeterminism => "non-determinism",
+            Kind::RefusedPlaceholder => "refused placeholder",
             Kind::Starvation => "starvation",
             Kind::Speed => "speed",
         };

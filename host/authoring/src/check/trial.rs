@@ -94,6 +94,11 @@ impl Trial<'_> {
         let outcome = self.world.cluster.commit(proposal.clone());
         self.report.rounds += 1;
         self.report.grants += outcome.granted as u64;
+        if outcome.refused_starts > 0 && self.lineup.kind == PolicyKind::Placer {
+            let message = "it refused to start tasks on placeholders that it had agreed to when they were made";
+            let hint = "The room was gathered in vain, and any victims died for nothing. It may go by what is free";
+            self.note(Finding::warning(Kind::RefusedPlaceholder, message, vec![hint.to_owned()]));
+        }
         rejection(&outcome, &proposal, &snapshot).map_or(Ok(()), Err)
     }
 
@@ -103,7 +108,7 @@ impl Trial<'_> {
     /// its seed can make it decide in two ways about one cluster.
     fn restart(&mut self, snapshot: &[Update], before: &Proposal) -> Result<Proposal, Finding> {
         let (now, picture, seed) = (self.world.cluster.now(), Picture::of(snapshot), u64::from(self.seed));
-        let input = RoundInput { now, changes: Vec::new(), snapshot: Some(snapshot.to_vec()) };
+        let input = RoundInput::first(now, snapshot.to_vec());
         self.policies = self.lineup.start(seed);
         self.report.restarts += 1;
         let after = faultless(self.policies.propose(input.clone()))?;

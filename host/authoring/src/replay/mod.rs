@@ -85,7 +85,7 @@ impl Options {
     /// The first round of new instances.
     fn round(&self, plugins: &[Plugin; 3], capture: &Capture) -> Proposal {
         let [allocator, placer, reclaimer] = plugins.clone();
-        let input = RoundInput { now: capture.now(), changes: Vec::new(), snapshot: Some(capture.snapshot().to_vec()) };
+        let input = RoundInput::first(capture.now(), capture.snapshot().to_vec());
         Policies::new(allocator, placer, reclaimer, self.seed).propose(input)
     }
 

@@ -70,6 +70,12 @@ pub(super) struct Spec {
     /// A condition on agents: rack, '!rack', rack=a,b, 'rack!=a,b' or hostname=NAME. May be repeated
     #[arg(long = "constraint", value_name = "CONDITION")]
     constraints: Vec<Constraint>,
+    /// Keep the tasks on agents that have one value of this attribute, such as rack or hostname
+    #[arg(long, value_name = "ATTRIBUTE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    together: Option<String>,
+    /// Keep each task on an agent with another value of this attribute
+    #[arg(long, value_name = "ATTRIBUTE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    apart: Option<String>,
     /// Which of a role's jobs is tried first, the highest first. The fifo allocator ignores it
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
@@ -158,6 +164,8 @@ impl Spec {
             no_requeue: self.no_requeue,
             service: self.service,
             on_hold: self.hold,
+            together: self.together.unwrap_or_default(),
+            apart: self.apart.unwrap_or_default(),
         })
     }
 

@@ -1,7 +1,7 @@
 //! Agents' measured load. It is not saved, and policies hear of it with whatever round comes next.
 
 use apportion_abi::wire::{Change, Property, Rows, Subject};
-use apportion_abi::{AgentId, LOAD_PROPERTIES};
+use apportion_abi::{AgentId, LOAD_PROPERTIES, headers};
 
 use crate::{Cluster, Error};
 
@@ -30,9 +30,12 @@ impl Cluster {
         };
         let figures: [fn(Load) -> u32; 2] = [|load| load.cpu, |load| load.memory];
         for (name, figure) in LOAD_PROPERTIES.into_iter().zip(figures).filter(|_| !loads.is_empty()) {
-            let mut values = Rows::new(2);
+            let mut values = Rows::of::<headers::Property>();
             for &(id, load) in &loads {
-                values.push([id.into(), load.map_or(-1, |load| figure(load).into())], [(0, 0); 0]);
+                values.add(
+                    headers::Property { id: id.0, value: load.map_or(-1, |load| figure(load).into()) },
+                    [(0, 0); 0],
+                );
             }
             out.push(Change::Properties(Property { subject: Subject::Agent, name: name.to_owned(), values }));
         }

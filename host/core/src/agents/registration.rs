@@ -175,8 +175,7 @@ impl Cluster {
             return;
         }
         self.selectors.add_agent(id, &self.agents[id]);
-        // Even where constraints still hold, a policy may have chosen the agent for what it was.
-        self.drop_placeholders_on(id);
+        self.drop_unmatched_placeholders_on(id);
         // Whoever declined the agent may want it now.
         self.drop_filters_on(id);
     }

@@ -136,7 +136,7 @@ impl View<'_> {
         let on = |code, what: &str| Finding::new(code, format!("On {these}, {what}."));
         match obstacle {
             Obstacle::Unmet(Unmet::Constraint(it)) => on("agents_unmatched", &format!("the constraint {it} fails")),
-            Obstacle::Unmet(Unmet::Test) => on("agents_unmatched", "the framework's offer constraints fail"),
+            Obstacle::Unmet(Unmet::Test(failure)) => on("agents_unmatched", failure),
             Obstacle::Unmet(Unmet::Volumes) => on("agents_unmatched", "a shared volume that it needs is missing"),
             Obstacle::Unmet(Unmet::GpuAwareness) => {
                 on("agents_with_gpus", "there are GPUs, and the framework has not said that it can use them")
@@ -175,7 +175,10 @@ impl View<'_> {
                     ends.clone().min().zip(ends.max()).expect("an agent counts as declined only by a filter");
                 let host = &self.agents[agent].spec.hostname;
                 if survey.is_jobs {
-                    let what = format!("it failed last time, and keeps away for {} more", self.time_until(first));
+                    let what = format!(
+                        "it failed last time or the placer refused it, and it keeps away for {} more",
+                        self.time_until(first)
+                    );
                     return on("agents_avoided", &what);
                 }
                 let mut what = format!("the framework has a filter. That on {host} ends in {}", self.time_until(first));

@@ -85,6 +85,7 @@ impl Cluster {
             if !*self.accounts[id].open && !suppressed.contains(role) {
                 self.clear_filters(id);
             }
+            self.set_minimum_offer(id, subscription.minimums.get(role));
             self.set_open(id, !suppressed.contains(role));
         }
         for account in former {

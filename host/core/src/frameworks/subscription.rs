@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use apportion_types::{Constraint, Role, check_id, check_label};
+use apportion_types::{Constraint, Quantities, Role, check_id, check_label};
 use rustc_hash::FxHashSet;
 
 use super::JOBS_FRAMEWORK;
@@ -37,6 +37,8 @@ pub struct Subscription {
     pub constraints: Vec<Constraint>,
     /// More of them, for some of its roles.
     pub tests: BTreeMap<Role, AgentTest>,
+    /// For some of its roles, what replaces the master's minimum offer. An empty list lets any offer pass.
+    pub minimums: BTreeMap<Role, Vec<Quantities>>,
 }
 
 impl Subscription {

@@ -4,6 +4,7 @@
 //! it should be asking for and which state it is in, so holds, dependencies, caps and back-off need not know of
 //! each other.
 
+mod affinity;
 mod control;
 mod dependencies;
 mod ending;
@@ -26,6 +27,8 @@ use apportion_abi::{AccountId, RequestId, TaskId};
 use apportion_types::JobState;
 use rustc_hash::FxHashSet;
 
+pub use self::affinity::Affinity;
+use self::affinity::Occupied;
 pub use self::control::JobChange;
 pub use self::dependencies::{Dependency, Expected};
 pub use self::ending::Failure;
@@ -59,6 +62,8 @@ pub(crate) struct Job {
 
     /// How many of its dependencies are on live jobs. Once that is 0, they no longer matter.
     pub(crate) awaiting: u32,
+    /// What its requests were made for, if it has an affinity and running tasks.
+    pub(crate) occupied: Option<Box<Occupied>>,
     pub(crate) dependents: BTreeSet<(u64, Expected)>,
 
     /// The lowest position that has never been launched.
@@ -92,6 +97,7 @@ impl Job {
             killed: false,
             end_reason: None,
             awaiting: 0,
+            occupied: None,
             dependents: BTreeSet::new(),
             next_position: 0,
             reruns: Reruns::default(),

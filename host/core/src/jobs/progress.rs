@@ -1,5 +1,6 @@
 //! A job's tasks starting, ending and waiting again, and the states that this takes the job through.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_abi::{AgentId, RequestId};
@@ -62,8 +63,8 @@ impl Cluster {
             kind: TaskKind::Job(spec, position),
         });
         self.update_state(serial);
-        if retry.is_some() {
-            // Another retry may have been waiting for its turn to ask.
+        if retry.is_some() || !self.jobs[serial].spec.affinity.is_empty() {
+            // Another task may have been waiting for its turn to ask.
             self.review_job_soon(serial);
         }
     }
@@ -76,14 +77,20 @@ impl Cluster {
         status: &TaskStatus,
         kill: Option<Kill>,
         is_dead: bool,
+        moving_to: Option<Arc<str>>,
     ) -> bool {
         let Some((serial, position)) = launch.job().map(|(job, position)| (job.serial, position)) else { return false };
         let ending = Ending::of(status, kill, is_dead);
         if self.jobs[serial].gang.is_some() {
             return self.count_member(serial, ending, status);
         }
-        let rerun = self.rerun_after(&self.jobs[serial], position, launch, ending);
+        let mut rerun = self.rerun_after(&self.jobs[serial], position, launch, ending);
         let (job, stage) = (&mut self.jobs[serial], rerun.as_ref().map(|rerun| rerun.stage));
+        if let Some(rerun) = rerun.as_mut().filter(|_| stage == Some(Stage::Requeued) && moving_to.is_some()) {
+            // Like a retry, it asks by itself and keeps off the agent where it was.
+            rerun.stage = Stage::Retrying(self.now);
+            (rerun.attempts.failed_on, rerun.attempts.moving_to) = (Some(launch.agent.id.clone()), moving_to);
+        }
         match stage {
             Some(Stage::Requeued) => job.requeued = job.requeued.saturating_add(1),
             Some(Stage::Retrying(_)) => job.retried = job.retried.saturating_add(1),
@@ -99,7 +106,8 @@ impl Cluster {
     fn rerun_after(&self, job: &Job, position: u32, launch: &Launch, ending: Ending) -> Option<Rerun> {
         let (service, may_requeue) = (job.spec.service, !job.spec.no_requeue);
         let earlier = job.reruns.attempts(position);
-        let mut attempts = Attempts { ended: earlier.ended.saturating_add(1), failed_on: None, ..earlier };
+        let mut attempts =
+            Attempts { ended: earlier.ended.saturating_add(1), failed_on: None, moving_to: None, ..earlier };
         let stage = match ending {
             Ending::Finished if !service => return None,
             // It may be running, and a service can do with another index.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use apportion_abi::{AgentId, RequestId};
 
-use super::{Dependency, Job, JobSpec};
+use super::{Attempts, Dependency, Job, JobSpec};
 use crate::cluster::Timer;
 use crate::filters::Refused;
 use crate::requests::{Needs, Origin, Owner};
@@ -47,7 +47,11 @@ impl Job {
     fn room(&self, now: Time) -> u32 {
         let is_backing_off = self.gang.as_ref().is_some_and(|gang| gang.retry_at > now);
         let is_blocked = self.killed || self.spec.on_hold || self.awaiting > 0 || is_backing_off;
-        if is_blocked { 0 } else { self.spec.max_running().saturating_sub(self.running()) }
+        if is_blocked {
+            0
+        } else {
+            self.spec.max_running().saturating_sub(self.running()).min(self.most_asked_at_once())
+        }
     }
 
     /// When a back-off that is under way next ends.
@@ -70,6 +74,7 @@ impl Cluster {
     pub(super) fn needs_of_job(&mut self, job: &JobSpec, count: u32) -> Result<Needs, Error> {
         Demand::check_count(count)?;
         let mut needs = self.needs_of(&job.demand)?;
+        needs.conditions.require(job.affinity.constraints()?);
         needs.conditions.volumes = NeededVolumes::of(&job.demand.role, &job.command);
         Ok(needs)
     }
@@ -84,6 +89,7 @@ impl Cluster {
 
     /// Has a job ask for just those tasks that may start now.
     pub(super) fn update_requests(&mut self, serial: u64) {
+        self.review_affinity(serial);
         let job = &self.jobs[serial];
         let room = job.room(self.now);
         let due = job.reruns.retrying_from(Time::MIN).take_while(|&(at, _)| at <= self.now);
@@ -104,9 +110,13 @@ impl Cluster {
         }
         for position in retries {
             if self.jobs[serial].retry_requests.iter().all(|&(_, asked_for)| asked_for != position) {
-                let failed_on = self.jobs[serial].reruns.attempts(position).failed_on;
+                let Attempts { failed_on, moving_to, .. } = self.jobs[serial].reruns.attempts(position);
                 let request = self.request_tasks(serial, 1, failed_on.as_deref());
                 self.jobs[serial].retry_requests.extend(request.map(|request| (request, position)));
+                if let Some((request, &to)) = request.zip(moving_to.and_then(|to| self.agents_by_id.get(&to))) {
+                    // If the agent will no longer do, the task waits like any other.
+                    let _ = self.hold(request, to, true, self.now);
+                }
             }
         }
     }
@@ -120,7 +130,8 @@ impl Cluster {
 
     fn request_tasks(&mut self, serial: u64, count: u32, failed_on: Option<&str>) -> Option<RequestId> {
         let spec = self.jobs[serial].spec.clone();
-        let needs = self.needs_of_job(&spec, count);
+        let mut needs = self.needs_of_job(&spec, count);
+        needs.iter_mut().for_each(|needs| needs.conditions.test = self.jobs[serial].affinity_test());
         let request = self.add_job_request(serial, count, needs)?;
         let agent = failed_on.and_then(|id| self.agents_by_id.get(id)).copied();
         if let Some(agent) = agent.filter(|&agent| self.could_do_without(request, agent)) {

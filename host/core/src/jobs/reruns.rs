@@ -36,6 +36,8 @@ pub(crate) struct Attempts {
     pub(crate) failures: u32,
     /// The agent of the last one, if that failed.
     pub(crate) failed_on: Option<Arc<str>>,
+    /// Where a reclaimer wants the next one. It is not saved, since placeholders are not.
+    pub(crate) moving_to: Option<Arc<str>>,
 }
 
 /// By the tasks' positions. They change only through [`Jobs`](super::Jobs), which notes that for the store.

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use apportion_types::{Array, Command, Invalid, PORTS, Quantity, check_label, printable};
 
-use super::Dependency;
 use super::rendezvous::Rendezvous;
 use super::variables::check_output;
+use super::{Affinity, Dependency};
 use crate::{Demand, Time};
 
 const MAX_LABELS: usize = 64;
@@ -25,6 +25,7 @@ pub struct JobSpec {
     pub owner: Arc<str>,
     pub labels: BTreeMap<String, String>,
     pub demand: Demand,
+    pub affinity: Affinity,
     pub command: Arc<Command>,
     /// The indices of its tasks, if they do not count from 0. There are `demand.count` of them.
     pub array: Option<Array>,

@@ -73,6 +73,7 @@ impl Cluster {
         self.catalog.intern_amounts(amounts).or_else(|_| {
             let quota = self.roles.nodes.values().flat_map(|role| [&role.settings.guarantee, &role.settings.limit]);
             let sizes = self.shapes.all.values().map(|shape| &shape.size).chain(&self.minimum_offer);
+            let sizes = sizes.chain(self.accounts.values().flat_map(|account| account.minimum_offer.iter().flatten()));
             let mut in_use = IdSet::default();
             in_use.extend(quota.chain(sizes).flatten().map(|&(resource, _)| resource));
             in_use.extend(amounts.iter().filter_map(|(name, _)| self.catalog.find_resource(name)));

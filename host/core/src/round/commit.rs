@@ -8,9 +8,9 @@ use apportion_types::PORTS;
 use super::PolicyKind::{Allocator, Placer};
 use super::proposal::Grant;
 use crate::ledger::{Bundle, Draw, Held, Pick, Tally};
-use crate::requests::Claimed;
+use crate::requests::{Claimed, Owner};
 use crate::tracking::AMOUNTS;
-use crate::{Breach, Cluster, Effect, Fault, OfferInfo, OfferKey, Proposal, Rejection};
+use crate::{Breach, Cluster, Effect, Fault, OfferInfo, OfferKey, Proposal, Rejection, Start};
 
 /// Policies hear how their proposal went in the next round, which comes by then at the latest. It
 /// does not come at once, because a policy that repeats a bad proposal would spin.
@@ -26,6 +26,8 @@ pub struct Outcome {
     pub rescinded_for_quota: Vec<OfferInfo>,
     /// How many tasks were marked for preemption.
     pub preempted: usize,
+    /// How often the placer turned down full placeholders that it had agreed to when they were made.
+    pub refused_starts: usize,
     /// How many grants and actions were dropped.
     pub rejected: usize,
     pub first_rejection: Option<Rejection>,
@@ -53,12 +55,15 @@ struct NewOffers {
 impl Cluster {
     /// Ends a round.
     pub fn commit(&mut self, proposal: Proposal) -> Outcome {
-        let Proposal { actions, grants, lots, reasons, wake_at, faults, .. } = proposal;
+        let Proposal { actions, grants, moves, starts, vetoes, supposed, lots, reasons, wake_at, faults, .. } =
+            proposal;
         let mut outcome = Outcome { stale: self.take_round_due(), faults, ..Outcome::default() };
-        let follow_up = (!actions.is_empty() || !grants.is_empty()).then(|| self.now + FOLLOW_UP);
+        let has_actions = !actions.is_empty() || !moves.is_empty();
+        let follow_up = (has_actions || !grants.is_empty()).then(|| self.now + FOLLOW_UP);
 
-        if !actions.is_empty() {
+        if has_actions {
             self.reclaim(actions, &mut outcome);
+            moves.into_iter().for_each(|relocation| self.relocate(relocation, &mut outcome));
             self.settle();
         }
         // The allocator did not know of any of this.
@@ -66,7 +71,13 @@ impl Cluster {
         outcome.stale |= has_reclaimed && outcome.rejected == 0;
         let was_behind = outcome.stale || has_reclaimed;
 
-        self.apply_grants(&grants, &lots, &mut outcome);
+        self.apply_grants(starts, &grants, &lots, &mut outcome);
+        vetoes.into_iter().for_each(|veto| self.veto(veto, &mut outcome));
+        for agent in supposed {
+            if self.agents.get(agent).is_some() {
+                self.agents.mark(agent, AMOUNTS);
+            }
+        }
         self.settle();
         if outcome.granted > 0 {
             self.general_reason = None;
@@ -85,8 +96,15 @@ impl Cluster {
         outcome
     }
 
-    fn apply_grants(&mut self, grants: &[Grant], lots: &[(PoolId, i64)], outcome: &mut Outcome) {
+    fn apply_grants(&mut self, starts: Vec<Start>, grants: &[Grant], lots: &[(PoolId, i64)], outcome: &mut Outcome) {
         let mut new = NewOffers { keys: Vec::with_capacity(grants.len()), after_serial: self.serials.offer };
+        for start in starts {
+            match self.decide_move(start.request, true) {
+                Some(victims) => outcome.preempted += victims,
+                None => outcome.granted += self.start(start, &mut new.keys),
+            }
+        }
+        outcome.has_served = outcome.granted > 0;
         let mut rest = grants;
         while !rest.is_empty() {
             let (together, later) = rest.split_at(self.indivisible_len(rest));
@@ -161,7 +179,8 @@ impl Cluster {
         let bundle = draw.lots(self.agents.free_mut(agent), left.as_deref().unwrap_or(lots));
         let bundle = bundle.map_err(|_| Breach::NotFree.by(Allocator))?;
 
-        let verdict = if !self.meets_minimum_offer(&bundle) {
+        // An allocator may not have asked for accounts' own minimums. The front end declines what falls short of one.
+        let verdict = if !self.meets_minimum_offer(&bundle, None) && !self.meets_minimum_offer(&bundle, Some(id)) {
             Err(Breach::BelowMinimumOffer.by(Allocator))
         } else if self.is_filtered(id, agent, &bundle) {
             Err(Breach::Declined.by(Allocator))
@@ -190,24 +209,32 @@ impl Cluster {
         lots.iter().filter_map(left).collect()
     }
 
+    /// Goes by the master's minimum, unless an account is given that has its own.
     #[inline]
-    pub(super) fn meets_minimum_offer(&self, bundle: &Bundle) -> bool {
+    pub(super) fn meets_minimum_offer(&self, bundle: &Bundle, account: Option<AccountId>) -> bool {
+        let sizes = account.and_then(|id| self.accounts[id].minimum_offer.as_ref()).unwrap_or(&self.minimum_offer);
         let amount_of = |resource| -> i64 {
             bundle.iter().filter(|lot| self.catalog.base_of(lot.resource) == resource).map(|lot| lot.amount).sum()
         };
         let meets = |size: &Vec<_>| size.iter().all(|&(resource, least)| amount_of(resource) >= least);
-        !bundle.is_empty() && (self.minimum_offer.is_empty() || self.minimum_offer.iter().any(meets))
+        !bundle.is_empty() && (sizes.is_empty() || sizes.iter().any(meets))
     }
 
     #[inline]
     fn grant_shaped(&mut self, id: RequestId, placements: &[Grant], new: &mut NewOffers) -> Result<(), Rejection> {
         let request = self.requests.get(id).filter(|request| *request.waiting as usize >= placements.len());
-        let request = request.ok_or(Breach::NotWaiting.by(Allocator))?;
+        let request =
+            request.filter(|it| !matches!(it.owner, Owner::Trial(_))).ok_or(Breach::NotWaiting.by(Allocator))?;
         if request.origin.gang && *request.waiting as usize > placements.len() {
             return Err(Breach::PartOfGang.by(Allocator));
         }
-        let (account, state, has_placeholders) =
-            (request.account, request.state_when_served(), request.holding.is_some());
+        // The placer has yet to see these members together with those that have placeholders.
+        let joins_others = request.origin.gang && request.full_placeholders() > 0;
+        let (account, state) = (request.account, if joins_others { Held::Aside } else { request.state_when_served() });
+        let agent_of = |grant: &Grant| if let Grant::Shaped { agent, .. } = *grant { Some(agent) } else { None };
+        if request.origin.gang && !self.keeps_rules(id, placements.iter().filter_map(agent_of)) {
+            return Err(Breach::AgainstRule.by(Placer));
+        }
 
         let mut claimed = Claimed::new();
         for placement in placements {
@@ -224,10 +251,11 @@ impl Cluster {
             }
         }
 
-        if has_placeholders {
-            claimed.extend(self.claim_full_placeholders(id));
+        if joins_others {
+            self.complete_gang(id, claimed);
+        } else {
+            self.start_tasks(id, claimed, &mut new.keys);
         }
-        self.start_tasks(id, claimed, &mut new.keys);
         Ok(())
     }
 

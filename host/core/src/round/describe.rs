@@ -1,16 +1,16 @@
-//! Describing things to policies, in the layouts that `wit/types.wit` lays down.
+//! Describing things to policies, in the types of `wit/types.wit`.
 
 use std::borrow::Cow;
 
 use apportion_abi::wire::{self, Change, Rows};
-use apportion_abi::{Id, PoolId, ResourceId, Topics, UNIT};
+use apportion_abi::{Id, MINIMUM_PROPERTY, PoolId, ResourceId, Topics, UNIT, headers};
 use smallvec::SmallVec;
 
 use super::feed::Scope;
 use crate::Cluster;
 use crate::agents::Agent;
 use crate::filters::Refused;
-use crate::ledger::{Form, Lot, Tally};
+use crate::ledger::{Bundle, Form, Lot, Tally};
 use crate::requests::Request;
 use crate::time::millis;
 use crate::tracking::{AMOUNTS, AVOIDED, INFO};
@@ -26,13 +26,18 @@ fn list<T>(out: &mut Vec<Change>, change: fn(Vec<T>) -> Change, items: impl Iter
 
 /// Adds a table for which `write` writes at most one row for each of `ids`.
 #[inline]
-fn table<I>(out: &mut Vec<Change>, change: fn(Rows) -> Change, width: u32, ids: &[I], write: impl FnOnce(&mut Rows)) {
+fn table<I>(
+    out: &mut Vec<Change>,
+    change: fn(Rows) -> Change,
+    mut rows: Rows,
+    ids: &[I],
+    write: impl FnOnce(&mut Rows),
+) {
     const USUAL_PAIRS: usize = 4;
     if ids.is_empty() {
         return;
     }
-    let mut rows = Rows::new(width);
-    rows.cells.reserve(ids.len() * (width as usize + 1 + 2 * USUAL_PAIRS));
+    rows.cells.reserve(ids.len() * (rows.width as usize + 1 + 2 * USUAL_PAIRS));
     write(&mut rows);
     out.extend((!rows.cells.is_empty()).then(|| change(rows)));
 }
@@ -43,6 +48,9 @@ impl Cluster {
         self.describe_roles(scope, out);
         self.describe_agents(scope, out);
         self.describe_accounts(scope, out);
+        if topics.contains(Topics::MINIMUMS) {
+            self.describe_minimums(scope, out);
+        }
         if topics.contains(Topics::REQUESTS) {
             self.describe_requests(scope, out);
         }
@@ -68,27 +76,34 @@ impl Cluster {
         }
         if topics.contains(Topics::OFFERS) {
             let offers_ids = scope.ids(&self.offers, INFO);
-            table(out, Change::Offers, 5, &offers_ids, |rows| {
+            table(out, Change::Offers, Rows::of::<headers::Offer>(), &offers_ids, |rows| {
                 for (id, offer) in self.offers.select(&offers_ids) {
-                    let serial = offer.request.map_or(0, |request| self.requests[request].origin.serial as i64);
-                    let header =
-                        [id.into(), offer.account.into(), offer.agent.into(), serial, offer.made_at.as_millis()];
-                    rows.push(header, offer.bundle.amounts());
+                    let serial = offer.request.map_or(0, |request| self.requests[request].origin.serial);
+                    let (account, agent, made_at) = (offer.account, offer.agent, offer.made_at.as_millis());
+                    rows.add(headers::Offer { offer: id, account, agent, serial, made_at }, offer.bundle.amounts());
                 }
             });
         }
         if topics.contains(Topics::TASKS) {
             let tasks_ids = scope.ids(&self.tasks.live, INFO);
-            table(out, Change::Tasks, 9, &tasks_ids, |rows| {
+            table(out, Change::Tasks, Rows::of::<headers::Task>(), &tasks_ids, |rows| {
                 for (id, task) in self.tasks.select(&tasks_ids).filter(|(_, task)| task.launch.executor_id().is_none())
                 {
-                    let (serial, at) = (task.origin.serial as i64, task.launch.at.as_millis());
-                    let (priority, estimate) = (task.origin.priority.into(), millis(task.origin.estimate));
-                    let fate = if task.kill.is_some() { 2 } else { task.preemption.is_some().into() };
-                    let gpus = self.catalog.gpus_of(&task.bundle).fold(0, |mask, (_, share)| mask | 1 << share.device);
-                    let (account, agent) = (task.account.into(), task.agent.into());
-                    let header = [id.into(), account, agent, serial, at, priority, estimate, fate, gpus];
-                    rows.push(header, task.bundle.amounts());
+                    let header = headers::Task {
+                        task: id,
+                        account: task.account,
+                        agent: task.agent,
+                        serial: task.origin.serial,
+                        launched_at: task.launch.at.as_millis(),
+                        priority: task.origin.priority,
+                        estimate: millis(task.origin.estimate),
+                        fate: if task.kill.is_some() { 2 } else { task.preemption.is_some().into() },
+                        devices: self
+                            .catalog
+                            .gpus_of(&task.bundle)
+                            .fold(0, |mask, (_, share)| mask | 1 << share.device),
+                    };
+                    rows.add(header, task.bundle.amounts());
                 }
             });
         }
@@ -147,7 +162,7 @@ impl Cluster {
             active: *agent.is_active,
         });
         list(out, Change::Agents, agents);
-        table(out, Change::Totals, 1, &agents_ids, |rows| {
+        table(out, Change::Totals, Rows::new(1), &agents_ids, |rows| {
             for (id, agent) in self.agents.select(&agents_ids) {
                 rows.push(
                     [id.into()],
@@ -161,7 +176,7 @@ impl Cluster {
         words.sort_unstable();
         words.dedup();
         let selectors = if words.is_empty() { scope } else { Scope::All }.ids(&self.selectors.all, INFO);
-        table(out, Change::Selectors, 1, &selectors, |rows| {
+        table(out, Change::Selectors, Rows::new(1), &selectors, |rows| {
             for (id, selector) in self.selectors.all.select(&selectors) {
                 let word = |index: usize| (index as i64, selector.words[index] as i64);
                 if scope == Scope::All || self.selectors.all.changed(INFO).contains(id) {
@@ -187,6 +202,23 @@ impl Cluster {
         list(out, Change::Accounts, accounts);
     }
 
+    fn describe_minimums(&self, scope: Scope, out: &mut Vec<Change>) {
+        let change = |values| {
+            Change::Properties(wire::Property {
+                subject: wire::Subject::Account,
+                name: MINIMUM_PROPERTY.into(),
+                values,
+            })
+        };
+        let accounts_ids = scope.ids(&self.accounts, INFO);
+        table(out, change, Rows::of::<headers::Property>(), &accounts_ids, |rows| {
+            for (id, account) in self.accounts.select(&accounts_ids) {
+                let header = headers::Property { id: id.0, value: 0 };
+                account.minimum_offer.iter().flatten().for_each(|size| rows.add(header, size.iter().copied()));
+            }
+        });
+    }
+
     fn describe_requests(&self, scope: Scope, out: &mut Vec<Change>) {
         let shapes_ids = scope.ids(&self.shapes.all, INFO);
         let shapes = self.shapes.all.select(&shapes_ids).map(|(id, shape)| wire::ShapeInfo {
@@ -208,7 +240,7 @@ impl Cluster {
         });
         list(out, Change::Requests, requests);
         let avoiding_ids = scope.ids(&self.requests, AVOIDED);
-        table(out, Change::Avoided, 1, &avoiding_ids, |rows| {
+        table(out, Change::Avoided, Rows::new(1), &avoiding_ids, |rows| {
             let is_news = |(_, request): &(_, &Request)| scope == Scope::Changed || !request.filters.is_empty();
             for (id, request) in self.requests.select(&avoiding_ids).filter(is_news) {
                 rows.push([id.into()], request.filters.iter().map(|&filter| (self.filters[filter].agent, 1)));
@@ -218,16 +250,20 @@ impl Cluster {
 
     fn describe_waiting(&self, scope: Scope, out: &mut Vec<Change>) {
         let waiting_ids = scope.ids(&self.requests, AMOUNTS);
-        table(out, Change::Waiting, 3, &waiting_ids, |rows| {
+        table(out, Change::Waiting, Rows::of::<headers::Waiting>(), &waiting_ids, |rows| {
             for (id, request) in self.requests.select(&waiting_ids) {
-                rows.push([id.into(), (*request.waiting).into(), request.may_hold_from.as_millis()], [(0, 0); 0]);
+                let (waiting, may_hold_from) = (*request.waiting, request.may_hold_from.as_millis());
+                rows.add(headers::Waiting { request: id, waiting, may_hold_from }, [(0, 0); 0]);
             }
         });
         let placeholders_ids = scope.ids(&self.placeholders, INFO);
-        table(out, Change::Placeholders, 5, &placeholders_ids, |rows| {
+        table(out, Change::Placeholders, Rows::of::<headers::Placeholder>(), &placeholders_ids, |rows| {
             for (id, it) in self.placeholders.select(&placeholders_ids) {
-                let header = [id.into(), it.request.into(), it.agent.into(), (*it.is_full).into(), it.preempts.into()];
-                rows.push(header, it.bundle.amounts());
+                let (request, agent, is_full, preempts) = (it.request, it.agent, *it.is_full, it.preempts);
+                rows.add(
+                    headers::Placeholder { placeholder: id, request, agent, is_full, preempts },
+                    it.bundle.amounts(),
+                );
             }
         });
     }
@@ -235,22 +271,24 @@ impl Cluster {
     fn describe_free(&self, scope: Scope, out: &mut Vec<Change>) {
         let mut with_gpus = Vec::new();
         let free_ids = scope.ids(&self.agents, AMOUNTS);
-        table(out, Change::Free, 1, &free_ids, |rows| {
+        table(out, Change::Free, Rows::new(1), &free_ids, |rows| {
             for (id, agent) in self.agents.select(&free_ids) {
                 rows.push([id.into()], agent.free.amounts().take(if *agent.is_active { usize::MAX } else { 0 }));
                 with_gpus.extend(agent.has_gpus.then_some(id));
             }
         });
-        table(out, Change::Devices, 1, &with_gpus, |rows| {
-            self.agents.select(&with_gpus).for_each(|(id, agent)| rows.push([id.into()], self.devices(agent)));
+        table(out, Change::Devices, Rows::new(1), &with_gpus, |rows| {
+            self.agents.select(&with_gpus).for_each(|(id, agent)| {
+                rows.push([id.into()], self.devices(agent, agent.is_active.then_some(&agent.free)))
+            });
         });
     }
 
-    fn devices(&self, agent: &Agent) -> SmallVec<[(PoolId, i64); 8]> {
+    pub(super) fn devices(&self, agent: &Agent, free: Option<&Bundle>) -> SmallVec<[(PoolId, i64); 8]> {
         let mut all: SmallVec<[_; 8]> = self.catalog.gpus_of(&agent.details.total).collect();
         all.sort_unstable_by_key(|(_, share)| share.device);
         let mut devices: SmallVec<[_; 8]> = all.iter().map(|&(pool, _)| (pool, 0)).collect();
-        for (_, share) in self.catalog.gpus_of(&agent.free).filter(|_| *agent.is_active) {
+        for (_, share) in free.into_iter().flat_map(|free| self.catalog.gpus_of(free)) {
             devices[share.device as usize].1 = share.thousandths.into();
         }
         devices
@@ -258,30 +296,29 @@ impl Cluster {
 
     fn describe_usage(&self, scope: Scope, out: &mut Vec<Change>) {
         let account_usage_ids = scope.ids(&self.accounts, AMOUNTS);
-        table(out, Change::AccountUsage, 2, &account_usage_ids, |rows| {
+        table(out, Change::AccountUsage, Rows::of::<headers::AccountUsage>(), &account_usage_ids, |rows| {
             for (id, account) in self.accounts.select(&account_usage_ids) {
-                rows.push([id.into(), *account.grants as i64], account.books.column(Tally::total_held));
+                let header = headers::AccountUsage { account: id, grants: *account.grants };
+                rows.add(header, account.books.column(Tally::total_held));
             }
         });
         let role_usage_ids = scope.ids(&self.roles.nodes, AMOUNTS);
-        table(out, Change::RoleUsage, 3, &role_usage_ids, |rows| {
+        table(out, Change::RoleUsage, Rows::of::<headers::RoleUsage>(), &role_usage_ids, |rows| {
             for (id, role) in self.roles.nodes.select(&role_usage_ids) {
-                rows.push(
-                    [id.into(), *role.grants as i64, *role.own_grants as i64],
-                    role.books.column(Tally::consumed),
-                );
+                let header = headers::RoleUsage { role: id, grants: *role.grants, own_grants: *role.own_grants };
+                rows.add(header, role.books.column(Tally::consumed));
             }
         });
     }
 
     fn describe_filters(&self, scope: Scope, out: &mut Vec<Change>) {
         let filters_ids = scope.ids(&self.filters, INFO);
-        table(out, Change::Filters, 3, &filters_ids, |rows| {
+        table(out, Change::Filters, Rows::of::<headers::Filter>(), &filters_ids, |rows| {
             for (id, filter) in self.filters.select(&filters_ids) {
                 let Refused::Resources(refused) = &filter.refused else { continue };
                 let free_items = &self.agents[filter.agent].filters.described_against;
                 let lots = refused.iter().map(|lot| (lot.pool, covered_amount(lot, free_items)));
-                rows.push([id.into(), filter.account.into(), filter.agent.into()], lots);
+                rows.add(headers::Filter { filter: id, account: filter.account, agent: filter.agent }, lots);
             }
         });
     }

@@ -102,10 +102,21 @@ impl Cluster {
         self.feed.endings.extend(Ended::of(task));
     }
 
-    /// `changes`, followed by the facts that go with them.
+    /// `changes`, followed by the rules and facts that go with them.
     #[inline]
     pub(super) fn with_facts(&self, changes: Vec<Change>, scope: Scope, topics: Topics) -> Vec<Update> {
         let mut updates: Vec<_> = changes.into_iter().map(Update::Change).collect();
+        if topics.contains(Topics::REQUESTS) {
+            // A rule numbers the agents, so any change to those outdates it.
+            let requests =
+                if self.agents.changed(INFO).is_empty() { scope } else { Scope::All }.ids(&self.requests, INFO);
+            updates.extend(
+                self.requests
+                    .select(&requests)
+                    .filter_map(|(id, _)| self.gang_rule(id))
+                    .map(|rule| Update::Rule(Box::new(rule))),
+            );
+        }
         if topics.intersects(Topics::FACTS) {
             let news = self.news(scope, topics);
             updates.extend((!news.is_empty()).then(|| Update::Facts(Box::new(news))));

@@ -1,10 +1,10 @@
 //! Keeping track of what policies have not been told yet.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use apportion_abi::wire::{Change, Removal, Subject};
-use apportion_abi::{AgentId, Id, IdSet, RoleId, Topics, Update};
+use apportion_abi::{AgentId, Id, IdSet, RequestId, RoleId, Topics, Update};
 
 use super::facts::Ended;
 use crate::arena::Arena;
@@ -43,6 +43,8 @@ pub(crate) struct Feed {
     pub(crate) has_taken_ports: bool,
     /// The agents whose load is to be described.
     pub(crate) loads: IdSet<AgentId>,
+    /// Every request that has a full placeholder, and perhaps some that have had one.
+    pub(crate) filled: BTreeSet<RequestId>,
     /// When a round is to run even if nothing changes.
     alarm: Option<Time>,
     /// The roles whose past usage is to be described.

@@ -1,6 +1,7 @@
 //! A round: changes go out to the policies, and a proposal comes back.
 
 mod commit;
+mod consent;
 mod describe;
 mod facts;
 mod feed;
@@ -18,6 +19,7 @@ use apportion_abi::wire::Change;
 use apportion_abi::{Topics, Update};
 
 pub use self::commit::Outcome;
+pub use self::consent::{Ready, Start, Veto};
 pub(crate) use self::feed::Feed;
 pub use self::proposal::{Cost, Grant, Proposal};
 pub use self::reasons::Cause;
@@ -76,9 +78,16 @@ pub struct RoundInput {
     pub changes: Vec<Update>,
     /// Everything, as of the same moment.
     pub snapshot: Option<Vec<Update>>,
+    /// If there is one, the round is for the placer to answer it, and the allocator has the next.
+    pub ready: Option<Box<Ready>>,
 }
 
 impl RoundInput {
+    /// For policies that know nothing yet.
+    pub fn first(now: Time, snapshot: Vec<Update>) -> Self {
+        Self { now, snapshot: Some(snapshot), ..Self::default() }
+    }
+
     /// The changes of both lists, for one who keeps a picture that either may be the first to fill.
     pub fn all_changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().chain(self.snapshot.iter().flatten()).filter_map(Update::change)
@@ -151,10 +160,12 @@ impl Cluster {
     /// Starts a round. Its proposal must be committed before the next one starts. This too may have
     /// effects, since placeholders get what has been freed before the policies see it.
     pub fn begin_round(&mut self, wanted: Wanted) -> RoundInput {
+        self.drop_lapsed_moves();
         self.settle();
         self.serials.round += 1;
         let changes = self.take_changes(wanted.changes);
-        RoundInput { now: self.now, changes, snapshot: wanted.snapshot.map(|topics| self.snapshot(topics)) }
+        let snapshot = wanted.snapshot.map(|topics| self.snapshot(topics));
+        RoundInput { now: self.now, changes, snapshot, ready: self.ready() }
     }
 
     /// Runs a whole round on this thread.

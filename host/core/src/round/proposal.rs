@@ -1,11 +1,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use apportion_abi::moves::Relocation;
 use apportion_abi::reclaiming::Action;
 use apportion_abi::wire::{self, Rows};
-use apportion_abi::{AccountId, AgentId, PoolId, RequestId};
+use apportion_abi::{AccountId, AgentId, PoolId, RequestId, headers};
 
-use crate::{Fault, PolicyKind, Time};
+use crate::{Fault, PolicyKind, Start, Time, Veto};
 
 #[derive(Debug, Clone)]
 pub enum Grant {
@@ -27,6 +28,11 @@ pub struct Cost {
 pub struct Proposal {
     pub(crate) actions: Vec<Action>,
     pub(super) grants: Vec<Grant>,
+    pub(super) moves: Vec<Relocation>,
+    pub(super) starts: Vec<Start>,
+    pub(super) vetoes: Vec<Veto>,
+    /// The agents of which the placer has been told something other than the truth.
+    pub(super) supposed: Vec<AgentId>,
     pub(super) lots: Vec<(PoolId, i64)>,
     pub(crate) reasons: Vec<(PolicyKind, wire::Reason)>,
     pub(super) wake_at: Option<Time>,
@@ -39,6 +45,29 @@ impl Proposal {
         self.actions.push(action);
     }
 
+    pub fn relocate(&mut self, moves: impl IntoIterator<Item = Relocation>) {
+        self.moves.extend(moves);
+    }
+
+    /// Says that the placer agrees to one of [`Ready::starts`](crate::Ready::starts).
+    pub fn start(&mut self, start: Start) {
+        self.starts.push(start);
+    }
+
+    pub fn veto(&mut self, veto: Veto) {
+        self.vetoes.push(veto);
+    }
+
+    /// Has these agents described again in the next round.
+    pub fn suppose(&mut self, agents: impl IntoIterator<Item = AgentId>) {
+        self.supposed.extend(agents);
+    }
+
+    /// For leaving out or replacing what the placer does not agree to.
+    pub fn parts_mut(&mut self) -> (&mut Vec<Action>, &mut Vec<Grant>) {
+        (&mut self.actions, &mut self.grants)
+    }
+
     pub fn hold(&mut self, request: RequestId, agent: AgentId) {
         self.grants.push(Grant::Hold { request, agent });
     }
@@ -49,10 +78,10 @@ impl Proposal {
 
     /// Adds offers to open demand, given as `[account, agent] (pool, amount)`.
     pub fn offer(&mut self, offers: &Rows) {
-        for row in offers.iter::<2>() {
+        for (headers::Grant { account, agent }, row) in offers.read() {
             let first = self.lots.len() as u32;
             self.lots.extend(row.pairs::<PoolId>());
-            self.grants.push(Grant::Open { account: row.id(0), agent: row.id(1), lots: first..self.lots.len() as u32 });
+            self.grants.push(Grant::Open { account, agent, lots: first..self.lots.len() as u32 });
         }
     }
 
@@ -70,8 +99,10 @@ impl Proposal {
         kept.inspect(|&kept| self.grants.truncate(kept)).is_some()
     }
 
-    /// Drops every grant, for when the allocator did not finish.
+    /// Drops all that needs both the allocator and the placer, for when one of them did not finish.
     pub fn abandon_grants(&mut self) {
+        self.actions.retain(|action| !matches!(action, Action::Preempt(_)));
+        self.starts.clear();
         self.grants.clear();
         self.lots.clear();
     }
@@ -113,6 +144,14 @@ impl Proposal {
 
     pub fn actions(&self) -> &[Action] {
         &self.actions
+    }
+
+    pub fn moves(&self) -> &[Relocation] {
+        &self.moves
+    }
+
+    pub fn supposed(&self) -> &[AgentId] {
+        &self.supposed
     }
 
     pub fn grants(&self) -> &[Grant] {

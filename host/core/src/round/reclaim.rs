@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apportion_abi::moves::Relocation;
 use apportion_abi::reclaiming::{Action, Preemption, Rescind};
 use apportion_abi::{AgentId, OfferId, RequestId, TaskId, wire};
 
@@ -61,6 +62,13 @@ impl Cluster {
         outcome.rescinded += before - self.offers.len();
     }
 
+    pub(super) fn relocate(&mut self, Relocation { task, to, kill_at, cause }: Relocation, outcome: &mut Outcome) {
+        let kill_at = Time::from_millis(kill_at).clamp(self.now, self.now + LONGEST_GRACE);
+        if let Err(what) = self.propose_move(TaskId(task), AgentId(to), kill_at, self.reclaimers_cause(cause)) {
+            outcome.reject(1, what.by(Reclaimer));
+        }
+    }
+
     pub(super) fn release_proposed(&mut self, request: RequestId) {
         if self.requests.get(request).is_some() {
             self.release_placeholders(request);
@@ -93,7 +101,10 @@ impl Cluster {
         }
         for preemption in preemptions {
             let cause = self.reclaimers_cause(preemption.cause.clone());
-            preemption.victims.iter().for_each(|&task| self.mark_victim(TaskId(task), kill_at(preemption), &cause));
+            preemption
+                .victims
+                .iter()
+                .for_each(|&task| self.mark_victim(TaskId(task), kill_at(preemption), &cause, None));
         }
         Ok(victims)
     }

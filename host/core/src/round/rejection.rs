@@ -36,6 +36,14 @@ pub enum Breach {
     UnmatchedAgent,
     #[error("an agent that the framework has declined")]
     DeclinedAgent,
+    #[error("agents that break the gang's rule to be together or apart")]
+    AgainstRule,
+    #[error("to move a task that cannot be requeued by itself")]
+    ImmovableTask,
+    #[error("to move a task to an agent that cannot take it now")]
+    NoRoomToMove,
+    #[error("a move that the placer has refused")]
+    RefusedMove,
     #[error("a placeholder for a task that is not waiting")]
     NeedlessPlaceholder,
     #[error("a placeholder for a request whose last ones have just timed out")]

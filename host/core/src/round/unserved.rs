@@ -57,12 +57,12 @@ impl Cluster {
         let (account, free) = (&self.accounts[id], &self.agents[agent].free);
         let draw = Draw { capabilities: *account.capabilities, ..self.draw_for(account.role) };
         let offer = free.filtered(|lot| draw.usable(free, lot.resource) == free.amount_of(lot.resource));
-        self.meets_minimum_offer(&offer).then_some(offer)
+        self.meets_minimum_offer(&offer, Some(id)).then_some(offer)
     }
 
     /// Whether enough is free for an offer, whoever it may be for.
     pub(crate) fn has_enough_to_offer(&self, agent: AgentId) -> bool {
-        self.meets_minimum_offer(&self.agents[agent].free)
+        self.meets_minimum_offer(&self.agents[agent].free, None)
     }
 
     fn has_offer_for(&self, id: AccountId, agent: AgentId) -> bool {

@@ -6,7 +6,7 @@ use crate::jobs::{Attempts, Job, RERUNS_PER_RECORD, Rendezvous, Rerun, Stage};
 use crate::{Dependency, JobSpec, Time};
 
 pub(super) fn job_record(job: &Job) -> records::Job {
-    let JobSpec { name, owner, labels, demand, command, array, after, retries, no_requeue, service, on_hold } =
+    let JobSpec { name, owner, labels, demand, affinity, command, array, after, retries, no_requeue, service, on_hold } =
         &job.spec.asked;
     let dependency =
         |it: &Dependency| records::Dependency { job: it.job.clone(), expected: write_case(EXPECTATIONS, it.expected) };
@@ -34,6 +34,8 @@ pub(super) fn job_record(job: &Job) -> records::Job {
         retries: *retries,
         service: *service,
         on_hold: *on_hold,
+        together: affinity.together.clone(),
+        apart: affinity.apart.clone(),
         rendezvous: job.spec.rendezvous.as_deref().cloned().map(rendezvous),
     }
 }
@@ -78,6 +80,6 @@ pub(super) fn reruns_record(job: &Job, first: u32) -> Option<records::Reruns> {
     (!tasks.is_empty()).then_some(records::Reruns { tasks })
 }
 
-fn attempts_record(&Attempts { ended, crashes, failures, ref failed_on }: &Attempts) -> records::Attempts {
+fn attempts_record(&Attempts { ended, crashes, failures, ref failed_on, .. }: &Attempts) -> records::Attempts {
     records::Attempts { ended, crashes, failures, failed_on: failed_on.as_deref().map(str::to_owned) }
 }

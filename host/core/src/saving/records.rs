@@ -225,6 +225,10 @@ pub(super) struct Job {
     pub(super) on_hold: bool,
     #[prost(message, optional, tag = "22")]
     pub(super) rendezvous: Option<Rendezvous>,
+    #[prost(string, optional, tag = "23")]
+    pub(super) together: Option<String>,
+    #[prost(string, optional, tag = "24")]
+    pub(super) apart: Option<String>,
 }
 
 #[derive(Message)]

@@ -5,6 +5,7 @@ mod counts;
 mod executors;
 mod killing;
 mod loss;
+mod moves;
 mod preemption;
 mod table;
 mod unreachable;
@@ -20,6 +21,7 @@ pub(crate) use self::executors::task_id_of;
 pub use self::executors::{ExecutorSpec, check_task_id, executor_id};
 pub(crate) use self::killing::Kill;
 pub(crate) use self::loss::Loss;
+pub(crate) use self::moves::Moves;
 use self::preemption::Preemption;
 pub(crate) use self::table::{TaskNote, Tasks};
 pub(crate) use self::unreachable::UnreachableTask;
@@ -255,6 +257,7 @@ impl Cluster {
     fn end_task(&mut self, id: TaskId, status: &TaskStatus, is_dead: bool) {
         let is_jobs = self.accounts[self.tasks[id].account].framework == Frameworks::JOBS;
         let awaits_confirmation = status.sequence > 0 && self.has_listener(id);
+        let moving_to = self.tasks[id].moving_to().cloned();
         let task = self.remove_task(id);
         if is_jobs && task.stray {
             // The history has it already, from when it was given up.
@@ -263,7 +266,8 @@ impl Cluster {
                 .push(Effect::TaskChanged(TaskInfo { ended_at: Some(self.now), ..task.info_with(status) }));
         }
         self.usage.charge(&task.launch, self.end_time(&task.launch, status), status.usage.as_deref());
-        self.conclude_task(task.launch.into_inner(), status, *task.kill, is_dead, is_jobs || awaits_confirmation);
+        let requeued = self.count_job_task(&task.launch, status, *task.kill, is_dead, moving_to);
+        self.conclude_task(task.launch.into_inner(), status, requeued, is_jobs || awaits_confirmation);
     }
 
     /// The master may hear of an end long afterwards. It takes the agent's word, as far as its own clock allows.
@@ -294,16 +298,8 @@ impl Cluster {
         task
     }
 
-    /// Enters a task that has left the books into the history, and tells its job.
-    fn conclude_task(
-        &mut self,
-        launch: Arc<Launch>,
-        status: &TaskStatus,
-        kill: Option<Kill>,
-        is_dead: bool,
-        is_saved: bool,
-    ) {
-        let requeued = self.count_job_task(&launch, status, kill, is_dead);
+    /// Enters a task that has left the books into the history, once its job has counted it.
+    fn conclude_task(&mut self, launch: Arc<Launch>, status: &TaskStatus, requeued: bool, is_saved: bool) {
         let ended_at = Some(self.end_time(&launch, status));
         let info = TaskInfo { ended_at, requeued, ..TaskInfo::new(launch.clone(), status) };
         self.note_ending(&info);

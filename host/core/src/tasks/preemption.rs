@@ -3,6 +3,7 @@
 //! A victim is marked and its framework warned. When its grace period is over it is killed, provided
 //! that the placeholder still needs it. It counts as being preempted until it has ended or is spared.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_abi::{AgentId, Amounts, TaskId, UNIT};
@@ -19,6 +20,8 @@ const RATE_WINDOW: Duration = Duration::from_secs(60);
 pub(crate) struct Preemption {
     pub(crate) kill_at: Time,
     pub(super) message: String,
+    /// The agent on which it is to run again, if it is being moved and makes room for no placeholder.
+    pub(super) moving_to: Option<Arc<str>>,
 }
 
 impl Cluster {
@@ -34,16 +37,20 @@ impl Cluster {
     }
 
     /// A task that is marked or being killed already is left as it is.
-    pub(crate) fn mark_victim(&mut self, id: TaskId, kill_at: Time, cause: &Cause) {
+    pub(crate) fn mark_victim(&mut self, id: TaskId, kill_at: Time, cause: &Cause, moving_to: Option<AgentId>) {
         let task = &self.tasks[id];
         if task.preemption.is_some() || task.kill.is_some() {
             return;
         }
-        let message = format!("preempted by the reclaimer {}: {cause}", self.deciders.reclaimer);
+        let (verb, moving_to) =
+            (moving_to.map_or("preempted", |_| "moved"), moving_to.map(|to| self.agents[to].spec.id.clone()));
+        let message = format!("{verb} by the reclaimer {}: {cause}", self.deciders.reclaimer);
         let warning = format!("it will be killed in {} s, {message}", kill_at.since(self.now).as_secs_f64());
         let (account, bundle) = (task.account, task.bundle.clone());
-        *self.tasks.live.edit(id, |task| &mut task.preemption) = Some(Box::new(Preemption { kill_at, message }));
+        *self.tasks.live.edit(id, |task| &mut task.preemption) =
+            Some(Box::new(Preemption { kill_at, message, moving_to }));
         self.count_preempting(account, &bundle, 1);
+        self.moves.marked.extend(self.tasks[id].moving_to().map(|_| id));
         self.timers.insert((kill_at, Timer::Victim(id)));
         self.recent_preemptions.push_back(self.now);
         self.announce(id, TaskReason::Preempted, warning);
@@ -56,6 +63,7 @@ impl Cluster {
         let (account, bundle) = (task.account, task.bundle.clone());
         *self.tasks.live.edit(id, |task| &mut task.preemption) = None;
         self.count_preempting(account, &bundle, -1);
+        self.moves.marked.remove(&id);
         self.cancel(Some(kill_at), Timer::Victim(id));
     }
 
@@ -71,7 +79,11 @@ impl Cluster {
     }
 
     /// Whether it holds something that placeholders lack, even once the other victims whose time is up have ended.
+    /// A task that is being moved has to go for as long as there is room for it at the other end.
     fn is_needed(&self, id: TaskId, agent: AgentId) -> bool {
+        if let Some(to) = self.tasks[id].moving_to() {
+            return self.agents_by_id.get(to).is_some_and(|&to| self.check_move(id, to).is_ok());
+        }
         let agent = &self.agents[agent];
         let preempting = agent.details.placeholders.iter().filter(|&&it| self.placeholders[it].preempts);
         let mut missing: Amounts = preempting.clone().flat_map(|&placeholder| self.missing(placeholder)).collect();
@@ -94,7 +106,10 @@ impl Cluster {
     pub(crate) fn spare_needless_victims(&mut self, agent: AgentId) {
         let agent = &self.agents[agent];
         if !agent.details.placeholders.iter().map(|&it| &self.placeholders[it]).any(|it| it.preempts && !*it.is_full) {
-            let is_marked = |&&id: &&TaskId| self.tasks[id].preemption.is_some() && self.tasks[id].kill.is_none();
+            let is_marked = |&&id: &&TaskId| {
+                let task = &self.tasks[id];
+                task.preemption.is_some() && task.kill.is_none() && task.moving_to().is_none()
+            };
             sorted(agent.tasks.values().filter(is_marked)).into_iter().for_each(|id| self.spare(id));
         }
     }

@@ -92,7 +92,8 @@ impl Cluster {
         let status = loss.status_of(&task.launch);
         let is_jobs = task.launch.job().is_some();
         self.usage.charge(&task.launch, task.since, None);
-        self.conclude_task(task.launch, &status, task.kill, loss.is_dead, is_jobs);
+        let requeued = self.count_job_task(&task.launch, &status, task.kill, loss.is_dead, None);
+        self.conclude_task(task.launch, &status, requeued, is_jobs);
         self.effects.extend((!is_jobs).then_some(Effect::Status(status)));
     }
 

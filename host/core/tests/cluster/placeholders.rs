@@ -49,6 +49,8 @@ fn placeholders_take_what_is_freed_before_any_policy_sees_it_and_then_start_the_
     world.report(&launch, 1, TaskState::Finished);
     let round = world.begin();
     assert_eq!(round.picture.free(round.agent("a")), []);
+    assert_eq!(world.launches().len(), 0, "the placer has yet to agree");
+    world.commit(round.proposal);
     assert_eq!((world.launches().len(), held(&world)), (2, String::new()));
 }
 
@@ -57,6 +59,7 @@ fn the_rest_of_a_gang_may_be_placed_elsewhere() {
     let (mut world, _) = gathering();
     world.register_agent(agent("c", "cpus:4")).unwrap();
     world.round(|round| round.place(&["c"]));
+    world.round(|_| {});
     assert_eq!((world.launches().len(), world.free()), (2, "cpus:1".to_owned()));
     assert!(world.wants_round());
 }
@@ -105,12 +108,14 @@ fn placeholders_stay_within_limits_and_give_way_to_a_lower_one() {
 fn a_frameworks_gang_keeps_its_offers_all_or_none_until_one_is_used() {
     let mut world = World::new("cpus:8");
     world.request("f", "r", &gang("eng/web")).unwrap();
-    let offers = world.granted(|round| round.hold(&["a", "a"]));
+    world.granted(|round| round.hold(&["a", "a"]));
+    let offers = world.granted(|_| {});
     world.decline("f", &offers[..1], Some(secs(0))).unwrap();
     assert_eq!(world.events(), ["rescind cpus:4: another offer to its gang ended unused"]);
 
     world.wait(secs(1));
-    let offers = world.granted(|round| round.hold(&["a", "a"]));
+    world.granted(|round| round.hold(&["a", "a"]));
+    let offers = world.granted(|_| {});
     world.accept("f", accept(&offers[0], [task("smaller", "cpus:1")])).unwrap();
     assert_eq!((world.free(), world.view().offers().len()), ("cpus:3".to_owned(), 1));
 }

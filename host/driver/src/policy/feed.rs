@@ -32,6 +32,9 @@ fn bytes(update: &Update) -> usize {
     use Change::{AccountUsage, Agents, Devices, Filters, Free, Offers, Requests, RoleUsage, Tasks, Totals, Waiting};
     let change = match update {
         Update::Change(change) => change,
+        Update::Rule(rule) => {
+            return rule.together.iter().chain(&rule.apart).map(|it| size_of_val(it.as_slice())).sum();
+        }
         Update::Facts(news) => return (news.jobs.len() + news.users.len() + news.endings.len()) * BYTES_PER_RECORD,
     };
     match change {

@@ -63,7 +63,7 @@ impl ShadowRun {
         // The live policy's decisions need names too.
         let topics = plugins.iter().fold(self.plugin.topics() | Topics::REQUESTS, |all, it| all | it.topics());
         plugins[kind as usize] = self.plugin.clone();
-        let first = RoundInput { now: cluster.now(), changes: Vec::new(), snapshot: Some(cluster.snapshot(topics)) };
+        let first = RoundInput::first(cluster.now(), cluster.snapshot(topics));
         match Feed::start("shadow", topics, move |follower| follow(kind, plugins, first, &follower, &findings)) {
             Ok(feed) => self.feed = Some(feed),
             Err(error) => self.findings.lock().fault = Some(format!("its thread cannot start: {error}")),

@@ -107,10 +107,10 @@ impl Preparation {
         }
         let [allocator, placer, reclaimer] = self.lineup(&plugin);
         let (mut policies, now) = (Policies::new(allocator, placer, reclaimer, fastrand::u64(..)), self.now);
-        policies.warm(RoundInput { now, changes: Vec::new(), snapshot: Some(self.snapshot) });
+        policies.warm(RoundInput::first(now, self.snapshot));
         for _ in 0..MAX_CATCH_UPS {
             let began = Instant::now();
-            policies.warm(RoundInput { now, changes: follower.drain(), snapshot: None });
+            policies.warm(RoundInput { now, changes: follower.drain(), ..RoundInput::default() });
             if began.elapsed() <= CAUGHT_UP {
                 break;
             }
@@ -138,7 +138,7 @@ impl Preparation {
     /// Has a copy of the policy in force take the new settings, so that the live one is not the first to try.
     fn try_tuning(self, plugin: Plugin) -> Result<(), String> {
         let (mut policies, now) = (Policies::around(self.kind, self.in_force, 0), self.now);
-        policies.warm(RoundInput { now, changes: Vec::new(), snapshot: Some(self.snapshot) });
+        policies.warm(RoundInput::first(now, self.snapshot));
         policies.tune(plugin);
         let proposal = policies.propose(RoundInput { now, ..RoundInput::default() });
         let fault = proposal.faults().iter().find(|fault| fault.kind == self.kind);

@@ -70,7 +70,7 @@ fn read_role(constraints: RoleConstraints) -> Result<AgentTest, Invalid> {
         let attributes = write_attributes(&agent.attributes);
         groups.iter().any(|group| group.iter().all(|constraint| constraint.holds(&agent.hostname, &attributes)))
     };
-    Ok(AgentTest { key, admits: Arc::new(admits) })
+    Ok(AgentTest { key, failure: "the framework's offer constraints fail", admits: Arc::new(admits) })
 }
 
 impl Constraint {

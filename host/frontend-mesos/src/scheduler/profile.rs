@@ -43,8 +43,16 @@ impl Profile {
             .map_err(|error| error.at("offer_constraints"))?;
         if roles.is_empty() {
             // To the core no roles means `*`, and to Mesos it means no offers.
-            tests.insert(Role::default(), AgentTest { key: Arc::default(), admits: Arc::new(|_| false) });
+            tests.insert(
+                Role::default(),
+                AgentTest {
+                    key: Arc::default(),
+                    failure: "the framework's offer constraints fail",
+                    admits: Arc::new(|_| false),
+                },
+            );
         }
+        let minimums = read_minimums(&info.offer_filters).map_err(|error| error.at("framework_info.offer_filters"))?;
         let subscription = Subscription {
             id: info.id.as_ref().map(|id| id.value.clone()).filter(|id| !id.is_empty()),
             name: label(&info.name),
@@ -58,8 +66,8 @@ impl Profile {
             without_refinement: !capabilities.has(Type::ReservationRefinement),
             constraints: Vec::new(),
             tests,
+            minimums: minimums.clone(),
         };
-        let minimums = read_minimums(&info.offer_filters).map_err(|error| error.at("framework_info.offer_filters"))?;
         Ok(Self { info, subscription, minimums })
     }
 }
@@ -106,5 +114,5 @@ fn read_minimums(filters: &BTreeMap<String, v1::OfferFilters>) -> Result<Minimum
         let sizes = filters.min_allocatable_resources.iter().flat_map(|minimum| &minimum.quantities);
         Ok((role.parse()?, sizes.map(read_size).collect::<Result<_, Invalid>>()?))
     };
-    filters.iter().map(read_role).collect()
+    filters.iter().filter(|(_, filters)| filters.min_allocatable_resources.is_some()).map(read_role).collect()
 }

@@ -191,7 +191,8 @@ impl Sessions {
         }
     }
 
-    /// Sends the offers that are for schedulers, or declines them if they are below the scheduler's minimum.
+    /// Sends the offers that are for schedulers, or declines those below the scheduler's minimum, as from an allocator
+    /// that does not know of it.
     pub(crate) fn take_offers(
         &mut self,
         cluster: &mut Cluster,

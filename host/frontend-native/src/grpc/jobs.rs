@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use apportion_access::Caller;
 use apportion_core::{
-    Demand, Dependency, Error, Expected, JobChange, JobInfo, JobSpec, Selection, TaskInfo, TaskUsage, Time, UsageRow,
+    Affinity, Demand, Dependency, Error, Expected, JobChange, JobInfo, JobSpec, Selection, TaskInfo, TaskUsage, Time,
+    UsageRow,
 };
 use apportion_driver::{Accepted, Killed, denied, settle_user};
 use apportion_proto::convert::{
@@ -22,8 +23,20 @@ const MAX_DEFAULT_NAME_CHARS: usize = 60;
 const SECONDS_PER_HOUR: f64 = 3600.0;
 
 pub(super) fn read_job(caller: &Caller, request: v1::SubmitJobRequest) -> Result<JobSpec, Error> {
-    let v1::SubmitJobRequest { name, demand, command, no_requeue, labels, array, retries, after, service, on_hold } =
-        request;
+    let v1::SubmitJobRequest {
+        name,
+        demand,
+        command,
+        no_requeue,
+        labels,
+        array,
+        retries,
+        after,
+        service,
+        on_hold,
+        together,
+        apart,
+    } = request;
     let names_role = demand.as_ref().is_some_and(|demand| !demand.role.is_empty());
     let (mut demand, mut command) = (read::demand(demand)?, read_command(command)?);
     if !names_role {
@@ -39,6 +52,7 @@ pub(super) fn read_job(caller: &Caller, request: v1::SubmitJobRequest) -> Result
         owner: caller.owner().into(),
         labels,
         demand,
+        affinity: Affinity { together: read::non_empty(together), apart: read::non_empty(apart) },
         command: Arc::new(command),
         array,
         after: read::each("after", after, read_dependency)?,
@@ -144,6 +158,8 @@ pub(crate) fn write_job(info: JobInfo) -> v1::Job {
         no_requeue: job.no_requeue,
         service: job.service,
         on_hold: job.on_hold,
+        together: job.affinity.together.clone().unwrap_or_default(),
+        apart: job.affinity.apart.clone().unwrap_or_default(),
         time_limit_seconds: job.command.time_limit.map(|limit| limit.as_secs_f64()),
         waiting_tasks: info.waiting,
         held_tasks: info.held,

@@ -49,7 +49,7 @@ fn of_grants(proposal: &Proposal) -> Vec<Decision> {
 }
 
 fn of_actions(proposal: &Proposal) -> Vec<Decision> {
-    let mut decisions = Vec::new();
+    let mut decisions = Vec::from_iter(proposal.moves().iter().map(|it| Decision::Kill { task: it.task }));
     for action in proposal.actions() {
         match action {
             Action::Rescind(rescind) => decisions.push(Decision::Rescind { offer: rescind.offer }),

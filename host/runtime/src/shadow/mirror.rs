@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use apportion_abi::wire::{self, Change, Removal, Rows, Subject};
+use apportion_abi::{AgentId, headers};
 
 use super::decisions::Decision;
 
@@ -71,8 +72,8 @@ impl Mirror {
     fn set_account(&mut self, account: &wire::AccountInfo) {
         // The host says nothing of a new account's usage, which is none.
         if self.accounts.insert(account.id, account.clone()).is_none() {
-            let mut rows = Rows::new(2);
-            rows.push([account.id.into(), 0], [(0, 0); 0]);
+            let mut rows = Rows::of::<headers::AccountUsage>();
+            rows.add(headers::AccountUsage { account: account.id.into(), grants: 0 }, [(0, 0); 0]);
             self.account_usage.note(&rows);
         }
     }
@@ -93,9 +94,14 @@ impl Mirror {
         }
     }
 
-    /// Describes again what these grants touch, as the host does for a grant that it drops.
-    pub(super) fn restate<'a>(&self, decisions: impl Iterator<Item = &'a Decision>) -> Vec<Change> {
+    /// Describes again what these grants touch, as the host does for a grant that it drops, and the `supposed` agents.
+    pub(super) fn restate<'a>(
+        &self,
+        decisions: impl Iterator<Item = &'a Decision>,
+        supposed: &[AgentId],
+    ) -> Vec<Change> {
         let (mut agents, mut accounts, mut requests) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        agents.extend(supposed.iter().map(|agent| agent.0));
         for decision in decisions {
             match *decision {
                 Decision::Offer { account, agent, .. } => drop((accounts.insert(account), agents.insert(agent))),

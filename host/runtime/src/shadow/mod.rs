@@ -42,7 +42,8 @@ impl Shadow {
         proposal.faults().first().cloned().map_or(Ok(()), Err)?;
 
         let mut surplus = decisions::count(self.kind, &proposal);
-        self.corrections = self.mirror.restate(surplus.keys()).into_iter().map(Update::Change).collect();
+        self.corrections =
+            self.mirror.restate(surplus.keys(), proposal.supposed()).into_iter().map(Update::Change).collect();
         for (decision, count) in decisions::count(self.kind, live) {
             *surplus.entry(decision).or_default() -= count;
         }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use apportion_abi::wire::AccountInfo;
+use apportion_abi::{AccountId, AgentId, Row, headers};
 use apportion_core::Time;
 use apportion_types::Quantity;
 
 use super::Comparison;
 use super::decisions::Decision;
-use super::mirror::{Mirror, Table};
+use super::mirror::Mirror;
 
 const MAX_ROLES: usize = 10_000;
 const DIFFERENCES_KEPT: usize = 10;
@@ -111,11 +112,9 @@ impl<'a> Meaning<'a> {
             let size = mirror.shapes.get(&request.shape)?.iter().map(|it| resource(it.resource, it.amount));
             meaning(verb, sign, mirror.accounts.get(&request.account)?, agent, size.collect::<Option<_>>()?)
         };
-        let taking = |verb, table: &Table, id| {
-            let rows = table.select([id]);
-            let row = rows.iter::<3>().next()?;
+        let taking = |verb, account: AccountId, agent: AgentId, row: Row<'_, 0>| {
             let amounts = row.pairs().map(lot).collect::<Option<_>>()?;
-            meaning(verb, -1, mirror.accounts.get(&row.id(1))?, Some(row.id(2)), amounts)
+            meaning(verb, -1, mirror.accounts.get(&account.0)?, Some(agent.0), amounts)
         };
         match *decision {
             Decision::Offer { account, agent, ref lots } => {
@@ -127,8 +126,16 @@ impl<'a> Meaning<'a> {
             }
             Decision::Hold { request, agent } => for_request("hold room for a task of", 0, request, Some(agent)),
             Decision::Release { request } => for_request("stop holding room for tasks of", 0, request, None),
-            Decision::Rescind { offer } => taking("rescind an offer of", &mirror.offers, offer),
-            Decision::Kill { task } => taking("preempt a task of", &mirror.tasks, task),
+            Decision::Rescind { offer } => {
+                let rows = mirror.offers.select([offer]);
+                let (headers::Offer { account, agent, .. }, row) = rows.read().next()?;
+                taking("rescind an offer of", account, agent, row)
+            }
+            Decision::Kill { task } => {
+                let rows = mirror.tasks.select([task]);
+                let (headers::Task { account, agent, .. }, row) = rows.read().next()?;
+                taking("preempt a task of", account, agent, row)
+            }
         }
     }
 

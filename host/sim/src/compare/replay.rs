@@ -20,6 +20,10 @@ use crate::{play, round};
 /// How many rounds in a row may pass with no job arriving and no task finishing. A policy that asks to
 /// be woken again and again, or kills whatever starts, fails here, or else a replay might never end.
 const MAX_IDLE_ROUNDS: u32 = 100_000;
+/// A round that comes this long after the last is a poll, such as that of a placer which is waiting for something.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// Polls count only while no task is to finish and no job to arrive, and ten count as one round.
+const POLLS_PER_ROUND: u32 = 10;
 
 struct Replay<'a> {
     cluster: Cluster,
@@ -34,6 +38,7 @@ struct Replay<'a> {
     live: BTreeMap<u64, LiveJob<'a>>,
     /// By the time at which they end, and then by launch id.
     running: BTreeMap<(Time, u64), Task<'a>>,
+    /// Counted in polls.
     idle_rounds: u32,
     rounds: Rounds,
     meter: Meter,
@@ -97,6 +102,7 @@ impl<'a> Replay<'a> {
 
     /// A task with no run time ends in a second pass through the same instant.
     fn live_through(&mut self, now: Time) -> Result<()> {
+        let mut is_poll = now.since(self.cluster.now()) >= MIN_POLL_INTERVAL;
         self.meter.advance(now);
         self.cluster.advance(now);
         self.finish_tasks(now)?;
@@ -107,9 +113,10 @@ impl<'a> Replay<'a> {
         self.change_roles(now)?;
         self.submit_jobs(now)?;
         while self.cluster.wants_round() {
-            self.idle_rounds += 1;
+            let awaits_nothing = self.running.is_empty() && self.arrivals.is_empty();
+            self.idle_rounds += if take(&mut is_poll) { awaits_nothing.into() } else { POLLS_PER_ROUND };
             ensure!(
-                self.idle_rounds <= MAX_IDLE_ROUNDS,
+                self.idle_rounds <= MAX_IDLE_ROUNDS * POLLS_PER_ROUND,
                 "the policies asked for {MAX_IDLE_ROUNDS} rounds in a row while no job arrived and no task finished"
             );
             self.rounds.run(&mut self.cluster, self.policy)?;

@@ -12,7 +12,7 @@ mod waitlist;
 
 use apportion_abi::facts::News;
 use apportion_abi::wire::{self, Rows};
-use apportion_abi::{AgentId, RequestId};
+use apportion_abi::{AgentId, RequestId, headers};
 use serde::de::DeserializeOwned;
 
 pub use self::agenda::Agenda;
@@ -133,7 +133,8 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
         .union(Topics::REQUESTS)
         .union(Topics::WAITING)
         .union(Topics::USAGE)
-        .union(Topics::FILTERS);
+        .union(Topics::FILTERS)
+        .union(Topics::MINIMUMS);
 
     fn new(settings: &str, seed: u64) -> Result<Self, String> {
         Ok(Self {
@@ -141,7 +142,7 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
             cluster: Cluster::for_allocator(Self::TOPICS),
             changes: Changes::default(),
             notes: Notes::default(),
-            unsent: Rows::new(2),
+            unsent: Rows::of::<headers::Grant>(),
             slow_gangs: SlowGangs::default(),
         })
     }

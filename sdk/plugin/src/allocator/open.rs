@@ -1,6 +1,6 @@
 //! Serving open demand.
 
-use apportion_abi::{AccountId, AgentId, Amounts, ResourceId, UNIT};
+use apportion_abi::{AccountId, AgentId, Amounts, ResourceId, UNIT, headers};
 
 use crate::{Account, Budget, Cause, Cluster, Device, Lot, Lots, ResourceKind, Round, Waiter};
 
@@ -65,7 +65,7 @@ impl Cluster {
                 candidate.cut.get_or_insert(resource);
             }
         }
-        candidate.unfit = if self.makes_an_offer(&candidate.lots) {
+        candidate.unfit = if self.is_enough_for(account, &candidate.lots) {
             self[agent].refusals.block(account, &candidate.lots).then_some(Unfit::Filtered)
         } else {
             Some(Unfit::TooSmall)
@@ -125,7 +125,7 @@ impl Round<'_> {
     /// Offers `lots` on `agent` to an account's open demand. They are a [`Candidate`]'s, or less.
     #[inline]
     pub fn offer(&mut self, account: AccountId, agent: AgentId, lots: &Lots) {
-        self.unsent.push([account.into(), agent.into()], self.cluster.by_pool(lots));
+        self.unsent.add(headers::Grant { account, agent }, self.cluster.by_pool(lots));
         self.cluster.take_offer(agent, lots);
         self.cluster.charge(account, lots, 1);
         self.notes.retract(Waiter::Account(account));

@@ -75,6 +75,11 @@ impl Round<'_> {
         result
     }
 
+    /// Whether `request` is a gang that is declined for now because placing it took a whole round.
+    pub fn is_too_slow(&self, request: RequestId) -> bool {
+        self.slow_gangs.contains_key(&self[request].serial)
+    }
+
     /// Has the host gather room on `agent` for one waiting task of `request`. That starts after this
     /// round's grants, and the placeholder is in the picture from the next round on.
     pub fn hold(&mut self, request: RequestId, agent: AgentId) {

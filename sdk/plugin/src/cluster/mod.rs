@@ -7,13 +7,14 @@ mod history;
 mod holdings;
 mod load;
 mod lots;
+mod minimums;
 mod refusals;
 mod room;
 mod things;
 mod update;
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Index;
 
 use apportion_abi::facts::Ending;
@@ -69,6 +70,7 @@ pub struct Cluster {
     total: Amounts,
     unreserved_free: Amounts,
     minimum_offer: Vec<Amounts>,
+    own_minimums: BTreeMap<AccountId, Vec<Amounts>>,
     /// In order of pool.
     plain_pools: Vec<(PoolId, ResourceId)>,
     /// The plain pools that need capabilities, by resource.
@@ -238,23 +240,6 @@ impl Cluster {
         folded
     }
 
-    /// Whether these amounts are enough for an offer to open demand. Revocable ones count.
-    #[inline]
-    pub fn meets_minimum(&self, amounts: &Amounts) -> bool {
-        // Folding only adds, so what is enough without it needs none.
-        self.covers_a_minimum(amounts) || !self.revocable.is_empty() && self.covers_a_minimum(&self.folded(amounts))
-    }
-
-    #[inline(always)]
-    fn covers_a_minimum(&self, amounts: &Amounts) -> bool {
-        self.minimum_offer.is_empty() || self.minimum_offer.iter().any(|least| amounts.covers(least))
-    }
-
-    #[inline(always)]
-    pub(crate) fn makes_an_offer(&self, lots: &Lots) -> bool {
-        !lots.is_empty() && self.meets_minimum(&lots.amounts())
-    }
-
     /// Adds an amount of a pool, which may be negative.
     #[inline(always)]
     pub(crate) fn add_lot(&self, lots: &mut Lots, pool: PoolId, amount: i64) {
@@ -316,7 +301,7 @@ impl Bits {
     }
 
     #[inline]
-    fn set(&mut self, agent: AgentId, present: bool) {
+    pub(crate) fn set(&mut self, agent: AgentId, present: bool) {
         let (word, bit) = (self.word_mut(agent.index() / 64), agent.0 % 64);
         *word = *word & !(1 << bit) | u64::from(present) << bit;
     }

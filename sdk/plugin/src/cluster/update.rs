@@ -2,8 +2,8 @@
 
 use apportion_abi::wire::{self, Change, ResourceKind, Subject};
 use apportion_abi::{
-    AccountId, AgentId, Amounts, FilterId, OfferId, PlaceholderId, PoolId, RequestId, ResourceId, RoleId, Row,
-    SelectorId, TaskId,
+    AccountId, AgentId, Amounts, FilterId, MINIMUM_PROPERTY, OfferId, PlaceholderId, PoolId, RequestId, ResourceId,
+    RoleId, Row, SelectorId, TaskId, headers,
 };
 
 use super::{
@@ -36,24 +36,30 @@ impl Cluster {
             Change::MinimumOffer(sizes) => self.minimum_offer = sizes.iter().map(|size| amounts(size)).collect(),
             Change::Free(rows) => rows.iter().for_each(|row| self.set_free(row, changes)),
             Change::Devices(rows) => rows.iter().for_each(|row| self.set_devices(row, changes)),
-            Change::Taken(rows) => rows.iter().for_each(|row| self.note_taken(row, changes)),
-            Change::AccountUsage(rows) => rows.iter().for_each(|row| self.set_account_usage(row, changes)),
-            Change::RoleUsage(rows) => rows.iter().for_each(|row| self.set_role_usage(row, changes)),
-            Change::Waiting(rows) => rows.iter().for_each(|row| self.set_waiting(row, changes)),
-            Change::Placeholders(rows) => rows.iter().for_each(|row| self.set_placeholder(row, changes)),
-            Change::Avoided(rows) => rows.iter().for_each(|row| self.set_avoided(row, changes)),
-            Change::Filters(rows) => rows.iter().for_each(|row| self.set_filter(row, changes)),
-            Change::Offers(rows) => rows.iter().for_each(|row| self.set_offer(row, changes)),
-            Change::Tasks(rows) => rows.iter().for_each(|row| self.set_task(row)),
-            Change::History(roles) => roles.iter().for_each(|past| self.set_history(past, changes)),
-            Change::Properties(property) => {
-                let values =
-                    property.values.iter::<2>().map(|row| ((property.subject as u8, row.id(0)), row.header[1]));
-                self.properties.entry(property.name.clone()).or_default().extend(values);
-                if property.subject == Subject::Agent {
-                    changes.agents.extend(property.values.iter::<2>().map(|row| row.id(0)));
-                }
+            Change::Taken(rows) => rows.read().for_each(|(header, row)| self.note_taken(header, row, changes)),
+            Change::AccountUsage(rows) => {
+                rows.read().for_each(|(header, row)| self.set_account_usage(header, row, changes))
             }
+            Change::RoleUsage(rows) => rows.read().for_each(|(header, row)| self.set_role_usage(header, row, changes)),
+            Change::Waiting(rows) => rows.read().for_each(|(header, _)| self.set_waiting(header, changes)),
+            Change::Placeholders(rows) => {
+                rows.read().for_each(|(header, row)| self.set_placeholder(header, row, changes))
+            }
+            Change::Avoided(rows) => rows.iter().for_each(|row| self.set_avoided(row, changes)),
+            Change::Filters(rows) => rows.read().for_each(|(header, row)| self.set_filter(header, row, changes)),
+            Change::Offers(rows) => rows.read().for_each(|(header, row)| self.set_offer(header, row, changes)),
+            Change::Tasks(rows) => rows.read().for_each(|(header, row)| self.set_task(header, row)),
+            Change::History(roles) => roles.iter().for_each(|past| self.set_history(past, changes)),
+            Change::Properties(it) if it.name == MINIMUM_PROPERTY => self.set_own_minimums(&it.values, changes),
+            Change::Properties(property) => self.set_property(property, changes),
+        }
+    }
+
+    fn set_property(&mut self, property: &wire::Property, changes: &mut Changes) {
+        let values = self.properties.entry(property.name.clone()).or_default();
+        for (headers::Property { id, value }, _) in property.values.read() {
+            values.insert((property.subject as u8, id), value);
+            changes.agents.extend((property.subject == Subject::Agent).then_some(AgentId(id)));
         }
     }
 
@@ -171,6 +177,7 @@ impl Cluster {
             grants: 0,
             open: None,
             capabilities: 0,
+            has_own_minimum: false,
         });
         let open = info.open.map(|open| open.selector.map(SelectorId));
         let capabilities = info.open.map_or(0, |open| open.capabilities);
@@ -219,18 +226,17 @@ impl Cluster {
         changes.requests.insert(info.id.into());
     }
 
-    fn set_waiting(&mut self, row: Row<'_, 3>, changes: &mut Changes) {
-        let (request, restated) = (&mut self.requests[row.id(0)], (row.header[1] as u32, row.header[2]));
+    fn set_waiting(&mut self, header: headers::Waiting, changes: &mut Changes) {
+        let (request, restated) = (&mut self.requests[header.request], (header.waiting, header.may_hold_from));
         if (request.waiting, request.may_hold_from) != restated {
             (request.waiting, request.may_hold_from) = restated;
-            changes.requests.insert(row.id(0));
+            changes.requests.insert(header.request);
         }
     }
 
-    fn set_placeholder(&mut self, row: Row<'_, 5>, changes: &mut Changes) {
-        let (id, request) = (row.id(0), row.id(1));
-        let (is_full, preempts) = (row.header[3] != 0, row.header[4] != 0);
-        let placeholder = Placeholder { request, agent: row.id(2), is_full, preempts, lots: self.lots(row) };
+    fn set_placeholder(&mut self, header: headers::Placeholder, row: Row<'_, 0>, changes: &mut Changes) {
+        let headers::Placeholder { placeholder: id, request, agent, is_full, preempts } = header;
+        let placeholder = Placeholder { request, agent, is_full, preempts, lots: self.lots(row) };
         self.remove_placeholder(id, changes);
         *self.placeholders.slot(id) = Some(placeholder);
         self.placeholders_by_request.insert((request, id));
@@ -290,9 +296,9 @@ impl Cluster {
         }
     }
 
-    fn note_taken(&mut self, row: Row<'_, 2>, changes: &mut Changes) {
+    fn note_taken(&mut self, header: headers::Grant, row: Row<'_, 0>, changes: &mut Changes) {
         // These come from the allocator unchecked, and a bad one must not bring the placer down.
-        let id: AgentId = row.id(1);
+        let id = header.agent;
         let Some(agent) = self.agents.get(id) else { return };
         let mut lots = Lots::default();
         for (pool, free) in self.by_pool(&agent.free) {
@@ -303,10 +309,10 @@ impl Cluster {
         changes.agents.insert(id);
     }
 
-    fn set_account_usage(&mut self, row: Row<'_, 2>, changes: &mut Changes) {
-        let id: AccountId = row.id(0);
+    fn set_account_usage(&mut self, header: headers::AccountUsage, row: Row<'_, 0>, changes: &mut Changes) {
+        let id = header.account;
         let account = &mut self.accounts[id];
-        let (grants, mut difference): (_, Amounts) = (row.header[1] as u64, row.pairs().collect());
+        let (grants, mut difference): (_, Amounts) = (header.grants, row.pairs().collect());
         difference -= &account.held;
         self.grants = self.grants - account.grants + grants;
         if std::mem::replace(&mut account.grants, grants) != grants || !difference.is_zero() {
@@ -328,10 +334,10 @@ impl Cluster {
         }
     }
 
-    fn set_role_usage(&mut self, row: Row<'_, 3>, changes: &mut Changes) {
-        let id: RoleId = row.id(0);
+    fn set_role_usage(&mut self, header: headers::RoleUsage, row: Row<'_, 0>, changes: &mut Changes) {
+        let id = header.role;
         let role = &mut self.roles[id];
-        let grants = (row.header[1] as u64, row.header[2] as u64);
+        let grants = (header.grants, header.own_grants);
         let consumed: Amounts = row.pairs().collect();
         if (role.grants, role.own_grants) == grants && role.consumed == consumed {
             return;
@@ -348,8 +354,8 @@ impl Cluster {
         changes.roles.insert(past.role.into());
     }
 
-    fn set_filter(&mut self, row: Row<'_, 3>, changes: &mut Changes) {
-        let (id, account, agent): (FilterId, AccountId, AgentId) = (row.id(0), row.id(1), row.id(2));
+    fn set_filter(&mut self, header: headers::Filter, row: Row<'_, 0>, changes: &mut Changes) {
+        let headers::Filter { filter: id, account, agent } = header;
         self.remove_filter(id, changes);
         let refused = self.lots(row);
         self.agents[agent].refusals.insert(account, id, refused);
@@ -365,15 +371,14 @@ impl Cluster {
     }
 
     #[inline]
-    fn set_offer(&mut self, row: Row<'_, 5>, changes: &mut Changes) {
-        let [.., serial, made_at] = row.header;
-        let offer =
-            Offer { account: row.id(1), agent: row.id(2), serial: serial as u64, made_at, lots: self.lots(row) };
-        self.remove_offer(row.id(0));
-        *self.offers.slot(row.id(0)) = Some(offer);
-        self.count_sibling(serial as u64, row.id(2), 1);
+    fn set_offer(&mut self, header: headers::Offer, row: Row<'_, 0>, changes: &mut Changes) {
+        let headers::Offer { offer: id, account, agent, serial, made_at } = header;
+        let offer = Offer { account, agent, serial, made_at, lots: self.lots(row) };
+        self.remove_offer(id);
+        *self.offers.slot(id) = Some(offer);
+        self.count_sibling(serial, agent, 1);
         if self.tracks_holdings {
-            self.index_holding(Holding::Offer(row.id(0)), 1);
+            self.index_holding(Holding::Offer(id), 1);
         }
         changes.offered_since = Some(changes.offered_since.map_or(made_at, |since| since.min(made_at)));
     }
@@ -388,31 +393,30 @@ impl Cluster {
         }
     }
 
-    fn set_task(&mut self, row: Row<'_, 9>) {
-        let [.., serial, launched_at, priority, estimate, fate, devices] = row.header;
+    fn set_task(&mut self, header: headers::Task, row: Row<'_, 0>) {
+        let headers::Task { task: id, account, agent, serial, launched_at, priority, estimate, fate, devices } = header;
         let task = Task {
-            account: row.id(1),
-            agent: row.id(2),
-            serial: serial as u64,
+            account,
+            agent,
+            serial,
             launched_at,
-            priority: priority as i32,
+            priority,
             estimate: known(estimate),
             fate: match fate {
                 0 => Fate::Running,
                 1 => Fate::Marked,
                 _ => Fate::Dying,
             },
-            devices: devices as u64,
+            devices,
             lots: self.lots(row),
             job: None,
         };
-        let id: TaskId = row.id(0);
         self.remove_task(id);
         if task.fate != Fate::Running {
             self.doomed.insert(id);
         }
         *self.tasks.slot(id) = Some(task);
-        self.count_sibling(serial as u64, row.id(2), 1);
+        self.count_sibling(serial, agent, 1);
         if self.tracks_holdings {
             self.index_holding(Holding::Task(id), 1);
         }
@@ -469,6 +473,7 @@ impl Cluster {
         self.add_held(id, &account.held.iter().map(|(resource, held)| (resource, -held)).collect(), changes);
         self.set_open(id, None);
         self.accounts.remove(id);
+        self.own_minimums.remove(&id);
     }
 
     fn remove_agent(&mut self, id: AgentId, changes: &mut Changes) {

@@ -16,7 +16,7 @@ pub use self::rankings::DependsOn;
 use self::rankings::Rankings;
 pub use self::scores::{Scores, Scoring, Vacancy};
 pub use self::zones::Zones;
-use crate::cluster::Taken;
+use crate::cluster::{Bits, Taken};
 use crate::export::Driver;
 use crate::report::Notes;
 use crate::{Cause, Changes, Cluster, Job, Setting, Shape, Topics, Waiter, settings};
@@ -122,14 +122,21 @@ pub struct Placing<'a> {
     /// The time on the master's clock.
     pub now: i64,
     bounds: Option<&'a wire::Bounds>,
+    /// The agents that `bounds` rules out. There may be thousands.
+    avoided: &'a Bits,
     /// Set by a placer that has another choose among some agents.
     among: Option<&'a dyn Fn(AgentId) -> bool>,
     placed: &'a [Placed],
     wake_at: &'a Cell<Option<i64>>,
 }
 
-/// One of this round's placements, with its request's serial.
-type Placed = (u64, AgentId, Taken);
+/// One of this round's placements.
+struct Placed {
+    request: RequestId,
+    serial: u64,
+    agent: AgentId,
+    taken: Taken,
+}
 
 impl Placing<'_> {
     /// The task's job. It takes [`Topics::JOBS`].
@@ -140,8 +147,13 @@ impl Placing<'_> {
     /// Where the members of the task's gang that came before it have gone, the latest first. A gang is always asked
     /// about as a whole, and is withdrawn if one member finds no place. Its size is in [`Job::count`].
     pub fn gang_so_far(&self) -> impl Iterator<Item = AgentId> + '_ {
-        let request = &self.cluster[self.request];
-        self.placed.iter().rev().take_while(|placed| request.gang && placed.0 == request.serial).map(|placed| placed.1)
+        let is_member = |placed: &(RequestId, _)| self.cluster[self.request].gang && placed.0 == self.request;
+        self.placed_so_far().take_while(is_member).map(|(_, agent)| agent)
+    }
+
+    /// This round's placements, the latest first. They are among the cluster's tasks only from the next round on.
+    pub fn placed_so_far(&self) -> impl Iterator<Item = (RequestId, AgentId)> + '_ {
+        self.placed.iter().rev().map(|placed| (placed.request, placed.agent))
     }
 
     /// Asks for a round by `time` even if nothing changes, as a placer must that declines until then.
@@ -175,10 +187,10 @@ impl Placing<'_> {
     #[inline]
     pub fn fits_on(&self, agent: AgentId, devices: u64) -> bool {
         let is_within = |bounds: &wire::Bounds, taken: &Taken| {
-            !bounds.avoid.contains(&agent.0)
-                && bounds.unreserved.iter().all(|bound| taken.lots.plain[bound.resource.into()] <= bound.amount)
+            bounds.unreserved.iter().all(|bound| taken.lots.plain[bound.resource.into()] <= bound.amount)
         };
         self.cluster.selects(self.shape().selector, agent)
+            && !self.avoided.contains(agent)
             && (self.cluster.plan(self.request, agent, devices))
                 .is_some_and(|taken| self.bounds.is_none_or(|b| is_within(b, &taken)))
             && self.among.is_none_or(|among| among(agent))
@@ -218,7 +230,9 @@ impl<P: Placer> Driver for PlacerDriver<P> {
     fn update(&mut self, change: &wire::Change) {
         // A new round has begun. The placements that held come back as tasks and offers.
         if !matches!(change, wire::Change::Taken(_)) {
-            self.placed.drain(..).for_each(|(serial, agent, _)| self.cluster.count_sibling(serial, agent, -1));
+            self.placed
+                .drain(..)
+                .for_each(|Placed { serial, agent, .. }| self.cluster.count_sibling(serial, agent, -1));
         }
         self.cluster.update(change, &mut self.changes);
     }
@@ -256,7 +270,10 @@ impl<P: Placer> PlacerDriver<P> {
         // The id comes from the allocator, whose mistakes are not the placer's.
         let serial = self.cluster.requests().get(request).ok_or(wire::Refusal::Declined)?.serial;
         let (cluster, changes, placed, wake_at) = (&self.cluster, &self.changes, &self.placed, &Cell::new(None));
-        let task = Placing { cluster, changes, request, now, bounds, among: None, placed, wake_at };
+        let mut avoided = Bits::default();
+        let known = bounds.iter().flat_map(|bounds| &bounds.avoid).map(|&id| AgentId(id));
+        known.filter(|&id| cluster.agents().get(id).is_some()).for_each(|id| avoided.set(id, true));
+        let task = Placing { cluster, changes, request, now, bounds, avoided: &avoided, among: None, placed, wake_at };
         let pick = match self.policy.depends_on() {
             DependsOn::Anything => self.policy.place(&task),
             _ => self.rankings.best(&task, &mut self.policy),
@@ -278,12 +295,13 @@ impl<P: Placer> PlacerDriver<P> {
         self.cluster.take_task(agent, &taken, 1);
         self.cluster.count_sibling(serial, agent, 1);
         self.changes.agents.insert(agent);
-        self.placed.push((serial, agent, taken));
+        self.placed.push(Placed { request, serial, agent, taken });
         Ok(placement)
     }
 
     pub fn withdraw(&mut self, count: u32) {
-        for (serial, agent, taken) in self.placed.drain(self.placed.len().saturating_sub(count as usize)..) {
+        for Placed { serial, agent, taken, .. } in self.placed.drain(self.placed.len().saturating_sub(count as usize)..)
+        {
             self.cluster.take_task(agent, &taken, -1);
             self.cluster.count_sibling(serial, agent, -1);
             self.changes.agents.insert(agent);

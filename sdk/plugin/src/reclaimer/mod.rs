@@ -6,6 +6,7 @@ mod pace;
 mod quota;
 
 use apportion_abi::facts::News;
+use apportion_abi::moves::Relocation;
 use apportion_abi::reclaiming::{Action, Preemption, Rescind};
 use apportion_abi::{AgentId, OfferId, RequestId, TaskId, wire};
 use serde::de::DeserializeOwned;
@@ -50,6 +51,7 @@ pub struct Reclaiming<'a> {
     pub now: i64,
     notes: &'a mut Notes,
     actions: Vec<Action>,
+    moves: Vec<Relocation>,
 }
 
 impl Reclaiming<'_> {
@@ -75,6 +77,12 @@ impl Reclaiming<'_> {
     ) {
         let (victims, cause) = (victims.into_iter().map(|task| task.0).collect(), cause.into_wire());
         self.actions.push(Action::Preempt(Preemption { request: request.0, agent: agent.0, victims, kill_at, cause }));
+    }
+
+    /// Has `task` killed at `kill_at` and run again on `to`, if that still has room for it then. Its job must
+    /// [allow that](crate::Job::may_requeue) and be no gang. A move needs the same consent as a victim, and counts as one.
+    pub fn relocate(&mut self, task: TaskId, to: AgentId, kill_at: i64, cause: Cause) {
+        self.moves.push(Relocation { task: task.0, to: to.0, kill_at, cause: cause.into_wire() });
     }
 
     /// Frees the placeholders of `request`, and spares the tasks that were marked for them.
@@ -104,6 +112,7 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
         .union(Topics::WAITING)
         .union(Topics::USAGE)
         .union(Topics::FILTERS)
+        .union(Topics::MINIMUMS)
         .union(Topics::OFFERS);
 
     fn new(settings: &str, seed: u64) -> Result<Self, String> {
@@ -137,13 +146,14 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
 
 #[doc(hidden)]
 impl<R: Reclaimer> ReclaimerDriver<R> {
-    pub fn reclaim(&mut self, now: i64) -> Vec<Action> {
+    pub fn reclaim(&mut self, now: i64) -> (Vec<Action>, Vec<Relocation>) {
         self.changes.begin_round(&self.cluster);
         let (cluster, changes) = (&self.cluster, &self.changes);
-        let mut round = Reclaiming { cluster, changes, now, notes: &mut self.notes, actions: Vec::new() };
+        let mut round =
+            Reclaiming { cluster, changes, now, notes: &mut self.notes, actions: Vec::new(), moves: Vec::new() };
         self.policy.reclaim(&mut round);
-        let actions = round.actions;
+        let proposed = (round.actions, round.moves);
         self.changes.clear();
-        actions
+        proposed
     }
 }

@@ -1,3 +1,5 @@
+use apportion_abi::headers;
+use apportion_abi::moves::Relocation;
 use apportion_abi::reclaiming::{Action, Preemption};
 use apportion_abi::wire::{self, Cause, Rows, Waiter};
 use apportion_abi::{AgentId, Id, RequestId};
@@ -16,20 +18,22 @@ pub struct Decisions {
     pub(super) placements: Vec<(RequestId, wire::Placement)>,
     pub(super) holds: Vec<(RequestId, AgentId)>,
     pub(super) actions: Vec<Action>,
+    pub(super) moves: Vec<Relocation>,
     reasons: Vec<wire::Reason>,
     wake_at: Option<i64>,
 }
 
 impl Decisions {
     pub(super) fn new(cluster: &TestCluster, catalog: Catalog) -> Self {
-        let (placements, holds, actions, reasons) = Default::default();
+        let (placements, holds, actions, moves, reasons) = Default::default();
         Self {
             cluster: cluster.clone(),
             catalog,
-            offers: Rows::new(2),
+            offers: Rows::of::<headers::Grant>(),
             placements,
             holds,
             actions,
+            moves,
             reasons,
             wake_at: None,
         }
@@ -69,11 +73,11 @@ impl Decisions {
             let owner = reserved_for.map(|role| format!("({})", self.role(role))).unwrap_or_default();
             format!("{}{owner}:{}", self.resource(resource), Quantity::from_thousandths(amount))
         };
-        let offers = self.offers.iter::<2>().filter(|row| row.header[0] == account as i64);
-        let offers = offers.map(|row| {
+        let offers = self.offers.read::<headers::Grant>().filter(|(header, _)| header.account.0 as usize == account);
+        let offers = offers.map(|(header, row)| {
             let mut lots: Vec<_> = row.pairs().map(lot).collect();
             lots.sort();
-            format!("{} {}", self.agent(row.id(1)), lots.join(";"))
+            format!("{} {}", self.agent(header.agent.0), lots.join(";"))
         });
         offers.collect()
     }
@@ -89,6 +93,14 @@ impl Decisions {
     pub fn victims(&self) -> Vec<&str> {
         let tasks = self.preemptions().flat_map(|preemption| &preemption.victims);
         tasks.map(|&id| self.cluster.tasks[id as usize].held.name.as_str()).collect()
+    }
+
+    /// The tasks that were to be moved, each with the agent that it was to go to.
+    pub fn moved(&self) -> Vec<(&str, &str)> {
+        self.moves
+            .iter()
+            .map(|it| (self.cluster.tasks[it.task as usize].held.name.as_str(), self.agent(it.to)))
+            .collect()
     }
 
     /// Why a request or a framework was not served, an offer was rescinded or a task was preempted.

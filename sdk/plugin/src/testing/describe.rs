@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use apportion_abi::UNIT;
 use apportion_abi::facts::{Job, News};
+use apportion_abi::headers::{self, Header};
 use apportion_abi::wire::{self, Change, ResourceKind, Rows};
+use apportion_abi::{AccountId, AgentId, OfferId, RoleId, TaskId, UNIT};
 use apportion_types::{GPUS, Quantities, Resources, Role, Value};
 
 use super::{Held, TestCluster, TestJob, TestRole};
@@ -74,8 +75,8 @@ struct Books<'a> {
     free: Vec<Sums>,
     /// For each agent, the pool of each GPU and what is free of it.
     devices: Vec<Vec<(u32, i64)>>,
-    held: BTreeMap<i64, Sums>,
-    consumed: BTreeMap<i64, Sums>,
+    held: BTreeMap<AccountId, Sums>,
+    consumed: BTreeMap<RoleId, Sums>,
 }
 
 impl TestCluster {
@@ -90,10 +91,10 @@ impl TestCluster {
             vec![Change::Resources(catalog.resources.clone()), roles, Change::Pools(catalog.pools.clone())];
         changes.extend(agents.into_iter().chain([accounts]).chain(requests));
         changes.extend([
-            Change::Free(table((0..).map(|id| [id]).zip(free))),
-            Change::Devices(table((0..).map(|id| [id]).zip(devices))),
-            Change::AccountUsage(table(held.into_iter().map(|(id, held)| ([id, 0], held)))),
-            Change::RoleUsage(table(consumed.into_iter().map(|(id, consumed)| ([id, 0, 0], consumed)))),
+            Change::Free(by_id(free)),
+            Change::Devices(by_id(devices)),
+            Change::AccountUsage(table(held, |account| headers::AccountUsage { account, grants: 0 })),
+            Change::RoleUsage(table(consumed, |role| headers::RoleUsage { role, grants: 0, own_grants: 0 })),
         ]);
         changes.extend(holdings);
         changes.extend(self.loads());
@@ -161,11 +162,12 @@ impl Books<'_> {
             }
             self.free.push(total);
         }
-        [Change::Agents(infos), Change::Totals(table((0..).map(|id| [id]).zip(self.free.clone())))]
+        [Change::Agents(infos), Change::Totals(by_id(self.free.clone()))]
     }
 
     fn requests(&mut self) -> [Change; 4] {
-        let (mut selectors, mut shapes, mut infos, mut waiting) = (Rows::new(1), Vec::new(), Vec::new(), Rows::new(3));
+        let (mut selectors, mut shapes, mut infos, mut waiting) =
+            (Rows::new(1), Vec::new(), Vec::new(), Rows::of::<headers::Waiting>());
         for (id, request) in (0..).zip(&self.cluster.requests) {
             let mut words = Sums::new();
             for (index, agent) in (0..).zip(&self.cluster.agents) {
@@ -185,27 +187,39 @@ impl Books<'_> {
                 estimate: request.estimate,
                 gang: request.gang,
             });
-            waiting.push([id.into(), request.count.into(), 0], Sums::new());
+            waiting.add(headers::Waiting { request: id.into(), waiting: request.count, may_hold_from: 0 }, Sums::new());
         }
         [Change::Selectors(selectors), Change::Shapes(shapes), Change::Requests(infos), Change::Waiting(waiting)]
     }
 
     fn holdings(&mut self) -> [Change; 2] {
-        let (mut offers, mut tasks) = (Rows::new(5), Rows::new(9));
+        let (mut offers, mut tasks) = (Rows::of::<headers::Offer>(), Rows::of::<headers::Task>());
         for (id, offer) in (0..).zip(&self.cluster.offers) {
             let (account, lots, _) = self.take(offer);
-            offers.push([id, account, offer.agent as i64, 0, offer.since], lots);
+            let (agent, made_at) = (AgentId(offer.agent as u32), offer.since);
+            offers.add(headers::Offer { offer: OfferId(id), account, agent, serial: 0, made_at }, lots);
         }
         for (id, task) in (0..).zip(&self.cluster.tasks) {
-            let ((account, lots, gpus), Held { agent, since, .. }) = (self.take(&task.held), &task.held);
-            tasks.push([id, account, *agent as i64, 0, *since, task.priority.into(), task.estimate, 0, gpus], lots);
+            let (account, lots, devices) = self.take(&task.held);
+            let header = headers::Task {
+                task: TaskId(id),
+                account,
+                agent: AgentId(task.held.agent as u32),
+                serial: 0,
+                launched_at: task.held.since,
+                priority: task.priority,
+                estimate: task.estimate,
+                fate: 0,
+                devices,
+            };
+            tasks.add(header, lots);
         }
         [Change::Offers(offers), Change::Tasks(tasks)]
     }
 
     /// Returns the account that is charged, the lots, and the mask of the GPUs.
-    fn take(&mut self, held: &Held) -> (i64, Sums, i64) {
-        let (account, lots, mut mask) = (i64::from(self.account(&held.role)), self.catalog.lots(&held.resources), 0);
+    fn take(&mut self, held: &Held) -> (AccountId, Sums, u64) {
+        let (account, lots, mut mask) = (AccountId(self.account(&held.role)), self.catalog.lots(&held.resources), 0);
         let no_room =
             format!("{:?} does not fit what is free on {:?}", held.name, self.cluster.agents[held.agent].name);
         for (&pool, &amount) in &lots {
@@ -262,8 +276,15 @@ impl Books<'_> {
     }
 }
 
-fn table<const W: usize, P: IntoIterator<Item = (u32, i64)>>(rows: impl Iterator<Item = ([i64; W], P)>) -> Rows {
-    let mut table = Rows::new(W as u32);
-    rows.for_each(|(header, pairs)| table.push(header, pairs));
+fn table<K, H: Header>(rows: BTreeMap<K, Sums>, header: impl Fn(K) -> H) -> Rows {
+    let mut table = Rows::of::<H>();
+    rows.into_iter().for_each(|(key, pairs)| table.add(header(key), pairs));
+    table
+}
+
+/// A table with a row for each position.
+fn by_id<P: IntoIterator<Item = (u32, i64)>>(rows: Vec<P>) -> Rows {
+    let mut table = Rows::new(1);
+    (0..).zip(rows).for_each(|(id, pairs)| table.push([id], pairs));
     table
 }

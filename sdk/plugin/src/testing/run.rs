@@ -26,7 +26,7 @@ impl TestCluster {
         let (catalog, changes) = self.describe();
         let mut reclaimer: ReclaimerDriver<R> = self.start(settings, &changes)?;
         let mut decisions = Decisions::new(self, catalog);
-        decisions.actions = reclaimer.reclaim(self.now);
+        (decisions.actions, decisions.moves) = reclaimer.reclaim(self.now);
         decisions.take_notes(reclaimer.notes());
         Ok(decisions)
     }

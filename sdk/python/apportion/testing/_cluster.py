@@ -13,6 +13,7 @@ from .._cluster import (
     Cluster,
     Device,
     Fate,
+    Job,
     Load,
     Lots,
     Offer,
@@ -78,19 +79,32 @@ class TestCluster:
         priority: int = 0,
         estimate: int | None = None,
         only_on: Collection[str] | None = None,
+        user: str = "",
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         """Adds shaped demand. `only_on` names the agents that pass its constraints, if not all do."""
         key, account = len(self._cluster.requests), self._account("jobs", role)
         request = Request(key, account, self._amounts(size), key + 1, self._now, priority, estimate, gang, count)
+        request.job = Job(name, user, name, dict(labels or {}), None, count, gang, True)
         request._selection = None if only_on is None else {self._names.agents[agent] for agent in only_on}
         self._cluster.requests[key], self._names.requests[name] = request, key
 
     def task(
-        self, name: str, role: str, agent: str, size: str, *, priority: int = 0, estimate: int | None = None
+        self,
+        name: str,
+        role: str,
+        agent: str,
+        size: str,
+        *,
+        priority: int = 0,
+        estimate: int | None = None,
+        user: str = "",
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         """Adds a running task. It draws on its role's reservations first."""
         key, (account, taken) = len(self._cluster.tasks), self._take(name, role, agent, size)
         task = Task(key, account, taken.agent, 0, self._now, priority, estimate, Fate.RUNNING, taken.mask(), taken.lots)
+        task.job = Job(name, user, name, dict(labels or {}), None, 1, False, True)
         self._cluster.tasks[key], self._names.tasks[name] = task, key
 
     def offer(self, name: str, role: str, agent: str, size: str) -> None:
@@ -108,6 +122,7 @@ class TestCluster:
         if issubclass(policy, Reclaimer):
             reclaimer = self._start(policy, settings)
             decisions._actions = reclaimer._sdk_run()
+            decisions._moves = reclaimer._sdk_moves
             decisions._take_notes(reclaimer)
         elif issubclass(policy, Allocator):
             _Host(self._start(Placer, {}), decisions).run(self._start(policy, settings))
@@ -129,6 +144,9 @@ class TestCluster:
             cluster.offers.clear()
         for request in cluster.requests.values() if Topic.WAITING not in topics else ():
             request.waiting = 0
+        members: list[Request | Task] = [*cluster.requests.values(), *cluster.tasks.values()]
+        for member in members if Topic.JOBS not in topics else ():
+            member.job = Job()
         for agent in cluster.agents.values() if Topic.LOAD not in topics else ():
             agent.load = None
         if Topic.USAGE not in topics:
@@ -207,6 +225,7 @@ class _Host:
         self._decisions._offers.append((account, agent, lots))
         cluster = self._placer.cluster
         take_offer(cluster.agents[agent.id], Lots({cluster.pools[pool.id]: amount for pool, amount in lots.items()}))
+        cluster._changed_agents.add(agent.id)
 
     def place(self, request: Request, budget: Mapping[str, int], avoid: set[int]) -> tuple[int, int] | _Refusal:
         cluster = self._placer.cluster
@@ -217,8 +236,8 @@ class _Host:
         return answer.agent.id, answer.mask()
 
     def withdraw(self, count: int) -> None:
-        for _ in range(count):
-            self._decisions._placements.pop()[1].apply(-1)
+        del self._decisions._placements[len(self._decisions._placements) - count :]
+        self._placer._sdk_withdraw(count)
 
     def hold(self, request: Request, agent: Agent) -> None:
         self._decisions._holds.append((request, agent))

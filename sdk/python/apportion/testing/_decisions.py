@@ -5,7 +5,7 @@ from .._causes import Behind, Cause, Guarantee, Headroom, Idle, Limit, Plain
 from .._cluster import UNIT, Account, Agent, Lots, Pool, Request
 from .._fit import Taken
 from .._policy import Policy
-from .._reclaimer import _Preempt, _Release, _Rescind
+from .._reclaimer import _Move, _Preempt, _Release, _Rescind
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Decisions:
         self._offers: list[tuple[Account, Agent, Lots]] = []
         self._holds: list[tuple[Request, Agent]] = []
         self._actions: list[_Rescind | _Preempt | _Release] = []
+        self._moves: list[_Move] = []
         self._reasons: dict[tuple[type, int] | None, Cause] = {}
         self._accounts: dict[int, int] = {}
         self._served: set[int] = set()
@@ -59,6 +60,10 @@ class Decisions:
     def victims(self) -> list[str]:
         """The tasks that were marked for preemption."""
         return [_name(self._names.tasks, task.id) for it in self._preemptions() for task in it.victims]
+
+    def moved(self) -> list[tuple[str, str]]:
+        """The tasks that were to be moved, each with the agent that it was to go to."""
+        return [(_name(self._names.tasks, it.task.id), it.to.hostname) for it in self._moves]
 
     def reason(self, name: str) -> str | None:
         """Why a request or a framework was not served, an offer was rescinded or a task was preempted.

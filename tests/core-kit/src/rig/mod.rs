@@ -5,7 +5,7 @@ mod stepping;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{Config, Demand, Effect, Launch, OfferInfo, RescindCause, Subscription};
+use apportion_core::{Config, Demand, Effect, JobSpec, Launch, OfferInfo, RescindCause, Subscription};
 use apportion_runtime::Policies;
 use apportion_types::TaskState;
 
@@ -82,6 +82,11 @@ impl Rig {
 
     pub fn submit(&mut self, name: &str, demand: Demand) -> &mut Self {
         self.cluster.submit_job(named_job(name, demand)).unwrap();
+        self
+    }
+
+    pub fn submit_job(&mut self, spec: JobSpec) -> &mut Self {
+        self.cluster.submit_job(spec).unwrap();
         self
     }
 

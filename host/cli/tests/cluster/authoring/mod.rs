@@ -1,5 +1,6 @@
 //! `apportion plugin`, used as a newcomer would. Tests that need a WebAssembly toolchain are left to `tests/run`.
 
+mod examples;
 mod findings;
 mod powerless;
 mod shipped;

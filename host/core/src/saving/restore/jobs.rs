@@ -9,7 +9,7 @@ use crate::jobs::{Attempts, Disruption, Gang, Job, Rendezvous, Rerun, Results, S
 use crate::saving::convert::{read_amounts, read_case, read_command};
 use crate::saving::key::Key;
 use crate::saving::records::{self, DISRUPTIONS, EXPECTATIONS, JOB_STATES, STAGES};
-use crate::{Cluster, Demand, Dependency, Failure, JobSpec, SubmittedJob, Time};
+use crate::{Affinity, Cluster, Demand, Dependency, Failure, JobSpec, SubmittedJob, Time};
 
 #[derive(Default)]
 pub(super) struct SavedJob {
@@ -44,6 +44,7 @@ fn read_spec(serial: u64, record: records::Job) -> Result<SubmittedJob, Invalid>
         owner: record.owner.into(),
         labels: record.labels,
         demand,
+        affinity: Affinity { together: record.together, apart: record.apart },
         command: Arc::new(read_command(record.command)),
         array: record.array.map(|text| text.parse::<Array>()).transpose()?,
         after: record.after.into_iter().map(dependency).collect::<Result<_, Invalid>>()?,
@@ -60,7 +61,7 @@ fn read_spec(serial: u64, record: records::Job) -> Result<SubmittedJob, Invalid>
 
 fn read_attempts(record: Option<records::Attempts>) -> Attempts {
     let records::Attempts { ended, crashes, failures, failed_on } = record.unwrap_or_default();
-    Attempts { ended, crashes, failures, failed_on: failed_on.map(Into::into) }
+    Attempts { ended, crashes, failures, failed_on: failed_on.map(Into::into), moving_to: None }
 }
 
 fn read_job(spec: SubmittedJob, arrival: u64, progress: records::Progress) -> Result<Job, Invalid> {

@@ -153,7 +153,12 @@ impl PolicyManager {
     pub(crate) fn round_began(&mut self, input: &RoundInput, cluster: &Cluster) {
         self.shadows.iter_mut().flatten().for_each(|shadow| shadow.join(cluster, || plugins(&self.versions)));
         self.prepare_next(cluster);
-        let copy = || RoundInput { now: input.now, changes: input.changes.clone(), snapshot: None };
+        let copy = || RoundInput {
+            now: input.now,
+            changes: input.changes.clone(),
+            snapshot: None,
+            ready: input.ready.clone(),
+        };
         self.followed = self.followed_topics().map(|_| copy());
     }
 

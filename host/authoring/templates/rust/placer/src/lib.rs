@@ -1,6 +1,6 @@
 //! Puts each task where the most of one resource is free, but never on an agent with the attribute `cordoned`.
 
-use apportion_plugin::{AgentId, Placer, Placing, Setting};
+use apportion_plugin::{AgentId, DependsOn, Placer, Placing, Setting};
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,11 +18,14 @@ impl Placer for Roomiest {
     const SETTINGS: &'static [Setting] =
         &[Setting { name: "resource", default: "\"cpus\"", description: "The resource to look for the most of." }];
 
+    /// This lets the SDK keep scores until an agent changes. Widen it if `filter` or `score` comes to look at more.
+    const DEPENDS_ON: DependsOn = DependsOn::Agent;
+
     fn new(settings: Settings, _seed: u64) -> Result<Self, String> {
         Ok(Self { resource: settings.resource.unwrap_or("cpus".into()) })
     }
 
-    /// Only agents that the task fits get this far.
+    /// The SDK sees to it that the task fits.
     fn filter(&mut self, task: &Placing<'_>, agent: AgentId) -> bool {
         task.cluster[agent].attribute("cordoned").is_none()
     }
