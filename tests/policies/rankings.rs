@@ -28,7 +28,7 @@ impl<const LOOKS_AT: usize, const KEEPS: bool> Placer for Scorer<LOOKS_AT, KEEPS
         let factor = [1, size, size + i64::from(task.cluster[task.request].priority)][LOOKS_AT];
         match task.cluster.amount_named(task.cluster[agent].free(), "cpus") / 1000 * factor % 7 {
             0 => f64::NAN,
-            rest => (rest - 3) as f64 * if agent.0 % 2 == 0 { 1.0 } else { -1.0 },
+            rest => (rest - 3) as f64 * if agent.0.is_multiple_of(2) { 1.0 } else { -1.0 },
         }
     }
 }

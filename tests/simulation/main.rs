@@ -58,10 +58,9 @@ fn the_same_seed_gives_the_same_run() {
     assert_ne!(first.digest, run(2).digest);
 }
 
-/// In the first, a filter's pool has the id of an earlier pool of ports. In the second, one acknowledgement
-/// confirms two ends of a task id, and the master restarts.
+/// Ids are used again, and histories fill up, only in runs that are longer than the batch's.
 #[test]
-fn rare_orders_of_events_break_no_invariant() {
+fn long_runs_break_no_invariant() {
     for seed in [667, 723] {
         batch::simulate(seed, 10_000, None).unwrap_or_else(|failure| panic!("{failure}"));
     }

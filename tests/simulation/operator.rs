@@ -72,6 +72,11 @@ fn give_a_course(spec: &mut JobSpec, others: &[JobInfo], dice: &mut Dice) {
         3 => spec.service = !spec.demand.gang,
         _ => {}
     }
+    // A gang or a service with such a rule might never fit.
+    if !spec.demand.gang && !spec.service && dice.percent(10) {
+        let rule = if dice.percent(50) { &mut spec.affinity.together } else { &mut spec.affinity.apart };
+        *rule = Some("hostname".to_owned());
+    }
     if !spec.demand.gang && !spec.service && dice.percent(30) {
         spec.array = Some(format!("10-{}%{}", 9 + spec.demand.count, dice.pick(&[1, 2])).parse().unwrap());
     }

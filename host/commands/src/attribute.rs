@@ -87,7 +87,7 @@ async fn list(master: &Master, name: Option<String>, options: &Options) -> Resul
         ensure!(!agents.is_empty(), "no agent has the id or host name {name:?}");
     }
     let agents: Vec<_> = agents.into_iter().map(Agent::read).collect::<Result<_, _>>()?;
-    options.print_list("attributes", agents.iter().flat_map(entries).collect(), |entries| table(entries))
+    options.print_list("attributes", agents.iter().flat_map(entries).collect(), table)
 }
 
 fn entries(agent: &Agent) -> Vec<Entry> {
