@@ -35,7 +35,7 @@ pub struct Options {
 struct Update {
     written: Vec<String>,
     removed: Vec<String>,
-    /// Those of the written and removed files that may have held the author's work.
+    /// The written and removed files that may have held the author's work.
     saved: Vec<String>,
     /// The directory that now has them.
     saved_in: Option<String>,

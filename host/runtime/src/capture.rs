@@ -85,6 +85,8 @@ impl Capture {
         let is_in_range = capture.snapshot.iter().filter_map(Update::change).all(|change| match change {
             Change::Resources(all) => all.iter().all(|it| it.id < MAX_ID),
             Change::Requests(all) => all.iter().all(|it| it.id < MAX_ID),
+            Change::Agents(all) => all.iter().all(|it| it.id < MAX_ID),
+            Change::Totals(rows) | Change::Tasks(rows) => rows.iter::<1>().all(|row| row.id::<u32>(0) < MAX_ID),
             Change::Removed(removal) => removal.ids.iter().all(|&id| id < MAX_ID),
             _ => true,
         });
