@@ -15,6 +15,7 @@ impl Cluster {
     }
 
     #[cold]
+    #[inline(never)]
     fn meets_an_own_minimum(&self, amounts: &Amounts) -> bool {
         self.own_minimums.values().any(|sizes| self.meets(sizes, amounts))
     }
@@ -33,8 +34,16 @@ impl Cluster {
 
     #[inline(always)]
     pub(crate) fn is_enough_for(&self, account: AccountId, lots: &Lots) -> bool {
-        let sizes = if self[account].has_own_minimum { &self.own_minimums[&account] } else { &self.minimum_offer };
-        !lots.is_empty() && self.meets(sizes, &lots.amounts())
+        if self.own_minimums.is_empty() {
+            return !lots.is_empty() && self.meets(&self.minimum_offer, &lots.amounts());
+        }
+        self.meets_minimum_of(account, lots)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn meets_minimum_of(&self, account: AccountId, lots: &Lots) -> bool {
+        !lots.is_empty() && self.meets(self.own_minimums.get(&account).unwrap_or(&self.minimum_offer), &lots.amounts())
     }
 
     pub(super) fn set_own_minimums(&mut self, rows: &Rows, changes: &mut Changes) {
@@ -43,10 +52,7 @@ impl Cluster {
             told.entry(id.into()).or_default().push(row.pairs().collect());
         }
         told.retain(|id, sizes| self.own_minimums.get(id) != Some(sizes));
-        for &id in told.keys() {
-            self.accounts[id].has_own_minimum = true;
-            changes.opened.insert(id);
-        }
+        changes.opened.extend(told.keys().copied());
         if !told.is_empty() {
             self.own_minimums.append(&mut told);
             Vec::from_iter(self.agents.iter().map(|(id, _)| id)).into_iter().for_each(|id| self.review_offerable(id));

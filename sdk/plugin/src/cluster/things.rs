@@ -176,7 +176,6 @@ pub struct Account {
     /// The selector of its open demand, if it has any.
     pub(crate) open: Option<Option<SelectorId>>,
     pub(crate) capabilities: u32,
-    pub(crate) has_own_minimum: bool,
 }
 
 impl Account {

@@ -177,7 +177,6 @@ impl Cluster {
             grants: 0,
             open: None,
             capabilities: 0,
-            has_own_minimum: false,
         });
         let open = info.open.map(|open| open.selector.map(SelectorId));
         let capabilities = info.open.map_or(0, |open| open.capabilities);
