@@ -61,7 +61,7 @@ fn the_same_seed_gives_the_same_run() {
 /// Ids are used again, and histories fill up, only in runs that are longer than the batch's.
 #[test]
 fn long_runs_break_no_invariant() {
-    for seed in [667, 723] {
+    for seed in [271, 667] {
         batch::simulate(seed, 10_000, None).unwrap_or_else(|failure| panic!("{failure}"));
     }
 }

@@ -84,7 +84,9 @@ impl Cluster {
         if self.jobs[serial].gang.is_some() {
             return self.count_member(serial, ending, status);
         }
-        let mut rerun = self.rerun_after(&self.jobs[serial], position, launch, ending);
+        // A service can do with another index in place of one that may still be running.
+        let is_retired = self.jobs[serial].spec.service && !is_dead;
+        let mut rerun = self.rerun_after(&self.jobs[serial], position, launch, ending).filter(|_| !is_retired);
         let (job, stage) = (&mut self.jobs[serial], rerun.as_ref().map(|rerun| rerun.stage));
         if let Some(rerun) = rerun.as_mut().filter(|_| stage == Some(Stage::Requeued) && moving_to.is_some()) {
             // Like a retry, it asks by itself and keeps off the agent where it was.
@@ -110,8 +112,6 @@ impl Cluster {
             Attempts { ended: earlier.ended.saturating_add(1), failed_on: None, moving_to: None, ..earlier };
         let stage = match ending {
             Ending::Finished if !service => return None,
-            // It may be running, and a service can do with another index.
-            Ending::Abandoned if service => return None,
             _ if job.killed => Stage::Stopped,
             Ending::Unstarted => Stage::Requeued,
             Ending::Evicted if may_requeue => Stage::Requeued,
