@@ -147,7 +147,12 @@ impl<'a> Replay<'a> {
         while let Some(job) = self.arrivals.pop_front_if(|job| job.submitted <= now) {
             let live = job.after.iter().filter_map(|line| self.awaited.get(line)?.as_ref());
             let after = live.map(|id| Dependency { job: id.clone(), expected: Expected::Any }).collect();
-            let spec = JobSpec { after, array: job.array.clone(), ..play::job(String::new(), job.demand.clone()) };
+            let spec = JobSpec {
+                after,
+                owner: job.owner.clone(),
+                array: job.array.clone(),
+                ..play::job(String::new(), job.demand.clone())
+            };
             let queued = self.cluster.submit_job(spec).with_context(|| format!("the job on line {}", job.line))?;
             self.awaited.entry(job.line).and_modify(|id| *id = Some(queued.job.id.clone()));
             self.live.insert(queued.job.serial, LiveJob { job, finished: 0, work_done: Duration::ZERO });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_core::{Demand, Time};
@@ -16,6 +17,8 @@ pub(crate) struct Job {
     /// Where it is in its file.
     pub(crate) line: usize,
     pub(crate) name: String,
+    /// Who submitted it. It is empty if that is not known.
+    pub(crate) owner: Arc<str>,
     pub(crate) submitted: Time,
     /// The run time of the longest task, and of any task that is not in `task_run_times`.
     pub(crate) run_time: Duration,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use apportion_core::{Demand, Time};
-use apportion_types::{Constraint, GPUS, Quantities, Quantity};
+use apportion_types::{Constraint, GPUS, Quantities, Quantity, check_label};
 
 use super::sheet::{Cell, Column, Row, Sheet};
 use super::{CPU_HEADINGS, GPU_HEADINGS, MEM_HEADINGS, MODEL, Times};
@@ -12,6 +12,7 @@ use crate::compare::workload::{CPUS, Job, MEM, SkipCause, Workload};
 
 struct Columns {
     name: Column,
+    user: Column,
     role: Column,
     submit: Column,
     run_time: Column,
@@ -56,10 +57,11 @@ impl Columns {
     fn of(sheet: &mut Sheet) -> Result<Self> {
         // A pod holds its resources whatever comes of it, so this is of no use, but no surprise either.
         sheet.column(&["pod_phase"])?;
-        let role = sheet.column(&["role"])?;
-        let role = if role.exists() { role } else { sheet.column(&["user"])? };
+        let (user, role) = (sheet.column(&["user"])?, sheet.column(&["role"])?);
+        let role = if role.exists() { role } else { user };
         Ok(Self {
             name: sheet.column(&["name"])?,
+            user,
             role: if role.exists() { role } else { sheet.column(&["qos"])? },
             submit: sheet.column(&["submit", "submit_time", "creation_time"])?,
             run_time: sheet.column(&["run_time", "duration"])?,
@@ -80,6 +82,8 @@ impl Columns {
 
     fn job(&self, row: &Row, times: Times) -> Result<Result<Job, SkipCause>> {
         let name = row.get(self.name, Cell::name)?.unwrap_or_default().to_owned();
+        let owner =
+            row.get(self.user, |cell| Ok(check_label(cell.text).map(|()| cell.text)?))?.unwrap_or_default().into();
         let demand = self.demand(row)?;
         let submitted = if self.submit.exists() { row.get(self.submit, Cell::seconds)? } else { Some(Duration::ZERO) };
         let run_time = self.run_time(row, submitted)?.or_else(|cause| times.fill_in(None).ok_or(cause));
@@ -89,7 +93,7 @@ impl Columns {
             Some(_) if lacks_cpus || demand.size.is_empty() || demand.count == 0 => Err(SkipCause::NoSize),
             Some(submitted) => run_time.map(|run_time| {
                 let submitted = Time::default() + submitted;
-                Job { line: row.line, name, submitted, run_time, demand, ..Job::default() }
+                Job { line: row.line, name, owner, submitted, run_time, demand, ..Job::default() }
             }),
         })
     }

@@ -145,7 +145,16 @@ impl Reader {
         let array =
             job.max_running.map(|max| format!("0-{}%{max}", job.count.saturating_sub(1)).parse()).transpose()?;
         self.jobs_by_id.insert(job.id, self.jobs.len());
-        self.jobs.push(Job { line, name: job.name, submitted: self.now, demand, array, after, ..Job::default() });
+        self.jobs.push(Job {
+            line,
+            name: job.name,
+            owner: job.owner.unwrap_or_default().into(),
+            submitted: self.now,
+            demand,
+            array,
+            after,
+            ..Job::default()
+        });
         Ok(())
     }
 

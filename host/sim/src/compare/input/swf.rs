@@ -142,9 +142,10 @@ impl Record {
         let submitted = times.fill_in(self.submitted).ok_or(SkipCause::NoSubmitTime)?;
         let size = Quantities::from_iter([(CPUS.to_owned(), self.cpus.ok_or(SkipCause::NoSize)?)]);
         let run_time = times.fill_in(self.run_time).ok_or(SkipCause::NoRunTime)?;
+        let owner = self.role.as_ref().map_or("", Role::as_str).into();
         let role = self.role.unwrap_or_default();
         let demand = Demand { role, size, count: 1, estimate: self.estimate, ..Demand::default() };
-        Ok(Job { line: self.line, submitted: Time::default() + submitted, run_time, demand, ..Job::default() })
+        Ok(Job { line: self.line, owner, submitted: Time::default() + submitted, run_time, demand, ..Job::default() })
     }
 }
 

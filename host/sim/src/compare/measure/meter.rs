@@ -143,6 +143,7 @@ impl Meter {
             (Metric::MeanWait, ratio(self.waits_s.iter().sum(), jobs)),
             (Metric::MedianWait, quantile(&self.waits_s, 0.5)),
             (Metric::P99Wait, quantile(&self.waits_s, 0.99)),
+            (Metric::MaxWait, quantile(&self.waits_s, 1.0)),
             (Metric::Slowdown, ratio(self.slowdowns, jobs)),
             (Metric::Fairness, 100.0 - mean(timeline.values(|it| 100.0 - it.fairness))),
             (Metric::UnmetGuarantees, ratio(100.0 * unmet, owed)),

@@ -27,6 +27,7 @@ fn the_metrics_are_those_of_the_schedule() {
         ("mean_wait_s", 85.0),
         ("median_wait_s", 105.0),
         ("p99_wait_s", 129.7),
+        ("max_wait_s", 130.0),
         ("mean_bounded_slowdown", (1.0 + 2.8 + 13.2 + 3.4) / 4.0),
         ("cpu_utilisation_pct", 69.0),
         ("gpu_allocation_pct", 0.0),
@@ -51,6 +52,19 @@ fn drf_serves_the_user_who_holds_less_and_fifo_the_one_who_came_first() {
 #[test]
 fn jobs_arrive_by_submit_time_and_then_in_the_order_of_the_file() {
     assert_metrics(run(policies("fifo"), "30,1,4,a 0,10,4,c 0,20,4,b"), &[("mean_wait_s", 10.0 / 3.0)]);
+}
+
+#[test]
+fn a_traces_user_owns_the_job_whatever_its_role() {
+    for (jobs, expected) in [
+        ("run_time,cpus,user,role\n1,1,Ada L,web", ("Ada L", "web")),
+        ("run_time,cpus,user\n1,1,ada", ("ada", "ada")),
+        ("1 10 5 60 4 -1 -1 8 120 -1 1 12 3 -1 -1 -1 -1 -1", ("user12", "user12")),
+        ("1 10 5 60 4 -1 -1 8 120 -1 1 -1 3 -1 -1 -1 -1 -1", ("", "*")),
+    ] {
+        let job = &trace(ONE_NODE, jobs, "").workload.jobs[0];
+        assert_eq!((&*job.owner, job.demand.role.as_str()), expected);
+    }
 }
 
 #[test]
