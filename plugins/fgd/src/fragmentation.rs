@@ -1,5 +1,7 @@
 //! How much of an agent's free GPU a typical task could not use, on average.
 
+use std::cell::LazyCell;
+
 use apportion_plugin::{AgentId, Cluster, ResourceId, Scoring, UNIT, Vacancy, Zones};
 use apportion_types::Attributes;
 
@@ -37,10 +39,16 @@ impl Fragmentation {
 
 impl Scoring for Fragmentation {
     fn class(&self, cluster: &Cluster, agent: AgentId) -> u64 {
-        let mut attributes = Attributes::default();
-        // The master has checked them already.
-        cluster[agent].attributes().for_each(|(name, value)| _ = attributes.push(name, value));
-        self.zones.class(|zone| zone.contains(cluster, agent, &attributes))
+        let attributes = LazyCell::new(|| {
+            let mut attributes = Attributes::default();
+            // The master has checked them already.
+            cluster[agent].attributes().for_each(|(name, value)| _ = attributes.push(name, value));
+            attributes
+        });
+        self.zones.class(|zone| match zone {
+            Zone::Given(constraints) => constraints.iter().all(|it| it.admits(cluster[agent].hostname(), &attributes)),
+            Zone::Learnt(agents) => agents.contains(agent),
+        })
     }
 
     fn value(&self, vacancy: &Vacancy) -> f64 {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use apportion_plugin::{AgentId, AgentSet, Cluster, Kind, ResourceId, UNIT};
-use apportion_types::{Attributes, Constraint, GPUS, Quantity};
+use apportion_plugin::{AgentSet, Kind, ResourceId, UNIT};
+use apportion_types::{Constraint, GPUS, Quantity};
 use serde::Deserialize;
 
 /// The commonest shapes that make up this much of the mix are typical.
@@ -34,15 +34,6 @@ pub(crate) struct Shape {
 pub(crate) enum Zone {
     Given(Vec<Constraint>),
     Learnt(AgentSet),
-}
-
-impl Zone {
-    pub(crate) fn contains(&self, cluster: &Cluster, id: AgentId, attributes: &Attributes) -> bool {
-        match self {
-            Self::Given(constraints) => constraints.iter().all(|it| it.admits(cluster[id].hostname(), attributes)),
-            Self::Learnt(agents) => agents.contains(id),
-        }
-    }
 }
 
 impl TryFrom<Entry> for Shape {

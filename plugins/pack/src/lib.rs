@@ -8,12 +8,10 @@
 //! CPU and memory next to a free GPU only as a last resort.
 
 mod measure;
-mod shelf;
 
-use apportion_plugin::{AgentId, Cluster, NoSettings, Pick, Placer, Placing, Slots};
+use apportion_plugin::{AgentId, Cluster, Lanes, NoSettings, Pick, Placer, Placing, Shelf, ShelfKey, Slots};
 
-use crate::measure::{LANES, Measure};
-use crate::shelf::{Key, Shelf};
+use crate::measure::Measure;
 
 const WITHOUT_GPUS: usize = 0;
 const GPUS_TAKEN: usize = 1;
@@ -24,8 +22,8 @@ pub struct Pack {
     measure: Measure,
     /// By tier, and then by the resource that the agent is shortest of. Nearly full agents lack
     /// different things, and kept apart like this they can be passed over in whole runs.
-    shelves: [[Shelf; LANES]; 3],
-    shelved: Slots<AgentId, (u8, u8, Key)>,
+    shelves: [[Shelf; Lanes::COUNT]; 3],
+    shelved: Slots<AgentId, (u8, u8, ShelfKey)>,
 }
 
 impl Placer for Pack {
@@ -37,17 +35,17 @@ impl Placer for Pack {
 
     fn place(&mut self, task: &Placing<'_>) -> Pick {
         self.catch_up(task);
-        let (size, needs) = self.measure.of_shape(task.shape());
+        let (size, needs) = (self.measure.size(&task.shape().size), self.measure.lanes.needs(task.shape()));
         let needs_gpus = task.cluster.gpus().is_some_and(|gpus| task.shape().size[gpus] > 0);
         let tiers = &mut self.shelves[if needs_gpus { GPUS_FREE } else { WITHOUT_GPUS }..];
-        let tightest = |shelves: &mut [Shelf; LANES]| {
-            let search = |best: Option<Key>, shelf: &mut Shelf| {
-                let range = Key::new(size, AgentId(0))..best.unwrap_or(Key::MAX);
+        let tightest = |shelves: &mut [Shelf; Lanes::COUNT]| {
+            let search = |best: Option<ShelfKey>, shelf: &mut Shelf| {
+                let range = ShelfKey::new(size, AgentId(0))..best.unwrap_or(ShelfKey::MAX);
                 shelf.first(&range, needs, &|agent| task.fits(agent)).or(best)
             };
             shelves.iter_mut().fold(None, search)
         };
-        tiers.iter_mut().find_map(tightest).map(Key::agent).into()
+        tiers.iter_mut().find_map(tightest).map(ShelfKey::agent).into()
     }
 }
 
@@ -74,8 +72,8 @@ impl Pack {
             devices if devices.iter().all(|device| device.free == 0) => GPUS_TAKEN,
             _ => GPUS_FREE,
         };
-        let (size, room) = self.measure.of_agent(agent);
-        let (key, lane) = (Key::new(size, id), self.measure.scarcest(room));
+        let (size, room) = (self.measure.size(&agent.free().amounts()), self.measure.lanes.room(agent));
+        let (key, lane) = (ShelfKey::new(size, id), self.measure.scarcest(room));
         self.shelves[tier][lane].insert(key, room);
         *self.shelved.slot(id) = Some((tier as u8, lane as u8, key));
     }

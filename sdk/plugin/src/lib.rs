@@ -60,7 +60,10 @@ pub use cluster::{
 };
 /// Random numbers. Make one with `Rng::with_seed` from the seed that a policy is started with.
 pub use fastrand::Rng;
-pub use placer::{AgentSet, Census, DependsOn, Kind, Pick, Placer, Placing, Scores, Scoring, Vacancy, Zones};
+pub use placer::{
+    AgentSet, Census, DependsOn, Kind, LaneMap, Lanes, Pick, Placer, Placing, Scores, Scoring, Shelf, ShelfKey,
+    Vacancy, Zones,
+};
 pub use reclaimer::{Forecast, IdleOffers, Pace, Reclaimer, Reclaiming, RoleSums};
 pub use report::{Cause, Level, Waiter, log};
 pub use settings::{NoSettings, Setting, Span};

@@ -1,8 +1,11 @@
 //! Writing a placer.
 
 mod census;
+mod groups;
+mod lanes;
 mod rankings;
 mod scores;
+mod shelf;
 mod zones;
 
 use std::cell::Cell;
@@ -12,9 +15,12 @@ use apportion_abi::{AgentId, RequestId, wire};
 use serde::de::DeserializeOwned;
 
 pub use self::census::{AgentSet, Census, Kind};
+pub use self::groups::Vacancy;
+pub use self::lanes::{LaneMap, Lanes};
 pub use self::rankings::DependsOn;
 use self::rankings::Rankings;
-pub use self::scores::{Scores, Scoring, Vacancy};
+pub use self::scores::{Scores, Scoring};
+pub use self::shelf::{Shelf, ShelfKey};
 pub use self::zones::Zones;
 use crate::cluster::{Bits, Taken};
 use crate::export::Driver;

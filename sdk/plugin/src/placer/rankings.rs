@@ -153,7 +153,7 @@ impl Search<'_> {
 }
 
 /// A number that is ordered as scores are. NaN is the worst score, and the two zeros are equal.
-fn rank_of(score: f64) -> u64 {
+pub(super) fn rank_of(score: f64) -> u64 {
     let bits = (score.max(f64::NEG_INFINITY) + 0.0).to_bits();
     if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }
 }

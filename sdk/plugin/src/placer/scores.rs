@@ -1,29 +1,24 @@
 //! Finding the cheapest agent for a task, while scoring each distinct state of an agent only once.
+//!
+//! Each size of task has a heap of the groups of agents that it fits. A task adds the groups that are new since the
+//! last of its size, and takes the top. Groups that have gone stay in a heap until they are in the way.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::hash::{Hash, Hasher};
 
-use apportion_abi::{AgentId, Amounts, ResourceId, UNIT};
+use apportion_abi::{AgentId, Amounts, UNIT};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use crate::{Cluster, Pick, Placing, Slots};
+use super::groups::{Group, Groups, Vacancy, Version};
+use super::rankings::rank_of;
+use crate::{Cluster, Pick, Placing};
 
-/// With more costs than this, which take 16 MiB, all are forgotten.
-const MAX_CELLS: usize = 1 << 20;
-/// What a size costs to remember, in cells, besides its costs.
-const CELLS_PER_SIZE: usize = 16;
-
-/// What is free on an agent, as it is or as a task would leave it.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Vacancy {
-    /// See [`Scoring::class`].
-    pub class: u64,
-    /// Reservations included, whoever they are for.
-    pub free: Amounts,
-    /// What is free of each GPU.
-    pub devices: SmallVec<[i64; 8]>,
-}
+/// With room for more quotes than this, which take 16 MiB, all are forgotten.
+const MAX_QUOTES: usize = (16 << 20) / size_of::<Quote>();
+/// What a size costs to remember, in quotes, besides its own.
+const QUOTES_PER_SIZE: usize = 8;
 
 /// How [`Scores`] compares agents. The same question must get the same answer until it is reset.
 pub trait Scoring {
@@ -47,160 +42,150 @@ pub trait Scoring {
 /// The agents, grouped by vacancy, with what each size of task costs in each group.
 #[derive(Default)]
 pub struct Scores {
-    is_filled: bool,
-    groups: Vec<Group>,
-    unused: Vec<usize>,
-    by_vacancy: FxHashMap<VacancyKey, usize>,
-    group_of: Slots<AgentId, usize>,
-    last_stamp: u32,
-    /// By size, and then by group.
-    costs: FxHashMap<AmountsKey, Vec<Cell>>,
-    cells: usize,
+    is_current: bool,
+    groups: Groups,
+    by_size: FxHashMap<Size, Quotes>,
+    /// The capacity of all the heaps.
+    capacity: usize,
 }
 
-type AmountsKey = SmallVec<[(ResourceId, i64); 4]>;
-type VacancyKey = (u64, AmountsKey, SmallVec<[i64; 8]>);
+#[derive(PartialEq, Eq)]
+struct Size(Amounts);
 
+impl Hash for Size {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|entry| entry.hash(state));
+    }
+}
+
+/// What one size of task costs wherever it fits.
 #[derive(Default)]
-struct Group {
-    /// Tells its cells from those of earlier groups in the same place.
-    stamp: u32,
-    agents: BTreeSet<AgentId>,
-    value: f64,
-    vacancy: Box<Vacancy>,
+struct Quotes {
+    heap: BinaryHeap<Quote>,
+    /// The stamp of the last group that it has taken in.
+    seen: u64,
+    /// How many were left when those of former groups were last swept out.
+    swept: usize,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Cell {
-    stamp: u32,
+/// What a task costs in one group. The greatest is the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Quote {
+    cheapness: u64,
+    /// No agent of the group comes before this one, which may have left it.
+    first: Reverse<AgentId>,
     /// The GPU that a share should take.
     device: Option<u8>,
-    /// Infinite if the task does not fit.
-    cost: f64,
+    group: Version,
 }
 
 impl Scores {
     /// Forgets every score, for when the scoring has changed.
     pub fn reset(&mut self) {
-        *self = Self::default();
+        self.is_current = false;
     }
 
     /// The cheapest agent that the task fits, and among equals the one with the lowest id. It must be
     /// called for every task, or else be reset.
     pub fn cheapest(&mut self, task: &Placing<'_>, scoring: &impl Scoring) -> Pick {
         self.catch_up(task, scoring);
-        let size = &task.shape().size;
-        let cells = self.costs.entry(size.iter().collect()).or_insert_with(|| {
-            self.cells += CELLS_PER_SIZE;
-            Vec::new()
+        let quotes = self.by_size.entry(Size(task.shape().size.clone())).or_insert_with(|| {
+            self.capacity += QUOTES_PER_SIZE;
+            Quotes::default()
         });
-        self.cells += self.groups.len() - cells.len();
-        cells.resize(self.groups.len(), Cell::default());
+        self.capacity -= quotes.heap.capacity();
+        quotes.catch_up(&self.groups, task, scoring);
+        self.capacity += quotes.heap.capacity();
 
-        let mut best: Option<(Cell, AgentId)> = None;
-        for (group, cell) in self.groups.iter().zip(cells).filter(|(group, _)| !group.agents.is_empty()) {
-            if cell.stamp != group.stamp {
-                *cell = group.price(size, task.cluster.gpus(), scoring);
-            }
-            if cell.cost <= best.map_or(f64::MAX, |(best, _)| best.cost) {
-                let rival = best.filter(|(best, _)| best.cost == cell.cost).map(|(_, agent)| agent);
-                let mut agents = group.agents.iter().take_while(|&&agent| rival.is_none_or(|rival| agent < rival));
-                best = agents.find(|&&agent| task.fits(agent)).map(|&agent| (*cell, agent)).or(best);
-            }
-        }
-        match best {
-            Some((Cell { device: Some(device), .. }, agent)) if task.fits_on(agent, 1 << device) => {
+        let top = quotes.top(&self.groups);
+        match top.filter(|top| task.fits(top.first.0)).or_else(|| quotes.best_allowed(&self.groups, task)) {
+            Some(Quote { first: Reverse(agent), device: Some(device), .. }) if task.fits_on(agent, 1 << device) => {
                 Pick::Devices(agent, 1 << device)
             }
-            best => best.map(|(_, agent)| agent).into(),
+            best => best.map(|quote| quote.first.0).into(),
         }
     }
 
     fn catch_up(&mut self, task: &Placing<'_>, scoring: &impl Scoring) {
-        if self.cells > MAX_CELLS {
-            (self.costs, self.cells) = Default::default();
+        let class = |agent| scoring.class(task.cluster, agent);
+        if !self.is_current || self.capacity > MAX_QUOTES {
+            self.by_size.clear();
+            self.capacity = 0;
         }
-        if self.last_stamp > u32::MAX / 2 {
-            self.reset();
-        }
-        if std::mem::replace(&mut self.is_filled, true) {
-            task.changes.agents.iter().for_each(|&id| self.regroup(task.cluster, id, scoring));
+        if std::mem::replace(&mut self.is_current, true) {
+            task.changes.agents.iter().for_each(|&id| self.groups.update(task.cluster, id, class));
         } else {
-            task.cluster.agents().iter().for_each(|(id, _)| self.regroup(task.cluster, id, scoring));
+            self.groups.review(task.cluster, class);
+        }
+    }
+}
+
+impl Quotes {
+    fn catch_up(&mut self, groups: &Groups, task: &Placing<'_>, scoring: &impl Scoring) {
+        let size = &task.shape().size;
+        let gpus = task.cluster.gpus().map_or(0, |gpus| size[gpus]);
+        self.heap.extend(groups.since(self.seen, size).filter_map(|(version, group)| {
+            let (cost, device) = price(group, size, gpus, scoring);
+            let first = Reverse(*group.agents.first()?);
+            (cost < f64::INFINITY).then(|| Quote { cheapness: rank_of(-cost), first, device, group: version })
+        }));
+        self.seen = groups.last_stamp();
+        if self.heap.len() > 2 * self.swept {
+            self.heap.retain(|quote| groups.get(quote.group).is_some());
+            self.swept = self.heap.len();
         }
     }
 
-    fn regroup(&mut self, cluster: &Cluster, id: AgentId, scoring: &impl Scoring) {
-        let former = self.group_of.remove(id);
-        if let Some(agent) = cluster.agents().get(id).filter(|agent| !agent.free().is_empty()) {
-            let devices = agent.devices().iter().map(|device| device.free).collect();
-            let vacancy = Vacancy { class: scoring.class(cluster, id), free: agent.free().amounts(), devices };
-            let index = self.find_or_add(vacancy, scoring);
-            self.groups[index].agents.insert(id);
-            *self.group_of.slot(id) = Some(index);
-        }
-        if let Some(index) = former.filter(|former| self.group_of.get(id) != Some(former)) {
-            let group = &mut self.groups[index];
-            group.agents.remove(&id);
-            if group.agents.is_empty() {
-                self.by_vacancy.remove(&group.vacancy.key());
-                self.unused.push(index);
+    /// The best quote, with the first agent that its group has now.
+    fn top(&mut self, groups: &Groups) -> Option<Quote> {
+        loop {
+            let mut top = self.heap.peek_mut()?;
+            match groups.get(top.group).and_then(|group| group.agents.first()) {
+                Some(&first) if first == top.first.0 => return Some(*top),
+                Some(&first) => top.first = Reverse(first),
+                None => _ = PeekMut::pop(top),
             }
         }
     }
 
-    fn find_or_add(&mut self, vacancy: Vacancy, scoring: &impl Scoring) -> usize {
-        *self.by_vacancy.entry(vacancy.key()).or_insert_with(|| {
-            let index = self.unused.pop().unwrap_or_else(|| {
-                self.groups.push(Group::default());
-                self.groups.len() - 1
-            });
-            self.last_stamp += 1;
-            let group = &mut self.groups[index];
-            (group.stamp, group.value) = (self.last_stamp, scoring.value(&vacancy));
-            *group.vacancy = vacancy;
-            index
-        })
-    }
-}
-
-impl Group {
-    fn price<S: Scoring>(&self, size: &Amounts, gpus: Option<ResourceId>, scoring: &S) -> Cell {
-        let mut cell = Cell { stamp: self.stamp, device: None, cost: f64::INFINITY };
-        let gpus = gpus.map_or(0, |gpus| size[gpus]);
-        if !self.vacancy.free.covers(size) || gpus > self.vacancy.largest_gpu_task() {
-            return cell;
-        }
-        let mut after = Vacancy::clone(&self.vacancy);
-        after.free -= size;
-        if gpus % UNIT == 0 || !S::PICKS_DEVICES {
-            let untouched = after.devices.iter_mut().filter(|free| **free == UNIT);
-            untouched.take((gpus / UNIT) as usize).for_each(|free| *free = 0);
-            return Cell { cost: scoring.cost(self.value, scoring.value(&after)), ..cell };
-        }
-        let devices = &self.vacancy.devices;
-        for (index, &free) in devices.iter().enumerate() {
-            if free >= gpus && !devices[..index].contains(&free) {
-                after.devices[index] = free - gpus;
-                let cost = scoring.cost(self.value, scoring.value(&after));
-                after.devices[index] = free;
-                if cost < cell.cost {
-                    (cell.cost, cell.device) = (cost, Some(index as u8));
-                }
+    /// The best quote for a task that constraints, reservations or quota keep off some agents, with the first agent
+    /// of the group that it may go on.
+    fn best_allowed(&self, groups: &Groups, task: &Placing<'_>) -> Option<Quote> {
+        let mut best: Option<Quote> = None;
+        for &quote in &self.heap {
+            let would_win = |quote: &Quote| best.is_none_or(|best| *quote > best);
+            if would_win(&quote)
+                && let Some(group) = groups.get(quote.group)
+            {
+                let quotes = group.agents.iter().map(|&agent| Quote { first: Reverse(agent), ..quote });
+                best = quotes.take_while(would_win).find(|quote| task.fits(quote.first.0)).or(best);
             }
         }
-        cell
+        best
     }
 }
 
-impl Vacancy {
-    /// The most `gpus` that one task could have: all the untouched devices, or else a share of one.
-    pub fn largest_gpu_task(&self) -> i64 {
-        let untouched = self.devices.iter().filter(|&&free| free == UNIT).count() as i64;
-        self.devices.iter().copied().fold(untouched * UNIT, i64::max)
+/// What a task of `size`, which has `gpus` in it, costs in a group that has room for it, and on which GPU.
+fn price<S: Scoring>(group: &Group, size: &Amounts, gpus: i64, scoring: &S) -> (f64, Option<u8>) {
+    let before = *group.value.get_or_init(|| scoring.value(&group.vacancy));
+    let mut after = group.vacancy.copy();
+    after.free -= size;
+    if gpus % UNIT == 0 || !S::PICKS_DEVICES {
+        let untouched = after.devices.iter_mut().filter(|free| **free == UNIT);
+        untouched.take((gpus / UNIT) as usize).for_each(|free| *free = 0);
+        return (scoring.cost(before, scoring.value(&after)), None);
     }
-
-    fn key(&self) -> VacancyKey {
-        (self.class, self.free.iter().collect(), self.devices.clone())
+    let (devices, mut best) = (&group.vacancy.devices, (f64::INFINITY, None));
+    for (index, &free) in devices.iter().enumerate() {
+        if free >= gpus && !devices[..index].contains(&free) {
+            after.devices[index] = free - gpus;
+            let cost = scoring.cost(before, scoring.value(&after));
+            after.devices[index] = free;
+            if cost < best.0 {
+                best = (cost, Some(index as u8));
+            }
+        }
     }
+    best
 }

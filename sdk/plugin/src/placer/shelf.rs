@@ -2,27 +2,32 @@
 
 use std::ops::Range;
 
-use apportion_plugin::AgentId;
+use apportion_abi::AgentId;
 
-use crate::measure::Lanes;
+use super::Lanes;
 
 /// A node with more children than this is split.
 const WIDEST: usize = 24;
 
-/// How much an agent has free, and then its id.
+/// An agent's place on a [`Shelf`]: a number that the placer chooses, and then its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Key(u64);
+pub struct ShelfKey(u64);
 
-impl Key {
-    pub(crate) const MAX: Self = Self(u64::MAX);
+impl ShelfKey {
+    /// No agent's key is below this.
+    pub const MIN: Self = Self(0);
+    /// Every agent's key is below this.
+    pub const MAX: Self = Self(u64::MAX);
 
+    /// A lower `order` comes first.
     #[inline]
-    pub(crate) fn new(size: u32, agent: AgentId) -> Self {
-        Self(u64::from(size) << 32 | u64::from(agent.0))
+    pub fn new(order: u32, agent: AgentId) -> Self {
+        Self(u64::from(order) << 32 | u64::from(agent.0))
     }
 
+    /// Whose key it is.
     #[inline]
-    pub(crate) fn agent(self) -> AgentId {
+    pub fn agent(self) -> AgentId {
         AgentId(self.0 as u32)
     }
 }
@@ -30,7 +35,7 @@ impl Key {
 /// An agent, or a subtree.
 struct Entry {
     /// An agent's key. For a subtree, no key in it is above this and every later key is.
-    last: Key,
+    last: ShelfKey,
     /// An agent's room. For a subtree, at least that of each child: a removal leaves it too high until
     /// a search finds that out.
     most: Lanes,
@@ -38,8 +43,9 @@ struct Entry {
     below: Option<Box<Shelf>>,
 }
 
+/// Agents in one order that serves every task. A search for the first that fits skips whole runs that lack room.
 #[derive(Default)]
-pub(crate) struct Shelf(Vec<Entry>);
+pub struct Shelf(Vec<Entry>);
 
 impl Entry {
     fn above(shelf: Shelf) -> Self {
@@ -53,19 +59,20 @@ impl Shelf {
     }
 
     #[inline]
-    fn position(&self, key: Key) -> usize {
+    fn position(&self, key: ShelfKey) -> usize {
         self.0.partition_point(|entry| entry.last < key)
     }
 
+    /// Adds an agent that is not on the shelf.
     #[inline]
-    pub(crate) fn insert(&mut self, key: Key, room: Lanes) {
+    pub fn insert(&mut self, key: ShelfKey, room: Lanes) {
         if let Some(upper) = self.insert_below(key, room) {
             self.0 = vec![Entry::above(std::mem::take(self)), Entry::above(upper)];
         }
     }
 
     /// Returns its upper half if it had to split.
-    fn insert_below(&mut self, key: Key, room: Lanes) -> Option<Self> {
+    fn insert_below(&mut self, key: ShelfKey, room: Lanes) -> Option<Self> {
         let (position, last) = (self.position(key), self.0.len().saturating_sub(1));
         match self.0.get_mut(position.min(last)) {
             Some(Entry { last: bound, most, below: Some(below) }) => {
@@ -79,8 +86,9 @@ impl Shelf {
         (self.0.len() > WIDEST).then(|| Self(self.0.split_off(WIDEST / 2)))
     }
 
+    /// Takes out an agent, which must be on the shelf under this very key.
     #[inline]
-    pub(crate) fn remove(&mut self, key: Key) {
+    pub fn remove(&mut self, key: ShelfKey) {
         self.remove_below(key);
         // Nodes go only once they are empty, so a tree that has shrunk is made shallower from the top.
         while let [Entry { below: Some(only), .. }] = self.0.as_mut_slice() {
@@ -88,7 +96,7 @@ impl Shelf {
         }
     }
 
-    fn remove_below(&mut self, key: Key) {
+    fn remove_below(&mut self, key: ShelfKey) {
         let position = self.position(key);
         if let Some(below) = &mut self.0[position].below {
             below.remove_below(key);
@@ -100,7 +108,12 @@ impl Shelf {
     }
 
     /// The lowest key in `range` whose agent has the room and is accepted by `fits`.
-    pub(crate) fn first(&mut self, range: &Range<Key>, needs: Lanes, fits: &impl Fn(AgentId) -> bool) -> Option<Key> {
+    pub fn first(
+        &mut self,
+        range: &Range<ShelfKey>,
+        needs: Lanes,
+        fits: &impl Fn(AgentId) -> bool,
+    ) -> Option<ShelfKey> {
         for entry in &mut self.0 {
             if entry.most.covers(needs) && entry.last >= range.start {
                 let found = match &mut entry.below {
