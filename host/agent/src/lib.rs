@@ -1,6 +1,6 @@
 //! The agent: it offers one machine's resources to the master and runs tasks there as processes.
 //!
-//! Each task runs under a supervisor, which is the current executable started again. A program
+//! Each task runs under a supervisor, which is forked from the current executable started again. A program
 //! that contains an agent must therefore call [`supervise_if_asked`] before it does anything else.
 //! Supervisors outlive the agent, and the next one in the same work directory takes them over.
 //!

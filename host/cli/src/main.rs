@@ -1,6 +1,7 @@
 //! The `apportion` command.
 
 mod agent;
+mod allocator;
 mod backup;
 mod completions;
 mod config;
@@ -20,9 +21,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use apportion_terminal::output;
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Builder;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 /// A cluster resource manager whose policies are WebAssembly components
 #[derive(Debug, Parser)]
@@ -79,7 +81,8 @@ impl Command {
             Self::Agent(options) => block_on(agent::run(options)),
             Self::Config(command) => config::run(command),
             Self::Principal(command) => principal::run(command),
-            Self::Client(command) => block_on(command.run()),
+            // A client spends its time waiting, and more threads would only add to that.
+            Self::Client(command) => block_with(Builder::new_current_thread(), command.run()),
             Self::Backup(options) => block_on(backup::backup(options)),
             Self::Restore(options) => block_on(backup::restore(options)),
             Self::Plugin(command) => command.run(),
@@ -101,7 +104,11 @@ fn main() -> ExitCode {
 }
 
 fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    block_with(Builder::new_multi_thread(), command)
+}
+
+fn block_with(mut runtime: Builder, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = runtime.enable_all().build().context("cannot start threads")?;
     let outcome = runtime.block_on(command);
     // Blocking work that the command gave up on, such as compiling a policy, must not delay the exit.
     runtime.shutdown_background();

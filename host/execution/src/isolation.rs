@@ -42,7 +42,7 @@ pub trait Isolation: Send + Sync {
 /// How an instance outlives its agent.
 #[derive(Serialize, Deserialize)]
 pub struct Recovery {
-    /// A directory on which [`StateDir::prepare`](crate::StateDir::prepare) has been called.
+    /// A directory that [`StateDir::prepare`](crate::StateDir::prepare) has made.
     pub state_dir: PathBuf,
     /// How long the instance waits for the next agent before it is killed.
     pub timeout: Duration,

@@ -4,7 +4,7 @@
 //! [`Execution`], which is the one loop that sees to kills and checks. [`Limits`] on time and resources are the
 //! isolation's to enforce.
 //!
-//! [`PlainProcesses`] is the only isolation so far. It starts the current executable again as each workload's
+//! [`PlainProcesses`] is the only isolation so far. It starts the current executable again to fork each workload's
 //! supervisor, so a program that uses it must call [`supervise_if_asked`] before it does anything else.
 
 mod checks;

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use crate::Error;
 use crate::error::unusable;
 
-const FORMAT: Format = Format { magic: "apportion-journal", version: 1 };
+/// The version is that of the whole journal. In the first, each launch had a log of its own.
+const FORMAT: Format = Format { magic: "apportion-journal", version: 2 };
 
 /// The last frame counts. Adding one takes no new space for over a hundred terms, so a full disk does not cut
 /// the agent off from a new leader.
@@ -36,21 +37,26 @@ impl HeadFile {
         Self(root.join("head"))
     }
 
-    pub(super) fn load(&self) -> Result<Option<Head>, Error> {
+    /// Also returns the version.
+    pub(super) fn load(&self) -> Result<Option<(Head, u64)>, Error> {
         if !self.0.try_exists().map_err(unusable(&self.0))? {
             return Ok(None);
         }
-        let last = FORMAT.read(&self.0).and_then(|(frames, _)| {
+        let last = FORMAT.read(&self.0).and_then(|(frames, log)| {
             let frame = frames.last().ok_or_else(|| Unreadable::damaged(&self.0, "it is empty"))?;
-            Head::decode(frame.as_slice()).map_err(|error| Unreadable::damaged(&self.0, error))
+            Ok((Head::decode(frame.as_slice()).map_err(|error| Unreadable::damaged(&self.0, error))?, log.version()))
         });
         Ok(Some(last?))
     }
 
     /// Starts afresh under a new name.
     pub(super) fn rename_journal(&self, old: Head) -> Result<Head, Error> {
-        let head = Head { journal_id: Uuid::new_v4().to_string(), ..old };
-        let saved = FORMAT.replace(&self.0, &head.encode_to_vec()).and_then(|log| log.sync());
+        self.replace(Head { journal_id: Uuid::new_v4().to_string(), ..old })
+    }
+
+    /// Writes a new file, in the present version.
+    pub(super) fn replace(&self, head: Head) -> Result<Head, Error> {
+        let saved = FORMAT.draft(&self.0, &[&head.encode_to_vec()]).and_then(|log| log.replace(&self.0)?.sync());
         saved.map(|()| head).map_err(unusable(&self.0))
     }
 

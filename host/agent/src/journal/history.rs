@@ -9,7 +9,7 @@ use prost::Message;
 /// An executor replays only the updates whose acknowledgements a crash has cut off.
 const MAX_UUIDS: usize = 256;
 
-/// Each frame of a launch's log is one of these with only what is new, and they merge as protobuf messages do.
+/// Each change to a launch is one of these with only what is new, and they merge as protobuf messages do.
 #[derive(Clone, Message)]
 pub(crate) struct History {
     #[prost(string, tag = "1")]
@@ -40,6 +40,9 @@ pub(crate) struct History {
     /// A task that this executor had not begun was forgotten, and may come again from the master.
     #[prost(bool, optional, tag = "11")]
     pub(crate) awaits_tasks: Option<bool>,
+    /// The boot in which it came. Its supervisor's word that it has begun may not outlast that.
+    #[prost(string, tag = "12")]
+    pub(crate) boot_id: String,
 }
 
 impl History {
@@ -53,6 +56,10 @@ impl History {
         // The first sets the grace period, and the latest has the master's last word on shortening it.
         if history.kills.len() > 2 {
             history.kills.drain(1..history.kills.len() - 1);
+        }
+        // Input files can be large, and a task that has been reported on will not be started again.
+        if let Some(command) = history.launch.as_mut().and_then(|it| it.command.as_mut()).filter(|_| newest > 0) {
+            command.inputs.clear();
         }
         Ok(history)
     }

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! WORK/journal/head
-//! WORK/journal/launches/ID/launch     the launch, its updates and its kills, written by the agent
-//!                          reports    what has become of its process, written by its supervisor
+//! WORK/journal/log                    every launch, its updates and its kills, written by the agent
+//! WORK/journal/launches/ID/reports    what has become of its process, written by its supervisor
 //!                          socket     where that supervisor listens
 //!                          growth     how much of a nearly full disk the task has taken, for other supervisors
 //! WORK/journal/set-aside/ID/          one that was damaged, or is another agent's
@@ -15,28 +15,33 @@
 pub(crate) mod copies;
 mod head;
 mod history;
+mod log;
 mod outbox;
 mod record;
+mod scan;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use apportion_execution::StateDir;
-use apportion_execution::os::durable;
-use apportion_execution::os::log::Unreadable;
 use apportion_execution::os::removal::children;
+use apportion_execution::os::{boot_id, durable};
 use apportion_proto::v1::Launch;
 use apportion_proto::v1::agent_event::Registered;
 use tracing::warn;
+use uuid::Uuid;
 
 use self::head::{Head, HeadFile};
+use self::history::History;
+use self::log::LaunchLog;
 pub(crate) use self::outbox::{Outbox, Outgoing};
 pub(crate) use self::record::{Record, unrecorded};
+use self::scan::Scan;
 use crate::Error;
 use crate::error::unusable;
-use crate::work_dir::SCRAP;
 
 const ROOT: &str = "journal";
 const LAUNCHES: &str = "launches";
@@ -44,6 +49,7 @@ const LAUNCHES: &str = "launches";
 #[derive(Debug)]
 pub(crate) struct Journal {
     launches: PathBuf,
+    log: Arc<LaunchLog>,
     agent_id: String,
     head: Head,
     head_file: HeadFile,
@@ -58,26 +64,46 @@ impl Journal {
     pub(crate) async fn open(work_dir: &Path, agent_id: &str) -> Result<(Self, Vec<Found>), Error> {
         let root = work_dir.join(ROOT);
         let (launches, head_file) = (root.join(LAUNCHES), HeadFile::within(&root));
-        let head = head_file.load()?;
-        let is_whole = launches.is_dir();
-        let Scan { found, rejects, scraps } = if is_whole { scan(&launches, agent_id)? } else { Scan::default() };
+        let (path, stored) = (root.join(log::FILE), head_file.load()?);
+        let is_old = stored.as_ref().map_or_else(|| !path.exists(), |(_, version)| *version == 1);
+        let mut scan = Scan::read(&root, is_old)?;
+        scan.check(&launches, agent_id)?;
+        let Scan { log, histories, rejects, scraps } = scan;
+        let is_whole = launches.is_dir() && (is_old || log.is_some()) && rejects.is_empty();
 
-        // The name changes first, so that no crash can leave the old one on a journal that lacks a launch.
+        // The name changes first, so that no crash can leave the old one on a journal that lacks a launch. The version
+        // changes only once there is a log.
         durable::create_dirs(&root).map_err(unusable(&root))?;
-        let head = match head {
-            Some(head) if is_whole && rejects.is_empty() => head,
-            old => head_file.rename_journal(old.unwrap_or_default())?,
+        let create_log = || LaunchLog::create(&path, &histories).map_err(unusable(&path));
+        let log = if is_old { Some(create_log()?) } else { log };
+        let head = match stored {
+            Some((head, _)) if is_whole && is_old => head_file.replace(head)?,
+            Some((head, _)) if is_whole => head,
+            old => head_file.rename_journal(old.unwrap_or_default().0)?,
         };
         durable::create_dirs(&launches).map_err(unusable(&launches))?;
+        let log = log.map_or_else(|| set_aside(&root, &path).and_then(|_| create_log()), Ok)?;
+        let log = LaunchLog::new(&path, log, histories.len() + rejects.len());
         for (dir, cause) in rejects {
             StateDir::new(&dir).evict().await;
             let kept_at = set_aside(&root, &dir)?;
+            log.forget(&scan::id_of(&dir));
             warn!(cause, ?kept_at, "set aside the record of a launch; its task is lost, and was killed if it ran");
         }
         scraps.iter().for_each(|scrap| drop(fs::remove_dir_all(scrap)));
+        // What the last agent wrote and did not sync is about to be sent. On a bad disk it has to go as it is.
+        let _ = log.clone().commit().await;
 
-        let last_batch = found.iter().map(|(_, record)| record.past().batch).max().unwrap_or(0);
-        Ok((Self { launches, agent_id: agent_id.into(), head, head_file, last_batch }, found))
+        let last_batch = histories.values().map(|history| history.batch).max().unwrap_or(0);
+        let found = histories.into_iter().filter_map(|(id, mut past)| {
+            let (launch, dir) = (past.launch.take()?, launches.join(id));
+            let _ = fs::remove_file(dir.join(scan::OWN_LOG));
+            let was_under_way = scan::was_under_way(&dir, &past);
+            let record = Record::new(dir, &launch, past, Some(log.clone()), was_under_way);
+            Some((launch, record))
+        });
+        let found = found.collect();
+        Ok((Self { launches, log, agent_id: agent_id.into(), head, head_file, last_batch }, found))
     }
 
     /// The id stays the same for as long as no record is lost.
@@ -124,13 +150,15 @@ impl Journal {
     }
 
     pub(crate) fn draft(&self, launch: &Launch) -> Record {
-        Record::draft(&self.launches, &self.agent_id, launch)
+        let past = History { agent_id: self.agent_id.clone(), boot_id: boot_id(), ..History::default() };
+        Record::new(self.launches.join(Uuid::new_v4().to_string()), launch, past, None, false)
     }
 
     /// Records launches that start together or not at all.
     pub(crate) fn write(&mut self, batch: &[(&Launch, &Record)]) -> io::Result<()> {
         self.last_batch += 1;
-        let mut written = batch.iter().try_for_each(|(launch, record)| record.create(launch, self.last_batch));
+        let mut written =
+            batch.iter().try_for_each(|(launch, record)| record.create(&self.log, launch, self.last_batch));
         if batch.len() > 1 {
             written = written.and_then(|()| batch.iter().try_for_each(|(_, record)| record.mark_gathered()));
         }
@@ -140,13 +168,16 @@ impl Journal {
 
 /// The sandboxes that the launches in a work directory have recorded. It changes nothing.
 fn sandboxes(work_dir: &Path) -> impl Iterator<Item = PathBuf> {
-    record_dirs(work_dir).filter_map(|dir| Record::open(&dir).ok()?.1.past().sandbox.as_ref().map(PathBuf::from))
+    let root = work_dir.join(ROOT);
+    let scan = Scan::read(&root, !root.join(log::FILE).exists()).unwrap_or_default();
+    scan.histories.into_values().filter_map(|history| history.sandbox.map(PathBuf::from))
 }
 
 /// Whether a work directory has no supervisor, and the very same records as `copy`. It changes neither.
 fn is_at_rest_as(work_dir: &Path, copy: &Path) -> bool {
     let contents = |work_dir: &Path| -> BTreeMap<_, _> {
         let files = record_dirs(work_dir).flat_map(|dir| children(&dir)).filter(|path| path.is_file());
+        let files = files.chain([work_dir.join(ROOT).join(log::FILE)]);
         files.map(|path| (path.strip_prefix(work_dir).ok().map(Path::to_owned), fs::read(&path).ok())).collect()
     };
     let is_supervised = |dir: PathBuf| StateDir::new(&dir).is_alive().unwrap_or(false);
@@ -160,40 +191,17 @@ fn disown(work_dir: &Path, original: &Path) -> Result<(), Error> {
     copied.try_for_each(|dir| set_aside(&work_dir.join(ROOT), &dir).map(drop))
 }
 
-/// Returns where the record is now.
-fn set_aside(root: &Path, record: &Path) -> Result<PathBuf, Error> {
+/// Returns where the record is now, if there was one.
+fn set_aside(root: &Path, record: &Path) -> Result<Option<PathBuf>, Error> {
+    if !record.exists() {
+        return Ok(None);
+    }
     let shelf = root.join("set-aside");
     let kept_at = shelf.join(record.file_name().unwrap_or_default());
     durable::create_dirs(&shelf).and_then(|()| durable::rename(record, &kept_at)).map_err(unusable(record))?;
-    Ok(kept_at)
+    Ok(Some(kept_at))
 }
 
 fn record_dirs(work_dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     children(&work_dir.join(ROOT).join(LAUNCHES))
-}
-
-#[derive(Default)]
-struct Scan {
-    found: Vec<Found>,
-    /// The records that cannot be used, with what is wrong with each.
-    rejects: Vec<(PathBuf, String)>,
-    scraps: Vec<PathBuf>,
-}
-
-fn scan(launches: &Path, agent_id: &str) -> Result<Scan, Error> {
-    let mut scan = Scan::default();
-    for entry in fs::read_dir(launches).map_err(unusable(launches))? {
-        let dir = entry.map_err(unusable(launches))?.path();
-        if dir.extension().is_some_and(|extension| extension == SCRAP) {
-            scan.scraps.push(dir);
-        } else if dir.is_dir() {
-            match Record::open(&dir) {
-                Ok(found) if found.1.past().agent_id == agent_id => scan.found.push(found),
-                Ok((_, record)) => scan.rejects.push((dir, format!("it is from {}", record.past().agent_id))),
-                Err(damage @ Unreadable::Damaged { .. }) => scan.rejects.push((dir, damage.to_string())),
-                Err(other) => return Err(other.into()),
-            }
-        }
-    }
-    Ok(scan)
 }

@@ -1,14 +1,13 @@
 //! Holds each update back until it is on the disk. Updates that come during one sync share the next.
 
-use std::collections::BTreeMap;
 use std::future::pending;
 use std::mem;
 use std::time::Duration;
 
 use apportion_proto::v1::{ExecutorMessage, TaskState, TaskStatus};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
-use tracing::{Span, warn};
+use tracing::{Instrument, warn};
 
 use super::Record;
 
@@ -54,9 +53,9 @@ impl Outbox {
         }
         let syncing = self.syncing.get_or_insert_with(|| {
             let mut batch = self.stalled.take().map(|(stalled, _)| stalled).unwrap_or_default();
-            let (retries, span) = (batch.len(), Span::current());
+            let retries = batch.len();
             batch.extend(mem::take(&mut self.waiting));
-            spawn_blocking(move || span.in_scope(|| sync(batch, retries)))
+            tokio::spawn(sync(batch, retries).in_current_span())
         });
         let (ready, stalled) = syncing.await.unwrap_or_default();
         self.syncing = None;
@@ -66,21 +65,21 @@ impl Outbox {
 }
 
 /// The first `retries` of the batch have been warned of already.
-fn sync(batch: Vec<Outgoing>, retries: usize) -> (Vec<Outgoing>, Vec<Outgoing>) {
-    let (mut is_synced, mut position) = (BTreeMap::new(), 0);
-    batch.into_iter().partition(|outgoing| {
-        position += 1;
-        let Outgoing::Update { record, status: update, .. } = outgoing else { return true };
+async fn sync(batch: Vec<Outgoing>, retries: usize) -> (Vec<Outgoing>, Vec<Outgoing>) {
+    // All records share one log.
+    let Some(record) = batch.iter().find_map(Outgoing::record_to_sync) else { return (batch, Vec::new()) };
+    let Err(error) = record.sync().await else { return (batch, Vec::new()) };
+    for record in batch.iter().skip(retries).filter_map(Outgoing::record_to_sync) {
+        warn!(%error, "holding back the updates of {} until they can be recorded", record.key());
+    }
+    batch.into_iter().partition(|outgoing| outgoing.record_to_sync().is_none())
+}
+
+impl Outgoing {
+    fn record_to_sync(&self) -> Option<&Record> {
+        let Self::Update { record, status, .. } = self else { return None };
         // This must get out however bad the disk is. If it is lost, so is a launch that has never started.
-        if update.state() == TaskState::Dropped && update.sequence == 1 {
-            return true;
-        }
-        *is_synced.entry(record.id().to_owned()).or_insert_with(|| {
-            let synced = record.sync_blocking();
-            if let Some(error) = synced.as_ref().err().filter(|_| position > retries) {
-                warn!(%error, "holding back the updates of {} until they can be recorded", record.key());
-            }
-            synced.is_ok()
-        })
-    })
+        let is_refusal = status.state() == TaskState::Dropped && status.sequence == 1;
+        Some(record).filter(|record| record.is_kept() && !is_refusal)
+    }
 }

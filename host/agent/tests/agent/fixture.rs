@@ -281,6 +281,15 @@ impl Cluster<Child> {
         let (session, registration) = master.register().await;
         Self { agent, master, session, registration, dir }
     }
+
+    /// Kills the process from which supervisors are forked, which is the agent's only child.
+    pub(crate) async fn kill_zygote(&self) {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.agent.id().unwrap())).unwrap().flatten();
+        let children: String = threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+        let zygote = Pid::from_raw(children.trim().parse().unwrap()).unwrap();
+        rustix::process::kill_process(zygote, rustix::process::Signal::KILL).unwrap();
+        wait_until_dead(zygote).await;
+    }
 }
 
 impl<A> Cluster<A> {

@@ -120,7 +120,7 @@ async fn the_limit_on_open_files_is_raised_for_the_agent_alone() {
 }
 
 async fn launches_beyond_the_hard_limit_are_dropped_and_the_rest_works() {
-    const LAUNCHES: usize = 70;
+    const LAUNCHES: usize = 100;
     let mut cluster = Cluster::spawn_under(&["prlimit", "--nofile=128:128"], WorkDir::new(), |agent| agent).await;
     (0..LAUNCHES).for_each(|index| cluster.session.launch(shell(&index.to_string(), "exec sleep 100")));
     let (mut running, mut dropped, mut problem) = (Vec::new(), 0, String::new());
@@ -141,8 +141,9 @@ async fn launches_beyond_the_hard_limit_are_dropped_and_the_rest_works() {
 async fn a_supervisor_that_cannot_be_spawned_drops_the_launch() {
     let mut cluster = Cluster::spawn(|agent| agent).await;
     cluster.runs(shell("before", "true")).await;
-    // The agent has its stack already, and a new process cannot have one.
+    // The agent has its stack already, and a new zygote cannot have one.
     let agent = Pid::from_raw(cluster.agent.id().unwrap().try_into().unwrap());
+    cluster.kill_zygote().await;
     let hard = rustix::process::getrlimit(Resource::Stack).maximum;
     let before = prlimit(agent, Resource::Stack, Rlimit { current: Some(4096), maximum: hard }).unwrap();
     assert!(cluster.problem_with(shell("t", "true")).await.contains("supervisor"));

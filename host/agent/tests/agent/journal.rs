@@ -5,8 +5,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use apportion_agent::Agent;
+use apportion_execution::os::boot_id;
+use apportion_execution::os::log::Format;
 use apportion_proto::v1::TaskState;
-use apportion_proto::v1::agent_call::Register;
+use apportion_proto::v1::agent_call::{Call, Register};
 
 use crate::fixture::{Cluster, WorkDir, exists, listing, text, wait_until_dead};
 use crate::master::{known, shell};
@@ -15,6 +17,8 @@ use crate::recovery::{gather, lingering};
 trials![
     a_work_directory_of_version_1_is_taken_over,
     a_damaged_record_is_set_aside_and_the_journal_renamed,
+    a_log_that_cannot_be_read_costs_its_tasks_and_no_more,
+    a_launch_is_lost_and_not_repeated_if_a_power_cut_took_its_supervisors_files,
     a_new_identity_gives_up_the_old_ones_tasks,
     newer_or_damaged_files_are_refused_and_left_alone,
     a_launch_that_cannot_be_recorded_does_not_start,
@@ -70,10 +74,14 @@ async fn a_work_directory_of_version_1_is_taken_over() {
     assert_eq!(told, expected);
     assert_eq!(updates[&("rebooted".into(), 2)].message, "the machine restarted while it was running");
     assert!(!cluster.dir.sandbox("unstarted").exists());
+
+    let journal_id = cluster.registration.journal_id.clone();
+    let cluster = cluster.detach().await.resume().await;
+    assert_eq!(cluster.registration.journal_id, journal_id);
 }
 
 async fn a_damaged_record_is_set_aside_and_the_journal_renamed() {
-    for file in ["launch", "reports"] {
+    for is_in_log in [true, false] {
         let mut cluster = Cluster::start().await;
         cluster.session.start(lingering("damaged", "true")).await;
         let (damaged, journal_id) = (record(&cluster.dir), cluster.registration.journal_id.clone());
@@ -81,17 +89,59 @@ async fn a_damaged_record_is_set_aside_and_the_journal_renamed() {
         cluster.session.start(lingering("sound", "true")).await;
         let task = cluster.dir.pid("damaged", "main").await;
         let away = cluster.detach().await;
-        let mut bytes = fs::read(damaged.join(file)).unwrap();
-        bytes[50] ^= 1;
-        fs::write(damaged.join(file), &bytes).unwrap();
+        let file = if is_in_log { away.dir.path().join("journal/log") } else { damaged.join("reports") };
+        let mut bytes = fs::read(&file).unwrap();
+        let place = if is_in_log { memchr::memmem::find(&bytes, b"damaged").unwrap() } else { 50 };
+        bytes[place] ^= 1;
+        fs::write(file, &bytes).unwrap();
+        let reports = fs::read(damaged.join("reports")).unwrap();
 
         let cluster = away.resume().await;
         assert_eq!(known(&cluster.registration), [("sound", TaskState::Running)]);
         assert_ne!(cluster.registration.journal_id, journal_id);
         assert!(!exists(task));
         let kept = cluster.dir.path().join("journal/set-aside").join(damaged.file_name().unwrap());
-        assert!(fs::read(kept.join(file)).unwrap().starts_with(&bytes));
+        assert!(fs::read(kept.join("reports")).unwrap().starts_with(&reports));
     }
+}
+
+async fn a_log_that_cannot_be_read_costs_its_tasks_and_no_more() {
+    for contents in [Some("rubbish"), None] {
+        let mut cluster = Cluster::start().await;
+        cluster.session.start(lingering("t", "true")).await;
+        let (task, journal_id) = (cluster.dir.pid("t", "main").await, cluster.registration.journal_id.clone());
+        let away = cluster.detach().await;
+        let log = away.dir.path().join("journal/log");
+        contents.map_or_else(|| fs::remove_file(&log), |contents| fs::write(&log, contents)).unwrap();
+
+        let mut cluster = away.resume().await;
+        assert!(cluster.registration.tasks.is_empty() && !exists(task));
+        assert_ne!(cluster.registration.journal_id, journal_id);
+        assert_eq!(cluster.output(shell("next", "echo ran")).await, "ran\n");
+    }
+}
+
+/// Only the log is synced, so it alone must keep a task from running twice.
+async fn a_launch_is_lost_and_not_repeated_if_a_power_cut_took_its_supervisors_files() {
+    let mut cluster = Cluster::start().await;
+    cluster.session.start(lingering("t", "true")).await;
+    let (supervisor, journal_id) = (cluster.dir.pid("t", "supervisor").await, cluster.registration.journal_id.clone());
+    let away = cluster.detach().await;
+    away.dir.release("t");
+    wait_until_dead(supervisor).await;
+
+    // This leaves the launch without its updates, as of another boot.
+    fs::remove_dir_all(record(&away.dir)).unwrap();
+    let (format, path) = (Format { magic: "apportion-launches", version: 1 }, away.dir.path().join("journal/log"));
+    let mut launch = format.read(&path).unwrap().0.remove(0);
+    let boot = memchr::memmem::find(&launch, boot_id().as_bytes()).unwrap();
+    launch[boot] = b'x';
+    format.create(&path, &[&launch]).unwrap();
+
+    let mut cluster = away.resume().await;
+    assert_eq!((&cluster.registration.journal_id, cluster.registration.tasks.len()), (&journal_id, 1));
+    let end = cluster.session.expect("t", TaskState::Lost).await;
+    assert_eq!(end.message, "the machine restarted while it was running");
 }
 
 async fn a_new_identity_gives_up_the_old_ones_tasks() {
@@ -111,9 +161,9 @@ async fn newer_or_damaged_files_are_refused_and_left_alone() {
     let away = cluster.detach().await;
     let (head, record) = (away.dir.path().join("journal/head"), record(&away.dir));
     for (path, contents, expected) in [
-        (&head, "apportion-journal 2\n", "has format version 2, which is too new"),
+        (&head, "apportion-journal 3\n", "has format version 3, which is too new"),
         (&head, "apportion-journal 1\n", "is damaged: it is empty; restore it"),
-        (&record.join("launch"), "apportion-launch 2\n", "has format version 2, which is too new"),
+        (&away.dir.path().join("journal/log"), "apportion-launches 2\n", "has format version 2, which is too new"),
         (&record.join("reports"), "apportion-reports 2\n", "has format version 2, which is too new"),
     ] {
         let sound = fs::read(path).unwrap();
@@ -142,15 +192,22 @@ async fn a_launch_that_cannot_be_recorded_does_not_start() {
 async fn an_update_waits_until_it_can_be_recorded() {
     let mut cluster = Cluster::start().await;
     cluster.session.start(lingering("t", "exit 7")).await;
-    let (log, kept) = (record(&cluster.dir).join("launch"), cluster.dir.path().join("kept"));
+    let (log, kept) = (cluster.dir.path().join("journal/log"), cluster.dir.path().join("kept"));
     fs::rename(&log, &kept).unwrap();
     symlink("/dev/full", &log).unwrap();
     cluster.dir.release("t");
     wait_until_dead(cluster.dir.pid("t", "supervisor").await).await;
-    assert_eq!(cluster.session.run(shell("other", "true")).await.task_id, "other");
+    cluster.session.launch(shell("other", "true"));
+    assert_ne!(cluster.session.report().await.problem, "");
+    assert_eq!(cluster.session.ending().await.task_id, "other");
 
     let size = kept.metadata().unwrap().len();
     fs::rename(&kept, &log).unwrap();
-    assert_eq!(cluster.session.expect("t", TaskState::Failed).await.exit_code, Some(7));
+    let end = loop {
+        if let Some(Call::Update(update)) = cluster.session.call().await {
+            break update;
+        }
+    };
+    assert_eq!((end.task_id.as_str(), end.exit_code), ("t", Some(7)));
     assert!(log.metadata().unwrap().len() > size);
 }

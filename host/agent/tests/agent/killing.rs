@@ -26,6 +26,8 @@ trials![
     sigterm_for_the_task_alone_is_its_failure,
     with_no_recovery_timeout_tasks_die_with_their_agent,
     a_terminated_supervisor_kills_its_task,
+    the_zygotes_death_costs_no_task_and_no_launch,
+    a_supervisor_names_its_sandbox_and_passes_on_no_blocked_signal_or_file,
     a_killed_supervisors_task_is_lost_once_all_of_it_is_dead,
     giving_up_a_record_kills_orphans_and_spares_a_task_that_is_supervised,
     ctrl_c_reaches_only_the_agent,
@@ -128,6 +130,28 @@ async fn with_no_recovery_timeout_tasks_die_with_their_agent() {
     cluster.agent.kill().await.unwrap();
     wait_until_dead(dir.pid("t", "supervisor").await).await;
     assert_eq!(processes.map(exists), [false; 3]);
+}
+
+async fn the_zygotes_death_costs_no_task_and_no_launch() {
+    let mut cluster = Cluster::spawn(|agent| agent).await;
+    cluster.session.start(shell("t", UNTIL_RELEASED)).await;
+    cluster.kill_zygote().await;
+    assert_eq!(cluster.output(shell("next", "echo ran")).await, "ran\n");
+    cluster.dir.release("t");
+    cluster.session.expect("t", TaskState::Finished).await;
+}
+
+async fn a_supervisor_names_its_sandbox_and_passes_on_no_blocked_signal_or_file() {
+    let mut cluster = Cluster::start().await;
+    let title = cluster.output(shell("title", "tr '\\0' ' ' </proc/$PPID/cmdline")).await;
+    assert_eq!(title.trim_end(), format!("apportion __supervise {}", cluster.dir.sandbox("title").display()));
+    // Whatever runs the tests may pass on files of its own.
+    let list = "ls /proc/$$/fd; true";
+    let inherited = std::process::Command::new("sh").args(["-c", list]).output().unwrap().stdout;
+    assert_eq!(cluster.output(shell("files", list)).await.as_bytes(), inherited);
+    let argv = ["grep", "SigBlk", "/proc/self/status"].map(String::from).into();
+    let launch = crate::master::with_command(shell("signals", ""), |command| command.argv = argv);
+    assert_eq!(cluster.output(launch).await, "SigBlk:\t0000000000000000\n");
 }
 
 async fn a_terminated_supervisor_kills_its_task() {

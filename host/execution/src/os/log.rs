@@ -2,11 +2,12 @@
 //!
 //! A frame is its payload's length (4 bytes, little-endian), that length inverted, the first 8 bytes of
 //! the payload's SHA-256, and the payload. A frame that the end of the file cuts short was being written
-//! during a crash, and nobody has acted on it. Any other flaw is damage.
+//! during a crash, and nobody has acted on it. Any other flaw is damage, but for an end of zeros, which a power cut
+//! can leave in place of what was not synced.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate};
@@ -34,44 +35,55 @@ impl Unreadable {
     }
 }
 
+/// A payload, or else one that does not match its checksum.
+pub type Frame = Result<Vec<u8>, Vec<u8>>;
+
+/// Files of earlier versions are read too.
 pub struct Format {
     pub magic: &'static str,
     pub version: u64,
 }
 
 impl Format {
-    /// Makes a file, which is not yet synced.
+    /// Makes a file, which only its owner can read, and which is not yet synced.
     pub fn create(&self, path: &Path, payloads: &[&[u8]]) -> io::Result<Log> {
-        let mut log = Log { path: path.into(), length: 0, is_torn: false, unwritten: self.header() };
+        let mut log =
+            Log { path: path.into(), length: 0, is_torn: false, unwritten: self.header(), version: self.version };
         payloads.iter().for_each(|payload| log.push(payload));
-        match fallocate(File::create(path)?, FallocateFlags::KEEP_SIZE, 0, log.size() + RESERVED_BYTES) {
-            Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => log.flush().map(|()| log),
-            Err(error) => Err(error.into()),
-        }
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        allocate(&file, 0, log.size() + RESERVED_BYTES)?;
+        log.write_to(&file).map(|()| log)
     }
 
-    /// Replaces a file so that a crash leaves the old one or the new.
-    pub fn replace(&self, path: &Path, payload: &[u8]) -> io::Result<Log> {
-        let draft = self.create(&path.with_added_extension("new"), &[payload])?;
-        File::open(&draft.path)?.sync_all()?;
-        fs::rename(&draft.path, path)?;
-        Ok(Log { path: path.into(), ..draft })
+    /// Makes a synced file beside `path`, with which to [replace](Log::replace) that.
+    pub fn draft(&self, path: &Path, payloads: &[&[u8]]) -> io::Result<Log> {
+        let path = path.with_added_extension("new");
+        let draft = self.create(&path, payloads).and_then(|draft| File::open(&path)?.sync_all().map(|()| draft));
+        draft.inspect_err(|_| drop(fs::remove_file(&path)))
     }
 
     /// Returns the payloads, and the means to add to them. It changes nothing.
     pub fn read(&self, path: &Path) -> Result<(Vec<Vec<u8>>, Log), Unreadable> {
+        let (frames, log) = self.salvage(path)?;
+        let payloads = frames.into_iter().collect::<Result<_, _>>();
+        Ok((payloads.map_err(|_| Unreadable::damaged(path, "a frame's checksum is wrong"))?, log))
+    }
+
+    /// Like [`read`](Self::read), but goes on after a damaged payload.
+    pub fn salvage(&self, path: &Path) -> Result<(Vec<Frame>, Log), Unreadable> {
         let bytes = fs::read(path).map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => Unreadable::damaged(path, "it is missing"),
             _ => Unreadable::Io { path: path.into(), cause },
         })?;
-        let mut rest = bytes.strip_prefix(self.header().as_slice()).ok_or_else(|| self.misfit(path, &bytes))?;
-        let mut payloads = Vec::new();
-        while let Some((payload, after)) = split_frame(rest).map_err(|cause| Unreadable::damaged(path, cause))? {
-            payloads.push(payload.to_vec());
+        let strip = |version| Some((version, bytes.strip_prefix(Self { version, ..*self }.header().as_slice())?));
+        let (version, mut rest) = (1..=self.version).find_map(strip).ok_or_else(|| self.misfit(path, &bytes))?;
+        let mut frames = Vec::new();
+        while let Some((frame, after)) = split_frame(rest).map_err(|cause| Unreadable::damaged(path, cause))? {
+            frames.push(frame);
             rest = after;
         }
         let length = (bytes.len() - rest.len()) as u64;
-        Ok((payloads, Log { path: path.into(), length, is_torn: !rest.is_empty(), unwritten: Vec::new() }))
+        Ok((frames, Log { path: path.into(), version, length, is_torn: !rest.is_empty(), unwritten: Vec::new() }))
     }
 
     fn header(&self) -> Vec<u8> {
@@ -87,10 +99,11 @@ impl Format {
     }
 }
 
-/// Adds frames to a file. It keeps no file open, since an agent has one of these for each task.
+/// Adds frames to a file. It keeps no file open, so that it notices if the file has been removed.
 #[derive(Debug)]
 pub struct Log {
     path: PathBuf,
+    version: u64,
     /// The length of the header and the whole frames in the file.
     length: u64,
     is_torn: bool,
@@ -105,16 +118,30 @@ impl Log {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        if self.is_behind() {
-            let file = File::options().write(true).open(&self.path)?;
-            if self.is_torn {
-                file.set_len(self.length)?;
-                self.is_torn = false;
-            }
-            file.write_all_at(&self.unwritten, self.length)?;
-            self.length += std::mem::take(&mut self.unwritten).len() as u64;
-        }
-        Ok(())
+        if self.is_behind() { self.write_to(&self.open()?) } else { Ok(()) }
+    }
+
+    /// Sets aside room for this many more bytes.
+    pub fn reserve(&self, bytes: u64) -> io::Result<()> {
+        allocate(&self.open()?, self.size(), bytes)
+    }
+
+    /// Takes the place of the file at `path`, so that a crash leaves the old one or the new.
+    pub fn replace(self, path: &Path) -> io::Result<Self> {
+        fs::rename(&self.path, path).map(|()| Self { path: path.into(), ..self })
+    }
+
+    /// Adds the frames that `other` has been given since it had this size.
+    pub fn catch_up_with(&mut self, other: &mut Self, size: u64) -> io::Result<()> {
+        other.flush()?;
+        let mut frames = vec![0; other.length.saturating_sub(size) as usize];
+        File::open(&other.path)?.read_exact_at(&mut frames, size)?;
+        self.unwritten.extend(frames);
+        self.flush()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn is_behind(&self) -> bool {
@@ -131,8 +158,18 @@ impl Log {
         durable::sync_parent(&self.path)
     }
 
-    pub fn moved_to(self, path: PathBuf) -> Self {
-        Self { path, ..self }
+    fn open(&self) -> io::Result<File> {
+        File::options().write(true).open(&self.path)
+    }
+
+    fn write_to(&mut self, file: &File) -> io::Result<()> {
+        if self.is_torn {
+            file.set_len(self.length)?;
+            self.is_torn = false;
+        }
+        file.write_all_at(&self.unwritten, self.length)?;
+        self.length += std::mem::take(&mut self.unwritten).len() as u64;
+        Ok(())
     }
 
     fn push(&mut self, payload: &[u8]) {
@@ -144,21 +181,25 @@ impl Log {
     }
 }
 
-type Split<'a> = (&'a [u8], &'a [u8]);
+fn allocate(file: &File, offset: u64, bytes: u64) -> io::Result<()> {
+    match fallocate(file, FallocateFlags::KEEP_SIZE, offset, bytes) {
+        Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
 
-/// The first payload and what follows it, or nothing if there is no whole frame.
-fn split_frame(bytes: &[u8]) -> Result<Option<Split<'_>>, &'static str> {
+/// The first frame and what follows it, or nothing if there is no whole frame.
+fn split_frame(bytes: &[u8]) -> Result<Option<(Frame, &[u8])>, &'static str> {
     let Some((&[a, b, c, d, e, f, g, h, ref checksum @ ..], rest)) = bytes.split_first_chunk::<16>() else {
         return Ok(None);
     };
     let length = u32::from_le_bytes([a, b, c, d]);
     if length != !u32::from_le_bytes([e, f, g, h]) {
-        return Err("a frame's length is wrong");
+        return if bytes.iter().all(|&byte| byte == 0) { Ok(None) } else { Err("a frame's length is wrong") };
     }
-    match rest.split_at_checked(length as usize) {
-        Some((payload, _)) if Sha256::digest(payload)[..8] != checksum[..] => Err("a frame's checksum is wrong"),
-        split => Ok(split),
-    }
+    Ok(rest.split_at_checked(length as usize).map(|(payload, after)| {
+        (if Sha256::digest(payload)[..8] == checksum[..] { Ok(payload.into()) } else { Err(payload.into()) }, after)
+    }))
 }
 
 #[cfg(test)]
@@ -202,9 +243,9 @@ mod tests {
     #[test]
     fn a_frame_that_finds_the_disk_full_is_written_later() {
         let (_dir, path, _) = sample();
-        let mut log = FORMAT.read(&path).unwrap().1.moved_to("/dev/full".into());
+        let mut log = Log { path: "/dev/full".into(), ..FORMAT.read(&path).unwrap().1 };
         assert_eq!(log.append(b"late").unwrap_err().kind(), io::ErrorKind::StorageFull);
-        log.moved_to(path.clone()).append(b"later").unwrap();
+        Log { path: path.clone(), ..log }.append(b"later").unwrap();
         assert_eq!(FORMAT.read(&path).unwrap().0[3..], [&b"late"[..], b"later"]);
     }
 }

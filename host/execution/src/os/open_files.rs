@@ -8,8 +8,6 @@ use tracing::warn;
 
 use crate::os::trouble::trouble;
 
-/// Each task takes its supervisor's socket, and the handle by which it is waited for.
-const PER_TASK: u64 = 2;
 /// Descriptors for the link, the journal, checks, executors and readers of output. One `apportion run` can need half.
 const KEPT_BACK: u64 = 768;
 
@@ -34,10 +32,10 @@ pub(crate) fn set_limit(soft: Option<u64>) -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current: soft.into_iter().chain(maximum).min(), maximum })?)
 }
 
-/// Checks that there is room for another task beside those that are `live`.
+/// Checks that there is room for another task beside those that are `live`. Each takes one file, its supervisor's socket.
 pub fn check_room(live: usize) -> io::Result<()> {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let capacity = (limit - KEPT_BACK.max(limit / 4).min(limit / 2)) / PER_TASK;
+    let capacity = limit - KEPT_BACK.max(limit / 4).min(limit / 2);
     if (live as u64) < capacity {
         return Ok(());
     }

@@ -2,8 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::thread;
 
+use nix::sys::time::TimeSpec;
+use nix::time::{clock_getcpuclockid, clock_gettime};
 use procfs::FromRead;
 use procfs::process::{self, Stat};
 use rustix::process::Pid;
@@ -79,13 +82,38 @@ impl Process {
 
 /// New each time the machine starts.
 pub fn boot_id() -> String {
-    procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().into()
+    static ID: OnceLock<String> = OnceLock::new();
+    ID.get_or_init(|| procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().into()).clone()
 }
 
 /// The processes below `root`, each after its parent. Only a kernel that does not list a process's children
 /// (`CONFIG_PROC_CHILDREN`) makes this read every process of the machine.
 pub(crate) fn descendants(root: Pid) -> Vec<Process> {
     walk(Path::new(PROC), root).unwrap_or_else(|| ProcessTable::read().descendants(root).into_iter().cloned().collect())
+}
+
+/// Follows the processes below one. While none of them runs, none can fork or take memory, and a look at their CPU
+/// clocks is all that it costs to know that.
+#[derive(Default)]
+pub(crate) struct Descendants {
+    known: Vec<Pid>,
+    /// The clocks as they stood just before the last walk.
+    clocks: Vec<(Pid, Option<TimeSpec>)>,
+}
+
+impl Descendants {
+    /// The live processes, unless all is as it was at the last call.
+    pub(crate) fn if_changed(&mut self, root: Pid) -> Option<Vec<Process>> {
+        let clock =
+            |pid: Pid| clock_getcpuclockid(nix::unistd::Pid::from_raw(pid.as_raw_pid())).and_then(clock_gettime);
+        let clocks: Vec<_> = self.known.iter().map(|&pid| (pid, clock(pid).ok())).collect();
+        if clocks == self.clocks && !clocks.is_empty() && clocks.iter().all(|(_, clock)| clock.is_some()) {
+            return None;
+        }
+        let found: Vec<_> = descendants(root).into_iter().filter(|process| !process.is_dead).collect();
+        (self.known, self.clocks) = (found.iter().map(|process| process.pid).collect(), clocks);
+        Some(found)
+    }
 }
 
 /// Returns nothing if the kernel has no lists of children.

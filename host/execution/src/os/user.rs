@@ -83,9 +83,10 @@ fn look_up(name: &str) -> io::Result<Option<uzers::User>> {
 /// Does some work with a user's rights. Linux keeps those for each thread, so the caller's stay as they
 /// are, and a process that the work starts has the user's.
 pub fn act_as<T: Send>(user: Option<&User>, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let Some(user) = user else { return work() };
     thread::scope(|scope| {
         let worker = thread::Builder::new().spawn_scoped(scope, || {
-            user.map_or(Ok(()), User::assume)?;
+            user.assume()?;
             work()
         })?;
         worker.join().map_err(|_| io::Error::other("a thread panicked"))?

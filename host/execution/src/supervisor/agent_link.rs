@@ -1,15 +1,12 @@
 //! A supervisor's connection to one agent after another.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
-use std::thread;
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::{Order, Report, StateDir, to_line};
+use super::{Order, Report, Startup, StateDir, to_line};
 use crate::isolation::Recovery;
 use crate::kill::{Cause, KillOrder};
 use crate::os::log::Log;
@@ -18,116 +15,124 @@ use crate::os::log::Log;
 const REACH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct AgentLink {
-    connection: Arc<Mutex<Connection>>,
-    log: Option<Log>,
+    agent: Option<UnixStream>,
+    /// When the last agent left, until another comes or the task is given up.
+    waiting_since: Option<Instant>,
+    /// What has come of orders and has not been taken.
+    unread: VecDeque<u8>,
+    /// Every report so far, for the next agent, and how much of that the present one has been sent.
+    reports: Vec<u8>,
+    sent: usize,
+    record: Option<Record>,
 }
 
-struct Connection {
-    agent: UnixStream,
-    is_agent_there: bool,
-    /// Every report so far, for the next agent.
-    sent: Vec<u8>,
+/// How the supervisor is found again.
+struct Record {
+    state_dir: StateDir,
+    timeout: Duration,
+    log: Log,
+    listener: UnixListener,
 }
 
 impl AgentLink {
-    pub(super) fn new(agent: UnixStream) -> Self {
-        Self {
-            connection: Arc::new(Mutex::new(Connection { agent, is_agent_there: true, sent: Vec::new() })),
-            log: None,
-        }
+    /// Reads what the first agent has to say first.
+    pub(super) fn new(agent: UnixStream) -> io::Result<(Self, Startup)> {
+        let (mut reader, mut line) = (BufReader::new(agent), Vec::new());
+        reader.read_until(b'\n', &mut line)?;
+        let (unread, agent) = (reader.buffer().to_vec().into(), Some(reader.into_inner()));
+        let link = Self { agent, waiting_since: None, unread, reports: Vec::new(), sent: 0, record: None };
+        Ok((link, serde_json::from_slice(&line)?))
     }
 
-    /// Records `first` durably, and from then on passes each order to `obey`. Without `recovery`, the
-    /// loss of the agent is an order to kill.
-    pub(super) fn open(
-        &mut self,
-        first: &Report,
-        recovery: Option<Recovery>,
-        obey: impl Fn(Order) + Send + 'static,
-    ) -> io::Result<()> {
-        self.log = recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir).log()).transpose()?;
-        self.record(first)?;
-        self.send(first);
-
-        let (arrivals, successors) = mpsc::channel();
-        if let Some(recovery) = &recovery {
-            let listener = StateDir::new(&recovery.state_dir).listen()?;
-            thread::Builder::new().spawn(move || listener.incoming().flatten().try_for_each(|it| arrivals.send(it)))?;
+    /// Records `first`, or fails. Without `recovery`, the loss of the agent is an order to kill.
+    pub(super) fn open(&mut self, first: &Report, recovery: Option<Recovery>) -> io::Result<()> {
+        if let Some(Recovery { state_dir, timeout }) = recovery {
+            let state_dir = StateDir::new(&state_dir);
+            self.record = Some(Record { log: state_dir.log()?, listener: state_dir.listen()?, state_dir, timeout });
         }
-        let connection = self.connection.clone();
-        thread::Builder::new().spawn(move || {
-            // The first agent's socket is standard input, whose buffer may hold an order already.
-            read_orders(io::stdin().lock(), &obey);
-            loop {
-                connection.lock().is_agent_there = false;
-                let successor = recovery.as_ref().and_then(|recovery| await_successor(recovery, &successors));
-                let Some(agent) = successor.or_else(|| {
-                    obey(Order::Kill(KillOrder::new(Cause::Abandoned)));
-                    // One may still come during the grace period.
-                    successors.recv().ok()
-                }) else {
-                    return;
-                };
-                if connection.lock().hand_to(&agent).is_ok() {
-                    read_orders(BufReader::new(agent), &obey);
-                }
-            }
-        })?;
-        Ok(())
+        self.add(first)
     }
 
     pub(super) fn has_agent(&self) -> bool {
-        self.connection.lock().is_agent_there
+        self.agent.is_some()
     }
 
     /// The task must be seen to its end even if the disk is full and no agent is there to hear of it.
     pub(super) fn report(&mut self, report: &Report) {
-        let _ = self.record(report);
-        self.send(report);
+        let _ = self.add(report);
+        self.flush();
     }
 
-    fn record(&mut self, report: &Report) -> io::Result<()> {
-        let Some(log) = &mut self.log else { return Ok(()) };
-        log.append(&serde_json::to_vec(report)?)?;
-        match report {
-            Report::Begun { .. } | Report::Ended(_) => log.sync(),
-            // These matter only while the task lives, which it would not after a power cut.
-            Report::Started(_) | Report::Killing(_) => Ok(()),
+    /// Has the reports outlast a power cut, unless an agent has heard them and will see to that.
+    pub(super) fn close(self) {
+        if let (None, Some(record)) = (self.agent, self.record) {
+            let _ = record.state_dir.sync();
         }
     }
 
-    fn send(&self, report: &Report) {
-        let (text, mut line) = (to_line(report).unwrap_or_default(), self.connection.lock());
-        let _ = line.agent.write_all(&text);
-        line.sent.extend(text);
-    }
-}
-
-impl Connection {
-    fn hand_to(&mut self, agent: &UnixStream) -> io::Result<()> {
-        (self.agent, self.is_agent_there) = (agent.try_clone()?, true);
-        // An agent that has left already may have sent an order first.
-        let _ = self.agent.write_all(&self.sent);
-        Ok(())
-    }
-}
-
-/// Returns when the agent has gone.
-fn read_orders(agent: impl BufRead, obey: &impl Fn(Order)) {
-    agent.lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok()).for_each(obey);
-}
-
-fn await_successor(
-    Recovery { state_dir, timeout }: &Recovery,
-    successors: &Receiver<UnixStream>,
-) -> Option<UnixStream> {
-    let since = Instant::now();
-    while let Some(left) = timeout.checked_sub(since.elapsed())
-        && !StateDir::new(state_dir).is_out_of_reach()
-    {
-        if let Ok(agent) = successors.recv_timeout(left.min(REACH_CHECK_INTERVAL)) {
-            return Some(agent);
+    /// Sends what the agent has yet to hear.
+    pub(super) fn flush(&mut self) {
+        if let Some(agent) = self.agent.as_mut().filter(|_| self.sent < self.reports.len()) {
+            // An agent that has left may have sent an order first, so its socket is still read.
+            let _ = agent.write_all(&self.reports[self.sent..]);
+            self.sent = self.reports.len();
         }
     }
-    None
+
+    /// What to wait for: the agent's orders, or else the next agent.
+    pub(super) fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.agent.as_ref().map(AsFd::as_fd).or_else(|| Some(self.record.as_ref()?.listener.as_fd()))
+    }
+
+    /// Call this when the [`source`](Self::source) is ready.
+    pub(super) fn attend(&mut self) {
+        let mut buffer = [0; 512];
+        match self.agent.as_mut().map(|agent| agent.read(&mut buffer)) {
+            Some(Ok(length @ 1..)) => self.unread.extend(&buffer[..length]),
+            Some(_) => {
+                // A line that the agent has left unfinished must not spoil the next one's first.
+                self.unread.push_back(b'\n');
+                (self.agent, self.waiting_since) = (None, Some(Instant::now()));
+            }
+            None => {
+                if let Some((agent, _)) = self.record.as_ref().and_then(|record| record.listener.accept().ok()) {
+                    (self.agent, self.waiting_since, self.sent) = (Some(agent), None, 0);
+                }
+            }
+        }
+    }
+
+    /// How soon [`take_order`](Self::take_order) should be called again, even if nothing has come.
+    pub(super) fn patience(&self) -> Duration {
+        let timeout = self.record.as_ref().map_or(Duration::ZERO, |record| record.timeout);
+        let left = |since: Instant| timeout.saturating_sub(since.elapsed()).min(REACH_CHECK_INTERVAL);
+        self.waiting_since.map_or(Duration::MAX, left)
+    }
+
+    pub(super) fn take_order(&mut self) -> Option<Order> {
+        while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
+            if let Ok(order) = serde_json::from_slice(&Vec::from_iter(self.unread.drain(..=end))) {
+                return Some(order);
+            }
+        }
+        let record = self.record.as_ref();
+        let is_hopeless = |since: &mut Instant| {
+            record.is_none_or(|it| since.elapsed() >= it.timeout || it.state_dir.is_out_of_reach())
+        };
+        // An agent may still come during the grace period.
+        self.waiting_since.take_if(is_hopeless).map(|_| Order::Kill(KillOrder::new(Cause::Abandoned)))
+    }
+
+    fn add(&mut self, report: &Report) -> io::Result<()> {
+        let line = to_line(report)?;
+        self.reports.extend(&line);
+        match &mut self.record {
+            // If the supervisor dies before it has sent this, the agent reads it there.
+            Some(record) => record.log.append(line.trim_ascii_end()),
+            None => {
+                self.flush();
+                Ok(())
+            }
+        }
+    }
 }

@@ -4,7 +4,8 @@
 //! again, and would empty a file.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -27,9 +28,16 @@ const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Capture {
     pipe: Arc<Pipe>,
-    lacks_room: Arc<AtomicBool>,
-    /// Comes when the pipe has ended, or as soon as a write has failed.
-    outcome: Receiver<io::Result<()>>,
+    state: State,
+}
+
+enum State {
+    /// Nothing has come so far.
+    Silent,
+    /// A thread copies. Its outcome comes when the pipe has ended, or as soon as a write has failed.
+    Copying(Receiver<io::Result<()>>),
+    /// The pipe has ended, and nothing came.
+    Empty,
 }
 
 struct Pipe {
@@ -39,6 +47,7 @@ struct Pipe {
     /// It gets all that is read, until a write fails.
     copy: Option<File>,
     copy_failure: OnceLock<io::Error>,
+    file: GuardedFile,
 }
 
 impl Read for &Pipe {
@@ -58,7 +67,7 @@ impl Read for &Pipe {
 
 impl Capture {
     /// Reads from a pipe or a terminal.
-    pub(super) fn start(
+    pub(super) fn open(
         reader: File,
         path: &Path,
         copy: Option<File>,
@@ -68,16 +77,44 @@ impl Capture {
         // The user may have put anything at the path.
         let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = act_as(user, || Ok(File::from(rustix::fs::open(path, flags, Mode::empty())?)))?;
-        let pipe = Arc::new(Pipe { reader, is_awaited: AtomicBool::new(false), copy, copy_failure: OnceLock::new() });
-        let (source, (done, outcome)) = (pipe.clone(), mpsc::channel());
-        let lacks_room = Arc::new(AtomicBool::new(false));
-        let mut file = GuardedFile { file, guard, lacks_room: lacks_room.clone() };
+        let file = GuardedFile { file, guard, lacks_room: AtomicBool::new(false) };
+        let pipe = Pipe { reader, is_awaited: AtomicBool::new(false), copy, copy_failure: OnceLock::new(), file };
+        let mut capture = Self { pipe: Arc::new(pipe), state: State::Silent };
+        // A terminal does not tell of all that is still on its way.
+        if capture.pipe.reader.is_terminal() {
+            capture.start_copying()?;
+        }
+        Ok(capture)
+    }
+
+    /// Whether somebody has to wait for the [`source`](Self::source), and then call [`attend`](Self::attend).
+    pub(super) fn is_silent(&self) -> bool {
+        matches!(self.state, State::Silent)
+    }
+
+    pub(super) fn source(&self) -> BorrowedFd<'_> {
+        self.pipe.reader.as_fd()
+    }
+
+    /// The source has output, or else has ended.
+    pub(super) fn attend(&mut self, has_output: bool) {
+        if !has_output {
+            self.state = State::Empty;
+        } else if self.start_copying().is_err() {
+            // The output keeps until there is a thread to be had.
+            thread::sleep(ROOM_POLL_INTERVAL);
+        }
+    }
+
+    fn start_copying(&mut self) -> io::Result<()> {
+        let (pipe, (done, outcome)) = (self.pipe.clone(), mpsc::channel());
         thread::Builder::new().spawn(move || {
-            let _ = done.send(io::copy(&mut io::BufReader::with_capacity(64 << 10, &*source), &mut file).map(drop));
+            let _ = done.send(io::copy(&mut io::BufReader::with_capacity(64 << 10, &*pipe), &mut &pipe.file).map(drop));
             // A bad disk should cost the task its output, not its life.
-            io::copy(&mut &*source, &mut io::sink())
+            io::copy(&mut &*pipe, &mut io::sink())
         })?;
-        Ok(Self { pipe, lacks_room, outcome })
+        self.state = State::Copying(outcome);
+        Ok(())
     }
 
     /// Why the copy lacks some of the output, if it does.
@@ -87,15 +124,19 @@ impl Capture {
 
     /// Waits until what is still in the pipe has reached the file. The task's processes must be gone. Only a
     /// kill cuts the wait for room short.
-    pub(super) fn finish(&self, mut is_killed: impl FnMut() -> bool) -> io::Result<()> {
+    pub(super) fn finish(&mut self, mut is_killed: impl FnMut() -> bool) -> io::Result<()> {
+        if self.is_silent() && ioctl_fionread(&self.pipe.reader)? > 0 {
+            self.start_copying()?;
+        }
+        let State::Copying(outcome) = &self.state else { return Ok(()) };
         let mut since = Instant::now();
         while since.elapsed() < DRAIN_TIMEOUT {
-            match self.outcome.recv_timeout(DRAIN_POLL_INTERVAL) {
+            match outcome.recv_timeout(DRAIN_POLL_INTERVAL) {
                 // An outsider that was handed the pipe, such as ssh's control master, keeps it from ending.
                 Err(RecvTimeoutError::Timeout) if self.is_drained()? => {
-                    return self.outcome.try_recv().unwrap_or(Ok(()));
+                    return outcome.try_recv().unwrap_or(Ok(()));
                 }
-                Err(RecvTimeoutError::Timeout) if self.lacks_room.load(Ordering::SeqCst) => {
+                Err(RecvTimeoutError::Timeout) if self.pipe.file.lacks_room.load(Ordering::SeqCst) => {
                     if is_killed() {
                         return Err(io::Error::other("the disk was full"));
                     }
@@ -117,14 +158,14 @@ impl Capture {
 struct GuardedFile {
     file: File,
     guard: DiskGuard,
-    lacks_room: Arc<AtomicBool>,
+    lacks_room: AtomicBool,
 }
 
-impl Write for GuardedFile {
+impl Write for &GuardedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let since = Instant::now();
         while !self.guard.forbids_writing() {
-            let written = self.file.write(bytes);
+            let written = (&self.file).write(bytes);
             let lacks_room = written
                 .as_ref()
                 .is_err_and(|it| matches!(it.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded));

@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -12,13 +10,13 @@ use async_trait::async_trait;
 use rustix::process::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
-use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use super::memory::MemoryPoller;
 use super::orphans::Orphans;
 use super::usage::{Sampler, TreeGauge};
-use super::{HIDDEN_ARGUMENT, Order, Report, Startup, StateDir, to_line};
+use super::zygote::Zygote;
+use super::{Order, Report, Startup, StateDir, to_line};
 use crate::isolation::{Ending, Gauge, Instance, Isolation, Recovery, Transition};
 use crate::kill::{KillOrder, KillOrders};
 use crate::limits::{Limits, TimeLimit};
@@ -27,9 +25,14 @@ use crate::os::trouble::trouble;
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
 
+const DEATH: &str = "the task's supervisor ended unexpectedly";
+/// Most reports are shorter, and an agent has a buffer for each task.
+const BUFFER_BYTES: usize = 512;
+
 /// No isolation but a supervisor, a process group and the task's Unix user.
 #[derive(Default)]
 pub struct PlainProcesses {
+    zygote: Zygote,
     sampler: Arc<Sampler>,
     memory: MemoryPoller,
 }
@@ -62,46 +65,33 @@ impl Isolation for PlainProcesses {
 impl PlainProcesses {
     async fn spawn(&self, startup: Startup, limits: &Limits) -> io::Result<Handle> {
         let state_dir = startup.recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
-        let lock = state_dir.as_ref().map(StateDir::lock).transpose()?;
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let mut socket = UnixStream::from_std(ours)?;
-        // This link leads to the running executable even after its file has been replaced.
-        let child = Command::new("/proc/self/exe")
-            .arg0("apportion")
-            .arg(HIDDEN_ARGUMENT)
-            // Only so that `ps` shows whose supervisor it is.
-            .arg(&startup.spec.sandbox)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(lock.map_or_else(Stdio::null, Stdio::from))
-            .stderr(Stdio::null())
-            .spawn()?;
+        let mut socket = self.zygote.fork(state_dir.as_ref()).await?;
         socket.write_all(&to_line(&startup)?).await?;
-        let (pid, socket) = (child.id().map(u32::cast_signed), Some(BufReader::new(socket).lines()));
-        let mut handle = Handle { child: Some(child), socket, state_dir, ..Handle::default() };
-        self.measure(&mut handle, pid, limits);
+        let mut handle = Handle { state_dir, ..Handle::default() };
+        self.attach(&mut handle, socket, limits);
         Ok(handle)
     }
 
     async fn reconnect(&self, handle: &mut Handle, state_dir: &StateDir, limits: &Limits) -> io::Result<()> {
         let socket = state_dir.connect().await?;
         state_dir.reports().map_err(io::Error::other)?.into_iter().for_each(|report| handle.accept(report));
-        self.measure(handle, socket.as_ref().and_then(|socket| socket.peer_cred().ok()?.pid()), limits);
-        handle.socket = socket.map(|socket| BufReader::new(socket).lines());
+        if let Some(socket) = socket {
+            let supervisor = socket.peer_cred().ok().and_then(|peer| peer.pid());
+            self.attach(handle, socket, limits);
+            handle.note_supervisor(supervisor);
+        }
         Ok(())
     }
 
-    fn measure(&self, handle: &mut Handle, supervisor: Option<i32>, limits: &Limits) {
-        let Some(supervisor) = supervisor.and_then(Pid::from_raw) else { return };
-        let gauge = handle.gauge.insert(Arc::new(TreeGauge { supervisor, sampler: self.sampler.clone() }));
+    fn attach(&self, handle: &mut Handle, socket: UnixStream, limits: &Limits) {
+        handle.socket = Some(BufReader::with_capacity(BUFFER_BYTES, socket).lines());
+        let gauge = handle.gauge.insert(Arc::new(TreeGauge::new(self.sampler.clone())));
         handle.overuse = limits.memory.as_ref().map(|share| self.memory.watch(&share.limit, gauge));
     }
 }
 
 #[derive(Default)]
 struct Handle {
-    /// The supervisor's process, unless an earlier agent spawned it.
-    child: Option<Child>,
     gauge: Option<Arc<TreeGauge>>,
     /// The orders to kill it for its memory, if that is limited.
     overuse: Option<KillOrders>,
@@ -115,8 +105,8 @@ struct Handle {
     stage: u8,
     user: Option<User>,
     orphans: Orphans,
-    /// How the supervisor died, if it did so in this agent's time.
-    death: Option<String>,
+    /// Whether the supervisor has died in this agent's time.
+    has_died: bool,
 }
 
 #[async_trait]
@@ -128,8 +118,8 @@ impl Instance for Handle {
                 return transition;
             }
             // A supervisor says that it has begun before it starts the task.
-            if let Some(death) = self.death.as_ref().filter(|_| self.stage == 0) {
-                return Transition::Ended(Ending::of_error(&trouble(death)));
+            if self.has_died && self.stage == 0 {
+                return Transition::Ended(Ending::of_error(&trouble(DEATH)));
             }
             let overdue = async |(since, limit): (SystemTime, TimeLimit)| {
                 sleep(limit.time_limit.saturating_sub(since.elapsed().unwrap_or_default())).await;
@@ -157,7 +147,7 @@ impl Instance for Handle {
             let recorded = self.state_dir.take().and_then(|state_dir| state_dir.reports().ok());
             recorded.into_iter().flatten().for_each(|report| self.accept(report));
             if self.unread.is_empty() {
-                self.note_death().await;
+                (self.has_died, self.socket) = (true, None);
             }
         }
     }
@@ -195,7 +185,10 @@ impl Handle {
         self.stage = report.stage();
         self.orphans.learn(&report);
         self.unread.push_back(match report {
-            Report::Begun { user, .. } => return self.user = user,
+            Report::Begun { user, supervisor, .. } => {
+                self.note_supervisor(supervisor);
+                return self.user = user;
+            }
             Report::Started(start) => {
                 self.untimed_since = (!start.keeps_time).then_some(start.time);
                 Transition::Started(start.time.elapsed().unwrap_or_default())
@@ -205,22 +198,20 @@ impl Handle {
         });
     }
 
-    /// Puts the cause of the supervisor's death into words.
-    async fn note_death(&mut self) {
-        let status = match &mut self.child {
-            Some(child) => child.wait().await.map(|status| format!(" ({status})")).unwrap_or_default(),
-            None => String::new(),
-        };
-        (self.death, self.socket) = (Some(format!("the task's supervisor ended unexpectedly{status}")), None);
+    fn note_supervisor(&self, pid: Option<i32>) {
+        if let Some((gauge, pid)) = self.gauge.as_ref().zip(pid.and_then(Pid::from_raw)) {
+            let _ = gauge.supervisor.set(pid);
+        }
     }
 
     /// A lost task runs again, so nothing of it may be left.
     async fn give_up(&mut self) -> Ending {
         self.orphans.kill_all().await;
-        Ending::lost(match &self.death {
-            Some(death) => death.clone(),
-            None if self.orphans.is_from_another_boot() => "the machine restarted while it was running".into(),
-            None => "its supervisor died while the agent was away".into(),
-        })
+        let cause = match self.has_died {
+            true => DEATH,
+            false if self.orphans.is_from_another_boot() => "the machine restarted while it was running",
+            false => "its supervisor died while the agent was away",
+        };
+        Ending::lost(cause.into())
     }
 }

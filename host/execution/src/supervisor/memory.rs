@@ -1,62 +1,109 @@
 //! Enforces memory limits on plain processes, by polling.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::usage::TreeGauge;
+use super::usage::{TreeGauge, charged_bytes, resident_bytes};
 use crate::kill::{Cause, KillOrder, KillOrders, KillSwitch};
 use crate::limits::MemoryLimit;
+use crate::os::processes::{Descendants, Process};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many readings in a row must be over the limit.
 const STRIKES: u32 = 3;
 const BYTES_PER_MIB: f64 = 1_048_576.0;
 
-/// A gauge goes when its instance has ended.
-type Member = (Weak<TreeGauge>, KillSwitch);
-
-/// The instances under each limit, by the limit's id.
-#[derive(Clone, Default)]
-pub(super) struct MemoryPoller(Arc<Mutex<HashMap<usize, Vec<Member>>>>);
+/// One loop polls every limit. It starts with the first, and ends when this is dropped.
+#[derive(Default)]
+pub(super) struct MemoryPoller(OnceLock<UnboundedSender<(MemoryLimit, Member)>>);
 
 impl MemoryPoller {
     /// An order comes when all the instances under this limit have stayed over it together.
     pub(super) fn watch(&self, limit: &MemoryLimit, gauge: &Arc<TreeGauge>) -> KillOrders {
-        let (switch, mut groups) = (KillSwitch::default(), self.0.lock());
-        let members = groups.entry(limit.id()).or_insert_with(|| {
-            tokio::spawn(self.clone().poll(limit.clone()));
-            Vec::new()
+        let arrivals = self.0.get_or_init(|| {
+            let (sender, arrivals) = mpsc::unbounded_channel();
+            tokio::spawn(poll(arrivals));
+            sender
         });
-        members.push((Arc::downgrade(gauge), switch.clone()));
-        switch.orders()
+        let member = Member { gauge: Arc::downgrade(gauge), ..Member::default() };
+        let orders = member.switch.orders();
+        let _ = arrivals.send((limit.clone(), member));
+        orders
     }
+}
 
-    async fn poll(self, limit: MemoryLimit) {
-        let mut strikes = 0;
-        loop {
-            sleep(INTERVAL).await;
-            let Some(members) = self.live_members(&limit) else { return };
-            let Some(limit_mib) = limit.mib() else { continue };
-            let gauges: Vec<_> = members.iter().filter_map(|(gauge, _)| gauge.upgrade()).collect();
-            let used_mib = TreeGauge::memory(&gauges, (limit_mib * BYTES_PER_MIB) as u64).await as f64 / BYTES_PER_MIB;
-            strikes = if used_mib > limit_mib { strikes + 1 } else { 0 };
-            if strikes == STRIKES {
-                strikes = 0;
-                let order = KillOrder::at_once(Cause::Memory { limit_mib, used_mib: used_mib.ceil() });
-                members.iter().for_each(|(_, switch)| switch.pull(order));
+#[derive(Default)]
+struct Member {
+    /// It goes when its instance has ended.
+    gauge: Weak<TreeGauge>,
+    switch: KillSwitch,
+    tree: Descendants,
+    processes: Vec<Process>,
+}
+
+/// The instances under one limit.
+struct Group {
+    limit: MemoryLimit,
+    members: Vec<Member>,
+    used_mib: f64,
+    strikes: u32,
+}
+
+async fn poll(mut arrivals: UnboundedReceiver<(MemoryLimit, Member)>) {
+    let mut groups = HashMap::new();
+    while !arrivals.is_closed() {
+        sleep(INTERVAL).await;
+        while let Ok((limit, member)) = arrivals.try_recv() {
+            let group =
+                groups.entry(limit.id()).or_insert(Group { limit, members: Vec::new(), used_mib: 0.0, strikes: 0 });
+            group.members.push(member);
+        }
+        let check_all = move || {
+            groups.retain(|_, group| group.check());
+            groups
+        };
+        groups = spawn_blocking(check_all).await.unwrap_or_default();
+    }
+}
+
+impl Group {
+    /// Returns whether any member is left.
+    fn check(&mut self) -> bool {
+        let count = self.members.len();
+        self.members.retain(|member| member.gauge.strong_count() > 0);
+        if let Some(limit_mib) = self.limit.mib() {
+            let changed = self.members.iter_mut().map(Member::refresh).filter(|&has_run| has_run).count();
+            if changed > 0 || self.members.len() < count {
+                self.used_mib = self.measure(limit_mib);
+            }
+            self.strikes = if self.used_mib > limit_mib { self.strikes + 1 } else { 0 };
+            if self.strikes == STRIKES {
+                let order = KillOrder::at_once(Cause::Memory { limit_mib, used_mib: self.used_mib.ceil() });
+                self.members.iter().for_each(|member| member.switch.pull(order));
+                self.strikes = 0;
             }
         }
+        !self.members.is_empty()
     }
 
-    /// Forgets a limit that has no instance left.
-    fn live_members(&self, limit: &MemoryLimit) -> Option<Vec<Member>> {
-        let mut groups = self.0.lock();
-        let mut members = groups.remove(&limit.id())?;
-        members.retain(|(gauge, _)| gauge.strong_count() > 0);
-        (!members.is_empty()).then(|| groups.entry(limit.id()).or_insert(members).clone())
+    /// Resident memory is cheaper to read and never less, so it stands in while it is within the limit.
+    fn measure(&self, limit_mib: f64) -> f64 {
+        let total = |bytes: fn(&Process) -> u64| {
+            self.members.iter().flat_map(|member| &member.processes).map(bytes).sum::<u64>() as f64 / BYTES_PER_MIB
+        };
+        Some(total(resident_bytes)).filter(|&resident| resident <= limit_mib).unwrap_or_else(|| total(charged_bytes))
+    }
+}
+
+impl Member {
+    /// Returns whether any of the processes has run since the last call.
+    fn refresh(&mut self) -> bool {
+        let supervisor = self.gauge.upgrade().and_then(|gauge| gauge.supervisor.get().copied());
+        supervisor.and_then(|pid| self.tree.if_changed(pid)).map(|found| self.processes = found).is_some()
     }
 }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use rustix::process::getpid;
 
-use super::tree::ProcessTree;
 use super::usage::{charged_bytes, resident_bytes};
 use crate::isolation::Measured;
+use crate::os::processes::Descendants;
 
 /// Samples get rarer as the task gets older, so that a short one is seen and a long one costs nothing.
 const MIN_INTERVAL: Duration = Duration::from_millis(200);
@@ -20,11 +21,12 @@ pub(super) struct Meter {
     started: Instant,
     next_sample: Duration,
     peak_bytes: u64,
+    members: Descendants,
 }
 
 impl Meter {
     pub(super) fn start() -> Self {
-        Self { started: Instant::now(), next_sample: MIN_INTERVAL, peak_bytes: 0 }
+        Self { started: Instant::now(), next_sample: MIN_INTERVAL, peak_bytes: 0, members: Descendants::default() }
     }
 
     pub(super) fn run_time(&self) -> Duration {
@@ -34,7 +36,7 @@ impl Meter {
     /// Takes a sample if one is due, and returns the time until the next.
     pub(super) fn sample(&mut self) -> Duration {
         if self.run_time() >= self.next_sample {
-            let members = ProcessTree::members();
+            let members = self.members.if_changed(getpid()).unwrap_or_default();
             // Resident memory is cheaper to read and never less, but counts the pages that forks share many times.
             if members.iter().map(resident_bytes).sum::<u64>() > self.peak_bytes {
                 self.peak_bytes = self.peak_bytes.max(members.iter().map(charged_bytes).sum());

@@ -4,7 +4,7 @@
 //! it detached itself. The agent could not be the subreaper: it could not tell whose an orphan was,
 //! and it could not clean up after its own death.
 //!
-//! The two talk in lines of JSON over a socket, which at first is the supervisor's standard input. The
+//! Supervisors are forked from a [zygote]. Agent and supervisor talk in lines of JSON over a socket. The
 //! agent sends a [`Startup`], and then an [`Order`] whenever it likes. The supervisor sends
 //! [`Report`]s, and records them in its [`StateDir`]. When the agent goes, it waits for the next one to connect,
 //! and repeats them. That one may be of a later version, so orders and reports are a stored format. A startup is not.
@@ -12,12 +12,14 @@
 mod agent_link;
 mod capture;
 mod disk_guard;
+mod events;
 mod handle;
 mod inputs;
 mod leftovers;
 mod memory;
 mod meter;
 mod orphans;
+mod signals;
 mod startup;
 mod state_dir;
 pub mod stdin;
@@ -26,6 +28,7 @@ mod terminal;
 mod tree;
 mod usage;
 mod watch;
+mod zygote;
 
 use std::time::SystemTime;
 
@@ -34,6 +37,7 @@ use serde::{Deserialize, Serialize};
 pub use self::handle::PlainProcesses;
 use self::orphans::Mark;
 pub use self::state_dir::StateDir;
+use self::zygote::HIDDEN_ARGUMENT;
 use crate::isolation::{Ending, Recovery};
 use crate::kill::{Cause, KillOrder};
 use crate::limits::TimeLimit;
@@ -41,13 +45,11 @@ use crate::os::processes::ProcessId;
 use crate::os::user::User;
 use crate::spec::ProcessSpec;
 
-const HIDDEN_ARGUMENT: &str = "__supervise";
-
-/// Acts as a task's supervisor and exits, if an agent started this process as one. Otherwise it
+/// Forks tasks' supervisors and exits, if an agent started this process for that. Otherwise it
 /// returns at once. Call it first in `main`, before parsing arguments or starting a runtime.
 pub fn supervise_if_asked() {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == HIDDEN_ARGUMENT) {
-        if let Err(error) = startup::run() {
+        if let Err(error) = zygote::run() {
             eprintln!("error: {HIDDEN_ARGUMENT} is only for the agent's use: {error}");
             std::process::exit(1);
         }
@@ -81,6 +83,8 @@ enum Report {
         boot_id: String,
         user: Option<User>,
         mark: Option<Mark>,
+        /// The process id, which supervisors of the first release do not give.
+        supervisor: Option<i32>,
     },
     Started(Start),
     Killing(Cause),

@@ -1,103 +1,71 @@
 //! The supervisor's own `main`. Helper threads only wait; every decision is made on the first.
 
 use std::fs::File;
-use std::io::{self, BufRead};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::SystemTime;
-use std::{fs, thread};
+use std::time::{Duration, SystemTime};
+use std::{io, mem, thread};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitStatus, getpid, set_child_subreaper, setsid};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
+use rustix::process::{Pid, WaitStatus, getpid, set_child_subreaper};
 
 use super::agent_link::AgentLink;
 use super::capture::Capture;
-use super::disk_guard::DiskGuard;
+use super::events::{Event, Events};
 use super::meter::Meter;
 use super::orphans::Mark;
+use super::signals::{self, Signals};
 use super::streams::{Streams, open_copy};
 use super::tree::ProcessTree;
 use super::watch::{Exit, Watch};
-use super::{Order, Report, Start, Startup, StateDir, inputs, terminal};
+use super::{Report, Start, Startup, StateDir, inputs, terminal};
 use crate::fetch::fetch;
-use crate::isolation::{Ending, Recovery};
-use crate::kill::{Cause, KillOrder};
-use crate::limits::TimeLimit;
+use crate::isolation::Ending;
+use crate::kill::Cause;
 use crate::os::open_files;
 use crate::os::processes::{Process, boot_id};
 use crate::os::trouble::{failed_to, is_trouble, trouble};
 use crate::os::user::act_as;
 use crate::spec::{Input, ProcessSpec, Program};
 
-pub(super) enum Event {
-    ChildChanged,
-    Fetched(io::Result<()>),
-    Kill(KillOrder),
-    SetTimeLimit(TimeLimit),
-    /// The task is blocked on input that nobody is going to send.
-    Starved,
-}
-
-pub(super) fn run() -> io::Result<()> {
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    socket.local_addr()?;
-    let mut line = String::new();
-    io::stdin().lock().read_line(&mut line)?;
-    let Startup { mut spec, time_limit, recovery, open_files } = serde_json::from_str(&line)?;
-    // The inputs may be large, and the task may run for weeks.
-    let inputs = std::mem::take(&mut spec.inputs);
-    drop(line);
-
-    let mut link = AgentLink::new(socket);
-    let guard = DiskGuard::default();
-    let supervised = open_files::set_limit(open_files)
-        .and_then(|()| supervise(&spec, inputs, time_limit, recovery, &mut link, &guard));
+/// `name` shows whose supervisor this is.
+pub(super) fn run(socket: UnixStream, signals: Signals, name: impl FnOnce(&Path)) -> io::Result<()> {
+    let (link, mut startup) = AgentLink::new(socket)?;
+    name(&startup.spec.sandbox);
+    let mut events = Events::new(link, signals);
+    let supervised = supervise(&mut startup, &mut events);
     let mut ending = supervised.unwrap_or_else(|error| Ending::of_error(&failed_to("supervise the task")(error)));
-    if let Some(note) = guard.conclude(&spec, &ending) {
+    let Events { mut link, guard, .. } = events;
+    if let Some(note) = guard.conclude(&startup.spec, &ending) {
         ending.message += &note;
         // The task may have ended before the kill came.
         link.report(&Report::Killing(Cause::Disk));
         ending = Ending { exit_code: ending.exit_code.filter(|&code| code != 0), is_lost: false, ..ending };
     }
     link.report(&Report::Ended(ending));
+    link.close();
     Ok(())
 }
 
 /// Everything that can fail comes before the task starts, so that an error leaves nothing running.
 fn supervise(
-    spec: &ProcessSpec,
-    inputs: Vec<Input>,
-    time_limit: Option<TimeLimit>,
-    recovery: Option<Recovery>,
-    link: &mut AgentLink,
-    guard: &DiskGuard,
+    Startup { spec, time_limit, recovery, open_files }: &mut Startup,
+    events: &mut Events,
 ) -> io::Result<Ending> {
-    // Away from the terminal, Ctrl-C reaches only the agent, and no task can stall on a prompt.
-    setsid()?;
+    // The inputs may be large, and the task may run for weeks.
+    let (inputs, spec) = (mem::take(&mut spec.inputs), &*spec);
+    open_files::set_limit(*open_files)?;
     set_child_subreaper(Some(getpid()))?;
-    // Otherwise `top` would call it "exe".
-    let _ = fs::write("/proc/self/comm", "supervisor");
-    let (sender, events) = mpsc::channel();
-    listen_for_signals(sender.clone())?;
     let state_dir = recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
-    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark: Mark::apply() };
-    let orders = sender.clone();
-    let obey = move |order| {
-        let _ = orders.send(match order {
-            Order::Kill(order) => Event::Kill(order),
-            Order::SetTimeLimit(limit) => Event::SetTimeLimit(limit),
-        });
-    };
-    link.open(&begun, recovery, obey.clone()).map_err(trouble)?;
+    let supervisor = Some(getpid().as_raw_pid());
+    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark: Mark::apply(), supervisor };
+    events.link.open(&begun, recovery.take()).map_err(trouble)?;
     if let Some(state_dir) = state_dir.clone() {
-        guard.start(spec, state_dir, move || obey(Order::Kill(KillOrder::at_once(Cause::Disk))))?;
+        events.guard.start(spec, state_dir)?;
     }
-    if let Some(ending) = fetch_first(spec, sender.clone(), &events, link)? {
+    if let Some(ending) = fetch_first(spec, events)? {
         return Ok(ending);
     }
 
@@ -105,12 +73,10 @@ fn supervise(
         Ok(prepared) => prepared,
         Err(cause) => return Ok(Ending::without_status(cause)),
     };
-    let on_starved = move || drop(sender.send(Event::Starved));
-    let Streams { captures, input, terminal } =
-        Streams::connect(&mut command, spec, copy.as_ref(), state_dir.as_ref(), guard, on_starved)?;
+    let Streams { input, terminal } = Streams::connect(&mut command, spec, copy.as_ref(), state_dir.as_ref(), events)?;
     let meter = Meter::start();
     // The command goes with this, and with it our ends of the pipes.
-    let spawned = act_as(spec.user.as_ref(), move || Ok(command.spawn()))?;
+    let spawned = act_as(spec.user.as_ref(), move || signals::unblocked(|| command.spawn()))?;
     let leader = match spawned {
         Ok(child) => Pid::from_child(&child),
         Err(error) if is_trouble(&error) => return Err(failed_to("start a process")(error)),
@@ -118,16 +84,16 @@ fn supervise(
     };
     terminal.iter().for_each(|terminal| terminal::hand_to(terminal, leader));
     let (process_group, ticks) = (leader.as_raw_pid(), Process::find(leader).map_or(0, |leader| leader.id.ticks));
-    link.report(&Report::Started(Start { process_group, ticks, time: SystemTime::now(), keeps_time: true }));
+    events.link.report(&Report::Started(Start { process_group, ticks, time: SystemTime::now(), keeps_time: true }));
 
     let tree = ProcessTree::new(leader);
-    let (status, exit, measured) = Watch { spec, events: &events, link, tree, input, time_limit, meter }.run();
-    let mut was_killed = exit == Exit::Killed;
+    let (status, exit, measured) = Watch { spec, events, tree, input, time_limit: *time_limit, meter }.run();
+    let (mut captures, mut was_killed) = (mem::take(&mut events.captures), exit == Exit::Killed);
     let mut is_killed = || {
-        was_killed |= events.try_iter().any(|event| matches!(event, Event::Kill(_)));
+        was_killed |= events.any(Duration::ZERO, |event| matches!(event, Event::Kill(_)));
         was_killed
     };
-    let stored = captures.iter().map(|capture| capture.finish(&mut is_killed)).fold(Ok(()), Result::and);
+    let stored = captures.iter_mut().map(|capture| capture.finish(&mut is_killed)).fold(Ok(()), Result::and);
     let mut ending = Ending { measured, ..conclude(describe(status), exit, stored) };
     // The file is the user's choice, so this is the task's failure and not the machine's.
     if let Some((path, error)) = spec.output_copy.as_ref().zip(captures.iter().find_map(Capture::copy_failure)) {
@@ -176,41 +142,25 @@ fn conclude(mut ending: Ending, exit: Exit, stored: io::Result<()>) -> Ending {
 
 /// Fetches the task's URIs, and returns its ending if that fails or a kill comes first. The thread that
 /// fetches then ends with this process.
-fn fetch_first(
-    spec: &ProcessSpec,
-    sender: Sender<Event>,
-    events: &Receiver<Event>,
-    link: &mut AgentLink,
-) -> io::Result<Option<Ending>> {
+fn fetch_first(spec: &ProcessSpec, events: &mut Events) -> io::Result<Option<Ending>> {
     if spec.downloads.is_empty() {
         return Ok(None);
     }
     let ProcessSpec { downloads, sandbox, user, .. } = spec.clone();
     let work = move || act_as(user.as_ref(), || fetch(&downloads, &sandbox));
-    thread::Builder::new().spawn(move || sender.send(Event::Fetched(work())))?;
-    Ok(match events.iter().find(|event| matches!(event, Event::Fetched(_) | Event::Kill(_))) {
+    let notifier = events.notifier();
+    thread::Builder::new().spawn(move || notifier.send(Event::Fetched(work())))?;
+    let is_decisive = |event: &Event| matches!(event, Event::Fetched(_) | Event::Kill(_));
+    let decisive = std::iter::from_fn(|| events.next(Duration::MAX)).find(is_decisive);
+    Ok(match decisive {
         Some(Event::Fetched(outcome)) => outcome.err().map(|error| Ending::without_status(error.to_string())),
         other => {
             if let Some(Event::Kill(order)) = other {
-                link.report(&Report::Killing(order.cause));
+                events.link.report(&Report::Killing(order.cause));
             }
             Some(Ending::without_status("it was killed while its URIs were being fetched"))
         }
     })
-}
-
-fn listen_for_signals(sender: Sender<Event>) -> io::Result<()> {
-    // Dying of a signal would abandon the task. Handling them also undoes, for the task, any
-    // "ignore" that the agent inherited from a shell or from nohup.
-    let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ])?;
-    let event = |signal| match signal {
-        SIGCHLD => Some(Event::ChildChanged),
-        // The write of output that raised it fails too.
-        SIGXFSZ => None,
-        _ => Some(Event::Kill(KillOrder::new(Cause::Signal))),
-    };
-    thread::Builder::new().spawn(move || signals.forever().filter_map(event).try_for_each(|it| sender.send(it)))?;
-    Ok(())
 }
 
 /// Uses a shell's exit codes.

@@ -1,13 +1,16 @@
 //! How an agent finds a supervisor that it did not start. No process id is involved.
 //!
 //! The file of reports is locked before the supervisor is spawned, and the supervisor inherits the lock,
-//! which the kernel releases when it ends. Its first report is on the disk before the task starts. So if
+//! which the kernel releases when it ends. Its first report is written before the task starts. So if
 //! the file is unlocked and empty, the task has never run and nothing is about to run it.
+//!
+//! That holds only until the machine restarts, since no report is synced while there is an agent. The agent's own
+//! journal says what may have run before, and [`StateDir::recall`] puts that back.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -24,6 +27,7 @@ use super::{Report, to_line};
 use crate::kill::{Cause, KillOrder};
 use crate::os::log::{Format, Log, Unreadable};
 use crate::os::removal::children;
+use crate::os::{boot_id, durable};
 
 const REPORTS: &str = "reports";
 const GROWTH: &str = "growth";
@@ -44,13 +48,33 @@ impl StateDir {
         Self(dir.into())
     }
 
+    /// Makes the directory, which only its owner can enter.
     pub fn prepare(&self) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(&self.0)?;
         FORMAT.create(&self.path(), &[]).map(drop)
     }
 
-    /// Syncs the file of reports and the directory.
-    pub fn sync(&self) -> io::Result<()> {
-        self.log()?.sync()
+    /// Notes that the task may have run in an earlier boot, unless the reports of it have outlasted that.
+    pub fn recall(&self, boot_id: &str) -> io::Result<()> {
+        if !matches!(self.exists(), Ok(false) | Err(Unreadable::Damaged { .. })) {
+            return Ok(());
+        }
+        let begun = Report::Begun { boot_id: boot_id.into(), user: None, mark: None, supervisor: None };
+        DirBuilder::new().mode(0o700).recursive(true).create(&self.0)?;
+        FORMAT.create(&self.path(), &[&serde_json::to_vec(&begun)?]).map(drop)
+    }
+
+    /// Whether processes of the task may be running now.
+    pub fn is_in_use(&self) -> bool {
+        let is_unfinished = |reports: Vec<Report>| match reports.as_slice() {
+            [.., Report::Ended(_)] => false,
+            reports => matches!(reports, [Report::Begun { boot_id: then, .. }, ..] if *then == boot_id()),
+        };
+        self.reports().map_or_else(|_| self.is_alive().unwrap_or(false), is_unfinished)
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.log()?.sync().and_then(|()| durable::sync_parent(&self.0))
     }
 
     /// Whether there is a supervisor, or has been one that may have started the task.

@@ -10,35 +10,43 @@ use std::process::{Command, Stdio};
 use rustix::fs::{OFlags, fcntl_setfl, fstat};
 
 use super::capture::Capture;
-use super::disk_guard::DiskGuard;
+use super::events::{Event, Events};
 use super::{StateDir, stdin, terminal};
 use crate::os::user::act_as;
 use crate::spec::{ProcessSpec, STDERR, STDOUT};
 
-/// The supervisor's ends.
+/// The supervisor's ends, but for the captures of output, which go to its [`Events`].
 #[derive(Default)]
 pub(super) struct Streams {
-    pub(super) captures: Vec<Capture>,
     /// The inode of the task's standard input, if that is a pipe.
     pub(super) input: Option<u64>,
     pub(super) terminal: Option<File>,
 }
 
 impl Streams {
-    /// `copy` is the open [`ProcessSpec::output_copy`]. `on_starved` is called if nobody is going to send input.
+    /// `copy` is the open [`ProcessSpec::output_copy`]. `events` is told if nobody is going to send input.
     pub(super) fn connect(
         command: &mut Command,
         spec: &ProcessSpec,
         copy: Option<&File>,
         state_dir: Option<&StateDir>,
-        guard: &DiskGuard,
-        on_starved: impl Fn() + Send + 'static,
+        events: &mut Events,
     ) -> io::Result<Self> {
         let (user, mut streams) = (spec.user.as_ref(), Self::default());
         let listener = state_dir.filter(|_| spec.takes_input).map(StateDir::listen_for_input).transpose()?;
+        let input = listener.map(|listener| {
+            let notifier = events.notifier();
+            (listener, move || notifier.send(Event::Starved))
+        });
         let mut capture = |source: OwnedFd, name: &str| {
             let copy = copy.map(File::try_clone).transpose()?;
-            streams.captures.push(Capture::start(source.into(), &spec.sandbox.join(name), copy, user, guard.clone())?);
+            events.captures.push(Capture::open(
+                source.into(),
+                &spec.sandbox.join(name),
+                copy,
+                user,
+                events.guard.clone(),
+            )?);
             io::Result::Ok(())
         };
         // The user can open /dev/stdin and the like only if the pipe is their own.
@@ -50,7 +58,9 @@ impl Streams {
             let (ours, theirs) = terminal::open(size, user)?;
             command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
             capture(ours.try_clone()?.into(), STDOUT)?;
-            listener.map(|it| stdin::start(it, stdin::Sink::Terminal(ours.try_clone()?), on_starved)).transpose()?;
+            if let Some((listener, on_starved)) = input {
+                stdin::start(listener, stdin::Sink::Terminal(ours.try_clone()?), on_starved)?;
+            }
             streams.terminal = Some(ours);
             return Ok(streams);
         }
@@ -65,7 +75,7 @@ impl Streams {
             capture(stdout.into(), STDOUT)?;
             capture(stderr.into(), STDERR)?;
         }
-        if let Some(listener) = listener {
+        if let Some((listener, on_starved)) = input {
             let (reader, writer) = pipe()?;
             let inode = fstat(&reader)?.st_ino;
             stdin::start(listener, stdin::Sink::Pipe(OwnedFd::from(writer).into(), inode), on_starved)?;

@@ -1,7 +1,7 @@
 //! What supervisors' processes use, from one reading of `/proc` that all who ask at about one time share.
 
 use std::fs;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -30,15 +30,22 @@ impl Sampler {
 
 /// Measures the processes below a supervisor.
 pub(super) struct TreeGauge {
-    pub(super) supervisor: Pid,
-    pub(super) sampler: Arc<Sampler>,
+    /// It is set once the supervisor has reported.
+    pub(super) supervisor: OnceLock<Pid>,
+    sampler: Arc<Sampler>,
+}
+
+impl TreeGauge {
+    pub(super) fn new(sampler: Arc<Sampler>) -> Self {
+        Self { supervisor: OnceLock::new(), sampler }
+    }
 }
 
 #[async_trait]
 impl Gauge for TreeGauge {
     async fn usage(&self, since: Instant) -> Option<Usage> {
-        let table = self.sampler.table(since).await;
-        let (supervisor, processes) = (table.get(self.supervisor)?, table.descendants(self.supervisor));
+        let (&pid, table) = (self.supervisor.get()?, self.sampler.table(since).await);
+        let (supervisor, processes) = (table.get(pid)?, table.descendants(pid));
         // The supervisor has the CPU time of the processes that it has reaped.
         let time = |ticks: fn(&Process) -> u64| {
             let ticks: u64 = processes.iter().copied().chain([supervisor]).map(ticks).sum();
@@ -50,20 +57,6 @@ impl Gauge for TreeGauge {
             system_time: time(|process| process.system_ticks),
             resident_bytes: processes.iter().copied().map(resident_bytes).sum(),
         })
-    }
-}
-
-impl TreeGauge {
-    /// The bytes that count against a limit. Resident memory is cheaper to read and never less, so it stands in while
-    /// it is within the limit.
-    pub(super) async fn memory(gauges: &[Arc<Self>], limit_bytes: u64) -> u64 {
-        let Some(first) = gauges.first() else { return 0 };
-        let table = first.sampler.table(Usage::recently()).await;
-        let processes: Vec<_> = gauges.iter().flat_map(|gauge| table.descendants(gauge.supervisor)).cloned().collect();
-        match processes.iter().map(resident_bytes).sum() {
-            resident if resident <= limit_bytes => resident,
-            _ => spawn_blocking(move || processes.iter().map(charged_bytes).sum()).await.unwrap_or(0),
-        }
     }
 }
 

@@ -1,16 +1,14 @@
 //! Sees a task that has started to the end of its last process.
 
 use std::fs;
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, WaitStatus, kill_process};
 
 use super::Report;
-use super::agent_link::AgentLink;
+use super::events::{Event, Events};
 use super::leftovers::Leftovers;
 use super::meter::Meter;
-use super::startup::Event;
 use super::tree::ProcessTree;
 use crate::isolation::Measured;
 use crate::kill::{Cause, KillOrder};
@@ -60,8 +58,7 @@ enum Interruption {
 
 pub(super) struct Watch<'a> {
     pub(super) spec: &'a ProcessSpec,
-    pub(super) events: &'a Receiver<Event>,
-    pub(super) link: &'a mut AgentLink,
+    pub(super) events: &'a mut Events,
     pub(super) tree: ProcessTree,
     /// The inode of the task's standard input, if that is a pipe.
     pub(super) input: Option<u64>,
@@ -76,7 +73,7 @@ impl Watch<'_> {
         self.tree.kill_all();
         let measured = self.meter.finish();
         if exit != Exit::Killed && self.is_machine_shutting_down() {
-            self.link.report(&Report::Killing(Cause::Signal));
+            self.events.link.report(&Report::Killing(Cause::Signal));
             exit = Exit::Killed;
         }
         (self.tree.leader_status(), exit, measured)
@@ -153,7 +150,7 @@ impl Watch<'_> {
                 self.tree.hang_up();
             }
         }
-        cause.into_iter().for_each(|cause| self.link.report(&Report::Killing(cause)));
+        cause.into_iter().for_each(|cause| self.events.link.report(&Report::Killing(cause)));
         if !grace.is_zero() {
             self.wait_out(&mut grace, SEARCH_DELAY);
             if self.tree.reap() {
@@ -189,31 +186,34 @@ impl Watch<'_> {
     }
 
     fn next_event(&mut self, limit: Duration) -> Result<(), Interruption> {
-        match self.events.recv_timeout(limit) {
-            Ok(Event::Kill(order)) => Err(Interruption::Kill(order)),
-            Ok(Event::SetTimeLimit(limit)) => {
+        match self.events.next(limit) {
+            Some(Event::Kill(order)) => Err(Interruption::Kill(order)),
+            Some(Event::SetTimeLimit(limit)) => {
                 self.time_limit = Some(limit);
                 Ok(())
             }
             // Leftovers are on their way out in any case.
-            Ok(Event::Starved) if self.tree.leader_status().is_none() => Err(Interruption::Starved),
+            Some(Event::Starved) if self.tree.leader_status().is_none() => Err(Interruption::Starved),
             _ => Ok(()),
         }
     }
 
     /// A shutdown signals every process, in any order. So a task that seems to have ended by itself has not, if
     /// its supervisor gets a signal at about the same time. SIGKILL leaves no report, and the task is then lost.
-    fn is_machine_shutting_down(&self) -> bool {
+    fn is_machine_shutting_down(&mut self) -> bool {
+        let is_signal = |event: &Event| matches!(event, Event::Kill(KillOrder { cause: Cause::Signal, .. }));
+        // This also finds out whether the agent is still there.
+        if self.events.any(Duration::ZERO, is_signal) {
+            return true;
+        }
         let status = self.tree.leader_status();
         // A shell passes on its child's death as an exit code.
         let signal = status.and_then(|it| it.terminating_signal().or(it.exit_status().map(|code| code - 128)));
         let skew = match signal.and_then(Signal::from_named_raw) {
-            _ if !self.link.has_agent() => SHUTDOWN_SKEW,
+            _ if !self.events.link.has_agent() => SHUTDOWN_SKEW,
             Some(Signal::TERM | Signal::HUP | Signal::KILL) => BROADCAST_SKEW,
-            _ => Duration::ZERO,
+            _ => return false,
         };
-        let since = Instant::now();
-        std::iter::from_fn(|| self.events.recv_timeout(skew.saturating_sub(since.elapsed())).ok())
-            .any(|event| matches!(event, Event::Kill(KillOrder { cause: Cause::Signal, .. })))
+        self.events.any(skew, is_signal)
     }
 }

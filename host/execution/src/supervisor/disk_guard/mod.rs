@@ -1,12 +1,14 @@
 //! Ends a task that is filling the disk, and spares every task when something else is.
 //!
 //! Each supervisor tallies what its own task has taken of the last of the disk, so the guard needs no agent. Output is
-//! checked before each write. What a task writes by itself is noticed on a timer.
+//! checked before each write. What a task writes by itself is noticed on a timer, which needs a thread only once
+//! the disk is nearly full or is filling up.
 
 mod files;
 mod tally;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
@@ -15,7 +17,7 @@ use parking_lot::Mutex;
 
 use self::files::{Reclaim, measure};
 use self::tally::{Blame, Growth, Sample, Tally};
-use super::StateDir;
+use super::{StateDir, signals};
 use crate::isolation::Ending;
 use crate::os::space::free_space;
 use crate::os::user::act_as;
@@ -25,8 +27,11 @@ use crate::spec::ProcessSpec;
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 /// How far the interval doubles next to the margin, and far from it.
 const IDLE_INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
-/// The fastest that a task is expected to write, in bytes a second.
-const MAX_WRITE_RATE: f64 = 4e9;
+/// The fastest that a task is expected to take bytes, and inodes, in a second.
+const MAX_RATES: [f64; 2] = [4e9, 1e5];
+/// While no task could reach the stretch within the first of these, the guard only glances at the free space, at
+/// least as often as the second.
+const GLANCE_INTERVALS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(10)];
 
 /// A task's files are measured again after this long, so that growth from long ago is not taken for recent.
 const MEASUREMENT_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,22 +46,46 @@ const WRITING_SPAN: Duration = Duration::from_secs(3);
 const MIN_BLAMED: [u64; 2] = [16 << 10, 8];
 
 #[derive(Clone, Default)]
-pub(super) struct DiskGuard(Arc<Mutex<Option<Monitor>>>);
+pub(super) struct DiskGuard {
+    monitor: Arc<Mutex<Option<Monitor>>>,
+    /// The task has been blamed, and the first thread has yet to hear of it.
+    has_news: Arc<AtomicBool>,
+    /// When to glance again, until the guard has a thread. Only the first thread's copy counts.
+    glance_at: Option<Instant>,
+}
 
 impl DiskGuard {
-    /// Calls `kill` once the task is found to be filling the disk. Until this call the guard finds nothing.
-    pub(super) fn start(
-        &self,
-        spec: &ProcessSpec,
-        state_dir: StateDir,
-        kill: impl Fn() + Send + 'static,
-    ) -> io::Result<()> {
-        *self.0.lock() = Some(Monitor::new(spec.sandbox.clone(), state_dir)?);
+    /// Until this call the guard finds nothing.
+    pub(super) fn start(&mut self, spec: &ProcessSpec, state_dir: StateDir) -> io::Result<()> {
+        let monitor = Monitor::new(spec.sandbox.clone(), state_dir)?;
         let volumes = files::on_disk_of(&spec.sandbox, &spec.volumes);
+        self.glance_at = monitor.next_glance().filter(|_| volumes.is_empty());
+        *self.monitor.lock() = Some(monitor);
+        if self.glance_at.is_none() { self.watch(volumes) } else { Ok(()) }
+    }
+
+    /// Glances at the disk if that is due, and returns how soon to be called again.
+    pub(super) fn tick(&mut self) -> Duration {
+        if self.glance_at.is_some_and(|at| at <= Instant::now()) {
+            // A monitor that is in use may be walking the sandbox, which this thread must not wait for.
+            let next = self.monitor.try_lock().and_then(|monitor| monitor.as_ref()?.glance());
+            self.glance_at =
+                next.or_else(|| self.watch(Vec::new()).err().map(|_| Instant::now() + GLANCE_INTERVALS[0]));
+        }
+        self.glance_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()))
+    }
+
+    /// Says once that the task has been found to be filling the disk, and must be killed.
+    pub(super) fn take_blame(&self) -> bool {
+        self.has_news.swap(false, Ordering::SeqCst)
+    }
+
+    /// Starts the thread that measures the task's files.
+    fn watch(&self, volumes: Vec<PathBuf>) -> io::Result<()> {
         let (this, has_volumes, (measured, is_measured)) = (self.clone(), !volumes.is_empty(), mpsc::channel::<()>());
         thread::Builder::new().spawn(move || {
             let used = measure(&volumes);
-            if let Some(monitor) = &mut *this.0.lock() {
+            if let Some(monitor) = &mut *this.monitor.lock() {
                 monitor.volumes = volumes;
                 monitor.tallies.iter_mut().zip(used).for_each(|(tally, used)| tally.begin_volumes(used));
             }
@@ -66,7 +95,8 @@ impl DiskGuard {
                 interval = next;
                 thread::sleep(interval);
             }
-            kill();
+            this.has_news.store(true, Ordering::SeqCst);
+            signals::wake();
         })?;
         if has_volumes {
             let _ = is_measured.recv_timeout(VOLUME_PATIENCE);
@@ -76,7 +106,7 @@ impl DiskGuard {
 
     /// Whether the task is filling the disk, given that it wants to write more. A yes is final.
     pub(super) fn forbids_writing(&self) -> bool {
-        self.0.lock().as_mut().is_some_and(|monitor| {
+        self.monitor.lock().as_mut().is_some_and(|monitor| {
             monitor.look(true);
             monitor.blame.is_some()
         })
@@ -85,7 +115,7 @@ impl DiskGuard {
     /// Call this once the task's processes are gone. If it was filling the disk, this makes room and returns what
     /// to add to the ending's message.
     pub(super) fn conclude(&self, spec: &ProcessSpec, ending: &Ending) -> Option<String> {
-        let mut monitor = self.0.lock();
+        let mut monitor = self.monitor.lock();
         let monitor = monitor.as_mut()?;
         // A fast writer can meet the end of a small disk, and give up, before the timer has fired.
         if ending.exit_code.is_none_or(|code| (1..128).contains(&code)) {
@@ -103,11 +133,11 @@ impl DiskGuard {
 
     /// Returns how long to wait for the next poll, or nothing if the task must be killed.
     fn poll(&self, last_interval: Duration) -> Option<Duration> {
-        let mut monitor = self.0.lock();
+        let mut monitor = self.monitor.lock();
         let monitor = monitor.as_mut()?;
         let has_moved = monitor.look(false);
         let [near, far] = IDLE_INTERVALS;
-        let idle = Duration::from_secs_f64(monitor.tallies[0].headroom() as f64 / MAX_WRITE_RATE).clamp(near, far);
+        let idle = Duration::from_secs_f64(monitor.tallies[0].headroom() as f64 / MAX_RATES[0]).clamp(near, far);
         monitor.blame.is_none().then(|| if has_moved { MIN_INTERVAL } else { idle.min(last_interval * 2) })
     }
 }
@@ -139,6 +169,23 @@ impl Monitor {
             last_roomy: SystemTime::now(),
             blame: None,
         })
+    }
+
+    /// When to look at the free space again, unless the stretch is too near for glances.
+    fn next_glance(&self) -> Option<Instant> {
+        let seconds =
+            self.tallies.iter().zip(MAX_RATES).filter_map(|(it, rate)| Some(it.above_stretch()? as f64 / rate));
+        let [min, max] = GLANCE_INTERVALS.map(|interval| interval.as_secs_f64());
+        let seconds = seconds.fold(max, f64::min);
+        (seconds >= min).then(|| Instant::now() + Duration::from_secs_f64(seconds))
+    }
+
+    /// Like [`next_glance`](Self::next_glance), but a change that calls for a measurement ends the glances too.
+    fn glance(&self) -> Option<Instant> {
+        let disk = free_space(&self.sandbox).ok()?;
+        let has_moved =
+            self.tallies.iter().zip(disk).any(|(tally, now)| now.free.abs_diff(tally.free()) >= tally.step());
+        self.next_glance().filter(|_| !has_moved)
     }
 
     /// Brings the blame up to date, and returns whether the free space has changed by much.

@@ -72,6 +72,11 @@ impl Tally {
         self.free() < STRETCH_RESERVES * self.reserve
     }
 
+    /// What is free above the stretch, unless the disk does not count this.
+    pub(super) fn above_stretch(&self) -> Option<u64> {
+        (self.reserve > 0).then(|| self.free().saturating_sub(STRETCH_RESERVES * self.reserve))
+    }
+
     /// What is free above the margin.
     pub(super) fn headroom(&self) -> u64 {
         self.free().saturating_sub(MARGIN_RESERVES * self.reserve)
