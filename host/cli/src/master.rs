@@ -36,7 +36,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Append the cluster's jobs, agents and quota to this file, for `apportion compare` to replay
+    /// Append the cluster's jobs, agents, quota and policies to this file, for `apportion compare` to replay
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
 

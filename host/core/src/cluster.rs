@@ -147,6 +147,10 @@ impl Cluster {
         self.now
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// Moves the clock, which never goes back, and acts on every deadline that has come.
     pub fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);

@@ -32,11 +32,20 @@ pub enum Event {
     AgentLeft { id: String },
     /// A role has a new weight or quota.
     Role(RoleRules),
-    /// A job has been submitted.
+    /// The master starts with these policies, or one of them has changed.
+    Policies(Box<Policies>),
+    /// A job has been submitted, or a framework has launched a task.
     Job(Box<Job>),
     /// A job's task has been launched. The index counts the job's tasks from 0, also in an array, and is the
     /// same for each attempt.
-    TaskStarted { job: String, index: u32 },
+    TaskStarted {
+        job: String,
+        index: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hostname: Option<String>,
+    },
     /// A job's task has given back its resources.
     TaskEnded { job: String, index: u32, state: String },
     /// Events are missing, because the disk did not keep up.
@@ -91,6 +100,30 @@ pub struct RoleRules {
     pub limit: Quantities,
 }
 
+/// The policies in force.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields' names say it")]
+pub struct Policies {
+    pub allocator: Policy,
+    pub placer: Policy,
+    pub reclaimer: Policy,
+    /// The master's own setting, which decides for how long a policy can hold room for a gang.
+    pub placeholder_timeout_ms: u64,
+}
+
+/// One policy, without its code.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    /// A shipped policy's name, or the file or reference that the component came from.
+    pub source: String,
+    /// The component's SHA-256 in hexadecimal, unless it is shipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// The settings that the operator has given it.
+    #[serde(default)]
+    pub settings: serde_json::Map<String, serde_json::Value>,
+}
+
 /// What a job asks for. Its command and environment may hold secrets, so they are left out.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -141,6 +174,15 @@ pub struct Job {
     /// Whether it keeps its tasks running until it is killed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub service: bool,
+    /// The attribute whose value all of its tasks must share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub together: Option<String>,
+    /// The attribute in which all of its tasks must differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apart: Option<String>,
+    /// The id of the framework, if this is no job but one of a framework's tasks or executors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub framework: Option<String>,
 }
 
 impl RoleRules {

@@ -1,10 +1,10 @@
-//! Recording jobs, agents and quota, if the operator has asked for that.
+//! Recording jobs, agents, quota and policies, if the operator has asked for that.
 
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use apportion_core::{AgentInfo, AgentState, Effect, Quota, RoleInfo, SubmittedJob, TaskInfo};
+use apportion_core::{AgentInfo, AgentState, Effect, Launch, PolicyKind, Quota, RoleInfo, SubmittedJob, TaskInfo};
 use apportion_recording::{self as recorded, Event, RoleRules, Writer};
 use apportion_types::{Array, Role, TaskState};
 
@@ -14,8 +14,22 @@ impl Driver {
     /// Must come before any agent or job does.
     pub fn record_to(&mut self, path: &Path) -> io::Result<()> {
         self.recording = Some(Writer::open(path, self.cluster.now().as_millis())?);
+        self.record_policies();
         self.cluster.view().roles().into_iter().for_each(|role| self.record(|| Some(role_event(role))));
         Ok(())
+    }
+
+    pub(super) fn record_policies(&self) {
+        self.record(|| {
+            let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| {
+                let plugin = self.policy_manager().in_force(kind);
+                let (code, settings) = (plugin.code(), plugin.settings().clone());
+                let digest = (!code.is_shipped()).then(|| code.digest().to_owned());
+                recorded::Policy { source: code.origin().to_owned(), digest, settings }
+            });
+            let placeholder_timeout_ms = millis(self.cluster.config().placeholder_timeout);
+            Some(Event::Policies(Box::new(recorded::Policies { allocator, placer, reclaimer, placeholder_timeout_ms })))
+        });
     }
 
     pub(crate) fn record_role(&self, role: &Role) {
@@ -31,11 +45,28 @@ impl Driver {
     }
 
     pub(super) fn record_effect(&self, effect: &Effect) {
-        self.record(|| match effect {
-            Effect::AgentLost { agent, .. } => Some(Event::AgentLeft { id: agent.to_string() }),
-            Effect::TaskChanged(task) => task_event(task),
-            _ => None,
-        });
+        match effect {
+            Effect::AgentLost { agent, .. } => self.record(|| Some(Event::AgentLeft { id: agent.to_string() })),
+            // An executor may hold nothing, and then makes no difference to a policy.
+            Effect::TaskChanged(task) if !task.launch.resources.is_empty() => self.record_task(task),
+            _ => {}
+        }
+    }
+
+    fn record_task(&self, TaskInfo { launch, state, reason, .. }: &TaskInfo) {
+        if *state == TaskState::Staging && reason.is_none() {
+            self.record(|| launch.job().is_none().then(|| framework_job_event(launch)));
+            self.record(|| {
+                let (job, index) = job_and_index(launch);
+                let (agent, hostname) = (Some(launch.agent.id.to_string()), Some(launch.agent.hostname.clone()));
+                Some(Event::TaskStarted { job, index, agent, hostname })
+            });
+        } else if state.is_terminal() {
+            self.record(|| {
+                let (job, index) = job_and_index(launch);
+                Some(Event::TaskEnded { job, index, state: state.to_string() })
+            });
+        }
     }
 
     fn record(&self, event: impl FnOnce() -> Option<Event>) {
@@ -67,7 +98,7 @@ fn agent_event(AgentInfo { spec, state, total, .. }: AgentInfo) -> Option<Event>
 }
 
 fn job_event(job: &SubmittedJob) -> Event {
-    let (demand, millis) = (&job.demand, |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX));
+    let demand = &job.demand;
     Event::Job(Box::new(recorded::Job {
         id: job.id.clone(),
         name: job.name.to_string(),
@@ -86,14 +117,35 @@ fn job_event(job: &SubmittedJob) -> Event {
         after: job.after.iter().map(|dependency| dependency.job.clone()).collect(),
         retries: (job.retries > 0).then_some(job.retries),
         service: job.service,
+        together: job.affinity.together.clone(),
+        apart: job.affinity.apart.clone(),
+        framework: None,
     }))
 }
 
-fn task_event(TaskInfo { launch, state, reason, .. }: &TaskInfo) -> Option<Event> {
-    let (job, index) = launch.job().map(|(job, index)| (job.id.clone(), index))?;
-    match state {
-        TaskState::Staging if reason.is_none() => Some(Event::TaskStarted { job, index }),
-        _ if state.is_terminal() => Some(Event::TaskEnded { job, index, state: state.to_string() }),
-        _ => None,
-    }
+/// A framework keeps its queue to itself, so its task is a job that arrives as it is launched.
+fn framework_job_event(launch: &Launch) -> Event {
+    let revocable = launch.resources.iter().filter(|entry| entry.terms.revocable);
+    Event::Job(Box::new(recorded::Job {
+        id: job_and_index(launch).0,
+        name: launch.task.to_string(),
+        role: launch.role.clone(),
+        size: launch.resources.quantities(),
+        count: 1,
+        revocable: revocable.map(|entry| entry.name.clone()).collect(),
+        owner: Some(launch.owner.to_string()).filter(|owner| !owner.is_empty()),
+        time_limit_ms: launch.command.time_limit.map(millis),
+        framework: Some(launch.framework.to_string()),
+        ..recorded::Job::default()
+    }))
+}
+
+/// A framework may use a task's id again, so the launch's number is part of the job's id.
+fn job_and_index(launch: &Launch) -> (String, u32) {
+    let of_framework = || (format!("{}/{}/{}", launch.framework, launch.task, launch.id), 0);
+    launch.job().map_or_else(of_framework, |(job, index)| (job.id.clone(), index))
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
 }

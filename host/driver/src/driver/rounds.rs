@@ -139,13 +139,14 @@ impl Driver {
 
     /// Returns the changes that new policies have yet to hear.
     fn switch_if_ready(&mut self, policies: &mut Policies) -> Vec<Update> {
-        let (new, unheard) = match self.rounds.manager.switch(self.cluster.now()) {
-            Some(Switch::Replace(new, unheard)) => (new, unheard),
-            Some(Switch::Tune(plugin)) => {
+        let Some(switch) = self.rounds.manager.switch(self.cluster.now()) else { return Vec::new() };
+        self.record_policies();
+        let (new, unheard) = match switch {
+            Switch::Replace(new, unheard) => (new, unheard),
+            Switch::Tune(plugin) => {
                 policies.tune(plugin);
                 return Vec::new();
             }
-            None => return Vec::new(),
         };
         let former = mem::replace(policies, new);
         // Giving their memory back takes milliseconds.

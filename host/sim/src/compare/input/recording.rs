@@ -71,7 +71,7 @@ impl Reader {
                 self.trace.roles.history.push((self.now, rules));
             }
             Event::Job(job) => self.submit(line, *job)?,
-            Event::TaskStarted { job, index } => {
+            Event::TaskStarted { job, index, .. } => {
                 self.running.extend(self.jobs_by_id.get(&job).map(|&job| ((job, index), self.now)));
             }
             Event::TaskEnded { job, index, .. } => {
@@ -80,6 +80,7 @@ impl Reader {
                     self.end_task(ended);
                 }
             }
+            Event::Policies(_) => {}
             Event::Gap { lost } => self.lost_events = self.lost_events.saturating_add(lost),
             Event::Unknown => self.trace.workload.skip(line, SkipCause::UnknownEvent),
         }
