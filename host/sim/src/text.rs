@@ -16,7 +16,7 @@ const WESTERN: &[u8] = b"fr";
 /// Gives `parse` the text of a file, and names the file in any error.
 pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     let bytes = read_bytes(path)?;
-    decode(&bytes).and_then(|text| parse(&text)).with_context(|| format!("in {}", path.display()))
+    decode(bytes).and_then(|text| parse(&text)).with_context(|| format!("in {}", path.display()))
 }
 
 /// The content of a file, unpacked if it is gzip.
@@ -62,18 +62,29 @@ pub(crate) fn number(text: &str) -> Result<f64> {
     }
 }
 
-/// The text, with every line ending in `\n`.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
+/// The text, with every line ending in `\n`. A trace can be very large, so plain UTF-8 is never copied.
+pub(crate) fn decode(bytes: Vec<u8>) -> Result<String> {
     ensure!(!bytes.starts_with(b"PK\x03\x04"), "the file is a workbook or a zip archive; save it as CSV, or unpack it");
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, true);
-    let (text, encoding, is_damaged) = detector.guess(Some(WESTERN), Utf8Detection::Allow).decode(bytes);
-    ensure!(!is_damaged, "the file starts as {} but is not valid in that encoding", encoding.name());
-    if let Some(line) = text.lines().position(|line| line.contains('\0')) {
-        bail!("line {}: there is a NUL byte, so the file is not text; save it as plain text in UTF-8", line + 1);
+    let mut text = String::from_utf8(bytes).or_else(|error| decode_other(error.as_bytes()))?;
+    if let Some(at) = text.find('\0') {
+        let line = text[..at].matches('\n').count() + 1;
+        bail!("line {line}: there is a NUL byte, so the file is not text; save it as plain text in UTF-8");
     }
     // Marks turn up within files that were joined, and CR CR LF in ones that were converted twice.
-    Ok(text.replace('\u{feff}', "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+    for (from, to) in [("\u{feff}", ""), ("\r\r\n", "\n"), ("\r\n", "\n"), ("\r", "\n")] {
+        if text.contains(from) {
+            text = text.replace(from, to);
+        }
+    }
+    Ok(text)
+}
+
+fn decode_other(bytes: &[u8]) -> Result<String> {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    let (text, encoding, is_damaged) = detector.guess(Some(WESTERN), Utf8Detection::Deny).decode(bytes);
+    ensure!(!is_damaged, "the file starts as {} but is not valid in that encoding", encoding.name());
+    Ok(text.into_owned())
 }
 
 #[cfg(test)]
@@ -103,7 +114,7 @@ mod tests {
             utf16(u16::to_be_bytes),
         ];
         for file in files {
-            assert_eq!(decode(&file).unwrap(), "é\nb\n", "{file:?}");
+            assert_eq!(decode(file.clone()).unwrap(), "é\nb\n", "{file:?}");
         }
     }
 
@@ -118,7 +129,7 @@ mod tests {
                 format!("a {sign} b"),
             ];
             for text in texts {
-                assert_eq!(decode(&Vec::from_iter(text.chars().map(|c| c as u8))).unwrap(), text);
+                assert_eq!(decode(Vec::from_iter(text.chars().map(|c| c as u8))).unwrap(), text);
             }
         }
     }
@@ -126,7 +137,7 @@ mod tests {
     #[test]
     fn what_is_not_text_is_refused_with_the_cause() {
         for (file, cause) in [(&b"PK\x03\x04"[..], "as CSV"), (b"a\0b\0", "not text"), (b"\xff\xfea", "UTF-16LE")] {
-            let error = decode(file).unwrap_err().to_string();
+            let error = decode(file.to_vec()).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::measure::{Curve, Measured, Metric, Occupancy, Rounds, mean};
 use super::trace::Trace;
-use super::workload::{Job, Workload};
+use super::workload::{Job, Shape, Workload};
 use crate::{play, round};
 
 /// Each one stays in memory to the end.
@@ -54,10 +54,10 @@ pub(super) fn run(
     let (mut arrived, mut next_point) = (0.0, 0.0);
     for (done, job) in arrivals.iter().enumerate() {
         if let Some(launch) = fill.place(job).with_context(|| format!("at the job on line {}", job.line))? {
-            occupancy.start(&launch, &job.demand.size);
+            occupancy.count(Some(&launch), &occupancy.amounts(&job.shape.size), 1.0);
             placed += 1;
         }
-        arrived += job.amount(resource);
+        arrived += job.shape.amount(resource);
         let load = 100.0 * arrived / capacity;
         if load.round() == percent.round() {
             at_target.push(occupancy.utilisation());
@@ -85,7 +85,7 @@ pub(super) fn run(
 
 impl Fill<'_> {
     fn place(&mut self, job: &Job) -> Result<Option<Arc<Launch>>> {
-        let Demand { size, constraints, .. } = &job.demand;
+        let Shape { size, constraints, .. } = &*job.shape;
         let demand = Demand { size: size.clone(), constraints: constraints.clone(), count: 1, ..Demand::default() };
         let queued = self.cluster.submit_job(play::job(String::new(), demand))?;
         for _ in 0..MAX_ROUNDS_PER_TASK {
@@ -108,10 +108,10 @@ impl Fill<'_> {
 pub(super) fn check(trace: &Trace) -> Result<()> {
     let (resource, jobs) = (trace.main_resource(), &trace.workload.jobs);
     ensure!(
-        trace.machine.total(resource) > 0.0 && jobs.iter().any(|job| job.amount(resource) > 0.0),
+        trace.machine.total(resource) > 0.0 && jobs.iter().any(|job| job.shape.amount(resource) > 0.0),
         "there is nothing to fill: no job asks for GPUs or CPUs that the nodes have"
     );
-    let tasks: u64 = jobs.iter().map(|job| u64::from(job.demand.count)).sum();
+    let tasks: u64 = jobs.iter().map(|job| u64::from(job.shape.count)).sum();
     ensure!(tasks <= MAX_TASKS as u64, "a fill takes at most {MAX_TASKS} tasks, and the jobs have {tasks}");
     Ok(())
 }
@@ -119,23 +119,25 @@ pub(super) fn check(trace: &Trace) -> Result<()> {
 /// The tasks in random order, cut short or followed by random copies so that they ask for `target`.
 fn arrivals<'a>(workload: &'a Workload, resource: &str, target: f64, rng: &mut Rng) -> Result<Vec<&'a Job>> {
     let mut tasks: Vec<_> =
-        workload.jobs.iter().flat_map(|job| iter::repeat_n(job, job.demand.count as usize)).collect();
+        workload.jobs.iter().flat_map(|job| iter::repeat_n(job, job.shape.count as usize)).collect();
     tasks.sort_by_key(|job| &job.name);
     let mut arrivals = tasks.clone();
     rng.shuffle(&mut arrivals);
 
-    let mut total: f64 = tasks.iter().map(|job| job.amount(resource)).sum();
+    let mut total: f64 = tasks.iter().map(|job| job.shape.amount(resource)).sum();
     if total > target {
         while let Some(job) = arrivals.pop_if(|_| total > target) {
-            total -= job.amount(resource);
+            total -= job.shape.amount(resource);
         }
         return Ok(arrivals);
     }
     // The published experiment counts only a task's first GPU here.
     let most_counted = if resource == GPUS { 1000.0 } else { f64::INFINITY };
-    while let Some(&job) = rng.choice(&tasks).filter(|job| total + job.amount(resource).min(most_counted) <= target) {
+    while let Some(&job) =
+        rng.choice(&tasks).filter(|job| total + job.shape.amount(resource).min(most_counted) <= target)
+    {
         ensure!(arrivals.len() < MAX_TASKS, "it would take more than {MAX_TASKS} tasks to fill the nodes");
-        total += job.amount(resource);
+        total += job.shape.amount(resource);
         arrivals.push(job);
     }
     Ok(arrivals)
@@ -144,9 +146,9 @@ fn arrivals<'a>(workload: &'a Workload, resource: &str, target: f64, rng: &mut R
 /// Each distinct size and set of constraints, with how many tasks have it.
 pub(super) fn mix(workload: &Workload) -> Value {
     let mut counts = BTreeMap::<_, u64>::new();
-    for Job { demand, .. } in &workload.jobs {
-        *counts.entry((Vec::from_iter(demand.size.iter()), &demand.constraints)).or_default() +=
-            u64::from(demand.count);
+    for (shape, jobs) in workload.shapes() {
+        *counts.entry((Vec::from_iter(shape.size.iter()), &shape.constraints)).or_default() +=
+            jobs * u64::from(shape.count);
     }
     let entries = counts.into_iter().map(|((size, constraints), weight)| {
         let size: BTreeMap<_, _> = size.into_iter().map(|(name, amount)| (name, amount.to_f64())).collect();

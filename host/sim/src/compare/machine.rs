@@ -1,19 +1,24 @@
 //! The nodes that a workload runs on.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
 use apportion_core::{Demand, Registration, Time};
 use apportion_recording::AgentState;
-use apportion_types::{Attributes, GPUS, Quantity, Resource, Resources};
+use apportion_types::{Attributes, Constraint, GPUS, Quantity, Resource, Resources, Role, Value};
 
+use super::workload::{CPUS, MEM, Shape, SkipCause};
 use crate::play;
 
+/// Each node is an agent in memory, so a slip in a count or a range must not go unchecked.
+pub(crate) const MAX_NODES: usize = 1_000_000;
+
 /// Some nodes that are alike.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct NodeGroup {
-    pub(crate) name: String,
+    pub(crate) hostnames: Vec<String>,
     pub(crate) resources: Resources,
     pub(crate) attributes: Attributes,
-    /// At least 1.
-    pub(crate) count: u32,
 }
 
 #[derive(Debug, Clone)]
@@ -30,28 +35,39 @@ pub(crate) struct Machine {
     pub(crate) groups: Vec<NodeGroup>,
     /// In order of time. It is empty if the nodes are there throughout.
     pub(crate) history: Vec<(Time, NodeChange)>,
+    /// Nodes with the attributes that they had until some time.
+    pub(crate) former: Vec<(Time, NodeGroup)>,
 }
 
 impl Machine {
-    pub(crate) fn of(groups: Vec<NodeGroup>) -> Self {
-        Self { groups, history: Vec::new() }
+    /// Joins neighbours that are alike, so that looking for room costs little.
+    pub(crate) fn of(groups: impl IntoIterator<Item = NodeGroup>) -> Self {
+        let mut groups = Vec::from_iter(groups.into_iter().filter(|group| !group.hostnames.is_empty()));
+        groups.dedup_by(|next, group| {
+            let is_alike = (&next.resources, &next.attributes) == (&group.resources, &group.attributes);
+            is_alike.then(|| group.hostnames.append(&mut next.hostnames)).is_some()
+        });
+        Self { groups, ..Self::default() }
     }
 
     pub(crate) fn nodes(&self) -> usize {
-        self.groups.iter().map(|group| group.count as usize).sum()
+        self.groups.iter().map(|group| group.hostnames.len()).sum()
     }
 
     /// How many thousandths of a resource all nodes have together.
     pub(crate) fn total(&self, resource: &str) -> f64 {
-        let on_each = |group: &NodeGroup| group.amount(resource, |_| true) as f64;
-        self.groups.iter().map(|group| on_each(group) * f64::from(group.count)).sum()
+        self.groups.iter().map(|group| group.amount(resource, |_| true) as f64 * group.hostnames.len() as f64).sum()
+    }
+
+    /// Each node's host name, with the group that it is in.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = (&str, &NodeGroup)> {
+        self.groups.iter().flat_map(|group| group.hostnames.iter().map(move |hostname| (hostname.as_str(), group)))
     }
 
     /// An agent for each node.
     pub(crate) fn registrations(&self) -> impl Iterator<Item = Registration> {
-        let nodes = self.groups.iter().flat_map(|group| group.hostnames().map(move |hostname| (group, hostname)));
-        nodes.enumerate().map(|(index, (group, hostname))| {
-            play::registration(&index.to_string(), &hostname, group.resources.clone(), group.attributes.clone())
+        self.hosts().enumerate().map(|(index, (hostname, group))| {
+            play::registration(&index.to_string(), hostname, group.resources.clone(), group.attributes.clone())
         })
     }
 
@@ -63,26 +79,65 @@ impl Machine {
         self.registrations().map(|agent| (Time::default(), NodeChange::Joins(agent.into()))).collect()
     }
 
-    /// Whether this many of a job's tasks fit the idle nodes at once.
-    pub(crate) fn has_room(&self, demand: &Demand, tasks: u32) -> bool {
-        let mut missing = i64::from(tasks);
-        self.groups.iter().any(|group| {
-            let on_each = group.room_on_each(demand).min(missing);
-            if on_each > 0 {
-                let admits = |host: &String| demand.constraints.iter().all(|it| it.admits(host, &group.attributes));
-                missing -= on_each * group.hostnames().filter(admits).take(missing as usize).count() as i64;
-            }
-            missing <= 0
-        })
+    /// What keeps such a job from starting even when the nodes are idle, if anything does.
+    pub(crate) fn obstacle(&self, shape: &Shape, role: &Role) -> Option<SkipCause> {
+        if has_room(&self.groups, shape, role, shape.tasks_at_once()) {
+            return None;
+        }
+        Some(if has_room(&self.groups, shape, role, 1) { SkipCause::GangTooLarge } else { SkipCause::FitsNoNode })
+    }
+
+    /// When the last node loses the attributes that would let a task of such a job run.
+    pub(crate) fn fits_until(&self, shape: &Shape, role: &Role) -> Option<Time> {
+        self.former.iter().filter(|(_, group)| has_room([group], shape, role, 1)).map(|&(until, _)| until).max()
+    }
+
+    /// For a divisible job that fits no node, the gang with the fewest equal members that fits the nodes.
+    pub(crate) fn split(&self, shape: &Shape) -> Option<Shape> {
+        let role = &Role::default();
+        if !shape.is_divisible || shape.amount(CPUS) > self.total(CPUS) || self.obstacle(shape, role).is_none() {
+            return None;
+        }
+        let [cpus, gpus] = [CPUS, GPUS].map(|resource| (shape.amount(resource) / 1000.0).ceil() as i64);
+        let counts = (2..=cpus.min(Demand::MAX_COUNT.into())).filter(|count| cpus % count == 0 && gpus % count == 0);
+        let mut gangs = counts.map(|count| {
+            let each =
+                shape.size.iter().map(|(name, all)| (name, Quantity::from_thousandths(all.thousandths() / count)));
+            Shape { size: Shape::of(each).size, count: count as u32, gang: true, is_divisible: false, ..shape.clone() }
+        });
+        gangs.find(|gang| has_room(&self.groups, gang, role, gang.count))
     }
 }
 
+/// Whether this many of a job's tasks fit idle nodes at once, and keep the job's rules to be together or apart.
+fn has_room<'a>(groups: impl IntoIterator<Item = &'a NodeGroup>, shape: &Shape, role: &Role, tasks: u32) -> bool {
+    // For each value of `together`: how many tasks have room so far, and the values of `apart` that they have.
+    let mut domains = BTreeMap::<_, (i64, BTreeSet<_>)>::new();
+    groups.into_iter().any(|group| {
+        let on_each = group.room_on_each(shape, role);
+        let mut has_enough_with = |host: &'a str| {
+            let value = |rule: &Option<String>| match rule {
+                Some(attribute) => Constraint::value_of(attribute, host, &group.attributes),
+                None => Some(""),
+            };
+            let (Some(shared), Some(own)) = (value(&shape.together), value(&shape.apart)) else { return false };
+            let (room, taken) = domains.entry(shared).or_default();
+            *room = room.saturating_add(if shape.apart.is_some() { taken.insert(own).into() } else { on_each });
+            *room >= tasks.into()
+        };
+        let admits = |host: &str| shape.constraints.iter().all(|it| it.admits(host, &group.attributes));
+        on_each > 0 && group.hostnames.iter().any(|host| admits(host) && has_enough_with(host))
+    })
+}
+
 impl NodeGroup {
-    fn hostnames(&self) -> impl Iterator<Item = String> {
-        (1..=self.count).map(|number| match self.count {
-            1 => self.name.clone(),
-            _ => format!("{}-{number}", self.name),
-        })
+    /// The resources of a node with this many CPUs, MiB of memory and GPUs.
+    pub(crate) fn resources_of(amounts: [Quantity; 3]) -> Result<Resources> {
+        let mut resources = Resources::default();
+        for (resource, amount) in [CPUS, MEM, GPUS].into_iter().zip(amounts) {
+            resources.add(Resource::new(resource, Value::Scalar(amount)))?;
+        }
+        Ok(resources)
     }
 
     fn amount(&self, resource: &str, counts: impl Fn(&Resource) -> bool) -> i64 {
@@ -90,9 +145,10 @@ impl NodeGroup {
         entries.map(|entry| entry.value.quantity().thousandths()).fold(0, i64::saturating_add)
     }
 
-    fn room_on_each(&self, demand: &Demand) -> i64 {
+    /// How many of a job's tasks fit one of the nodes.
+    pub(crate) fn room_on_each(&self, shape: &Shape, role: &Role) -> i64 {
         let is_usable = |entry: &Resource| {
-            let is_allowed = entry.reserved_for().is_none_or(|role| demand.role.is_within(role));
+            let is_allowed = entry.reserved_for().is_none_or(|owner| role.is_within(owner));
             is_allowed && entry.terms.is_general() && !entry.terms.revocable
         };
         let room = |(resource, wanted): (&str, Quantity)| {
@@ -101,6 +157,6 @@ impl NodeGroup {
             // What is left on two devices does not add up to another share.
             if resource == GPUS && wanted < device { there / device * (device / wanted) } else { there / wanted }
         };
-        demand.size.iter().map(room).min().unwrap_or(0)
+        shape.size.iter().map(room).min().unwrap_or(0)
     }
 }

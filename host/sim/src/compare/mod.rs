@@ -1,5 +1,8 @@
 //! `apportion compare`: runs one workload under each combination of policies.
 
+mod actual;
+mod arrivals;
+mod field;
 mod fill;
 mod input;
 mod lineup;
@@ -9,24 +12,27 @@ mod replay;
 mod report;
 mod roles;
 mod runs;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod workload;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use apportion_core::PolicyKind;
-use apportion_runtime::{Choice, Limits, Runtime};
-use serde_json::Value;
 
-use self::input::{InputOptions, Times};
-use self::lineup::Candidate;
-use self::report::{OutputOptions, Report, Row};
-use self::runs::Runs;
+use self::arrivals::Blocks;
+use self::field::{PolicyOptions, Setting};
+use self::input::{Input, InputOptions, Times};
+use self::measure::Metric;
+use self::report::{ACTUAL, OutputOptions, Report, Resamples, Row};
+use self::runs::{Entrant, Outcome, Runs};
+use self::schedule::Schedule;
 
+/// The attribute that says which rack a node is in, unless the user names another.
+const RACK: &str = "rack";
 /// A made-up workload differs from seed to seed, so one seed would say little.
 const SEEDS_WITHOUT_TRACE: u16 = 3;
 
@@ -37,20 +43,13 @@ const SEEDS_WITHOUT_TRACE: u16 = 3;
                         every placer in a fill.\n
 Examples:
   apportion compare
+  apportion compare --trace sacct.psv --nodes slurm.conf --allocator all --resample 20
+  apportion compare --allocator fairshare --sweep half_life=1h,1d,7d --load 0.9,1,1.1
   apportion compare --trace jobs.swf --allocator drf,backfill,mine.wasm --html report.html
   apportion compare --fill 130 --placer all --json")]
 pub struct CompareCommand {
-    /// The allocators [default: drf]
-    #[arg(long, value_name = "A,B")]
-    allocator: Vec<String>,
-
-    /// The placers [default: pack]
-    #[arg(long, value_name = "X,Y")]
-    placer: Vec<String>,
-
-    /// The reclaimers [default: limits]
-    #[arg(long, value_name = "P,Q")]
-    reclaimer: Vec<String>,
+    #[command(flatten)]
+    policies: PolicyOptions,
 
     /// Pack the nodes with tasks that never leave, until this share of the GPUs has been asked for
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
@@ -64,6 +63,22 @@ pub struct CompareCommand {
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u32,
 
+    /// Also replay this many resamples of the trace, for confidence intervals [default: as many as --seeds, if several]
+    #[arg(long, value_name = "N", value_parser = resample_count, requires = "trace", conflicts_with = "fill")]
+    resample: Option<u16>,
+
+    /// Make jobs arrive this many times as fast. Each of several factors is tried
+    #[arg(long, value_name = "FACTOR", value_parser = load_factor, value_delimiter = ',', conflicts_with = "fill")]
+    load: Vec<f64>,
+
+    /// The metric that says who wins [default: mean_wait_s, or in a fill the share of GPUs that is allocated]
+    #[arg(long, value_name = "METRIC", value_parser = Metric::named)]
+    decide_by: Option<Metric>,
+
+    /// The attribute that says which rack a node is in
+    #[arg(long, value_name = "ATTRIBUTE", default_value = RACK)]
+    rack: String,
+
     #[command(flatten)]
     input: InputOptions,
 
@@ -74,58 +89,109 @@ pub struct CompareCommand {
 impl CompareCommand {
     /// Reports a row for each combination. The exit code is 0 only if every run came to its end.
     pub fn run(self) -> Result<ExitCode> {
-        let report = self.compare()?;
-        self.output.write(&report)?;
+        let (mut report, schedules) = self.compare()?;
+        report.command = command_line();
+        self.output.write(&report, schedules)?;
         Ok(if report.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
-    fn compare(&self) -> Result<Report> {
-        let count = self.seeds.unwrap_or(if self.input.has_trace() { 1 } else { SEEDS_WITHOUT_TRACE });
+    fn compare(&self) -> Result<(Report, Vec<Schedule>)> {
+        let (has_trace, is_replay) = (self.input.has_trace(), self.fill.is_none());
+        let count = self.seeds.unwrap_or(if has_trace { 1 } else { SEEDS_WITHOUT_TRACE });
         let seeds: Vec<_> = (u64::from(self.seed)..).take(count.into()).collect();
-        let times = if self.fill.is_some() { Times::Ignored } else { Times::Needed };
-        let input = self.input.read(times, self.seed.into())?;
+        let input = self.input.read(if is_replay { Times::Needed } else { Times::Ignored }, self.seed.into())?;
         let mix =
             self.fill.map(|_| fill::check(&input.trace).map(|()| fill::mix(&input.trace.workload))).transpose()?;
-        let candidates = self.load_policies(mix.as_ref())?;
+        let field = self.policies.load(Setting {
+            toured: (!has_trace).then_some(if is_replay { PolicyKind::Allocator } else { PolicyKind::Placer }),
+            recorded: input.trace.policies.as_ref().filter(|_| is_replay),
+            mix: mix.as_ref(),
+        })?;
+        let (lineups, baseline) = self.policies.lineups(&field)?;
         self.output.check(self.input.files())?;
 
-        let mut report = Report::new(&input.title, &input.trace, self.fill, &seeds);
-        report.notes.extend(input.notes.iter().cloned());
-        let told = candidates.iter().flatten().filter(|candidate| candidate.knows_mix);
+        let mut report = self.empty_report(&input, &seeds);
+        report.warnings.extend(field.warnings.iter().cloned());
+        let told = field.candidates().filter(|candidate| candidate.knows_mix);
         report.notes.extend(told.map(|placer| format!("{} is told the workload's mix in advance.", placer.label)));
+        let resamples = self.resamples(&input, &mut report);
 
-        let lineups = lineup::combinations(&candidates);
-        let results = Runs { input: &input, fill: self.fill, seeds: &seeds }.run_all(&lineups)?;
-        let labels = lineups.iter().map(|lineup| lineup.map(|candidate| candidate.label.as_str()));
-        report.results.extend(labels.zip(results).map(|(labels, runs)| Row::new(labels, runs)));
-        Ok(report)
+        let wants_schedule = self.output.schedule.is_some();
+        let mut actual = wants_schedule.then(|| Schedule::new([ACTUAL; 3], 1.0)).transpose()?;
+        if is_replay {
+            let measured = actual::measure(&input.trace, &self.rack, actual.as_mut())?;
+            report.actual =
+                measured.map(|it| Row::new([ACTUAL; 3], Ok(Outcome { seeds: vec![it], ..Outcome::default() })));
+        }
+        let mut schedules = Vec::from_iter(actual);
+
+        let entrants =
+            self.loads().into_iter().flat_map(|load| lineups.iter().map(move |&lineup| Entrant { lineup, load }));
+        let entrants = Vec::from_iter(entrants);
+        let runs = Runs { input: &input, fill: self.fill, seeds: &seeds, resamples, rack: &self.rack, wants_schedule };
+        for (index, (entrant, mut outcome)) in entrants.iter().zip(runs.run_all(&entrants)?).enumerate() {
+            schedules.extend(outcome.iter_mut().filter_map(|outcome| outcome.schedule.take()));
+            let mut row = Row::new(lineup::labels(entrant.lineup), outcome);
+            (row.load, row.is_baseline) = (entrant.load, index % lineups.len() == baseline);
+            row.swept = entrant.lineup.iter().flat_map(|candidate| candidate.swept.clone()).collect();
+            report.results.push(row);
+        }
+        report.conclude();
+        Ok((report, schedules))
     }
 
-    fn load_policies(&self, mix: Option<&Value>) -> Result<[Vec<Candidate>; 3]> {
-        // Where a round is split depends on the machine's speed, and results must not.
-        let call_timeout = Duration::from_secs(10);
-        let runtime = Runtime::new(Limits { call_timeout, round_slice: call_timeout, ..Limits::default() })?;
-
-        let is_tour =
-            !self.input.has_trace() && [&self.allocator, &self.placer, &self.reclaimer].map(Vec::len) == [0; 3];
-        let toured = if self.fill.is_some() { PolicyKind::Placer } else { PolicyKind::Allocator };
-        let load = |kind, lists: &[String], mix| {
-            let default =
-                [if is_tour && kind == toured { lineup::ALL.into() } else { Choice::default_for(kind).source }];
-            Candidate::load_all(&runtime, kind, if lists.is_empty() { &default } else { lists }, mix)
-        };
-        // Only part of compiling a component uses all cores.
-        let (allocators, (placers, reclaimers)) = rayon::join(
-            || load(PolicyKind::Allocator, &self.allocator, None),
-            || {
-                rayon::join(
-                    || load(PolicyKind::Placer, &self.placer, mix),
-                    || load(PolicyKind::Reclaimer, &self.reclaimer, None),
-                )
-            },
-        );
-        Ok([allocators?, placers?, reclaimers?])
+    fn empty_report(&self, input: &Input<'_>, seeds: &[u64]) -> Report {
+        let mut report = Report::new(&input.title, &input.trace, self.fill, seeds);
+        report.warnings.extend(input.reading.warnings.iter().cloned());
+        report.notes.extend(input.reading.notes.iter().cloned());
+        if let [factor] = self.load[..] {
+            report.notes.push(format!("Jobs arrive {factor} times as fast as in the workload."));
+        }
+        report.deciding_metric = self.decide_by.clone().unwrap_or(report.deciding_metric);
+        report.are_seeds_samples = !self.input.has_trace() || self.fill.is_some();
+        report.waits_by.clone_from(&self.output.waits_by);
+        report
     }
+
+    /// Each once, in the order given.
+    fn loads(&self) -> Vec<f64> {
+        let is_first = |&(index, load): &(usize, &f64)| !self.load[..index].contains(load);
+        if self.load.is_empty() {
+            vec![1.0]
+        } else {
+            self.load.iter().enumerate().filter(is_first).map(|it| *it.1).collect()
+        }
+    }
+
+    /// How to cut up the trace and how many resamples to make, if any. The report says so.
+    fn resamples(&self, input: &Input<'_>, report: &mut Report) -> Option<(Blocks, u16)> {
+        let count = self.resample.or(self.seeds).filter(|&count| count > 1 && !report.are_seeds_samples)?;
+        let blocks = Blocks::of(&input.trace);
+        report
+            .notes
+            .extend(blocks.is_none().then(|| "The jobs arrive at once, so they cannot be resampled.".to_owned()));
+        report.resamples = blocks.map(|blocks| Resamples { count, by: blocks.name });
+        Some((blocks?, count))
+    }
+}
+
+/// As it would be typed into a shell.
+fn command_line() -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_.,:/=+%@".contains(c));
+    let words = std::env::args_os().skip(1).map(|word| match word.to_string_lossy() {
+        word if is_plain(&word) => word.into_owned(),
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    });
+    words.fold("apportion".to_owned(), |line, word| format!("{line} {word}"))
+}
+
+fn resample_count(text: &str) -> Result<u16, &'static str> {
+    text.parse().ok().filter(|&count| count != 1 && count <= 1000).ok_or("it must be from 2 to 1000, or 0 for none")
+}
+
+fn load_factor(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|factor| (0.001..=1e6).contains(factor)).ok_or("it must be from 0.001 to 1000000")
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

@@ -1,19 +1,23 @@
 //! Runs a workload through the core, jumping from each event to the next.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use apportion_core::{Cluster, Config, Dependency, Drain, Effect, Expected, JobSpec, Launch, Policy, Time};
+use apportion_core::{
+    Affinity, AgentSpec, Cluster, Config, Demand, Dependency, Drain, Effect, Expected, JobSpec, Launch, Policy, Time,
+};
 use apportion_recording::{AgentState, RoleRules};
 use apportion_types::{JobState, TaskState};
+use rustc_hash::FxHashMap;
 
+use super::arrivals::{Arrival, Arrivals};
 use super::machine::NodeChange;
-use super::measure::{Measured, Meter, Rounds};
+use super::measure::{Completion, Measured, Meter, Metered, Metric, Rounds};
 use super::roles;
-use super::trace::Trace;
+use super::schedule::Schedule;
 use super::workload::Job;
 use crate::{play, round};
 
@@ -25,19 +29,32 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Polls count only while no task is to finish and no job to arrive, and ten count as one round.
 const POLLS_PER_ROUND: u32 = 10;
 
-struct Replay<'a> {
+/// What the caller wants to hear of a replay, besides its metrics.
+pub(super) struct Watch<'a> {
+    /// The attribute whose values gangs are counted to span.
+    pub(super) rack: &'a str,
+    pub(super) schedule: Option<&'a mut Schedule>,
+    /// Hears what share of the jobs have ended.
+    pub(super) progress: &'a mut dyn FnMut(f64),
+}
+
+struct Replay<'a, 'w> {
     cluster: Cluster,
     policy: &'a mut dyn Policy,
+    watch: Watch<'w>,
     /// These three are in order of time.
-    arrivals: VecDeque<&'a Job>,
+    arrivals: &'a [Arrival<'a>],
     node_changes: VecDeque<(Time, NodeChange)>,
     role_changes: &'a [(Time, RoleRules)],
+    /// By line, the jobs that others depend on, each with its serial once it has arrived.
+    awaited: FxHashMap<usize, Option<u64>>,
     /// By the serial that the core gave each.
-    /// By line, the jobs that others depend on, each with its id while it is live.
-    awaited: BTreeMap<usize, Option<String>>,
-    live: BTreeMap<u64, LiveJob<'a>>,
+    live: FxHashMap<u64, LiveJob<'a>>,
+    /// The serials of the live jobs that [may expire](Job::may_expire).
+    expiring: BTreeSet<u64>,
+    dropped: usize,
     /// By the time at which they end, and then by launch id.
-    running: BTreeMap<(Time, u64), Task<'a>>,
+    running: BTreeMap<(Time, u64), Arc<Launch>>,
     /// Counted in polls.
     idle_rounds: u32,
     rounds: Rounds,
@@ -45,51 +62,91 @@ struct Replay<'a> {
 }
 
 struct LiveJob<'a> {
-    job: &'a Job,
-    finished: u32,
-    /// For how long the finished tasks ran in all. A gang that is interrupted does that work again.
-    work_done: Duration,
+    id: String,
+    metered: Metered<'a>,
+    running: u32,
+    /// A gang that is interrupted does that work again.
+    finished: Finished,
 }
 
-struct Task<'a> {
-    serial: u64,
-    job: &'a Job,
-    launch: Arc<Launch>,
+/// The tasks of a job that have finished.
+#[derive(Default)]
+struct Finished {
+    /// One for each task.
+    agents: Vec<Arc<AgentSpec>>,
+    first_start: Option<Time>,
+    /// For how long they ran in all.
+    work: Duration,
 }
 
-/// Fails unless the policy runs every job. `progress` hears what share of them have ended.
-pub(super) fn run(trace: &Trace, policy: &mut dyn Policy, progress: &mut dyn FnMut(f64)) -> Result<Measured> {
+/// Fails unless the policy runs every job that can still be run.
+pub(super) fn run(arrivals: &Arrivals<'_>, policy: &mut dyn Policy, watch: Watch<'_>) -> Result<Measured> {
     // A job that is not kept skips its time as completing, which would cost a round more for each job.
-    let config = Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ended_jobs_kept: 0, ..play::config() };
-    let mut jobs: Vec<_> = trace.workload.jobs.iter().collect();
-    jobs.sort_by_key(|job| job.submitted);
+    let mut config =
+        Config { preemptions_per_minute: u32::MAX, ended_tasks_kept: 0, ended_jobs_kept: 0, ..play::config() };
+    let trace = arrivals.trace;
+    if let Some(recorded) = &trace.policies {
+        config.placeholder_timeout = Duration::from_millis(recorded.placeholder_timeout_ms);
+    }
+    let role_changes = arrivals.in_step(trace.roles.history.clone());
     let mut replay = Replay {
         cluster: Cluster::new(config, Time::default())?,
         policy,
-        awaited: jobs.iter().flat_map(|job| &job.after).map(|&line| (line, None)).collect(),
-        arrivals: jobs.into(),
-        node_changes: trace.machine.changes().into(),
-        role_changes: &trace.roles.history,
-        live: BTreeMap::new(),
+        watch,
+        arrivals: &arrivals.jobs,
+        node_changes: arrivals.in_step(trace.machine.changes()).into(),
+        role_changes: &role_changes,
+        awaited: trace.workload.jobs.iter().flat_map(|job| &job.after).map(|&line| (line, None)).collect(),
+        live: FxHashMap::default(),
+        expiring: BTreeSet::new(),
+        dropped: 0,
         running: BTreeMap::new(),
         idle_rounds: 0,
         rounds: Rounds::default(),
-        meter: Meter::new(trace),
+        meter: Meter::new(arrivals),
     };
     while let Some(now) = replay.next_instant() {
         replay.live_through(now).with_context(|| format!("at {} s", now.as_secs_f64()))?;
-        progress(1.0 - (replay.arrivals.len() + replay.live.len()) as f64 / trace.workload.jobs.len() as f64);
+        (replay.watch.progress)(1.0 - (replay.arrivals.len() + replay.live.len()) as f64 / arrivals.jobs.len() as f64);
     }
     replay.check_all_ran()?;
     round::check_books(&replay.cluster)?;
     let mut measured = replay.meter.summarise();
     measured.metrics.extend(replay.rounds.into_metrics());
+    if trace.workload.jobs.iter().any(|job| job.may_expire) {
+        measured.metrics.insert(Metric::JobsDropped, replay.dropped as f64);
+    }
     Ok(measured)
 }
 
-impl<'a> Replay<'a> {
+fn spec_of(job: &Job) -> Result<JobSpec> {
+    let shape = &job.shape;
+    let demand = Demand {
+        role: job.role.clone(),
+        size: shape.size.clone(),
+        count: shape.count,
+        priority: job.priority,
+        constraints: shape.constraints.clone(),
+        estimate: job.estimate,
+        gang: shape.gang,
+        ..Demand::default()
+    };
+    let mut spec = JobSpec {
+        owner: job.owner.clone(),
+        labels: BTreeMap::clone(&job.labels),
+        affinity: Affinity { together: shape.together.clone(), apart: shape.apart.clone() },
+        array: shape.max_running.map(|max| format!("0-{}%{max}", shape.count - 1).parse()).transpose()?,
+        ..play::job(job.name.clone(), demand)
+    };
+    if job.time_limit.is_some() {
+        Arc::make_mut(&mut spec.command).time_limit = job.time_limit;
+    }
+    Ok(spec)
+}
+
+impl Replay<'_, '_> {
     fn next_instant(&self) -> Option<Time> {
-        let arrival = self.arrivals.front().map(|job| job.submitted);
+        let arrival = self.arrivals.first().map(|arrival| arrival.at);
         if self.live.is_empty() && arrival.is_none() {
             return None;
         }
@@ -108,11 +165,11 @@ impl<'a> Replay<'a> {
         self.finish_tasks(now)?;
         self.carry_out_effects(true)?;
         while let Some((_, change)) = self.node_changes.pop_front_if(|(at, _)| *at <= now) {
-            self.change_node(change)?;
+            self.change_node(&change)?;
         }
         self.change_roles(now)?;
         self.submit_jobs(now)?;
-        while self.cluster.wants_round() {
+        while self.cluster.wants_round() || self.drop_expired_job()? {
             let awaits_nothing = self.running.is_empty() && self.arrivals.is_empty();
             self.idle_rounds += if take(&mut is_poll) { awaits_nothing.into() } else { POLLS_PER_ROUND };
             ensure!(
@@ -127,39 +184,65 @@ impl<'a> Replay<'a> {
 
     fn finish_tasks(&mut self, now: Time) -> Result<()> {
         while let Some(ending) = self.running.first_entry().filter(|entry| entry.key().0 <= now) {
-            let Task { serial, job, launch } = ending.remove();
+            let launch = ending.remove();
             play::end_task(&mut self.cluster, &launch, TaskState::Finished)?;
-            self.meter.task_finished(job, &launch);
             self.idle_rounds = 0;
-            if let Some(live) = self.live.get_mut(&serial) {
-                (live.finished, live.work_done) = (live.finished + 1, live.work_done + now.since(launch.at));
-                if live.finished == job.demand.count {
-                    self.live.remove(&serial);
-                    self.awaited.remove(&job.line);
-                    self.meter.job_completed(job);
-                }
+            let Some((serial, live, _)) = job_of(&mut self.live, &launch) else { continue };
+            self.meter.task_finished(&live.metered, &launch);
+            live.running -= 1;
+            let finished = &mut live.finished;
+            finished.agents.push(launch.agent.clone());
+            finished.first_start = Some(finished.first_start.map_or(launch.at, |first| first.min(launch.at)));
+            finished.work += now.since(launch.at);
+            if finished.agents.len() == live.metered.arrival.job.shape.count as usize {
+                self.complete_job(serial, now)?;
             }
         }
         Ok(())
     }
 
+    fn complete_job(&mut self, serial: u64, now: Time) -> Result<()> {
+        let Some(LiveJob { metered: Metered { arrival, .. }, finished, .. }) = self.live.remove(&serial) else {
+            return Ok(());
+        };
+        let members = finished.agents.iter().filter(|_| arrival.job.shape.tasks_at_once() > 1);
+        let racks: Option<BTreeSet<_>> = members.map(|agent| agent.attributes.get(self.watch.rack)).collect();
+        let completion = Completion { arrival, start: finished.first_start.unwrap_or(now), end: now };
+        self.meter.job_completed(&completion, racks.map_or(0, |racks| racks.len()));
+        self.expiring.remove(&serial);
+        let hosts = finished.agents.iter().map(|agent| agent.hostname.as_str());
+        self.watch.schedule.as_mut().map_or(Ok(()), |schedule| schedule.add(&completion, hosts))
+    }
+
     fn submit_jobs(&mut self, now: Time) -> Result<()> {
-        while let Some(job) = self.arrivals.pop_front_if(|job| job.submitted <= now) {
-            let live = job.after.iter().filter_map(|line| self.awaited.get(line)?.as_ref());
-            let after = live.map(|id| Dependency { job: id.clone(), expected: Expected::Any }).collect();
-            let spec = JobSpec {
-                after,
-                owner: job.owner.clone(),
-                array: job.array.clone(),
-                ..play::job(String::new(), job.demand.clone())
-            };
-            let queued = self.cluster.submit_job(spec).with_context(|| format!("the job on line {}", job.line))?;
-            self.awaited.entry(job.line).and_modify(|id| *id = Some(queued.job.id.clone()));
-            self.live.insert(queued.job.serial, LiveJob { job, finished: 0, work_done: Duration::ZERO });
-            self.meter.job_submitted(job);
+        while let Some((&arrival, later)) = self.arrivals.split_first().filter(|(first, _)| first.at <= now) {
+            self.arrivals = later;
+            let job = arrival.job;
+            let awaited = job.after.iter().filter_map(|line| self.live.get(self.awaited.get(line)?.as_ref()?));
+            let after = awaited.map(|live| Dependency { job: live.id.clone(), expected: Expected::Any }).collect();
+            let queued = spec_of(job).and_then(|spec| Ok(self.cluster.submit_job(JobSpec { after, ..spec })?.job));
+            let queued = queued.with_context(|| format!("the job on line {}", job.line))?;
+            self.awaited.get_mut(&job.line).into_iter().for_each(|serial| *serial = Some(queued.serial));
+            self.expiring.extend(job.may_expire.then_some(queued.serial));
+            let (id, metered) = (queued.id.clone(), self.meter.job_submitted(arrival));
+            self.live.insert(queued.serial, LiveJob { id, metered, running: 0, finished: Finished::default() });
             self.idle_rounds = 0;
         }
         Ok(())
+    }
+
+    /// Once the nodes have changed for the last time, gives up a job that waits for attributes which are gone, since it
+    /// would block a strict queue for ever. Says whether there was one.
+    fn drop_expired_job(&mut self) -> Result<bool> {
+        let mut expiring = self.expiring.iter().take_while(|_| self.node_changes.is_empty());
+        let Some(serial) = expiring.find(|serial| self.live[serial].running == 0).copied() else { return Ok(false) };
+        self.expiring.remove(&serial);
+        if let Some(LiveJob { id, metered, finished, .. }) = self.live.remove(&serial) {
+            self.cluster.kill_job(&id)?;
+            self.meter.tasks_left(&metered, metered.arrival.job.shape.count - finished.agents.len() as u32);
+            self.dropped += 1;
+        }
+        Ok(true)
     }
 
     fn change_roles(&mut self, now: Time) -> Result<()> {
@@ -169,27 +252,25 @@ impl<'a> Replay<'a> {
         roles::apply(&mut self.cluster, due)
     }
 
-    fn change_node(&mut self, change: NodeChange) -> Result<()> {
+    fn change_node(&mut self, change: &NodeChange) -> Result<()> {
         match change {
             NodeChange::Joins(agent) => {
-                let agent = *agent;
-                let hostname = agent.spec.hostname.clone();
-                self.meter.occupancy.add_node(&agent);
-                self.cluster.register_agent(agent).with_context(|| format!("the node {hostname}"))?;
+                let registered = self.cluster.register_agent(*agent.clone());
+                registered.with_context(|| format!("the node {}", agent.spec.hostname))?;
             }
-            NodeChange::Attributes(id, attributes) => self.cluster.replace_attributes(&id, attributes)?,
-            NodeChange::Becomes(id, AgentState::Active) => self.cluster.reactivate_agent(&id)?,
-            NodeChange::Becomes(id, AgentState::Deactivated) => self.cluster.deactivate_agent(&id)?,
-            NodeChange::Becomes(id, AgentState::Draining) => self.drain(&id)?,
+            NodeChange::Attributes(id, attributes) => self.cluster.replace_attributes(id, attributes.clone())?,
+            NodeChange::Becomes(id, AgentState::Active) => self.cluster.reactivate_agent(id)?,
+            NodeChange::Becomes(id, AgentState::Deactivated) => self.cluster.deactivate_agent(id)?,
+            NodeChange::Becomes(id, AgentState::Draining) => self.drain(id)?,
             // Its tasks are not those that it had in the recording, so they run again rather than fail.
             NodeChange::Leaves(id) => {
-                self.drain(&id)?;
+                self.drain(id)?;
                 // Or else it would still be out of service if it came back.
-                self.cluster.reactivate_agent(&id)?;
-                self.cluster.remove_agent(&id)?;
-                self.meter.occupancy.remove_node(&id);
+                self.cluster.reactivate_agent(id)?;
+                self.cluster.remove_agent(id)?;
             }
         }
+        self.meter.occupancy.change_node(change);
         Ok(())
     }
 
@@ -204,23 +285,28 @@ impl<'a> Replay<'a> {
         while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Launch(launch) => {
-                    if let Some((key, task)) = self.task_of(launch) {
-                        self.meter.task_started(task.job, &task.launch);
-                        self.running.insert(key, task);
+                    if let Some((_, live, end)) = job_of(&mut self.live, &launch) {
+                        self.meter.task_started(&live.metered, &launch);
+                        live.running += 1;
+                        self.running.insert((end, launch.id), launch);
                     }
                 }
                 // A task that has finished at this very moment is no longer there to kill.
                 Effect::Kill { launch, .. } => {
-                    if let Some(task) = self.task_of(launch).and_then(|(key, _)| self.running.remove(&key)) {
-                        play::end_task(&mut self.cluster, &task.launch, TaskState::Killed)?;
-                        self.meter.task_killed(task.job, &task.launch, are_kills_preemptions);
+                    if let Some((_, live, end)) = job_of(&mut self.live, &launch)
+                        && let Some(launch) = self.running.remove(&(end, launch.id))
+                    {
+                        play::end_task(&mut self.cluster, &launch, TaskState::Killed)?;
+                        self.meter.task_killed(&live.metered, &launch, are_kills_preemptions);
+                        live.running -= 1;
                         effects.extend(self.cluster.take_effects());
                     }
                 }
                 // A gang waits again only as a whole, with the members that had finished.
                 Effect::JobChanged(info) if info.state == JobState::Waiting && info.job.demand.gang => {
                     if let Some(live) = self.live.get_mut(&info.job.serial) {
-                        self.meter.tasks_undone(live.job, take(&mut live.finished), take(&mut live.work_done));
+                        let Finished { agents, work, .. } = take(&mut live.finished);
+                        self.meter.tasks_undone(&live.metered, agents.len() as u32, work);
                     }
                 }
                 _ => {}
@@ -229,19 +315,22 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// With its key in `running`.
-    fn task_of(&self, launch: Arc<Launch>) -> Option<((Time, u64), Task<'a>)> {
-        let (serial, index) = launch.job().map(|(job, index)| (job.serial, index))?;
-        let job = self.live.get(&serial)?.job;
-        Some(((launch.at + job.run_time_of(index), launch.id), Task { serial, job, launch }))
-    }
-
     fn check_all_ran(&self) -> Result<()> {
-        let Some(LiveJob { job: first, .. }) = self.live.values().next() else { return Ok(()) };
-        let reason =
-            self.cluster.view().jobs().into_iter().find(|job| !job.state.has_ended()).and_then(|job| job.waiting_for);
+        let Some((_, first)) = self.live.iter().min_by_key(|&(serial, _)| serial) else { return Ok(()) };
+        let reason = self.cluster.job(&first.id).and_then(|job| job.waiting_for);
         let reason = reason.map_or_else(|| "the policies gave no reason".to_owned(), |cause| cause.to_string());
-        let (count, line) = (self.live.len(), first.line);
+        let (count, line) = (self.live.len(), first.metered.arrival.job.line);
         bail!("the cluster fell idle with {count} of the jobs waiting, first the one on line {line}: {reason}")
     }
+}
+
+/// The serial of a task's job, that job, and when the task is to end.
+fn job_of<'l, 'a>(
+    live: &'l mut FxHashMap<u64, LiveJob<'a>>,
+    launch: &Launch,
+) -> Option<(u64, &'l mut LiveJob<'a>, Time)> {
+    let (job, index) = launch.job()?;
+    let live = live.get_mut(&job.serial)?;
+    let end = launch.at + live.metered.arrival.job.run_time_of(index);
+    Some((job.serial, live, end))
 }

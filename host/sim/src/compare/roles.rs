@@ -5,9 +5,11 @@ use std::iter;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use apportion_core::{Cluster, Config, Demand, Quota, Time};
+use apportion_core::{Cluster, Config, Quota, Time};
 use apportion_recording::RoleRules;
 use apportion_types::{Quantities, Role};
+
+use super::workload::Shape;
 
 /// Rules that hold throughout a replay, in place of the trace's rules.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -81,12 +83,12 @@ impl Roles {
 pub(super) struct Limits<'a>(BTreeMap<&'a Role, &'a Quantities>);
 
 impl Limits<'_> {
-    /// Whether the role and its ancestors may hold this many of a job's tasks at once.
-    pub(super) fn allow(&self, demand: &Demand, tasks: u32) -> bool {
-        let limits = iter::successors(Some(demand.role.clone()), Role::parent).filter_map(|role| self.0.get(&role));
+    /// Whether the role and its ancestors may hold what it takes to start such a job.
+    pub(super) fn allow(&self, role: &Role, shape: &Shape) -> bool {
+        let limits = iter::successors(Some(role.clone()), Role::parent).filter_map(|role| self.0.get(&role));
         limits.flat_map(|limit| limit.iter()).all(|(resource, most)| {
-            let each = demand.size.get(resource).unwrap_or_default().thousandths();
-            each.saturating_mul(tasks.into()) <= most.thousandths()
+            let each = shape.size.get(resource).unwrap_or_default().thousandths();
+            each.saturating_mul(shape.tasks_at_once().into()) <= most.thousandths()
         })
     }
 }

@@ -1,63 +1,41 @@
 //! All that a run needs to know but the policies.
 
-use std::collections::HashMap;
-
-use apportion_core::Time;
+use apportion_recording::Policies;
 use apportion_types::GPUS;
+use rustc_hash::FxHashMap;
 
 use super::machine::Machine;
 use super::roles::Roles;
-use super::workload::{CPUS, Job, SkipCause, Workload};
+use super::workload::{CPUS, SkipCause, Workload};
 
 #[derive(Debug, Default)]
 pub(crate) struct Trace {
     pub(crate) machine: Machine,
     pub(crate) workload: Workload,
     pub(crate) roles: Roles,
+    /// The policies that were in force, if the trace tells.
+    pub(crate) policies: Option<Policies>,
 }
 
 impl Trace {
     /// The resource that a fill fills, and whose fragmentation is measured.
     pub(crate) fn main_resource(&self) -> &'static str {
-        let wants_gpus = self.workload.jobs.iter().any(|job| job.amount(GPUS) > 0.0);
-        if wants_gpus && self.machine.total(GPUS) > 0.0 { GPUS } else { CPUS }
-    }
-
-    /// Brings everything closer together in time. Run times stay as they are.
-    pub(crate) fn scale_load(&mut self, factor: f64) {
-        let submissions = self.workload.jobs.iter_mut().map(|job| &mut job.submitted);
-        let nodes = self.machine.history.iter_mut().map(|(at, _)| at);
-        let roles = self.roles.history.iter_mut().map(|(at, _)| at);
-        for at in submissions.chain(nodes).chain(roles) {
-            *at = Time::from_millis((at.as_millis() as f64 / factor).round() as i64);
-        }
+        let wants_gpus = || self.workload.jobs.iter().any(|job| job.shape.amount(GPUS) > 0.0);
+        if self.machine.total(GPUS) > 0.0 && wants_gpus() { GPUS } else { CPUS }
     }
 
     /// Skips the jobs that could not start even on an idle cluster, and so would block a strict queue for ever.
     pub(crate) fn skip_impossible_jobs(&mut self) {
-        let obstacles = self.obstacles();
-        for (job, obstacle) in std::mem::take(&mut self.workload.jobs).into_iter().zip(obstacles) {
-            self.workload.add(job.line, obstacle.map_or(Ok(job), Err));
-        }
-    }
-
-    /// What rules out each job, if anything does.
-    pub(crate) fn obstacles(&self) -> Vec<Option<SkipCause>> {
-        let (limits, mut known) = (self.roles.final_limits(), HashMap::new());
-        let obstacle = |Job { demand, .. }: &Job| {
-            let at_once = if demand.gang { demand.count } else { 1 };
-            if !self.machine.has_room(demand, 1) {
-                Some(SkipCause::FitsNoNode)
-            } else if !self.machine.has_room(demand, at_once) {
-                Some(SkipCause::GangTooLarge)
-            } else {
-                (!limits.allow(demand, at_once)).then_some(SkipCause::OverLimit)
-            }
-        };
-        let obstacles = self.workload.jobs.iter().map(|job @ Job { demand, .. }| {
-            let key = (&demand.role, &demand.size, &demand.constraints, demand.gang.then_some(demand.count));
-            *known.entry(key).or_insert_with(|| obstacle(job))
+        let (machine, limits, mut known) = (&self.machine, self.roles.final_limits(), FxHashMap::default());
+        self.workload.skip_jobs(|job| {
+            let key = (job.shape.clone(), job.role.clone());
+            let (obstacle, fits_until) = *known.entry(key).or_insert_with_key(|(shape, role)| {
+                let obstacle = machine.obstacle(shape, role);
+                (obstacle, obstacle.and_then(|_| machine.fits_until(shape, role)))
+            });
+            job.may_expire = fits_until.is_some_and(|until| job.submitted < until);
+            let over_limit = || (!limits.allow(&job.role, &job.shape)).then_some(SkipCause::OverLimit);
+            obstacle.filter(|_| !job.may_expire).or_else(over_limit)
         });
-        obstacles.collect()
     }
 }

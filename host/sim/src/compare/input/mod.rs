@@ -1,9 +1,11 @@
 //! Turning the files and options that the user names into a trace.
 
+mod dates;
 mod job_list;
-pub(super) mod node_list;
+mod node_list;
 mod recording;
 mod sheet;
+mod slurm;
 mod swf;
 mod synthetic;
 
@@ -13,6 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::dates::DateOrder;
+pub(super) use self::slurm::hostlist;
 use self::synthetic::Synthetic;
 use super::machine::Machine;
 use super::roles::RoleOptions;
@@ -31,11 +35,11 @@ const MAX_SECONDS: f64 = 1e10;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Workload")]
 pub(super) struct InputOptions {
-    /// The jobs: Standard Workload Format, CSV or a master's recording, perhaps gzipped
+    /// The jobs: the output of `sacct -P`, CSV, Standard Workload Format or a master's recording, perhaps gzipped
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 
-    /// The nodes, as CSV [default: those that the trace describes]
+    /// The nodes: the output of `sinfo -N`, slurm.conf or CSV [default: those that the trace describes]
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
 
@@ -48,25 +52,36 @@ pub(super) struct InputOptions {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     jobs: u32,
 
-    /// Make jobs arrive this many times as fast
-    #[arg(long, value_name = "FACTOR", value_parser = load_factor, conflicts_with = "fill")]
-    load: Option<f64>,
+    /// How to read a date such as 01/03/2026 [default: as other dates in the file prove]
+    #[arg(long, value_name = "ORDER")]
+    dates: Option<DateOrder>,
 
     #[command(flatten)]
     roles: RoleOptions,
 }
 
 /// Whether a run depends on when jobs arrive and how long they run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Times {
+    #[default]
     Needed,
     Ignored,
+}
+
+/// How files are to be read, and what the user should know about how they were.
+#[derive(Debug, Default)]
+pub(super) struct Reading {
+    pub(super) times: Times,
+    pub(super) dates: Option<DateOrder>,
+    /// Reasons to doubt the whole comparison.
+    pub(super) warnings: Vec<String>,
+    pub(super) notes: Vec<String>,
 }
 
 /// The workload of every seed.
 pub(super) struct Input<'a> {
     pub(super) title: String,
-    pub(super) notes: Vec<String>,
+    pub(super) reading: Reading,
     /// The trace for the first seed.
     pub(super) trace: Arc<Trace>,
     /// How to make another for each seed, unless one serves all.
@@ -83,13 +98,13 @@ impl InputOptions {
     }
 
     pub(super) fn read(&self, times: Times, first_seed: u64) -> Result<Input<'_>> {
-        let mut notes = Vec::new();
-        let read_nodes = |path| text::read_file(path, |text| node_list::parse(text, &mut notes));
+        let mut reading = Reading { times, dates: self.dates, ..Reading::default() };
+        let read_nodes = |path| text::read_file(path, |text| parse_nodes(text, &mut reading));
         let machine = self.nodes.as_deref().map(read_nodes).transpose()?;
         let (title, mut trace, generator) = match &self.trace {
             Some(path) => {
                 let title = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-                (title, read_trace(path, machine, times, &mut notes)?, None)
+                (title, read_trace(path, machine, &mut reading)?, None)
             }
             None => {
                 let kind =
@@ -98,22 +113,21 @@ impl InputOptions {
                 (format!("the made-up workload {kind}"), trace, (times == Times::Needed).then_some((kind, self)))
             }
         };
+        let notes = &mut reading.notes;
         for role in self.roles.roles() {
-            if !trace.workload.jobs.iter().any(|job| job.demand.role.is_within(role)) {
+            if !trace.workload.jobs.iter().any(|job| job.role.is_within(role)) {
                 notes.push(format!("No job is in the role {role}."));
             }
         }
         let unknown = self.roles.resources().into_iter().filter(|name| trace.machine.total(name) == 0.0);
         notes.extend(unknown.map(|name| format!("No node has the resource {name}, so quota on it does nothing.")));
-        notes.extend(self.load.map(|factor| format!("Jobs arrive {factor} times as fast as in the workload.")));
         if times == Times::Needed {
             self.prepare_for_replay(&mut trace)?;
         }
-        Ok(Input { title, notes, trace: Arc::new(trace), generator })
+        Ok(Input { title, reading, trace: Arc::new(trace), generator })
     }
 
     fn prepare_for_replay(&self, trace: &mut Trace) -> Result<()> {
-        self.load.into_iter().for_each(|factor| trace.scale_load(factor));
         trace.roles.overrule(&self.roles)?;
         trace.skip_impossible_jobs();
         Ok(())
@@ -136,35 +150,39 @@ impl Times {
     }
 }
 
-fn read_trace(path: &Path, machine: Option<Machine>, times: Times, notes: &mut Vec<String>) -> Result<Trace> {
+fn read_trace(path: &Path, machine: Option<Machine>, reading: &mut Reading) -> Result<Trace> {
     let bytes = text::read_bytes(path)?;
     // A recording is UTF-8 even if it is cut off within a character.
-    let text = if bytes.starts_with(b"{") { Ok(String::from_utf8_lossy(&bytes).into()) } else { text::decode(&bytes) };
-    text.and_then(|text| parse_trace(&text, machine, times, notes)).with_context(|| format!("in {}", path.display()))
+    let lossy = |error: std::string::FromUtf8Error| String::from_utf8_lossy(error.as_bytes()).into_owned();
+    let text =
+        if bytes.starts_with(b"{") { Ok(String::from_utf8(bytes).unwrap_or_else(lossy)) } else { text::decode(bytes) };
+    text.and_then(|text| parse_trace(&text, machine, reading)).with_context(|| format!("in {}", path.display()))
+}
+
+/// Tells the format from the content.
+pub(super) fn parse_nodes(text: &str, reading: &mut Reading) -> Result<Machine> {
+    ensure!(!text.trim().is_empty(), "the file is empty");
+    node_list::parse(text, reading)
 }
 
 /// Tells the format from the content. `machine` replaces any that the text describes.
-pub(super) fn parse_trace(
-    text: &str,
-    machine: Option<Machine>,
-    times: Times,
-    notes: &mut Vec<String>,
-) -> Result<Trace> {
+pub(super) fn parse_trace(text: &str, machine: Option<Machine>, reading: &mut Reading) -> Result<Trace> {
     ensure!(!text.trim().is_empty(), "the file is empty");
-    let (workload, machine) = if text.trim_start().starts_with('{') {
-        let trace = recording::parse(text, times, notes)?;
+    let (mut workload, machine) = if text.trim_start().starts_with('{') {
+        let trace = recording::parse(text, reading)?;
         return Ok(Trace { machine: machine.unwrap_or(trace.machine), ..trace });
-    } else if let Some(workload) = job_list::parse(text, times, notes)? {
+    } else if let Some(workload) = job_list::parse(text, reading)? {
         (workload, machine.context("a list of jobs does not describe the nodes; give them with --nodes FILE")?)
     } else if swf::resembles(text) {
-        let swf::Log { header, workload } = swf::parse(text, times)?;
+        let swf::Log { header, workload } = swf::parse(text, reading.times)?;
         (workload, machine.map_or_else(|| header.machine(), Ok)?)
     } else {
         bail!(
-            "the file is neither Standard Workload Format, nor a recording, nor CSV with a header such as \
-             submit,run_time,cpus"
+            "the file is neither Standard Workload Format, nor a recording, nor the output of `sacct -P` with its \
+             header, nor CSV with a header such as submit,run_time,cpus"
         );
     };
+    workload.reshape(|shape| machine.split(shape));
     Ok(Trace { machine, workload, ..Trace::default() })
 }
 
@@ -173,8 +191,4 @@ fn seconds(value: f64) -> Result<Duration> {
     ensure!(value >= 0.0, "{value} is negative");
     ensure!(value <= MAX_SECONDS, "{value:e} is more than 300 years; times are in seconds");
     Ok(Duration::from_millis((value * 1000.0).round() as u64))
-}
-
-fn load_factor(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|factor| (0.001..=1e6).contains(factor)).ok_or("it must be from 0.001 to 1000000")
 }

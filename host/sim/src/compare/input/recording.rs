@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use apportion_core::{Demand, Time};
 use apportion_recording::{self as recorded, AgentState, Event, Record, Recording, RoleRules};
-use apportion_types::{Quantity, Role};
+use apportion_types::Role;
 
-use super::{Times, seconds};
-use crate::compare::machine::{NodeChange, NodeGroup};
+use super::{Reading, Times, seconds};
+use crate::compare::machine::{Machine, NodeChange, NodeGroup};
 use crate::compare::trace::Trace;
-use crate::compare::workload::{Job, SkipCause};
+use crate::compare::workload::{Job, Shape, SkipCause, Stint};
 use crate::play;
 use crate::text::counted;
 
@@ -20,11 +20,10 @@ use crate::text::counted;
 struct Reader {
     trace: Trace,
     now: Time,
-    jobs: Vec<Job>,
-    /// Indexes into `jobs`.
+    /// Indexes into the workload's jobs. Those that are skipped at once have none.
     jobs_by_id: HashMap<String, usize>,
-    /// When each task that has not ended started, by job and index.
-    running: HashMap<(usize, u32), Time>,
+    /// When and where each task that has not ended started, by job and index.
+    running: HashMap<(usize, u32), (Time, String)>,
     nodes: BTreeMap<String, (NodeGroup, AgentState)>,
     /// When the present master started, and the nodes of the one before that have not come back since.
     absent: (Time, BTreeSet<String>),
@@ -33,9 +32,12 @@ struct Reader {
     /// its work was done would leave a slower policy with none.
     is_winding_down: bool,
     lost_events: u64,
+    framework_tasks: usize,
+    /// Each set of policies, with the number of jobs that arrived under it. The one in force is last.
+    policies: Vec<(recorded::Policies, usize)>,
 }
 
-pub(super) fn parse(text: &str, times: Times, notes: &mut Vec<String>) -> Result<Trace> {
+pub(super) fn parse(text: &str, reading: &mut Reading) -> Result<Trace> {
     let Recording { records, cut_off } = Recording::parse(text)?;
     let last_job = records.iter().rfind(|(_, record)| matches!(record.event, Event::Job(_)));
     let (last_job, origin) = (last_job.context("the recording has no jobs")?.0, records[0].1.at);
@@ -49,10 +51,8 @@ pub(super) fn parse(text: &str, times: Times, notes: &mut Vec<String>) -> Result
         let read = elapsed.and_then(|elapsed| reader.read(line, Time::default() + elapsed, event));
         read.with_context(|| format!("line {line}"))?;
     }
-    if reader.lost_events > 0 {
-        notes.push(format!("The master could not record {}.", counted(reader.lost_events as usize, "event")));
-    }
-    Ok(reader.finish(times))
+    reading.notes.extend(reader.notes());
+    Ok(reader.finish(reading.times))
 }
 
 impl Reader {
@@ -70,9 +70,14 @@ impl Reader {
                 self.roles.insert(rules.role.clone());
                 self.trace.roles.history.push((self.now, rules));
             }
+            Event::Policies(policies) => {
+                let earlier = self.policies.extract_if(.., |(known, _)| *known == *policies).next();
+                self.policies.push(earlier.unwrap_or((*policies, 0)));
+            }
             Event::Job(job) => self.submit(line, *job)?,
-            Event::TaskStarted { job, index, .. } => {
-                self.running.extend(self.jobs_by_id.get(&job).map(|&job| ((job, index), self.now)));
+            Event::TaskStarted { job, index, hostname, .. } => {
+                let start = (self.now, hostname.unwrap_or_default());
+                self.running.extend(self.jobs_by_id.get(&job).map(|&job| ((job, index), start)));
             }
             Event::TaskEnded { job, index, .. } => {
                 if let Some(ended) = self.jobs_by_id.get(&job).and_then(|&job| self.running.remove_entry(&(job, index)))
@@ -80,7 +85,6 @@ impl Reader {
                     self.end_task(ended);
                 }
             }
-            Event::Policies(_) => {}
             Event::Gap { lost } => self.lost_events = self.lost_events.saturating_add(lost),
             Event::Unknown => self.trace.workload.skip(line, SkipCause::UnknownEvent),
         }
@@ -103,19 +107,24 @@ impl Reader {
         &mut self,
         recorded::Agent { id, hostname, resources, attributes, state }: recorded::Agent,
     ) -> Result<()> {
-        let node = NodeGroup { name: hostname, resources, attributes: attributes.parse()?, count: 1 };
+        let node = NodeGroup { hostnames: vec![hostname], resources, attributes: attributes.parse()? };
         self.absent.1.remove(&id);
         let known = self.nodes.get(&id).map(|(known, _)| known);
         if self.is_winding_down && known.is_some() && state != AgentState::Active {
             return Ok(());
         }
-        if let Some(known) = known.filter(|known| (&known.name, &known.resources) == (&node.name, &node.resources)) {
+        if let Some(known) = known.filter(|it| (&it.hostnames, &it.resources) == (&node.hostnames, &node.resources)) {
             // Its tasks carry on, as they did in the recording.
-            let change = || (self.now, NodeChange::Attributes(id.clone(), node.attributes.clone()));
-            self.trace.machine.history.extend((known.attributes != node.attributes).then(change));
+            if known.attributes != node.attributes {
+                self.trace.machine.former.push((self.now, known.clone()));
+                self.trace
+                    .machine
+                    .history
+                    .push((self.now, NodeChange::Attributes(id.clone(), node.attributes.clone())));
+            }
         } else {
             self.remove_node(id.clone(), self.now);
-            let agent = play::registration(&id, &node.name, node.resources.clone(), node.attributes.clone());
+            let agent = play::registration(&id, &node.hostnames[0], node.resources.clone(), node.attributes.clone());
             self.trace.machine.history.push((self.now, NodeChange::Joins(agent.into())));
         }
         self.trace.machine.history.push((self.now, NodeChange::Becomes(id.clone(), state)));
@@ -131,58 +140,81 @@ impl Reader {
 
     fn submit(&mut self, line: usize, job: recorded::Job) -> Result<()> {
         ensure!(job.count <= Demand::MAX_COUNT, "a job has at most {} tasks", Demand::MAX_COUNT);
-        let size = job.size.iter().filter(|&(_, amount)| amount > Quantity::ZERO);
-        let demand = Demand {
-            role: job.role,
-            size: size.map(|(resource, amount)| (resource.to_owned(), amount)).collect(),
+        ensure!(job.max_running != Some(0), "a job must be able to run at least one task");
+        // A master that takes over records again the tasks that it finds starting.
+        if job.framework.is_some() && self.jobs_by_id.contains_key(&job.id) {
+            return Ok(());
+        }
+        self.framework_tasks += usize::from(job.framework.is_some());
+        self.policies.last_mut().into_iter().for_each(|(_, jobs)| *jobs += 1);
+        let shape = Shape {
             count: job.count,
-            priority: job.priority,
-            constraints: job.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?,
-            estimate: job.estimate_ms.map(Duration::from_millis),
             gang: job.gang,
-            revocable: job.revocable.into_iter().collect(),
+            constraints: job.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?,
+            together: job.together,
+            apart: job.apart,
+            max_running: job.max_running,
+            ..Shape::of(job.size.iter())
         };
-        let after = job.after.iter().filter_map(|id| Some(self.jobs[*self.jobs_by_id.get(id)?].line)).collect();
-        let array =
-            job.max_running.map(|max| format!("0-{}%{max}", job.count.saturating_sub(1)).parse()).transpose()?;
-        self.jobs_by_id.insert(job.id, self.jobs.len());
-        self.jobs.push(Job {
+        let workload = &mut self.trace.workload;
+        if shape.is_empty() || !job.revocable.is_empty() {
+            workload.skip(line, if shape.is_empty() { SkipCause::NoSize } else { SkipCause::Revocable });
+            return Ok(());
+        }
+        let read = Job {
             line,
             name: job.name,
             owner: job.owner.unwrap_or_default().into(),
+            role: job.role,
+            labels: job.labels.into(),
+            shape: shape.into(),
+            priority: job.priority,
+            estimate: job.estimate_ms.map(Duration::from_millis),
+            time_limit: job.time_limit_ms.filter(|_| !job.service).map(Duration::from_millis),
             submitted: self.now,
-            demand,
-            array,
-            after,
+            after: job.after.iter().filter_map(|id| Some(workload.jobs[*self.jobs_by_id.get(id)?].line)).collect(),
             ..Job::default()
-        });
+        };
+        self.jobs_by_id.insert(job.id, workload.jobs.len());
+        workload.add(line, Ok(read));
         Ok(())
     }
 
     /// Of a task's attempts, the longest is the nearest to what it needed.
-    fn end_task(&mut self, ((job, index), started): ((usize, u32), Time)) {
-        let (job, ran) = (&mut self.jobs[job], self.now.since(started));
-        job.run_time = job.run_time.max(ran);
-        let longest = job.task_run_times.entry(index).or_default();
-        *longest = ran.max(*longest);
+    fn end_task(&mut self, ((job, index), (start, host)): ((usize, u32), (Time, String))) {
+        let (job, length) = (&mut self.trace.workload.jobs[job], self.now.since(start));
+        job.run_time = job.run_time.max(length);
+        job.stints.push(Stint { start, length, is_whole_job: false, hosts: host.into() });
+        if job.shape.count > 1 {
+            let longest = job.task_run_times.entry(index).or_default();
+            *longest = length.max(*longest);
+        }
+    }
+
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let lost = format!("The master could not record {}.", counted(self.lost_events as usize, "event"));
+        let launched = format!(
+            "Of the jobs, {} are frameworks' tasks. Each arrives when it was launched, since a framework keeps its \
+             queue to itself.",
+            self.framework_tasks
+        );
+        let changed = "The policies changed during the recording. Those that most jobs arrived under stand for it.";
+        let has_changed = self.policies.iter().filter(|(_, jobs)| *jobs > 0).count() > 1;
+        [(self.lost_events > 0, lost), (self.framework_tasks > 0, launched), (has_changed, changed.to_owned())]
+            .into_iter()
+            .filter_map(|(applies, note)| applies.then_some(note))
     }
 
     fn finish(mut self, times: Times) -> Trace {
         self.end_master();
-        let Self { mut trace, jobs, nodes, .. } = self;
-        for job in jobs {
-            let obstacle = if job.demand.size.is_empty() || job.demand.count == 0 {
-                Some(SkipCause::NoSize)
-            } else if !job.demand.revocable.is_empty() {
-                Some(SkipCause::Revocable)
-            } else {
-                (job.task_run_times.is_empty() && times == Times::Needed).then_some(SkipCause::NeverStarted)
-            };
-            trace.workload.add(job.line, obstacle.map_or(Ok(job), Err));
+        let Self { mut trace, nodes, policies, .. } = self;
+        if times == Times::Needed {
+            trace.workload.skip_jobs(|job| job.stints.is_empty().then_some(SkipCause::NeverStarted));
         }
         let active = nodes.into_values().filter(|(_, state)| *state == AgentState::Active);
-        trace.machine.groups = active.map(|(node, _)| node).collect();
+        trace.machine.groups = Machine::of(active.map(|(node, _)| node)).groups;
         trace.machine.history.sort_by_key(|&(at, _)| at);
+        trace.policies = policies.into_iter().max_by_key(|&(_, jobs)| jobs).map(|(policies, _)| policies);
         trace
     }
 }

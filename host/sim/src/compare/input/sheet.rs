@@ -3,29 +3,36 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use apportion_types::{Quantity, check_label};
+use apportion_core::Time;
+use apportion_types::{Quantity, check_label, parse_duration};
+use csv::StringRecord;
 
+use super::dates::Clock;
 use crate::text::{self, quoted};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_ROWS_ABOVE_HEADER: usize = 100;
 
 #[derive(Debug)]
-pub(super) struct Sheet {
+pub(super) struct Sheet<'a> {
+    text: &'a str,
     header: Row,
+    /// How many cells the header has, up to the last that is not empty.
+    width: usize,
     /// Which columns a reader has asked for.
     is_known: Vec<bool>,
-    /// Each has as many cells as the header.
-    pub(super) rows: Vec<Row>,
-    /// The lines of comments that could as well be rows.
+    /// The lines of comments that could as well be rows. They are found as the rows are read.
     pub(super) commented_out: Vec<usize>,
     delimiter: u8,
+    has_quotes: bool,
+    /// Whether the point in a number such as `1.024` could mark thousands.
+    may_points_group: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Row {
     pub(super) line: usize,
-    cells: Vec<String>,
+    cells: StringRecord,
 }
 
 /// A column that a sheet may or may not have.
@@ -37,6 +44,7 @@ struct Found {
     index: usize,
     name: &'static str,
     delimiter: u8,
+    may_points_group: bool,
 }
 
 /// One that is not empty.
@@ -46,45 +54,90 @@ pub(super) struct Cell<'a> {
     column: Found,
 }
 
-impl Sheet {
-    /// Reads the table below the first row that has one of these headings, if there is one.
-    pub(super) fn find(text: &str, keys: &[&str]) -> Result<Option<Self>> {
-        let is_header = |row: &Row| !row.is_comment() && row.cells.iter().any(|cell| name_of(cell, keys).is_some());
+impl<'a> Sheet<'a> {
+    /// Finds the first row that has one of these headings, if there is one.
+    pub(super) fn find(text: &'a str, keys: &[&str]) -> Option<Self> {
+        let header_with = |delimiter| {
+            let (mut rows, mut row) = (Rows::new(text, delimiter, true), Row::default());
+            let mut found = (0..MAX_ROWS_ABOVE_HEADER).map_while(|_| rows.read(&mut row).then(|| row.is_header(keys)));
+            found.any(|is_header| is_header).then_some((row, delimiter))
+        };
         // A title may have a heading's word between its commas, so the widest candidate wins.
-        let headers = DELIMITERS.into_iter().rev().filter_map(|delimiter| {
-            Some((rows(text, delimiter).take(MAX_ROWS_ABOVE_HEADER).find(is_header)?, delimiter))
-        });
-        let Some((header, delimiter)) = headers.max_by_key(|(header, _)| header.cells.len()) else { return Ok(None) };
+        let headers = DELIMITERS.into_iter().rev().filter_map(header_with);
+        let (header, delimiter) = headers.max_by_key(|(header, _)| header.cells.len())?;
+        let width = header.filled_width();
+        let is_known = vec![false; width];
+        // Semicolons come from places where a comma marks decimals.
+        let (commented_out, may_points_group) = (Vec::new(), delimiter == b';');
+        Some(Self { text, header, width, is_known, commented_out, delimiter, has_quotes: true, may_points_group })
+    }
 
-        let (width, header_line) = (header.cells.len(), header.line);
-        let needed = header.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-        let mut sheet = Self { header, is_known: vec![false; width], rows: vec![], commented_out: vec![], delimiter };
-        for row in rows(text, delimiter).skip_while(|row| row.line <= header_line) {
-            row.check_quotes(delimiter, needed)?;
-            if row.is_comment() {
-                sheet.commented_out.extend((row.cells.len() >= needed.max(2)).then_some(row.line));
-            } else if row.cells != sheet.header.cells {
-                sheet.rows.push(row.fit_to(needed)?);
-            }
-        }
-        Ok(Some(sheet))
+    /// Whether there is a column with one of these names.
+    pub(super) fn has(&self, names: &[&str]) -> bool {
+        self.header.cells().any(|heading| name_of(heading, names).is_some())
     }
 
     /// The column with one of these names, which all mean the same.
     pub(super) fn column(&mut self, names: &[&'static str]) -> Result<Column> {
-        let headings = self.header.cells.iter().enumerate();
-        let mut found = headings.filter_map(|(index, heading)| Some((index, name_of(heading, names)?)));
-        let Some((index, name)) = found.next() else { return Ok(Column(None)) };
-        if let Some((_, other)) = found.next() {
+        let found = Vec::from_iter(self.header.cells().filter_map(|heading| name_of(heading, names)));
+        if let [name, other, ..] = found[..] {
             bail!("line {}: the columns `{name}` and `{other}` give the same thing; keep one", self.header.line);
         }
-        self.is_known[index] = true;
-        Ok(Column(Some(Found { index, name, delimiter: self.delimiter })))
+        Ok(self.first_column(names))
+    }
+
+    /// The column with the first of these names that any has. Slurm prints a field as often as it is asked to.
+    pub(super) fn first_column(&mut self, names: &[&'static str]) -> Column {
+        let position = |name| self.header.cells().position(|heading| name_of(heading, &[name]).is_some());
+        let Self { delimiter, may_points_group, .. } = *self;
+        let found =
+            names.iter().find_map(|&name| Some(Found { index: position(name)?, name, delimiter, may_points_group }));
+        found.iter().for_each(|found| self.is_known[found.index] = true);
+        Column(found)
+    }
+
+    /// Must come before any column is asked for. Slurm separates with bars and quotes nothing, so a job's name may open
+    /// a quote and never close it. Its counts have no decimals, so a point in one was put there by a spreadsheet.
+    pub(super) fn expect_slurms_habits(&mut self) {
+        self.has_quotes = self.delimiter != b'|';
+        self.may_points_group = true;
+    }
+
+    /// Gives `read` each row below the header, one at a time, and names the line in any error.
+    pub(super) fn for_each_row(&mut self, mut read: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let width = self.width;
+        self.for_each_ragged_row(|row| row.check_width(width).and_then(|()| read(row)))
+    }
+
+    /// Like [`Sheet::for_each_row`], but a row need not have [as many cells as the header](Sheet::width).
+    pub(super) fn for_each_ragged_row(&mut self, mut read: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let (mut rows, mut row) = (Rows::new(self.text, self.delimiter, self.has_quotes), Row::default());
+        while rows.read(&mut row) {
+            if row.line <= self.header.line || row.cells().eq(self.header.cells()) {
+                continue;
+            }
+            row.check_quotes(self.delimiter, self.width)?;
+            if row.is_comment() {
+                self.commented_out.extend((row.cells.len() >= self.width.max(2)).then_some(row.line));
+            } else {
+                read(&row).with_context(|| format!("line {}", row.line))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// How many cells a row has that is just like the header, which may end with empty ones.
+    pub(super) fn full_width(&self) -> usize {
+        self.header.cells.len()
     }
 
     /// A note for each column that nobody has asked for, since it may be a misspelling.
     pub(super) fn notes_on_ignored_columns(&self, of: &str) -> impl Iterator<Item = String> {
-        let ignored = self.header.cells.iter().zip(&self.is_known).filter(|&(name, known)| !known && !name.is_empty());
+        let ignored = self.header.cells().zip(&self.is_known).filter(|&(name, known)| !known && !name.is_empty());
         ignored.map(move |(heading, _)| format!("The column {} of the {of} is ignored.", quoted(heading)))
     }
 }
@@ -93,19 +146,63 @@ impl Column {
     pub(super) fn exists(self) -> bool {
         self.0.is_some()
     }
+
+    pub(super) fn or(self, other: Self) -> Self {
+        Self(self.0.or(other.0))
+    }
 }
 
 impl Row {
     /// Reads a cell, unless it is empty or the column is absent.
     pub(super) fn get<'a, T>(&'a self, column: Column, read: impl FnOnce(Cell<'a>) -> Result<T>) -> Result<Option<T>> {
         let Some(column) = column.0 else { return Ok(None) };
-        let cell = self.cells.get(column.index).filter(|text| !text.is_empty()).map(|text| Cell { text, column });
+        let cell =
+            self.cells.get(column.index).map(tidy).filter(|text| !text.is_empty()).map(|text| Cell { text, column });
         cell.map(read).transpose().context(column.name)
+    }
+
+    /// The text of a cell, which is empty if the column is absent.
+    pub(super) fn text(&self, column: Column) -> &str {
+        column.0.and_then(|column| self.cells.get(column.index)).map_or("", tidy)
+    }
+
+    /// The row as it would be if all the cells that it has beyond `width` came from delimiters within this column.
+    pub(super) fn joined_at(&self, column: Column, width: usize) -> Option<Self> {
+        let (Found { index, delimiter, .. }, surplus) = (column.0?, self.cells.len().checked_sub(width)?);
+        let mut cells = Vec::from_iter(self.cells.iter());
+        let joined = cells[index..=index + surplus].join(&char::from(delimiter).to_string());
+        cells.splice(index..=index + surplus, [joined.as_str()]);
+        Some(Self { line: self.line, cells: cells.into() })
+    }
+
+    pub(super) fn is_wider_than(&self, width: usize) -> bool {
+        self.cells.len() > width
+    }
+
+    pub(super) fn check_width(&self, width: usize) -> Result<()> {
+        let found = self.cells.len();
+        let fits = found >= width && self.cells().skip(width).all(str::is_empty);
+        ensure!(fits, "the header has {width} cells, and this row {found}");
+        Ok(())
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(tidy)
+    }
+
+    fn filled_width(&self) -> usize {
+        self.cells().zip(1..).filter(|(cell, _)| !cell.is_empty()).last().map_or(0, |(_, count)| count)
+    }
+
+    /// A value may read like a heading, as the partition `gpu` does, but its row is full of numbers.
+    fn is_header(&self, keys: &[&str]) -> bool {
+        let numbers = self.cells().filter(|cell| cell.starts_with(|c: char| c.is_ascii_digit())).count();
+        !self.is_comment() && numbers <= 1 + self.cells.len() / 8 && self.cells().any(|it| name_of(it, keys).is_some())
     }
 
     /// A spreadsheet's errors, such as `#N/A` and `#REF!`, start in the same way, and must not hide their rows.
     fn is_comment(&self) -> bool {
-        let first = self.cells.first().map_or("", String::as_str);
+        let first = self.cells().next().unwrap_or_default();
         let is_error = first == "#N/A" || (first.ends_with(['!', '?']) && !first.contains(' '));
         first.starts_with('#') && !is_error
     }
@@ -113,25 +210,27 @@ impl Row {
     /// A stray quote swallows the rows after it, which must not pass for a long cell.
     fn check_quotes(&self, delimiter: u8, width: usize) -> Result<()> {
         let looks_like_row = |line: &str| line.split(char::from(delimiter)).count() >= width;
-        let has_rows = self.cells.iter().any(|cell| cell.lines().skip(1).any(looks_like_row));
+        let has_rows =
+            self.cells.as_slice().contains('\n') && self.cells().any(|cell| cell.lines().skip(1).any(looks_like_row));
         ensure!(!has_rows, "line {}: a quote is opened here and not closed", self.line);
         Ok(())
-    }
-
-    fn fit_to(mut self, width: usize) -> Result<Self> {
-        let (line, found) = (self.line, self.cells.len());
-        let fits = self.cells.get(width..).is_some_and(|beyond| beyond.iter().all(String::is_empty));
-        ensure!(fits, "line {line}: the header has {width} cells, and this row {found}");
-        self.cells.truncate(width);
-        Ok(self)
     }
 }
 
 impl<'a> Cell<'a> {
     pub(super) fn name(self) -> Result<&'a str> {
+        self.unless_sum()?.label()
+    }
+
+    /// Fails if the cell is the name of a row of sums.
+    pub(super) fn unless_sum(self) -> Result<Self> {
         let is_sum =
             ["total", "totals", "grand total", "sum"].contains(&self.text.to_lowercase().trim_end_matches(':'));
         ensure!(!is_sum, "{} looks like a row of sums; remove the row, or rename it", quoted(self.text));
+        Ok(self)
+    }
+
+    pub(super) fn label(self) -> Result<&'a str> {
         check_label(self.text)?;
         Ok(self.text)
     }
@@ -142,8 +241,24 @@ impl<'a> Cell<'a> {
         Ok(Quantity::from_f64(self.number()? / scale)?)
     }
 
-    pub(super) fn seconds(self) -> Result<Duration> {
-        super::seconds(self.number()?)
+    /// Mebibytes, or a size with a unit, as `run --mem` takes it.
+    pub(super) fn size(self) -> Result<Quantity> {
+        if self.has_unit() { Ok(Quantity::from_size(self.text)?) } else { self.amount() }
+    }
+
+    /// Seconds, or a time with units or colons, as `run --time` takes it.
+    pub(super) fn duration(self) -> Result<Duration> {
+        let is_plain = !self.has_unit() && !self.text.contains(':');
+        super::seconds(if is_plain { self.number()? } else { parse_duration(self.text)?.as_secs_f64() })
+    }
+
+    /// A date, or how long after the start of the trace something happened.
+    pub(super) fn moment(self, clock: &Clock<'_>) -> Result<Time> {
+        Ok(Time::default() + clock.read(self.text, || self.duration())?)
+    }
+
+    fn has_unit(self) -> bool {
+        self.text.starts_with(|c: char| c.is_ascii_digit()) && self.text.ends_with(char::is_alphabetic)
     }
 
     pub(super) fn whole(self, least: i64, most: i64) -> Result<i64> {
@@ -163,8 +278,7 @@ impl<'a> Cell<'a> {
 
     fn number(self) -> Result<f64> {
         let Some((head, tail)) = self.text.split_once(['.', ',']) else { return text::number(self.text) };
-        // Semicolons come from places where a comma marks decimals, and a point may mark thousands.
-        let may_group = self.text.contains(',') || self.column.delimiter == b';';
+        let may_group = self.text.contains(',') || self.column.may_points_group;
         let is_like_thousands = tail.len() == 3 && head.len() <= 3 && !head.is_empty() && !head.starts_with('0');
         ensure!(
             !(may_group && is_like_thousands),
@@ -183,22 +297,37 @@ fn name_of<'a>(heading: &str, names: &[&'a str]) -> Option<&'a str> {
     names.iter().copied().find(|name| letters(name).eq(letters(heading)))
 }
 
-/// The rows that are not blank.
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
-    let mut format = csv::ReaderBuilder::new();
-    format.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
-    // Nothing can go wrong in reading valid UTF-8 from memory into rows of any width.
-    let records = format.from_reader(text.as_bytes()).into_records().flatten();
-    let rows = records.filter_map(|record| {
-        // The reader takes a record to start at the empty lines before it.
-        let start = record.position()?;
-        let empty_lines = text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-        Some(Row { line: start.line() as usize + empty_lines, cells: record.iter().map(unquoted).collect() })
-    });
-    rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
+/// Reads the rows that are not blank into one buffer, since a trace may have millions.
+struct Rows<'a> {
+    text: &'a str,
+    reader: csv::Reader<&'a [u8]>,
+}
+
+impl<'a> Rows<'a> {
+    fn new(text: &'a str, delimiter: u8, has_quotes: bool) -> Self {
+        let mut format = csv::ReaderBuilder::new();
+        format.delimiter(delimiter).quoting(has_quotes).has_headers(false).flexible(true);
+        Self { text, reader: format.from_reader(text.as_bytes()) }
+    }
+
+    /// Says whether there was another row.
+    fn read(&mut self, row: &mut Row) -> bool {
+        // Nothing can go wrong in reading valid UTF-8 from memory into rows of any width.
+        while self.reader.read_record(&mut row.cells).unwrap_or(false) {
+            if let Some(start) = row.cells.position().filter(|_| row.cells().any(|cell| !cell.is_empty())) {
+                // The reader takes a record to start at the empty lines before it.
+                let empty_lines =
+                    self.text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
+                row.line = start.line() as usize + empty_lines.count();
+                return true;
+            }
+        }
+        false
+    }
 }
 
 /// Quotes that follow a space, as in `a, "b"`, are left in the cell by the rules of CSV.
-fn unquoted(cell: &str) -> String {
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).to_owned()
+fn tidy(cell: &str) -> &str {
+    let cell = cell.trim();
+    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell)
 }

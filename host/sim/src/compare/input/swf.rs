@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use apportion_core::{Demand, Time};
-use apportion_types::{Attributes, Quantities, Quantity, Resource, Resources, Role, Value};
+use apportion_core::Time;
+use apportion_types::{Quantity, Role};
 
 use super::{Times, seconds};
 use crate::compare::machine::{Machine, NodeGroup};
-use crate::compare::workload::{CPUS, Job, SkipCause, Workload};
+use crate::compare::workload::{CPUS, Job, Shape, SkipCause, Workload};
 use crate::text::{number, numbered_lines, quoted};
 
 const FIELDS: usize = 18;
@@ -22,6 +22,7 @@ type Field = (usize, &'static str);
 
 const JOB_NUMBER: Field = (1, "job number");
 const SUBMIT_TIME: Field = (2, "submit time");
+const WAIT_TIME: Field = (3, "wait time");
 const RUN_TIME: Field = (4, "run time");
 const ALLOCATED_PROCESSORS: Field = (5, "allocated processors");
 const REQUESTED_PROCESSORS: Field = (8, "requested processors");
@@ -98,6 +99,7 @@ struct Record {
     number: Option<u64>,
     is_partial: bool,
     submitted: Option<Duration>,
+    wait: Option<Duration>,
     run_time: Option<Duration>,
     cpus: Option<Quantity>,
     estimate: Option<Duration>,
@@ -120,6 +122,8 @@ impl Record {
             number: row.get(JOB_NUMBER, Ok).ok().flatten().filter(|it| it.fract() == 0.0).map(|it| it as u64),
             is_partial: row.get(STATUS, Ok).ok().flatten().is_some_and(|status| PARTIAL.contains(&status)),
             submitted: row.get(SUBMIT_TIME, seconds)?,
+            // No replay depends on it, so a log is not refused for it.
+            wait: row.get(WAIT_TIME, seconds).ok().flatten(),
             run_time: row.get(RUN_TIME, seconds)?,
             cpus: allocated.or(row.get(REQUESTED_PROCESSORS, processors)?.flatten()),
             estimate: row.get(REQUESTED_TIME, seconds)?,
@@ -139,13 +143,19 @@ impl Record {
     }
 
     fn into_job(self, times: Times) -> Result<Job, SkipCause> {
-        let submitted = times.fill_in(self.submitted).ok_or(SkipCause::NoSubmitTime)?;
-        let size = Quantities::from_iter([(CPUS.to_owned(), self.cpus.ok_or(SkipCause::NoSize)?)]);
-        let run_time = times.fill_in(self.run_time).ok_or(SkipCause::NoRunTime)?;
-        let owner = self.role.as_ref().map_or("", Role::as_str).into();
-        let role = self.role.unwrap_or_default();
-        let demand = Demand { role, size, count: 1, estimate: self.estimate, ..Demand::default() };
-        Ok(Job { line: self.line, owner, submitted: Time::default() + submitted, run_time, demand, ..Job::default() })
+        let submitted = Time::default() + times.fill_in(self.submitted).ok_or(SkipCause::NoSubmitTime)?;
+        let shape = Shape { is_divisible: true, ..Shape::of([(CPUS, self.cpus.ok_or(SkipCause::NoSize)?)]) };
+        let job = Job {
+            line: self.line,
+            owner: self.role.as_ref().map_or("", Role::as_str).into(),
+            role: self.role.unwrap_or_default(),
+            shape: shape.into(),
+            estimate: self.estimate,
+            submitted,
+            run_time: times.fill_in(self.run_time).ok_or(SkipCause::NoRunTime)?,
+            ..Job::default()
+        };
+        Ok(job.started(self.wait.map(|wait| submitted + wait), ""))
     }
 }
 
@@ -186,10 +196,8 @@ impl Header {
                  describe it with --nodes FILE",
             )?,
         };
-        let mut resources = Resources::default();
-        resources.add(Resource::new(CPUS, Value::Scalar(cpus)))?;
-        let node = NodeGroup { name: "machine".to_owned(), resources, attributes: Attributes::default(), count: 1 };
-        Ok(Machine::of(vec![node]))
+        let resources = NodeGroup::resources_of([cpus, Quantity::ZERO, Quantity::ZERO])?;
+        Ok(Machine::of([NodeGroup { hostnames: vec!["machine".to_owned()], resources, ..NodeGroup::default() }]))
     }
 
     fn count(&self, key: &str) -> Result<Option<Quantity>> {
@@ -232,9 +240,12 @@ mod tests {
     #[test]
     fn a_row_becomes_a_job_in_its_users_role() {
         for text in [ROW.to_owned(), format!("  {} ; a remark\n\n", ROW.replace(' ', ".0\t"))] {
-            let Job { submitted, run_time, demand: Demand { role, size, estimate, .. }, .. } = only_job(&text);
+            let Job { submitted, run_time, role, shape, estimate, .. } = only_job(&text);
             assert_eq!((submitted.as_millis(), run_time.as_secs()), (10_000, 60));
-            assert_eq!((format!("{role} {size}"), estimate), ("user12 cpus:4".into(), Some(Duration::from_secs(120))));
+            assert_eq!(
+                (format!("{role} {}", shape.size), estimate),
+                ("user12 cpus:4".into(), Some(Duration::from_secs(120)))
+            );
         }
         assert_eq!(only_job(&with(RUN_TIME, "0.25")).run_time, Duration::from_millis(250));
     }
@@ -245,7 +256,7 @@ mod tests {
             format!("{number} {submitted} 5 {run_time} {cpus} -1 -1 -1 -1 -1 {status} 1 1 -1 -1 -1 -1 -1\n")
         };
         let describe =
-            |job: &Job| format!("{} {} {}", job.submitted.as_millis() / 1000, job.run_time.as_secs(), job.demand.size);
+            |job: &Job| format!("{} {} {}", job.submitted.as_millis() / 1000, job.run_time.as_secs(), job.shape.size);
         parse(&rows.iter().map(row).collect::<String>()).unwrap().workload.jobs.iter().map(describe).collect()
     }
 
@@ -269,10 +280,10 @@ mod tests {
     #[test]
     fn what_is_unknown_falls_back() {
         for allocated in ["-1", "0"] {
-            assert_eq!(only_job(&with(ALLOCATED_PROCESSORS, allocated)).demand.size.to_string(), "cpus:8");
+            assert_eq!(only_job(&with(ALLOCATED_PROCESSORS, allocated)).shape.size.to_string(), "cpus:8");
         }
-        assert_eq!(only_job(&with(USER, "-1")).demand.role.as_str(), "*");
-        assert_eq!(only_job(&with(REQUESTED_TIME, "-1")).demand.estimate, None);
+        assert_eq!(only_job(&with(USER, "-1")).role.as_str(), "*");
+        assert_eq!(only_job(&with(REQUESTED_TIME, "-1")).estimate, None);
     }
 
     #[test]

@@ -1,18 +1,19 @@
 //! Made-up workloads, each of which sets some policies apart.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use apportion_core::{Demand, Time};
+use apportion_core::Time;
 use apportion_recording::RoleRules;
-use apportion_types::{GPUS, Quantities};
+use apportion_types::{GPUS, Quantities, Role};
 use fastrand::Rng;
 
-use super::node_list;
+use super::{Reading, node_list};
 use crate::compare::machine::Machine;
 use crate::compare::trace::Trace;
-use crate::compare::workload::{CPUS, Job};
+use crate::compare::workload::{CPUS, Job, Shape};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Synthetic {
@@ -124,7 +125,7 @@ impl Synthetic {
             Self::Hpc => HPC,
             Self::Gpu => GPU,
         };
-        let machine = machine.map_or_else(|| node_list::parse(recipe.nodes, &mut Vec::new()), Ok)?;
+        let machine = machine.map_or_else(|| node_list::parse(recipe.nodes, &mut Reading::default()), Ok)?;
         let mut trace = Trace { machine, ..Trace::default() };
         for &(role, guarantee) in recipe.guarantees {
             let rules = RoleRules { guarantee: guarantee.parse()?, ..RoleRules::defaults(role.parse()?) };
@@ -140,10 +141,11 @@ impl Synthetic {
         jobs.truncate(count as usize);
 
         let (resource, load) = recipe.load;
-        let work: f64 = jobs.iter().map(|(_, job)| job.amount(resource) * job.run_time.as_secs_f64()).sum();
+        let work: f64 = jobs.iter().map(|(_, job)| job.shape.amount(resource) * job.run_time.as_secs_f64()).sum();
         let span_ms = 1000.0 * work / (load * trace.machine.total(resource).max(1000.0));
         for (line, (at, job)) in (1..).zip(jobs) {
-            trace.workload.jobs.push(Job { line, submitted: Time::from_millis((at / clock * span_ms) as i64), ..job });
+            let submitted = Time::from_millis((at / clock * span_ms) as i64);
+            trace.workload.add(line, Ok(Job { line, submitted, ..job }));
         }
         Ok(trace)
     }
@@ -151,19 +153,19 @@ impl Synthetic {
 
 impl Stream {
     fn submit(&self, rng: &mut Rng) -> Result<Vec<Job>> {
-        let demand = Demand {
-            role: pick(self.roles, rng).parse()?,
+        let role: Role = pick(self.roles, rng).parse()?;
+        let shape = Arc::new(Shape {
             size: pick(self.sizes, rng).parse::<Quantities>()?,
             constraints: self.constraint.map(str::parse).transpose()?.into_iter().collect(),
             count: 1,
-            ..Demand::default()
-        };
+            ..Shape::default()
+        });
         let jobs = (0..rng.u32(1..=self.burst)).map(|_| {
             let seconds = (exponential(rng) * self.mean_minutes * 60.0).ceil();
             // People ask for more time than they need.
             let estimate = Some(Duration::from_secs((seconds * (1.0 + 2.0 * rng.f64())) as u64));
             let run_time = Duration::from_secs(seconds as u64);
-            Job { run_time, demand: Demand { estimate, ..demand.clone() }, ..Job::default() }
+            Job { run_time, estimate, role: role.clone(), shape: shape.clone(), ..Job::default() }
         });
         Ok(jobs.collect())
     }

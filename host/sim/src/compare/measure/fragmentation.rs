@@ -5,10 +5,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use apportion_types::{Constraint, GPUS};
+use apportion_types::{Attributes, Constraint, GPUS};
+use rustc_hash::FxHashMap;
 
 use super::occupancy::Node;
-use crate::compare::workload::{CPUS, Workload};
+use crate::compare::workload::{self, CPUS};
 
 /// A whole GPU, in thousandths.
 pub(super) const DEVICE: f64 = 1000.0;
@@ -33,14 +34,15 @@ struct Shape {
 }
 
 impl TypicalTasks {
-    pub(super) fn of(workload: &Workload, resources: &[String], main: usize) -> Self {
+    pub(super) fn of(shapes: &FxHashMap<&workload::Shape, u64>, resources: &[String], main: usize) -> Self {
         // The published measure looks at nothing but CPUs and GPUs.
         let matters = |resource: &str| resources[main] != GPUS || [CPUS, GPUS].contains(&resource);
         let mut counts = BTreeMap::<_, u64>::new();
-        for job in &workload.jobs {
-            let size: Vec<_> = resources.iter().map(|it| if matters(it) { job.amount(it) as u64 } else { 0 }).collect();
-            *counts.entry((size, job.amount(GPUS) as u64, &job.demand.constraints)).or_default() +=
-                u64::from(job.demand.count);
+        for (shape, jobs) in shapes {
+            let size: Vec<_> =
+                resources.iter().map(|it| if matters(it) { shape.amount(it) as u64 } else { 0 }).collect();
+            *counts.entry((size, shape.amount(GPUS) as u64, &shape.constraints)).or_default() +=
+                jobs * u64::from(shape.count);
         }
         let enough = COVERAGE * counts.values().sum::<u64>() as f64;
         let mut commonest: Vec<_> = counts.into_iter().rev().collect();
@@ -63,22 +65,26 @@ impl TypicalTasks {
         typical
     }
 
+    /// For each typical task, whether its constraints allow such a node.
+    pub(super) fn admitted_on(&self, hostname: &str, attributes: &Attributes) -> Vec<bool> {
+        self.shapes.iter().map(|shape| shape.constraints.iter().all(|it| it.admits(hostname, attributes))).collect()
+    }
+
     pub(super) fn unusable_on(&self, node: &Node) -> f64 {
-        let unusable = |shape: &Shape| {
-            if shape.size[self.main] == 0.0 || !shape.fits(node) {
+        let unusable = |shape: &Shape, is_admitted: bool| {
+            if shape.size[self.main] == 0.0 || !is_admitted || !shape.fits(node) {
                 return node.free[self.main];
             }
             node.devices.iter().filter(|&&free| free < shape.gpus.min(DEVICE)).sum()
         };
-        self.shapes.iter().map(|shape| unusable(shape) * shape.tasks / self.tasks).sum()
+        let shapes = self.shapes.iter().zip(&node.admitted);
+        shapes.map(|(shape, &is_admitted)| unusable(shape, is_admitted) * shape.tasks / self.tasks).sum()
     }
 }
 
 impl Shape {
-    fn fits(&self, Node { spec, free, devices, .. }: &Node) -> bool {
+    fn fits(&self, Node { free, devices, .. }: &Node) -> bool {
         let roomy_devices = devices.iter().filter(|&&free| free >= self.gpus.min(DEVICE)).count();
-        self.size.iter().zip(free).all(|(wanted, free)| wanted <= free)
-            && roomy_devices as f64 * DEVICE >= self.gpus
-            && self.constraints.iter().all(|constraint| constraint.admits(&spec.hostname, &spec.attributes))
+        self.size.iter().zip(free).all(|(wanted, free)| wanted <= free) && roomy_devices as f64 * DEVICE >= self.gpus
     }
 }

@@ -18,6 +18,7 @@ pub(crate) enum Metric {
     UnmetGuarantees,
     Utilisation(String),
     Fragmentation,
+    GangRacks,
     Makespan,
     Rescinds,
     Preemptions,
@@ -54,6 +55,35 @@ pub(crate) struct About {
 }
 
 impl Metric {
+    /// The metric with this name in JSON and CSV.
+    pub(crate) fn named(key: &str) -> Result<Self, String> {
+        let utilisation = [CPUS, GPUS, MEM].map(|resource| Self::Utilisation(resource.to_owned()));
+        let known = Vec::from_iter(utilisation.into_iter().chain([
+            Self::JobsCompleted,
+            Self::JobsDropped,
+            Self::MeanWait,
+            Self::MedianWait,
+            Self::P99Wait,
+            Self::MaxWait,
+            Self::Slowdown,
+            Self::Fairness,
+            Self::UnmetGuarantees,
+            Self::Fragmentation,
+            Self::GangRacks,
+            Self::Makespan,
+            Self::Rescinds,
+            Self::Preemptions,
+            Self::LostWork,
+            Self::Rounds,
+            Self::MeanDecision,
+            Self::P99Decision,
+        ]));
+        let other = || key.strip_suffix("_utilisation_pct").map(|resource| Self::Utilisation(resource.to_owned()));
+        known.iter().find(|metric| metric.about().key == key).cloned().or_else(other).ok_or_else(|| {
+            format!("the metrics are {}", Vec::from_iter(known.iter().map(|metric| metric.about().key)).join(", "))
+        })
+    }
+
     pub(crate) fn about(&self) -> About {
         use Better::{Higher, Lower};
         use Unit::{Count, Microseconds, Percent, Ratio, Seconds};
@@ -70,7 +100,7 @@ impl Metric {
             Self::JobsDropped => about("jobs_dropped", "DROPPED", "Jobs dropped", Count, Lower),
             Self::MeanWait => about("mean_wait_s", "MEAN WAIT", "Mean wait", Seconds, Lower),
             Self::MedianWait => about("median_wait_s", "MEDIAN", "Median wait", Seconds, Lower),
-            Self::P99Wait => about("p99_wait_s", "P99", "Wait, 99th percentile", Seconds, Lower),
+            Self::P99Wait => about("p99_wait_s", "P99", "99th percentile wait", Seconds, Lower),
             Self::MaxWait => about("max_wait_s", "WORST", "Worst wait", Seconds, Lower),
             Self::Slowdown => about("mean_bounded_slowdown", "SLOWDOWN", "Bounded slowdown", Ratio, Lower),
             Self::Fairness => about("fairness_pct", "FAIRNESS", "Fairness", Percent, Higher),
@@ -84,13 +114,14 @@ impl Metric {
                 }
             },
             Self::Fragmentation => about("fragmentation_pct", "FRAGMENTED", "Fragmentation", Percent, Lower),
+            Self::GangRacks => about("mean_gang_racks", "RACKS", "Racks for each gang", Ratio, Lower),
             Self::Makespan => about("makespan_s", "MAKESPAN", "Makespan", Seconds, Lower),
             Self::Rescinds => about("rescinds", "RESCINDS", "Rescinds", Count, Lower),
             Self::Preemptions => about("preemptions", "PREEMPTED", "Preemptions", Count, Lower),
             Self::LostWork => about("lost_work_s", "LOST WORK", "Lost work", Seconds, Lower),
             Self::Rounds => about("rounds", "ROUNDS", "Rounds", Count, Lower),
             Self::MeanDecision => about("mean_decision_us", "DECISION", "Decision time", Microseconds, Lower),
-            Self::P99Decision => about("p99_decision_us", "P99", "Decision time, 99th percentile", Microseconds, Lower),
+            Self::P99Decision => about("p99_decision_us", "P99", "99th percentile decision time", Microseconds, Lower),
         }
     }
 }

@@ -7,15 +7,15 @@ mod occupancy;
 mod rounds;
 mod shares;
 mod timeline;
+mod waits;
 
 use std::collections::BTreeMap;
 
-use apportion_types::Role;
-
-pub(super) use self::meter::Meter;
+pub(super) use self::meter::{Completion, Meter, Metered};
 pub(super) use self::metric::{About, Better, Metric, Unit};
 pub(super) use self::occupancy::Occupancy;
 pub(super) use self::rounds::Rounds;
+pub(super) use self::waits::{GroupedWaits, Waits};
 
 /// The results of one combination of policies with one seed.
 #[derive(Debug, Default)]
@@ -23,8 +23,13 @@ pub(crate) struct Measured {
     pub(super) metrics: BTreeMap<Metric, f64>,
     /// Over seconds in a replay, and over the load that has arrived in a fill.
     pub(super) curves: BTreeMap<Curve, Vec<(f64, f64)>>,
-    /// Each role's number of jobs, and the sum of their waits.
-    pub(super) waits_by_role: BTreeMap<Role, (usize, f64)>,
+    pub(super) waits: GroupedWaits,
+}
+
+impl Measured {
+    pub(super) fn without_curves(self) -> Self {
+        Self { curves: BTreeMap::new(), ..self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

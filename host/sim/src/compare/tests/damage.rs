@@ -2,8 +2,9 @@
 
 use fastrand::Rng;
 
-use super::input::{self, Times, node_list};
+use super::input::{self, Reading};
 use super::{policies, replay};
+use crate::compare::actual;
 use crate::testing::damaged;
 
 const NODES: &str = "name,cpus,mem,gpus,model,attributes\nn1,8,4096,2,T4,rack:r1\nn2,4,1024,0,,rack:r2\n";
@@ -19,11 +20,13 @@ fn damaged_traces_are_refused_or_run() {
     for (valid, nodes) in [(JOBS, Some(NODES)), (SWF, None), (RECORDING, None)] {
         let mut accepted = 0;
         for _ in 0..ROUNDS {
-            let machine = nodes.and_then(|nodes| node_list::parse(&damaged(&mut rng, nodes), &mut Vec::new()).ok());
+            let reading = &mut Reading::default();
+            let machine = nodes.and_then(|nodes| input::parse_nodes(&damaged(&mut rng, nodes), reading).ok());
             let text = damaged(&mut rng, valid);
-            let Ok(mut trace) = input::parse_trace(&text, machine, Times::Needed, &mut Vec::new()) else { continue };
+            let Ok(mut trace) = input::parse_trace(&text, machine, reading) else { continue };
             accepted += 1;
             trace.skip_impossible_jobs();
+            actual::measure(&trace, "rack", None).unwrap();
             let _ = replay(&trace, policies("fifo"));
         }
         assert!(accepted > ROUNDS / 50, "only {accepted} got past the reader of {valid}");

@@ -1,3 +1,4 @@
+mod answers;
 mod damage;
 mod fills;
 mod recordings;
@@ -10,10 +11,13 @@ use apportion_runtime::Policies;
 use clap::Parser;
 use serde_json::{Value, json};
 
-use super::input::{self, Times};
+use super::arrivals::Arrivals;
+use super::input::{self, Reading, Times};
 use super::measure::Measured;
-use super::report::Row;
+use super::replay::Watch;
+use super::report::{Report, Row};
 use super::roles::RoleOptions;
+use super::runs::Outcome;
 use super::trace::Trace;
 use super::{CompareCommand, replay};
 
@@ -37,8 +41,9 @@ fn command(line: &str) -> CompareCommand {
 
 /// An empty `nodes` leaves the trace its own.
 fn read(nodes: &str, jobs: &str, times: Times) -> Trace {
-    let machine = (!nodes.is_empty()).then(|| input::node_list::parse(nodes, &mut Vec::new()).unwrap());
-    input::parse_trace(jobs, machine, times, &mut Vec::new()).unwrap()
+    let reading = &mut Reading { times, ..Reading::default() };
+    let machine = (!nodes.is_empty()).then(|| input::parse_nodes(nodes, reading).unwrap());
+    input::parse_trace(jobs, machine, reading).unwrap()
 }
 
 /// Ready for a replay. `options` are those for roles.
@@ -54,13 +59,34 @@ fn policies(allocator: &str) -> Policies {
     apportion_core_kit::policies(allocator, "pack", "limits")
 }
 
-fn replay(trace: &Trace, mut policy: impl Policy) -> Result<Measured> {
-    replay::run(trace, &mut policy, &mut |_| ())
+fn replay(trace: &Trace, policy: impl Policy) -> Result<Measured> {
+    replay_arrivals(&Arrivals::of(trace), policy)
+}
+
+fn replay_arrivals(arrivals: &Arrivals<'_>, mut policy: impl Policy) -> Result<Measured> {
+    replay::run(arrivals, &mut policy, Watch { rack: "rack", schedule: None, progress: &mut |_| () })
+}
+
+fn row(policies: [&str; 3], seeds: Result<Vec<Measured>>) -> Row {
+    Row::new(policies, seeds.map(|seeds| Outcome { seeds, ..Outcome::default() }))
+}
+
+/// Runs the command on a trace and, unless `nodes` is empty, a node list. Also gives the schedule.
+fn compare(nodes: &str, jobs: &str, options: &str) -> Result<(Report, String)> {
+    let dir = tempfile::tempdir()?;
+    let mut line = format!("{options} --schedule {}", dir.path().join("schedule").display());
+    for (option, text) in [("nodes", nodes), ("trace", jobs)].into_iter().filter(|(_, text)| !text.is_empty()) {
+        std::fs::write(dir.path().join(option), text)?;
+        line += &format!(" --{option} {}", dir.path().join(option).display());
+    }
+    let (report, schedules) = command(&line).compare()?;
+    super::schedule::write(&dir.path().join("schedule"), schedules)?;
+    Ok((report, std::fs::read_to_string(dir.path().join("schedule"))?))
 }
 
 /// As the JSON has them.
 fn metrics(run: Result<Measured>) -> Value {
-    json!(Row::new(["a", "x", "p"], Ok(vec![run.unwrap()])))["metrics"].take()
+    json!(row(["a", "x", "p"], Ok(vec![run.unwrap()])))["metrics"].take()
 }
 
 #[track_caller]

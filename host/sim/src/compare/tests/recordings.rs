@@ -35,6 +35,71 @@ fn jobs_wait_for_the_agents_that_they_waited_for() {
 }
 
 #[test]
+fn a_recording_by_the_first_release_is_replayed_whole() {
+    let (report, _) = compare("", include_str!("../../../../recording/tests/release-0.1.0.jsonl"), "").unwrap();
+    let report = json!(report);
+    assert_eq!((&report["jobs"], &report["nodes"], &report["skipped"]), (&json!(4), &json!(2), &json!([])));
+    assert_eq!(report["results"][0]["metrics"]["jobs_completed"], 4, "{report}");
+    assert_eq!(report["actual"]["metrics"]["jobs_completed"], 4, "{report}");
+}
+
+/// A job that can start only if the allocator lends out another role's guarantee.
+fn lending(allocator: Value) -> String {
+    let shipped = |source| json!({"source": source});
+    let policies = json!({"allocator": allocator, "placer": shipped("pack"), "reclaimer": shipped("limits"), "placeholder_timeout_ms": 60_000});
+    recording(&[
+        (0, "recording", json!({"version": 1})),
+        (0, "policies", policies),
+        (0, "agent", agent("n")),
+        (0, "role", json!({"role": "other", "weight": 1, "guarantee": "cpus:1"})),
+        (0, "job", job("j")),
+        (2, "task_started", json!({"job": "j", "index": 0, "hostname": "n"})),
+        (9, "task_ended", task("j")),
+    ])
+}
+
+#[test]
+fn the_policies_in_force_are_the_default_and_the_baseline() {
+    let text = lending(json!({"source": "drf", "settings": {"lend": true}}));
+    for (options, allocators, baseline) in [
+        ("", &["drf:lend=true"][..], 0),
+        ("--allocator fifo", &["fifo", "drf:lend=true"], 1),
+        ("--allocator drf:lend=true,fifo", &["drf:lend=true", "fifo"], 0),
+        ("--allocator fifo --baseline fifo", &["fifo", "drf:lend=true"], 0),
+    ] {
+        let (report, schedule) = compare("", &text, options).unwrap();
+        assert!(!report.has_failures(), "{report}");
+        let report = json!(report);
+        let names = Vec::from_iter(report["results"].as_array().unwrap().iter().map(|row| &row["allocator"]));
+        assert_eq!((json!(names), &report["findings"][0]["baseline"]), (json!(allocators), &json!(baseline)));
+        assert_eq!(schedule.lines().nth(1).unwrap(), "(actual),(actual),(actual),1,5,,,a,0,2,9,2,n");
+    }
+}
+
+#[test]
+fn a_recorded_policy_that_is_not_shipped_is_found_by_its_digest_or_missed_loudly() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../plugins/built/fifo.wasm");
+    let digest = apportion_runtime::Code::new("", std::fs::read(file).unwrap()).digest().to_owned();
+    let warnings = |source: &str, digest: &str, options: &str| {
+        compare("", &lending(json!({"source": source, "digest": digest})), options).unwrap().0.warnings
+    };
+    assert_eq!(warnings(file, &digest, ""), [""; 0]);
+    assert_eq!(warnings("gone.wasm", &digest, &format!("--allocator {file}")), [""; 0]);
+    assert!(warnings(file, "00", "")[0].ends_with("name its file with --allocator."));
+}
+
+#[test]
+fn a_recorded_gang_keeps_its_rule() {
+    let text = recording(&[
+        (0, "recording", json!({"version": 1})),
+        (0, "agent", json!({"id": "n", "hostname": "n", "resources": "cpus:2"})),
+        (0, "job", json!({"id": "j", "role": "a", "size": "cpus:1", "count": 2, "gang": true, "apart": "hostname"})),
+        (0, "task_started", task("j")),
+    ]);
+    assert_eq!(skipped(&trace("", &text, "")), ["1 GangTooLarge from 3"]);
+}
+
+#[test]
 fn other_nodes_and_other_quota_replace_the_recorded_ones() {
     let nodes = "cpus,mem,attributes\n16,4096,rack:r2";
     assert_metrics(replay(&trace(nodes, VERSION_1, ""), policies("fifo")), &[("mean_wait_s", 0.0)]);

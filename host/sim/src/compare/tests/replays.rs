@@ -63,7 +63,7 @@ fn a_traces_user_owns_the_job_whatever_its_role() {
         ("1 10 5 60 4 -1 -1 8 120 -1 1 -1 3 -1 -1 -1 -1 -1", ("", "*")),
     ] {
         let job = &trace(ONE_NODE, jobs, "").workload.jobs[0];
-        assert_eq!((&*job.owner, job.demand.role.as_str()), expected);
+        assert_eq!((&*job.owner, job.role.as_str()), expected);
     }
 }
 
@@ -96,15 +96,81 @@ fn a_job_that_could_never_start_is_counted_and_blocks_nothing() {
 }
 
 #[test]
+fn a_job_of_a_log_that_is_wider_than_a_node_is_a_gang_and_waits_as_on_one_large_node() {
+    let rows = [(0, 100, 5), (10, 50, 8), (20, 10, 1), (30, 10, 9)];
+    let rows = rows.map(|(at, run, cpus)| format!("1 {at} -1 {run} {cpus} -1 -1 -1 -1 -1 1 1 -1 -1 -1 -1 -1 -1\n"));
+    for (nodes, widths) in [("cpus\n8", [1, 1, 1]), ("cpus,count\n1,8", [5, 8, 1]), ("cpus,count\n4,2", [5, 2, 1])] {
+        let trace = trace(nodes, &rows.concat(), "");
+        assert_eq!(Vec::from_iter(trace.workload.jobs.iter().map(|job| job.shape.count)), widths);
+        assert_eq!(skipped(&trace), ["1 FitsNoNode from 4"]);
+        assert_metrics(replay(&trace, policies("fifo")), &[("mean_wait_s", (90.0 + 130.0) / 3.0)]);
+    }
+}
+
+const TWO_RACKS: &str = "name,cpus,count,attributes\na,1,2,rack:a\nb,1,2,rack:b";
+
+#[test]
+fn gangs_keep_their_rules_and_the_racks_that_they_span_are_counted() {
+    let run = |rules: &str| {
+        let trace = trace(TWO_RACKS, &format!("run_time,cpus,gang,count,together,apart\n10,1,yes,{rules}"), "");
+        (skipped(&trace), metrics(replay(&trace, policies("fifo")))["mean_gang_racks"].as_f64())
+    };
+    assert_eq!([run("2,rack,"), run("2,,rack"), run("3,,")], [1.0, 2.0, 2.0].map(|racks| (vec![], Some(racks))));
+    for rules in ["3,rack,", "3,,rack"] {
+        assert_eq!(run(rules), (vec!["1 GangTooLarge from 2".to_owned()], None));
+    }
+}
+
+#[test]
+fn a_job_waits_for_those_that_it_names_and_keeps_to_its_cap() {
+    let jobs = "name,submit,run_time,cpus,count,max_running,after\nc,5,10,1,1,,a;b\na,0,20,1,2,1,\nb,0,,1,1,,";
+    assert_metrics(replay(&trace(ONE_NODE, jobs, ""), policies("fifo")), &[("mean_wait_s", (35.0 + 20.0) / 2.0)]);
+}
+
+#[test]
+fn policies_hear_of_a_jobs_user_labels_and_time_limit() {
+    struct Listener<'a>(Policies, &'a mut String);
+
+    impl Policy for Listener<'_> {
+        fn wanted(&self, now: Time) -> Wanted {
+            let wanted = self.0.wanted(now);
+            let all = |topics: Option<_>| topics.map(|_| apportion_abi::Topics::all());
+            Wanted { changes: all(wanted.changes), snapshot: all(wanted.snapshot) }
+        }
+
+        fn propose(&mut self, input: RoundInput) -> Proposal {
+            self.1.push_str(&format!("{input:?}"));
+            self.0.propose(input)
+        }
+    }
+
+    let (jobs, mut heard) = ("run_time,cpus,role,user,labels,time_limit\n1,1,a,ada,team=vision,4321", String::new());
+    replay(&trace(ONE_NODE, jobs, ""), Listener(policies("fifo"), &mut heard)).unwrap();
+    assert!(["\"ada\"", "\"vision\"", "4321000"].iter().all(|fact| heard.contains(fact)), "{heard}");
+}
+
+#[test]
+fn attributes_change_over_time_and_a_job_that_misses_its_chance_blocks_nothing() {
+    let nodes = "name,cpus,attributes,from\nn,1,power:dear,0\nn,1,power:cheap,1m\nn,1,power:dear,2m";
+    let jobs = "submit,run_time,cpus,constraints\n0,100,1,power=cheap\n1,5,1,power=cheap\n2,5,1,\n130,5,1,power=cheap";
+    let trace = trace(nodes, jobs, "");
+    assert_eq!(skipped(&trace), ["1 FitsNoNode from 5"]);
+    let expected = [("jobs_completed", 2.0), ("jobs_dropped", 1.0), ("mean_wait_s", (60.0 + 158.0) / 2.0)];
+    assert_metrics(replay(&trace, policies("fifo")), &expected);
+}
+
+#[test]
 fn a_trace_with_nothing_to_run_has_numbers_for_metrics() {
     assert_metrics(run(Blind::FAULTY, "0,10,5,a"), &[("jobs_completed", 0.0), ("mean_wait_s", 0.0)]);
 }
 
 #[test]
 fn a_higher_load_brings_arrivals_together() {
-    let mut trace = trace(ONE_NODE, &jobs("0,100,4,a 100,100,4,a"), "");
-    trace.scale_load(4.0);
-    assert_metrics(replay(&trace, policies("fifo")), &[("mean_wait_s", 75.0 / 2.0)]);
+    let trace = trace(ONE_NODE, &jobs("0,100,4,a 100,100,4,a"), "");
+    assert_metrics(
+        replay_arrivals(&Arrivals::of(&trace).at_load(4.0), policies("fifo")),
+        &[("mean_wait_s", 75.0 / 2.0)],
+    );
 }
 
 #[test]

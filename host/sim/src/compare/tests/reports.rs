@@ -2,7 +2,6 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::compare::measure::Metric;
-use crate::compare::report::Report;
 use crate::testing::Blind;
 
 const HOSTILE: &str = "=<script>\u{1b}";
@@ -11,10 +10,11 @@ const HOSTILE: &str = "=<script>\u{1b}";
 fn report() -> Report {
     let trace = trace("cpus\n4", "run_time,cpus,role\n10,4,<i>\n10,4,b\n10,9,b", "");
     let mut report = Report::new(HOSTILE, &trace, None, &[1]);
-    report.results.push(Row::new([HOSTILE, "x", "p"], replay(&trace, policies("fifo")).map(|run| vec![run])));
+    report.results.push(row([HOSTILE, "x", "p"], replay(&trace, policies("fifo")).map(|run| vec![run])));
     assert!(!report.has_failures());
-    report.results.push(Row::new(["bad", "x", "p"], replay(&trace, Blind::FAULTY).map(|run| vec![run])));
+    report.results.push(row(["bad", "x", "p"], replay(&trace, Blind::FAULTY).map(|run| vec![run])));
     assert!(report.has_failures());
+    report.conclude();
     report
 }
 
@@ -23,7 +23,7 @@ fn a_failed_run_has_the_cause_and_no_metrics_and_skipped_rows_are_explained() {
     let (report, error) = (report(), "at 0 s: the allocator broken failed: it trapped");
     let json = json!(report);
     assert_eq!((&json["results"][1]["metrics"], &json["results"][1]["error"]), (&Value::Null, &json!(error)));
-    assert_eq!(json["results"][0]["roles"]["b"], json!({"jobs": 1.0, "mean_wait_s": 10.0}));
+    assert_eq!(json["results"][0]["roles"]["b"], json!({"jobs": 1.0, "mean_wait_s": 10.0, "max_wait_s": 10.0}));
     assert_eq!(json["skipped"], json!([{"cause": "fits_no_node", "rows": 1, "first_line": 4}]));
     for text in [report.to_string(), report.to_html()] {
         assert!(
@@ -56,20 +56,19 @@ fn the_page_refers_to_nothing_outside_itself() {
 fn metrics_are_averaged_over_seeds_with_their_spread() {
     let run = |wait| Measured { metrics: BTreeMap::from([(Metric::MeanWait, wait)]), ..Measured::default() };
     let mut report = Report::new("w", &Trace::default(), None, &[1, 2, 3]);
-    report.results.push(Row::new(["a", "x", "p"], Ok(vec![run(2.0), run(6.0), run(4.0)])));
-    let row = &json!(report)["results"][0];
-    assert_eq!(row["metrics"]["mean_wait_s"], 4.0);
-    assert_eq!(row["spread"]["mean_wait_s"], json!({"std_dev": 2.0, "min": 2.0, "max": 6.0}));
+    report.results.push(row(["a", "x", "p"], Ok(vec![run(2.0), run(6.0), run(4.0)])));
+    let result = &json!(report)["results"][0];
+    assert_eq!(result["metrics"]["mean_wait_s"], 4.0);
+    assert_eq!(result["spread"]["mean_wait_s"], json!({"std_dev": 2.0, "min": 2.0, "max": 6.0}));
     assert!(report.to_string().contains("4.0 ±2.0 s"), "{report}");
-    assert!(report.to_csv().unwrap().ends_with(b"\na,x,p,4,2,2,6,\n"));
+    assert!(report.to_csv().unwrap().ends_with(b"\na,x,p,4,2,2,6,,1,,,\n"));
 }
 
 #[test]
 fn a_file_that_is_no_plugin_fails_its_own_row_only() {
     let not_a_plugin = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
-    let mut command = command("--fill 20 --jobs 20 --seeds 2 --allocator fifo");
-    command.placer = vec![format!("{not_a_plugin},pack")];
-    let results = json!(command.compare().unwrap())["results"].take();
+    let command = command(&format!("--fill 20 --jobs 20 --seeds 2 --allocator fifo --placer {not_a_plugin},pack"));
+    let results = json!(command.compare().unwrap().0)["results"].take();
     assert!(results[0]["error"].as_str().unwrap().contains("not a WebAssembly file"), "{results}");
     assert!(results[1]["metrics"]["gpu_allocation_pct"].as_f64().unwrap() > 15.0, "{results}");
 }
