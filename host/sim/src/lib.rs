@@ -15,5 +15,5 @@ mod scenario;
 mod testing;
 mod text;
 
-pub use compare::CompareCommand;
+pub use compare::{CompareCommand, check_trace};
 pub use scenario::ScenarioCommand;

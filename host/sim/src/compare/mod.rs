@@ -175,6 +175,16 @@ impl CompareCommand {
     }
 }
 
+/// Does all that `compare` does with a node list and a trace short of running policies. It is public only for
+/// `tests/fuzz`. An empty `nodes` leaves the trace its own.
+pub fn check_trace(nodes: &str, jobs: &str) -> Result<()> {
+    let reading = &mut input::Reading::default();
+    let machine = (!nodes.is_empty()).then(|| input::parse_nodes(nodes, reading)).transpose()?;
+    let mut trace = input::parse_trace(jobs, machine, reading)?;
+    trace.skip_impossible_jobs();
+    actual::measure(&trace, RACK, None).map(drop)
+}
+
 /// As it would be typed into a shell.
 fn command_line() -> String {
     let is_plain =

@@ -109,7 +109,7 @@ impl InputOptions {
             None => {
                 let kind =
                     self.workload.unwrap_or(if times == Times::Needed { Synthetic::Teams } else { Synthetic::Gpu });
-                let trace = kind.generate(machine, self.jobs, first_seed)?;
+                let trace = kind.generate(sized(machine)?, self.jobs, first_seed)?;
                 (format!("the made-up workload {kind}"), trace, (times == Times::Needed).then_some((kind, self)))
             }
         };
@@ -162,7 +162,7 @@ fn read_trace(path: &Path, machine: Option<Machine>, reading: &mut Reading) -> R
 /// Tells the format from the content.
 pub(super) fn parse_nodes(text: &str, reading: &mut Reading) -> Result<Machine> {
     ensure!(!text.trim().is_empty(), "the file is empty");
-    node_list::parse(text, reading)
+    slurm::parse_nodes(text, reading)?.map_or_else(|| node_list::parse(text, reading), Ok)
 }
 
 /// Tells the format from the content. `machine` replaces any that the text describes.
@@ -170,12 +170,15 @@ pub(super) fn parse_trace(text: &str, machine: Option<Machine>, reading: &mut Re
     ensure!(!text.trim().is_empty(), "the file is empty");
     let (mut workload, machine) = if text.trim_start().starts_with('{') {
         let trace = recording::parse(text, reading)?;
-        return Ok(Trace { machine: machine.unwrap_or(trace.machine), ..trace });
+        return Ok(Trace { machine: sized(machine)?.unwrap_or(trace.machine), ..trace });
+    } else if let Some(mut workload) = slurm::parse_jobs(text, reading)? {
+        let machine = slurm::match_up(&mut workload, machine, reading)?;
+        (workload, machine)
     } else if let Some(workload) = job_list::parse(text, reading)? {
-        (workload, machine.context("a list of jobs does not describe the nodes; give them with --nodes FILE")?)
+        (workload, sized(machine)?.context("a list of jobs does not describe the nodes; give them with --nodes FILE")?)
     } else if swf::resembles(text) {
         let swf::Log { header, workload } = swf::parse(text, reading.times)?;
-        (workload, machine.map_or_else(|| header.machine(), Ok)?)
+        (workload, sized(machine)?.map_or_else(|| header.machine(), Ok)?)
     } else {
         bail!(
             "the file is neither Standard Workload Format, nor a recording, nor the output of `sacct -P` with its \
@@ -184,6 +187,13 @@ pub(super) fn parse_trace(text: &str, machine: Option<Machine>, reading: &mut Re
     };
     workload.reshape(|shape| machine.split(shape));
     Ok(Trace { machine, workload, ..Trace::default() })
+}
+
+/// Plain `sinfo -N` names the nodes without saying what they have, and only `sacct` can make up for that.
+fn sized(machine: Option<Machine>) -> Result<Option<Machine>> {
+    let is_unsized = machine.as_ref().is_some_and(slurm::lacks_sizes);
+    ensure!(!is_unsized, "the node list does not give the nodes' CPUs; make it with {}", slurm::SINFO_COMMAND);
+    Ok(machine)
 }
 
 /// Rounds to the milliseconds of the cluster's clock.

@@ -1,24 +1,46 @@
-//! Slurm's spellings, which turn up in lists that were made from its output.
+//! What a Slurm site has at hand: `sacct` for its jobs, and `sinfo` or `slurm.conf` for its nodes.
 //!
 //! A node can be in several partitions and have several features, so each of those is an attribute of its own.
 
+mod conf;
 pub(crate) mod hostlist;
+mod matching;
+mod nodes;
+mod sacct;
+mod sinfo;
+#[cfg(test)]
+mod tests;
+mod tres;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use apportion_core::Time;
 
+pub(super) use self::matching::{lacks_sizes, match_up};
+pub(super) use self::sacct::parse as parse_jobs;
+use super::Reading;
 use super::dates::Clock;
 use super::sheet::Cell;
+use crate::compare::machine::Machine;
 use crate::text::counted;
 
+pub(super) const SINFO_COMMAND: &str = "`sinfo -N -o '%N|%P|%c|%m|%G|%f'`";
 /// The value of each attribute that stands for a partition or a feature.
 pub(super) const YES: &str = "yes";
 const PARTITION: &str = "partition.";
 
+/// Gives nothing if the text is not one of Slurm's.
+pub(super) fn parse_nodes(text: &str, reading: &mut Reading) -> Result<Option<Machine>> {
+    if conf::resembles(text) { conf::parse(text, reading).map(Some) } else { sinfo::parse(text) }
+}
+
 pub(super) fn partition_attribute(partition: &str) -> String {
     format!("{PARTITION}{partition}")
+}
+
+fn feature_attribute(feature: &str) -> String {
+    format!("feature.{feature}")
 }
 
 /// Whether `id` is that of a step of a job, as `7_1.batch` is of `7_1`.
@@ -48,6 +70,11 @@ pub(super) fn time_limit<'a>(cell: Cell<'a>, read: impl Fn(Cell<'a>) -> Result<D
         return Ok(None);
     }
     Ok(Some(read(cell)?).filter(|limit| !limit.is_zero()))
+}
+
+/// A count of CPUs or nodes that has a cell to itself.
+fn count(cell: Cell<'_>) -> Result<u32> {
+    if cell.text.ends_with('K') { tres::count(cell.text) } else { Ok(cell.whole(0, u32::MAX.into())? as u32) }
 }
 
 fn is_one_of(cell: Cell<'_>, words: &[&str]) -> bool {

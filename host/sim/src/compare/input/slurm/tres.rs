@@ -1,0 +1,88 @@
+//! Amounts as Slurm writes them: trackable resources (TRES) and generic ones (GRES).
+
+use anyhow::{Context, Result};
+use apportion_types::Quantity;
+
+use super::split_list;
+use crate::text::quoted;
+
+/// What a job has or a node offers. Whatever is not mentioned is `None`.
+#[derive(Debug, Default)]
+pub(super) struct Tres<'a> {
+    pub(super) nodes: Option<u32>,
+    pub(super) cpus: Option<u32>,
+    pub(super) mem: Option<Quantity>,
+    /// The GPUs of all models together.
+    gpus: Option<u32>,
+    /// Each model of GPU with its number.
+    models: Vec<(&'a str, u32)>,
+}
+
+impl<'a> Tres<'a> {
+    /// Reads `cpu=16,gres/gpu=2,gres/gpu:a100=2,mem=64G,node=1`.
+    pub(super) fn parse(text: &'a str) -> Result<Self> {
+        let mut tres = Self::default();
+        for entry in split_list(text) {
+            let (name, amount) =
+                entry.split_once('=').with_context(|| format!("{} is not NAME=AMOUNT", quoted(entry)))?;
+            match name {
+                "node" => tres.nodes = Some(count(amount)?),
+                "cpu" => tres.cpus = Some(count(amount)?),
+                "mem" => tres.mem = Some(memory(amount)?),
+                "gres/gpu" => tres.gpus = Some(count(amount)?),
+                _ => {
+                    if let Some(model) = name.strip_prefix("gres/gpu:") {
+                        tres.models.push((model, count(amount)?));
+                    }
+                }
+            }
+        }
+        Ok(tres)
+    }
+
+    /// Reads the GPUs in `gpu:a100:4(S:0-1),mps:400`.
+    pub(super) fn parse_gres(text: &'a str) -> Result<Self> {
+        let mut tres = Self::default();
+        for entry in split_list(text) {
+            let mut parts = entry.split('(').next().unwrap_or(entry).split(':').filter(|&part| part != "no_consume");
+            if !parts.next().is_some_and(|name| name.eq_ignore_ascii_case("gpu")) {
+                continue;
+            }
+            let (model, number) = match (parts.next(), parts.next()) {
+                (Some(model), Some(number)) => (Some(model), count(number)?),
+                (Some(number), None) if number.bytes().all(|it| it.is_ascii_digit()) => (None, count(number)?),
+                (model, _) => (model, 1),
+            };
+            tres.gpus = Some(number.saturating_add(tres.gpus.unwrap_or(0)));
+            tres.models.extend(model.map(|model| (model, number)));
+        }
+        Ok(tres)
+    }
+
+    /// A site may account for its GPUs only by model.
+    pub(super) fn gpus(&self) -> Option<u32> {
+        self.gpus.or_else(|| self.models.iter().map(|&(_, number)| number).reduce(u32::saturating_add))
+    }
+
+    /// The model, if all the GPUs are of one.
+    pub(super) fn model(&self) -> Option<&'a str> {
+        let &(model, _) = self.models.first()?;
+        self.models.iter().all(|&(other, _)| other == model).then_some(model)
+    }
+}
+
+/// Without `--noconvert`, Slurm writes 2,048 nodes as `2K`.
+pub(super) fn count(text: &str) -> Result<u32> {
+    let (number, unit) = text.strip_suffix('K').map_or((text, 1.0), |number| (number, 1024.0));
+    let number = number.parse::<f64>().ok().filter(|number| unit > 1.0 || number.fract() == 0.0);
+    let count = number.map(|number| (number * unit).round()).filter(|count| (0.0..=u32::MAX.into()).contains(count));
+    count.map(|count| count as u32).with_context(|| format!("{} is not a count", quoted(text)))
+}
+
+/// In mebibytes, which is also the unit of a bare number.
+pub(super) fn memory(text: &str) -> Result<Quantity> {
+    match text.strip_suffix('P') {
+        Some(number) => Ok(Quantity::from_f64(Quantity::from_size(&format!("{number}T"))?.to_f64() * 1024.0)?),
+        None => Ok(Quantity::from_size(text)?),
+    }
+}
