@@ -19,6 +19,7 @@ use uuid::Uuid;
 use crate::Error;
 use crate::dispatcher::{Dispatcher, Parts, prepare_recovery};
 use crate::http::{Admission, Endpoints};
+use crate::images::Images;
 use crate::journal::{Found, Journal, copies};
 use crate::link::Link;
 use crate::mesos::{AgentConfig, AgentStatus, reachable};
@@ -90,8 +91,11 @@ impl Agent {
         options.cluster_id.iter().for_each(|id| journal.belong_to(id));
         let found = prepare_recovery(found, &ledger, &storage)?;
 
+        let isolation = Arc::new(PlainProcesses::default());
+        let images = Images::open(&options.images, work_dir.path(), &found, &*isolation).await?;
         let launcher = Launcher {
-            isolation: Arc::new(PlainProcesses::default()),
+            isolation,
+            images,
             environment: Environment::new(agent_id.clone(), gpus),
             sandboxes: sandboxes.clone(),
             storage,
@@ -118,6 +122,7 @@ impl Agent {
             incarnation: Uuid::new_v4().to_string(),
             journal_id: journal.id().into(),
             boot_id: boot_id(),
+            container_runtime: launcher.images.runtime_name(),
             hostname,
             address: local_addr.to_string(),
             attributes: write_attributes(&options.attributes),

@@ -51,6 +51,8 @@ pub(crate) struct Conditions {
     constraints: Vec<Constraint>,
     allow_gpu_agents: bool,
     pub(crate) volumes: Option<NeededVolumes>,
+    /// Whether the agent must be able to run container images.
+    pub(crate) needs_runtime: bool,
 }
 
 impl Conditions {
@@ -60,7 +62,7 @@ impl Conditions {
         }
         let mut constraints = constraints.to_vec();
         constraints.sort_unstable();
-        Ok(Self { constraints, allow_gpu_agents, volumes: None, test: None })
+        Ok(Self { constraints, allow_gpu_agents, volumes: None, test: None, needs_runtime: false })
     }
 
     pub(crate) fn require(&mut self, more: Vec<Constraint>) {
@@ -75,6 +77,8 @@ impl Conditions {
     fn unmet(&self, agent: &Agent) -> Option<Unmet<'_>> {
         if agent.has_gpus && !self.allow_gpu_agents {
             Some(Unmet::GpuAwareness)
+        } else if self.needs_runtime && agent.spec.container_runtime.is_none() {
+            Some(Unmet::Runtime)
         } else if let Some(test) = self.test.as_ref().filter(|test| !(test.admits)(&agent.spec)) {
             Some(Unmet::Test(test.failure))
         } else if self.volumes.as_ref().is_some_and(|volumes| !volumes.are_on(agent)) {
@@ -90,6 +94,7 @@ impl Conditions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unmet<'a> {
     GpuAwareness,
+    Runtime,
     Test(&'static str),
     Volumes,
     Constraint(&'a Constraint),
@@ -145,10 +150,11 @@ impl Selectors {
     pub(crate) fn unmatched(&self, selector: Option<SelectorId>) -> Option<String> {
         let conditions = &selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions;
         let volumes = conditions.volumes.iter().map(|_| "the job's volumes".to_owned());
+        let runtime = conditions.needs_runtime.then(|| "the need to run a container image".to_owned());
         // Shaped demand has no other test.
         let rule = conditions.test.iter().map(|_| "the job's rule to be together or apart".to_owned());
         let constraints = conditions.constraints.iter().map(Constraint::to_string);
-        Some(Vec::from_iter(constraints.chain(volumes).chain(rule)).join(" and "))
+        Some(Vec::from_iter(constraints.chain(volumes).chain(runtime).chain(rule)).join(" and "))
     }
 
     pub(crate) fn release(&mut self, selector: Option<SelectorId>) {
@@ -163,8 +169,8 @@ impl Selectors {
 impl Cluster {
     /// A selector to give back with [`Selectors::release`], or `None` if every agent will do.
     pub(crate) fn acquire_selector(&mut self, conditions: &Conditions) -> Option<SelectorId> {
-        let Conditions { constraints, allow_gpu_agents, volumes, test } = conditions;
-        if constraints.is_empty() && *allow_gpu_agents && volumes.is_none() && test.is_none() {
+        let Conditions { constraints, allow_gpu_agents, volumes, test, needs_runtime } = conditions;
+        if constraints.is_empty() && *allow_gpu_agents && volumes.is_none() && test.is_none() && !needs_runtime {
             return None;
         }
         let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {

@@ -25,8 +25,9 @@ mod throttle;
 
 pub use clock::Clock;
 pub use driver::{
-    Accepted, AgentCall, AgentEvent, Driver, Event, FrontEnd, Handle, JobEvent, Killed, MAX_CAUSE_CHARS, Maintenance,
-    QuotaChange, QuotaOutcome, Reclaimed, Started, Status, TaskList, check_roles, denied, records_under, settle_user,
+    Accepted, AgentCall, AgentEvent, Driver, Event, FrontEnd, Handle, ImageDigest, JobEvent, Killed, MAX_CAUSE_CHARS,
+    Maintenance, QuotaChange, QuotaOutcome, Reclaimed, Started, Status, TaskList, check_roles, denied, records_under,
+    settle_user,
 };
 pub use dry_run::DryRuns;
 pub use error::Unavailable::Stopped;

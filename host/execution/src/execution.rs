@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::checks::{Check, Finding, HealthCheck, Target};
+use crate::container;
 use crate::isolation::{Ending, Instance, Isolation, Transition};
 use crate::kill::{Cause, KillOrder, KillOrders, KillSwitch};
 use crate::limits::{Limits, TimeLimit};
@@ -121,7 +122,9 @@ impl Execution {
                 self.checks.abort_all();
                 Event::Killing(cause)
             }
-            Transition::Ended(ending) => Event::Ended(Outcome { ending, ..self.so_far }),
+            Transition::Ended(ending) => {
+                Event::Ended(Outcome { ending: container::explain(&self.workload.process, ending), ..self.so_far })
+            }
         }
     }
 

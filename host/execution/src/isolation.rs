@@ -89,6 +89,9 @@ pub struct Ending {
     /// The task never started, and the machine is to blame.
     #[serde(default)]
     pub is_trouble: bool,
+    /// The task never started, because its container image is not to be had.
+    #[serde(skip)]
+    pub lacks_image: bool,
     /// Set if the program was started, and its supervisor saw it end.
     #[serde(default)]
     pub measured: Option<Measured>,

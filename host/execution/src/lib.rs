@@ -8,6 +8,7 @@
 //! supervisor, so a program that uses it must call [`supervise_if_asked`] before it does anything else.
 
 mod checks;
+pub mod container;
 mod execution;
 mod fetch;
 mod isolation;

@@ -49,6 +49,15 @@ pub struct ProcessSpec {
     pub discards_output: bool,
     /// The time between SIGTERM and SIGKILL.
     pub kill_grace: Duration,
+    /// The directory of the [container](crate::container) that the program makes or enters.
+    pub container: Option<PathBuf>,
+}
+
+impl ProcessSpec {
+    /// The user that the program is started as. A container's needs the caller's rights, and switches by itself.
+    pub(crate) fn starting_user(&self) -> Option<&User> {
+        self.user.as_ref().filter(|_| self.container.is_none())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ interface Agent {
   id: string;
   hostname: string;
   address: string;
+  container_runtime: string | null;
   problem: string | null;
   attributes: Record<string, string>;
   total_text: string;
@@ -71,6 +72,8 @@ interface Job {
   ended_at: number | null;
   exit_code: number | null;
   command: string[];
+  image: string | null;
+  image_digest: string | null;
   priority: number;
   gang: boolean;
   constraints: string[];

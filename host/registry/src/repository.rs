@@ -1,5 +1,7 @@
 //! Manifests and blobs in one repository, whatever they hold.
 
+use std::fmt;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -67,20 +69,40 @@ impl Repository {
     }
 
     pub(crate) async fn pull_manifest(&self) -> Result<OciManifest> {
-        let pulled = tokio::time::timeout(MANIFEST_TIMEOUT, self.client.pull_manifest(&self.reference, self.auth()));
-        Ok(pulled.await.ok().with_context(|| format!("the registry did not answer in {MANIFEST_TIMEOUT:?}"))??.0)
+        Ok(in_time(self.client.pull_manifest(&self.reference, self.auth())).await?.0)
+    }
+
+    /// Of an index, this takes the manifest for this machine's platform.
+    pub(crate) async fn pull_image_manifest(&self) -> Result<OciImageManifest> {
+        Ok(in_time(self.client.pull_image_manifest(&self.reference, self.auth())).await?.0)
+    }
+
+    pub(crate) async fn manifest_digest(&self) -> Result<String> {
+        in_time(self.client.fetch_manifest_digest(&self.reference, self.auth())).await
     }
 
     /// Reads no more than the size that `blob` states, which the caller should have checked.
     pub(crate) async fn pull_blob(&self, blob: &OciDescriptor) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.stream_blob(blob, |chunk| bytes.write_all(chunk)).await.map(|()| bytes)
+    }
+
+    /// The chunks have been checked against the digest only once this has returned.
+    pub(crate) async fn stream_blob(
+        &self,
+        blob: &OciDescriptor,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> Result<()> {
         // By its digest alone, since a descriptor can also list other hosts to try.
         let mut chunks = self.client.pull_blob_stream(&self.reference, blob.digest.as_str()).await?.stream;
-        let mut bytes = Vec::new();
+        let mut received = 0;
         while let Some(chunk) = chunks.next().await {
-            bytes.extend_from_slice(&chunk.context("the download is damaged")?);
-            ensure!(bytes.len() as i64 <= blob.size, "the registry sent more than the {} bytes it stated", blob.size);
+            let chunk = chunk.context(Mishap("the download is damaged".into()))?;
+            received += chunk.len() as i64;
+            ensure!(received <= blob.size, "the registry sent more than the {} bytes it stated", blob.size);
+            take(&chunk)?;
         }
-        Ok(bytes)
+        Ok(())
     }
 
     pub(crate) async fn push_blob(&self, media_type: &str, bytes: &[u8]) -> Result<OciDescriptor> {
@@ -121,6 +143,29 @@ impl Repository {
         };
         Error::msg(printable(&cause, MAX_CAUSE_CHARS))
     }
+}
+
+/// A failure that another attempt may not meet.
+#[derive(Debug)]
+struct Mishap(String);
+
+impl fmt::Display for Mishap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Whether the registry or the way to it is to blame, and may do better in a moment.
+pub(crate) fn is_transient(error: &Error) -> bool {
+    use OciDistributionError::{RequestError, ServerError};
+
+    error.is::<Mishap>()
+        || matches!(error.downcast_ref(), Some(RequestError(_) | ServerError { code: 429 | 500.., .. }))
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, OciDistributionError>>) -> Result<T> {
+    let answer = tokio::time::timeout(MANIFEST_TIMEOUT, call).await.ok();
+    Ok(answer.with_context(|| Mishap(format!("the registry did not answer in {MANIFEST_TIMEOUT:?}")))??)
 }
 
 fn credentials(registry: &str) -> Result<RegistryAuth, String> {

@@ -51,6 +51,7 @@ view!(Agent read from agent: v1::Agent {
     id: String,
     hostname: String,
     address: String,
+    container_runtime: Option<String> = non_empty(agent.container_runtime),
     state: String = agent_state(agent.state),
     connected: bool,
     problem: Option<String> = non_empty(agent.problem),

@@ -17,6 +17,8 @@ view!(Job from job: v1::Job {
     state: String = state_name(convert::read_job_state(job.state)),
     role: String = non_empty(demand(&job.demand).role.clone()).unwrap_or_else(|| "*".to_owned()),
     command: Vec<String> = job.argv,
+    image: Option<String> = non_empty(job.image),
+    image_digest: Option<String> = non_empty(job.image_digest),
     size: Amounts = Amounts(demand(&job.demand).size.clone()),
     revocable: Vec<String> = demand(&job.demand).revocable.clone(),
     count: u32 = demand(&job.demand).count,

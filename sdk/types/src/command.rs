@@ -9,6 +9,8 @@ use crate::{Invalid, check_id, check_label};
 
 /// What Linux allows.
 const MAX_PATH_BYTES: usize = 4095;
+/// Room for a registry's host, a name, a tag and a digest.
+const MAX_IMAGE_BYTES: usize = 1024;
 
 /// What a task runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -40,6 +42,8 @@ pub struct Command {
     pub terminal: Option<TerminalSize>,
     /// A task that keeps failing this is killed.
     pub health_check: Option<HealthCheck>,
+    /// The container image to run in, named as for `docker pull`. Its entrypoint is not used.
+    pub image: Option<String>,
 }
 
 /// A file that travels with a [`Command`].
@@ -136,6 +140,7 @@ impl Command {
             return Err(Invalid::new("the command and its environment are larger than 1 MiB"));
         }
         self.user.iter().try_for_each(|user| check_id(user)).map_err(|error| error.at("user"))?;
+        self.image.iter().try_for_each(|image| check_image(image)).map_err(|error| error.at("image"))?;
         if self.volumes.len() > Self::MAX_VOLUMES {
             return Err(Invalid::new(format!("there are more than {} volumes", Self::MAX_VOLUMES)));
         }
@@ -216,6 +221,14 @@ impl fmt::Debug for InputFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} ({} bytes)", self.path, self.data.len())
     }
+}
+
+/// Checks that the name of a container image can be stored and shown. Whoever pulls the image checks its grammar.
+pub fn check_image(name: &str) -> Result<(), Invalid> {
+    if name.is_empty() || name.len() > MAX_IMAGE_BYTES || name.contains(|c: char| !c.is_ascii_graphic()) {
+        return Err(Invalid::new(format!("{} is not the name of an image, such as python:3.13", quoted(name))));
+    }
+    Ok(())
 }
 
 fn check_inside(path: &str) -> Result<(), Invalid> {

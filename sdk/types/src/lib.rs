@@ -47,7 +47,7 @@ mod text;
 
 pub use array::Array;
 pub use attribute::{Attributes, Constraint};
-pub use command::{Command, HealthCheck, InputFile, Probe, TerminalSize};
+pub use command::{Command, HealthCheck, InputFile, Probe, TerminalSize, check_image};
 pub use name::{check_id, check_label};
 pub use operation::{Conversion, Operation, OperationState};
 pub use quantities::Quantities;

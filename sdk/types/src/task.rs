@@ -64,6 +64,8 @@ pub enum TaskReason {
     AgentStopped,
     /// Another member of its gang has failed or has been interrupted.
     GangStopped,
+    /// Its agent could not get its container image.
+    ImageUnavailable,
 }
 
 /// Where a job is in its life.

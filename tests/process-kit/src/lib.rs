@@ -5,5 +5,6 @@
 pub mod etcd;
 pub mod fixture;
 pub mod http;
+pub mod images;
 pub mod process;
 pub mod registry;

@@ -16,6 +16,12 @@ pub const USER: &str = "ada";
 pub const PASSWORD: &str = "sesame";
 const PASSWORD_HASH: &str = "$2b$04$tVSkaJ4DkYVpjy4STzcfVun62xIfgmWbZeQucsImjag09VQ1WkGKG";
 
+/// A program that `tests/registry/install` has left.
+pub fn installed(name: &str) -> PathBuf {
+    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/registry/bin").join(name);
+    program.canonicalize().expect("run tests/registry/install")
+}
+
 pub struct Registry {
     pub address: String,
     process: Option<Process>,
@@ -33,8 +39,7 @@ impl Registry {
     }
 
     fn start(mut config: Value) -> Self {
-        let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/registry/bin/docker-registry");
-        assert!(program.exists(), "run tests/registry/install");
+        let program = installed("docker-registry");
         let (dir, address) = (TempDir::new().unwrap(), free_address().to_string());
         config["version"] = json!("0.1");
         config["http"] = json!({"addr": address});
@@ -71,6 +76,12 @@ impl Registry {
         let (target, body) = (format!("PUT /v2/{path}"), manifest.to_string());
         let reply = Connection::open(&self.address).request(&target, &[content_type], body.as_bytes());
         assert_eq!(reply.status, 201, "{reply:?}");
+    }
+
+    /// How often the registry has been asked for the content of a blob.
+    pub fn downloads_of(&self, digest: &str) -> usize {
+        let log = self.process.as_ref().unwrap().stdout();
+        log.lines().filter(|line| line.contains("\"GET ") && line.contains(&format!("/blobs/{digest} "))).count()
     }
 
     /// Where the registry stores the blob or manifest whose SHA-256 has these digits.

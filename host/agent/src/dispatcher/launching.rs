@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use apportion_execution::{Cause, KillOrder};
 use apportion_proto::convert::read_seconds;
-use apportion_proto::v1::Launch;
 use apportion_proto::v1::agent_event::{Kill, SetTimeLimit};
+use apportion_proto::v1::{ImageDigest, Launch};
 use apportion_types::{Invalid, TaskState};
 use tracing::{debug, warn};
 
@@ -91,6 +91,13 @@ impl Dispatcher {
         let limit = read_seconds("seconds", *seconds).inspect_err(|error| warn!(%error, "ignoring a time limit"));
         if let Some((task, limit)) = self.tasks.live(&TaskKey::from_wire(framework_id, task_id)).zip(limit.ok()) {
             task.new_time_limit.send_replace(Some(limit));
+        }
+    }
+
+    pub(super) fn pin_image(&self, ImageDigest { framework_id, task_id, launch_id, digest }: ImageDigest) {
+        let task = self.tasks.live(&TaskKey::from_wire(&framework_id, &task_id));
+        if let Some(task) = task.filter(|task| task.summary.launch_id == launch_id) {
+            task.pinned_image.send_replace(Some(digest));
         }
     }
 

@@ -301,6 +301,7 @@ impl Dispatcher {
             Event::Launch(launch) => self.launch(launch, session.permit.clone()),
             Event::Kill(kill) => self.kill(&kill),
             Event::SetTimeLimit(limit) => self.set_time_limit(&limit),
+            Event::ImagePinned(image) => self.pin_image(image),
             Event::Message(message) => message_executor(&self.tasks, message),
             Event::Apply(apply) => self.apply(apply).await,
             Event::AcknowledgeOperation(AcknowledgeOperation { number }) => self.ledger.acknowledge(number).await,
@@ -363,6 +364,7 @@ impl Dispatcher {
                     Call::Update(update)
                 }
                 Outgoing::Message(message) => Call::Message(message),
+                Outgoing::ImagePulled(image) => Call::ImagePulled(image),
             };
             if let Some(session) = self.session.as_ref().filter(|session| session.is_registered) {
                 session.calls.send(call);

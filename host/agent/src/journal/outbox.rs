@@ -4,7 +4,7 @@ use std::future::pending;
 use std::mem;
 use std::time::Duration;
 
-use apportion_proto::v1::{ExecutorMessage, TaskState, TaskStatus};
+use apportion_proto::v1::{ExecutorMessage, ImageDigest, TaskState, TaskStatus};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, warn};
@@ -22,6 +22,7 @@ pub(crate) enum Outgoing {
     },
     /// A message needs no sync, but must not overtake its executor's updates.
     Message(ExecutorMessage),
+    ImagePulled(ImageDigest),
 }
 
 #[derive(Default)]

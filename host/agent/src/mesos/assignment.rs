@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_execution::{Limits, MemoryLimit, TimeLimit, Workload};
-use apportion_mesos::convert::{Capabilities, read_duration};
+use apportion_mesos::convert::{Capabilities, read_duration, read_image};
 use apportion_mesos::v1::framework_info::capability;
-use apportion_mesos::v1::{
-    ContainerInfo, DurationInfo, ExecutorInfo, FrameworkInfo, LinuxInfo, TaskInfo, container_info, volume,
-};
+use apportion_mesos::v1::{ContainerInfo, DurationInfo, ExecutorInfo, FrameworkInfo, LinuxInfo, TaskInfo, volume};
 use apportion_mesos::{Encoding, internal};
 use apportion_proto::convert::read_resources;
 use apportion_proto::v1::Launch;
@@ -18,7 +16,7 @@ use super::checks::{read_check, read_health_check};
 use super::container::{COMMAND_OVERHEAD_MIB, Container, ExecutorKind};
 use super::program::read_command;
 use super::status::{Updates, decode};
-use super::volumes;
+use super::{image, volumes};
 use crate::sandboxes::Mounts;
 use crate::task_key::{TaskKey, TaskKind};
 use crate::tasks::{Launcher, Plan, Task};
@@ -93,16 +91,18 @@ impl Assignment {
             (None, None) => Default::default(),
         };
         let mut user = command.and_then(|command| command.user.as_deref()).unwrap_or(&self.framework.user);
+        let image = container_info.map(read_image).transpose().map_err(|error| error.at("container"))?.flatten();
         let mut workload = Workload::default();
         match (&self.info, container.kind) {
             (Some(info), ExecutorKind::Command | ExecutorKind::Default) => {
-                workload = self.command_workload(info, user)?
+                workload = self.command_workload(info, user, image.is_some())?
             }
             (None, ExecutorKind::Custom) => {
-                workload.process = read_command(command)?;
+                workload.process = read_command(command, image.is_some())?;
                 workload.process.kill_grace = container.shutdown_grace;
             }
             // The agent starts no program for the default executor, nor for a custom executor's task.
+            _ if image.is_some() => return Err(Invalid::new("it has no command to run in an image").at("container")),
             _ => user = "",
         }
 
@@ -118,11 +118,19 @@ impl Assignment {
         native.check()?;
         let mut mounts = Mounts::plan(&self.task.resources, &native.volumes, &launcher.storage)?;
         if let Some(info) = container_info {
-            volumes::mount(&info.volumes, container, &mut mounts).map_err(|error| error.at("container"))?;
+            volumes::mount(&info.volumes, container, image.is_some(), &mut mounts)
+                .map_err(|error| error.at("container"))?;
         }
+        if self.info.is_some() && container.executor_has_image && mounts.volumes().next().is_some() {
+            return Err(Invalid::new("its executor runs in an image, and has to hold the volumes itself"));
+        }
+        let image = image.zip(container_info).zip(command);
+        let image = image.map(|((name, info), command)| image::plan(name, info, command, &container.sandbox, &mounts));
+        let image = image.transpose().map_err(|error| error.at("container"))?;
 
         let env = &mut workload.process.program.env;
         let mut requested = container.variables();
+        requested.extend(image.as_ref().map(|_| ("MESOS_SANDBOX".into(), image::SANDBOX.into())));
         requested.append(env);
         requested.extend(self.info.as_ref().map(|_| ("MESOS_ALLOCATION_ROLE".into(), self.launch.role.clone())));
         *env = launcher.environment.for_task(&self.launch, &self.task.resources, requested)?;
@@ -136,13 +144,13 @@ impl Assignment {
             }
             _ => Some(container.memory.share(self.memory_mib())),
         };
-        Ok(Plan { workload, user: user.into(), layout: container.layout(), mounts })
+        Ok(Plan { workload, user: user.into(), layout: container.layout(), mounts, image })
     }
 
-    fn command_workload(&self, info: &TaskInfo, user: &str) -> Result<Workload, Invalid> {
+    fn command_workload(&self, info: &TaskInfo, user: &str, has_image: bool) -> Result<Workload, Invalid> {
         let duration = |field, given: Option<&DurationInfo>| given.map(|it| read_duration(field, it)).transpose();
         let time_limit = duration("max_completion_time", info.max_completion_time.as_ref())?;
-        let mut process = read_command(info.command.as_ref())?;
+        let mut process = read_command(info.command.as_ref(), has_image)?;
         let grace = info.kill_policy.as_ref().and_then(|policy| policy.grace_period.as_ref());
         process.kill_grace = duration("kill_policy.grace_period", grace)?.unwrap_or(DEFAULT_KILL_GRACE);
         let was_healthy = decode(self.task.record.past().last_mesos_status()).and_then(|status| status.healthy);
@@ -182,12 +190,10 @@ pub(crate) fn executor_of(launch: &Launch) -> Option<TaskKey> {
     Some(TaskKey::new(&launch.framework_id, TaskKind::Executor, &inner.executor_info?.executor_id.value))
 }
 
-/// Tasks are plain processes, so only a container that asks for no isolation can be honoured.
+/// Refuses the kinds of isolation that cannot be had.
 fn check_container(container: &ContainerInfo) -> Result<(), Invalid> {
-    let has_image = container.mesos.as_ref().is_some_and(|mesos| mesos.image.is_some());
     let is_confined = |info: &LinuxInfo| LinuxInfo { share_cgroups: None, ..info.clone() } != LinuxInfo::default();
     let asked = [
-        ("an image", has_image || container.r#type() == container_info::Type::Docker),
         ("a hostname", container.hostname.is_some()),
         ("a network", container.network_infos.iter().any(|network| network.name.is_some())),
         ("linux_info", container.linux_info.as_ref().is_some_and(is_confined)),

@@ -85,7 +85,7 @@ fn command_probe(command: &CommandInfo, task_user: &str) -> Result<Probe, Invali
     if !command.uris.is_empty() {
         return Err(Invalid::new("a check fetches nothing; give them to its task").at("command.uris"));
     }
-    read_command(Some(command)).map(|process| Probe::Command(process.program))
+    read_command(Some(command), false).map(|process| Probe::Command(process.program))
 }
 
 fn http_probe(scheme: &str, protocol: Protocol, port: u32, path: &str) -> Result<Probe, Invalid> {

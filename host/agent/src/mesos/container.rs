@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_execution::{MemoryLimit, Variables};
-use apportion_mesos::convert::{format_duration, read_duration};
+use apportion_mesos::convert::{format_duration, read_duration, read_image};
 use apportion_mesos::v1::network_info::{IpAddress, Protocol};
 use apportion_mesos::v1::{ContainerId, ContainerStatus, NetworkInfo, executor_info};
 use tokio::sync::mpsc::UnboundedSender;
@@ -43,6 +43,7 @@ pub(super) struct Container {
     /// The executor's sandbox is `sandbox` too, unless the container is nested.
     pub(super) executor_sandbox: PathBuf,
     pub(super) executor_mounts: Arc<Mounts>,
+    pub(super) executor_has_image: bool,
     pub(super) shutdown_grace: Duration,
     /// The limit that the executor and its tasks share.
     pub(super) memory: MemoryLimit,
@@ -66,6 +67,7 @@ impl Container {
             Some(executor_info::Type::Default) => (ExecutorKind::Default, assignment.memory_mib()),
             Some(_) => (ExecutorKind::Custom, 0.0),
         };
+        let executors_container = assignment.executor.as_ref().and_then(|executor| executor.container.as_ref());
         Self {
             agent: agent.clone(),
             id: ContainerId { value: id, parent: None },
@@ -73,6 +75,7 @@ impl Container {
             executor_id: executor_id.into(),
             executor_sandbox: sandbox.clone(),
             executor_mounts: Arc::default(),
+            executor_has_image: executors_container.is_some_and(|it| matches!(read_image(it), Ok(Some(_)))),
             sandbox,
             shutdown_grace: grace.unwrap_or(DEFAULT_SHUTDOWN_GRACE),
             memory: MemoryLimit::with_overhead(overhead_mib),

@@ -14,6 +14,7 @@ mod description;
 mod executor;
 mod groups;
 pub(crate) mod http;
+mod image;
 mod program;
 mod runner;
 pub(crate) mod status;

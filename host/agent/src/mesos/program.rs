@@ -6,15 +6,20 @@ use apportion_mesos::v1::environment::{Variable, variable};
 use apportion_mesos::v1::{CommandInfo, command_info};
 use apportion_types::{Command, Invalid, printable};
 
-/// The program and what it fetches.
-pub(super) fn read_command(command: Option<&CommandInfo>) -> Result<ProcessSpec, Invalid> {
+/// Stands for an image's own program until the image has been pulled.
+const IMAGES_PROGRAM: &str = "entrypoint";
+
+/// The program and what it fetches. With an image, the command need not name one.
+pub(super) fn read_command(command: Option<&CommandInfo>, has_image: bool) -> Result<ProcessSpec, Invalid> {
     let command = command.ok_or_else(|| Invalid::new("this field is required").at("command"))?;
-    let program = read_program(command).map_err(|error| error.at("command"))?;
+    let program = read_program(command, has_image).map_err(|error| error.at("command"))?;
     Ok(ProcessSpec { program, downloads: command.uris.iter().map(read_uri).collect(), ..ProcessSpec::default() })
 }
 
-fn read_program(command: &CommandInfo) -> Result<Program, Invalid> {
-    let value = command.value.as_deref().ok_or_else(|| Invalid::new("this field is required").at("value"))?;
+fn read_program(command: &CommandInfo, has_image: bool) -> Result<Program, Invalid> {
+    let stand_in = (has_image && !command.shell()).then_some(IMAGES_PROGRAM);
+    let value = command.value.as_deref().filter(|value| !value.is_empty() || stand_in.is_none()).or(stand_in);
+    let value = value.ok_or_else(|| Invalid::new("this field is required").at("value"))?;
     let (mut checked, arg0) = if command.shell() {
         (Command::new(["/bin/sh", "-c", value]), Some("sh".into()))
     } else {

@@ -1,4 +1,4 @@
-//! A container's `volumes`. Only SANDBOX_PATH ones can be had, as links to directories in a sandbox.
+//! A container's `volumes`. Those at a relative path are links to directories in a sandbox.
 
 use std::path::Path;
 
@@ -13,11 +13,17 @@ use crate::work_dir::NESTED_SANDBOXES;
 const MAX_VOLUMES: usize = 256;
 
 /// Adds the volumes to the mounts that the container has from its resources.
-pub(super) fn mount(volumes: &[Volume], container: &Container, mounts: &mut Mounts) -> Result<(), Invalid> {
+pub(super) fn mount(
+    volumes: &[Volume],
+    container: &Container,
+    has_image: bool,
+    mounts: &mut Mounts,
+) -> Result<(), Invalid> {
     if volumes.len() > MAX_VOLUMES {
         return Err(Invalid::new(format!("there are more than {MAX_VOLUMES}")).at("volumes"));
     }
-    volumes.iter().enumerate().try_for_each(|(index, volume)| {
+    let is_link = |(_, volume): &(_, &Volume)| !has_image || !volume.container_path.starts_with('/');
+    volumes.iter().enumerate().filter(is_link).try_for_each(|(index, volume)| {
         mount_one(volume, container, mounts).map_err(|error| error.at(format!("volumes[{index}]")))
     })
 }

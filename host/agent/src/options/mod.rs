@@ -12,6 +12,7 @@ use apportion_mesos::convert::{FlagResources, parse_attributes, parse_resources}
 use apportion_types::{Attributes, Invalid, Quantity, Resources, check_label, parse_duration};
 use clap::{Args, Command, FromArgMatches};
 
+use crate::images::ImageOptions;
 use crate::resources::revocable::Revocable;
 
 /// The kernel counts CPU time no finer than this.
@@ -120,6 +121,10 @@ pub struct AgentOptions {
     /// Know executors that send no token, such as those of pymesos and mesos-go, by their Unix user
     #[arg(long, requires = "principals", help_heading = "Security")]
     pub trust_local_executors: bool,
+
+    /// How container images are run.
+    #[command(flatten)]
+    pub images: ImageOptions,
 
     /// The settings that protect the agent's own port.
     #[command(flatten)]

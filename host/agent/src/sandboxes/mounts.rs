@@ -85,6 +85,11 @@ impl Mounts {
         volumes.map(|target| target.root.as_path())
     }
 
+    /// The directories that the links lead into. No task can tamper with their paths.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.0.values().map(|target| target.root.as_path())
+    }
+
     pub(crate) fn unshared_volumes(&self) -> impl Iterator<Item = &Path> {
         let whole = self.0.values().filter(|target| target.kind == Root::Volume && target.inner.file_name().is_none());
         whole.map(|target| target.root.as_path())
@@ -126,6 +131,11 @@ impl Target {
             Root::Sandbox | Root::SharedSandbox => Root::SharedSandbox,
         };
         Self { kind, ..self }
+    }
+
+    /// The directory that can be trusted, and the path below it.
+    pub(crate) fn into_parts(self) -> (PathBuf, PathBuf) {
+        (self.root, self.inner)
     }
 
     fn path(&self) -> PathBuf {

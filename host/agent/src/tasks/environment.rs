@@ -13,6 +13,8 @@ const PORTS: &str = "APPORTION_PORTS";
 /// What a task inherits besides `LC_*`. The rest of the agent's environment may hold secrets.
 const INHERITED: [&str; 9] = ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// What Docker gives an image that sets none.
+const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Keeps the list within Linux's 128 KiB for one variable, even with numbers of twenty digits.
 const MAX_LISTED_PORTS: usize = 4096;
@@ -56,11 +58,26 @@ impl Environment {
     }
 
     /// Puts what every task inherits under a process's own variables, once its sandbox and user are known.
-    pub(super) fn add_base(&self, ProcessSpec { program, sandbox, user, .. }: &mut ProcessSpec) {
-        let own = std::mem::replace(&mut program.env, self.inherited.clone());
-        program.env.extend(user.iter().flat_map(User::variables).chain(own));
-        program.env.insert(SANDBOX.into(), sandbox.display().to_string());
+    pub(super) fn add_base(&self, process: &mut ProcessSpec) {
+        let mut base = self.inherited.clone();
+        base.extend(process.user.iter().flat_map(User::variables));
+        put_under(process, base);
     }
+
+    /// The same for a process in a container, which inherits from its image and not from the agent. The user's
+    /// home directory is not there, so the sandbox stands in.
+    pub(crate) fn add_base_of_image(process: &mut ProcessSpec, of_image: Variables) {
+        let mut base: Variables = process.user.iter().flat_map(User::variables).collect();
+        base.extend([("HOME".into(), process.sandbox.display().to_string()), ("PATH".into(), IMAGE_PATH.into())]);
+        base.extend(of_image);
+        put_under(process, base);
+    }
+}
+
+fn put_under(ProcessSpec { program, sandbox, .. }: &mut ProcessSpec, base: Variables) {
+    let own = std::mem::replace(&mut program.env, base);
+    program.env.extend(own);
+    program.env.insert(SANDBOX.into(), sandbox.display().to_string());
 }
 
 fn list_ports(resources: &Resources) -> Option<String> {

@@ -12,6 +12,7 @@ use apportion_types::TaskState;
 use tokio::task::spawn_blocking;
 
 use super::{Environment, Task};
+use crate::images::{ImagePlan, Images};
 use crate::resources::storage::Storage;
 use crate::sandboxes::{Layout, Mounts, Sandboxes};
 
@@ -23,10 +24,12 @@ pub(crate) struct Plan {
     pub(crate) user: String,
     pub(crate) layout: Layout,
     pub(crate) mounts: Mounts,
+    pub(crate) image: Option<ImagePlan>,
 }
 
 pub(crate) struct Launcher {
     pub(crate) isolation: Arc<dyn Isolation>,
+    pub(crate) images: Images,
     pub(crate) environment: Environment,
     pub(crate) sandboxes: Arc<Sandboxes>,
     pub(crate) storage: Storage,
@@ -57,7 +60,11 @@ impl Launcher {
         let process = &mut workload.process;
         (process.sandbox, process.user) = (sandbox, user);
         process.volumes = plan.mounts.unshared_volumes().map(Into::into).collect();
-        self.environment.add_base(process);
+        match plan.image {
+            None => self.environment.add_base(process),
+            Some(_) if found.is_some() => self.images.resume(task, process),
+            Some(image) => self.images.contain(task, image, &plan.mounts, process, switch).await?,
+        }
         if found.is_none() {
             // Before the look at the switch, since an order to stop may come during the wait for the disk.
             task.record.sync().await?;

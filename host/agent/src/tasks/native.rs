@@ -13,6 +13,7 @@ use apportion_proto::v1::Launch;
 use apportion_types::{self as asked, InputFile, Invalid, Resources, TaskState, TerminalSize};
 
 use super::{Launcher, Plan, Task, Update};
+use crate::images::ImagePlan;
 use crate::sandboxes::{Layout, Mounts};
 
 /// A program that has only just been started is seldom listening yet.
@@ -42,6 +43,7 @@ pub(crate) fn plan(launcher: &Launcher, mut launch: Launch, task: &Task) -> Resu
         user: command.user.unwrap_or_default(),
         layout: Layout::Native,
         mounts: Mounts::plan(&resources, &command.volumes, &launcher.storage)?,
+        image: command.image.map(|name| ImagePlan::native(name, launch.image_digest)),
     })
 }
 
@@ -115,7 +117,7 @@ async fn follow(mut execution: Execution, task: &Task) -> Outcome {
 }
 
 pub(crate) fn last_update(Outcome { ending, killed_for, .. }: Outcome) -> Update {
-    let Ending { exit_code, message, is_lost, is_trouble, measured, .. } = ending;
+    let Ending { exit_code, message, is_lost, is_trouble, lacks_image, measured, .. } = ending;
     let state = match killed_for {
         _ if is_trouble => TaskState::Dropped,
         _ if is_lost => TaskState::Lost,
@@ -127,5 +129,5 @@ pub(crate) fn last_update(Outcome { ending, killed_for, .. }: Outcome) -> Update
     };
     let cause = killed_for.filter(|_| !is_trouble && !is_lost);
     let message = cause.map(|cause| format!("{cause}; ")).unwrap_or_default() + &message;
-    Update { exit_code, is_trouble, killed_for, measured, ..Update::new(state, message) }
+    Update { exit_code, is_trouble, lacks_image, killed_for, measured, ..Update::new(state, message) }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use apportion_execution::os::trouble::trouble;
 use apportion_execution::{Cause, Gauge, KillSwitch, Measured};
 use apportion_proto::convert::{read_resources, write_task_state};
-use apportion_proto::v1::{ExecutorMessage, Launch, TaskReason, TaskStatus, TaskUsage};
+use apportion_proto::v1::{ExecutorMessage, ImageDigest, Launch, TaskReason, TaskStatus, TaskUsage};
 use apportion_types::{Resources, TaskState};
 use tokio::sync::{mpsc, watch};
 
@@ -27,6 +27,7 @@ pub(crate) struct Update {
     pub(crate) exit_code: Option<i32>,
     /// The launch is dropped for the machine's trouble, which the message tells of.
     pub(crate) is_trouble: bool,
+    pub(crate) lacks_image: bool,
     pub(crate) killed_for: Option<Cause>,
     pub(crate) healthy: Option<bool>,
     pub(crate) measured: Option<Measured>,
@@ -44,8 +45,18 @@ pub(crate) struct MesosStatus {
 
 impl Update {
     pub(crate) fn new(state: TaskState, message: impl Into<String>) -> Self {
-        let (exit_code, is_trouble, killed_for, healthy, measured, mesos) = Default::default();
-        Self { state, message: message.into(), exit_code, is_trouble, killed_for, healthy, measured, mesos }
+        let (exit_code, is_trouble, lacks_image, killed_for, healthy, measured, mesos) = Default::default();
+        Self {
+            state,
+            message: message.into(),
+            exit_code,
+            is_trouble,
+            lacks_image,
+            killed_for,
+            healthy,
+            measured,
+            mesos,
+        }
     }
 }
 
@@ -108,6 +119,8 @@ pub(crate) struct Task {
     pub(crate) switch: KillSwitch,
     /// The time limit that replaces the launch's. The master sends it again whenever the agent registers.
     pub(crate) new_time_limit: watch::Sender<Option<Duration>>,
+    /// The digest that the master has told it to run.
+    pub(crate) pinned_image: watch::Sender<Option<String>>,
     /// Whatever else the launch's protocol keeps about it.
     pub(crate) extension: OnceLock<Box<dyn Any + Send + Sync>>,
     pub(crate) progress: watch::Sender<Progress>,
@@ -136,6 +149,7 @@ impl Task {
             summary,
             switch: KillSwitch::default(),
             new_time_limit: watch::Sender::default(),
+            pinned_image: watch::Sender::default(),
             extension: OnceLock::new(),
             progress: watch::Sender::new(progress),
             permit,
@@ -173,18 +187,23 @@ impl Task {
 
     /// Records an update, which the dispatcher sends once it is on the disk.
     pub(crate) fn report(&self, update: Update) {
-        let Update { state, message, exit_code, is_trouble, killed_for, healthy, measured, mesos } = update;
+        let Update { state, message, exit_code, is_trouble, lacks_image, killed_for, healthy, measured, mesos } =
+            update;
         self.progress.send_modify(|progress| {
             progress.backlog += 1;
             progress.enter(state, mesos.as_ref().map(|status| status.brief.clone()));
         });
         // An executor that reports a kill does not know why it was ordered.
         let ordered = self.switch.standing().filter(|_| state == TaskState::Killed).map(|order| order.cause);
-        let is_shutdown = killed_for.or(ordered).is_some_and(Cause::is_shutdown);
+        let reason = match killed_for.or(ordered) {
+            Some(cause) if cause.is_shutdown() => TaskReason::AgentStopped,
+            _ if lacks_image => TaskReason::ImageUnavailable,
+            _ => TaskReason::Unspecified,
+        };
         let (mesos, uuid) = mesos.map(|status| (status.whole, status.uuid)).unzip();
         let status = TaskStatus {
             state: write_task_state(state),
-            reason: if is_shutdown { TaskReason::AgentStopped } else { TaskReason::Unspecified }.into(),
+            reason: reason.into(),
             message,
             exit_code,
             mesos,
@@ -206,6 +225,12 @@ impl Task {
         if !self.record.past().has_reached(update.state) {
             self.report(update);
         }
+    }
+
+    /// Tells the master which digest has been pulled. Nothing is sent while there is no master.
+    pub(crate) fn report_image(&self, digest: String) {
+        let Launch { framework_id, task_id, launch_id, .. } = self.summary.clone();
+        let _ = self.dispatcher.send(Outgoing::ImagePulled(ImageDigest { framework_id, task_id, launch_id, digest }));
     }
 
     /// Passes on an executor's message to its framework.

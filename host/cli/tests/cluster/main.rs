@@ -7,6 +7,7 @@ mod backup;
 mod bad_stores;
 mod command_line;
 mod config;
+mod containers;
 mod crashes;
 mod disks;
 mod dismissal;

@@ -6,7 +6,7 @@ use crate::fixture::Cluster;
 use crate::process::Process;
 
 /// Runs its arguments on a terminal. Each `expect` reads until its text has come.
-const TYPIST: &str = r#"
+pub(crate) const TYPIST: &str = r#"
 import fcntl, os, pty, struct, sys, termios
 pid, terminal = pty.fork()
 if pid == 0:

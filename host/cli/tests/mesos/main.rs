@@ -1,5 +1,6 @@
 //! The Mesos APIs of a real master and agent, over real HTTP.
 
+mod containers;
 mod gpus;
 mod large;
 mod launching;

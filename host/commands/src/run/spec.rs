@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use apportion_proto::v1::dependency::Outcome;
 use apportion_proto::{convert, v1};
+use apportion_registry::Image;
 use apportion_terminal::pair;
 use apportion_types::{Array, Command, Constraint, GPUS, PORTS, Quantities, Quantity, Role, parse_duration};
 use clap::Args;
@@ -91,6 +92,9 @@ pub(super) struct Spec {
     /// The Unix user to run as [default: the first that you may use, or else the agent's own]
     #[arg(long)]
     user: Option<String>,
+    /// Run the command in this container image, named as for `docker pull`, such as python:3.13
+    #[arg(long, value_name = "REF", value_parser = |name: &str| name.parse::<Image>().map(|_| name.to_owned()))]
+    image: Option<String>,
 
     /// A file or directory to copy into each task's sandbox, up to 4 MiB in all. May be repeated
     #[arg(long = "input", value_name = "PATH", help_heading = FILES)]
@@ -185,6 +189,7 @@ impl Spec {
         command.directory = self.chdir.as_deref().map(absolute_text).transpose().context("--chdir")?;
         command.output = self.output.as_ref().map(|it| self.output_pattern(it)).transpose().context("--output")?;
         command.health_check = self.health.check();
+        command.image.clone_from(&self.image);
         inputs::attach(&mut command, &self.inputs)?;
         command.check()?;
         Ok(command)

@@ -48,6 +48,8 @@ pub struct AgentSpec {
     pub address: String,
     /// Whether it does so with TLS. That is not saved, since it is of no use until the agent is back.
     pub has_tls: bool,
+    /// The OCI runtime with which it runs container images, if it can.
+    pub container_runtime: Option<String>,
     /// With `overrides` applied.
     pub attributes: Attributes,
     /// The master fills these in when the agent registers.

@@ -166,7 +166,8 @@ impl Cluster {
     /// Constraints decide only where a task starts, so those that run stay, whatever the agent is now called.
     pub(super) fn replace_spec(&mut self, id: AgentId, spec: AgentSpec) {
         let agent = &self.agents[id];
-        let is_alike = (&agent.spec.hostname, &agent.spec.attributes) == (&spec.hostname, &spec.attributes);
+        let is_alike = (&agent.spec.hostname, &agent.spec.attributes, &agent.spec.container_runtime)
+            == (&spec.hostname, &spec.attributes, &spec.container_runtime);
         if !is_alike {
             self.selectors.remove_agent(agent);
         }

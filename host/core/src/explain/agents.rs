@@ -138,6 +138,9 @@ impl View<'_> {
             Obstacle::Unmet(Unmet::Constraint(it)) => on("agents_unmatched", &format!("the constraint {it} fails")),
             Obstacle::Unmet(Unmet::Test(failure)) => on("agents_unmatched", failure),
             Obstacle::Unmet(Unmet::Volumes) => on("agents_unmatched", "a shared volume that it needs is missing"),
+            Obstacle::Unmet(Unmet::Runtime) => on("agents_without_runtime", "container images cannot be run").remedy(
+                "Install crun or runc there, and restart the agent. If it has one, its log says what is wrong.",
+            ),
             Obstacle::Unmet(Unmet::GpuAwareness) => {
                 on("agents_with_gpus", "there are GPUs, and the framework has not said that it can use them")
                     .remedy("Have it subscribe as GPU-aware, which Mesos calls GPU_RESOURCES.")

@@ -64,6 +64,7 @@ fn code_of(cause: &Cause) -> &'static str {
         Cause::Blocked(Blocker::Dependency(_)) => "dependency",
         Cause::Blocked(Blocker::Backoff(_)) => "backing_off",
         Cause::Blocked(Blocker::MaxRunning(_)) => "max_running",
+        Cause::Blocked(Blocker::Image) => "pulling_image",
         Cause::Other(_) => "other",
     }
 }

@@ -9,6 +9,7 @@ mod control;
 mod dependencies;
 mod ending;
 mod gang;
+mod image;
 mod lookup;
 mod progress;
 mod queueing;
@@ -146,7 +147,7 @@ impl Cluster {
         self.serials.request += 1;
         let serial = self.serials.job;
         let id = format!("job-{}-{serial}", self.config.instance);
-        let spec = SubmittedJob { id, serial, at: self.now, asked, rendezvous: None };
+        let spec = SubmittedJob { id, serial, at: self.now, asked, rendezvous: None, image_digest: None };
         self.jobs.insert(Job::new(spec, self.serials.request));
         self.pin_job(serial);
         self.await_dependencies(serial);

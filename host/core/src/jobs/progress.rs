@@ -23,7 +23,7 @@ impl Job {
             () if self.running() > 0 => JobState::Running,
             () if self.unlaunched() > 0 || (self.spec.service && !self.killed) => JobState::Waiting,
             () if self.results.finished == self.spec.demand.count && !self.spec.service => JobState::Completing,
-            () if self.killed => JobState::Killed,
+            () if self.killed && !self.has_failed_for_image() => JobState::Killed,
             () => JobState::Failed,
         }
     }
@@ -81,6 +81,7 @@ impl Cluster {
     ) -> bool {
         let Some((serial, position)) = launch.job().map(|(job, position)| (job.serial, position)) else { return false };
         let ending = Ending::of(status, kill, is_dead);
+        self.give_up_if_image_is_missing(serial, status);
         if self.jobs[serial].gang.is_some() {
             return self.count_member(serial, ending, status);
         }

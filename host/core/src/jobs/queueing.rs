@@ -27,6 +27,8 @@ pub enum Blocker {
     Backoff(Duration),
     /// Its array lets this many run at once.
     MaxRunning(u32),
+    /// Its first task has yet to get the image.
+    Image,
 }
 
 impl fmt::Display for Blocker {
@@ -38,6 +40,7 @@ impl fmt::Display for Blocker {
                 write!(f, "it backs off for {} s more before a retry", left.as_millis().div_ceil(1000))
             }
             Self::MaxRunning(max) => write!(f, "its array runs no more than {max} at once"),
+            Self::Image => f.write_str("its first task is pulling the image"),
         }
     }
 }
@@ -50,7 +53,8 @@ impl Job {
         if is_blocked {
             0
         } else {
-            self.spec.max_running().saturating_sub(self.running()).min(self.most_asked_at_once())
+            let in_array = self.spec.max_running().saturating_sub(self.running());
+            in_array.min(self.most_asked_at_once()).min(self.room_for_image())
         }
     }
 
@@ -76,6 +80,7 @@ impl Cluster {
         let mut needs = self.needs_of(&job.demand)?;
         needs.conditions.require(job.affinity.constraints()?);
         needs.conditions.volumes = NeededVolumes::of(&job.demand.role, &job.command);
+        needs.conditions.needs_runtime = job.command.image.is_some();
         Ok(needs)
     }
 
@@ -179,7 +184,8 @@ impl Cluster {
         }
         let at_max = (job.running() >= job.spec.max_running()).then(|| Blocker::MaxRunning(job.spec.max_running()));
         let backoff = job.next_retry(self.now).map(|at| Blocker::Backoff(at.since(self.now)));
-        self.blocker_at_start(&job.spec, job.awaiting > 0).or(at_max).or(backoff)
+        let image = (job.room_for_image() == 0).then_some(Blocker::Image);
+        self.blocker_at_start(&job.spec, job.awaiting > 0).or(image).or(at_max).or(backoff)
     }
 
     /// What keeps all of a job's tasks back.

@@ -50,6 +50,8 @@ pub struct SubmittedJob {
     pub(crate) asked: JobSpec,
     /// Set once a gang has started.
     pub(crate) rendezvous: Option<Box<Rendezvous>>,
+    /// What all of its tasks run, once an agent has pulled its image.
+    pub image_digest: Option<String>,
 }
 
 impl Deref for SubmittedJob {

@@ -83,6 +83,9 @@ impl Cluster {
         let framework = self.accounts[account].framework;
         for (index, task) in tasks.iter().enumerate() {
             task.check()?;
+            if task.command.image.is_some() && self.agents[agent].spec.container_runtime.is_none() {
+                return Err(Unlaunched::Invalid("this agent cannot run container images".into()));
+            }
             if self.has_task_id(framework, &task.id) || tasks[..index].iter().any(|it| it.id == task.id) {
                 return Err(Unlaunched::Invalid(
                     "this task id is in use, or its last update is not acknowledged".into(),

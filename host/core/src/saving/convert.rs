@@ -49,6 +49,7 @@ pub(super) fn write_command(command: &Command) -> records::Command {
         time_limit: command.time_limit.map(write_duration),
         terminal: command.terminal.iter().flat_map(|size| [size.rows.into(), size.columns.into()]).collect(),
         health_check: command.health_check.as_ref().map(write_check),
+        image: command.image.clone(),
     }
 }
 
@@ -57,6 +58,7 @@ pub(super) fn read_command(record: Option<records::Command>) -> Command {
     let mut command = Command::new(record.argv);
     (command.env, command.volumes, command.user) = (record.env, record.volumes, record.user);
     command.stdin = record.stdin;
+    command.image = record.image;
     command.kill_grace = record.kill_grace.map(Duration::from_millis);
     let input = |records::InputFile { path, data, executable }| InputFile { path, data, executable };
     command.inputs = record.inputs.into_iter().map(input).collect();

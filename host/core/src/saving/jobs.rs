@@ -37,6 +37,7 @@ pub(super) fn job_record(job: &Job) -> records::Job {
         together: affinity.together.clone(),
         apart: affinity.apart.clone(),
         rendezvous: job.spec.rendezvous.as_deref().cloned().map(rendezvous),
+        image_digest: job.spec.image_digest.clone(),
     }
 }
 

@@ -32,6 +32,7 @@ pub(super) const TASK_REASONS: &[TaskReason] = {
         Reconciliation,
         AgentStopped,
         GangStopped,
+        ImageUnavailable,
     ]
 };
 pub(super) const JOB_STATES: &[JobState] = {
@@ -124,6 +125,8 @@ pub(super) struct Agent {
     pub(super) boot: String,
     #[prost(message, repeated, tag = "11")]
     pub(super) overrides: Vec<Override>,
+    #[prost(string, optional, tag = "12")]
+    pub(super) container_runtime: Option<String>,
 }
 
 #[derive(Message)]
@@ -229,6 +232,8 @@ pub(super) struct Job {
     pub(super) together: Option<String>,
     #[prost(string, optional, tag = "24")]
     pub(super) apart: Option<String>,
+    #[prost(string, optional, tag = "25")]
+    pub(super) image_digest: Option<String>,
 }
 
 #[derive(Message)]
@@ -278,6 +283,8 @@ pub(super) struct Command {
     pub(super) terminal: Vec<u32>,
     #[prost(message, optional, tag = "12")]
     pub(super) health_check: Option<HealthCheck>,
+    #[prost(string, optional, tag = "13")]
+    pub(super) image: Option<String>,
 }
 
 #[derive(Message)]

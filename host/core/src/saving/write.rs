@@ -158,6 +158,7 @@ fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
         incarnation: spec.incarnation.clone(),
         journal: spec.journal.clone(),
         boot: spec.boot.clone(),
+        container_runtime: spec.container_runtime.clone(),
         hostname: spec.hostname.clone(),
         address: spec.address.clone(),
         attributes: spec.original_attributes().iter().map(attribute).collect(),

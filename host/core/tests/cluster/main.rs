@@ -9,6 +9,7 @@ mod dependencies;
 mod duty;
 mod frameworks;
 mod gangs;
+mod images;
 mod jobs;
 mod machines;
 mod operations;

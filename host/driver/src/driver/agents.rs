@@ -18,6 +18,7 @@ pub enum AgentCall {
     Update(TaskStatus),
     Report(Report),
     Load(Load),
+    ImagePulled(ImageDigest),
     Unregister,
 }
 
@@ -28,10 +29,20 @@ pub enum AgentEvent {
     Launch(Arc<Launch>),
     Kill { launch: Arc<Launch>, grace: Option<Duration>, max_grace: Option<Duration> },
     TimeLimit { launch: Arc<Launch>, limit: Duration },
+    ImagePinned(ImageDigest),
     Acknowledge { framework: Arc<str>, task: Arc<str>, sequence: u64 },
     Apply(Arc<Apply>),
     AcknowledgeOperation { number: u64 },
     Message(ExecutorMessage),
+}
+
+/// The digest of one launch's container image.
+#[derive(Debug)]
+pub struct ImageDigest {
+    pub framework: String,
+    pub task: String,
+    pub launch_id: u64,
+    pub digest: String,
 }
 
 impl Queued for AgentEvent {
@@ -39,6 +50,7 @@ impl Queued for AgentEvent {
         match self {
             Self::Acknowledge { framework, task, .. } => framework.len() + task.len(),
             Self::Dismiss { cause } => cause.len(),
+            Self::ImagePinned(image) => image.framework.len() + image.task.len() + image.digest.len(),
             Self::Message(message) => message.executor.len() + message.data.len(),
             // Launches and operations are shared with the cluster.
             Self::Launch(_) | Self::Kill { .. } | Self::TimeLimit { .. } | Self::Apply(_) => 0,
@@ -117,6 +129,7 @@ impl Driver {
             Ok(AgentCall::Update(status)) => self.cluster.update_task(decode_wait_status(status)),
             Ok(AgentCall::Report(report)) => self.cluster.report(agent, report),
             Ok(AgentCall::Load(load)) => self.cluster.report_load(agent, load),
+            Ok(AgentCall::ImagePulled(image)) => self.pin_image(agent, image),
             Ok(AgentCall::Message(message)) => {
                 self.events.push_back(Event::Message { agent: agent.clone(), message });
                 Ok(())
@@ -130,6 +143,12 @@ impl Driver {
         if let Err(error) = outcome {
             warn!(agent = agent.as_ref(), cause = printable(&error.to_string(), MAX_CAUSE_CHARS), "call refused");
         }
+    }
+
+    fn pin_image(&mut self, agent: &str, pulled: ImageDigest) -> Result<(), Error> {
+        let digest = self.cluster.pin_image(agent, pulled.launch_id, pulled.digest)?;
+        self.agents.send(agent, AgentEvent::ImagePinned(ImageDigest { digest, ..pulled }));
+        Ok(())
     }
 
     /// The message is dropped unless the framework has that executor on that agent.

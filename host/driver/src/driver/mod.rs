@@ -34,7 +34,7 @@ use apportion_core::{Cluster, Summary, Time};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub use self::agents::{AgentCall, AgentEvent};
+pub use self::agents::{AgentCall, AgentEvent, ImageDigest};
 pub use self::front_end::{Event, FrontEnd};
 pub use self::handle::Handle;
 use self::handle::Message;

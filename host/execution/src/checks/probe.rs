@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use ureq::http::Uri;
 
+use crate::container;
 use crate::isolation::Isolation;
 use crate::os::{on_own_thread, web};
 use crate::spec::{ProcessSpec, Program};
@@ -49,17 +50,16 @@ impl Probe {
 
 /// If this is dropped, the command is killed with all that it has started.
 async fn run(program: &Program, Target { process, isolation }: &Target) -> io::Result<Answer> {
-    let env = process.program.env.clone().into_iter().chain(program.env.clone()).collect();
-    let (program, sandbox, user) = (Program { env, ..program.clone() }, process.sandbox.clone(), process.user.clone());
-    let ending = isolation
-        .run_aside(ProcessSpec {
-            program,
-            sandbox,
-            directory: process.directory.clone(),
-            user,
-            ..ProcessSpec::default()
-        })
-        .await?;
+    let (program, directory) = match &process.container {
+        Some(dir) => (container::entering(dir, program)?, None),
+        None => {
+            let env = process.program.env.clone().into_iter().chain(program.env.clone()).collect();
+            (Program { env, ..program.clone() }, process.directory.clone())
+        }
+    };
+    let (sandbox, user, container) = (process.sandbox.clone(), process.user.clone(), process.container.clone());
+    let spec = ProcessSpec { program, sandbox, directory, user, container, ..ProcessSpec::default() };
+    let ending = isolation.run_aside(spec).await?;
     ending.exit_code.map(Answer::ExitCode).ok_or_else(|| io::Error::other(ending.message))
 }
 

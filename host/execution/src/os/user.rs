@@ -51,6 +51,14 @@ impl User {
         variables.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value.clone()))
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn groups(&self) -> &[u32] {
+        &self.groups
+    }
+
     pub fn uid(&self) -> Uid {
         Uid::from_raw_unchecked(self.uid)
     }

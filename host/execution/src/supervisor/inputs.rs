@@ -18,7 +18,7 @@ pub(super) fn write(inputs: &[Input], sandbox: &Path) -> io::Result<()> {
 }
 
 /// The words that start a program which is among the inputs, wherever the task starts.
-pub(super) fn words_for(program: &str, inputs: &[Input], sandbox: &Path) -> Option<Vec<OsString>> {
+pub(crate) fn words_for(program: &str, inputs: &[Input], sandbox: &Path) -> Option<Vec<OsString>> {
     let is_it = |input: &&Input| program.contains('/') && input.path == Path::new(program.trim_start_matches("./"));
     let input = inputs.iter().find(is_it)?;
     // A shell would run a script that names no interpreter, but the kernel would not.

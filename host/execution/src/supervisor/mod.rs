@@ -14,7 +14,7 @@ mod capture;
 mod disk_guard;
 mod events;
 mod handle;
-mod inputs;
+pub(crate) mod inputs;
 mod leftovers;
 mod memory;
 mod meter;
@@ -48,6 +48,7 @@ use crate::spec::ProcessSpec;
 /// Forks tasks' supervisors and exits, if an agent started this process for that. Otherwise it
 /// returns at once. Call it first in `main`, before parsing arguments or starting a runtime.
 pub fn supervise_if_asked() {
+    crate::container::run_if_asked();
     if std::env::args_os().nth(1).is_some_and(|argument| argument == HIDDEN_ARGUMENT) {
         if let Err(error) = zygote::run() {
             eprintln!("error: {HIDDEN_ARGUMENT} is only for the agent's use: {error}");

@@ -76,7 +76,7 @@ fn supervise(
     let Streams { input, terminal } = Streams::connect(&mut command, spec, copy.as_ref(), state_dir.as_ref(), events)?;
     let meter = Meter::start();
     // The command goes with this, and with it our ends of the pipes.
-    let spawned = act_as(spec.user.as_ref(), move || signals::unblocked(|| command.spawn()))?;
+    let spawned = act_as(spec.starting_user(), move || signals::unblocked(|| command.spawn()))?;
     let leader = match spawned {
         Ok(child) => Pid::from_child(&child),
         Err(error) if is_trouble(&error) => return Err(failed_to("start a process")(error)),

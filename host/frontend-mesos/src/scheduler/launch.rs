@@ -14,7 +14,7 @@ use apportion_types::{Command, DISK, Invalid, Quantity, Resources, Role, check_i
 use prost::Message;
 
 use super::profile::label;
-use super::runnable::{check_executor, check_sandbox_path, check_task, refuse};
+use super::runnable::{check_executor, check_sandbox_path, check_task, image_of, refuse};
 
 /// Each task of a group carries the ids of all.
 const MAX_GROUP_TASKS: usize = 256;
@@ -89,6 +89,9 @@ impl LaunchContext {
         check_task(&task, &claim.resources.quantities())?;
         let mut command = Command::default();
         command.volumes = volume_paths(&claim);
+        // So that the core refuses an agent which cannot run it.
+        let executors_image = task.executor.as_ref().and_then(|executor| image_of(&executor.container));
+        command.image = image_of(&task.container).or(executors_image).map(str::to_owned);
         let (id, name, executor_info) = (task.task_id.value.clone(), label(&task.name), task.executor.clone());
         let payload = self.payload(Some(task), executor_info, group);
         if payload.as_ref().is_some_and(|bytes| bytes.len() > MAX_BYTES_FOR_AGENT) {

@@ -2,13 +2,11 @@
 //!
 //! A field that would change what runs, and that agents do not honour, is refused by name.
 
-use apportion_mesos::convert::read_duration;
+use apportion_mesos::convert::{read_absolute_volume, read_duration, read_image};
 use apportion_mesos::v1::environment::variable;
 use apportion_mesos::v1::volume::source::{self, sandbox_path};
-use apportion_mesos::v1::{self, check_info, container_info, executor_info, health_check, volume};
+use apportion_mesos::v1::{self, check_info, executor_info, health_check, volume};
 use apportion_types::{Invalid, Quantities, check_id, check_label, printable};
-
-const NO_IMAGES: &str = "container images are not supported";
 
 pub(super) fn refuse<T>(field: &str, cause: impl Into<String>) -> Result<T, Invalid> {
     Err(Invalid::new(cause).at(field))
@@ -25,7 +23,11 @@ fn required<T>(field: &str, value: &Option<T>, check: impl FnOnce(&T) -> Result<
 
 pub(super) fn check_task(task: &v1::TaskInfo, requested: &Quantities) -> Result<(), Invalid> {
     optional("container", &task.container, check_container)?;
-    optional("command", &task.command, check_command)?;
+    let has_image = image_of(&task.container).is_some();
+    if has_image && task.command.is_none() {
+        return refuse("container", "a custom executor's task cannot have an image; give it to the executor");
+    }
+    optional("command", &task.command, |command| check_main_command(command, has_image))?;
     optional("health_check", &task.health_check, check_health_check)?;
     optional("check", &task.check, check_check)?;
     optional("kill_policy", &task.kill_policy, |it| optional("grace_period", &it.grace_period, check_duration))?;
@@ -36,13 +38,22 @@ pub(super) fn check_task(task: &v1::TaskInfo, requested: &Quantities) -> Result<
 pub(super) fn check_executor(executor: &v1::ExecutorInfo) -> Result<(), Invalid> {
     optional("container", &executor.container, check_container)?;
     optional("shutdown_grace_period", &executor.shutdown_grace_period, check_duration)?;
+    let has_image = image_of(&executor.container).is_some();
     match executor.r#type() {
+        executor_info::Type::Default if has_image => {
+            refuse("container", "the default executor cannot have an image; give one to each task")
+        }
         executor_info::Type::Default if executor.command.is_some() => {
             refuse("command", "the default executor has none")
         }
         executor_info::Type::Default => Ok(()),
-        _ => required("command", &executor.command, check_command),
+        _ => required("command", &executor.command, |command| check_main_command(command, has_image)),
     }
+}
+
+/// The image of a container that has been checked.
+pub(super) fn image_of(container: &Option<v1::ContainerInfo>) -> Option<&str> {
+    read_image(container.as_ref()?).ok()?
 }
 
 fn check_duration(duration: &v1::DurationInfo) -> Result<(), Invalid> {
@@ -59,14 +70,9 @@ fn check_limit(name: &str, limit: f64, requested: &Quantities) -> Result<(), Inv
 }
 
 fn check_container(container: &v1::ContainerInfo) -> Result<(), Invalid> {
-    if container.r#type() == container_info::Type::Docker || container.docker.is_some() {
-        return refuse("docker", NO_IMAGES);
-    }
-    if container.mesos.as_ref().is_some_and(|mesos| mesos.image.is_some()) {
-        return refuse("mesos.image", NO_IMAGES);
-    }
+    let has_image = read_image(container)?.is_some();
     for (index, volume) in container.volumes.iter().enumerate() {
-        check_volume(volume).map_err(|error| error.at(format!("volumes[{index}]")))?;
+        check_volume(volume, has_image).map_err(|error| error.at(format!("volumes[{index}]")))?;
     }
     // `share_cgroups` only says whether the tasks of a group share their memory limit.
     let is_confined =
@@ -85,15 +91,18 @@ fn check_container(container: &v1::ContainerInfo) -> Result<(), Invalid> {
         ("tty_info", container.tty_info.is_some()),
     ];
     match asked.into_iter().find(|&(_, is_asked)| is_asked) {
-        Some((field, _)) => refuse(field, "it is not supported, because tasks run as plain processes"),
+        Some((field, _)) => refuse(field, "it is not supported"),
         None => Ok(()),
     }
 }
 
-fn check_volume(volume: &v1::Volume) -> Result<(), Invalid> {
+fn check_volume(volume: &v1::Volume, has_image: bool) -> Result<(), Invalid> {
+    if has_image && read_absolute_volume(volume)?.is_some() {
+        return Ok(());
+    }
     let source = volume.source.as_ref().filter(|source| source.r#type() == source::Type::SandboxPath);
     let Some(source) = source.filter(|_| volume.host_path.is_none() && volume.image.is_none()) else {
-        return refuse("source", "only SANDBOX_PATH is supported, because tasks run as plain processes");
+        return refuse("source", "any but SANDBOX_PATH needs an image, and an absolute container_path");
     };
     if volume.mode() == volume::Mode::Ro {
         return refuse("mode", "read-only volumes are not supported");
@@ -110,8 +119,17 @@ pub(super) fn check_sandbox_path(field: &str, path: &str) -> Result<(), Invalid>
     checked.or_else(|_| refuse(field, format!("{:?} is not a plain path inside the sandbox", printable(path, 60))))
 }
 
+/// An image has a program of its own, which runs if the command names none.
+fn check_main_command(command: &v1::CommandInfo, has_image: bool) -> Result<(), Invalid> {
+    if has_image && !command.shell() { check_variables(command) } else { check_command(command) }
+}
+
 fn check_command(command: &v1::CommandInfo) -> Result<(), Invalid> {
     required("value", &command.value, |_| Ok(()))?;
+    check_variables(command)
+}
+
+fn check_variables(command: &v1::CommandInfo) -> Result<(), Invalid> {
     for variable in command.environment.iter().flat_map(|environment| &environment.variables) {
         let cause = if variable.r#type() == variable::Type::Secret || variable.secret.is_some() {
             "is a secret, and secrets are not supported"

@@ -10,7 +10,7 @@ use apportion_core::{
     check_task_id,
 };
 use apportion_driver::outbox::{Ending, Outbox};
-use apportion_driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle};
+use apportion_driver::{AgentCall, AgentEvent, Driver, ExecutorMessage, Handle, ImageDigest};
 use apportion_proto::convert::{
     read_attributes, read_operation, read_operation_state, read_resources, read_role, read_task_state, write_command,
     write_operation, write_resources,
@@ -137,6 +137,7 @@ fn read_registration(call: v1::AgentCall, origin: Option<SocketAddr>, has_tls: b
             hostname: register.hostname,
             address: reachable_address(register.address, origin),
             has_tls,
+            container_runtime: read::non_empty(register.container_runtime),
             attributes: read_attributes(&register.attributes)?,
             overrides: Default::default(),
         },
@@ -212,6 +213,9 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
         Some(Call::Update(status)) => read_update(status, agent).map(AgentCall::Update),
         Some(Call::Report(report)) => read_report(report).map(AgentCall::Report),
         Some(Call::Load(load)) => read_load(load).map(AgentCall::Load),
+        Some(Call::ImagePulled(v1::ImageDigest { framework_id: framework, task_id: task, launch_id, digest })) => {
+            Ok(AgentCall::ImagePulled(ImageDigest { framework, task, launch_id, digest }))
+        }
         Some(Call::Unregister(_)) => Ok(AgentCall::Unregister),
         Some(Call::Register(_) | Call::Inventory(_)) => Err(Invalid::new("this stream is registered already")),
         Some(Call::Message(v1::ExecutorMessage { framework_id, executor_id: executor, data })) => {
@@ -221,10 +225,15 @@ fn read_call(call: v1::AgentCall, agent: &Arc<str>) -> Result<AgentCall, Invalid
     }
 }
 
-/// An agent speaks only for itself, whichever one the update names. The one reason that it can give is that it has stopped.
+/// An agent speaks only for itself, whichever one the update names. Most reasons are not for it to give.
 fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, Invalid> {
     check_id(&status.framework_id).map_err(|error| error.at("framework id"))?;
     check_task_id(&status.task_id)?;
+    let reason = match status.reason() {
+        v1::TaskReason::AgentStopped => Some(TaskReason::AgentStopped),
+        v1::TaskReason::ImageUnavailable => Some(TaskReason::ImageUnavailable),
+        _ => None,
+    };
     Ok(TaskStatus {
         payload: status.mesos.map(Into::into),
         framework: status.framework_id.into(),
@@ -233,7 +242,7 @@ fn read_update(status: v1::TaskStatus, agent: &Arc<str>) -> Result<TaskStatus, I
         launch_id: status.launch_id,
         sequence: status.sequence,
         state: read_task_state(status.state)?,
-        reason: (status.reason == v1::TaskReason::AgentStopped as i32).then_some(TaskReason::AgentStopped),
+        reason,
         message: status.message,
         exit_code: status.exit_code,
         healthy: status.healthy,
@@ -258,6 +267,9 @@ fn write_event(event: AgentEvent, registered: &event::Registered, messages: &mut
             task_id: launch.task.as_ref().into(),
             seconds: limit.as_secs_f64(),
         }),
+        AgentEvent::ImagePinned(ImageDigest { framework: framework_id, task: task_id, launch_id, digest }) => {
+            Event::ImagePinned(v1::ImageDigest { framework_id, task_id, launch_id, digest })
+        }
         AgentEvent::Acknowledge { framework, task, sequence } => Event::Acknowledge(event::Acknowledge {
             framework_id: framework.as_ref().into(),
             task_id: task.as_ref().into(),
@@ -298,6 +310,7 @@ fn write_launch(launch: &Launch) -> v1::Launch {
         gpus: write::gpus(&launch.gpus),
         command: Some(command),
         launch_id: launch.id,
+        image_digest: launch.job().and_then(|(job, _)| job.image_digest.clone()).unwrap_or_default(),
     }
 }
 

@@ -152,6 +152,8 @@ pub(crate) fn write_job(info: JobInfo) -> v1::Job {
         state: write_job_state(info.state),
         demand: Some(write_demand(job)),
         argv: job.command.argv.clone(),
+        image: job.command.image.clone().unwrap_or_default(),
+        image_digest: job.image_digest.clone().unwrap_or_default(),
         array: job.array.as_ref().map(Array::to_string).unwrap_or_default(),
         after: job.after.iter().map(write_dependency).collect(),
         retries: job.retries,

@@ -61,6 +61,7 @@ pub(crate) fn agent(agent: AgentInfo) -> v1::Agent {
         id: agent.spec.id.as_ref().into(),
         hostname: agent.spec.hostname.clone(),
         address: agent.spec.address.clone(),
+        container_runtime: agent.spec.container_runtime.clone().unwrap_or_default(),
         state: agent_state(agent.state).into(),
         connected: agent.connected,
         problem: agent.problem.unwrap_or_default(),

@@ -56,6 +56,7 @@ export const agent = (query) => ({
       State: state(shown),
       Problem: it.problem,
       Address: it.address,
+      "Container runtime": it.container_runtime,
       Id: code(it.id),
       Attributes: Object.entries(it.attributes)
         .map((pair) => pair.join("="))

@@ -87,6 +87,8 @@ export const job = (query) => ({
         .map(([key, value]) => `${key}=${value}`)
         .join(", "),
       Constraints: it.constraints.join(" and "),
+      Image: it.image !== null && code(it.image),
+      "Image digest": it.image_digest !== null && code(it.image_digest),
       Command: code(commandLine(it.command)),
     });
     const none = empty("No tasks", it.ended_at === null ? "None has started yet." : "The master remembers none.");

@@ -6,6 +6,7 @@ mod capabilities;
 mod disk;
 mod duration;
 mod flags;
+mod image;
 mod operation;
 mod reservation;
 mod resources;
@@ -20,6 +21,7 @@ pub use self::capabilities::Capabilities;
 pub use self::disk::PROVIDER_ID;
 pub use self::duration::{format_duration, read_duration, write_duration};
 pub use self::flags::{FlagResources, parse_attributes, parse_resources};
+pub use self::image::{AbsoluteVolume, read_absolute_volume, read_image};
 pub use self::operation::{
     read_create, read_destroy, read_grow, read_operation, read_reserve, read_shrink, read_unreserve, write_operation,
 };

@@ -20,6 +20,7 @@ pub fn read_command(command: Option<v1::Command>) -> Result<Command, Invalid> {
     checked.inputs = command.inputs.into_iter().map(input).collect();
     checked.directory = given(command.directory);
     checked.output = given(command.output);
+    checked.image = given(command.image);
     checked.time_limit = read_optional("time_limit_seconds", command.time_limit_seconds)?;
     checked.terminal = command.terminal.map(read_terminal_size);
     checked.health_check = command.health_check.map(read_check).transpose().map_err(|it| it.at("health check"))?;
@@ -42,6 +43,7 @@ pub fn write_command(command: &Command) -> v1::Command {
         time_limit_seconds: command.time_limit.map(|limit| limit.as_secs_f64()),
         terminal: command.terminal.map(write_terminal_size),
         health_check: command.health_check.as_ref().map(write_check),
+        image: command.image.clone().unwrap_or_default(),
     }
 }
 

@@ -83,7 +83,7 @@ same_cases!(read_task_state, write_task_state, TaskState:
     Staging, Starting, Running, Killing, Finished, Failed, Killed, Error, Dropped, Lost, Unreachable, Gone, TimedOut);
 same_cases!(read_task_reason, write_task_reason, TaskReason:
     InvalidOffer, OverLimit, Preempted, Spared, AgentDraining, AgentRemoved, AgentReturned, Reconciliation,
-    AgentStopped, GangStopped);
+    AgentStopped, GangStopped, ImageUnavailable);
 same_cases!(read_job_state, write_job_state, JobState: Waiting, Running, Completing, Completed, Failed, Killed);
 same_cases!(read_operation_state, write_operation_state, OperationState:
     Pending, Finished, Failed, Error, Dropped, Gone, Unreachable, Unknown);

@@ -96,7 +96,7 @@ async fn what_cannot_be_honoured_is_refused() {
     let secret = json!({"name": "S", "type": "SECRET", "secret": {"reference": {"name": "s"}}});
     for (info, cause) in [
         (json!({"resources": [{"name": "disk", "type": "SCALAR", "disk": volume}]}), "read-only"),
-        (json!({"container": {"type": "DOCKER"}}), "an image is not supported"),
+        (json!({"container": {"type": "DOCKER"}}), "docker: this field is required"),
         (json!({"command": {"value": "true", "environment": {"variables": [secret]}}}), "no store of secrets"),
         (json!({"command": {"value": "a\0b"}}), "NUL"),
         (json!({"health_check": {"type": "HTTP", "http": {"port": 1, "path": "x"}}}), "must start with /"),

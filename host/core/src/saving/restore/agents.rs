@@ -35,12 +35,13 @@ impl Cluster {
     fn restore_agent(&mut self, id: &str, record: records::Agent, tasks: Vec<SavedTask>) -> Result<(), Error> {
         let mut attributes = Attributes::default();
         record.attributes.iter().try_for_each(|it| attributes.push(&it.name, &it.value))?;
-        let records::Agent { incarnation, journal, boot, hostname, address, .. } = record;
+        let records::Agent { incarnation, journal, boot, hostname, address, container_runtime, .. } = record;
         let spec = AgentSpec {
             id: id.into(),
             incarnation,
             journal,
             boot,
+            container_runtime,
             hostname,
             address,
             attributes,

@@ -56,7 +56,8 @@ fn read_spec(serial: u64, record: records::Job) -> Result<SubmittedJob, Invalid>
     let rendezvous =
         |records::Rendezvous { host, port, hosts, first_ranks }| Rendezvous { host, port, hosts, first_ranks };
     let rendezvous = record.rendezvous.map(rendezvous).map(Box::new);
-    Ok(SubmittedJob { id: record.id, serial, at: Time::from_millis(record.submitted_at), asked, rendezvous })
+    let (at, image_digest) = (Time::from_millis(record.submitted_at), record.image_digest);
+    Ok(SubmittedJob { id: record.id, serial, at, asked, rendezvous, image_digest })
 }
 
 fn read_attempts(record: Option<records::Attempts>) -> Attempts {

@@ -1,0 +1,204 @@
+//! Unpacked images, and the directories of the containers that use them.
+//!
+//! ```text
+//! WORK/images/DIGEST/root           the root file system, with all layers applied
+//! WORK/images/DIGEST/image.json     its size and configuration; the file's time is that of its last use
+//! WORK/containers/LAUNCH/image      a link to that root, which keeps the image in the cache across restarts
+//! ```
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use apportion_execution::Variables;
+use apportion_execution::container::IMAGE;
+use apportion_execution::os::removal::{children, delete_tree};
+use apportion_execution::os::space::free_space;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex as Turn;
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use crate::work_dir::SCRAP;
+
+const IMAGES: &str = "images";
+const CONTAINERS: &str = "containers";
+pub(super) const ROOT: &str = "root";
+const DESCRIPTION: &str = "image.json";
+/// Images leave this many of the disk's reserves free. With fewer, the agent would end tasks that write.
+const RESERVES: u64 = 3;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Description {
+    pub(super) bytes: u64,
+    pub(super) env: Variables,
+    pub(super) entrypoint: Vec<String>,
+    pub(super) cmd: Vec<String>,
+    pub(super) working_dir: Option<PathBuf>,
+}
+
+/// Its methods may block.
+pub(super) struct Cache {
+    images: PathBuf,
+    containers: PathBuf,
+    max_bytes: u64,
+    /// Keeps an image from being evicted just as it is claimed.
+    claiming: Mutex<()>,
+    /// By digest, so that of the tasks which need one image, one pulls it and the others wait.
+    turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
+}
+
+impl Cache {
+    /// Removes half-pulled images, and the containers of all launches but the `live` ones.
+    pub(super) fn open(work_dir: &Path, max_bytes: u64, live: &BTreeSet<&str>) -> Self {
+        let (images, containers) = (work_dir.join(IMAGES), work_dir.join(CONTAINERS));
+        let is_live = |dir: &PathBuf| dir.file_name().and_then(|id| id.to_str()).is_some_and(|id| live.contains(id));
+        children(&containers).filter(|dir| !is_live(dir)).for_each(|dir| remove(&dir));
+        children(&images).filter(|dir| is_scrap(dir)).for_each(|dir| remove(&dir));
+        let cache = Self { images, containers, max_bytes, claiming: Mutex::default(), turns: Mutex::default() };
+        cache.evict(0, 0);
+        cache
+    }
+
+    pub(super) fn container_dir(&self, launch: &str) -> PathBuf {
+        self.containers.join(launch)
+    }
+
+    pub(super) fn create_container_dir(&self, launch: &str) -> io::Result<PathBuf> {
+        let dir = self.container_dir(launch);
+        create_private(&dir).map(|()| dir)
+    }
+
+    /// Keeps an image for a launch, in place of any other, even if it has yet to be pulled. Returns it if it is here.
+    pub(super) fn claim(&self, launch: &str, digest: &str) -> io::Result<Option<Description>> {
+        let _claiming = self.claiming.lock();
+        let (link, image) = (self.create_container_dir(launch)?.join(IMAGE), self.image_dir(digest));
+        let _ = fs::remove_file(&link);
+        symlink(Path::new("../..").join(IMAGES).join(name_of(digest)).join(ROOT), link)?;
+        let _ = File::open(image.join(DESCRIPTION)).and_then(|file| file.set_modified(SystemTime::now()));
+        Ok(describe(&image).map(|(_, description)| description))
+    }
+
+    /// Removes a container that has ended, and lets go of its image.
+    pub(super) fn release(&self, launch: &str) {
+        remove(&self.container_dir(launch));
+        self.evict(0, 0);
+    }
+
+    pub(super) fn turn_to_pull(&self, digest: &str) -> Arc<Turn<()>> {
+        let mut turns = self.turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(digest).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(digest.into(), Arc::downgrade(&turn));
+        turn
+    }
+
+    /// Has `fill` make an image in an empty directory. Not even a power cut leaves half of one in the cache.
+    pub(super) fn add(
+        &self,
+        digest: &str,
+        fill: impl FnOnce(&Path) -> io::Result<Description>,
+    ) -> io::Result<Description> {
+        let (draft, image) = (self.scrap(), self.image_dir(digest));
+        let make = || {
+            create_private(&draft)?;
+            let description = fill(&draft)?;
+            fs::write(draft.join(DESCRIPTION), serde_json::to_vec(&description)?)?;
+            rustix::fs::syncfs(File::open(&draft)?)?;
+            // One that is there already has lost its description.
+            remove(&image);
+            fs::rename(&draft, &image).map(|()| description)
+        };
+        let outcome = make().inspect_err(|_| remove(&draft));
+        self.evict(0, 0);
+        outcome
+    }
+
+    /// Makes room for an image that is being unpacked, of which `unwritten` bytes are not on the disk yet.
+    pub(super) fn make_room(&self, bytes: u64, unwritten: u64) -> io::Result<()> {
+        if bytes > self.max_bytes {
+            let mib = self.max_bytes >> 20;
+            return Err(io::Error::other(format!(
+                "the image is larger than the agent's --image-cache-size, {mib} MiB"
+            )));
+        }
+        self.evict(bytes, unwritten);
+        if self.is_disk_short(unwritten) {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "the agent's disk has no room for the image"));
+        }
+        Ok(())
+    }
+
+    /// Removes the images that no container uses, the least recently used first, until the rest and `coming` more bytes
+    /// fit the bound and the disk.
+    fn evict(&self, coming: u64, unwritten: u64) {
+        let images = children(&self.images).filter(|dir| !is_scrap(dir));
+        let mut images =
+            Vec::from_iter(images.filter_map(|dir| describe(&dir).map(|(used, it)| (used, it.bytes, dir))));
+        images.sort_unstable();
+        let mut total = coming + images.iter().map(|(_, bytes, _)| bytes).sum::<u64>();
+        for (_, bytes, dir) in images {
+            if total <= self.max_bytes && !self.is_disk_short(unwritten) {
+                break;
+            }
+            if let Some(scrap) = self.retire(&dir) {
+                info!(image = ?dir.file_name().unwrap_or_default(), bytes, "removing an image from the cache");
+                remove(&scrap);
+                total -= bytes;
+            }
+        }
+    }
+
+    /// Moves an image out of the way, unless a container has claimed it.
+    fn retire(&self, image: &Path) -> Option<PathBuf> {
+        let (_claiming, root) = (self.claiming.lock(), Path::new(image.file_name()?).join(ROOT));
+        if children(&self.containers).any(|dir| fs::read_link(dir.join(IMAGE)).is_ok_and(|it| it.ends_with(&root))) {
+            return None;
+        }
+        Some(self.scrap()).filter(|scrap| fs::rename(image, scrap).is_ok())
+    }
+
+    fn is_disk_short(&self, unwritten: u64) -> bool {
+        free_space(&self.images).is_ok_and(|[bytes, inodes]| {
+            bytes.free < (bytes.reserve * RESERVES).saturating_add(unwritten) || inodes.free < inodes.reserve * RESERVES
+        })
+    }
+
+    fn image_dir(&self, digest: &str) -> PathBuf {
+        self.images.join(name_of(digest))
+    }
+
+    fn scrap(&self) -> PathBuf {
+        self.images.join(Uuid::new_v4().to_string()).with_extension(SCRAP)
+    }
+}
+
+fn name_of(digest: &str) -> String {
+    digest.replace(':', "-")
+}
+
+fn is_scrap(dir: &Path) -> bool {
+    dir.extension().is_some_and(|extension| extension == SCRAP)
+}
+
+/// When an image was last used, and what it is.
+fn describe(image: &Path) -> Option<(SystemTime, Description)> {
+    let path = image.join(DESCRIPTION);
+    Some((path.metadata().ok()?.modified().ok()?, serde_json::from_slice(&fs::read(path).ok()?).ok()?))
+}
+
+/// An image's files may be private, or belong to any user.
+fn create_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+fn remove(dir: &Path) {
+    if let Some(error) = delete_tree(dir).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        warn!(path = ?dir, %error, "cannot remove a directory; the next start will try again");
+    }
+}

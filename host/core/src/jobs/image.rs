@@ -1,0 +1,49 @@
+//! Jobs that run a container image.
+//!
+//! A tag may move while a job runs, and the master talks to no registry. So the first agent to pull the image reports
+//! its digest, and every task runs that one. Until then a job launches one task only, unless it is a gang, so that
+//! an image which is not to be had costs one launch.
+
+use apportion_types::{TaskReason, check_image};
+
+use super::Job;
+use crate::{Cluster, Error, TaskStatus};
+
+impl Job {
+    fn lacks_image(&self) -> bool {
+        self.spec.command.image.is_some() && self.spec.image_digest.is_none()
+    }
+
+    /// How many more tasks may start, as far as the image goes.
+    pub(super) fn room_for_image(&self) -> u32 {
+        if self.lacks_image() && self.gang.is_none() { u32::from(self.live.is_empty()) } else { u32::MAX }
+    }
+
+    /// Whether it has been given up because its image is not to be had.
+    pub(super) fn has_failed_for_image(&self) -> bool {
+        self.lacks_image() && self.end_reason.is_some() && self.results.failed > self.results.killed
+    }
+}
+
+impl Cluster {
+    /// Takes the digest that an agent has pulled for a launch, and returns the one that the launch is to run.
+    pub fn pin_image(&mut self, agent: &str, launch_id: u64, digest: String) -> Result<String, Error> {
+        check_image(&digest)?;
+        let task = self.agents[self.find_agent(agent)?].tasks.get(&launch_id);
+        let job = task.and_then(|&task| self.tasks[task].launch.job());
+        let Some(serial) = job.map(|(job, _)| job.serial) else { return Ok(digest) };
+        if self.jobs[serial].lacks_image() {
+            self.jobs.edit_spec(serial).image_digest = Some(digest.clone());
+            self.review_job(serial);
+        }
+        Ok(self.jobs[serial].spec.image_digest.clone().unwrap_or(digest))
+    }
+
+    /// Once one agent has had the image, another's failure to get it is a failure of one task, like any other.
+    pub(super) fn give_up_if_image_is_missing(&mut self, serial: u64, status: &TaskStatus) {
+        let job = &self.jobs[serial];
+        if status.reason == Some(TaskReason::ImageUnavailable) && job.lacks_image() && !job.killed {
+            self.give_up_job(serial, status.message.clone());
+        }
+    }
+}

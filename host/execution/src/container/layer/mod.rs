@@ -1,0 +1,154 @@
+//! Lays one layer of an image over those before it.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, BufRead, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{lchown, symlink};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use flate2::bufread::MultiGzDecoder;
+use rustix::process::geteuid;
+use tar::{Archive, Entry, EntryType};
+
+use super::root::{Root, path_of};
+
+/// Begins the name of an entry that deletes what the rest of the name stands for.
+const WHITEOUT: &[u8] = b".wh.";
+/// The name of an entry that deletes all that lower layers have in its directory.
+const OPAQUE: &str = ".wh..wh..opq";
+/// What an entry takes on the disk besides its data.
+const ENTRY_BYTES: u64 = 4096;
+/// The `tar` crate reads an entry's long names and attributes into memory, however large they are.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+
+/// Unpacks a tar archive, plain or compressed with gzip or zstd, into the root file system at `root`. Nothing that it
+/// holds can write outside, and it gets no devices and no files that confer rights. `make_room` is told the bytes that
+/// each entry is about to take, and may refuse.
+pub fn apply_layer(
+    root: &Path,
+    mut layer: impl BufRead,
+    mut make_room: impl FnMut(u64) -> io::Result<()>,
+) -> io::Result<()> {
+    let tar: Box<dyn Read> = match layer.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(layer)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(layer)?)
+        }
+        _ => Box::new(layer),
+    };
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    let mut layer = Layer { root: Root::open(root)?, own: HashSet::new(), keeps_owners: geteuid().is_root() };
+    for entry in Archive::new(Rationed { inner: tar, allowance: &allowance }).entries()? {
+        let mut entry = entry?;
+        make_room(entry.size().saturating_add(ENTRY_BYTES))?;
+        allowance.set(entry.size().saturating_add(MAX_HEADER_BYTES));
+        let path = entry.path()?.into_owned();
+        layer.apply(&path, &mut entry).map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))?;
+        io::copy(&mut entry, &mut io::sink())?;
+        allowance.set(MAX_HEADER_BYTES);
+    }
+    Ok(())
+}
+
+struct Layer {
+    root: Root,
+    /// The paths that this layer has so far, with their directories. Its own whiteouts spare them.
+    own: HashSet<PathBuf>,
+    keeps_owners: bool,
+}
+
+impl Layer {
+    fn apply(&mut self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
+        let path = relative(path)?;
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
+        self.claim(parent);
+        match name.as_bytes().strip_prefix(WHITEOUT) {
+            Some(_) if name == OPAQUE => self.hide_in(parent),
+            Some(b"" | b"." | b"..") => Err(io::Error::other("this whiteout names no file")),
+            Some(hidden) => self.hide(&parent.join(OsStr::from_bytes(hidden))),
+            None => {
+                self.claim(&path);
+                self.create(&path, entry)
+            }
+        }
+    }
+
+    fn claim(&mut self, path: &Path) {
+        let new = Vec::from_iter(path.ancestors().take_while(|path| !self.own.contains(*path)));
+        self.own.extend(new.into_iter().map(Path::to_owned));
+    }
+
+    fn create(&self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
+        let header = entry.header().clone();
+        let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let place = self.root.place(path)?;
+        // An owner who is not root has to be able to go on unpacking, and to read the result.
+        match header.entry_type() {
+            EntryType::Directory => place.create_dir(header.mode()? & 0o1777 | 0o700)?,
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                let mut file = place.create_file(header.mode()? & 0o777 | 0o400)?;
+                if io::copy(entry, &mut file)? < entry.size() {
+                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the archive ends in this file"));
+                }
+                // Python, for one, tells by this whether its compiled files are fresh.
+                let modified = header.mtime().ok().and_then(|time| UNIX_EPOCH.checked_add(Duration::from_secs(time)));
+                file.set_modified(modified.unwrap_or(UNIX_EPOCH))?;
+            }
+            EntryType::Symlink => place.clear().and_then(|()| symlink(target, place.path()))?,
+            EntryType::Link => {
+                let target = relative(&target)?;
+                let original = self.root.existing_place(&target)?;
+                return place.clear().and_then(|()| fs::hard_link(original.path(), place.path()));
+            }
+            EntryType::Char | EntryType::Block | EntryType::Fifo => return place.clear(),
+            _ => return Ok(()),
+        }
+        let id = |id: io::Result<u64>| id.ok()?.try_into().ok();
+        if self.keeps_owners { lchown(place.path(), id(header.uid()), id(header.gid())) } else { Ok(()) }
+    }
+
+    /// Deletes what lower layers have at a path.
+    fn hide(&self, path: &Path) -> io::Result<()> {
+        match self.root.existing_place(path) {
+            Ok(place) if !self.own.contains(path) => place.clear(),
+            Ok(place) if place.is_dir() => self.hide_in(path),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn hide_in(&self, dir: &Path) -> io::Result<()> {
+        let entries = fs::read_dir(path_of(&self.root.create_dirs(dir)?))?;
+        let names: Vec<_> = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+        names.into_iter().try_for_each(|name| self.hide(&dir.join(name)))
+    }
+}
+
+fn relative(path: &Path) -> io::Result<PathBuf> {
+    if path.components().any(|part| part == Component::ParentDir) {
+        return Err(io::Error::other("a path with `..` in it may lead outside the image"));
+    }
+    Ok(path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
+}
+
+/// Fails once more has been read than is allowed.
+struct Rationed<'a, R> {
+    inner: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is larger than 1 MiB"))?);
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests;
