@@ -1,8 +1,11 @@
 //! Container images made of a static busybox, and agents that can run them.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
+use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
@@ -13,6 +16,28 @@ use crate::registry::{Registry, installed};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const PROGRAMS: &str = "cat cut dd echo grep head id kill ls mkdir sh sleep stty tee test touch unshare wc";
+
+/// Whether the kernel gives this process what a container needs. If not, it says why the test is skipped.
+pub fn can_contain() -> bool {
+    can_contain_as(geteuid().as_raw(), getegid().as_raw())
+}
+
+/// The same for another user. The agent is not asked, so that a fault of its own does not pass for the machine's.
+pub fn can_contain_as(uid: u32, gid: u32) -> bool {
+    let dir = tempfile::tempdir().unwrap();
+    chown(&dir, Some(uid), Some(gid)).unwrap();
+    let (namespace, option) = if uid == 0 { (None, "") } else { (Some("--map-root-user"), ",userxattr") };
+    let script = format!("mkdir l u w r && mount -t overlay -o lowerdir=l,upperdir=u,workdir=w,volatile{option} o r");
+    let mut unshare = Command::new("unshare");
+    unshare.args(namespace).args(["--ipc", "--pid", "--fork", "--mount-proc", "sh", "-c", &script]);
+    let output = unshare.current_dir(&dir).uid(uid).gid(gid).output().unwrap();
+    // overlayfs leaves a directory that nobody can enter.
+    let _ = fs::set_permissions(dir.path().join("w/work"), fs::Permissions::from_mode(0o700));
+    if !output.status.success() {
+        eprintln!("skipped: user {uid} cannot make containers: {}", String::from_utf8_lossy(&output.stderr).trim());
+    }
+    output.status.success()
+}
 
 /// The flags of an agent with four CPUs and runc. Others may follow.
 pub fn agent_with_runc() -> String {

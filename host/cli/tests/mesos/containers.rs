@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use apportion_process_kit::images::{agent_with_runc, busybox, cluster_with_runc};
+use apportion_process_kit::images::{agent_with_runc, busybox, can_contain, cluster_with_runc};
 use apportion_process_kit::registry::Registry;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -32,6 +32,9 @@ fn run(cluster: &Cluster, id: &str, members: Value, state: &str) -> (Value, Stri
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_task_in_an_image_outlives_its_agent_and_stops_within_its_grace() {
+    if !can_contain() {
+        return;
+    }
     let (registry, mut cluster) = (Registry::open(), cluster_with_runc(""));
     let image = registry.push_busybox("busybox:1", "one");
     let mut scheduler = Scheduler::subscribe(&cluster, json!({"checkpoint": true}));
@@ -54,6 +57,9 @@ fn a_task_in_an_image_outlives_its_agent_and_stops_within_its_grace() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn the_command_and_the_entrypoint_combine_as_in_mesos() {
+    if !can_contain() {
+        return;
+    }
     let (registry, cluster) = (Registry::open(), cluster_with_runc(""));
     let config = json!({"Entrypoint": ["echo", "entry"], "Cmd": ["cmd"], "WorkingDir": "/app"});
     let image = registry.push_image("app:1", &[busybox()], config);
@@ -76,6 +82,9 @@ fn the_command_and_the_entrypoint_combine_as_in_mesos() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn host_paths_are_mounted_only_where_the_operator_allows() {
+    if !can_contain() {
+        return;
+    }
     let (registry, host) = (Registry::open(), tempfile::tempdir().unwrap());
     ["data/in", "fixed", "other"].iter().try_for_each(|name| fs::create_dir_all(host.path().join(name))).unwrap();
     fs::write(host.path().join("fixed/file"), "fixed\n").unwrap();
@@ -108,6 +117,9 @@ fn host_paths_are_mounted_only_where_the_operator_allows() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_groups_tasks_share_a_directory_and_an_executor_runs_in_its_image() {
+    if !can_contain() {
+        return;
+    }
     let (registry, cluster) =
         (Registry::open(), Cluster::start(&[&agent_with_runc().replacen("cpus", "disk:9;cpus", 1)]));
     let image = registry.push_busybox("busybox:1", "one");

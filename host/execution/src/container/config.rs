@@ -1,13 +1,16 @@
 //! What the runtime is told: the `config.json` of the OCI runtime specification.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Plan;
+use super::cdi::Hook;
 use super::mounts::ROOT;
+use crate::os::user::User;
 use crate::spec::Program;
 
 /// What root may do in a container, which is Docker's choice less making devices. Other users have no capabilities.
@@ -38,35 +41,32 @@ const REFUSED_CALLS: &str = "\
 const MASKED_PATHS: [&str; 6] =
     ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list", "/sys/firmware"];
 const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+/// How long a device's hook may take, unless it says otherwise.
+const HOOK_SECONDS: u32 = 60;
 
-/// It has no cgroups, no network of its own and no namespace of processes, which the keeper has made already.
+/// The container has no cgroups, no network of its own and no namespace of processes, which the keeper has made already.
 pub(super) fn container(plan: &Plan) -> Value {
     let devices = &plan.container.devices;
-    let mount = |destination, kind, options: &[&str]| json!({"destination": destination, "type": kind, "source": kind, "options": options});
     let mut mounts = vec![
-        mount("/proc", "proc", &["nosuid", "noexec", "nodev"]),
-        mount("/dev", "tmpfs", &["nosuid", "mode=755", "size=65536k"]),
-        mount("/dev/pts", "devpts", &["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]),
-        mount("/dev/shm", "tmpfs", &["nosuid", "nodev", "mode=1777"]),
-        mount("/dev/mqueue", "mqueue", &["nosuid", "noexec", "nodev"]),
+        mount("proc", "proc", "/proc", &["nosuid", "noexec", "nodev"]),
+        mount("tmpfs", "tmpfs", "/dev", &["nosuid", "mode=755", "size=65536k"]),
+        mount("devpts", "devpts", "/dev/pts", &["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]),
+        mount("tmpfs", "tmpfs", "/dev/shm", &["nosuid", "nodev", "mode=1777"]),
+        mount("mqueue", "mqueue", "/dev/mqueue", &["nosuid", "noexec", "nodev"]),
     ];
     // The host's own nodes, so that the host's permissions hold.
-    let bind = |(source, destination)| json!({"destination": destination, "type": "bind", "source": source, "options": ["bind"]});
-    mounts.extend(devices.nodes().map(bind));
+    mounts.extend(devices.nodes().map(|(source, destination)| mount("bind", source, destination, &["bind"])));
 
-    let mut hooks = Map::new();
-    for hook in &devices.hooks {
-        let of_its_kind = hooks.entry(&hook.hook_name).or_insert_with(|| json!([])).as_array_mut();
-        of_its_kind.into_iter().for_each(|hooks| {
-            hooks.push(
-                json!({"path": hook.path, "args": hook.args, "env": hook.env, "timeout": hook.timeout.unwrap_or(60)}),
-            );
-        });
+    let mut hooks = BTreeMap::<_, Vec<_>>::new();
+    for Hook { hook_name, path, args, env, timeout } in &devices.hooks {
+        let hook = json!({"path": path, "args": args, "env": env, "timeout": timeout.unwrap_or(HOOK_SECONDS)});
+        hooks.entry(hook_name).or_default().push(hook);
     }
+    let groups = plan.user.as_ref().map(User::groups).unwrap_or_default();
     json!({
         "ociVersion": "1.0.2",
         "root": {"path": ROOT},
-        "process": process(plan, &plan.program, &plan.directory, plan.has_terminal),
+        "process": process(plan, &plan.program, &plan.directory, groups, plan.has_terminal),
         "mounts": mounts,
         "hooks": hooks,
         "linux": {
@@ -78,16 +78,20 @@ pub(super) fn container(plan: &Plan) -> Value {
     })
 }
 
+/// A command beside the container's program. The runtime starts it in one step, so nothing can be checked first, and
+/// it must not depend on what the task can change. So it starts in the sandbox, which cannot be replaced with a link,
+/// and without supplementary groups, which the runtime would look up in the container.
+pub(super) fn command(plan: &Plan, program: &Program) -> Value {
+    process(plan, program, &plan.sandbox, &[], false)
+}
+
 /// The program's variables go over those of the container's own, and those of its devices over both.
-pub(super) fn process(plan: &Plan, program: &Program, directory: &Path, has_terminal: bool) -> Value {
+fn process(plan: &Plan, program: &Program, directory: &Path, groups: &[u32], has_terminal: bool) -> Value {
     let of_devices = plan.container.devices.env.iter().filter_map(|variable| variable.split_once('='));
     let mut env = plan.program.env.clone();
     env.extend(program.env.clone());
     env.extend(of_devices.map(|(name, value)| (name.into(), value.into())));
-    let (uid, gid, groups) = match &plan.user {
-        Some(user) => (user.uid().as_raw(), user.gid().as_raw(), user.groups()),
-        None => Default::default(),
-    };
+    let (uid, gid) = plan.user.as_ref().map_or((0, 0), |user| (user.uid().as_raw(), user.gid().as_raw()));
     let capabilities = if uid == 0 { &CAPABILITIES[..] } else { &[] };
     json!({
         "args": program.argv,
@@ -98,6 +102,10 @@ pub(super) fn process(plan: &Plan, program: &Program, directory: &Path, has_term
         "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
         "noNewPrivileges": true,
     })
+}
+
+fn mount(kind: &str, source: impl AsRef<Path>, destination: impl AsRef<Path>, options: &[&str]) -> Value {
+    json!({"type": kind, "source": source.as_ref(), "destination": destination.as_ref(), "options": options})
 }
 
 fn seccomp() -> Value {

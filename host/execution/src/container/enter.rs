@@ -16,12 +16,11 @@ use super::{INIT_PID, PROGRAM_VARIABLE, Plan, config};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Returns the command's exit code. It starts in the sandbox: the runtime enters the directory as root, so that must
-/// not be one which the user can replace with a link.
+/// Returns the command's exit code.
 pub(super) fn run(plan: &Plan) -> io::Result<i32> {
     let program = serde_json::from_str(&env::var(PROGRAM_VARIABLE).map_err(io::Error::other)?)?;
     let mut process = File::from(memfd_create("process", MemfdFlags::CLOEXEC)?);
-    process.write_all(config::process(plan, &program, &plan.sandbox, false).to_string().as_bytes())?;
+    process.write_all(config::command(plan, &program).to_string().as_bytes())?;
     join_init()?;
     let mut command = plan.container.runtime.command(&["exec", "--process", "/proc/self/fd/0"], &plan.container.dir);
     command.stdin(process).status().map(exit_code)

@@ -3,6 +3,7 @@
 //! The init is this program and not one of the image's, so it is started before the runtime and not by it. Process 1
 //! cannot die of a signal of its own, so it is the keeper that ends as the program did.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -16,12 +17,14 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, fork};
+use procfs::process::Process;
 use rustix::process::{
     DumpableBehavior, Pid, Signal, WaitOptions, geteuid, kill_process_group, set_dumpable_behavior, wait,
 };
 
 use super::terminal::{self, Relay};
 use super::{FAILED, Failure, INIT_PID, Plan, config, mounts};
+use crate::os::user::User;
 
 const PROGRAM_PID: &str = "program.pid";
 
@@ -90,6 +93,7 @@ fn start(plan: &Plan, directory: File) -> Result<(Pid, Option<Relay>), Failure> 
     if !is_same_file(&directory, format!("/proc/{}/cwd", program.as_raw_pid()))? {
         return Err(io::Error::other(format!("{:?} was replaced during the start", plan.directory)).into());
     }
+    plan.user.iter().try_for_each(|user| check_groups(program, user))?;
     // A kill that began before the program's process existed does not reach it.
     let kills = SigSet::from(nix::sys::signal::SIGTERM);
     let pending = SignalFd::with_flags(&kills, SfdFlags::SFD_NONBLOCK).and_then(|kills| kills.read_signal());
@@ -100,6 +104,15 @@ fn start(plan: &Plan, directory: File) -> Result<(Pid, Option<Relay>), Failure> 
     runtime.run(&["start"], dir)?;
     symlink(pid_on_host, INIT_PID)?;
     Ok((program, relay))
+}
+
+/// runc looks each group's id up as a name in the container's `/etc/group`, which can thus trade it for any other.
+fn check_groups(program: Pid, user: &User) -> io::Result<()> {
+    let status = Process::new(program.as_raw_pid()).and_then(|it| it.status()).map_err(io::Error::other)?;
+    if BTreeSet::from_iter(&status.groups) != BTreeSet::from_iter(user.groups()) {
+        return Err(io::Error::other(format!("its /etc/group would change the groups of {:?}", user.name())));
+    }
+    Ok(())
 }
 
 /// Passes signals on and reaps orphans, until no other process is left. As without a container, what the program

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use apportion_process_kit::images::{agent_with_runc, busybox, digest, layer};
+use apportion_process_kit::images::{agent_with_runc, busybox, can_contain, digest, layer};
 use apportion_process_kit::registry::Registry;
 use serde_json::json;
 
@@ -12,6 +12,9 @@ use crate::process::wait_until;
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_job_keeps_its_digest_when_the_tag_moves_and_an_agent_pulls_it_once() {
+    if !can_contain() {
+        return;
+    }
     let (registry, mut cluster, image) = start("");
     let gang = cluster.run(&format!("run --gang --count 4 --image {image} -- cat /version"));
     assert_eq!(gang.success().matches("one").count(), 4);
@@ -36,6 +39,9 @@ fn a_job_keeps_its_digest_when_the_tag_moves_and_an_agent_pulls_it_once() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn an_image_that_is_not_to_be_had_fails_its_job_once() {
+    if !can_contain() {
+        return;
+    }
     let (registry, cluster, image) = start("--image-cache-size 8");
     let push = |name, layer| registry.push_image(name, &[layer], json!({}));
     let damaged = layer(&[("a", b"right")]);
@@ -69,6 +75,9 @@ fn an_image_that_is_not_to_be_had_fails_its_job_once() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn the_least_recently_used_image_makes_room() {
+    if !can_contain() {
+        return;
+    }
     // There is room for two.
     let (registry, cluster, _) = start(&format!("--image-cache-size {}KiB", busybox().len() * 5 / 2 / 1024));
     let downloads_after = |version| {
@@ -84,6 +93,9 @@ fn the_least_recently_used_image_makes_room() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_kill_ends_a_pull_that_hangs() {
+    if !can_contain() {
+        return;
+    }
     let (_registry, cluster, _) = start("");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     cluster

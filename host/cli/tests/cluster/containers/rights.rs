@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use apportion_process_kit::images::{busybox, layer};
+use apportion_process_kit::images::{busybox, can_contain, can_contain_as, layer};
 use apportion_process_kit::registry::{Registry, installed};
 use serde_json::json;
 
@@ -26,6 +26,9 @@ fn can_switch_users() -> bool {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_container_is_walled_in_and_has_no_cgroup_of_its_own() {
+    if !can_contain() {
+        return;
+    }
     let (_registry, cluster, image) = start("");
     let run = |script: &str| cluster.run(&format!("run --image {image} -- sh -c {script}"));
     assert_eq!(run("grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status").success(), "NoNewPrivs:\t1\nSeccomp:\t2\n");
@@ -39,7 +42,7 @@ fn a_container_is_walled_in_and_has_no_cgroup_of_its_own() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_task_runs_as_its_user_and_sees_only_the_paths_that_the_operator_allows() {
-    if !can_switch_users() {
+    if !can_switch_users() || !can_contain() {
         return;
     }
     let host = tempfile::tempdir().unwrap();
@@ -76,8 +79,30 @@ fn a_task_runs_as_its_user_and_sees_only_the_paths_that_the_operator_allows() {
 
 #[test]
 #[ignore = "needs tests/registry/install"]
+fn an_image_cannot_add_to_its_users_groups() {
+    if !can_switch_users() || !can_contain() {
+        return;
+    }
+    let (registry, cluster, _) = start("");
+    // runc looks a group's id up as a name first.
+    let group = format!("{NOBODY}:x:6:\n");
+    let push = |name, content| registry.push_image(name, &[busybox(), layer(&[("etc/group", content)])], json!({}));
+    let refused = cluster.run(&format!("run --user nobody --image {} -- id -G", push("file:1", group.as_bytes())));
+    assert!(refused.code == Some(125) && refused.stderr.contains("would change the groups"), "{refused:?}");
+
+    // A task can also write the file once it runs, for its checks to find.
+    let flags = format!("--detach --name late --user nobody --image {}", push("link:1", b"-> /tmp/group"));
+    let script = format!("echo '{group}' >/tmp/group; echo 'id -G >>stdout' >a; busybox chmod +x a; exec sleep 600");
+    cluster.run(&format!("run {flags} --health-cmd ./a --health-interval 100ms -- sh -c {script}")).success();
+    assert_eq!(cluster.first_line("late"), NOBODY.to_string());
+    cluster.run("kill late").success();
+    cluster.wait_for("tasks", "late", "state", "killed");
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
 fn an_agent_that_is_not_root_runs_images_as_its_own_user() {
-    if !can_switch_users() {
+    if !can_switch_users() || !can_contain_as(NOBODY, NOBODY) {
         return;
     }
     let (registry, dir) = (Registry::open(), tempfile::tempdir().unwrap());

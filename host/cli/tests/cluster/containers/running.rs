@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use apportion_process_kit::images::agent_with_runc;
+use apportion_process_kit::images::{agent_with_runc, can_contain};
 use apportion_process_kit::registry::{Registry, installed};
 use rustix::process::Signal;
 
@@ -15,6 +15,9 @@ use crate::terminal::TYPIST;
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_job_sees_its_image_and_its_sandbox_and_leaves_the_image_as_it_was() {
+    if !can_contain() {
+        return;
+    }
     let (_registry, cluster, image) = start("");
     cluster
         .write("script", "cat /version; test ! -e /deleted -a ! -e /usr && echo $FROM_IMAGE $MINE; echo 2 >/version");
@@ -39,6 +42,9 @@ fn a_job_sees_its_image_and_its_sandbox_and_leaves_the_image_as_it_was() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_task_ends_as_its_program_does() {
+    if !can_contain() {
+        return;
+    }
     let (_registry, cluster, image) = start("");
     for (command, code, message) in [
         ("sh -c exit 125", 125, "exited with code 125"),
@@ -62,6 +68,9 @@ fn a_task_ends_as_its_program_does() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_container_outlives_its_agent_and_gets_one_sigterm_and_its_grace() {
+    if !can_contain() {
+        return;
+    }
     let (mut registry, mut cluster, image) = start("");
     // Only a check that runs in this very container finds the file.
     let script = "trap 'echo term; left=10' TERM; left=-1; touch /tmp/up; echo up; \
@@ -91,6 +100,9 @@ fn a_container_outlives_its_agent_and_gets_one_sigterm_and_its_grace() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_program_without_a_handler_dies_of_sigterm_and_a_deaf_one_after_its_grace() {
+    if !can_contain() {
+        return;
+    }
     let (_registry, cluster, image) = start("");
     for (name, grace, trap, code) in [("plain", "10m", "", 143), ("deaf", "200ms", "trap '' TERM;", 137)] {
         let flags = format!("--detach --name {name} --image {image} --kill-grace {grace}");
@@ -104,6 +116,9 @@ fn a_program_without_a_handler_dies_of_sigterm_and_a_deaf_one_after_its_grace() 
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_shell_in_a_container_has_job_control() {
+    if !can_contain() {
+        return;
+    }
     let (_registry, cluster, image) = start("");
     let mut python = Command::new("python3");
     python.args(["-c", TYPIST, env!("CARGO_BIN_EXE_apportion"), "run", "--tty", "--env", "PS1=ready> "]);
@@ -114,6 +129,9 @@ fn a_shell_in_a_container_has_job_control() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_job_waits_for_an_agent_that_can_run_images() {
+    if !can_contain() {
+        return;
+    }
     let registry = Registry::open();
     let image = registry.push_busybox("busybox:1", "one");
     let mut cluster = Cluster::start(&["cpus:4 --container-runtime none"]);
@@ -131,6 +149,9 @@ fn a_job_waits_for_an_agent_that_can_run_images() {
 #[test]
 #[ignore = "needs tests/registry/install"]
 fn a_container_gets_the_gpus_that_it_holds_and_no_others() {
+    if !can_contain() {
+        return;
+    }
     let (registry, files) = (Registry::open(), tempfile::tempdir().unwrap());
     let (image, dir) = (registry.push_busybox("busybox:1", "one"), files.path().display());
     fs::write(files.path().join("libcuda.so"), "driver\n").unwrap();

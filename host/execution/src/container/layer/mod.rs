@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
+use std::hash::BuildHasher;
 use std::io::{self, BufRead, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{lchown, symlink};
@@ -22,6 +23,8 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
 /// What an entry takes on the disk besides its data.
 const ENTRY_BYTES: u64 = 4096;
+/// What Linux allows.
+const MAX_PATH_BYTES: usize = 4095;
 /// The `tar` crate reads an entry's long names and attributes into memory, however large they are.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
@@ -41,12 +44,13 @@ pub fn apply_layer(
         _ => Box::new(layer),
     };
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut layer = Layer { root: Root::open(root)?, own: HashSet::new(), keeps_owners: geteuid().is_root() };
+    let mut layer = Layer { root: Root::open(root)?, own: Paths::default(), keeps_owners: geteuid().is_root() };
     for entry in Archive::new(Rationed { inner: tar, allowance: &allowance }).entries()? {
         let mut entry = entry?;
-        make_room(entry.size().saturating_add(ENTRY_BYTES))?;
+        let path = relative(&entry.path()?)?;
+        // A path's directories are made whether or not they have entries.
+        make_room(entry.size().saturating_add(ENTRY_BYTES * (1 + layer.own.insert_parents(&path))))?;
         allowance.set(entry.size().saturating_add(MAX_HEADER_BYTES));
-        let path = entry.path()?.into_owned();
         layer.apply(&path, &mut entry).map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))?;
         io::copy(&mut entry, &mut io::sink())?;
         allowance.set(MAX_HEADER_BYTES);
@@ -57,29 +61,22 @@ pub fn apply_layer(
 struct Layer {
     root: Root,
     /// The paths that this layer has so far, with their directories. Its own whiteouts spare them.
-    own: HashSet<PathBuf>,
+    own: Paths,
     keeps_owners: bool,
 }
 
 impl Layer {
     fn apply(&mut self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
-        let path = relative(path)?;
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
-        self.claim(parent);
         match name.as_bytes().strip_prefix(WHITEOUT) {
             Some(_) if name == OPAQUE => self.hide_in(parent),
             Some(b"" | b"." | b"..") => Err(io::Error::other("this whiteout names no file")),
             Some(hidden) => self.hide(&parent.join(OsStr::from_bytes(hidden))),
             None => {
-                self.claim(&path);
-                self.create(&path, entry)
+                self.own.insert(path);
+                self.create(path, entry)
             }
         }
-    }
-
-    fn claim(&mut self, path: &Path) {
-        let new = Vec::from_iter(path.ancestors().take_while(|path| !self.own.contains(*path)));
-        self.own.extend(new.into_iter().map(Path::to_owned));
     }
 
     fn create(&self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
@@ -128,9 +125,31 @@ impl Layer {
     }
 }
 
+/// A set of paths. It keeps only their keyed hashes, since a small archive can name gigabytes of paths.
+#[derive(Default)]
+struct Paths(HashSet<u64>);
+
+impl Paths {
+    fn insert(&mut self, path: &Path) -> bool {
+        self.0.insert(self.0.hasher().hash_one(path))
+    }
+
+    /// Returns how many of the directories above `path` are new.
+    fn insert_parents(&mut self, path: &Path) -> u64 {
+        path.ancestors().skip(1).take_while(|parent| self.insert(parent)).count() as u64
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        self.0.contains(&self.0.hasher().hash_one(path))
+    }
+}
+
 fn relative(path: &Path) -> io::Result<PathBuf> {
+    if path.as_os_str().len() > MAX_PATH_BYTES {
+        return Err(io::Error::other(format!("a path is longer than {MAX_PATH_BYTES} bytes")));
+    }
     if path.components().any(|part| part == Component::ParentDir) {
-        return Err(io::Error::other("a path with `..` in it may lead outside the image"));
+        return Err(io::Error::other(format!("{path:?} has `..` in it, which may lead outside the image")));
     }
     Ok(path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
 }

@@ -124,3 +124,29 @@ fn a_layer_that_is_cut_short_or_too_large_is_refused() {
     let refused = apply_layer(&dir.path().join("root"), &tar(&["big"])[..], |_| Err(io::Error::other("no room")));
     assert!(refused.is_err() && !dir.path().join("root/big").exists());
 }
+
+#[test]
+fn a_deep_path_pays_for_its_directories_and_an_overlong_one_is_refused() {
+    let layer = |paths: &[String]| {
+        let mut builder = Builder::new(Vec::new());
+        for path in paths {
+            let mut header = Header::new_gnu();
+            header.set_mode(0o644);
+            header.set_size(0);
+            builder.append_data(&mut header, path, io::empty()).unwrap();
+        }
+        builder.into_inner().unwrap()
+    };
+    let (dir, mut taken) = (scene(), 0);
+    let (root, deep) = (dir.path().join("root"), layer(&["a/".repeat(2000) + "file", OPAQUE.into()]));
+    let make_room = |bytes| {
+        taken += bytes;
+        Ok(())
+    };
+    apply_layer(&root, &deep[..], make_room).unwrap();
+    crate::os::removal::delete_tree(&root.join("a")).unwrap();
+    assert!(taken > 2000 * ENTRY_BYTES, "{taken}");
+
+    let error = apply(&dir, &layer(&["a/".repeat(5000) + "file"])).unwrap_err().to_string();
+    assert!(error.contains("longer than") && error.len() < 500, "{error}");
+}
