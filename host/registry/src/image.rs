@@ -70,14 +70,14 @@ impl fmt::Display for Image {
     }
 }
 
-/// The image by its digest. The registry is asked only if the name has none.
-pub fn resolve_image(image: &Image) -> Result<Image> {
-    if image.digest().is_some() {
-        return Ok(image.clone());
+/// The digest that the name stands for. The registry is asked only if the name has none.
+pub fn resolve_image(image: &Image) -> Result<String> {
+    match image.digest() {
+        Some(digest) => Ok(digest.into()),
+        None => {
+            Repository::with(&image.0, async |repository| retrying(async || repository.manifest_digest().await).await)
+        }
     }
-    image.at(&Repository::with(&image.0, async |repository| {
-        retrying(async || repository.manifest_digest().await).await
-    })?)
 }
 
 /// Hands the image's layers to `sink`. Of an image for several platforms, it takes this machine's.

@@ -123,7 +123,7 @@ impl Repository {
 
     fn explain(&self, error: &Error) -> Error {
         use OciDistributionError::{
-            AuthenticationFailure, RegistryError, RequestError, ServerError, UnauthorizedError,
+            AuthenticationFailure, DigestError, RegistryError, RequestError, ServerError, UnauthorizedError,
         };
 
         let registry = self.reference.registry();
@@ -134,6 +134,7 @@ impl Repository {
                     Err(lack) => format!("the registry wants credentials, and {lack}; run `docker login {registry}`"),
                 }
             }
+            Some(DigestError(cause)) => format!("the manifest is damaged: {cause}"),
             Some(RequestError(_)) => format!("cannot reach {registry}: {}", error.root_cause()),
             Some(RegistryError { envelope, .. }) => {
                 let messages: Vec<_> = envelope.errors.iter().map(|error| error.message.as_str()).collect();

@@ -3,6 +3,7 @@
 //! ```text
 //! WORK/images/DIGEST/root           the root file system, with all layers applied
 //! WORK/images/DIGEST/image.json     its size and configuration; the file's time is that of its last use
+//! WORK/images/DIGEST/name-HASH      an empty file, whose time is when that name last stood for this digest
 //! WORK/containers/LAUNCH/image      a link to that root, which keeps the image in the cache across restarts
 //! ```
 
@@ -20,6 +21,7 @@ use apportion_execution::os::removal::{children, delete_tree};
 use apportion_execution::os::space::free_space;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio::sync::Mutex as Turn;
 use tracing::{info, warn};
 use uuid::Uuid;
@@ -82,6 +84,19 @@ impl Cache {
         symlink(Path::new("../..").join(IMAGES).join(name_of(digest)).join(ROOT), link)?;
         let _ = File::open(image.join(DESCRIPTION)).and_then(|file| file.set_modified(SystemTime::now()));
         Ok(describe(&image).map(|(_, description)| description))
+    }
+
+    /// Notes that `name` stands for an image that is here.
+    pub(super) fn remember(&self, name: &str, digest: &str) -> io::Result<()> {
+        File::create(self.image_dir(digest).join(marker_of(name)))?.set_modified(SystemTime::now())
+    }
+
+    /// The digest of the image here that `name` has stood for most recently.
+    pub(super) fn recall(&self, name: &str) -> Option<String> {
+        let (marker, images) = (marker_of(name), children(&self.images).filter(|dir| !is_scrap(dir)));
+        let (_, image) =
+            images.filter_map(|dir| Some((dir.join(&marker).metadata().ok()?.modified().ok()?, dir))).max()?;
+        Some(image.file_name()?.to_str()?.replacen('-', ":", 1))
     }
 
     /// Removes a container that has ended, and lets go of its image.
@@ -180,6 +195,10 @@ impl Cache {
 
 fn name_of(digest: &str) -> String {
     digest.replace(':', "-")
+}
+
+fn marker_of(name: &str) -> String {
+    format!("name-{}", hex::encode(Sha256::digest(name)))
 }
 
 fn is_scrap(dir: &Path) -> bool {

@@ -50,6 +50,8 @@ pub(crate) struct ImagePlan {
 pub(crate) enum Version {
     /// The one that the name stands for now.
     Current,
+    /// The one that the name stood for when this agent last asked, if that is still in the cache.
+    Cached,
     Pinned(String),
     /// The master has the last word, so that a job's tasks all run the same.
     ToBePinned,
@@ -158,18 +160,27 @@ impl Images {
 
     async fn obtain(&self, task: &Task, name: &str, version: Version) -> io::Result<Description> {
         let named: Image = name.parse().map_err(io::Error::other)?;
-        let at = |digest: &str| named.at(digest).map_err(io::Error::other);
-        if let Version::Pinned(digest) = &version {
-            return pull::obtain(&self.cache, task.record.id(), &at(digest)?).await;
+        let (launch, whole_name) = (task.record.id(), named.to_string());
+        let obtain_at =
+            async |digest: &str| pull::obtain(&self.cache, launch, &named.at(digest).map_err(io::Error::other)?).await;
+        let known = match &version {
+            Version::Pinned(digest) => Some(digest.clone()),
+            Version::Cached => {
+                let (cache, name) = (self.cache.clone(), whole_name.clone());
+                spawn_blocking(move || cache.recall(&name)).await?
+            }
+            Version::Current | Version::ToBePinned => None,
+        };
+        if let Some(digest) = known {
+            return obtain_at(&digest).await;
         }
         let unresolved = named.clone();
         let current = on_own_thread(move |_| resolve_image(&unresolved)).await?.map_err(io::Error::other)?;
-        let description = pull::obtain(&self.cache, task.record.id(), &current).await?;
+        let description = obtain_at(&current).await?;
+        let (cache, digest) = (self.cache.clone(), current.clone());
+        spawn_blocking(move || cache.remember(&whole_name, &digest)).await??;
         match version {
-            Version::ToBePinned => {
-                let pinned = ask_master(task, current.digest().unwrap_or_default()).await;
-                pull::obtain(&self.cache, task.record.id(), &at(&pinned)?).await
-            }
+            Version::ToBePinned => obtain_at(&ask_master(task, &current).await).await,
             _ => Ok(description),
         }
     }

@@ -21,7 +21,7 @@ const STEP_BYTES: u64 = 1 << 20;
 /// a digest. Cancelling this stops the pull, which a launch that has waited then begins anew.
 pub(super) async fn obtain(cache: &Arc<Cache>, launch: &str, image: &Image) -> io::Result<Description> {
     let digest = image.digest().ok_or(io::ErrorKind::InvalidInput)?.to_owned();
-    let _turn = cache.turn_to_pull(&digest).lock_owned().await;
+    let turn = cache.turn_to_pull(&digest).lock_owned().await;
     let claim = {
         let (cache, launch, digest) = (cache.clone(), launch.to_owned(), digest.clone());
         move || cache.claim(&launch, &digest)
@@ -32,7 +32,12 @@ pub(super) async fn obtain(cache: &Arc<Cache>, launch: &str, image: &Image) -> i
     info!(%image, "pulling an image");
     let (cache, image, cancel) = (cache.clone(), image.clone(), CancellationToken::default());
     let _cancel_when_dropped = cancel.clone().drop_guard();
-    on_own_thread(move |_| cache.add(&digest, |dir| unpack(&image, dir, Room::new(&cache, &cancel)))).await?
+    on_own_thread(move |_| {
+        // A pull that is cancelled late still replaces the image, so the next one has to wait for that.
+        let _turn = turn;
+        cache.add(&digest, |dir| unpack(&image, dir, Room::new(&cache, &cancel)))
+    })
+    .await?
 }
 
 fn unpack(image: &Image, dir: &Path, room: Room) -> io::Result<Description> {

@@ -35,12 +35,17 @@ pub(super) fn plan(
     }
     Ok(ImagePlan {
         name: name.into(),
-        version: Version::Current,
+        version: if wants_pull(info) { Version::Current } else { Version::Cached },
         entrypoint_arguments: entrypoint_arguments(info, command),
         uses_working_dir: true,
         mounts,
         host_mounts: HostMounts::Listed(of_host),
     })
+}
+
+fn wants_pull(info: &ContainerInfo) -> bool {
+    let mesos_image = info.mesos.as_ref().and_then(|mesos| mesos.image.as_ref());
+    info.docker.as_ref().is_some_and(|docker| docker.force_pull_image()) || mesos_image.is_some_and(|it| !it.cached())
 }
 
 /// Mesos's two containerizers differ: Docker's passes `value` to the entrypoint, and the other runs it in its place.

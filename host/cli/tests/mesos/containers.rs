@@ -81,6 +81,30 @@ fn the_command_and_the_entrypoint_combine_as_in_mesos() {
 
 #[test]
 #[ignore = "needs tests/registry/install"]
+fn an_image_that_the_agent_has_needs_no_registry_unless_the_task_asks_for_a_pull() {
+    if !can_contain() {
+        return;
+    }
+    let (mut registry, cluster) = (Registry::open(), cluster_with_runc(""));
+    let image = registry.push_busybox("busybox:1", "one");
+    let version = |id, container| {
+        run(&cluster, id, json!({"container": container, "command": {"value": "cat /version"}}), "TASK_FINISHED").1
+    };
+    let (mut forced, mut uncached) = (docker(&image), mesos(&image));
+    forced["docker"]["force_pull_image"] = true.into();
+    uncached["mesos"]["image"]["cached"] = false.into();
+
+    assert_eq!(version("first", docker(&image)), "one\n");
+    registry.push_busybox("busybox:1", "two");
+    assert_eq!([version("cached", mesos(&image)), version("forced", forced)], ["one\n", "two\n"]);
+    registry.push_busybox("busybox:1", "one");
+    assert_eq!(version("uncached", uncached), "one\n");
+    registry.stop();
+    assert_eq!(version("alone", docker(&image)), "one\n");
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
 fn host_paths_are_mounted_only_where_the_operator_allows() {
     if !can_contain() {
         return;

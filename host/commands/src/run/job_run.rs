@@ -97,7 +97,7 @@ impl JobRun {
         let _ = self.console.flush().await;
         let Some(lines) = lines else { return Ok(Outcome { job: Some(job), exit_code: 0 }) };
         let ended = tokio::select! {
-            ended = self.attach(id, lines, &job.waiting_reason) => ended,
+            ended = self.attach(&job, lines) => ended,
             Err(error) = self.kill_when_unwanted(id) => Err(error),
         };
         let written = self.console.flush().await;
@@ -117,18 +117,21 @@ impl JobRun {
     }
 
     /// Relays the job's output, and returns the job once it has ended and all of that is queued.
-    async fn attach(&self, id: &str, lines: Lines, reason_given: &str) -> Result<(v1::Job, Delivery)> {
+    async fn attach(&self, submitted: &v1::Job, lines: Lines) -> Result<(v1::Job, Delivery)> {
+        let id = &submitted.id;
         let watch = JobWatch::open(&self.master, id).await.map_err(|status| self.master.error(&status))?;
         let mut relay = Relay::new(self.master.connect_again().await?, self.console.clone(), lines);
-        let recipient = Recipient::default();
+        let (recipient, launched) = (Recipient::default(), CancellationToken::new());
         let observe = |task| {
+            launched.cancel();
             recipient.observe(&task);
             relay.observe(task);
         };
         let job = tokio::select! {
             job = watch.until_ended(observe) => job?,
             never = self.feed(&recipient) => match never {},
-            never = self.explain_wait(id, reason_given) => match never {},
+            never = self.explain_wait(id, &submitted.waiting_reason) => match never {},
+            never = self.explain_pull(submitted, &launched) => match never {},
         };
         let delivery = relay.finish(Some(&job)).await;
         self.note_end(&job).await;
@@ -141,7 +144,8 @@ impl JobRun {
         if let Some(v1::job::Failure { task_id, message, .. }) = job.first_failure.as_ref().filter(|_| is_failed_gang) {
             self.console.note(format!("the gang has failed because of task {task_id}: {message}")).await;
         }
-        if !job.end_reason.is_empty() {
+        let is_said = job.first_failure.as_ref().is_some_and(|failure| failure.message == job.end_reason);
+        if !job.end_reason.is_empty() && !is_said {
             self.console.note(format!("job {} has ended: {}", job.id, job.end_reason)).await;
         }
     }
@@ -181,6 +185,18 @@ impl JobRun {
             let reason = if job.waiting_reason.is_empty() { "no reason is known yet" } else { &job.waiting_reason };
             if reason_given.is_empty() || !["", reason_given].contains(&job.waiting_reason.as_str()) {
                 self.note_wait(id, reason).await;
+            }
+        }
+        pending().await
+    }
+
+    /// Says why nothing happens, if the first task takes a while to get the job's image.
+    async fn explain_pull(&self, v1::Job { id, image, .. }: &v1::Job, launched: &CancellationToken) -> Infallible {
+        if !image.is_empty() {
+            launched.cancelled().await;
+            sleep(EXPLAIN_WAIT_AFTER).await;
+            if JobWatch::snapshot(&self.master, id).await.is_ok_and(|job| job.image_digest.is_empty()) {
+                self.console.note(format!("job {id} is pulling the image {image}")).await;
             }
         }
         pending().await

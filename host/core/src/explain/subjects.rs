@@ -1,7 +1,7 @@
 //! What there is to say about each kind of subject.
 
 use apportion_abi::{AccountId, RequestId, RoleId};
-use apportion_types::{JobState, TaskState};
+use apportion_types::{JobState, TaskReason, TaskState};
 use rustc_hash::FxHashSet;
 
 use super::verdict::without_stop;
@@ -30,6 +30,9 @@ impl View<'_> {
                 } else {
                     finding
                 }]
+            }
+            (.., None) if let (Some(image), None) = (&info.job.command.image, &info.job.image_digest) => {
+                vec![Finding::new("pulling_image", format!("It is pulling the image {image}."))]
             }
             (.., None) => {
                 let live = counted(info.live as usize, "live task");
@@ -100,7 +103,7 @@ impl View<'_> {
         let finding = Finding::new("task_ended", text);
         if task.state == TaskState::TimedOut {
             return finding.remedy("Give it a longer time limit.");
-        } else if task.state != TaskState::Failed {
+        } else if task.state != TaskState::Failed || task.reason == Some(TaskReason::ImageUnavailable) {
             return finding;
         }
         let framework = format!("--framework={}", task.launch.framework);

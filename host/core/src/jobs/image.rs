@@ -39,7 +39,7 @@ impl Cluster {
         Ok(self.jobs[serial].spec.image_digest.clone().unwrap_or(digest))
     }
 
-    /// Once one agent has had the image, another's failure to get it is a failure of one task, like any other.
+    /// Once one agent has had the image, a task whose own cannot get it is tried again instead.
     pub(super) fn give_up_if_image_is_missing(&mut self, serial: u64, status: &TaskStatus) {
         let job = &self.jobs[serial];
         if status.reason == Some(TaskReason::ImageUnavailable) && job.lacks_image() && !job.killed {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_abi::{AgentId, RequestId};
-use apportion_types::JobState;
+use apportion_types::{JobState, TaskReason};
 use smallvec::SmallVec;
 
 use super::ending::Ending;
@@ -87,7 +87,8 @@ impl Cluster {
         }
         // A service can do with another index in place of one that may still be running.
         let is_retired = self.jobs[serial].spec.service && !is_dead;
-        let mut rerun = self.rerun_after(&self.jobs[serial], position, launch, ending).filter(|_| !is_retired);
+        let rerun = self.rerun_after(&self.jobs[serial], position, launch, ending, status.reason);
+        let mut rerun = rerun.filter(|_| !is_retired);
         let (job, stage) = (&mut self.jobs[serial], rerun.as_ref().map(|rerun| rerun.stage));
         if let Some(rerun) = rerun.as_mut().filter(|_| stage == Some(Stage::Requeued) && moving_to.is_some()) {
             // Like a retry, it asks by itself and keeps off the agent where it was.
@@ -106,8 +107,16 @@ impl Cluster {
     }
 
     /// What is to become of a task that has ended. With `None`, it never runs again.
-    fn rerun_after(&self, job: &Job, position: u32, launch: &Launch, ending: Ending) -> Option<Rerun> {
+    fn rerun_after(
+        &self,
+        job: &Job,
+        position: u32,
+        launch: &Launch,
+        ending: Ending,
+        reason: Option<TaskReason>,
+    ) -> Option<Rerun> {
         let (service, may_requeue) = (job.spec.service, !job.spec.no_requeue);
+        let lacks_image = reason == Some(TaskReason::ImageUnavailable);
         let earlier = job.reruns.attempts(position);
         let mut attempts =
             Attempts { ended: earlier.ended.saturating_add(1), failed_on: None, moving_to: None, ..earlier };
@@ -119,6 +128,12 @@ impl Cluster {
             Ending::Crashed if may_requeue && attempts.crashes < self.config.max_requeues => {
                 attempts.crashes += 1;
                 Stage::Requeued
+            }
+            // Another agent has had the image. One that cannot get it would otherwise fail the job's tasks one by one.
+            Ending::Failed if lacks_image && !service && attempts.crashes < self.config.max_requeues => {
+                attempts.crashes += 1;
+                attempts.failed_on = Some(launch.agent.id.clone());
+                Stage::Retrying(self.now + attempts.backoff())
             }
             Ending::Finished | Ending::Failed | Ending::Crashed if service || attempts.failures < job.spec.retries => {
                 if service && self.now.since(launch.at) >= SOUND_RUN_TIME {

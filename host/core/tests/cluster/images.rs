@@ -13,7 +13,7 @@ fn with_job(demand: Demand) -> World {
     let (mut world, mut able) = (World::saved(Config::default()), agent("a", "cpus:4"));
     able.spec.container_runtime = Some("crun".into());
     [able, agent("b", "cpus:4")].into_iter().for_each(|agent| world.register_agent(agent).unwrap());
-    let mut spec = JobSpec { retries: 1, ..job(demand) };
+    let mut spec = JobSpec { retries: demand.gang.into(), ..job(demand) };
     Arc::make_mut(&mut spec.command).image = Some("python:3".into());
     world.submit_job(spec).unwrap();
     world
@@ -34,7 +34,7 @@ fn the_first_digest_holds_for_every_member_and_outlasts_the_master() {
 }
 
 #[test]
-fn one_task_tries_the_image_and_later_failures_are_each_tasks_own() {
+fn one_task_tries_the_image_and_later_failures_to_pull_need_no_retries() {
     let mut world = with_job(demand("ml", "cpus:1", 3));
     world.round(|round| round.place(&["b"]));
     assert!(world.launches().is_empty());

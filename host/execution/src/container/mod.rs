@@ -67,7 +67,7 @@ pub struct Container {
     pub working_dir: Option<PathBuf>,
 }
 
-/// All that the keeper is told.
+/// All that the keeper is told. A later release reads this too, to run checks in the container.
 #[derive(Serialize, Deserialize)]
 struct Plan {
     container: Container,

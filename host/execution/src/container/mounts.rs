@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
@@ -120,6 +120,7 @@ pub(super) fn assemble(plan: &Plan, is_rootless: bool) -> io::Result<File> {
     mount_image(is_rootless).map_err(failed_to("mount the image with overlayfs"))?;
     let root = Root::open(Path::new(ROOT))?;
     furnish(&root, plan).map_err(failed_to("prepare the image"))?;
+    let starts_in_image = root.find(&plan.directory).is_ok();
 
     let system = Mount { is_read_only: true, ..Mount::in_place(Path::new("/sys")) };
     let mut mounts =
@@ -132,12 +133,14 @@ pub(super) fn assemble(plan: &Plan, is_rootless: bool) -> io::Result<File> {
             .attach(&root, user.as_ref())
             .map_err(failed_to(format!("mount {source:?} at {:?}", mount.destination)))?;
     }
-    // The runtime would make a directory that is missing, and what the task wrote there would vanish with it.
-    let directory = act_as(user.as_ref(), || root.find(&plan.directory.join(".")));
+    // What a task wrote in a directory that was made only for its container would vanish with it.
+    let open_directory = || {
+        let directory = File::from(act_as(user.as_ref(), || root.find(&plan.directory.join(".")))?);
+        let is_mounted = directory.metadata()?.dev() != fs::metadata(ROOT)?.dev();
+        if starts_in_image || is_mounted { Ok(directory) } else { Err(io::Error::from(Errno::NOENT)) }
+    };
     let hint = "the image or one of the agent's --container-mount paths must have it";
-    directory
-        .map(File::from)
-        .map_err(|error| io::Error::other(format!("cannot start in {:?}: {error}; {hint}", plan.directory)))
+    open_directory().map_err(|error| io::Error::other(format!("cannot start in {:?}: {error}; {hint}", plan.directory)))
 }
 
 fn mount_image(is_rootless: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Getting images, and keeping them.
 
 use std::fs;
+use std::net::TcpListener;
 
 use apportion_process_kit::images::{agent_with_runc, busybox, can_contain, digest, layer};
 use apportion_process_kit::registry::Registry;
@@ -97,7 +98,7 @@ fn a_kill_ends_a_pull_that_hangs() {
         return;
     }
     let (_registry, cluster, _) = start("");
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     cluster
         .run(&format!("run --detach --name stuck --count 2 --image {}/a -- true", silent.local_addr().unwrap()))
         .success();
@@ -107,4 +108,37 @@ fn a_kill_ends_a_pull_that_hangs() {
     assert!(
         cluster.wait_for("tasks", "stuck", "state", "killed")["message"].as_str().unwrap().contains("being pulled")
     );
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
+fn the_user_is_told_of_a_slow_pull_and_of_its_failure_once() {
+    if !can_contain() {
+        return;
+    }
+    let (_registry, cluster, _) = start("");
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut run = cluster.spawn(&format!("run --name slow --image {}/a -- true", silent.local_addr().unwrap()));
+    run.wait_for("a word of the pull", |run| run.stderr().contains("is pulling the image").then_some(()));
+    assert!(cluster.run("explain slow").success().contains("is pulling the image"));
+    drop(silent);
+    let ended = run.wait();
+    assert!(ended.code == Some(1) && ended.stderr.matches("cannot pull the image").count() == 1, "{ended:?}");
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
+fn an_agent_that_cannot_get_the_image_costs_no_task() {
+    if !can_contain() {
+        return;
+    }
+    let (_registry, mut cluster, image) = start("");
+    let script = "while [ $APPORTION_TASK_INDEX = 0 -a ! -e go ]; do sleep 0.1; done";
+    let flags = format!("--detach --name wide --cpus 4 --count 3 --image {image}");
+    cluster.run(&format!("run {flags} -- sh -c echo $PWD; {script}")).success();
+    let sandbox = cluster.first_line(&format!("{}.0", cluster.find("jobs", "wide").unwrap()["id"].as_str().unwrap()));
+    cluster.agents.push(cluster.start_agent(1, &format!("{} --image-cache-size 1", agent_with_runc())));
+    wait_until("a pull to fail", || cluster.list("tasks").iter().any(|task| task["state"] == "failed"));
+    fs::write(format!("{sandbox}/go"), "").unwrap();
+    assert_eq!(cluster.run("wait wide").code, Some(0));
 }

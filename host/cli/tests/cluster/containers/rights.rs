@@ -67,9 +67,13 @@ fn a_task_runs_as_its_user_and_sees_only_the_paths_that_the_operator_allows() {
     let links =
         layer(&[("door", link.as_bytes()), ("dev", link.as_bytes()), (&format!("{dir}/open/closed/in/a")[1..], b"")]);
     let linked = registry.push_image("linked:1", &[busybox(), links], json!({}));
-    for (image, directory) in
-        [(&image, "/var/empty"), (&image, &format!("{dir}/open/closed/in")), (&linked, "/door/in")]
-    {
+    // The last is only on the way to a mount.
+    for (image, directory) in [
+        (&image, "/var/empty"),
+        (&image, &format!("{dir}/open/closed/in")),
+        (&linked, "/door/in"),
+        (&image, &dir.to_string()),
+    ] {
         let refused = run(image, &format!("--chdir {directory} -- ls"));
         assert!(refused.code == Some(125) && refused.stderr.contains("cannot start in"), "{refused:?}");
     }

@@ -83,8 +83,11 @@ impl Layer {
         let header = entry.header().clone();
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         let place = self.root.place(path)?;
+        // Old archives mark a directory only with a slash.
+        let is_old_dir = header.entry_type().is_file() && entry.path_bytes().ends_with(b"/");
+        let kind = if is_old_dir { EntryType::Directory } else { header.entry_type() };
         // An owner who is not root has to be able to go on unpacking, and to read the result.
-        match header.entry_type() {
+        match kind {
             EntryType::Directory => place.create_dir(header.mode()? & 0o1777 | 0o700)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let mut file = place.create_file(header.mode()? & 0o777 | 0o400)?;

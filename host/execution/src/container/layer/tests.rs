@@ -89,6 +89,16 @@ fn links_lead_into_the_image_and_never_out_of_it() {
 }
 
 #[test]
+fn old_archives_mark_a_directory_only_with_a_slash() {
+    let (dir, mut builder, mut header) = (scene(), Builder::new(Vec::new()), Header::new_old());
+    header.set_mode(0o755);
+    header.set_size(0);
+    ["a/", "a/b"].iter().try_for_each(|path| builder.append_data(&mut header, path, io::empty())).unwrap();
+    apply(&dir, &builder.into_inner().unwrap()).unwrap();
+    assert_eq!(files(&dir.path().join("root")), ["a/b"]);
+}
+
+#[test]
 fn nothing_in_a_layer_confers_rights() {
     let dir = scene();
     apply(&dir, &tar(&["su", "disk!"])).unwrap();
