@@ -39,10 +39,10 @@ enum Command {
     Dev(dev::Options),
     /// Run the master, which keeps the books and runs the policies
     #[command(after_help = "Examples:\n  apportion master --work-dir /var/lib/apportion --config apportion.toml")]
-    Master(master::Options),
+    Master(Box<master::Options>),
     /// Run an agent, which offers this machine to the master and runs tasks on it
     #[command(after_help = "Examples:\n  apportion agent --master 127.0.0.1:5050 --work-dir /var/lib/apportion-agent")]
-    Agent(agent::Options),
+    Agent(Box<agent::Options>),
     /// Check a master's config file
     #[command(subcommand)]
     Config(config::Command),
@@ -77,8 +77,8 @@ impl Command {
         match self {
             Self::Demo => block_on(demo::run()),
             Self::Dev(options) => block_on(dev::run(options)),
-            Self::Master(options) => block_on(master::run(options)),
-            Self::Agent(options) => block_on(agent::run(options)),
+            Self::Master(options) => block_on(master::run(*options)),
+            Self::Agent(options) => block_on(agent::run(*options)),
             Self::Config(command) => config::run(command),
             Self::Principal(command) => principal::run(command),
             // A client spends its time waiting, and more threads would only add to that.
