@@ -2,7 +2,7 @@
 //! offers that break quota. The master's config must allow preemption.
 
 use apportion_plugin::{
-    AgentId, Cause, Cluster, NoSettings, Reclaimer, Reclaiming, Request, RequestId, TaskId, Topics,
+    AgentId, Cause, Cluster, Forecast, NoSettings, Reclaimer, Reclaiming, Request, RequestId, TaskId, Topics,
 };
 
 const GRACE: i64 = 30_000;
@@ -19,8 +19,10 @@ fn best_move(cluster: &Cluster, (id, request): (RequestId, &Request)) -> Option<
         let lacks_room = !room.covers(size);
         room += &held;
         let helps = lacks_room && room.covers(size) && cluster.may_go(id, task.agent);
-        let mut others = cluster.agents().iter().filter(|&(other, _)| helps && other != task.agent);
-        let (to, _) = others.find(|(_, agent)| agent.free().unreserved().covers(&held))?;
+        // For a moment the task counts twice against its limits.
+        let (role, now) = (cluster[task.account].role, Forecast::new(cluster));
+        let mut others = cluster.agents().iter().map(|(id, _)| id).filter(|&other| helps && other != task.agent);
+        let to = others.find(|&other| now.seats(other, &[], role, &held, &cluster.budget(role)).count > 0)?;
         (task.job().may_requeue && !task.job().gang).then_some((task.launched_at, task_id, to))
     });
     moves.max().map(|(_, task, to)| (task, to))

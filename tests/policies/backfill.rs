@@ -1,16 +1,13 @@
 use std::collections::HashMap;
-use std::time::Duration;
 
 use apportion_core::Demand;
 use apportion_core_kit::{Rig, demand, finished, gang, seeds};
 use fastrand::Rng;
 
+use crate::timeline::{Timeline, lasting};
+
 fn rig() -> Rig {
     Rig::new("backfill", "pack")
-}
-
-fn lasting(seconds: u64, demand: Demand) -> Demand {
-    Demand { estimate: Some(Duration::from_secs(seconds)), ..demand }
 }
 
 fn task(size: &str, seconds: u64) -> Demand {
@@ -83,7 +80,7 @@ fn a_job_that_can_never_run_blocks_nothing() {
 #[test]
 fn a_job_at_a_limit_holds_back_only_what_is_under_that_limit() {
     let mut rig = rig();
-    rig.agent("n", "cpus:9").quota("a", "", "cpus:3").job("old", "a", "cpus:2", 1).job("first", "a/x", "cpus:2", 1);
+    rig.agent("n", "cpus:9").quota("a", "", "cpus:3").job("old", "a", "cpus:2", 1).job("first", "a/x", "cpus:3", 1);
     rig.job("same", "a/y", "cpus:1", 1).job("other", "b", "cpus:1", 1).framework("f", "a").settle();
     assert_eq!((running(&rig, ["first", "same", "other"]), rig.offers().len()), ([0, 0, 1], 0));
     assert_eq!(rig.reason("same"), "job-0-2 must be served first");
@@ -145,4 +142,23 @@ fn the_first_waiting_job_never_starts_later_than_it_was_promised() {
         promises += deadlines.len();
     }
     assert!(promises > 50 && passes > 50, "only {promises} promises and {passes} passes were put to the test");
+}
+
+#[test]
+fn the_shortest_can_go_first_until_another_has_waited_too_long() {
+    for (settings, order) in [
+        ("{}", "unknown long short"),
+        (r#"{"order": "shortest"}"#, "short long unknown"),
+        (r#"{"order": "shortest", "patience": "99s"}"#, "unknown short long"),
+    ] {
+        let (mut rig, mut timeline) = (Rig::new(&format!("backfill {settings}"), "pack"), Timeline::default());
+        timeline.job("old", 0, 100, task("cpus:1", 100)).job("unknown", 1, 1, demand("r", "cpus:1", 1));
+        timeline
+            .job("long", 50, 1, task("cpus:1", 20))
+            .job("short", 90, 1, task("cpus:1", 10))
+            .play(rig.agent("n", "cpus:1"), 999);
+        let mut jobs = ["unknown", "long", "short"];
+        jobs.sort_by_key(|&job| timeline.starts[job][0]);
+        assert_eq!(jobs.join(" "), order, "{settings}");
+    }
 }

@@ -11,9 +11,12 @@ fn picky(settings: &str) -> Plugin {
     RUNTIME.load(PolicyKind::Placer, &choice(&component("1.0.0-picky-placer"), settings)).unwrap()
 }
 
+/// Under these settings a gang gathers after a minute, though nothing has passed it.
+const IMPATIENT: &str = r#"{"patience": "1m"}"#;
+
 fn allocators() -> [Plugin; 2] {
-    let released = RUNTIME.load(PolicyKind::Allocator, &choice(&component("1.0.0-allocator"), "{}")).unwrap();
-    [shipped(PolicyKind::Allocator, "drf"), released]
+    let released = RUNTIME.load(PolicyKind::Allocator, &choice(&component("1.0.0-allocator"), IMPATIENT)).unwrap();
+    [shipped(PolicyKind::Allocator, &format!("drf {IMPATIENT}")), released]
 }
 
 fn under(allocator: Plugin, settings: &str, reclaimer: &str) -> Rig {
@@ -34,7 +37,7 @@ fn a_gang_gathers_in_one_rack_though_room_comes_sooner_in_two() {
     for allocator in allocators() {
         let mut rig = under(allocator, "{}", "limits");
         fill(&mut rig, "r", &[("a1", "rack:a"), ("b1", "rack:b"), ("a2", "rack:a"), ("b2", "rack:b")]);
-        rig.submit("gang", gang("r", "cpus:1", 2)).wait(630).finish("a1", 1).finish("b1", 1).wait(10);
+        rig.submit("gang", gang("r", "cpus:1", 2)).wait(90).finish("a1", 1).finish("b1", 1).wait(10);
         assert!(rig.placed("gang").is_empty());
         assert_eq!(rig.held(), ["a1 cpus:1"]);
         assert_eq!(rig.finish("a2", 1).settle().placed("gang"), ["a1", "a2"]);
@@ -47,7 +50,7 @@ fn a_gang_gathers_on_no_agent_that_the_placer_filters_out() {
         let mut rig = under(allocator, r#"{"max_price": 5}"#, "limits");
         rig.agent_with("dear", "cpus:1", "price:9");
         fill(&mut rig, "r", &[("m", "price:1"), ("n", "price:1")]);
-        rig.submit("gang", gang("r", "cpus:1", 2)).wait(630).finish("m", 1).wait(60);
+        rig.submit("gang", gang("r", "cpus:1", 2)).wait(90).finish("m", 1).wait(60);
         assert!(rig.placed("gang").is_empty());
         assert_eq!(rig.finish("n", 1).wait(1).placed("gang"), ["m", "n"]);
     }
@@ -55,9 +58,9 @@ fn a_gang_gathers_on_no_agent_that_the_placer_filters_out() {
 
 #[test]
 fn a_full_placeholder_starts_nothing_once_the_placer_has_changed_its_mind() {
-    let mut rig = under(shipped(PolicyKind::Allocator, "drf"), r#"{"max_price": 5}"#, "limits");
+    let mut rig = under(shipped(PolicyKind::Allocator, &format!("drf {IMPATIENT}")), r#"{"max_price": 5}"#, "limits");
     fill(&mut rig, "r", &[("m", "price:1"), ("n", "price:1")]);
-    rig.submit("gang", gang("r", "cpus:1", 2)).wait(630).finish("m", 1).wait(1);
+    rig.submit("gang", gang("r", "cpus:1", 2)).wait(90).finish("m", 1).wait(1);
     assert_eq!(rig.held(), ["m cpus:1"]);
     rig.cluster.replace_attributes("m", "price:9".parse().unwrap()).unwrap();
     rig.finish("n", 1).wait(3600);

@@ -2,8 +2,9 @@
 //!
 //! Two clusters live through the same random history. One runs the real components, which keep their
 //! indexes from round to round. The other starts the plain versions from a snapshot in every round, so
-//! a change that the feed or an index misses shows too. Gathering and reclaiming are left out, because
-//! they depend on what has happened before.
+//! a change that the feed or an index misses shows too. Gathering, reclaiming and where a guarantee is
+//! kept in one piece are left out, because they depend on what has happened before. So guarantees are lent wherever there is
+//! shaped demand.
 
 use std::ops::Range;
 
@@ -12,9 +13,8 @@ use apportion_core::{Cluster, Policy};
 use apportion_core_kit::Unsandboxed;
 use apportion_core_kit::{Audited, eager_config, seeds, shipped};
 use apportion_runtime::Policies;
-use fastrand::Rng;
 
-use crate::history::{act, add_agent};
+use crate::history::History;
 use crate::reference::{NoReclaimer, PlainDrf, PlainPack};
 use apportion_core::Config;
 
@@ -42,21 +42,21 @@ fn decide(cluster: &mut Cluster, policy: &mut dyn Policy, when: &str) -> Vec<Str
 }
 
 /// Returns the number of decisions that were compared.
-fn compare(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usize {
+fn compare<const LENDS: bool>(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usize {
     let mut compared = 0;
     for seed in seeds {
-        let (drf, pack) = (shipped(Allocator, r#"drf {"gather": false}"#), shipped(Placer, "pack"));
+        let (drf, pack) =
+            (shipped(Allocator, &format!(r#"drf {{"gather": false, "lend": {LENDS}}}"#)), shipped(Placer, "pack"));
         let mut tuned = Policies::without_reclaimer(drf, pack, 0);
         let mut worlds = [(); 2].map(|()| {
-            (Audited::new(Config { preemptions_per_minute: 10_000, ..eager_config() }), Rng::with_seed(seed))
+            let mut cluster = Audited::new(Config { preemptions_per_minute: 10_000, ..eager_config() });
+            let history = History::begin(&mut cluster, seed, agents, most_tasks);
+            (cluster, history)
         });
         for round in 0..rounds {
-            for (cluster, rng) in &mut worlds {
-                (0..if round == 0 { agents } else { 0 }).for_each(|_| add_agent(cluster, rng));
-                (0..rng.u32(1..5)).for_each(|_| _ = act(cluster, rng, most_tasks));
-            }
+            worlds.iter_mut().for_each(|(cluster, history)| history.go_on(cluster));
             let when = format!("seed {seed}, round {round}");
-            let mut plain = Unsandboxed::<PlainDrf, PlainPack, NoReclaimer>::new().unwrap();
+            let mut plain = Unsandboxed::<PlainDrf<LENDS>, PlainPack, NoReclaimer>::new().unwrap();
             let expected = decide(&mut worlds[1].0, &mut plain, &when);
             assert_eq!(decide(&mut worlds[0].0, &mut tuned, &when), expected, "{when}");
             compared += expected.len();
@@ -68,10 +68,15 @@ fn compare(seeds: Range<u64>, agents: u32, most_tasks: u32, rounds: u32) -> usiz
 
 #[test]
 fn on_small_crowded_clusters() {
-    assert!(compare(seeds(20), 4, 6, 80) > 1000);
+    assert!(compare::<true>(seeds(20), 4, 6, 80) > 1000);
+}
+
+#[test]
+fn with_guarantees_kept_from_open_demand() {
+    assert!(compare::<false>(seeds(10), 4, 0, 80) > 300);
 }
 
 #[test]
 fn on_clusters_large_enough_for_the_indexes_to_split_and_merge() {
-    assert!(compare(seeds(1), 700, 400, 25) > 1000);
+    assert!(compare::<true>(seeds(1), 700, 400, 25) > 1000);
 }

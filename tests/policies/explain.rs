@@ -112,8 +112,7 @@ fn a_job_that_could_not_start_as_the_first_is_not_told_to_get_ahead() {
     rig.job("j", "a", "cpus:3", 1).job("huge", "a", "cpus:5", 1).job("over", "b", "cpus:3", 1).settle();
     rig.quota("b", "", "cpus:2").settle();
     assert_eq!(commands(&rig, "j"), ["apportion explain job-0-2"]);
-    assert_eq!(commands(&rig, "over"), ["apportion quota set b --limit cpus:3"]);
-    assert!(commands(&rig, "huge").is_empty());
+    assert!(commands(&rig, "over").is_empty() && commands(&rig, "huge").is_empty());
 }
 
 #[test]
@@ -556,4 +555,36 @@ fn a_busy_role_on_a_large_cluster_is_explained_briefly() {
     let said = said(&rig, "a");
     assert!(said.contains(&"agents_with_room: On all 10000 agents, there is room for it.".to_owned()));
     assert_eq!((said.len(), said[8].as_str()), (9, "more: That is 3 of the 100 that are waiting."));
+}
+
+#[test]
+fn a_reclaimer_says_why_it_kills_nothing() {
+    let mut rig = Rig::reclaiming(r#"drf {"lend": true}"#, "preempt");
+    rig.cluster.name_policies(["drf", "pack", "preempt"]);
+    rig.agent("n", "cpus:4").quota("a", "cpus:3", "").quota("b", "cpus:2", "").job("old", "a", "cpus:1", 4).settle();
+    rig.job("plain", "c", "cpus:1", 1).job("beyond", "b", "cpus:3", 1).job("covered", "b", "cpus:2", 1).wait(1);
+    let why = |rig: &Rig, job| {
+        let finding = findings(rig, job).into_iter().find(|it| it.code == "not_preempting");
+        finding.map(|it| it.text.split_once(": ").unwrap().1.to_owned()).unwrap_or_default()
+    };
+    assert_eq!(why(&rig, "plain"), "it kills only for work that a guarantee covers, unless its settings say more.");
+    assert_eq!(why(&rig, "beyond"), "it kills nothing for work beyond what a role is short of its guarantee.");
+    assert_eq!(
+        why(&rig, "covered"),
+        "no tasks that it may kill would make room, without taking a role below its guarantee."
+    );
+    assert_eq!(why(rig.quota("a", "", "").wait(1), "covered"), "");
+}
+
+#[test]
+fn under_lending_no_guarantee_elsewhere_is_blamed_for_room_under_a_limit() {
+    let mut rig = Rig::new(r#"drf {"lend": true}"#, "pack");
+    rig.agent("n", "cpus:64")
+        .quota("org", "cpus:3", "cpus:4")
+        .quota("org/web", "cpus:3", "")
+        .quota("team", "cpus:9", "");
+    assert_eq!(
+        commands(rig.job("j", "org/batch", "cpus:2", 1).settle(), "j"),
+        ["apportion quota set org --limit cpus:5"]
+    );
 }

@@ -1,6 +1,8 @@
-use apportion_core::{Demand, PolicyKind};
-use apportion_core_kit::{RUNTIME, Rig, choice, demand, policies, seeds};
+use apportion_core::{Demand, JobSpec, PolicyKind};
+use apportion_core_kit::{RUNTIME, Rig, choice, demand, named_job, policies, seeds};
 use fastrand::Rng;
+
+use crate::timeline::{Timeline, lasting};
 
 const HOURLY: &str = r#"fairshare {"half_life": "1h"}"#;
 const HOUR: u64 = 3600;
@@ -116,7 +118,7 @@ fn it_decides_the_same_however_often_it_is_restarted() {
         let (mut live, mut log) = (Vec::new(), Vec::new());
         for step in 0..60 {
             let role = ["a", "a/x", "a/y", "b", "c/z"][rng.usize(..5)];
-            rig.job(&format!("j{step}"), role, &format!("cpus:{}", rng.u32(3..9)), 1);
+            rig.submit(&format!("j{step}"), lasting(99 * HOUR, demand(role, &format!("cpus:{}", rng.u32(3..9)), 1)));
             live.push(format!("j{step}"));
             if restarts {
                 rig.policies = policies(allocator, "pack", "limits");
@@ -137,4 +139,56 @@ fn it_decides_the_same_however_often_it_is_restarted() {
         assert_eq!(play(seed, HOURLY, true), undisturbed, "seed {seed}");
         assert_ne!(play(seed, r#"fairshare {"half_life": "7d"}"#, false), undisturbed, "history made no difference");
     }
+}
+
+#[test]
+fn the_users_of_a_role_take_turns_by_their_past_usage() {
+    for (cpus, latest) in [("cpus:1", 600), ("cpus:4", 200)] {
+        let (mut rig, mut timeline) = (Rig::new("fairshare", "pack"), Timeline::default());
+        timeline.job_of("first", "many", 0, 100, demand("r", "cpus:1", 30)).job_of(
+            "second",
+            "few",
+            1,
+            100,
+            demand("r", "cpus:1", 3),
+        );
+        let starts = &timeline.play(rig.agent("n", cpus), 9999).starts["few"];
+        assert!(starts[0] == 100 && starts[2] <= latest, "{cpus}: {starts:?}");
+    }
+    let mut rig = rig("fairshare");
+    ["first", "second"].into_iter().for_each(|user| {
+        _ = rig.submit_job(JobSpec { owner: user.into(), ..named_job(user, demand("r", "cpus:1", 30)) })
+    });
+    assert_eq!(rig.settle().placed("second").len(), 6, "an idle cluster is divided between them");
+}
+
+/// Which of two jobs, that each take the whole cluster, starts first once `hours` have passed since the first arrived.
+fn first_to_start(allocator: &str, hours: u64, [(early, a), (late, b)]: [(&str, Demand); 2]) -> &'static str {
+    let (mut rig, mut timeline) = (rig(allocator), Timeline::default());
+    timeline.job("old", 0, hours * HOUR + 9, demand("old", "cpus:12", 1));
+    timeline.job_of(early, "early", 1, 1, a).job_of(late, "late", hours * HOUR + 2, 1, b).play(&mut rig, 999 * HOUR);
+    if timeline.starts["early"] < timeline.starts["late"] { "early" } else { "late" }
+}
+
+#[test]
+fn size_age_and_priority_count_by_their_weights() {
+    let job = |role, hours, priority| Demand { priority, ..lasting(hours * HOUR, demand(role, "cpus:12", 1)) };
+    let sizes = || [("u", job("a", 24, 0)), ("v", job("b", 1, 0))];
+    assert_eq!(first_to_start("fairshare", 0, sizes()), "late");
+    assert_eq!(first_to_start(r#"fairshare {"size": 0}"#, 0, sizes()), "early");
+    assert_eq!(first_to_start("fairshare", 30, sizes()), "early");
+    assert_eq!(first_to_start(r#"fairshare {"age": 0}"#, 30, sizes()), "late");
+
+    let urgent_in = |role| [("u", job("a", 1, 0)), ("v", job(role, 2, 1))];
+    assert_eq!(first_to_start("fairshare", 0, urgent_in("a")), "late");
+    assert_eq!(first_to_start(r#"fairshare {"priority": 0}"#, 0, urgent_in("a")), "early");
+    assert_eq!(first_to_start("fairshare", 0, urgent_in("b")), "early", "priority is no way ahead of another role");
+}
+
+#[test]
+fn an_old_queue_does_not_hold_back_a_newcomer() {
+    let (mut rig, mut timeline) = (rig("fairshare"), Timeline::default());
+    timeline.job("backlog", 0, 12 * HOUR, lasting(12 * HOUR, demand("heavy", "cpus:1", 9999)));
+    timeline.job("new", 95 * HOUR, HOUR, lasting(40 * HOUR, demand("light", "cpus:1", 1)));
+    assert_eq!(timeline.play(&mut rig, 99 * HOUR).wait_of("new"), Some(HOUR));
 }

@@ -22,11 +22,8 @@ fn nothing_passes_the_first_request_that_has_to_wait() {
 #[test]
 fn killing_the_first_lets_the_rest_through() {
     let mut rig = rig();
-    rig.agent("n", "cpus:4")
-        .quota("a", "", "cpus:1")
-        .job("first", "a", "cpus:2", 1)
-        .job("second", "b", "cpus:1", 1)
-        .settle();
+    rig.agent("n", "cpus:4").quota("a", "", "cpus:2").job("old", "a", "cpus:1", 1);
+    rig.job("first", "a", "cpus:2", 1).job("second", "b", "cpus:1", 1).settle();
     assert_eq!(rig.reason("first"), "role a would be over its limit on cpus");
     assert_eq!(rig.placed("second").len(), 0);
     rig.cluster.kill_job("first").unwrap();

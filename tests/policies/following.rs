@@ -5,13 +5,13 @@ use apportion_core::PolicyKind::{self, Allocator, Placer, Reclaimer};
 use apportion_core::{Cluster, Policy, Proposal, RoundInput, Wanted};
 use apportion_core_kit::{Audited, Rig, eager_config, policies, seeds, shipped};
 use apportion_runtime::{Plugin, Policies, Shadow, ShadowReport, shipped_names};
-use fastrand::Rng;
 
-use crate::history::{act, add_agent};
+use crate::history::History;
 use apportion_core::Config;
 
 /// Gathering is left out, because it depends on what has happened before.
-const DRF: &str = r#"drf {"gather": false}"#;
+/// Who gathers, and where a guarantee is kept in one piece, both depend on earlier rounds.
+const DRF: &str = r#"drf {"gather": false, "lend": true}"#;
 
 fn with(kind: PolicyKind, candidate: &str) -> [Plugin; 3] {
     let mut names = [DRF, "pack", "limits"];
@@ -29,14 +29,10 @@ fn round(cluster: &mut Cluster, live: &mut Policies) -> (RoundInput, Proposal) {
 
 /// The rounds of a random history under `fifo` and `spread`. Each has both its changes and a snapshot.
 fn random_rounds(seed: u64, count: usize) -> Vec<(RoundInput, Proposal)> {
-    let (mut cluster, mut rng, mut live) = (
-        Audited::new(Config { preemptions_per_minute: 10_000, ..eager_config() }),
-        Rng::with_seed(seed),
-        policies("fifo", "spread", "limits"),
-    );
-    (0..4).for_each(|_| add_agent(&mut cluster, &mut rng));
+    let mut cluster = Audited::new(Config { preemptions_per_minute: 10_000, ..eager_config() });
+    let (mut history, mut live) = (History::begin(&mut cluster, seed, 4, 6), policies("fifo", "spread", "limits"));
     let next = |_| {
-        (0..rng.u32(1..5)).for_each(|_| _ = act(&mut cluster, &mut rng, 6));
+        history.go_on(&mut cluster);
         round(&mut cluster, &mut live)
     };
     (0..count).map(next).collect()

@@ -1,5 +1,6 @@
 //! Random things that happen to a cluster.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use apportion_core::{Accept, Cluster, Demand, Quota, Subscription, TaskSpec};
@@ -8,6 +9,8 @@ use apportion_types::Role;
 use fastrand::Rng;
 
 const ROLES: [&str; 7] = ["a", "a/x", "a/y", "a/y/deep", "b", "b/x", "*"];
+/// With one more on an agent, frameworks would take it in turns. That goes by lapsed filters, which no snapshot shows.
+const MOST_FILTERS: u32 = 7;
 
 fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> Option<T> {
     rng.choice(items).cloned()
@@ -22,7 +25,7 @@ fn some_of(rng: &mut Rng, entries: &[(u32, String)]) -> String {
     entries.iter().filter(|entry| rng.u32(..100) < entry.0).map(|entry| entry.1.as_str()).collect::<Vec<_>>().join(";")
 }
 
-pub(crate) fn add_agent(cluster: &mut Cluster, rng: &mut Rng) {
+fn add_agent(cluster: &mut Cluster, rng: &mut Rng) {
     let owner = ROLES[rng.usize(..5)];
     let entries = [
         (95, format!("cpus:{}", rng.u32(1..17))),
@@ -75,8 +78,35 @@ fn quota(rng: &mut Rng) -> Quota {
     Quota { guarantee: amounts(50, 2), limit: amounts(50, 4) }
 }
 
+pub(crate) struct History {
+    rng: Rng,
+    /// With 0 there is only open demand.
+    most_tasks: u32,
+    /// How many filters each agent has had.
+    filters: BTreeMap<String, u32>,
+}
+
+impl History {
+    pub(crate) fn begin(cluster: &mut Cluster, seed: u64, agents: u32, most_tasks: u32) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        (0..agents).for_each(|_| add_agent(cluster, &mut rng));
+        Self { rng, most_tasks, filters: BTreeMap::new() }
+    }
+
+    /// What happens between two rounds.
+    pub(crate) fn go_on(&mut self, cluster: &mut Cluster) {
+        (0..self.rng.u32(1..5)).for_each(|_| _ = act(cluster, self));
+    }
+}
+
 /// Does one random thing. Refused calls are as good as any other, since both clusters refuse them.
-pub(crate) fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Option<()> {
+fn act(cluster: &mut Cluster, History { rng, most_tasks, filters }: &mut History) -> Option<()> {
+    let most_tasks = *most_tasks;
+    let mut refusal = |agent: &str, seconds| {
+        let filters = filters.entry(agent.to_owned()).or_default();
+        *filters += u32::from(seconds > 0);
+        Some(Duration::from_secs(if *filters <= MOST_FILTERS { seconds } else { 0 }))
+    };
     let framework = format!("f{}", rng.u32(..5));
     match rng.u32(..100) {
         0..6 => add_agent(cluster, rng),
@@ -105,6 +135,7 @@ pub(crate) fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Opti
         20..22 => cluster.revive(&framework, &[]).ok()?,
         22..29 => cluster.set_quota(&role(rng), &quota(rng), true).ok()?,
         29..31 => cluster.set_weight(&role(rng), [0.5, 1.0, 3.0][rng.usize(..3)]).ok()?,
+        31..48 if most_tasks == 0 => {}
         31..43 => {
             let role = role(rng);
             cluster.submit_job(named_job("", demand(rng, role, most_tasks))).ok()?;
@@ -117,22 +148,26 @@ pub(crate) fn act(cluster: &mut Cluster, rng: &mut Rng, most_tasks: u32) -> Opti
         48..50 => cluster.kill_job(&pick(rng, &cluster.view().jobs())?.job.id).ok()?,
         50..70 => {
             let offer = pick(rng, &cluster.view().offers())?;
-            cluster
-                .decline(&offer.framework, &[offer.id], Some(Duration::from_secs([0, 2, 500][rng.usize(..3)])))
-                .ok()?;
+            let refuse_for = refusal(&offer.agent.id, [0, 2, 500][rng.usize(..3)]);
+            cluster.decline(&offer.framework, &[offer.id], refuse_for).ok()?;
         }
         70..77 => {
             let offer = pick(rng, &cluster.view().offers())?;
             let resources = if rng.bool() { offer.resources } else { "cpus:0.5;ports:1".parse().unwrap() };
             let task = TaskSpec { resources, ..task(&rng.u64(..).to_string(), "") };
-            cluster.accept(&offer.framework, Accept { refuse_for: None, ..accept(&offer.id, [task]) }).ok()?;
+            cluster
+                .accept(
+                    &offer.framework,
+                    Accept { refuse_for: refusal(&offer.agent.id, 5), ..accept(&offer.id, [task]) },
+                )
+                .ok()?;
         }
         77..96 => {
             let mut live = cluster.view().tasks(|_| true);
             live.retain(|task| !task.state.is_terminal() && cluster.agent_spec(&task.launch.agent.id).is_some());
             rng.shuffle(&mut live);
             live.iter()
-                .take(rng.u32(1..=most_tasks.div_ceil(3)) as usize)
+                .take(rng.u32(1..=most_tasks.div_ceil(3).max(1)) as usize)
                 .for_each(|task| cluster.update_task(finished(&task.launch)).unwrap());
         }
         _ => cluster.advance(cluster.now() + Duration::from_secs(rng.u64(1..30))),

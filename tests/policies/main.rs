@@ -1,5 +1,6 @@
 //! The shipped policies and the sandbox, as real components under the real core.
 
+mod advice;
 mod affinity;
 mod amounts;
 mod backfill;
@@ -13,6 +14,7 @@ mod fairshare;
 mod fifo;
 mod following;
 mod gangs;
+mod guarantees;
 mod history;
 mod idle;
 mod limits;
@@ -20,6 +22,7 @@ mod packing;
 mod placers;
 mod pools;
 mod preempt;
+mod random_mixes;
 mod random_preemption;
 mod random_quota;
 mod rankings;
@@ -27,5 +30,7 @@ mod reference;
 mod released;
 mod sandbox;
 mod scorers;
+mod starvation;
+mod timeline;
 mod tuning;
 mod wasi;

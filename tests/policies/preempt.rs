@@ -1,10 +1,10 @@
 //! Taking back what `drf` has lent.
 
-use apportion_core::Demand;
-use apportion_core_kit::{Audited, Rig, demand, eager_config, gang};
+use apportion_core::{Config, Demand};
+use apportion_core_kit::{Audited, Rig, accept, demand, eager_config, gang, task};
 
 use crate::amounts::amount;
-use apportion_core::Config;
+use crate::timeline::lasting;
 
 /// The role `owner` is guaranteed 4 CPUs.
 fn rig() -> Rig {
@@ -189,4 +189,126 @@ fn a_guarantee_of_one_resource_is_no_claim_on_another() {
     rig.agent("n", "cpus:8;mem:64").job("kept", "other", "cpus:1;mem:64", 1).settle();
     rig.job("j", "owner", "cpus:1;mem:64", 1).wait(3600);
     assert_eq!((rig.placed("kept").len(), rig.killed.len()), (1, 0));
+}
+
+fn lending(reclaimer: &str) -> Rig {
+    Rig::reclaiming(r#"drf {"lend": true}"#, reclaimer)
+}
+
+#[test]
+fn borrowed_gpus_come_back_though_their_role_then_has_fewer_cpus_than_its_guarantee() {
+    let mut rig = lending("preempt");
+    rig.agent("n", "cpus:16;gpus:8").quota("ml", "cpus:8;gpus:4", "").quota("bio", "cpus:8;gpus:4", "");
+    rig.job("borrower", "ml", "cpus:1;gpus:1", 8).settle().job("j", "bio", "cpus:1;gpus:1", 6).wait(3600);
+    assert_eq!((rig.placed("j").len(), rig.killed.len()), (4, 4));
+}
+
+#[test]
+fn tasks_that_strand_a_guaranteed_resource_give_way() {
+    for resource in ["gpus", "fpgas"] {
+        let mut rig = lending("preempt");
+        rig.agent("n", &format!("cpus:8;{resource}:4")).quota("owner", &format!("{resource}:4"), "");
+        rig.job("filler", "other", "cpus:1", 8)
+            .settle()
+            .job("j", "owner", &format!("cpus:3;{resource}:4"), 1)
+            .wait(3600);
+        assert_eq!((rig.placed("j").len(), rig.killed.len()), (1, 3), "{resource}");
+    }
+}
+
+#[test]
+fn one_gpu_costs_only_the_shares_on_the_device_that_has_done_least() {
+    let mut rig = lending("preempt");
+    rig.agent("n", "gpus:8").quota("owner", "gpus:1", "").job("old", "other", "gpus:0.25", 12).wait(100);
+    rig.job("young", "other", "gpus:0.25", 4).wait(100).job("mixed", "other", "gpus:0.25", 16).wait(1);
+    rig.job("j", "owner", "gpus:1", 1).wait(3600);
+    assert_eq!((rig.victims(), rig.placed("j").len()), (vec!["mixed"; 4], 1));
+}
+
+#[test]
+fn a_gang_is_one_victim_at_the_cost_of_all_its_members() {
+    let mut rig = rig();
+    rig.agent("a", "cpus:2").job("pair", "other", "cpus:1", 2).wait(100);
+    (0..3).for_each(|index| _ = rig.agent(&format!("n{index}"), "cpus:2"));
+    rig.submit("gang", gang("other", "cpus:2", 3)).wait(1);
+    assert_eq!(rig.job("j", "owner", "cpus:2", 1).wait(40).victims(), ["pair", "pair"]);
+
+    rig.quota("other", "cpus:1", "").job("k", "owner", "cpus:2", 1).wait(100);
+    assert_eq!(rig.killed.len(), 2, "the whole gang would take its role below its guarantee");
+    assert_eq!(rig.quota("other", "", "").wait(40).victims(), ["gang", "gang", "gang", "pair", "pair"]);
+}
+
+#[test]
+fn a_frameworks_gang_is_preempted_whole_too() {
+    let mut rig = rig();
+    rig.agent("a", "cpus:2").agent("b", "cpus:2").request("f", gang("other", "cpus:2", 2)).settle();
+    for offer in rig.cluster.view().offers() {
+        rig.cluster.accept("f", accept(&offer.id, [task(&offer.id, "cpus:2")])).unwrap();
+    }
+    assert_eq!(rig.job("j", "owner", "cpus:2", 1).wait(40).killed.len(), 2);
+}
+
+#[test]
+fn among_equal_sets_of_victims_the_least_work_is_lost() {
+    let mut rig = rig();
+    rig.agent("a", "cpus:2")
+        .job("oldest", "other", "cpus:1", 1)
+        .wait(1)
+        .job("placeholder", "other", "cpus:1", 1)
+        .wait(9);
+    rig.agent("b", "cpus:2").job("old", "other", "cpus:1", 2).wait(90);
+    rig.finish("placeholder", 1).job("new", "other", "cpus:1", 1).wait(1);
+    assert_eq!(rig.job("j", "owner", "cpus:2", 1).wait(30).victims(), ["new", "oldest"]);
+}
+
+#[test]
+fn room_that_the_allocator_gathers_does_not_keep_a_task_from_preempting() {
+    let mut rig = rig();
+    rig.agent("n", "cpus:4").job("stream", "other", "cpus:1", 99).settle().job("j", "late", "cpus:4", 1).wait(1);
+    assert_eq!(rig.finish("stream", 1).wait(1).finish("stream", 1).wait(1).held(), ["n cpus:1"]);
+    assert_eq!((rig.quota("late", "cpus:4", "").wait(31).placed("j").len(), rig.killed.len()), (1, 3));
+}
+
+#[test]
+fn urgent_work_displaces_lower_priority_in_its_own_role_if_that_is_turned_on() {
+    for (reclaimer, limit, victims) in
+        [("preempt", "", 0), (r#"preempt {"priority": true}"#, "", 2), (r#"preempt {"priority": true}"#, "cpus:3", 2)]
+    {
+        let mut rig = Rig::reclaiming("drf", reclaimer);
+        rig.agent("n", if limit.is_empty() { "cpus:4" } else { "cpus:64" }).quota("other", "", limit);
+        rig.job("stranger", "third", "cpus:1", 1)
+            .submit("equal", with_priority(5, "cpus:1"))
+            .job("low", "other", "cpus:1", 2)
+            .settle();
+        rig.submit("urgent", Demand { count: 3, ..with_priority(5, "cpus:1") }).wait(3600);
+        assert_eq!((rig.victims(), rig.placed("urgent").len()), (vec!["low"; victims], victims), "{reclaimer} {limit}");
+    }
+}
+
+#[test]
+fn a_role_far_below_its_weighted_share_takes_from_one_far_above_if_that_is_turned_on() {
+    for (reclaimer, had, weight, gets) in
+        [("preempt", 0, 1.0, 0), ("share", 0, 1.0, 6), ("share", 0, 2.0, 8), ("share", 5, 1.0, 5)]
+    {
+        let mut rig = Rig::reclaiming("drf", &reclaimer.replace("share", r#"preempt {"share": true}"#));
+        rig.agent("n", "cpus:12").weigh("poor", weight).job("rich", "rich", "cpus:1", 12 - had).settle();
+        rig.job("poor", "poor", "cpus:1", 12).wait(3600);
+        assert_eq!(
+            (rig.placed("poor").len(), rig.killed.len()),
+            (gets, gets - had as usize),
+            "{reclaimer} {had} {weight}"
+        );
+    }
+}
+
+#[test]
+fn a_task_that_passed_on_an_estimate_and_outran_it_gives_way_if_that_is_turned_on() {
+    for (reclaimer, victims) in [("preempt", vec![]), (r#"preempt {"overrun": true}"#, vec!["liar"])] {
+        let mut rig = Rig::reclaiming("backfill", reclaimer);
+        rig.agent("n", "cpus:4").submit("old", lasting(100, demand("r", "cpus:2", 1))).wait(1);
+        rig.job("first", "r", "cpus:4", 1).submit("liar", lasting(10, demand("r", "cpus:1", 1))).wait(150);
+        assert_eq!(rig.killed.len(), 0, "nothing is gained while the old task runs, which passed nobody");
+        rig.finish("old", 1).wait(3600);
+        assert_eq!((rig.placed("first").len(), rig.victims()), (victims.len(), victims));
+    }
 }

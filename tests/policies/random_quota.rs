@@ -94,7 +94,9 @@ fn change_quota(cluster: &mut Cluster, rng: &mut Rng) -> bool {
 fn every_rescind_is_enough_and_none_could_be_spared() {
     let mut rescinds = 0;
     for seed in seeds(60) {
-        let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new(["drf", "fifo"][seed as usize % 2], "pack"));
+        // The books here know nothing of placeholders.
+        let allocator = [r#"drf {"gather": false}"#, "fifo"][seed as usize % 2];
+        let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new(allocator, "pack"));
         ROLES.iter().filter(|_| rng.u32(..4) > 0).for_each(|role| _ = rig.framework(&role.replace('/', "-"), role));
         (0..6).for_each(|_| grow(&mut rig, &mut rng));
         for step in 0..15 {

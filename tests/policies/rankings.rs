@@ -36,7 +36,7 @@ impl<const LOOKS_AT: usize, const KEEPS: bool> Placer for Scorer<LOOKS_AT, KEEPS
 fn history<P: Placer>(seed: u64) -> Vec<String> {
     let (mut cluster, mut rng) = (Audited::new(eager_config()), fastrand::Rng::with_seed(seed));
     let (mut policies, mut running, mut history) =
-        (Unsandboxed::<PlainDrf, P, NoReclaimer>::new().unwrap(), Vec::new(), Vec::new());
+        (Unsandboxed::<PlainDrf<false>, P, NoReclaimer>::new().unwrap(), Vec::new(), Vec::new());
     for step in 0..200 {
         let (name, rack) = (format!("n{step}"), format!("rack:{}", rng.u32(..4)));
         match rng.u32(..10) {

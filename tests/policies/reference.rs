@@ -9,9 +9,9 @@ use apportion_plugin::{
     Reclaimer, Reclaiming, RequestId, ResourceId, ResourceKind, RoleId, Round,
 };
 
-pub(crate) struct PlainDrf;
+pub(crate) struct PlainDrf<const LENDS: bool>;
 
-impl Allocator for PlainDrf {
+impl<const LENDS: bool> Allocator for PlainDrf<LENDS> {
     type Settings = NoSettings;
 
     fn new(_: NoSettings, _seed: u64) -> Result<Self, String> {
@@ -26,37 +26,37 @@ impl Allocator for PlainDrf {
                 loop {
                     let order = fair_order(round, None);
                     let Some(taker) =
-                        order.iter().position(|&account| offer(round, account, agent, only_owed).is_some())
+                        order.iter().position(|&account| offer(round, account, agent, only_owed, LENDS).is_some())
                     else {
                         break;
                     };
-                    if !order[..=taker].iter().any(|&account| place_one(round, account, only_owed)) {
+                    if !order[..=taker].iter().any(|&account| place_one(round, account, only_owed, LENDS)) {
                         break;
                     }
                 }
                 for account in fair_order(round, None) {
-                    if let Some(lots) = offer(round, account, agent, only_owed) {
+                    if let Some(lots) = offer(round, account, agent, only_owed, LENDS) {
                         round.offer(account, agent, &lots);
                     }
                 }
             }
-            while fair_order(round, None).into_iter().any(|account| place_one(round, account, only_owed)) {}
+            while fair_order(round, None).into_iter().any(|account| place_one(round, account, only_owed, LENDS)) {}
         }
     }
 }
 
-fn offer(cluster: &Cluster, account: AccountId, agent: AgentId, only_owed: bool) -> Option<Lots> {
+fn offer(cluster: &Cluster, account: AccountId, agent: AgentId, only_owed: bool, lends: bool) -> Option<Lots> {
     let (role, free) = (cluster[account].role, cluster[agent].free());
     if !cluster[account].is_open()
         || only_owed && !claimed(cluster, role).into_iter().any(|it| free.unreserved()[it] > 0)
     {
         return None;
     }
-    let candidate = cluster.candidate(account, agent, &budget(cluster, role));
+    let candidate = cluster.candidate(account, agent, &budget(cluster, role, lends && !only_owed));
     candidate.unfit.is_none().then_some(candidate.lots)
 }
 
-fn place_one(round: &mut Round<'_>, account: AccountId, only_owed: bool) -> bool {
+fn place_one(round: &mut Round<'_>, account: AccountId, only_owed: bool, lends: bool) -> bool {
     let role = round[account].role;
     let mut requests: Vec<RequestId> =
         round.requests().iter().filter(|(_, it)| it.account == account).map(|(id, _)| id).collect();
@@ -65,7 +65,7 @@ fn place_one(round: &mut Round<'_>, account: AccountId, only_owed: bool) -> bool
         requests.retain(|&id| round[round[id].shape].size.iter().any(|(resource, _)| claimed.contains(&resource)));
     }
     requests.sort_by_key(|&id| (Reverse(round[id].priority), round[id].serial));
-    let Some(budget) = (!requests.is_empty()).then(|| budget(round, role)) else { return false };
+    let Some(budget) = (!requests.is_empty()).then(|| budget(round, role, lends)) else { return false };
     requests.into_iter().any(|id| round.serve(id, &budget).is_ok())
 }
 
@@ -135,13 +135,13 @@ fn claimed(cluster: &Cluster, role: RoleId) -> Vec<ResourceId> {
     guaranteed(cluster).into_iter().filter(|&resource| claim(cluster, role, resource, None) > 0).collect()
 }
 
-fn budget(cluster: &Cluster, role: RoleId) -> Budget {
+fn budget(cluster: &Cluster, role: RoleId, borrows: bool) -> Budget {
     let mut budget = cluster.budget(role);
     for resource in guaranteed(cluster) {
         let allowed = |scope, room: i64| {
             claim(cluster, role, resource, scope) + (room - need(cluster, scope, resource, (role, 0))).max(0)
         };
-        if need(cluster, None, resource, (role, 0)) > 0 {
+        if !borrows && need(cluster, None, resource, (role, 0)) > 0 {
             let free = cluster.agents().iter().map(|(_, agent)| agent.free().unreserved()[resource]).sum();
             budget.restrict(resource, allowed(None, free));
         }

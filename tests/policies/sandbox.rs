@@ -114,10 +114,11 @@ fn an_invalid_placement_is_dropped_and_the_rest_of_the_round_stands() {
 
 #[test]
 fn a_request_that_the_placer_declines_holds_up_no_other_and_is_tried_again() {
-    // It declines request 0 until the clock has passed 500 ms.
+    // It declines request 0 until the clock has passed 500 ms, and asks for a round after that.
     let decide =
         "(i32.store8 (i32.const 64) (i32.and (i32.eqz (local.get 1)) (i64.lt_s (local.get 0) (i64.const 500))))
-        (i32.store8 (i32.const 72) (i32.load8_u (i32.const 64)))";
+        (i32.store8 (i32.const 72) (i32.load8_u (i32.const 64)))
+        (if (i32.load8_u (i32.const 64)) (then (call $wake-at (i64.const 1000))))";
     let mut rig = rogue(Placer, decide).rig();
     rig.cluster.suppress("f", &[]).unwrap();
     rig.job("later", "a", "cpus:1", 1).settle();

@@ -198,12 +198,14 @@ impl Agent {
             assert!(is_first, "{} has run again in spite of no_requeue", launch.task);
         }
         let is_long = &*launch.name != "stream" && stage.dice.percent(stage.faults.long_task);
+        // Few jobs have retries, so theirs fail more often.
+        let failing =
+            stage.faults.failed_task * if launch.job().is_some_and(|(job, _)| job.retries > 0) { 4 } else { 1 };
         let task = Task { launch, state: TaskState::Staging, sequence: 0, unacknowledged: Vec::new() };
         self.tasks.insert(key.clone(), task);
         self.record(&key, if may_start { TaskState::Running } else { TaskState::Dropped });
         if may_start {
-            let end =
-                if stage.dice.percent(stage.faults.failed_task) { TaskState::Failed } else { TaskState::Finished };
+            let end = if stage.dice.percent(failing) { TaskState::Failed } else { TaskState::Finished };
             let time = stage.dice.millis(if is_long { 30_000..=200_000 } else { 1..=20_000 });
             let limit = self.tasks[&key].launch.command.time_limit.filter(|&limit| limit < time);
             let (time, end) = limit.map_or((time, end), |limit| (limit, TaskState::TimedOut));

@@ -66,7 +66,7 @@ pub(crate) fn job(name: &str, demand: Demand) -> JobSpec {
 
 /// Gives a job some of the options that decide when it runs, and how often.
 fn give_a_course(spec: &mut JobSpec, others: &[JobInfo], dice: &mut Dice) {
-    match dice.pick(&[0, 0, 0, 0, 1, 2, 2, 3]) {
+    match dice.pick(&[0, 0, 0, 1, 2, 2, 2, 3]) {
         1 => spec.no_requeue = true,
         2 => spec.retries = dice.pick(&[1, 3]),
         3 => spec.service = !spec.demand.gang,

@@ -64,6 +64,8 @@ pub struct Cluster {
     pub(crate) usage: UsageTotals,
     /// Why those with no reason of their own are waiting.
     pub(crate) general_reason: Option<Reason>,
+    /// Why the reclaimer takes nothing back for those.
+    pub(crate) not_preempting: Option<Reason>,
 }
 
 /// The last number given to each kind of thing.
@@ -140,6 +142,7 @@ impl Cluster {
             jobs: Jobs::default(),
             usage: UsageTotals::default(),
             general_reason: None,
+            not_preempting: None,
         })
     }
 

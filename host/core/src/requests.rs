@@ -109,6 +109,8 @@ pub(crate) struct Request {
     /// The last round that had begun when it arrived.
     pub(crate) arrived_after_round: u64,
     pub(crate) filters: Tracked<Vec<FilterId>, AVOIDED>,
+    /// Why the reclaimer takes nothing back for it.
+    pub(crate) not_preempting: Option<Reason>,
     pub(crate) reason: Option<Reason>,
 }
 
@@ -212,6 +214,7 @@ impl Cluster {
             arrived_after_round: self.serials.round,
             filters: Vec::new().into(),
             reason: None,
+            not_preempting: None,
         })
     }
 

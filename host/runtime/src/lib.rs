@@ -17,6 +17,7 @@ mod instance;
 mod limits;
 mod plugin;
 mod policies;
+mod probe;
 mod profile;
 mod roster;
 mod runner;

@@ -81,6 +81,7 @@ impl Plugin {
             imports: world.imports,
             settings: String::new(),
             known_settings: Vec::new(),
+            ignores_guarantees: false,
         });
         let linked = world::link(component)?;
         let (component, scorer) =
@@ -184,6 +185,8 @@ pub struct PluginInfo {
     pub settings: String,
     /// The settings that it understands.
     pub known_settings: Vec<SettingInfo>,
+    /// Whether it is an allocator that was [probed](Plugin::probed), and gave away what another role was guaranteed.
+    pub ignores_guarantees: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -1,42 +1,118 @@
-//! EASY backfilling: serves shaped demand in order of arrival, and lets later requests pass the first that
-//! has to wait wherever they cannot delay it. Open demand gets what is left on the other agents, in turns.
+//! EASY backfilling: serves shaped demand in one order, and lets later requests pass the first that has to wait
+//! wherever they cannot delay it. Open demand gets what is left on the other agents, in turns.
 
-use apportion_plugin::{Allocator, Backfilling, Changes, NoSettings, Queue, Refusal, Round, Topics, Turns};
+use std::collections::BTreeSet;
+
+use apportion_plugin::{
+    Allocator, Backfilling, Changes, Hope, QueueId, Request, RequestId, Round, Setting, Span, Step, Topics, Turns,
+};
+use serde::Deserialize;
+
+const QUEUE: QueueId = QueueId(0);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    order: Order,
+    patience: Span,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Arrival,
+    Shortest,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { order: Order::Arrival, patience: Span(48 * 3_600_000) }
+    }
+}
+
+/// Under `shortest`, an estimate counts half as much for each time that its request has waited this long.
+const HALVING_MS: f64 = 24.0 * 3_600_000.0;
+
+/// What a request's estimate counts as, and then its serial. The first is the least for one that goes by arrival alone.
+type Key = (i64, u64);
+
+impl Settings {
+    /// When a request stops going by its estimate, if it ever does.
+    fn overdue_at(self, request: &Request) -> Option<i64> {
+        (self.order == Order::Shortest).then(|| request.arrived_at.saturating_add(self.patience.0))
+    }
+
+    fn place(self, request: &Request, now: i64) -> (QueueId, Key) {
+        let rank = match (self.overdue_at(request).is_some_and(|time| now < time), request.estimate) {
+            // All estimates halve at the same rate, so this order does not change with time.
+            (true, Some(estimate)) => request.arrived_at + ((estimate as f64).log2() * HALVING_MS) as i64,
+            (true, None) => i64::MAX,
+            (false, _) => i64::MIN,
+        };
+        (QUEUE, (rank, request.serial))
+    }
+}
 
 #[derive(Default)]
 pub struct Backfill {
-    by_arrival: Queue<u64>,
-    backfilling: Backfilling,
+    settings: Settings,
+    backfilling: Backfilling<Key>,
+    /// When each request becomes overdue. Some may have gone.
+    deadlines: BTreeSet<(i64, RequestId)>,
     turns: Turns,
 }
 
 impl Allocator for Backfill {
-    type Settings = NoSettings;
+    type Settings = Settings;
 
-    const EXTRA_TOPICS: Topics = Backfilling::TOPICS;
+    const SETTINGS: &'static [Setting] = &[
+        Setting {
+            name: "order",
+            default: "\"arrival\"",
+            description: "Which request goes first: by \"arrival\", or the one with the \"shortest\" estimate.",
+        },
+        Setting {
+            name: "patience",
+            default: "\"48h\"",
+            description: "Under \"shortest\", how long a request waits before it goes first, by arrival.",
+        },
+    ];
 
-    fn new(_: NoSettings, _seed: u64) -> Result<Self, String> {
-        Ok(Self::default())
+    const EXTRA_TOPICS: Topics = Backfilling::<Key>::TOPICS;
+
+    fn new(settings: Settings, _seed: u64) -> Result<Self, String> {
+        Ok(Self { settings, ..Self::default() })
     }
 
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes) {
-        let Self { by_arrival, backfilling, turns } = self;
-        by_arrival.note(round, changes, |request| request.serial);
+        let (Self { settings, backfilling, deadlines, turns }, now) = (self, round.now());
         turns.note(round, changes);
-        backfilling.begin(round, &mut turns.agenda);
+        backfilling.begin(round, changes, &mut turns.agenda, |_, request| settings.place(request, now));
 
-        for (_, request) in by_arrival.iter() {
-            loop {
-                match backfilling.serve(round, request) {
-                    Ok(()) => turns.requeue(round, round[request].account),
-                    Err(Refusal::RoundOver) => return,
-                    Err(_) => break,
-                }
+        let overdue_at = |id| round.requests().get(id).and_then(|request| settings.overdue_at(request));
+        deadlines.extend(changes.requests.iter().filter_map(|&id| Some((overdue_at(id).filter(|&at| now < at)?, id))));
+        while let Some(&(time, id)) =
+            deadlines.first().filter(|&&(time, id)| time <= now || overdue_at(id) != Some(time))
+        {
+            deadlines.pop_first();
+            if overdue_at(id) == Some(time) {
+                backfilling.backlog.requeue(round, id, |request| settings.place(request, now));
             }
         }
 
-        backfilling.finish(round, &mut turns.agenda);
-        turns.offer(round, |agent| backfilling.keeps(agent), |cluster, role| backfilling.budget(cluster, role));
+        while !backfilling.has_promised() || backfilling.backlog.hope() != Hope::None {
+            match backfilling.step(round, QUEUE) {
+                Step::Served(request) => turns.requeue(round, round[request].account),
+                Step::RoundOver => return,
+                _ => break,
+            }
+        }
+        backfilling.finish(round, changes, &mut turns.agenda);
+        turns.offer(
+            round,
+            |agent| backfilling.keeps(agent),
+            |cluster, role| backfilling.guarantees.offer_budget(cluster, role, true),
+        );
     }
 }
 

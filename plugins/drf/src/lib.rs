@@ -2,31 +2,37 @@
 //!
 //! A round has two stages: first for accounts whose role is short of a guarantee, then for everyone. In
 //! each, the poorest account is served next. Open demand is offered agent by agent, exactly as Mesos
-//! does it, and shaped demand is placed task by task in the same order. Last, one gang that has found no
-//! room may gather it.
+//! does it, and shaped demand is placed task by task in the same order. Last, one request that has been
+//! passed may gather room.
 //!
 //! Nothing here is looked at unless a change may have made a difference to it.
 
-mod backlog;
-mod gangs;
-mod gather;
-mod guarantees;
 mod open;
 mod order;
-mod seating;
-mod watch;
+mod passing;
+
+use std::cmp::Reverse;
 
 use apportion_plugin::{
-    AccountId, Agenda, AgentId, Allocator, Amounts, Changes, Cluster, IdSet, Refusal, RequestId, Round, Setting,
-    ShapeId, Span,
+    AccountId, Agenda, Allocator, Backfilling, Changes, Cluster, Guarantees, Hope, QueueId, Refusal, Request,
+    RequestId, Round, Setting, Span, Step, Topics,
 };
 use serde::Deserialize;
 
-use crate::backlog::Backlog;
-use crate::gangs::Gangs;
-use crate::gather::Gathering;
-use crate::guarantees::Guarantees;
 use crate::order::{FairOrder, Lane};
+use crate::passing::{Passing, is_common};
+
+/// A request's place in its account: by priority, then by arrival.
+type Key = (Reverse<i32>, u64);
+
+fn key_of(request: &Request) -> Key {
+    (Reverse(request.priority), request.serial)
+}
+
+/// Each account has a queue of its own.
+fn queue_of(account: AccountId) -> QueueId {
+    QueueId(account.0)
+}
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -46,16 +52,13 @@ impl Default for Settings {
 #[derive(Default)]
 pub struct Drf {
     order: FairOrder,
-    guarantees: Guarantees,
-    backlog: Backlog,
+    shaped: Backfilling<Key>,
     agenda: Agenda,
     gathers: bool,
-    gangs: Gangs,
-    gathering: Gathering,
-    /// Agents on which something free was kept from open demand for the sake of a guarantee.
-    held_back: IdSet<AgentId>,
-    /// What was spare of each guaranteed resource when the last round ended.
-    last_surplus: Amounts,
+    patience: i64,
+    passing: Passing,
+    /// Accounts that have left [`Lane::ShapedOwed`] for this round only.
+    unclaiming: Vec<AccountId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,7 +93,7 @@ impl Allocator for Drf {
         Setting {
             name: "gather",
             default: "true",
-            description: "Whether a gang that finds no room may hold placeholders.",
+            description: "Whether work that finds no room and is passed may hold placeholders.",
         },
         Setting {
             name: "patience",
@@ -99,48 +102,44 @@ impl Allocator for Drf {
         },
     ];
 
+    const EXTRA_TOPICS: Topics = Backfilling::<Key>::TOPICS;
+
     fn new(settings: Settings, _seed: u64) -> Result<Self, String> {
-        Ok(Self {
-            order: FairOrder::new(settings.ignore),
-            guarantees: Guarantees::new(settings.lend),
-            gathers: settings.gather,
-            gangs: Gangs::new(settings.patience.0),
-            ..Self::default()
-        })
+        let (order, gathers, patience) = (FairOrder::new(settings.ignore), settings.gather, settings.patience.0);
+        let mut policy = Self { order, gathers, patience, ..Self::default() };
+        policy.shaped.guarantees = Guarantees::new(settings.lend);
+        Ok(policy)
     }
 
     fn inherit(&mut self, former: Self) {
-        self.gangs.inherit(former.gangs);
+        if self.gathers {
+            self.shaped.gathering = former.shaped.gathering;
+        }
     }
 
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes) {
         self.catch_up(round, changes);
         if [Stage::Guarantees, Stage::Everyone].into_iter().try_for_each(|stage| self.run(round, stage)).is_ok() {
             self.agenda.finish();
+            self.agenda.note_surplus(round, &self.shaped.guarantees);
+            self.shaped.finish(round, changes, &mut self.agenda);
         }
-        // Taken before a gang stops saving, so that the next round sees the surplus rise.
-        self.last_surplus = self.guarantees.surplus(round);
-        self.gather(round, changes);
-        self.last_surplus.merge(&self.guarantees.surplus(round), i64::min);
     }
 }
 
 impl Drf {
     fn catch_up(&mut self, round: &mut Round<'_>, changes: &Changes) {
         let cluster: &Cluster = round;
-        self.gangs.catch_up(cluster, changes, &mut self.order);
         self.order.catch_up(cluster, changes);
-        let newly_owed = self.guarantees.catch_up(cluster, changes);
-        let surplus = self.guarantees.surplus(cluster);
-
-        if !changes.loosened.is_empty() || !newly_owed.is_empty() || !self.last_surplus.covers(&surplus) {
-            self.held_back.iter().for_each(|&agent| self.agenda.add(agent));
-            self.held_back.clear();
-        }
-        let mut reviewed = self.backlog.catch_up(round, changes, &self.guarantees);
+        let newly_owed = self.shaped.guarantees.catch_up(cluster, changes);
+        self.agenda.release_held_back(cluster, changes, &self.shaped.guarantees, &newly_owed);
+        let place = |_: &Cluster, it: &Request| (queue_of(it.account), key_of(it));
+        self.shaped.begin(round, changes, &mut self.agenda, place);
         let cluster: &Cluster = round;
+        self.review_touched(cluster);
+        let mut reviewed = std::mem::take(&mut self.unclaiming);
         reviewed.extend_from_slice(self.agenda.note(cluster, changes));
-        newly_owed.into_iter().for_each(|role| self.order.collect_accounts(role, &mut reviewed));
+        reviewed.extend(newly_owed.into_iter().flat_map(|role| self.order.accounts_within(role)));
         // An account that stays open keeps its place, or its absence if limits have put it aside.
         let is_closed = |id: &&AccountId| cluster.accounts().get(**id).is_some_and(|account| !account.is_open());
         reviewed.extend(changes.accounts.iter().filter(is_closed));
@@ -150,15 +149,46 @@ impl Drf {
     /// Puts an account in the lanes for which it has demand, and takes it out of the others.
     fn review(&mut self, cluster: &Cluster, id: AccountId) {
         let Some(account) = cluster.accounts().get(id) else { return };
-        let (is_owed, is_ready) = (self.guarantees.is_owed(account.role), self.backlog.is_ready(id));
+        let is_owed = self.shaped.guarantees.is_owed(account.role);
         self.order.set(id, Lane::Open, account.is_open());
         self.order.set(id, Lane::OpenOwed, account.is_open() && is_owed);
-        self.order.set(id, Lane::Shaped, is_ready);
-        self.order.set(id, Lane::ShapedOwed, is_ready && is_owed);
+        self.review_requests(id, is_owed);
+    }
+
+    #[inline]
+    fn review_touched(&mut self, cluster: &Cluster) {
+        while let Some(QueueId(id)) = self.shaped.backlog.pop_touched() {
+            let is_owed =
+                cluster.accounts().get(AccountId(id)).is_some_and(|it| self.shaped.guarantees.is_owed(it.role));
+            self.review_requests(AccountId(id), is_owed);
+        }
+    }
+
+    fn review_requests(&mut self, id: AccountId, is_owed: bool) {
+        let (queue, is_awake) = (queue_of(id), self.shaped.backlog.is_awake(queue_of(id)));
+        self.order.set(id, Lane::Shaped, is_awake);
+        self.order.set(id, Lane::ShapedOwed, is_awake && is_owed);
+        let is_blocked = self.shaped.backlog.wants(queue).any(is_common);
+        self.order.set(id, Lane::Blocked, is_blocked);
+        self.order.set(id, Lane::Limited, !self.shaped.backlog.wants(queue).all(is_common));
+        self.passing.owed.extend((is_blocked && is_owed).then_some(id));
+        if !self.shaped.backlog.has_waiting(queue) {
+            self.forget_gangs(id);
+        }
     }
 
     fn run(&mut self, round: &mut Round<'_>, stage: Stage) -> Result<(), RoundOver> {
+        // A promise keeps nothing from a guarantee, unless it is for one.
+        let is_due = |id| stage == Stage::Everyone || self.shaped.guarantees.is_claimed_by(round, id);
+        if self.shaped.gathering.promised().is_some_and(is_due) {
+            match self.shaped.keep_promise(round) {
+                Step::RoundOver => return Err(RoundOver),
+                Step::Served(request) => self.note_served(round, request),
+                _ => self.review_touched(round),
+            }
+        }
         self.agenda.rewind(round.first_agent());
+        self.shaped.backlog.rewind();
         while !self.order.is_empty(stage.open())
             && let Some(agent) = self.agenda.next(round)
         {
@@ -179,44 +209,47 @@ impl Drf {
 
     #[inline]
     fn next_shaped(&self, stage: Stage) -> Option<AccountId> {
-        if self.backlog.has_hope() { self.order.first(stage.shaped()) } else { None }
+        match self.shaped.backlog.hope() {
+            Hope::None => None,
+            Hope::Eager => {
+                self.order.walk(stage.shaped()).find(|&account| self.shaped.backlog.is_eager(queue_of(account)))
+            }
+            Hope::Awake => self.order.first(stage.shaped()),
+        }
     }
 
     /// Places an account's next task, or else sets aside what cannot be placed.
     #[inline]
     fn serve(&mut self, round: &mut Round<'_>, account: AccountId, stage: Stage) -> Result<(), RoundOver> {
-        let role = round[account].role;
-        let is_eligible =
-            |shape: ShapeId| stage == Stage::Everyone || self.guarantees.claims(role).overlaps(&round[shape].size);
-        let Some(request) = self.backlog.next(account, is_eligible) else {
+        let (queue, guarantees) = (queue_of(account), &self.shaped.guarantees);
+        let is_eligible = |id| stage == Stage::Everyone || guarantees.is_claimed_by(round, id);
+        let Some(request) = self.shaped.backlog.next(round, queue, guarantees, is_eligible) else {
+            match stage {
+                Stage::Guarantees => self.unclaiming.push(account),
+                Stage::Everyone => self.shaped.backlog.put_to_sleep(round, queue, guarantees),
+            }
             self.order.set(account, stage.shaped(), false);
+            self.order.set(account, Lane::ShapedOwed, false);
             return Ok(());
         };
-        match round.serve(request, &self.guarantees.budget(round, role)) {
+        match self.shaped.serve(round, request) {
             Ok(()) => self.note_served(round, request),
             Err(Refusal::RoundOver) => return Err(RoundOver),
-            Err(refusal) => {
-                self.backlog.set_aside(round, request, refusal, &self.guarantees);
-                if round.is_too_slow(request) {
-                    self.gangs.forget(request, &mut self.order);
-                } else if self.gathers && round[request].gang {
-                    self.gangs.note_refused(round, request, &mut self.order);
+            Err(_) => {
+                self.review_touched(round);
+                if self.gathers && round[request].gang && !round.is_too_slow(request) {
+                    self.note_refused_gang(round, request);
                 }
             }
         }
         Ok(())
     }
 
-    #[inline(always)]
-    fn note_served(&mut self, cluster: &Cluster, id: RequestId) {
-        let account = cluster[id].account;
-        if cluster[id].gang {
-            self.gangs.forget(id, &mut self.order);
-        }
-        self.backlog.note_served(cluster, id);
-        self.guarantees.recount(cluster, cluster[account].role);
-        self.gangs.note_grant(account, &mut self.order);
-        self.order.rerank(cluster, account);
+    #[inline]
+    fn note_served(&mut self, round: &Round<'_>, id: RequestId) {
+        self.review_touched(round);
+        self.note_grant(round, round[id].account, Some(key_of(&round[id])));
+        self.order.rerank(round, round[id].account);
     }
 }
 

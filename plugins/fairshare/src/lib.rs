@@ -1,177 +1,244 @@
-//! Serves first whoever has used least of late for their weight, level by level down the role tree.
+//! One allocator for a batch cluster. Work that a guarantee covers goes first. Then, level by level down the role tree
+//! and last among users, whoever has the lowest score of past usage, size, age and priority.
 //!
 //! The first request in that order that finds no room is promised a start, as under `backfill`, so that
 //! a light user's large job is not starved by a heavy user's small ones. All history is the host's.
 
+mod open;
 mod order;
-mod shares;
+mod score;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
-use std::ops::Range;
 
 use apportion_plugin::{
-    AccountId, Agenda, AgentId, Allocator, Backfilling, Changes, IdSet, Queue, Refusal, RequestId, Round, Setting,
-    Slots, Span, Topics,
+    Agenda, Allocator, Backfilling, Changes, Cluster, Guarantees, Hope, NodeId, QueueId, RequestId, Round, Setting,
+    Span, Step, Topics,
 };
-
 use serde::Deserialize;
 
-use crate::order::Order;
+use crate::order::{Lane, Order, Subject};
+use crate::score::Scoring;
 
-#[derive(Deserialize)]
+const MINUTE: i64 = 60_000;
+const DAY: i64 = 24 * 60 * MINUTE;
+const MAX_WEIGHT: f64 = 1000.0;
+
+#[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     half_life: Span,
+    size: f64,
+    age: f64,
+    priority: f64,
+    lend: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { half_life: Span(DAY) }
+        Self { half_life: Span(DAY), size: 3.0, age: 2.0, priority: 10.0, lend: false }
     }
 }
 
-const MINUTE: i64 = 60_000;
-const DAY: i64 = 24 * 60 * MINUTE;
-
-/// Each account's requests are together, by priority and then by arrival.
-type Key = (AccountId, Reverse<i32>, u64);
+/// A request's place among those of its user: by priority, then by arrival.
+type Key = (Reverse<i32>, u64);
 
 #[derive(Default)]
 pub struct Fairshare {
-    half_life: i64,
-    queue: Queue<Key>,
-    open: BTreeSet<AccountId>,
     order: Order,
-    backfilling: Backfilling,
+    backfilling: Backfilling<Key>,
     agenda: Agenda,
-    /// The rest is of one round, and is kept only for its memory. These are the requests of `queue`, in order.
-    requests: Vec<RequestId>,
-    wanting: IdSet<AccountId>,
-    progress: Slots<AccountId, Progress>,
+    /// The leaves that have left a lane for this round only.
+    done: Vec<NodeId>,
 }
 
-/// How far an account has got in this round.
-#[derive(Default)]
-struct Progress {
-    /// Where its requests that are yet to be tried are in [`Fairshare::requests`].
-    requests: Range<usize>,
-    next_agent: usize,
+/// Each user's leaf has a queue of its own.
+fn queue_of(leaf: NodeId) -> QueueId {
+    QueueId(leaf as u32)
 }
-
-/// The agents that open demand may yet take in this round, each with its place on the agenda.
-type OnOffer = BTreeSet<(usize, AgentId)>;
 
 impl Allocator for Fairshare {
     type Settings = Settings;
 
-    const SETTINGS: &'static [Setting] = &[Setting {
-        name: "half_life",
-        default: "\"1d\"",
-        description: "How long it takes for past usage to count half as much, from \"1m\" to \"30d\".",
-    }];
+    const SETTINGS: &'static [Setting] = &[
+        Setting {
+            name: "half_life",
+            default: "\"1d\"",
+            description: "How long it takes for past usage to count half as much, from \"1m\" to \"30d\".",
+        },
+        Setting {
+            name: "size",
+            default: "3",
+            description: "How much a long estimate counts against a request, as a multiple of past usage.",
+        },
+        Setting {
+            name: "age",
+            default: "2",
+            description: "How much two days of waiting count in favour of a request. Past usage counts up to 1.",
+        },
+        Setting {
+            name: "priority",
+            default: "10",
+            description: "How much each step of priority counts among the users of a role.",
+        },
+        Setting { name: "lend", default: "false", description: "Whether others may use what a guarantee leaves idle." },
+    ];
 
-    const EXTRA_TOPICS: Topics = Backfilling::TOPICS.union(Topics::HISTORY);
+    const EXTRA_TOPICS: Topics =
+        Backfilling::<Key>::TOPICS.union(Topics::HISTORY).union(Topics::JOBS).union(Topics::USERS);
 
-    fn new(Settings { half_life: Span(half_life) }: Settings, _seed: u64) -> Result<Self, String> {
-        if !(MINUTE..=30 * DAY).contains(&half_life) {
+    fn new(settings: Settings, _seed: u64) -> Result<Self, String> {
+        if !(MINUTE..=30 * DAY).contains(&settings.half_life.0) {
             return Err("half_life: it must be from \"1m\" to \"30d\"".to_owned());
         }
-        Ok(Self { half_life, ..Self::default() })
+        let weights = [("size", settings.size), ("age", settings.age), ("priority", settings.priority)];
+        if let Some((name, _)) = weights.into_iter().find(|(_, weight)| !(0.0..=MAX_WEIGHT).contains(weight)) {
+            return Err(format!("{name}: it must be from 0 to {MAX_WEIGHT}"));
+        }
+        let mut policy = Self { order: Order::new(Scoring::new(settings)), ..Self::default() };
+        policy.backfilling.guarantees = Guarantees::new(settings.lend);
+        Ok(policy)
     }
 
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes) {
         self.catch_up(round, changes);
-        self.agenda.rewind(round.first_agent());
-        let mut agents: OnOffer = std::iter::from_fn(|| self.agenda.next(round)).enumerate().collect();
-
-        self.line_up(round, !agents.is_empty());
-
-        let (mut has_offered, mut has_lacked_room) = (false, false);
-        while let Some(account) = self.order.first() {
-            match self.serve_request(round, account) {
-                Ok(()) => self.order.rerank(round, account),
-                Err(Refusal::RoundOver) => return,
-                // This round's offers are not in the picture until the next, and a promise may need their room.
-                Err(Refusal::NoRoom) if has_offered && !has_lacked_room => return round.wake_at(round.now()),
-                Err(Refusal::NoRoom) => has_lacked_room = true,
-                Err(_) if self.offer_agent(round, account, &mut agents) => {
-                    has_offered = true;
-                    self.order.rerank(round, account);
-                }
-                Err(_) => self.order.remove(round, account),
+        let mut offering = self.start_offering(round);
+        while let Some((leaf, is_owed)) =
+            self.order.first(self.shaped_lane().into_iter().chain(offering.has_agents().then_some(Lane::Open)))
+        {
+            // Another leaf may have used up the claim that this one shared.
+            if is_owed && !self.is_owed(round, leaf) {
+                self.review(round, leaf);
+                continue;
+            }
+            let (lane, is_served) = match self.order.subject(leaf) {
+                Some(Subject::Open(account)) => (Lane::Open, self.offer(round, account, is_owed, &mut offering)),
+                _ => match self.backfilling.step(round, queue_of(leaf)) {
+                    Step::RoundOver => return,
+                    Step::Served(request) => {
+                        self.charge_user(round, request);
+                        (Lane::Waiting, true)
+                    }
+                    _ => (Lane::Waiting, false),
+                },
+            };
+            self.review_touched(round, leaf);
+            if !is_served && self.order.subject(leaf).is_some() {
+                self.order.list(leaf, lane, false, false);
+                self.done.push(leaf);
             }
         }
-        self.agenda.finish();
-        if self.backfilling.finish(round, &mut self.agenda) && !self.open.is_empty() {
-            round.wake_at(round.now());
-        }
+        self.finish_offering(round, offering);
+        self.backfilling.finish(round, changes, &mut self.agenda);
     }
 }
 
 impl Fairshare {
-    fn catch_up(&mut self, round: &Round<'_>, changes: &Changes) {
-        self.queue.note(round, changes, |request| (request.account, Reverse(request.priority), request.serial));
-        for &id in changes.accounts.iter() {
-            let is_open = round.accounts().get(id).is_some_and(|account| account.is_open());
-            _ = if is_open { self.open.insert(id) } else { self.open.remove(&id) };
+    fn catch_up(&mut self, round: &mut Round<'_>, changes: &Changes) {
+        let Self { order, backfilling, agenda, done } = self;
+        let is_all_outdated = order.scoring.catch_up(round, round.now(), changes.capacity);
+        let newly_owed = backfilling.guarantees.catch_up(round, changes);
+        agenda.release_held_back(round, changes, &backfilling.guarantees, &newly_owed);
+        agenda.note(round, changes);
+
+        // What has gone must be out of the order before anything is scored.
+        let mut outdated = Vec::new();
+        backfilling.backlog.drop_changed(changes);
+        while let Some(queue) = backfilling.backlog.pop_touched() {
+            let leaf = queue.0 as NodeId;
+            let has_gone =
+                matches!(order.subject(leaf), Some(Subject::User(account)) if round.accounts().get(account).is_none());
+            outdated.extend(if has_gone { order.remove(leaf) } else { Some(leaf) });
         }
-        self.agenda.note(round, changes);
-        self.backfilling.begin(round, &mut self.agenda);
+        let is_open = |id| round.accounts().get(id).is_some_and(|account| account.is_open());
+        for &id in changes.accounts.iter().filter(|&&id| !is_open(id)) {
+            outdated.extend(order.node_of(Subject::Open(id)).and_then(|leaf| order.remove(leaf)));
+        }
+        changes.roles.iter().filter(|&&id| round.roles().get(id).is_none()).for_each(|&id| order.scoring.forget(id));
+        outdated.extend(
+            changes.accounts.iter().filter(|&&id| is_open(id)).map(|&id| order.ensure(round, Subject::Open(id))),
+        );
+        backfilling.begin(round, changes, agenda, |cluster, request| {
+            let key = (Reverse(request.priority), request.serial);
+            (queue_of(order.user(cluster, request.account, &request.job().user)), key)
+        });
+
+        outdated.append(done);
+        let granted = std::mem::take(&mut order.scoring.granted);
+        if is_all_outdated {
+            outdated.extend(order.leaves(None));
+        } else {
+            outdated.extend(changes.users.iter().chain(granted.keys()).flat_map(|user| order.leaves_of_user(user)));
+            outdated.extend(newly_owed.into_iter().flat_map(|role| order.leaves(Some(role))));
+            let roles = changes.roles.iter().flat_map(|&id| [Subject::Role(id), Subject::Own(id)]);
+            let subjects = roles.chain(changes.accounts.iter().map(|&id| Subject::Account(id)));
+            outdated.extend(subjects.filter_map(|subject| order.node_of(subject)));
+        }
+        outdated.extend(std::iter::from_fn(|| backfilling.backlog.pop_touched()).map(|queue| queue.0 as NodeId));
+        outdated.sort_unstable();
+        outdated.dedup();
+        outdated.into_iter().for_each(|node| self.review(round, node));
     }
 
-    /// Puts the accounts that want something in order.
-    fn line_up(&mut self, round: &Round<'_>, has_agents_to_offer: bool) {
-        self.requests.clear();
-        self.wanting.clear();
-        for (index, ((account, ..), request)) in self.queue.iter().enumerate() {
-            if !self.wanting.contains(account) {
-                self.wanting.insert(account);
-                *self.progress.slot(account) = Some(Progress { requests: index..index, next_agent: 0 });
-            }
-            self.progress[account].requests.end += 1;
-            self.requests.push(request);
+    /// The lane of the queues that are worth a turn.
+    fn shaped_lane(&self) -> Option<Lane> {
+        match self.backfilling.backlog.hope() {
+            _ if !self.backfilling.has_promised() => Some(Lane::Waiting),
+            Hope::Awake => Some(Lane::Awake),
+            Hope::Eager => Some(Lane::Eager),
+            Hope::None => None,
         }
-        for &account in self.open.iter().take_while(|_| has_agents_to_offer) {
-            if !self.wanting.contains(account) {
-                self.wanting.insert(account);
-                *self.progress.slot(account) = Some(Progress::default());
-            }
-        }
-        self.order.fill(round, self.half_life, self.wanting.iter().copied());
     }
 
-    /// Serves one task or gang of the account's requests, unless it comes to one that has no room first.
-    fn serve_request(&mut self, round: &mut Round<'_>, account: AccountId) -> Result<(), Refusal> {
-        let untried = &mut self.progress[account].requests;
-        while let Some(&request) = self.requests[untried.clone()].first() {
-            let result = self.backfilling.serve(round, request);
-            untried.start += usize::from(result.is_err());
-            if matches!(result, Ok(()) | Err(Refusal::NoRoom | Refusal::RoundOver)) {
-                return result;
-            }
-        }
-        Err(Refusal::NothingWaits)
+    fn charge_user(&mut self, cluster: &Cluster, id: RequestId) {
+        let (request, job) = (&cluster[id], cluster[id].job());
+        let tasks = if request.gang { job.count.unwrap_or(1).into() } else { 1 };
+        let granted = self.order.scoring.granted.entry(job.user.clone()).or_default();
+        granted.merge(&cluster[request.shape].size, |sum, each| sum + each * tasks);
     }
 
-    /// Offers the account the next agent that it would take, if there is one.
-    fn offer_agent(&mut self, round: &mut Round<'_>, account: AccountId, agents: &mut OnOffer) -> bool {
-        if !round[account].is_open() {
-            return false;
-        }
-        let (budget, progress) = (self.backfilling.budget(round, round[account].role), &mut self.progress[account]);
-        while let Some(&(place, agent)) = agents.range((progress.next_agent, AgentId(0))..).next() {
-            progress.next_agent = place + 1;
-            if self.backfilling.keeps(agent) || !round.is_offerable(agent) {
-                agents.remove(&(place, agent));
-            } else if self.agenda.offer(round, account, agent, &budget) {
-                return true;
-            } else if round.is_capped(account) {
-                self.agenda.note_cut(round, account);
-                break;
+    /// After a turn of `leaf`.
+    fn review_touched(&mut self, cluster: &Cluster, leaf: NodeId) {
+        while let Some(queue) = self.backfilling.backlog.pop_touched() {
+            if queue != queue_of(leaf) {
+                self.review(cluster, queue.0 as NodeId);
             }
         }
-        false
+        self.review(cluster, leaf);
+    }
+
+    fn is_owed(&self, cluster: &Cluster, leaf: NodeId) -> bool {
+        let Backfilling { backlog, guarantees, .. } = &self.backfilling;
+        match self.order.subject(leaf) {
+            _ if !guarantees.is_keeping_any() => false,
+            Some(Subject::Open(account)) => guarantees.is_owed(cluster[account].role),
+            _ => backlog.first(queue_of(leaf)).is_some_and(|first| guarantees.is_claimed_by(cluster, first)),
+        }
+    }
+
+    /// Puts a node where it belongs now, and a leaf in its lanes or out of the order.
+    fn review(&mut self, cluster: &Cluster, mut node: NodeId) {
+        let (backlog, queue) = (&self.backfilling.backlog, queue_of(node));
+        match self.order.subject(node) {
+            None => return,
+            Some(Subject::Open(_)) => {
+                self.order.list(node, Lane::Open, true, self.is_owed(cluster, node));
+                self.order.set_urgency(node, Scoring::no_urgency());
+            }
+            Some(Subject::User(_)) if backlog.has_waiting(queue) => {
+                let (first, is_owed) = (backlog.first(queue), self.is_owed(cluster, node));
+                self.order.list(node, Lane::Waiting, first.is_some() || backlog.is_awake(queue), is_owed);
+                self.order.list(node, Lane::Awake, backlog.is_awake(queue), is_owed);
+                self.order.list(node, Lane::Eager, backlog.is_eager(queue), is_owed);
+                let urgency = first.map(|first| self.order.scoring.urgency(cluster, &cluster[first]));
+                self.order.set_urgency(node, urgency.unwrap_or_else(Scoring::no_urgency));
+            }
+            Some(Subject::User(_)) => {
+                let Some(above) = self.order.remove(node) else { return };
+                node = above;
+            }
+            Some(_) => {}
+        }
+        self.order.rerank(cluster, node);
     }
 }
 

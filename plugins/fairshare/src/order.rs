@@ -1,111 +1,175 @@
-//! The accounts that want something in this round, in order down the role tree.
+//! Whoever wants something, in order down the role tree. Its leaves are each user's requests in an account, and each
+//! account's open demand.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use apportion_plugin::{AccountId, Cluster, FairTree, NodeId, RoleId};
+use rustc_hash::FxHashMap;
 
-use apportion_plugin::{AccountId, Cluster, RoleId, Round, Slots};
+use crate::score::{Score, Scoring, Urgency};
 
-use crate::shares::{Node, Rank, Shares};
-
-/// Only the first of them is ever served or dropped, so a heap is enough.
-#[derive(Default)]
-struct Siblings {
-    /// While there is only one, it needs no rank. That is so for most roles' own accounts.
-    only: Option<Node>,
-    ranked: BinaryHeap<Reverse<(Rank, Node)>>,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Subject {
+    Role(RoleId),
+    /// A role's own accounts, which compete with its children as one more.
+    Own(RoleId),
+    Account(AccountId),
+    User(AccountId),
+    Open(AccountId),
 }
 
-impl Siblings {
-    fn first(&self) -> Option<Node> {
-        self.only.or(self.ranked.peek().map(|first| first.0.1))
-    }
-
-    fn push(&mut self, node: Node, rank: impl Fn(Node) -> Rank) {
-        if self.first().is_none() {
-            self.only = Some(node);
-        } else {
-            self.ranked.extend(self.only.take().into_iter().chain([node]).map(|node| Reverse((rank(node), node))));
-        }
-    }
+/// Each is there twice: for leaves with a claim under a guarantee, which go first, and for the others.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Lane {
+    /// It has a request that may be served or promised a start.
+    Waiting,
+    Awake,
+    Eager,
+    Open,
 }
 
-/// It is filled afresh in each round, since shares change with time, and is kept only for its memory.
+type Tree = FairTree<Subject, (Score, u64), 8>;
+
+fn index(lane: Lane, is_owed: bool) -> usize {
+    2 * lane as usize + usize::from(!is_owed)
+}
+
 #[derive(Default)]
 pub(crate) struct Order {
-    shares: Shares,
-    top: Siblings,
-    children: Slots<RoleId, Siblings>,
-    accounts: Slots<RoleId, Siblings>,
+    pub(crate) scoring: Scoring,
+    tree: Tree,
+    /// The nodes of all subjects but users.
+    nodes: FxHashMap<Subject, NodeId>,
+    users: FxHashMap<String, Vec<(AccountId, NodeId)>>,
+    /// By node.
+    details: Vec<Details>,
+}
+
+#[derive(Default)]
+struct Details {
+    /// A user's name.
+    name: String,
+    urgency: Urgency,
 }
 
 impl Order {
-    /// Starts a round.
-    pub(crate) fn fill(&mut self, round: &Round<'_>, half_life: i64, accounts: impl Iterator<Item = AccountId>) {
-        if self.top.first().is_some() {
-            *self = Self::default();
+    pub(crate) fn new(scoring: Scoring) -> Self {
+        Self { scoring, ..Self::default() }
+    }
+
+    pub(crate) fn subject(&self, node: NodeId) -> Option<Subject> {
+        self.tree.subject(node)
+    }
+
+    pub(crate) fn node_of(&self, subject: Subject) -> Option<NodeId> {
+        self.nodes.get(&subject).copied()
+    }
+
+    pub(crate) fn leaves_of_user(&self, user: &str) -> impl Iterator<Item = NodeId> {
+        self.users.get(user).into_iter().flatten().map(|&(_, node)| node)
+    }
+
+    /// Those below a role, or all.
+    pub(crate) fn leaves(&self, role: Option<RoleId>) -> impl Iterator<Item = NodeId> {
+        let top = role.map_or(Some(Tree::ROOT), |role| self.node_of(Subject::Role(role)));
+        top.into_iter().flat_map(|top| self.tree.leaves(top))
+    }
+
+    /// The node of a user's requests in an account, which is added if need be.
+    pub(crate) fn user(&mut self, cluster: &Cluster, account: AccountId, user: &str) -> NodeId {
+        if let Some(&(_, node)) = self.users.get(user).and_then(|nodes| nodes.iter().find(|it| it.0 == account)) {
+            return node;
         }
-        self.shares = Shares::new(round, half_life);
-        for account in accounts {
-            for (node, parent) in path(round, account) {
-                let (siblings, shares) = self.below(parent);
-                let is_parent_in = siblings.first().is_some();
-                siblings.push(node, |node| shares.rank(round, node));
-                if is_parent_in {
-                    break;
-                }
+        let parent = self.ensure(cluster, Subject::Account(account));
+        let node = self.attach(cluster, parent, Subject::User(account), user);
+        self.users.entry(user.to_owned()).or_default().push((account, node));
+        node
+    }
+
+    /// The node of any subject but a user, which is added if need be.
+    pub(crate) fn ensure(&mut self, cluster: &Cluster, subject: Subject) -> NodeId {
+        if let Some(node) = self.node_of(subject) {
+            return node;
+        }
+        let (parent, name) = match subject {
+            Subject::Role(id) => {
+                (cluster[id].parent.map(Subject::Role), cluster[id].name.rsplit('/').next().unwrap_or_default())
             }
-        }
-    }
-
-    pub(crate) fn first(&self) -> Option<AccountId> {
-        let mut node = self.top.first()?;
-        loop {
-            node = match node {
-                Node::Role(role) => self.children[role].first()?,
-                Node::Own(role) => self.accounts[role].first()?,
-                Node::Account(account) => return Some(account),
-            };
-        }
-    }
-
-    /// Moves the first account and its roles after a grant.
-    pub(crate) fn rerank(&mut self, cluster: &Cluster, first: AccountId) {
-        for (node, parent) in path(cluster, first) {
-            let (siblings, shares) = self.below(parent);
-            if let Some(mut entry) = siblings.ranked.peek_mut() {
-                entry.0.0 = shares.rank(cluster, node);
-            }
-        }
-    }
-
-    /// Drops the first account.
-    pub(crate) fn remove(&mut self, cluster: &Cluster, first: AccountId) {
-        for (_, parent) in path(cluster, first) {
-            let (siblings, _) = self.below(parent);
-            siblings.only = None;
-            siblings.ranked.pop();
-            if siblings.first().is_some() {
-                break;
-            }
-        }
-    }
-
-    fn below(&mut self, parent: Option<Node>) -> (&mut Siblings, &Shares) {
-        let siblings = match parent {
-            Some(Node::Role(role)) => self.children.slot(role).get_or_insert_default(),
-            Some(Node::Own(role)) => self.accounts.slot(role).get_or_insert_default(),
-            Some(Node::Account(_)) | None => &mut self.top,
+            Subject::Own(id) => (Some(Subject::Role(id)), "."),
+            Subject::Account(id) => (Some(Subject::Own(cluster[id].role)), cluster[id].framework.as_str()),
+            Subject::User(id) | Subject::Open(id) => (Some(Subject::Account(id)), ""),
         };
-        (siblings, &self.shares)
+        let parent = parent.map_or(Tree::ROOT, |parent| self.ensure(cluster, parent));
+        let node = self.attach(cluster, parent, subject, name);
+        self.nodes.insert(subject, node);
+        node
     }
-}
 
-/// The nodes from an account up to its top-level role, each with its parent.
-fn path(cluster: &Cluster, account: AccountId) -> impl Iterator<Item = (Node, Option<Node>)> {
-    let parent = |node| match node {
-        Node::Account(id) => Some(Node::Own(cluster[id].role)),
-        Node::Own(id) => Some(Node::Role(id)),
-        Node::Role(id) => cluster[id].parent.map(Node::Role),
-    };
-    std::iter::successors(Some(Node::Account(account)), move |&node| parent(node)).map(move |node| (node, parent(node)))
+    fn attach(&mut self, cluster: &Cluster, parent: NodeId, subject: Subject, name: &str) -> NodeId {
+        self.details.resize_with(self.tree.size() + 1, Details::default);
+        // The new node's rank is put right once it is listed.
+        let rank = |node: NodeId, subject| {
+            self.scoring.rank(cluster, subject, &self.details[node].name, self.details[node].urgency)
+        };
+        let node = self.tree.attach(parent, subject, name, rank);
+        name.clone_into(&mut self.details[node].name);
+        node
+    }
+
+    /// Removes a leaf, and what is above only it. Returns the node that is left above them.
+    pub(crate) fn remove(&mut self, leaf: NodeId) -> Option<NodeId> {
+        let mut next = Some(leaf);
+        while let Some(node) = next.filter(|&node| self.tree.is_leaf(node)) {
+            match self.tree.subject(node)? {
+                Subject::User(_) => {
+                    let name = &self.details[node].name;
+                    let nodes = self.users.get_mut(name)?;
+                    nodes.retain(|it| it.1 != node);
+                    nodes.is_empty().then(|| self.users.remove(name));
+                }
+                subject => _ = self.nodes.remove(&subject),
+            }
+            next = self.tree.parent(node);
+            self.tree.detach(node);
+        }
+        next
+    }
+
+    pub(crate) fn list(&mut self, leaf: NodeId, lane: Lane, is_listed: bool, is_owed: bool) {
+        [true, false]
+            .into_iter()
+            .for_each(|tier| self.tree.list(leaf, index(lane, tier), is_listed && tier == is_owed));
+    }
+
+    pub(crate) fn set_urgency(&mut self, leaf: NodeId, urgency: Urgency) {
+        self.details[leaf].urgency = urgency;
+    }
+
+    /// Moves a node and those above it to where they belong now.
+    pub(crate) fn rerank(&mut self, cluster: &Cluster, from: NodeId) {
+        let mut next = Some(from);
+        while let Some(node) = next {
+            let first = self.first_by([Lane::Waiting, Lane::Open], |lane| self.tree.first_child(node, lane));
+            first.into_iter().for_each(|(first, _)| self.details[node].urgency = self.details[first].urgency);
+            let Details { name, urgency, .. } = &self.details[node];
+            self.tree.rekey(node, |subject| self.scoring.rank(cluster, subject, name, *urgency));
+            next = self.tree.parent(node);
+        }
+    }
+
+    /// The first leaf in any of the lanes, and whether it is listed as having a claim.
+    pub(crate) fn first(&self, lanes: impl IntoIterator<Item = Lane> + Clone) -> Option<(NodeId, bool)> {
+        self.first_by(lanes, |lane| self.tree.first(Tree::ROOT, lane))
+    }
+
+    fn first_by(
+        &self,
+        lanes: impl IntoIterator<Item = Lane> + Clone,
+        first_in: impl Fn(usize) -> Option<NodeId>,
+    ) -> Option<(NodeId, bool)> {
+        [true, false].into_iter().find_map(|is_owed| {
+            let firsts = lanes.clone().into_iter().filter_map(|lane| first_in(index(lane, is_owed)));
+            firsts
+                .reduce(|one, other| if self.tree.precedes(other, one) { other } else { one })
+                .map(|node| (node, is_owed))
+        })
+    }
 }

@@ -1,66 +1,135 @@
-//! Which waiting tasks a guarantee covers.
+//! Which waiting tasks may preempt, and on what ground.
 
-use apportion_plugin::{Amounts, Holding, RequestId, ResourceId, RoleId};
+use apportion_plugin::{Amounts, Cause, Holding, RequestId, ResourceId, RoleId};
 
 use crate::scene::Scene;
 
 /// For a request that is not a gang, room for any more tasks is left to the next sweep.
 const MOST_TASKS: u32 = 256;
 
-/// Some tasks of one request that are within what one role is short of its guarantee.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ground {
+    /// The tasks are within what the request's role or an ancestor is short of. No task in its subtree is a victim.
+    Guarantee(RoleId, ResourceId),
+    /// Later work has passed it on an estimate, and has outrun that.
+    Overrun,
+    /// Work of a lower priority runs in its role.
+    Priority,
+    /// Its role is far below its weighted share.
+    Share,
+}
+
+impl Ground {
+    pub(crate) fn cause(self) -> Cause {
+        Cause::Other(String::from(match self {
+            Self::Guarantee(role, resource) => return Cause::Guarantee(role, resource),
+            Self::Overrun => "it passed earlier work on an estimate, and has outrun that",
+            Self::Priority => "work of a higher priority waits in its role",
+            Self::Share => "its role is far above its share, and one that is far below waits",
+        }))
+    }
+}
+
+/// Some tasks of one request.
+#[derive(Clone)]
 pub(crate) struct Claim<'a> {
     pub(crate) request: RequestId,
     pub(crate) role: RoleId,
     pub(crate) size: &'a Amounts,
     pub(crate) tasks: u32,
-    /// The request's role or an ancestor. No task in its subtree is a victim.
-    pub(crate) guaranteed: RoleId,
-    pub(crate) resource: ResourceId,
-    /// The placeholders of a gang that the allocator is gathering, which a plan replaces.
+    pub(crate) ground: Ground,
+    /// Whether a limit leaves no room for them but what their victims give back.
+    pub(crate) is_at_limit: bool,
+    /// The placeholders that the allocator is gathering for them, which a plan replaces.
     pub(crate) replaces: Vec<Holding>,
     /// What those hold or are promised.
     pub(crate) gives_up: Amounts,
 }
 
-impl<'a> Claim<'a> {
-    /// The request's claims, the highest role's first, so that outsiders die before relatives do.
-    pub(crate) fn all_of(scene: &Scene<'a>, id: RequestId) -> Vec<Self> {
-        let (cluster, request) = (scene.cluster, &scene.cluster[id]);
-        let (role, size) = (cluster[request.account].role, &cluster[request.shape].size);
-        let unfilled = || cluster.placeholders_of(id).filter(|(_, placeholder)| !placeholder.is_full);
-        let (mut replaces, mut gives_up) = (Vec::new(), Amounts::default());
-        let wanted = if !request.gang {
-            request.waiting.saturating_sub(unfilled().count() as u32).min(MOST_TASKS)
-        } else if unfilled().count() >= request.waiting as usize && unfilled().all(|(id, _)| scene.is_funded(id)) {
-            0
-        } else {
-            for (id, placeholder) in cluster.placeholders_of(id) {
-                replaces.push(Holding::Placeholder(id));
-                gives_up += &if scene.is_funded(id) { size.clone() } else { placeholder.lots.unreserved() };
-            }
-            request.waiting + (replaces.len() - unfilled().count()) as u32
-        };
+/// Why nothing is killed for a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Declined {
+    NoGround,
+    Limit,
+    NoVictims,
+}
 
+impl<'a> Claim<'a> {
+    /// The request's claims, in the order in which they are tried. That of the highest role's guarantee is first, so
+    /// that outsiders die before relatives do. There are none if room is on its way for all of its tasks.
+    pub(crate) fn all_of(scene: &Scene<'a>, id: RequestId) -> Result<Vec<Self>, Declined> {
+        let Some(wanted) = Self::wanted(scene, id) else { return Ok(Vec::new()) };
+        let (cluster, role) = (scene.cluster, wanted.role);
         // How many tasks fit between what a role is bound to consume and the amounts in `quota`.
         let within = |role: RoleId, quota: &[(ResourceId, i64)]| {
-            let counts = quota.iter().filter(|entry| size[entry.0] > 0).map(|&(resource, amount)| {
+            let counts = quota.iter().filter(|entry| wanted.size[entry.0] > 0).map(|&(resource, amount)| {
                 let bound_to = cluster[role].consumed[resource] + scene.promised.of(role, resource);
-                ((amount - bound_to + gives_up[resource]) / size[resource], resource)
+                ((amount - bound_to + wanted.gives_up[resource]) / wanted.size[resource], resource)
             });
             counts.min()
         };
         let limits = cluster.path(role).filter_map(|(id, role)| within(id, &role.limit));
-        let allowed = limits.fold(i64::from(wanted), |least, (count, _)| least.min(count));
-        let least = if request.gang { wanted.max(1) } else { 1 };
+        let allowed = limits.fold(i64::from(wanted.tasks), |least, (count, _)| least.min(count));
+        let least = if cluster[id].gang { wanted.tasks } else { 1 };
+        let enough = |tasks: i64| u32::try_from(tasks).ok().filter(|&tasks| tasks >= least);
 
-        let claims = cluster.path(role).filter_map(|(guaranteed, ancestor)| {
+        let guarantees = cluster.path(role).filter_map(|(guaranteed, ancestor)| {
             let (covered, resource) = within(guaranteed, &ancestor.guarantee)?;
-            let tasks = u32::try_from(covered.min(allowed)).ok().filter(|&tasks| tasks >= least)?;
-            let (replaces, gives_up) = (replaces.clone(), gives_up.clone());
-            Some(Self { request: id, role, size, tasks, guaranteed, resource, replaces, gives_up })
+            Some(Self {
+                tasks: enough(covered.min(allowed))?,
+                ground: Ground::Guarantee(guaranteed, resource),
+                ..wanted.clone()
+            })
         });
-        let mut claims: Vec<_> = claims.collect();
+        let mut claims = Vec::from_iter(guarantees);
         claims.reverse();
-        claims
+        for ground in scene.other_grounds(id) {
+            match enough(allowed) {
+                Some(tasks) => claims.push(Self { tasks, ground, ..wanted.clone() }),
+                None if ground == Ground::Share => {}
+                None => claims.push(Self { tasks: least, ground, is_at_limit: true, ..wanted.clone() }),
+            }
+        }
+        let declined = if enough(allowed).is_some() { Declined::NoGround } else { Declined::Limit };
+        if claims.is_empty() { Err(declined) } else { Ok(claims) }
+    }
+
+    /// The tasks for which no room is on its way, with a ground that means nothing yet.
+    fn wanted(scene: &Scene<'a>, id: RequestId) -> Option<Self> {
+        let (cluster, request) = (scene.cluster, &scene.cluster[id]);
+        let (role, size) = (cluster[request.account].role, &cluster[request.shape].size);
+        let unfilled = || cluster.placeholders_of(id).filter(|(_, placeholder)| !placeholder.is_full);
+        let is_funded = unfilled().all(|(id, _)| scene.is_funded(id));
+        let is_replaced = match request.gang {
+            true => !is_funded || unfilled().count() < request.waiting as usize,
+            false => !is_funded && cluster.placeholders_of(id).all(|(_, it)| !it.preempts && !it.is_full),
+        };
+        let (mut replaces, mut gives_up) = (Vec::new(), Amounts::default());
+        for (id, placeholder) in cluster.placeholders_of(id).filter(|_| is_replaced) {
+            replaces.push(Holding::Placeholder(id));
+            gives_up += &if scene.is_funded(id) { size.clone() } else { placeholder.lots.unreserved() };
+        }
+        let tasks = (request.waiting + replaces.len() as u32).saturating_sub(unfilled().count() as u32);
+        let tasks = if request.gang { tasks } else { tasks.min(MOST_TASKS) };
+        (tasks > 0).then_some(Self {
+            request: id,
+            role,
+            size,
+            tasks,
+            ground: Ground::Share,
+            is_at_limit: false,
+            replaces,
+            gives_up,
+        })
+    }
+}
+
+impl Declined {
+    pub(crate) fn words(self) -> &'static str {
+        match self {
+            Self::NoGround => "it kills nothing for work beyond what a role is short of its guarantee",
+            Self::Limit => "it kills nothing for work that would be over a limit",
+            Self::NoVictims => "no tasks that it may kill would make room, without taking a role below its guarantee",
+        }
     }
 }

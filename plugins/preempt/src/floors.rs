@@ -21,15 +21,27 @@ impl Floors {
         sums.add(cluster, holding.role(cluster), &holding.lots(cluster).unreserved(), sign);
     }
 
-    /// Whether the roles of `victim` can lose it, if `also_lost` is lost on top of what is counted. Each
-    /// must keep every guarantee that it has reached of what the victim holds, and have reached one. Roles
-    /// that it shares with `taker` lose nothing.
-    pub(crate) fn hold(&self, cluster: &Cluster, victim: Holding, also_lost: &[Holding], taker: RoleId) -> bool {
+    pub(crate) fn lost_by_tasks(&self, role: RoleId, resource: ResourceId) -> i64 {
+        self.tasks.of(role, resource)
+    }
+
+    /// Whether the roles of `victim` can lose it, if `also_lost` is lost on top of what is counted. Of what the victim
+    /// holds, each must keep a guarantee that it has reached, so that the victim has no claim to come back with. Unless
+    /// that is of a resource which `is_wanted` from it, it must keep all that it has reached. Roles that it shares with
+    /// `taker` lose nothing.
+    pub(crate) fn hold(
+        &self,
+        cluster: &Cluster,
+        (victim, also_lost): (Holding, &[Holding]),
+        taker: RoleId,
+        is_wanted: impl Fn(ResourceId) -> bool,
+    ) -> bool {
         let can_lose = |id: RoleId, role: &Role| {
             let at_stake = || role.guarantee.iter().filter(|entry| victim.lots(cluster).amount_of(entry.0) > 0);
             let is_kept = |&(resource, least): &(_, i64)| self.left(cluster, id, resource, victim, also_lost) >= least;
             let is_unreached = |&(resource, least): &(ResourceId, i64)| role.consumed[resource] < least;
             at_stake().all(|entry| is_kept(entry) || is_unreached(entry) && at_stake().any(is_kept))
+                || at_stake().any(|entry| is_wanted(entry.0) && is_kept(entry))
         };
         let mut guaranteed = cluster.path(victim.role(cluster)).filter(|(_, role)| !role.guarantee.is_empty());
         guaranteed.all(|(id, role)| cluster.is_within(taker, id) || can_lose(id, role))

@@ -1,21 +1,24 @@
 //! Does all that `limits` does, and kills tasks when work waits that a guarantee covers.
 //!
 //! It cannot loop. Work preempts only while it is within a guarantee, and a victim's roles are left with
-//! all of their guarantee of something that it needs, so the victim has no such claim to come back with.
+//! all of their guarantee of something that it needs, so the victim has no such claim to come back with. Each of the
+//! other grounds runs one way too: to a higher priority, to an earlier arrival, or to a role that stays the poorer.
 
 mod claim;
 mod floors;
+mod grounds;
 mod plan;
 mod scene;
 mod victims;
 
 use std::cmp::Reverse;
 
-use apportion_plugin::{Cluster, IdleOffers, Pace, Reclaimer, Reclaiming, RequestId, Setting, Span, Topics};
+use apportion_plugin::{IdleOffers, Pace, Reclaimer, Reclaiming, RequestId, Setting, Span, Topics, Waiter};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
-use crate::claim::Claim;
+use crate::claim::{Claim, Declined};
+use crate::grounds::Enabled;
 use crate::plan::Plan;
 use crate::scene::Scene;
 
@@ -27,20 +30,25 @@ const MOST_STEPS: usize = 100_000;
 pub struct Settings {
     idle: IdleOffers,
     grace: Span,
+    priority: bool,
+    share: bool,
+    overrun: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { idle: IdleOffers::default(), grace: Span(30_000) }
+        Self { idle: IdleOffers::default(), grace: Span(30_000), priority: false, share: false, overrun: false }
     }
 }
 
 pub struct Preempt {
     idle: IdleOffers,
     grace: i64,
-    /// The requests that have tasks waiting in a role with a guarantee, or below one.
+    enabled: Enabled,
+    /// The requests that have tasks waiting, and may have a ground to preempt.
     waiting: FxHashMap<RequestId, Tries>,
     pace: Pace,
+    has_begun: bool,
 }
 
 /// Plans that may have come to nothing. The host can turn down the killing and yet carry out the
@@ -49,12 +57,24 @@ pub struct Preempt {
 struct Tries {
     count: u32,
     next_at: i64,
+    /// What the request was last told.
+    declined: Option<Declined>,
 }
 
 impl Tries {
+    fn tell(&mut self, round: &mut Reclaiming<'_>, id: RequestId, declined: Option<Declined>) {
+        if std::mem::replace(&mut self.declined, declined) != declined {
+            round.explain(Waiter::Request(id), declined.map_or("", Declined::words));
+        }
+    }
+
     /// A gang's pause grows longer, because each try may undo what the allocator has gathered for it.
     fn and_one_more(self, now: i64, is_gang: bool) -> Self {
-        Self { count: self.count + 1, next_at: now + (1000 << self.count.min(if is_gang { 10 } else { 4 })) }
+        Self {
+            count: self.count + 1,
+            next_at: now + (1000 << self.count.min(if is_gang { 10 } else { 4 })),
+            declined: None,
+        }
     }
 }
 
@@ -64,12 +84,37 @@ impl Reclaimer for Preempt {
     const SETTINGS: &'static [Setting] = &[
         IdleOffers::SETTING,
         Setting { name: "grace", default: "\"30s\"", description: "How long a task runs on once it is marked." },
+        Setting {
+            name: "priority",
+            default: "false",
+            description: "Whether urgent work displaces work of a lower priority in its role.",
+        },
+        Setting {
+            name: "share",
+            default: "false",
+            description: "Whether a role that is far below its weighted share takes from one far above.",
+        },
+        Setting {
+            name: "overrun",
+            default: "false",
+            description: "Whether a task that passed on an estimate and outran it gives way.",
+        },
     ];
 
-    const EXTRA_TOPICS: Topics = Topics::TASKS;
+    const EXTRA_TOPICS: Topics = Topics::TASKS.union(Topics::JOBS);
 
-    fn new(Settings { idle, grace: Span(grace) }: Settings, _seed: u64) -> Result<Self, String> {
-        Ok(Self { idle, grace, waiting: FxHashMap::default(), pace: Pace::default() })
+    fn new(
+        Settings { idle, grace: Span(grace), priority, share, overrun }: Settings,
+        _seed: u64,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            idle,
+            grace,
+            enabled: Enabled { priority, share, overrun },
+            waiting: FxHashMap::default(),
+            pace: Pace::default(),
+            has_begun: false,
+        })
     }
 
     fn inherit(&mut self, former: Self) {
@@ -95,24 +140,36 @@ impl Reclaimer for Preempt {
 }
 
 impl Preempt {
-    fn catch_up(&mut self, round: &Reclaiming<'_>) {
-        let cluster = round.cluster;
-        round.changes.requests.iter().for_each(|&id| self.review(cluster, id));
-        if round.changes.quota {
-            cluster.requests().iter().for_each(|(id, _)| self.review(cluster, id));
+    fn catch_up(&mut self, round: &mut Reclaiming<'_>) {
+        let (cluster, changes) = (round.cluster, round.changes);
+        changes.requests.iter().for_each(|&id| self.review(round, id));
+        if changes.quota {
+            cluster.requests().iter().for_each(|(id, _)| self.review(round, id));
         }
-        if round.changes.restated {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            round.explain(
+                Waiter::Everyone,
+                "it kills only for work that a guarantee covers, unless its settings say more",
+            );
+        }
+        if changes.restated {
             self.pace.poke();
         }
     }
 
-    fn review(&mut self, cluster: &Cluster, id: RequestId) {
-        let is_guaranteed =
-            |account| cluster.path(cluster.accounts()[account].role).any(|it| !it.1.guarantee.is_empty());
-        match cluster.requests().get(id).filter(|request| request.waiting > 0 && is_guaranteed(request.account)) {
-            Some(request) if request.gang => _ = self.waiting.entry(id).or_default(),
-            Some(_) => _ = self.waiting.insert(id, Tries::default()),
-            None => _ = self.waiting.remove(&id),
+    fn review(&mut self, round: &mut Reclaiming<'_>, id: RequestId) {
+        let cluster = round.cluster;
+        let has_ground = |account| {
+            self.enabled.any() || cluster.path(cluster.accounts()[account].role).any(|it| !it.1.guarantee.is_empty())
+        };
+        let former =
+            match cluster.requests().get(id).filter(|request| request.waiting > 0 && has_ground(request.account)) {
+                Some(request) if request.gang => return self.waiting.entry(id).or_default().declined = None,
+                Some(_) => self.waiting.insert(id, Tries::default()),
+                None => self.waiting.remove(&id),
+            };
+        if former.is_some_and(|tries| tries.declined.is_some()) && cluster.requests().get(id).is_some() {
+            round.explain(Waiter::Request(id), "");
         }
     }
 
@@ -122,29 +179,46 @@ impl Preempt {
         let mut requests: Vec<_> = self.waiting.keys().copied().collect();
         requests.sort_unstable_by_key(|&id| (Reverse(cluster[id].priority), cluster[id].serial));
         let mut scene = Scene::new(cluster);
+        scene.survey = self.enabled.survey(cluster, round.now);
+        scene.survey.next_overrun.into_iter().for_each(|time| self.pace.poke_at(time));
         let mut hopeless = FxHashSet::default();
         for (index, id) in requests.into_iter().enumerate().skip(start) {
-            let request = &cluster[id];
-            if scene.steps > MOST_STEPS {
+            if scene.steps.get() > MOST_STEPS {
                 return Some(index);
             }
-            let claims = Claim::all_of(&scene, id);
-            let tries = self.waiting.entry(id).or_default();
-            let kind = (!request.gang && request.avoided.is_empty()).then_some((request.account, request.shape));
-            if claims.is_empty() {
-                *tries = Tries::default();
-            } else if round.now < request.may_hold_from.max(tries.next_at) {
-                self.pace.poke_at(request.may_hold_from.max(tries.next_at));
-            } else if kind.is_none_or(|kind| !hopeless.contains(&kind)) {
-                let Some(plan) = claims.iter().find_map(|claim| Plan::draw_up(&mut scene, claim)) else {
-                    hopeless.extend(kind);
+            let (request, tries) = (&cluster[id], self.waiting.entry(id).or_default());
+            // An earlier request of the same kind has all the grounds that this one has.
+            let kind = (!request.gang && request.avoided.is_empty()).then_some((
+                request.account,
+                request.shape,
+                request.priority,
+            ));
+            let not_before = request.may_hold_from.max(tries.next_at);
+            let declined = match Claim::all_of(&scene, id) {
+                Ok(claims) if claims.is_empty() => None,
+                Err(declined) => Some(declined),
+                Ok(_) if round.now < not_before => {
+                    self.pace.poke_at(not_before);
                     continue;
-                };
-                if plan.propose(&mut scene, round, round.now + self.grace) {
-                    *tries = tries.and_one_more(round.now, request.gang);
-                    self.pace.poke_at(tries.next_at);
                 }
-            }
+                Ok(_) if kind.is_some_and(|kind| hopeless.contains(&kind)) => Some(Declined::NoVictims),
+                Ok(claims) => {
+                    let Some(plan) = claims.iter().find_map(|claim| Plan::draw_up(&mut scene, claim)) else {
+                        hopeless.extend(kind);
+                        tries.tell(round, id, Some(Declined::NoVictims));
+                        continue;
+                    };
+                    if plan.propose(&mut scene, round, round.now + self.grace) {
+                        *tries = tries.and_one_more(round.now, request.gang);
+                        self.pace.poke_at(tries.next_at);
+                    } else {
+                        tries.tell(round, id, None);
+                    }
+                    continue;
+                }
+            };
+            tries.tell(round, id, declined);
+            *tries = Tries { declined, ..Tries::default() };
         }
         None
     }

@@ -1,23 +1,30 @@
 //! The cluster as it will be once the preemptions that are under way have run their course.
 
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use apportion_plugin::{AgentId, Budget, Cluster, Fate, Forecast, Holding, PlaceholderId, RequestId, RoleSums, TaskId};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::floors::Floors;
+use crate::grounds::Survey;
 
 pub(crate) struct Scene<'a> {
     pub(crate) cluster: &'a Cluster,
     pub(crate) forecast: Forecast<'a>,
     pub(crate) floors: Floors,
+    pub(crate) survey: Survey,
     /// What roles will consume on top of what they do.
     pub(crate) promised: RoleSums,
+    /// What they will give back through victims that have been named.
+    pub(crate) doomed: RoleSums,
     /// A measure of the work done in this round.
-    pub(crate) steps: usize,
+    pub(crate) steps: Cell<usize>,
     unfilled: BTreeMap<AgentId, Vec<PlaceholderId>>,
     /// The unfilled placeholders for which enough is coming free.
     funded: FxHashSet<PlaceholderId>,
+    /// The members of each gang, by its serial.
+    gangs: OnceCell<FxHashMap<u64, Vec<Holding>>>,
 }
 
 impl<'a> Scene<'a> {
@@ -26,14 +33,19 @@ impl<'a> Scene<'a> {
             cluster,
             forecast: Forecast::new(cluster),
             floors: Floors::default(),
+            survey: Survey::default(),
+            gangs: OnceCell::new(),
             promised: RoleSums::default(),
-            steps: 0,
+            steps: Cell::new(0),
+            doomed: RoleSums::default(),
             unfilled: BTreeMap::new(),
             funded: FxHashSet::default(),
         };
-        for task in cluster.doomed_tasks().map(Holding::Task) {
+        let doomed = BTreeSet::from_iter(cluster.doomed_tasks().flat_map(|id| scene.with_gang(Holding::Task(id))));
+        for task in doomed {
             scene.forecast.vacate(task);
             scene.floors.count(cluster, task, 1);
+            scene.doomed.add(cluster, task.role(cluster), &task.lots(cluster).unreserved(), 1);
         }
         // The host fills a preemption's placeholder before one that merely gathers.
         let mut placeholders: Vec<_> =
@@ -60,6 +72,26 @@ impl<'a> Scene<'a> {
         }
     }
 
+    /// All that is lost with a holding: itself, or every member of its gang.
+    pub(crate) fn with_gang(&self, holding: Holding) -> Vec<Holding> {
+        let cluster = self.cluster;
+        let gangs = || {
+            let mut gangs = FxHashMap::<_, Vec<_>>::default();
+            let members = cluster.tasks().iter().filter(|(_, task)| task.job().gang);
+            members.for_each(|(id, task)| gangs.entry(task.serial).or_default().push(Holding::Task(id)));
+            gangs
+        };
+        match holding {
+            Holding::Task(id) if cluster[id].job().gang => self.gangs.get_or_init(gangs)[&cluster[id].serial].clone(),
+            _ => vec![holding],
+        }
+    }
+
+    pub(crate) fn are_one_gang(&self, one: Holding, other: Holding) -> bool {
+        let (Holding::Task(one), Holding::Task(other)) = (one, other) else { return false };
+        self.cluster[one].job().gang && self.cluster[one].serial == self.cluster[other].serial
+    }
+
     pub(crate) fn is_funded(&self, id: PlaceholderId) -> bool {
         self.funded.contains(&id)
     }
@@ -80,7 +112,7 @@ impl<'a> Scene<'a> {
             let takers: Vec<_> = unfilled.iter().copied().filter(|&id| !is_gathering(id)).collect();
             let may_die = |&victim: &TaskId| {
                 let mut roles = takers.iter().map(|&id| Holding::Placeholder(id).role(cluster));
-                roles.any(|taker| self.floors.hold(cluster, Holding::Task(victim), &[], taker))
+                roles.any(|taker| self.floors.hold(cluster, (Holding::Task(victim), &[]), taker, |_| true))
             };
             let may_all_die = victims.iter().all(may_die);
             unsound.extend(

@@ -112,12 +112,16 @@ impl<I: Id> IdSet<I> {
         }
     }
 
+    /// Takes out the last id.
+    #[inline]
+    pub fn pop(&mut self) -> Option<I> {
+        self.ids.pop().inspect(|id| self.listed[id.index()] = false)
+    }
+
     /// Removes every id.
     #[inline]
     pub fn clear(&mut self) {
-        while let Some(id) = self.ids.pop() {
-            self.listed[id.index()] = false;
-        }
+        while self.pop().is_some() {}
     }
 }
 

@@ -47,7 +47,10 @@ mod slots;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 
-pub use allocator::{Agenda, Allocator, Backfilling, Budget, Candidate, Queue, Refusal, Round, Turns, Unfit, Waitlist};
+pub use allocator::{
+    Agenda, Allocator, Backfilling, Backlog, Budget, Candidate, FairTree, Gathering, Guarantees, Hope, NodeId, QueueId,
+    Refusal, Round, Step, Turns, Unfit, Waitlist, Want,
+};
 pub use apportion_abi::facts::{Ending, Outcome};
 pub use apportion_abi::wire::ResourceKind;
 pub use apportion_abi::{

@@ -84,6 +84,15 @@ impl Notes {
         }
     }
 
+    pub(crate) fn has(&self, about: Waiter) -> bool {
+        self.reasons.contains_key(&about)
+    }
+
+    /// Takes back a reason of an earlier round, so that a more general one shows.
+    pub(crate) fn erase(&mut self, about: Waiter) {
+        self.explain(about, Cause::Other(String::new()));
+    }
+
     /// Somebody has been served since a reason was given.
     #[inline]
     pub(crate) fn retract(&mut self, about: Waiter) {

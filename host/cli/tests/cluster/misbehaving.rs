@@ -231,3 +231,13 @@ fn serving_nobody_while_work_fits_raises_a_warning() {
     job.wait().success();
     assert_eq!(cluster.policy("allocator")["warnings"], json!([]));
 }
+
+#[test]
+fn an_explanation_mentions_a_policy_that_has_failed() {
+    let cluster = Cluster::with_config(STRICT, &[AGENT]);
+    cluster.run("quota set web --limit cpus:0").success();
+    let mentions = || cluster.json("explain web")["findings"].to_string().contains("policy_faulting");
+    assert!(!mentions());
+    assert_quarantined(&cluster, rogue(Placer, "unreachable"), "`unreachable` instruction");
+    assert!(mentions());
+}

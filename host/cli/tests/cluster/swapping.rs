@@ -175,3 +175,12 @@ fn swaps_under_load_lose_and_repeat_no_task() {
     assert_eq!(cluster.logged("policy failed"), [Value::Null; 0]);
     cluster.audit();
 }
+
+#[test]
+fn a_swap_to_an_allocator_that_ignores_a_guarantee_warns() {
+    let cluster = Cluster::with_config("", &["cpus:4"]);
+    let warns = |name| cluster.run(&format!("policy swap allocator {name}")).success().contains("ignores guarantees");
+    assert!(!warns("fifo"));
+    cluster.run("quota set web --guarantee cpus:1").success();
+    assert_eq!(["backfill", "fairshare", "fifo", "drf"].map(warns), [true, false, true, false]);
+}

@@ -153,9 +153,9 @@ impl View<'_> {
                 on("agents_reserved", &format!("reservations, volumes or disks leave role {role} less than {each}"))
                     .remedy("Run in a role that they are reserved for, or give some back with `apportion unreserve`.")
             }
-            Obstacle::OutOfService => on("agents_out_of_service", "an operator has stopped new work")
-                .remedy("Put an agent back in service.")
-                .command_on(&["reactivate"], &self.agents[agents[0]].spec.id),
+            Obstacle::OutOfService => {
+                on("agents_out_of_service", "an operator has stopped new work").remedy("Put an agent back in service.")
+            }
             Obstacle::Away => {
                 let until = agents.iter().filter_map(|&id| self.agents[id].details.away_until).max();
                 let left = self.time_until(until.unwrap_or_default());

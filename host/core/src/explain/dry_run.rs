@@ -14,7 +14,7 @@ use super::{Finding, ServingOrder};
 use crate::frameworks::Frameworks;
 use crate::requests::{Origin, Owner};
 use crate::round::Decider;
-use crate::{AgentSpec, Blocker, Cause, Cluster, Error, Grant, JobSpec, Proposal, RescindCause, Time};
+use crate::{AgentSpec, Blocker, Cause, Cluster, Error, Grant, JobSpec, PolicyKind, Proposal, RescindCause, Time};
 
 /// The cluster as it would be with another job.
 #[derive(Debug)]
@@ -116,7 +116,8 @@ impl Cluster {
                 && self.requests.get(id.into()).is_some_and(|it| it.origin.serial <= preview.last_request)
         };
         let reasons = proposal.reasons.iter().filter_map(|(kind, reason)| {
-            let closeness = closeness(&reason.about)?;
+            let is_taken_back = matches!(&reason.cause, wire::Cause::Other(text) if text.is_empty());
+            let closeness = closeness(&reason.about).filter(|_| *kind != PolicyKind::Reclaimer && !is_taken_back)?;
             if matches!(reason.cause, wire::Cause::Behind(first) if !is_as_it_was(first)) {
                 return None;
             }

@@ -18,11 +18,11 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(code: &'static str, text: impl Into<String>) -> Self {
+    pub fn new(code: &'static str, text: impl Into<String>) -> Self {
         Self { code, about: None, text: text.into(), policy: None, remedy: None, command: None }
     }
 
-    pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
+    pub fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
@@ -30,17 +30,36 @@ impl Finding {
         Self { remedy: None, command: None, ..self }
     }
 
-    /// `words` are the arguments of `apportion`. It runs after any command that the finding has.
-    pub(super) fn command(self, words: &[&str]) -> Self {
-        let words: Vec<_> = words.iter().copied().map(shell_word).collect();
-        let before = self.command.map(|earlier| earlier + " && ").unwrap_or_default();
-        Self { command: Some(format!("{before}apportion {}", words.join(" "))), ..self }
+    /// `words` are the arguments of `apportion`.
+    pub fn command(self, words: &[&str]) -> Self {
+        Self { command: Commands::default().then(words).line(), ..self }
+    }
+
+    pub(super) fn command_on(self, words: &[&str], id: &str) -> Self {
+        Self { command: Commands::default().then_on(words, id).line(), ..self }
+    }
+}
+
+/// Runs of `apportion`, each of which needs the one before to succeed.
+#[derive(Default)]
+pub(super) struct Commands(Vec<String>);
+
+impl Commands {
+    pub(super) fn then(mut self, words: &[&str]) -> Self {
+        let words = Vec::from_iter(words.iter().copied().map(shell_word));
+        self.0.push(format!("apportion {}", words.join(" ")));
+        self
     }
 
     /// The same with an id at the end, which must not pass for a flag.
-    pub(super) fn command_on(self, words: &[&str], id: &str) -> Self {
+    pub(super) fn then_on(self, words: &[&str], id: &str) -> Self {
         let guard: &[&str] = if id.starts_with('-') { &["--"] } else { &[] };
-        self.command(&[words, guard, &[id]].concat())
+        self.then(&[words, guard, &[id]].concat())
+    }
+
+    /// As one line for a shell, if there are any.
+    pub(super) fn line(self) -> Option<String> {
+        (!self.0.is_empty()).then(|| self.0.join(" && "))
     }
 }
 

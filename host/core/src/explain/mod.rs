@@ -3,6 +3,7 @@
 //! Rounds record only the policies' own reasons. The numbers are read from the ledger when somebody asks.
 
 mod agents;
+mod cure;
 mod dry_run;
 mod finding;
 mod holding;

@@ -10,7 +10,7 @@ use crate::ledger::{Held, RoleNode};
 use crate::{Cause, View};
 
 /// How much a role is short of its guarantee, and the role.
-type Owed<'a> = (i64, &'a RoleNode);
+pub(super) type Owed<'a> = (i64, &'a RoleNode);
 
 /// What a request has yet to get.
 #[derive(Clone, Copy)]
@@ -65,21 +65,10 @@ impl View<'_> {
         );
         let next = at_once.filter(|_| at_once < need).map(|it| format!(", and its next task {}", amount(it)));
         text.extend(need.map(|need| format!(" What waits needs {}{}.", amount(need), next.unwrap_or_default())));
-        let finding = Finding::new("limit_use", text).remedy(match at_once > Some(limit) {
+        Finding::new("limit_use", text).remedy(match at_once > Some(limit) {
             true => "Raise the limit, or ask for less at a time.",
             false => "Wait for the role to give something back, or raise the limit.",
-        });
-        // `quota set` replaces a limit whole, so a command that raised only this resource would undo another's.
-        let raised = Vec::from_iter(role.settings.limit.iter().map(|&(resource, limit)| {
-            let need = needs.and_then(|needs| needs.of(resource));
-            let enough = need.map(|(all, _)| role.books.tally(resource).consumed().saturating_add(all));
-            (resource, limit.max(enough.unwrap_or(0)))
-        }));
-        if raised.contains(&(resource, limit)) {
-            return finding;
-        }
-        let raised = self.catalog.quantities_of(raised).to_string();
-        finding.command(&["quota", "set", role.name.as_str(), "--limit", &raised])
+        })
     }
 
     /// Whether a limit on the role's path is less than what must start at one time, so that no wait would help.
@@ -97,8 +86,7 @@ impl View<'_> {
     ) -> Vec<Finding> {
         let Some(Cause::Headroom { resource } | Cause::Guarantee { resource, .. }) = cause else { return Vec::new() };
         let Some(resource) = self.catalog.find_resource(resource) else { return Vec::new() };
-        let others = self.roles.nodes.iter().filter(|&(id, _)| self.roles.path(role).all(|(own, _)| own != id));
-        let mut owed: Vec<_> = others.filter_map(|(_, it)| Some((shortfall(it, resource)?, it))).collect();
+        let mut owed = Vec::from_iter(self.owed_to_others(role, resource));
         owed.sort_unstable_by_key(|&(short, role)| (Reverse(short), &role.name));
 
         let need = needs.and_then(|needs| needs.of(resource)).map_or(1, |(_, at_once)| at_once);
@@ -107,8 +95,10 @@ impl View<'_> {
             let room = limit.map(|limit| limit - it.books.tally(resource).consumed());
             room.is_some_and(|room| room.saturating_sub(self.owed_within(it, resource, &owed)) < need)
         });
+        // Under a limit, guarantees elsewhere are not what is in the way.
+        owed.retain(|it| bound.is_none_or(|bound| it.1.name.is_within(&bound.name)));
         let listed = owed.iter().take(MAX_LISTED);
-        let mut findings: Vec<_> = listed.map(|it| self.kept_for(it.1, resource, bound, &owed)).collect();
+        let mut findings: Vec<_> = listed.map(|it| self.kept_for(it.1, resource, bound)).collect();
         if let more @ 1.. = owed.len().saturating_sub(MAX_LISTED) {
             let text = format!("Smaller amounts are owed to {}.", counted(more, "more role"));
             findings.push(Finding::new("more", text));
@@ -116,8 +106,14 @@ impl View<'_> {
         findings
     }
 
+    /// The roles off the path to `role` that are short of a guarantee.
+    pub(super) fn owed_to_others(&self, role: RoleId, resource: ResourceId) -> impl Iterator<Item = Owed<'_>> {
+        let others = self.roles.nodes.iter().filter(move |&(id, _)| self.roles.path(role).all(|(own, _)| own != id));
+        others.filter_map(move |(_, it)| Some((shortfall(it, resource)?, it)))
+    }
+
     /// What is owed below `top`. A role's shortfall covers those of the roles within it.
-    fn owed_within(&self, top: &RoleNode, resource: ResourceId, owed: &[Owed<'_>]) -> i64 {
+    pub(super) fn owed_within(&self, top: &RoleNode, resource: ResourceId, owed: &[Owed<'_>]) -> i64 {
         let is_covered = |role: &RoleNode| {
             let above = role.parent.into_iter().flat_map(|parent| self.roles.path(parent)).map(|(_, it)| it);
             above.take_while(|it| it.name != top.name).any(|it| shortfall(it, resource).is_some())
@@ -127,25 +123,12 @@ impl View<'_> {
     }
 
     /// `bound` is the role whose limit, and not the cluster, has too little room for the guarantees and the waiter.
-    fn kept_for(&self, role: &RoleNode, resource: ResourceId, bound: Option<&RoleNode>, owed: &[Owed<'_>]) -> Finding {
+    fn kept_for(&self, role: &RoleNode, resource: ResourceId, bound: Option<&RoleNode>) -> Finding {
         let finding = Finding::new("kept_for", self.describe_shortfall(role, resource));
-        let finding = match bound.filter(|bound| role.name.is_within(&bound.name)) {
+        match bound {
             Some(bound) => finding.remedy(format!("Lower that guarantee, or raise the limit of role {}.", bound.name)),
             None => finding.remedy("Lower that guarantee, or add agents."),
-        };
-        // A guarantee cannot go below those within it, so they go first.
-        let mut within = Vec::from_iter(owed.iter().map(|it| it.1).filter(|it| it.name.is_within(&role.name)));
-        if within.len() > MAX_LISTED {
-            return finding.remedy("Lower the guarantees within that role, and then its own.");
         }
-        within.sort_unstable_by_key(|it| Reverse(&it.name));
-        within.into_iter().fold(finding, |finding, role| {
-            let has = role.books.tally(resource).consumed();
-            let lowered =
-                role.settings.guarantee.iter().map(|&(id, former)| (id, if id == resource { has } else { former }));
-            let lowered = self.catalog.quantities_of(lowered).to_string();
-            finding.command(&["quota", "set", role.name.as_str(), "--guarantee", &lowered])
-        })
     }
 
     /// A role's own guarantees that it has less than.

@@ -36,9 +36,15 @@ impl View<'_> {
         findings.extend(self.limit_findings(role, Some(needs), cause));
         findings.extend(self.headroom_findings(role, Some(needs), cause));
         findings.extend(self.holding_findings(id));
+        let is_preempting = self.why_waiting(id) == Some(Cause::Preempting);
+        let declined = self.why_not_preempting(id).filter(|_| !is_preempting && impossible.is_none());
+        findings.extend(declined.map(|it| Finding { code: "not_preempting", ..self.verdict_finding(it) }));
         findings.extend(relevant(self.agent_findings(Waiter::Request(id)), cause));
         if impossible.is_none() && !self.is_beyond_limit(role, needs) {
             findings.extend(self.order_findings(role, Some(id), order));
+        }
+        if impossible.is_none() {
+            self.add_cure(&mut findings, id, cause, order);
         }
         findings
     }

@@ -141,15 +141,24 @@ impl Cluster {
 
     pub(super) fn record_reason(&mut self, (by, reason): (PolicyKind, wire::Reason)) {
         let round = self.serials.round;
-        let verdict = self.look_up(reason.cause).map(|cause| Verdict { cause, by: self.deciders.of(by), at: self.now });
+        // A policy takes a reason back by giving one with no words.
+        let cause = self.look_up(reason.cause).filter(|cause| !matches!(cause, Cause::Other(text) if text.is_empty()));
+        let verdict = cause.map(|cause| Verdict { cause, by: self.deciders.of(by), at: self.now });
         let recorded = verdict.map(|verdict| Reason { round, verdict: Box::new(verdict) });
         let place = match reason.about {
+            wire::Waiter::Request(id) if by == PolicyKind::Reclaimer => {
+                self.requests.get_mut(id.into()).map(|request| &mut request.not_preempting)
+            }
+            wire::Waiter::Everyone if by == PolicyKind::Reclaimer => Some(&mut self.not_preempting),
             wire::Waiter::Line((account, shape)) => {
                 let account =
                     self.accounts.get_mut(account.into()).filter(|_| self.shapes.all.get(shape.into()).is_some());
-                return account
-                    .into_iter()
-                    .for_each(|it| it.line_reasons.extend(recorded.clone().map(|why| (shape.into(), why))));
+                match (account, recorded) {
+                    (Some(account), Some(why)) => _ = account.line_reasons.insert(shape.into(), why),
+                    (Some(account), None) => _ = account.line_reasons.remove(&shape.into()),
+                    (None, _) => {}
+                }
+                return;
             }
             wire::Waiter::Request(id) => self.requests.get_mut(id.into()).map(|request| &mut request.reason),
             wire::Waiter::Shape(id) => self.shapes.all.get_mut(id.into()).map(|shape| &mut shape.reason),
@@ -179,6 +188,12 @@ impl Cluster {
             [shape.reason.as_ref(), line, request.reason.as_ref()].into_iter().flatten().max_by_key(|it| it.round);
         let reason = reason.or(self.accounts[request.account].reason.as_ref()).or(self.general_reason.as_ref());
         reason.map(|reason| &*reason.verdict)
+    }
+
+    /// Why the reclaimer in force takes nothing back for the request, if it has said.
+    pub(crate) fn why_not_preempting(&self, id: RequestId) -> Option<&Verdict> {
+        let reasons = [&self.requests[id].not_preempting, &self.not_preempting].into_iter().flatten();
+        reasons.map(|reason| &*reason.verdict).find(|verdict| verdict.by.name == self.deciders.reclaimer)
     }
 
     pub(crate) fn why_impossible(&self, id: RequestId) -> Option<Cause> {

@@ -37,7 +37,11 @@ impl Cluster {
                     {
                         together.push(next);
                     }
-                    match self.preempt(RequestId(request), &together) {
+                    let result = self.preempt(RequestId(request), &together);
+                    let why = result.err().map(|what| format!("the master refused what it proposed: {what}"));
+                    let cause = wire::Cause::Other(why.unwrap_or_default());
+                    self.record_reason((Reclaimer, wire::Reason { about: wire::Waiter::Request(request), cause }));
+                    match result {
                         Ok(victims) => outcome.preempted += victims,
                         Err(what) => outcome.reject(together.len(), what.by(Reclaimer)),
                     }

@@ -7,6 +7,7 @@ use apportion_abi::TaskId;
 use apportion_types::TaskReason;
 
 use super::Task;
+use crate::arena::sorted;
 use crate::ledger::Held;
 use crate::{Cluster, Effect, Error};
 
@@ -61,8 +62,15 @@ impl Cluster {
     pub(crate) fn evict(&mut self, id: TaskId, reason: TaskReason) {
         let is_first_order = self.tasks[id].kill.is_none();
         self.order_kill(id, Kill::eviction(reason));
-        if let Some((job, _)) = self.tasks[id].launch.job().filter(|_| is_first_order) {
+        let Task { launch, account, origin, .. } = &self.tasks[id];
+        if let Some((job, _)) = launch.job().filter(|_| is_first_order) {
             self.interrupt_gang(job.serial);
+        } else if is_first_order && origin.gang && reason == TaskReason::Preempted {
+            // A framework looks after its own gangs, but a reclaimer has counted on the room of every member.
+            let tasks = self.frameworks[self.accounts[*account].framework].tasks.values();
+            let members =
+                tasks.filter(|&&it| self.tasks[it].origin.serial == origin.serial && self.tasks[it].kill.is_none());
+            sorted(members).into_iter().for_each(|member| self.order_kill(member, Kill::eviction(reason)));
         }
     }
 

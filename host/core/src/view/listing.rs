@@ -251,6 +251,10 @@ impl View<'_> {
         roles
     }
 
+    pub fn a_guaranteed_role(&self) -> Option<Role> {
+        self.roles.nodes.values().filter(|role| !role.settings.guarantee.is_empty()).map(|role| role.name.clone()).min()
+    }
+
     /// Describes any role. One that the cluster does not know has the defaults.
     pub fn role(&self, name: &Role) -> RoleInfo {
         match self.roles.find(name) {

@@ -1,13 +1,27 @@
 //! Explanations, and dry runs of jobs.
 
-use apportion_core::{DryRun, Error, Explanation, JobPreview, PolicyKind, Proposal, Question, ServingOrder};
+use apportion_core::{
+    DryRun, Error, Explanation, Finding, JobPreview, PolicyKind, Proposal, Question, ServingOrder, Subject,
+};
 use serde_json::Value;
 
 use super::Driver;
 
 impl Driver {
     pub fn explain(&self, question: &Question) -> Result<Explanation, Error> {
-        self.cluster.view().explain(question, &self.serving_order())
+        let mut explanation = self.cluster.view().explain(question, &self.serving_order())?;
+        let may_wait = match &explanation.subject {
+            Subject::Job(job) => !job.state.has_ended() && job.waiting > 0,
+            Subject::Framework(_) | Subject::Role(_) => true,
+            Subject::Task(_) | Subject::Offer(_) => false,
+        };
+        let troubles =
+            PolicyKind::ALL.into_iter().filter_map(|kind| self.rounds.manager.trouble(kind, self.cluster.now()));
+        let finding = |text| {
+            Finding::new("policy_faulting", text).remedy("See how the policies are doing.").command(&["policy", "list"])
+        };
+        explanation.findings.extend(troubles.filter(|_| may_wait).map(finding));
+        Ok(explanation)
     }
 
     pub(crate) fn previewed_job(&mut self, preview: &JobPreview, proposal: &Proposal) -> Result<DryRun, Error> {

@@ -13,7 +13,7 @@ impl Driver {
     }
 
     pub fn policies(&self) -> Vec<PolicyStatus> {
-        PolicyKind::ALL.map(|kind| self.policy_manager().status(kind, self.cluster.now())).into()
+        PolicyKind::ALL.map(|kind| self.policy_manager().status(kind, &self.cluster)).into()
     }
 
     /// Takes all that any policy could be told now. The rest of the work is left to the closure, for another thread.

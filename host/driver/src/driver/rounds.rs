@@ -139,7 +139,7 @@ impl Driver {
 
     /// Returns the changes that new policies have yet to hear.
     fn switch_if_ready(&mut self, policies: &mut Policies) -> Vec<Update> {
-        let Some(switch) = self.rounds.manager.switch(self.cluster.now()) else { return Vec::new() };
+        let Some(switch) = self.rounds.manager.switch(&self.cluster) else { return Vec::new() };
         self.record_policies();
         let (new, unheard) = match switch {
             Switch::Replace(new, unheard) => (new, unheard),

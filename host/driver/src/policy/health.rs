@@ -82,6 +82,12 @@ impl Health {
         self.recent_faults.len() == watchdog.faults.get()
     }
 
+    /// How long ago the last fault was and its cause, while it still counts towards a quarantine.
+    pub(super) fn recent_fault(&self, now: Time, watchdog: &Watchdog) -> Option<(Duration, &str)> {
+        let ago = now.since(*self.recent_faults.back()?);
+        self.last_fault.as_deref().filter(|_| ago < watchdog.fault_window).map(|cause| (ago, cause))
+    }
+
     pub(super) fn add_rejection(&mut self, rejection: Rejection, now: Time) {
         (self.invalid_rounds, self.last_rejection) = (self.invalid_rounds + 1, Some((now, rejection)));
     }

@@ -30,7 +30,7 @@ impl Loader {
             let cause = format!("its SHA-256 is {}, which the config does not list in {kind}.digests", code.digest());
             return Err(Error::refused(kind, code.origin(), &cause));
         }
-        self.runtime.load_code(kind, code, settings)
+        self.runtime.load_code(kind, code, settings).map(Plugin::probed)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct BenchCommand {
     /// How many frameworks
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     frameworks: u32,
-    /// Add requests for this many tasks that need over half an agent, each of its own size
+    /// How many jobs wait in a queue [default: 20000], or in other workloads how many tasks that need over half an agent
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1_000_000))]
     waiting: u32,
     /// How many cycles to time [default: depends on the workload]

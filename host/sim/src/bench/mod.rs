@@ -4,6 +4,7 @@
 //! changes, passing them to the policies, the policies' work, the checks and the commit.
 
 mod command;
+mod queue;
 mod report;
 mod rig;
 mod workloads;

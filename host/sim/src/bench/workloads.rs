@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::rig::{Cycle, Rig, framework_id};
 use crate::{play, round};
 
-const CPUS: u32 = 64;
+pub(super) const CPUS: u32 = 64;
 const MEM: u32 = 262_144;
 const TASKS_PER_AGENT: u32 = 10;
 const TASK_SIZES: u32 = 50;
@@ -34,23 +34,30 @@ pub enum Workload {
     TaskEnd,
     /// A full cluster of jobs, 100 of which end in each cycle, beside frameworks that keep declining
     Churn,
+    /// A cluster full of jobs with estimates, on which one task ends, while a queue of many users' jobs waits
+    Queue,
+    /// As queue, with waiting jobs that each have a size of their own and all fit the freed room
+    Sizes,
+    /// As sizes, with a constraint of their own instead
+    Constraints,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Size {
     pub agents: u32,
     pub frameworks: u32,
-    /// Tasks that wait throughout because they do not fit, each of its own size.
+    /// The length of the queue, in a workload that has one. In the others, tasks that wait throughout because they do
+    /// not fit, each of its own size.
     pub waiting: u32,
 }
 
 /// A workload that is set up and ready for its next cycle.
 pub struct Bench<'a> {
-    workload: Workload,
-    size: Size,
-    rig: Rig<'a>,
-    jobs_submitted: u32,
-    tasks_ended: u64,
+    pub(super) workload: Workload,
+    pub(super) size: Size,
+    pub(super) rig: Rig<'a>,
+    pub(super) jobs_submitted: u32,
+    pub(super) tasks_ended: u64,
 }
 
 impl Workload {
@@ -61,12 +68,17 @@ impl Workload {
             // Once every framework has declined every agent, a cycle has nothing to do.
             Self::Decline => (size.frameworks / 2).clamp(1, 50),
             Self::Shaped => 5,
-            Self::TaskEnd => 1001,
+            Self::TaskEnd | Self::Queue | Self::Sizes | Self::Constraints => 1001,
             Self::Churn => 1_000_000 / CHURN_BATCH,
         }
     }
 
-    fn role(self, framework: u32) -> Result<Role> {
+    /// Whether it has no open demand.
+    fn is_shaped(self) -> bool {
+        matches!(self, Self::Shaped | Self::Queue | Self::Sizes | Self::Constraints)
+    }
+
+    pub(super) fn role(self, framework: u32) -> Result<Role> {
         let name = match self {
             Self::Tree => format!("a{}/b{}/c{}", framework / 100, framework / 10 % 10, framework % 10),
             _ => format!("role{framework}"),
@@ -75,7 +87,7 @@ impl Workload {
     }
 }
 
-fn amounts<const N: usize>(thousandths: [(&str, u64); N]) -> Quantities {
+pub(super) fn amounts<const N: usize>(thousandths: [(&str, u64); N]) -> Quantities {
     thousandths.into_iter().map(|(name, amount)| (name.to_owned(), Quantity::from_thousandths(amount as i64))).collect()
 }
 
@@ -116,7 +128,7 @@ impl<'a> Bench<'a> {
             bench.rig.add_agent(agent, mixed.as_ref().unwrap_or(&plain))?;
         }
         for framework in 0..size.frameworks {
-            bench.rig.add_framework(framework, &workload.role(framework)?, workload != Workload::Shaped)?;
+            bench.rig.add_framework(framework, &workload.role(framework)?, !workload.is_shaped())?;
         }
         match workload {
             Workload::Flat | Workload::Tree | Workload::Decline => {}
@@ -124,6 +136,7 @@ impl<'a> Bench<'a> {
             Workload::Shaped => bench.request_tasks()?,
             Workload::TaskEnd => bench.fill_with_halves()?,
             Workload::Churn => bench.submit_jobs(size.agents.saturating_mul(2 * TASKS_PER_AGENT))?,
+            Workload::Queue | Workload::Sizes | Workload::Constraints => return bench.fill_queue().map(|()| bench),
         }
         bench.request_oversize_tasks()?;
         Ok(bench)
@@ -222,6 +235,7 @@ impl<'a> Bench<'a> {
                 Ok(())
             }
             Workload::Churn => self.churn(),
+            Workload::Queue | Workload::Sizes | Workload::Constraints => self.advance_queue(),
         }
     }
 

@@ -1,6 +1,6 @@
-use apportion_abi::{AccountId, AgentId, IdSet};
+use apportion_abi::{AccountId, AgentId, Amounts, IdSet, RoleId};
 
-use crate::{Budget, Changes, Cluster, Round, Waitlist};
+use crate::{Budget, Changes, Cluster, Guarantees, Round, Waitlist};
 
 /// The agents that are worth offering to open demand.
 ///
@@ -12,6 +12,10 @@ pub struct Agenda {
     /// Accounts that have yet to be tried on the agents that have not changed.
     fresh: IdSet<AccountId>,
     limited: Waitlist<AccountId>,
+    /// Agents on which something free was kept from open demand for the sake of a guarantee.
+    held_back: IdSet<AgentId>,
+    /// What was spare of each guaranteed resource when the last round ended.
+    last_surplus: Amounts,
     /// How far the current pass has got, in `agents` and in ids.
     cursor: (usize, u32),
     /// The pass runs from this agent to the last, and then from the start up to it.
@@ -34,6 +38,33 @@ impl Agenda {
     /// Puts an agent on the agenda for a reason of the allocator's own. Call it before a pass.
     pub fn add(&mut self, agent: AgentId) {
         self.agents.insert(agent);
+    }
+
+    /// Says that guarantees have cut what could be offered on `agent`.
+    #[inline]
+    pub fn hold_back(&mut self, agent: AgentId) {
+        self.held_back.insert(agent);
+    }
+
+    /// Remembers what guarantees have left over after a round's grants.
+    pub fn note_surplus(&mut self, cluster: &Cluster, guarantees: &Guarantees) {
+        if !self.held_back.is_empty() {
+            self.last_surplus = guarantees.surplus(cluster);
+        }
+    }
+
+    /// Puts the agents that were held back on the agenda, if guarantees may allow more than they did.
+    pub fn release_held_back(
+        &mut self,
+        cluster: &Cluster,
+        changes: &Changes,
+        guarantees: &Guarantees,
+        newly_owed: &[RoleId],
+    ) {
+        let has_more = || !self.last_surplus.covers(&guarantees.surplus(cluster));
+        if !self.held_back.is_empty() && (!changes.loosened.is_empty() || !newly_owed.is_empty() || has_more()) {
+            self.agents.extend(std::iter::from_fn(|| self.held_back.pop()));
+        }
     }
 
     /// Has all open demand tried on every agent again.

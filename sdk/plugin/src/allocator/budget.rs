@@ -44,8 +44,12 @@ impl Cluster {
 
     /// The tightest limit that keeps `role` from having `amount` more of `resource`, if one does.
     pub fn limit_against(&self, role: RoleId, resource: ResourceId, amount: i64) -> Option<Cause> {
+        self.limit_short_of(role, resource, amount).map(|role| Cause::Limit(role, resource))
+    }
+
+    pub(super) fn limit_short_of(&self, role: RoleId, resource: ResourceId, amount: i64) -> Option<RoleId> {
         let rooms =
             self.path(role).filter_map(|(id, role)| Some((role.limit_on(resource)? - role.consumed[resource], id)));
-        rooms.min().filter(|&(room, _)| room < amount).map(|(_, id)| Cause::Limit(id, resource))
+        rooms.min().filter(|&(room, _)| room < amount).map(|(_, id)| id)
     }
 }

@@ -2,11 +2,15 @@
 
 mod agenda;
 mod backfilling;
+mod backlog;
 mod budget;
+mod gathering;
+mod guarantees;
 mod open;
 mod promise;
-mod queue;
+mod prospect;
 mod shaped;
+mod tree;
 mod turns;
 mod waitlist;
 
@@ -16,12 +20,15 @@ use apportion_abi::{AgentId, RequestId, headers};
 use serde::de::DeserializeOwned;
 
 pub use self::agenda::Agenda;
-pub use self::backfilling::Backfilling;
+pub use self::backfilling::{Backfilling, Step};
+pub use self::backlog::{Backlog, Hope, QueueId, Want};
 pub use self::budget::Budget;
+pub use self::gathering::Gathering;
+pub use self::guarantees::Guarantees;
 pub use self::open::{Candidate, Unfit};
-pub use self::queue::Queue;
 pub use self::shaped::Refusal;
 use self::shaped::SlowGangs;
+pub use self::tree::{FairTree, NodeId};
 pub use self::turns::Turns;
 pub use self::waitlist::Waitlist;
 use crate::export::Driver;

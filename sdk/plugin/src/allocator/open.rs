@@ -111,6 +111,14 @@ impl Cluster {
         lots.special.retain(|lot| lot.amount > 0);
     }
 
+    /// Whether `account` should let others have `lots` first: it has declined them, and though that filter has lapsed,
+    /// the agent has been declined again and again. Without this, a few idle frameworks that come first could pass an
+    /// agent among themselves for ever. It takes [`Topics::TASKS`](crate::Topics::TASKS), since a launch ends it.
+    #[inline]
+    pub fn has_had_its_turn(&self, account: AccountId, agent: AgentId, lots: &Lots) -> bool {
+        self[agent].refusals.has_had_its_turn(account, lots)
+    }
+
     /// Whether limits leave `account` too little for an offer on any agent.
     pub fn is_capped(&self, account: AccountId) -> bool {
         let Account { role, capabilities, .. } = self[account];
@@ -132,6 +140,11 @@ impl Round<'_> {
         if self.unsent.cells.len() >= BATCH_CELLS {
             self.send_offers();
         }
+    }
+
+    /// For an agent that only those would take who [have had their turn](Cluster::has_had_its_turn).
+    pub fn start_turns_again(&mut self, agent: AgentId) {
+        self.cluster.start_turns_again(agent);
     }
 
     /// Records why `account` is not offered this candidate. If the budget is to blame but no limit

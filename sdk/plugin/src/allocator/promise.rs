@@ -1,118 +1,123 @@
 //! Working out when and where a request that has no room will have it.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
-use apportion_abi::{AgentId, Amounts, RequestId, RoleId, UNIT};
+use apportion_abi::{AgentId, Amounts, UNIT};
+use rustc_hash::FxHashMap;
 
-use crate::{Budget, Cluster, Forecast, Holding};
-
-/// When something with no estimate is expected to end.
-const UNKNOWN: i64 = i64::MAX;
+use super::prospect::Prospect;
+use crate::cluster::Room;
+use crate::{Budget, Cluster, Task};
 
 /// The earliest room for a request's next task, or for its whole gang, if tasks end by their estimates.
 #[derive(Debug)]
 pub(super) struct Promise {
     /// `None` if it waits for something that has no estimate or has overrun it.
     pub(super) start: Option<i64>,
+    /// How long it is until then, or 0.
+    pub(super) window: i64,
+    /// When time alone makes it worth working out again.
+    pub(super) expires_at: Option<i64>,
     /// The agents that it will use, each with what will be left over there.
     pub(super) spare: BTreeMap<AgentId, Amounts>,
 }
 
 impl Promise {
-    /// Gives nothing if the request would not fit even once every task and offer had gone.
-    pub(super) fn of(cluster: &Cluster, id: RequestId, now: i64) -> Option<Self> {
-        let request = &cluster[id];
-        let needed = request.tasks_at_once();
-        let (role, size) = (cluster[request.account].role, &cluster[request.shape].size);
-        let devices = cluster.gpus().filter(|&gpus| size[gpus] > 0).map(|_| Forecast::new(cluster));
-        let mut outlook = Outlook { cluster, role, size, devices, agents: BTreeMap::new() };
-        let agents = cluster.agents().iter().map(|(agent, _)| agent).filter(|&agent| cluster.may_go(id, agent));
-        let (mut seats, mut ends) = (0, Vec::new());
-        for agent in agents.filter(|&agent| cluster[agent].total().amounts().covers(size)) {
-            if cluster[agent].free().amounts().covers(size) {
-                seats += outlook.recount(agent);
+    /// Gives nothing if lasting tasks leave too little room.
+    pub(super) fn anywhere(prospect: &Prospect<'_>) -> Option<Self> {
+        let Prospect { cluster, id, .. } = *prospect;
+        let tasks = cluster.tasks_by_end().filter(|task| cluster.is_host_for(id, task.agent));
+        Self::of(prospect, || cluster.hosts_for(id), tasks)
+    }
+
+    /// The best that this promise's agents and those that were `freed` allow now, unless that is later than it was.
+    pub(super) fn renewed(&self, prospect: &Prospect<'_>, freed: &[AgentId]) -> Option<Self> {
+        let Prospect { cluster, id, .. } = *prospect;
+        let agents = self.spare.keys().chain(freed.iter().filter(|agent| !self.spare.contains_key(agent))).copied();
+        let agents =
+            Vec::from_iter(agents.filter(|&it| cluster.agents().get(it).is_some() && cluster.is_host_for(id, it)));
+        let mut tasks = Vec::from_iter(agents.iter().flat_map(|&agent| cluster.tasks_on(agent)));
+        tasks.sort_by_key(|task| task.end_order());
+        let renewed = Self::of(prospect, || agents.iter().copied(), tasks.into_iter())?;
+        self.start.is_none_or(|former| renewed.start.is_some_and(|start| start <= former)).then_some(renewed)
+    }
+
+    /// `tasks` are those on `agents`, in the order in which they are expected to end.
+    fn of<'a, I: Iterator<Item = AgentId>>(
+        prospect: &Prospect<'a>,
+        agents: impl Fn() -> I,
+        tasks: impl Iterator<Item = &'a Task>,
+    ) -> Option<Self> {
+        let Prospect { cluster, id, size, now, .. } = *prospect;
+        let needed = cluster[id].tasks_at_once();
+        let mut outlook = Outlook { prospect, agents: FxHashMap::default(), seats: 0 };
+        if needed > 1 {
+            let with_room = agents().filter(|&agent| cluster[agent].free().amounts().covers(size));
+            with_room.for_each(|agent| outlook.change(agent, |_| {}));
+        }
+        let mut end = None;
+        for task in tasks.filter(|task| prospect.awaits(task)) {
+            // Whatever else ends at the very same moment leaves more to spare.
+            if outlook.seats >= needed.into() && (end.is_none() || task.expected_end() != end) {
+                break;
             }
-            ends.extend(cluster.holdings_on(agent).iter().map(|&it| Reverse((expected_end(cluster, it, now), it))));
+            end = task.expected_end();
+            outlook.change(task.agent, |room| room.count(cluster, task, 1));
+        }
+        // Offers and placeholders have no date either, but do not last.
+        for agent in agents() {
+            if outlook.seats >= needed.into() {
+                break;
+            }
+            end = None;
+            outlook.change(agent, |room| *room = prospect.room_in_the_end(agent));
+        }
+        if outlook.seats < needed.into() {
+            return None;
         }
 
-        let (mut ends, mut start) = (BinaryHeap::from(ends), now);
-        while seats < i64::from(needed) {
-            let Reverse(((end, _), holding)) = ends.pop()?;
-            seats += outlook.vacate(holding);
-            start = end;
-        }
-        // Whatever else ends at that very moment leaves more to spare.
-        while let Some(Reverse((_, holding))) = ends.pop().filter(|next| next.0.0.0 == start && start != UNKNOWN) {
-            outlook.vacate(holding);
-        }
-        Some(Self { start: (now < start && start < UNKNOWN).then_some(start), spare: outlook.spare_beside(needed) })
+        let (start, spare) = (end.filter(|&end| end > now), outlook.spare_beside(needed));
+        let undated = spare.keys().flat_map(|&agent| cluster.tasks_on(agent));
+        let undated = undated.filter(|task| task.expected_end().is_none_or(|end| end <= now));
+        let lapses = || undated.map(|task| prospect.awaited_until(task)).filter(|&until| until > now).min();
+        Some(Self { start, window: start.map_or(0, |start| start - now), expires_at: start.or_else(lapses), spare })
     }
 }
 
-/// With when it began, so that among those with no estimate the oldest is expected to end first.
-fn expected_end(cluster: &Cluster, holding: Holding, now: i64) -> (i64, i64) {
-    match holding {
-        Holding::Task(id) => {
-            let task = &cluster[id];
-            (task.estimate.map_or(UNKNOWN, |it| task.launched_at.saturating_add(it).max(now)), task.launched_at)
-        }
-        Holding::Offer(id) => (UNKNOWN, cluster[id].made_at),
-        Holding::Placeholder(_) => (UNKNOWN, now),
-    }
+/// The room for a request's tasks, as others leave one by one.
+struct Outlook<'a, 'b> {
+    prospect: &'b Prospect<'a>,
+    /// Each with the number of tasks that fit.
+    agents: FxHashMap<AgentId, (Room, u32)>,
+    seats: u64,
 }
 
-/// The room for tasks of one size, as holdings leave one by one.
-struct Outlook<'a> {
-    cluster: &'a Cluster,
-    role: RoleId,
-    size: &'a Amounts,
-    /// Only for tasks with GPUs, since for any others the sums say it all.
-    devices: Option<Forecast<'a>>,
-    /// What the role could use, and for how many tasks that is enough.
-    agents: BTreeMap<AgentId, (Amounts, u32)>,
-}
-
-impl Outlook<'_> {
-    fn entry(&mut self, agent: AgentId) -> &mut (Amounts, u32) {
-        self.agents.entry(agent).or_insert_with(|| (self.cluster.usable_by(self.role, self.cluster[agent].free()), 0))
-    }
-
-    /// Returns how many more tasks then fit.
-    fn vacate(&mut self, holding: Holding) -> i64 {
-        let (agent, freed) =
-            (holding.agent(self.cluster), self.cluster.usable_by(self.role, holding.lots(self.cluster)));
-        self.devices.iter_mut().for_each(|forecast| forecast.vacate(holding));
-        let (size, usable) = (self.size, &mut self.entry(agent).0);
-        *usable += &freed;
-        if usable.covers(size) { self.recount(agent) } else { 0 }
-    }
-
-    fn recount(&mut self, agent: AgentId) -> i64 {
-        let (size, on_devices) = (self.size, self.seats_on_devices(agent, self.size));
-        let (usable, seats) = self.entry(agent);
-        let by_sums = || size.iter().map(|(resource, each)| usable[resource] / each).fold(u32::MAX.into(), i64::min);
-        let now = on_devices.unwrap_or_else(|| by_sums() as u32);
-        i64::from(now) - i64::from(std::mem::replace(seats, now))
-    }
-
-    fn seats_on_devices(&self, agent: AgentId, size: &Amounts) -> Option<u32> {
-        Some(self.devices.as_ref()?.seats(agent, &[], self.role, size, &Budget::default()).count)
+impl Outlook<'_, '_> {
+    fn change(&mut self, agent: AgentId, change: impl FnOnce(&mut Room)) {
+        let Prospect { cluster, size, .. } = *self.prospect;
+        let (room, seats) = self.agents.entry(agent).or_insert_with(|| (Room::of(cluster, agent), 0));
+        change(room);
+        let now = if room.lots.amounts().covers(size) { self.prospect.seats(room) } else { 0 };
+        self.seats = self.seats + u64::from(now) - u64::from(std::mem::replace(seats, now));
     }
 
     /// Seats `count` tasks, and returns what is left on their agents. GPUs count as whole devices, since
     /// nobody knows on which one a share will land.
     fn spare_beside(&self, mut count: u32) -> BTreeMap<AgentId, Amounts> {
-        let each = in_whole_devices(self.cluster, self.size);
+        let Prospect { cluster, role, size, .. } = *self.prospect;
+        let each = in_whole_devices(cluster, size);
+        let mut seated = Vec::from_iter(self.agents.iter().filter(|(_, (_, seats))| *seats > 0));
+        // Agents that are busy anyway come first, which leaves those that are free now to others.
+        seated.sort_unstable_by_key(|&(&agent, _)| (cluster[agent].free().amounts().covers(size), agent));
         let mut spare = BTreeMap::new();
-        for (&agent, (usable, seats)) in &self.agents {
-            let (mut left, tasks) = (usable.clone(), count.min(*seats));
+        for (&agent, (room, seats)) in seated {
+            let (mut left, tasks) = (cluster.usable_by(role, &room.lots), count.min(*seats));
             if tasks == 0 {
-                continue;
+                break;
             }
-            if let Some(gpus) = self.cluster.gpus() {
-                let whole = self.seats_on_devices(agent, &Amounts::from_iter([(gpus, UNIT)]));
-                left[gpus] = whole.map_or(i64::MAX, |whole| i64::from(whole) * UNIT);
+            if let Some(gpus) = cluster.gpus() {
+                let whole = room.seats(cluster, role, &Amounts::from_iter([(gpus, UNIT)]), &Budget::default());
+                left[gpus] = if size[gpus] > 0 { i64::from(whole.count) * UNIT } else { i64::MAX };
             }
             left.merge(&each, |left, each| (left - each * i64::from(tasks)).max(0));
             spare.insert(agent, left);

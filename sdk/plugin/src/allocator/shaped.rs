@@ -4,7 +4,7 @@ use apportion_abi::{AgentId, RequestId, ResourceId, wire};
 use rustc_hash::FxHashMap;
 
 use crate::cluster::Taken;
-use crate::{Agent, Budget, Cause, Round, Waiter};
+use crate::{Agent, Budget, Cause, Cluster, Round, Waiter};
 
 /// A gang that has used up a whole round holds everybody up, so it is not tried again for this long.
 const RETRY_SLOW_GANG_MS: i64 = 60_000;
@@ -13,6 +13,8 @@ const LARGE_GANG: u32 = 64;
 
 /// When each gang that was too slow to place may be tried again, by serial.
 pub(super) type SlowGangs = FxHashMap<u64, i64>;
+
+type Check<'a> = &'a mut dyn FnMut(&Cluster, AgentId) -> bool;
 
 /// Why a request was not served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub enum Refusal {
     NoRoom,
     /// There may be room, but this request cannot have it now. Try again in a later round.
     Declined,
+    /// There is room, but it is kept in one piece for another role's guarantee of this resource.
+    Kept(ResourceId),
     /// None of its tasks is waiting.
     NothingWaits,
     /// The round has used up its time. Return, and another will follow at once.
@@ -43,6 +47,29 @@ impl Round<'_> {
     /// As [`Round::serve`], on any agents but these.
     #[inline]
     pub fn serve_avoiding(&mut self, id: RequestId, budget: &Budget, avoid: &[AgentId]) -> Result<(), Refusal> {
+        self.serve_if(id, budget, avoid, None)
+    }
+
+    /// As [`Round::serve_avoiding`]. Once the tasks are placed, `check` is asked about each one's agent. If it objects,
+    /// they are taken back and the request counts as declined.
+    pub(super) fn serve_checked(
+        &mut self,
+        id: RequestId,
+        budget: &Budget,
+        avoid: &[AgentId],
+        check: Check<'_>,
+    ) -> Result<(), Refusal> {
+        self.serve_if(id, budget, avoid, Some(check))
+    }
+
+    #[inline]
+    fn serve_if(
+        &mut self,
+        id: RequestId,
+        budget: &Budget,
+        avoid: &[AgentId],
+        check: Option<Check<'_>>,
+    ) -> Result<(), Refusal> {
         let request = &self[id];
         let (account, shape) = (request.account, request.shape);
         let count = request.tasks_at_once();
@@ -50,12 +77,12 @@ impl Round<'_> {
             (0, _) => Err(Refusal::NothingWaits),
             (_, Some(resource)) if !self.has_reservations(self[account].role) => Err(Refusal::OverBudget(resource)),
             (_, Some(resource)) => {
-                self.place(id, count, Some(budget.clone()), avoid).map_err(|refusal| match refusal {
+                self.place(id, count, Some(budget.clone()), avoid, check).map_err(|refusal| match refusal {
                     Refusal::NoRoom => Refusal::NoReservedRoom(resource),
                     other => other,
                 })
             }
-            (_, None) => self.place(id, count, None, avoid),
+            (_, None) => self.place(id, count, None, avoid, check),
         };
         match result {
             Ok(()) => {
@@ -70,7 +97,7 @@ impl Round<'_> {
             }
             Err(Refusal::NoRoom) => self.explain(Waiter::Request(id), Cause::NoRoom),
             // The placer gives its own reason for declining, and asks for a round if time alone may change its mind.
-            Err(Refusal::Declined | Refusal::NothingWaits | Refusal::RoundOver) => {}
+            Err(Refusal::Declined | Refusal::Kept(_) | Refusal::NothingWaits | Refusal::RoundOver) => {}
         }
         result
     }
@@ -108,6 +135,9 @@ impl Round<'_> {
             self.explain(Waiter::Request(id), Cause::Other(why.to_owned()));
             return Err(Refusal::Declined);
         }
+        if !self.has_any_reservations() && !self.unreserved_free().covers(&self.need_of(id)) {
+            return Err(Refusal::NoRoom);
+        }
         let shape = self[id].shape;
         let room = |agent: &Agent| {
             let free = agent.free().amounts();
@@ -129,6 +159,7 @@ impl Round<'_> {
         count: u32,
         mut budget: Option<Budget>,
         avoid: &[AgentId],
+        check: Option<Check<'_>>,
     ) -> Result<(), Refusal> {
         if count > 1 {
             self.check_gang(id, count)?;
@@ -151,9 +182,12 @@ impl Round<'_> {
                     budget.restrict(resource, bound - taken.lots.plain[resource]);
                 }
             }
-            if done + 1 < count {
+            if done + 1 < count || check.is_some() {
                 placed.push((agent, taken));
             }
+        }
+        if check.is_some_and(|check| !placed.iter().all(|&(agent, _)| check(self.cluster, agent))) {
+            return Err(self.abandon(id, count, &placed, wire::Refusal::Declined));
         }
         Ok(())
     }

@@ -29,4 +29,8 @@ impl<T: Copy + Eq + Hash> Waitlist<T> {
         let roles = if self.0.is_empty() { &[][..] } else { &changes.loosened };
         roles.iter().filter_map(|role| self.0.remove(role)).flatten()
     }
+
+    pub(super) fn release_role(&mut self, role: RoleId) -> impl Iterator<Item = T> {
+        self.0.remove(&role).into_iter().flatten()
+    }
 }

@@ -87,6 +87,9 @@ impl Cluster {
             self.agents[id].devices[devices.trailing_zeros() as usize].free -= sign * taken.per_device;
             devices &= devices - 1;
         }
+        if taken.devices != 0 {
+            self.recount_untouched_gpus(id);
+        }
         self.take_lots(id, &taken.lots, sign);
     }
 
@@ -104,6 +107,14 @@ impl Cluster {
             let untouched = self.agents[id].devices.iter_mut().filter(|it| it.pool == pool && it.free == UNIT);
             untouched.take((amount / UNIT) as usize).for_each(|device| device.free = 0);
         }
+        self.recount_untouched_gpus(id);
+    }
+
+    pub(super) fn recount_untouched_gpus(&mut self, id: AgentId) {
+        let is_unreserved = |pool| self.pools.get(pool).is_some_and(|pool| pool.reserved_for.is_none());
+        let untouched =
+            self.agents[id].devices.iter().filter(|it| it.free == UNIT && is_unreserved(it.pool)).count() as i64;
+        self.untouched_gpus += untouched - std::mem::replace(&mut self.agents[id].details.untouched_gpus, untouched);
     }
 
     #[inline(always)]
@@ -131,6 +142,10 @@ impl Cluster {
             let Some(parent) = role.parent else { break };
             role = &mut self.roles[parent];
         }
+    }
+
+    pub(crate) fn start_turns_again(&mut self, agent: AgentId) {
+        self.agents[agent].refusals.start_turns_again();
     }
 
     #[inline]

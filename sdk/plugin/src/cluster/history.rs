@@ -29,6 +29,13 @@ impl History {
             (shorter.resource.into(), amount)
         })
     }
+
+    /// What was in use when this round began.
+    pub fn in_use(&self) -> impl Iterator<Item = (ResourceId, i64)> + '_ {
+        self.averages
+            .chunk_by(|a, b| a.resource == b.resource)
+            .map(|ladder| (ladder[0].resource.into(), ladder[0].in_use))
+    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use apportion_abi::{AgentId, OfferId, PlaceholderId, RequestId, RoleId, TaskId};
 
-use super::{Cluster, Lots, Placeholder};
+use super::{Cluster, Lots, Placeholder, Task};
 
 /// Something that keeps resources from being free.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +47,16 @@ impl Cluster {
     /// The offers and tasks on `agent`. It takes the topic for tasks, and a placer is not told.
     pub fn holdings_on(&self, agent: AgentId) -> &[Holding] {
         &self[agent].details.holdings
+    }
+
+    /// The tasks among the [holdings](Self::holdings_on) of `agent`.
+    pub fn tasks_on(&self, agent: AgentId) -> impl Iterator<Item = &Task> {
+        self.holdings_on(agent).iter().filter_map(|&it| if let Holding::Task(id) = it { Some(&self[id]) } else { None })
+    }
+
+    /// The tasks, in the order in which they are expected to end. Only allocators can tell.
+    pub(crate) fn tasks_by_end(&self) -> impl Iterator<Item = &Task> {
+        self.tasks_by_end.iter().flatten().map(|&(_, id)| &self[id])
     }
 
     /// The tasks that are marked for preemption or are being killed.

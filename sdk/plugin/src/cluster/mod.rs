@@ -57,6 +57,8 @@ pub struct Cluster {
     placeholders: Slots<PlaceholderId, Placeholder>,
     placeholders_by_request: BTreeSet<(RequestId, PlaceholderId)>,
     doomed: BTreeSet<TaskId>,
+    /// Only an allocator keeps it.
+    tasks_by_end: Option<BTreeSet<((i64, i64), TaskId)>>,
     /// The agent of each filter.
     filters: Slots<FilterId, AgentId>,
     selectors: Slots<SelectorId, Bits>,
@@ -66,6 +68,9 @@ pub struct Cluster {
 
     gpus: Option<ResourceId>,
     agent_count: u32,
+    task_count: usize,
+    reserved_pools: u32,
+    untouched_gpus: i64,
     grants: u64,
     total: Amounts,
     unreserved_free: Amounts,
@@ -142,7 +147,11 @@ impl Cluster {
     }
 
     pub(crate) fn for_allocator(topics: Topics) -> Self {
-        Self { tracks_holdings: topics.contains(Topics::TASKS), ..Self::with_topics(topics) }
+        Self {
+            tracks_holdings: topics.contains(Topics::TASKS),
+            tasks_by_end: Some(BTreeSet::new()),
+            ..Self::with_topics(topics)
+        }
     }
 
     pub(crate) fn for_reclaimer(topics: Topics) -> Self {
@@ -175,6 +184,22 @@ impl Cluster {
     #[inline]
     pub fn unreserved_free(&self) -> &Amounts {
         &self.unreserved_free
+    }
+
+    /// How many unreserved GPUs are wholly free.
+    #[inline]
+    pub(crate) fn untouched_gpus(&self) -> i64 {
+        self.untouched_gpus
+    }
+
+    /// How many agents and tasks there are.
+    pub(crate) fn size(&self) -> usize {
+        self.agent_count as usize + self.task_count
+    }
+
+    #[inline]
+    pub(crate) fn has_any_reservations(&self) -> bool {
+        self.reserved_pools > 0
     }
 
     /// Where to start going round the agents, so that the same account is not always first at the same
@@ -259,6 +284,11 @@ impl Cluster {
     #[inline]
     pub fn is_offerable(&self, agent: AgentId) -> bool {
         self.offerable.contains(agent) && self.open_selectors.iter().any(|&(selector, _)| self.selects(selector, agent))
+    }
+
+    /// Whether no role holds anything.
+    pub fn is_idle(&self) -> bool {
+        self.roles.iter().all(|(_, role)| role.held.is_zero())
     }
 
     /// How many tasks and offers of `request` each agent has. It takes the topics for both, and a

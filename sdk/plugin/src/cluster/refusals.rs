@@ -2,7 +2,10 @@ use apportion_abi::{AccountId, FilterId};
 
 use super::Lots;
 
-/// The filters on one agent.
+/// After this many declines with no launch, those who have declined an agent wait until the others have had it.
+const DECLINES_BEFORE_TURNS: u32 = 8;
+
+/// The filters on one agent, and those that have lapsed since open demand last launched a task there.
 ///
 /// Many accounts tend to decline the very same resources, so those are stored once.
 #[derive(Debug, Default)]
@@ -11,6 +14,9 @@ pub(crate) struct Refusals {
     filters: Vec<(AccountId, FilterId, u32)>,
     /// Each with the number of filters that refer to it. One with none is free for another use.
     refused: Vec<(Lots, u32)>,
+    /// Each account's last, with its index in `refused`.
+    lapsed: Vec<(AccountId, u32)>,
+    declines: u32,
 }
 
 impl Refusals {
@@ -26,13 +32,30 @@ impl Refusals {
             index
         });
         self.refused[index].1 += 1;
+        self.declines = self.declines.saturating_add(1);
         self.filters.insert(self.first_of(account), (account, filter, index as u32));
     }
 
     pub(crate) fn remove(&mut self, filter: FilterId) {
-        if let Some(position) = self.filters.iter().position(|entry| entry.1 == filter) {
-            self.refused[self.filters.remove(position).2 as usize].1 -= 1;
+        let Some(position) = self.filters.iter().position(|entry| entry.1 == filter) else { return };
+        let (account, _, index) = self.filters.remove(position);
+        match self.lapsed.binary_search_by_key(&account, |entry| entry.0) {
+            Ok(at) => self.refused[std::mem::replace(&mut self.lapsed[at].1, index) as usize].1 -= 1,
+            Err(at) => self.lapsed.insert(at, (account, index)),
         }
+    }
+
+    #[inline]
+    pub(crate) fn has_had_its_turn(&self, account: AccountId, lots: &Lots) -> bool {
+        self.declines >= DECLINES_BEFORE_TURNS && {
+            let lapsed = self.lapsed.binary_search_by_key(&account, |entry| entry.0);
+            lapsed.is_ok_and(|at| self.refused[self.lapsed[at].1 as usize].0.covers(lots))
+        }
+    }
+
+    pub(crate) fn start_turns_again(&mut self) {
+        self.lapsed.drain(..).for_each(|(_, index)| self.refused[index as usize].1 -= 1);
+        self.declines = 0;
     }
 
     /// Whether one of the account's filters has all of `lots`.

@@ -1,10 +1,8 @@
 //! Counting how many tasks would fit in resources that are not what is free today.
 
-use std::cmp::Reverse;
-
 use apportion_abi::{AgentId, Amounts, PoolId, ResourceId, RoleId, UNIT};
 
-use super::{Cluster, Device, Lots};
+use super::{Cluster, Device, Holding, Lots, Task};
 use crate::Budget;
 
 /// How many tasks of one size fit somewhere.
@@ -31,56 +29,71 @@ impl Cluster {
 
     /// How many tasks of `size` in `role` the agent could hold if nothing else were on it.
     pub fn seats_when_empty(&self, agent: AgentId, role: RoleId, size: &Amounts) -> u32 {
-        let devices = self[agent].devices.iter().map(|&device| Device { free: UNIT, ..device }).collect();
-        Room { lots: self[agent].total().clone(), devices }.seats(self, role, size, &Budget::default()).count
+        Room::when_empty(self, agent).seats(self, role, size, &Budget::default()).count
     }
 }
 
 impl Room {
-    /// What is sure to be free on `agent` once `leaving` is. `staying` is all or some of the rest.
-    pub(crate) fn after<'a>(
-        cluster: &Cluster,
-        agent: AgentId,
-        leaving: impl Iterator<Item = &'a Lots>,
-        staying: impl Iterator<Item = &'a Lots> + Clone,
-    ) -> Self {
-        let mut room = Self { lots: cluster[agent].free.clone(), devices: cluster[agent].devices.clone() };
-        let mut shares: Vec<(PoolId, i64)> = Vec::new();
-        for lots in leaving {
-            room.lots.adjust(lots, 1);
-            for (pool, amount) in gpus_in(cluster, lots) {
-                let taken = room.devices.iter_mut().filter(|device| device.pool == pool && device.free == 0);
-                taken.take((amount / UNIT) as usize).for_each(|device| device.free = UNIT);
-                match shares.iter_mut().find(|entry| entry.0 == pool) {
-                    Some(entry) => entry.1 += amount % UNIT,
-                    None => shares.push((pool, amount % UNIT)),
-                }
+    /// What is free.
+    pub(crate) fn of(cluster: &Cluster, agent: AgentId) -> Self {
+        Self { lots: cluster[agent].free.clone(), devices: cluster[agent].devices.clone() }
+    }
+
+    pub(crate) fn when_empty(cluster: &Cluster, agent: AgentId) -> Self {
+        let devices = cluster[agent].devices.iter().map(|&device| Device { free: UNIT, ..device }).collect();
+        Self { lots: cluster[agent].total().clone(), devices }
+    }
+
+    /// Adds what a task holds with a `sign` of 1, or takes it away with -1.
+    pub(crate) fn count(&mut self, cluster: &Cluster, task: &Task, sign: i64) {
+        self.lots.adjust(&task.lots, sign);
+        let each = cluster.gpus.map_or(0, |gpus| task.lots.amount_of(gpus)).min(UNIT);
+        let own = self.devices.iter_mut().enumerate().filter(|(index, _)| task.devices >> index & 1 == 1);
+        own.for_each(|(_, device)| device.free = (device.free + sign * each).clamp(0, UNIT));
+    }
+
+    /// What is sure to be free on `agent` once `leaving` is.
+    pub(crate) fn after(cluster: &Cluster, agent: AgentId, leaving: impl Iterator<Item = Holding>) -> Self {
+        let (mut room, mut others) = (Self::of(cluster, agent), Vec::new());
+        for holding in leaving {
+            if let Holding::Task(id) = holding {
+                room.count(cluster, &cluster[id], 1);
+            } else {
+                room.lots.adjust(holding.lots(cluster), 1);
+                others.extend(gpus_in(cluster, holding.lots(cluster)));
             }
         }
-        for (pool, returned) in shares.into_iter().filter(|entry| entry.1 > 0) {
-            let staying = staying.clone().flat_map(|lots| gpus_in(cluster, lots)).filter(|entry| entry.0 == pool);
-            room.return_shares(pool, returned, &staying.map(|entry| entry.1).collect::<Vec<_>>());
+        if !others.is_empty() {
+            room.return_unlocated(cluster, agent, &others);
         }
         room
     }
 
-    /// It does not look at which device a share is on, so it counts only on what holds however
-    /// the shares are spread: N that stay touch at most N devices, and one of those is no fuller
-    /// than their average.
-    fn return_shares(&mut self, pool: PoolId, returned: i64, staying: &[i64]) {
-        let mut shared: Vec<_> = self.devices.iter_mut().filter(|it| it.pool == pool && it.free < UNIT).collect();
-        shared.sort_by_key(|device| Reverse(device.free));
-        let held_whole: i64 = staying.iter().map(|amount| amount / UNIT).sum();
-        shared.truncate(shared.len().saturating_sub(held_whole as usize));
-
-        let used = shared.iter().map(|device| UNIT - device.free).sum::<i64>() - returned;
-        let shares = staying.iter().map(|amount| amount % UNIT).filter(|&share| share > 0);
-        let touched = if shares.clone().sum::<i64>() == used { shares.count().min(shared.len()) } else { shared.len() };
-        let emptied = shared.len() - touched;
-        shared[..emptied].iter_mut().for_each(|device| device.free = UNIT);
-        if let Some(emptiest) = shared.get_mut(emptied) {
-            emptiest.free = emptiest.free.max(UNIT - used / touched as i64);
+    /// Nobody is told which GPUs an offer or a placeholder has. They are those that no task accounts for, so a whole
+    /// one is known at once, and shares only when all of them come back.
+    fn return_unlocated(&mut self, cluster: &Cluster, agent: AgentId, returned: &[(PoolId, i64)]) {
+        let mut unlocated = Self::of(cluster, agent);
+        cluster.tasks_on(agent).for_each(|task| unlocated.count(cluster, task, 1));
+        let mut missing = Vec::from_iter(unlocated.devices.iter().map(|device| UNIT - device.free));
+        let is_everything = missing.iter().sum::<i64>() == returned.iter().map(|it| it.1).sum::<i64>();
+        for &(pool, amount) in returned {
+            let devices = self.devices.iter_mut().zip(&mut missing).filter(|(device, _)| device.pool == pool);
+            let devices = devices.filter(|(_, missing)| is_everything || **missing == UNIT);
+            let count = if is_everything { usize::MAX } else { (amount / UNIT) as usize };
+            devices.take(count).for_each(|(device, missing)| device.free += std::mem::take(missing));
         }
+    }
+
+    /// As much of `wanted` as one task of `role` could have.
+    pub(crate) fn largest_part(&self, cluster: &Cluster, role: RoleId, wanted: &Amounts) -> Amounts {
+        let mut part = cluster.usable_by(role, &self.lots);
+        if let Some(gpus) = cluster.gpus {
+            let usable = self.devices.iter().filter(|device| cluster.precedence(role, device.pool).is_some());
+            let untouched = usable.clone().filter(|device| device.free == UNIT).count() as i64;
+            part[gpus] = usable.map(|device| device.free).fold(untouched * UNIT, i64::max);
+        }
+        part.merge(wanted, |there, wanted| there.clamp(0, wanted));
+        part
     }
 
     pub(crate) fn seats(&self, cluster: &Cluster, role: RoleId, size: &Amounts, budget: &Budget) -> Seats {

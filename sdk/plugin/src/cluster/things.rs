@@ -114,6 +114,8 @@ pub(crate) struct AgentDetails {
     pub(crate) total: Lots,
     pub(crate) is_active: bool,
     pub(crate) holdings: Vec<Holding>,
+    /// Its part of the cluster's count.
+    pub(crate) untouched_gpus: i64,
 }
 
 impl Agent {
@@ -268,6 +270,19 @@ pub struct Task {
     /// What it holds.
     pub lots: Lots,
     pub(crate) job: Option<Arc<Job>>,
+}
+
+impl Task {
+    /// When its estimate runs out, if it has one.
+    #[inline]
+    pub fn expected_end(&self) -> Option<i64> {
+        self.estimate.map(|estimate| self.launched_at.saturating_add(estimate))
+    }
+
+    /// Tasks with no estimate come last, and the oldest of those is expected to end first.
+    pub(crate) fn end_order(&self) -> (i64, i64) {
+        (self.expected_end().unwrap_or(i64::MAX), self.launched_at)
+    }
 }
 
 /// What is to become of a task.

@@ -101,6 +101,7 @@ impl Cluster {
         self.remove_pool(id.into(), changes);
         *self.pools.slot(id.into()) = Some(pool);
         if let Some(role) = pool.reserved_for {
+            self.reserved_pools += 1;
             self.roles[role].reserved_pools += 1;
             changes.pools |= self.roles[role].reserved_pools == 1;
         } else if pool.is_plain() {
@@ -114,6 +115,7 @@ impl Cluster {
     fn remove_pool(&mut self, id: PoolId, changes: &mut Changes) {
         let Some(pool) = self.pools.remove(id) else { return };
         if let Some(role) = pool.reserved_for {
+            self.reserved_pools -= 1;
             self.roles[role].reserved_pools -= 1;
             changes.pools |= self.roles[role].reserved_pools == 0;
         } else if pool.is_plain() {
@@ -290,6 +292,7 @@ impl Cluster {
         if !devices.iter().copied().eq(restated.clone()) {
             devices.clear();
             devices.extend(restated);
+            self.recount_untouched_gpus(id);
             changes.agents.insert(id);
             changes.freed.insert(id);
         }
@@ -410,7 +413,13 @@ impl Cluster {
             lots: self.lots(row),
             job: None,
         };
+        let is_new = self.tasks.get(id).is_none();
         self.remove_task(id);
+        if is_new && serial == 0 {
+            self.agents[agent].refusals.start_turns_again();
+        }
+        self.task_count += 1;
+        self.tasks_by_end.iter_mut().for_each(|tasks| _ = tasks.insert((task.end_order(), id)));
         if task.fate != Fate::Running {
             self.doomed.insert(id);
         }
@@ -429,6 +438,8 @@ impl Cluster {
         if let Some(task) = self.tasks.remove(id) {
             self.count_sibling(task.serial, task.agent, -1);
             self.doomed.remove(&id);
+            self.task_count -= 1;
+            self.tasks_by_end.iter_mut().for_each(|tasks| _ = tasks.remove(&(task.end_order(), id)));
         }
     }
 
@@ -479,6 +490,7 @@ impl Cluster {
         if self.agents.get(id).is_some() {
             self.replace_free(id, Lots::default());
             self.replace_total(id, Lots::default(), changes);
+            self.untouched_gpus -= self.agents[id].details.untouched_gpus;
             self.agents.remove(id);
             self.agent_count -= 1;
             changes.fleet = true;

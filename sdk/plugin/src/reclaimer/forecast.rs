@@ -4,7 +4,7 @@ use apportion_abi::{AgentId, Amounts, ResourceId, RoleId};
 use rustc_hash::FxHashMap;
 
 use crate::cluster::Room;
-use crate::{Budget, Cluster, Holding, Seats};
+use crate::{Budget, Cluster, Device, Holding, Seats};
 
 /// The agents as they would be if some holdings left and some tasks came.
 #[derive(Clone)]
@@ -54,12 +54,15 @@ impl<'a> Forecast<'a> {
         self.room(agent, without).seats(self.cluster, role, size, budget)
     }
 
+    /// What would be free of each GPU of `agent`, if `without` went too.
+    pub fn devices(&self, agent: AgentId, without: &[Holding]) -> Vec<Device> {
+        self.room(agent, without).devices
+    }
+
     pub(crate) fn room(&self, agent: AgentId, without: &[Holding]) -> Room {
         let (cluster, movements) = (self.cluster, self.agents.get(&agent));
         let leaving = movements.iter().flat_map(|it| &it.leaving).chain(without);
-        let staying = cluster.holdings_on(agent).iter().filter(|&holding| leaving.clone().all(|it| it != holding));
-        let lots = |holding: &Holding| holding.lots(cluster);
-        let mut room = Room::after(cluster, agent, leaving.clone().map(lots), staying.map(lots));
+        let mut room = Room::after(cluster, agent, leaving.copied());
         for (role, size, count) in movements.iter().flat_map(|it| &it.coming) {
             room.take(cluster, *role, size, *count);
         }

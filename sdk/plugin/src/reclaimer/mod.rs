@@ -16,7 +16,7 @@ pub use self::idle::IdleOffers;
 pub use self::pace::Pace;
 use crate::export::Driver;
 use crate::report::Notes;
-use crate::{Cause, Changes, Cluster, Setting, Topics, settings};
+use crate::{Cause, Changes, Cluster, Setting, Topics, Waiter, settings};
 
 /// Decides what is taken back.
 pub trait Reclaimer: Sized {
@@ -88,6 +88,12 @@ impl Reclaiming<'_> {
     /// Frees the placeholders of `request`, and spares the tasks that were marked for them.
     pub fn release(&mut self, request: RequestId) {
         self.actions.push(Action::Release(request.0));
+    }
+
+    /// Records why nothing is taken back for a request, or for everyone who has no reason of their own. It is shown
+    /// beside the allocator's reason. With no words, it takes back an earlier one.
+    pub fn explain(&mut self, about: Waiter, why: &str) {
+        self.notes.explain(about, Cause::Other(why.to_owned()));
     }
 
     /// Asks for a round by `time` even if nothing changes. It holds until the next round.

@@ -114,7 +114,7 @@ impl Rig {
     /// Runs a round, and more until none is due. Agents do at once as they are told.
     #[track_caller]
     pub fn settle(&mut self) -> &mut Self {
-        for _ in 0..10 {
+        for _ in 0..30 {
             self.round();
             self.play_effects();
             if !self.cluster.wants_round() {

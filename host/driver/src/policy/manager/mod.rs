@@ -68,14 +68,25 @@ impl PolicyManager {
         PolicyKind::ALL.map(|kind| self.in_force(kind).info().name.as_str())
     }
 
-    pub fn status(&self, kind: PolicyKind, now: Time) -> PolicyStatus {
+    pub fn status(&self, kind: PolicyKind, cluster: &Cluster) -> PolicyStatus {
         let plugin = self.in_force(kind);
-        let mut status = self.healths[kind as usize].status(plugin, now, &self.configured.watchdog);
+        let mut status = self.healths[kind as usize].status(plugin, cluster.now(), &self.configured.watchdog);
         let quarantine = self.quarantine(kind);
         status.warnings.extend(quarantine.map(|change| format!("it has taken over, because {}", change.detail)));
         status.warnings.extend(self.stall.warning().filter(|_| kind == PolicyKind::Allocator));
         status.warnings.extend(self.lack_of_consent(plugin).map(str::to_owned));
+        status.warnings.extend(ignored_guarantee(plugin, cluster));
         status
+    }
+
+    /// What is wrong with the policy of this kind, if that may be why work waits.
+    pub(crate) fn trouble(&self, kind: PolicyKind, now: Time) -> Option<String> {
+        let (name, health) = (&self.in_force(kind).info().name, &self.healths[kind as usize]);
+        let fault = health.recent_fault(now, &self.configured.watchdog);
+        let fault = fault.map(|(ago, cause)| format!("The {kind} {name} failed {} s ago: {cause}.", ago.as_secs()));
+        fault.or_else(|| {
+            self.quarantine(kind).map(|it| format!("The {kind} {name} has taken over, because {}.", it.detail))
+        })
     }
 
     /// The change that put this kind's policy in force, if that was for a quarantine.
@@ -199,6 +210,11 @@ impl PolicyManager {
             Event::StallCheck => self.check_for_stall(cluster),
         }
     }
+}
+
+fn ignored_guarantee(plugin: &Plugin, cluster: &Cluster) -> Option<String> {
+    let role = plugin.info().ignores_guarantees.then(|| cluster.view().a_guaranteed_role())??;
+    Some(format!("it ignores guarantees, such as that of role {role}"))
 }
 
 fn plugins(versions: &[Versions; 3]) -> [Plugin; 3] {

@@ -94,7 +94,7 @@ impl PolicyManager {
                 SwapGoal::Set(change) => match change.apply_to(self.in_force(kind)) {
                     Ok(settings) if settings != *self.in_force(kind).settings() => vec![Candidate::Tuned(settings)],
                     unchanged => {
-                        let status = || self.status(kind, cluster.now());
+                        let status = || self.status(kind, cluster);
                         request.answer(unchanged.map(|_| Swapped {
                             former: status(),
                             new: status(),
@@ -134,14 +134,14 @@ impl PolicyManager {
     }
 
     /// Puts the policies that are ready in force. No round may be in flight.
-    pub(crate) fn switch(&mut self, now: Time) -> Option<Switch> {
+    pub(crate) fn switch(&mut self, cluster: &Cluster) -> Option<Switch> {
         let swap = self.swap.take_if(|swap| matches!(swap.stage, Stage::Ready(_)))?;
         let PendingSwap { request, feed: Some(_), stage: Stage::Ready(standby), .. } = swap else {
             refuse(swap.request, "the cluster changed faster than it could follow".to_owned());
             return None;
         };
-        let (Standby { plugin, policies, follower }, kind) = (*standby, request.kind);
-        let former = self.status(kind, now);
+        let (Standby { plugin, policies, follower }, kind, now) = (*standby, request.kind, cluster.now());
+        let former = self.status(kind, cluster);
         self.lack_of_consent(&plugin).inspect(|warning| warn!(reclaimer = plugin.info().name, "{warning}"));
         self.shadows[kind as usize].take_if(|shadow| Version::of(&shadow.plugin) == Version::of(&plugin));
         // What the other shadows have found is about policies that are no longer in force.
@@ -154,7 +154,7 @@ impl PolicyManager {
         self.versions[kind as usize].replace(plugin.clone(), &request.goal);
         let detail = if let SwapGoal::Quarantine(detail) = &request.goal { detail.clone() } else { String::new() };
         self.log_change(kind, request.goal.action(), &request.by, detail, now);
-        request.answer(Ok(Swapped { former, new: self.status(kind, now), restarted: policies.is_some() }));
+        request.answer(Ok(Swapped { former, new: self.status(kind, cluster), restarted: policies.is_some() }));
         Some(policies.map_or(Switch::Tune(plugin), |policies| Switch::Replace(policies.into(), follower.drain())))
     }
 

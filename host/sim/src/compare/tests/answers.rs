@@ -113,12 +113,12 @@ fn a_resample_is_made_of_whole_weeks_and_depends_on_its_seed_alone() {
 
 #[test]
 fn the_winner_is_by_the_metric_that_the_user_names_and_starvation_is_pointed_out() {
-    // Under drf a stream of small jobs keeps the wide one waiting, and under fifo all of them wait for it.
+    // Under a drf that keeps no room, a stream of small jobs keeps the wide one waiting, and under fifo all of them wait for it.
     let small: String = (0..40).map(|job| format!("a,{},10,1\n", 5 * job)).collect();
     let jobs = format!("role,submit,run_time,cpus\nb,1,50,4\n{small}");
-    let by_mean = report(&jobs, "--allocator fifo,drf").to_string();
+    let by_mean = report(&jobs, "--allocator fifo,drf:gather=false").to_string();
     assert!(by_mean.contains("best under drf") && by_mean.contains("But the worst wait is 3.40 min"), "{by_mean}");
-    let by_worst = report(&jobs, "--allocator fifo,drf --decide-by max_wait_s").to_string();
+    let by_worst = report(&jobs, "--allocator fifo,drf:gather=false --decide-by max_wait_s").to_string();
     assert!(by_worst.starts_with("Worst wait is best under the baseline, fifo"), "{by_worst}");
 }
 

@@ -155,7 +155,7 @@ fn attributes_change_over_time_and_a_job_that_misses_its_chance_blocks_nothing()
     let jobs = "submit,run_time,cpus,constraints\n0,100,1,power=cheap\n1,5,1,power=cheap\n2,5,1,\n130,5,1,power=cheap";
     let trace = trace(nodes, jobs, "");
     assert_eq!(skipped(&trace), ["1 FitsNoNode from 5"]);
-    let expected = [("jobs_completed", 2.0), ("jobs_dropped", 1.0), ("mean_wait_s", (60.0 + 158.0) / 2.0)];
+    let expected = [("jobs_completed", 2.0), ("jobs_dropped", 1.0), ("mean_wait_s", 60.0 / 2.0)];
     assert_metrics(replay(&trace, policies("fifo")), &expected);
 }
 

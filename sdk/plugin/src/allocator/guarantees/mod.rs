@@ -5,7 +5,14 @@
 //! has a *claim* on the slack of itself and its ancestors, and beyond that only on the surplus: what is
 //! free after all top-level needs.
 
-use apportion_plugin::{Amounts, Budget, Changes, Cluster, ResourceId, RoleId, Slots};
+mod earmarks;
+mod pieces;
+
+use apportion_abi::{AgentId, Amounts, RequestId, ResourceId, RoleId, UNIT};
+
+pub(super) use self::earmarks::Earmark;
+use self::pieces::Pieces;
+use crate::{Budget, Cause, Changes, Cluster, Refusal, Round, Slots, Waiter};
 
 #[derive(Default)]
 struct Need {
@@ -21,8 +28,10 @@ impl Need {
     }
 }
 
+/// What each role may take without breaking a limit or another role's guarantee. Unless it
+/// [catches up](Self::catch_up), it knows only of limits.
 #[derive(Default)]
-pub(crate) struct Guarantees {
+pub struct Guarantees {
     needs: Slots<RoleId, Need>,
     /// The needs of all top-level roles.
     required: Amounts,
@@ -30,13 +39,13 @@ pub(crate) struct Guarantees {
     resources: Vec<ResourceId>,
     /// Whether what guarantees need may be used by others meanwhile.
     lends: bool,
-    /// Surplus that is kept for a gang.
-    saved: Amounts,
+    pieces: Pieces,
+    earmarks: Vec<Earmark>,
 }
 
-/// Why a gang may not take this resource.
+/// Why a request may not take this resource.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Obstacle {
+pub(super) enum Obstacle {
     /// There is too little surplus, but there would be enough if others took none for a while.
     Surplus(ResourceId),
     /// Keeping the surplus for it would not help.
@@ -44,12 +53,13 @@ pub(crate) enum Obstacle {
 }
 
 impl Guarantees {
-    pub(crate) fn new(lends: bool) -> Self {
+    /// If it `lends`, nothing is kept free but room under limits.
+    pub fn new(lends: bool) -> Self {
         Self { lends, ..Self::default() }
     }
 
-    /// Returns the roles that have slack in a resource in which they had none.
-    pub(crate) fn catch_up(&mut self, cluster: &Cluster, changes: &Changes) -> Vec<RoleId> {
+    /// Starts a round. Returns the roles whose subtrees have a claim on a resource on which they had none.
+    pub fn catch_up(&mut self, cluster: &Cluster, changes: &Changes) -> Vec<RoleId> {
         for (id, role) in changes.roles.iter().filter_map(|&id| Some((id, cluster.roles().get(id)?))) {
             self.needs.slot(id).get_or_insert_default().parent = role.parent;
             for (resource, _) in &role.guarantee {
@@ -62,12 +72,15 @@ impl Guarantees {
         for &role in changes.roles.iter().filter(|_| !self.resources.is_empty()).collect::<Vec<_>>() {
             self.recount_noting(cluster, role, |role| newly_owed.push(role));
         }
+        if !self.lends && !self.resources.is_empty() {
+            self.pieces.note(cluster, changes);
+        }
         newly_owed
     }
 
-    /// Takes in a change of what `role` and its ancestors consume.
+    /// Takes in an offer to `role`.
     #[inline]
-    pub(crate) fn recount(&mut self, cluster: &Cluster, role: RoleId) {
+    pub fn recount(&mut self, cluster: &Cluster, role: RoleId) {
         // Consuming more cannot raise a need, so with none there is nothing to lower.
         if self.is_keeping_any() {
             self.recount_noting(cluster, role, |_| {});
@@ -98,21 +111,24 @@ impl Guarantees {
 
     #[inline]
     fn path(&self, role: RoleId) -> impl Iterator<Item = &Need> {
-        std::iter::successors(Some(&self.needs[role]), |need| need.parent.map(|parent| &self.needs[parent]))
+        std::iter::successors(self.needs.get(role), |need| need.parent.map(|parent| &self.needs[parent]))
     }
 
+    /// Whether any guarantee is unmet.
     #[inline]
-    pub(crate) fn is_keeping_any(&self) -> bool {
+    pub fn is_keeping_any(&self) -> bool {
         !self.required.is_zero()
     }
 
+    /// What all unmet guarantees need.
     #[inline]
-    pub(crate) fn required(&self) -> &Amounts {
+    pub fn required(&self) -> &Amounts {
         &self.required
     }
 
+    /// What `role` may take of that.
     #[inline]
-    pub(crate) fn claims(&self, role: RoleId) -> Amounts {
+    pub fn claims(&self, role: RoleId) -> Amounts {
         let mut claims = Amounts::default();
         for need in self.path(role) {
             claims += &need.total;
@@ -121,37 +137,64 @@ impl Guarantees {
         claims
     }
 
-    pub(crate) fn is_owed(&self, role: RoleId) -> bool {
-        !self.claims(role).is_zero()
+    /// Whether `role` has any claim.
+    pub fn is_owed(&self, role: RoleId) -> bool {
+        self.is_keeping_any() && !self.claims(role).is_zero()
+    }
+
+    /// Whether a request asks for something on which its role has a claim.
+    #[inline]
+    pub fn is_claimed_by(&self, cluster: &Cluster, id: RequestId) -> bool {
+        self.claims(cluster[cluster[id].account].role).overlaps(&cluster[cluster[id].shape].size)
+    }
+
+    /// What is free of `resource` beyond all needs, which may be negative. It is unbounded if none is kept.
+    #[inline]
+    pub(super) fn level(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
+        if self.lends { i64::MAX } else { self.level_unlent(cluster, resource) }
+    }
+
+    #[inline]
+    fn level_unlent(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
+        match self.required[resource] {
+            0 => i64::MAX,
+            required => cluster.unreserved_free()[resource] - required,
+        }
     }
 
     /// How much of `resource` anybody may have. It is unbounded if none is kept for guarantees.
     #[inline]
-    pub(crate) fn spare(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
-        if self.lends { i64::MAX } else { self.spare_unlent(cluster, resource) }
-    }
-
-    #[inline]
-    fn spare_unlent(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
-        match self.required[resource] {
-            0 => i64::MAX,
-            required => (cluster.unreserved_free()[resource] - required - self.saved[resource]).max(0),
+    pub fn spare(&self, cluster: &Cluster, resource: ResourceId) -> i64 {
+        match self.level(cluster, resource) {
+            i64::MAX => i64::MAX,
+            level => (level - self.earmarked(None, resource, i64::MAX)).max(0),
         }
     }
 
-    pub(crate) fn surplus(&self, cluster: &Cluster) -> Amounts {
+    /// What is [spare](Self::spare) of each resource that anybody is guaranteed.
+    pub(super) fn surplus(&self, cluster: &Cluster) -> Amounts {
         self.resources.iter().map(|&resource| (resource, self.spare(cluster, resource))).collect()
     }
 
-    /// What `role` may take without breaking a limit or anybody else's guarantee.
+    /// What a task of `role` may take that is expected to run for `estimate`.
     #[inline(always)]
-    pub(crate) fn budget(&self, cluster: &Cluster, role: RoleId) -> Budget {
-        self.budget_if(cluster, role, true)
+    pub(super) fn budget(&self, cluster: &Cluster, role: RoleId, estimate: i64) -> Budget {
+        self.budget_if(cluster, role, estimate, true)
     }
 
-    /// As [`Guarantees::budget`], but with nothing lent unless `may_borrow`.
+    /// What the open demand of `role` may be offered, with nothing lent unless it `may_borrow`.
     #[inline(always)]
-    pub(crate) fn budget_if(&self, cluster: &Cluster, role: RoleId, may_borrow: bool) -> Budget {
+    pub fn offer_budget(&self, cluster: &Cluster, role: RoleId, may_borrow: bool) -> Budget {
+        let mut budget = self.budget_if(cluster, role, i64::MAX, may_borrow);
+        if let Some(gpus) = cluster.gpus().filter(|&gpus| self.required[gpus] > 0 && !(self.lends && may_borrow)) {
+            let claim = self.claims(role)[gpus];
+            budget.restrict(gpus, claim.max((cluster.untouched_gpus() - self.devices_kept_from(cluster, role)) * UNIT));
+        }
+        budget
+    }
+
+    #[inline(always)]
+    fn budget_if(&self, cluster: &Cluster, role: RoleId, estimate: i64, may_borrow: bool) -> Budget {
         let mut budget = cluster.budget(role);
         for &resource in self.resources.iter().filter(|&&resource| self.required[resource] > 0) {
             let mut claim = 0;
@@ -164,14 +207,46 @@ impl Guarantees {
                 }
             }
             if !(self.lends && may_borrow) {
-                budget.restrict(resource, claim + self.spare_unlent(cluster, resource));
+                let spare = self.level_unlent(cluster, resource) - self.earmarked(None, resource, estimate);
+                budget.restrict(resource, claim + spare.max(0));
             }
+        }
+        if !self.earmarks.is_empty() {
+            self.restrict_under_limits(cluster, role, estimate, &mut budget);
         }
         budget
     }
 
-    /// What keeps a gang in `role` from taking `amounts` without harm to other roles' guarantees.
-    pub(crate) fn obstacle(&self, cluster: &Cluster, role: RoleId, amounts: &Amounts) -> Option<Obstacle> {
+    /// How many GPUs must stay untouched for other roles. Shares of several devices cannot run a task of a whole one.
+    fn devices_kept_from(&self, cluster: &Cluster, role: RoleId) -> i64 {
+        cluster.gpus().map_or(0, |gpus| (self.required[gpus] - self.claims(role)[gpus]) / UNIT)
+    }
+
+    /// As [`Round::serve_avoiding`], within the role's budget and clear of what is kept in one piece for others.
+    #[inline]
+    pub fn serve(&mut self, round: &mut Round<'_>, id: RequestId, avoid: &[AgentId]) -> Result<(), Refusal> {
+        let (role, estimate) = (round[round[id].account].role, round[id].estimate.unwrap_or(i64::MAX));
+        let budget = self.budget(round, role, estimate);
+        let result = if self.lends || !self.is_keeping_any() {
+            round.serve_avoiding(id, &budget, avoid)
+        } else {
+            self.serve_beside_pieces(round, id, &budget, avoid)
+        };
+        match result {
+            Ok(()) => self.recount(round, role),
+            Err(Refusal::OverBudget(resource)) if !self.earmarks.is_empty() => {
+                let is_over_limit = round.limit_short_of(role, resource, round.need_of(id)[resource]).is_some();
+                if let Some(first) = self.earmarked_under_limit(round, role, resource).filter(|_| !is_over_limit) {
+                    round.explain(Waiter::Request(id), Cause::Behind(first));
+                }
+            }
+            Err(_) => {}
+        }
+        result
+    }
+
+    /// What keeps `role` from taking `amounts` at once without harm to other roles' guarantees.
+    pub(super) fn obstacle(&self, cluster: &Cluster, role: RoleId, amounts: &Amounts) -> Option<Obstacle> {
         let mut obstacle = None;
         for &resource in self.resources.iter().filter(|&&resource| amounts[resource] > 0) {
             let mut claim = 0;
@@ -190,7 +265,11 @@ impl Guarantees {
             if amounts[resource] > cluster.total()[resource] - guaranteed.max(self.required[resource] - claim) {
                 return Some(Obstacle::Lasting(resource));
             }
-            if self.required[resource] > claim && amounts[resource] - claim > self.spare(cluster, resource) {
+            let kept = if Some(resource) == cluster.gpus() { self.devices_kept_from(cluster, role) } else { 0 };
+            let lacks_devices = kept > 0 && cluster.untouched_gpus() - kept < (amounts[resource] + UNIT - 1) / UNIT;
+            let lacks_surplus =
+                self.required[resource] > claim && amounts[resource] - claim > self.spare(cluster, resource);
+            if lacks_devices || lacks_surplus {
                 obstacle = Some(Obstacle::Surplus(resource));
             }
         }
@@ -199,21 +278,10 @@ impl Guarantees {
 
     /// Whether other roles' guarantees lack something of which `role` is about to take `amounts`, beyond
     /// its own guarantees.
-    pub(crate) fn is_crowded_out_by(&self, cluster: &Cluster, role: RoleId, amounts: &Amounts) -> bool {
+    pub(super) fn is_crowded_out_by(&self, cluster: &Cluster, role: RoleId, amounts: &Amounts) -> bool {
         let claims = self.claims(role);
         let is_lacking = |resource| self.required[resource] - claims[resource] > cluster.unreserved_free()[resource];
         let is_own = |resource| cluster.path(role).any(|(_, it)| it.guarantee_of(resource) > it.consumed[resource]);
         !self.lends && amounts.iter().any(|(resource, _)| is_lacking(resource) && !is_own(resource))
-    }
-
-    /// Keeps from everybody the surplus that `role` needs in order to take `amounts`.
-    pub(crate) fn save_for(&mut self, role: RoleId, amounts: &Amounts) {
-        self.saved = self.claims(role);
-        self.saved.merge(amounts, |claim, amount| (amount - claim).max(0));
-    }
-
-    /// Returns whether anything was being saved.
-    pub(crate) fn stop_saving(&mut self) -> bool {
-        !std::mem::take(&mut self.saved).is_zero()
     }
 }
