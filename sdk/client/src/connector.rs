@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::iter::successors;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -64,6 +65,8 @@ pub struct Connector {
     token: Option<Token>,
     is_insecure: bool,
     purpose: Purpose,
+    /// The Unix user of the first master that it reached on loopback.
+    first_user: Arc<OnceLock<u32>>,
 }
 
 /// What a connection is for, which decides whose master on loopback will do.
@@ -83,7 +86,14 @@ impl Connector {
     pub fn new(addresses: &str) -> Result<Self, Error> {
         let parse = |text: &str| Address::parse(text).ok_or_else(|| Error::Address(text.to_owned()));
         let addresses = addresses.split(',').map(parse).collect::<Result<_, _>>()?;
-        Ok(Self { addresses, authorities: None, token: None, is_insecure: false, purpose: Purpose::Submitting })
+        Ok(Self {
+            addresses,
+            authorities: None,
+            token: None,
+            is_insecure: false,
+            purpose: Purpose::Submitting,
+            first_user: Arc::default(),
+        })
     }
 
     /// Goes by `APPORTION_MASTER`, `APPORTION_TLS_CA`, `APPORTION_TOKEN_FILE` and `APPORTION_INSECURE`, as
@@ -122,7 +132,7 @@ impl Connector {
     ///
     /// The default is no. On Linux such a master must then be run by this process's user, root, whoever started the
     /// process with `sudo`, or a member of the group `apportion`. Without a token, root and those members may use
-    /// anybody's.
+    /// anybody's, but not another stranger's that takes over its port.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
     }
@@ -160,10 +170,11 @@ impl Connector {
         let (is_anonymous, purpose) = (self.token.is_none(), self.purpose);
         let gives_nothing_away = is_anonymous && purpose == Purpose::Operating;
         let checks_user = !(self.is_insecure || self.has_tls(address) || gives_nothing_away);
+        let first_user = (is_anonymous && purpose == Purpose::Submitting).then(|| self.first_user.clone());
         let tcp = tcp.map_err(BoxError::from).and_then(move |stream: TokioIo<TcpStream>| async move {
             if checks_user {
                 #[cfg(target_os = "linux")]
-                crate::local::check_master(stream.inner(), is_anonymous && purpose == Purpose::Submitting).await?;
+                crate::local::check_master(stream.inner(), first_user.as_deref()).await?;
             }
             Ok::<_, BoxError>(stream)
         });

@@ -181,9 +181,11 @@ fn a_command_that_outlives_its_master_tells_a_stranger_on_its_port_nothing() {
     let successor = |user| machine.daemon(user, &format!("./apportion master --listen {address} --work-dir {user}"));
     master.process.stop(Signal::KILL);
     let mut stranger = successor("eve");
-    // The command tries more often than the agent, and would end on hearing that there is no such job.
+    // The command would end on hearing that there is no such job.
     let is_refused = |agent: &Process| agent.stderr().contains("is run by the Unix user eve").then_some(());
     agent.process.wait_for("the agent to find the stranger", is_refused);
+    // This is longer than the command waits between two tries.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     assert!(machine.run("eve", &stranger, "jobs --json").success().contains("\"jobs\": []"));
     stranger.process.stop(Signal::KILL);
 

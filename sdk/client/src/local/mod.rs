@@ -2,6 +2,7 @@
 
 mod sockets;
 
+use std::sync::OnceLock;
 use std::{env, io};
 
 use tokio::net::TcpStream;
@@ -46,8 +47,11 @@ impl Account {
 
 /// Checks who runs the master that `stream` leads to, if that is on loopback, where any user can take a free port.
 /// It must be this process's own user, root, whoever started the process with `sudo`, or one of the [`OPERATORS`].
-/// With `spares_operators`, anybody will do if this process is root's or one of theirs.
-pub(crate) async fn check_master(stream: &TcpStream, spares_operators: bool) -> Result<(), tower::BoxError> {
+/// With `first_user`, anybody will do at first if this process is root's or one of theirs, and later the same user.
+pub(crate) async fn check_master(
+    stream: &TcpStream,
+    first_user: Option<&OnceLock<u32>>,
+) -> Result<(), tower::BoxError> {
     let (master, own) = (stream.peer_addr()?, stream.local_addr()?);
     if !master.ip().to_canonical().is_loopback() {
         return Ok(());
@@ -55,6 +59,7 @@ pub(crate) async fn check_master(stream: &TcpStream, spares_operators: bool) -> 
     // This also fails if the master has just died, so it is worth trying again.
     let uid = sockets::server_uid(master, own)
         .map_err(|cause| format!("cannot tell which Unix user runs it ({cause}); use --tls-ca or --insecure"))?;
+    let spares_operators = first_user.is_some_and(|first| *first.get_or_init(|| uid) == uid);
     if controls_process(uid) || env::var("SUDO_UID").is_ok_and(|sudoer| sudoer.parse() == Ok(uid)) {
         return Ok(());
     }
