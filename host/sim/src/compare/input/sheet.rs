@@ -29,7 +29,7 @@ pub(super) struct Sheet<'a> {
     may_points_group: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Row {
     pub(super) line: usize,
     cells: StringRecord,
@@ -126,6 +126,10 @@ impl<'a> Sheet<'a> {
         Ok(())
     }
 
+    pub(super) fn delimiter(&self) -> u8 {
+        self.delimiter
+    }
+
     pub(super) fn width(&self) -> usize {
         self.width
     }
@@ -147,6 +151,10 @@ impl Column {
         self.0.is_some()
     }
 
+    pub(super) fn index(self) -> Option<usize> {
+        self.0.map(|found| found.index)
+    }
+
     pub(super) fn or(self, other: Self) -> Self {
         Self(self.0.or(other.0))
     }
@@ -166,17 +174,23 @@ impl Row {
         column.0.and_then(|column| self.cells.get(column.index)).map_or("", tidy)
     }
 
-    /// The row as it would be if all the cells that it has beyond `width` came from delimiters within this column.
-    pub(super) fn joined_at(&self, column: Column, width: usize) -> Option<Self> {
-        let (Found { index, delimiter, .. }, surplus) = (column.0?, self.cells.len().checked_sub(width)?);
+    /// The row with the `extra` cells that follow this column's made part of it.
+    pub(super) fn joined_at(&self, column: Column, extra: usize) -> Self {
+        let Some(Found { index, delimiter, .. }) = column.0 else { return self.clone() };
         let mut cells = Vec::from_iter(self.cells.iter());
-        let joined = cells[index..=index + surplus].join(&char::from(delimiter).to_string());
-        cells.splice(index..=index + surplus, [joined.as_str()]);
-        Some(Self { line: self.line, cells: cells.into() })
+        let joined = cells[index..=index + extra].join(&char::from(delimiter).to_string());
+        cells.splice(index..=index + extra, [joined.as_str()]);
+        Self { line: self.line, cells: cells.into() }
     }
 
-    pub(super) fn is_wider_than(&self, width: usize) -> bool {
-        self.cells.len() > width
+    /// The row whose last cell has a line break in it, and goes on in `next`. The rest of that cell is left out.
+    pub(super) fn continued_by(mut self, next: &Self) -> Self {
+        self.cells.extend(next.cells.iter().skip(1));
+        self
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.cells.len()
     }
 
     pub(super) fn check_width(&self, width: usize) -> Result<()> {

@@ -5,6 +5,7 @@
 mod conf;
 pub(crate) mod hostlist;
 mod matching;
+mod mending;
 mod nodes;
 mod sacct;
 mod sinfo;
@@ -32,7 +33,7 @@ const PARTITION: &str = "partition.";
 
 /// Gives nothing if the text is not one of Slurm's.
 pub(super) fn parse_nodes(text: &str, reading: &mut Reading) -> Result<Option<Machine>> {
-    if conf::resembles(text) { conf::parse(text, reading).map(Some) } else { sinfo::parse(text) }
+    if conf::resembles(text) { conf::parse(text, reading).map(Some) } else { sinfo::parse(text, reading) }
 }
 
 pub(super) fn partition_attribute(partition: &str) -> String {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use apportion_core::{Demand, Time};
 use apportion_types::{Constraint, GPUS, Quantity, parse_duration};
 use rustc_hash::FxHashMap;
 
+use super::mending::{AMBIGUOUS, Mender};
 use super::tres::{self, Tres};
 use super::{feature_attribute, hostlist, is_one_of, is_step_name, note_on_steps, partition_attribute};
 use crate::compare::input::dates::Clock;
@@ -21,8 +22,6 @@ const IDS: &[&str] = &["JobID", "JobIDRaw"];
 const CPU_FIELDS: &[&str] = &["AllocCPUS", "NCPUS", "AllocTRES", "ReqCPUS", "ReqTRES"];
 /// A step has none of these.
 const JOB_FIELDS: &[&str] = &["User", "Partition", "Timelimit", "TimelimitRaw", "UID"];
-/// Users write these, and `sacct` does not escape the delimiter in them.
-const FREE_TEXT: [&str; 7] = ["JobName", "Constraints", "Comment", "SubmitLine", "WorkDir", "AdminComment", "Extra"];
 const NO_NODES: &str = "None assigned";
 
 struct Columns {
@@ -49,7 +48,6 @@ struct Columns {
     allocated: Column,
     requested: Column,
     features: Column,
-    free_text: [Column; FREE_TEXT.len()],
 }
 
 #[derive(PartialEq)]
@@ -80,20 +78,21 @@ pub(in crate::compare::input) fn parse(text: &str, reading: &mut Reading) -> Res
     columns.check(reading)?;
 
     let (mut workload, mut unended, mut steps) = (Workload::default(), Vec::new(), 0);
-    let (width, full_width) = (sheet.width(), sheet.full_width());
-    sheet.for_each_ragged_row(|row| {
-        let read = |row: &Row| row.check_width(width).and_then(|()| columns.entry(row, reading.times, &clock));
-        let entry = if row.is_wider_than(full_width) { columns.mend(row, full_width, read) } else { read(row) };
-        match entry? {
-            Entry::Step => steps += 1,
-            Entry::Skipped(cause) => workload.skip(row.line, cause),
-            Entry::Job { job, has_ended } => {
-                unended.extend((!has_ended).then_some(job.line));
-                workload.add(row.line, Ok(job));
+    let mut mender = Mender::of(&mut sheet);
+    sheet.for_each_ragged_row(|line| {
+        mender.add(line, |readings| {
+            match columns.only_meaning(readings, reading.times, &clock)? {
+                Entry::Step => steps += 1,
+                Entry::Skipped(cause) => workload.skip(readings[0].line, cause),
+                Entry::Job { job, has_ended } => {
+                    unended.extend((!has_ended).then_some(job.line));
+                    workload.add(job.line, Ok(job));
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     })?;
+    mender.finish()?;
     clock.finish()?;
     sheet.commented_out.iter().for_each(|&line| workload.skip(line, SkipCause::CommentedOut));
     ensure!(workload.has_rows(), "the file has no jobs");
@@ -167,7 +166,6 @@ impl Columns {
             allocated: column(&["AllocTRES"]),
             requested: column(&["ReqTRES"]),
             features: column(&["Constraints"]),
-            free_text: FREE_TEXT.map(|name| sheet.first_column(&[name])),
         }
     }
 
@@ -198,18 +196,18 @@ impl Columns {
         Ok(())
     }
 
-    /// Reads a row with too many cells, if there is just one thing that it can mean.
-    fn mend(&self, row: &Row, width: usize, read: impl Fn(&Row) -> Result<Entry>) -> Result<Entry> {
-        let mended = self.free_text.iter().filter_map(|&column| read(&row.joined_at(column, width)?).ok());
-        let mut meanings = mended.chain(read(row).ok());
-        let Some(first) = meanings.next() else { return read(row) };
-        if meanings.any(|other| other != first) {
-            bail!("one of several fields contains the delimiter; leave out those that users write, such as JobName");
-        }
+    /// What a row means, if all its readings that make sense agree.
+    fn only_meaning(&self, readings: &[Row], times: Times, clock: &Clock<'_>) -> Result<Entry> {
+        // Where they differ on the features, those probably have a bar, which is a choice and so is left open anyway.
+        let features = readings[0].text(self.features);
+        let features = if readings.iter().all(|row| row.text(self.features) == features) { features } else { "" };
+        let mut meanings = readings.iter().filter_map(|row| self.entry(row, features, times, clock).ok());
+        let Some(first) = meanings.next() else { return self.entry(&readings[0], features, times, clock) };
+        ensure!(meanings.all(|other| other == first), AMBIGUOUS);
         Ok(first)
     }
 
-    fn entry(&self, row: &Row, times: Times, clock: &Clock<'_>) -> Result<Entry> {
+    fn entry(&self, row: &Row, features: &str, times: Times, clock: &Clock<'_>) -> Result<Entry> {
         if self.is_step(row) {
             return Ok(Entry::Step);
         }
@@ -219,7 +217,7 @@ impl Columns {
             (moment(self.submit)?, moment(self.eligible)?, moment(self.start)?, moment(self.end)?);
         let elapsed =
             row.get(self.elapsed, |cell| (!is_one_of(cell, &["INVALID"])).then(|| duration(cell)).transpose())?;
-        let (elapsed, shape) = (elapsed.flatten(), self.shape(row)?);
+        let (elapsed, shape) = (elapsed.flatten(), self.shape(row, features)?);
         let run_time = elapsed.or_else(|| Some(end?.since(start?)));
         let has_started = (start.is_some() || !self.start.exists()) && !self.was_never_allocated(row, run_time);
         let start = start.or_else(|| Some(Time::from_millis(end?.as_millis() - elapsed?.as_millis() as i64)));
@@ -298,7 +296,7 @@ impl Columns {
     }
 
     /// A task for each node, with an equal part of what the whole job had.
-    fn shape(&self, row: &Row) -> Result<Shape> {
+    fn shape(&self, row: &Row, features: &str) -> Result<Shape> {
         let tres = |column| row.get(column, |cell| Tres::parse(cell.text)).map(Option::unwrap_or_default);
         let (allocated, requested) = (tres(self.allocated)?, tres(self.requested)?);
         let gres = row.get(self.gres, |cell| Tres::parse_gres(cell.text))?.unwrap_or_default();
@@ -324,7 +322,7 @@ impl Columns {
             gang: tasks > 1,
             apart: (tasks > 1).then(|| "hostname".to_owned()),
             is_divisible: nodes.is_none(),
-            constraints: self.constraints(row, model),
+            constraints: self.constraints(row, features, model),
             ..Shape::of([
                 (CPUS, each(Quantity::whole(cpus))),
                 (MEM, each(mem)),
@@ -334,9 +332,9 @@ impl Columns {
     }
 
     /// Constraints have no way to say "one of these partitions" or "one of these features", so such a choice is left open.
-    fn constraints(&self, row: &Row, model: Option<&str>) -> Vec<Constraint> {
+    fn constraints(&self, row: &Row, features: &str, model: Option<&str>) -> Vec<Constraint> {
         let partition = Some(row.text(self.partition)).filter(|name| !name.is_empty()).map(partition_attribute);
-        let features = Some(row.text(self.features)).filter(|text| !text.contains(['|', '[', '(', '*']));
+        let features = Some(features).filter(|text| !text.contains(['|', '[', '(', '*']));
         let features = features.into_iter().flat_map(|text| text.split(['&', ','])).filter(|name| !name.is_empty());
         let marks = partition.into_iter().chain(features.map(feature_attribute)).map(|name| Constraint::has(&name));
         marks.chain(model.map(|model| format!("{MODEL}={model}").parse())).flatten().collect()

@@ -7,11 +7,15 @@ use apportion_types::Quantity;
 
 use super::nodes::{Node, Nodes};
 use super::{SINFO_COMMAND, count, hostlist, tres};
+use crate::compare::input::Reading;
 use crate::compare::input::sheet::{Cell, Column, Row, Sheet};
 use crate::compare::machine::Machine;
 use crate::text::quoted;
 
 const NAMES: &[&str] = &["NODELIST", "HOSTNAMES"];
+/// `sinfo -l` cuts this heading short, and the features with it.
+const LONG_FEATURES: &str = "AVAIL_FE";
+const LONG_MEMORY_DIGITS: usize = 6;
 
 struct Columns {
     names: Column,
@@ -26,7 +30,7 @@ struct Columns {
 }
 
 /// Gives nothing if the text has no header that `sinfo` would print.
-pub(super) fn parse(text: &str) -> Result<Option<Machine>> {
+pub(super) fn parse(text: &str, reading: &mut Reading) -> Result<Option<Machine>> {
     let text = delimited(text);
     let Some(mut sheet) = Sheet::find(&text, NAMES) else { return Ok(None) };
     sheet.expect_slurms_habits();
@@ -38,10 +42,9 @@ pub(super) fn parse(text: &str) -> Result<Option<Machine>> {
         topology: sheet.first_column(&["S:C:T"]),
         mem: sheet.first_column(&["MEMORY"]),
         gres: sheet.first_column(&["GRES"]),
-        // `sinfo -l` cuts this heading short, and the features with it.
         features: sheet.first_column(&["AVAIL_FEATURES", "FEATURES", "ACTIVE_FEATURES"]),
     };
-    let mut nodes = Nodes::default();
+    let (mut nodes, mut fills_memory_column) = (Nodes::default(), false);
     sheet.for_each_row(|row| {
         // A partition may have no nodes.
         let names = row.get(columns.names, |cell| hostlist::expand(cell.unless_sum()?.text))?.unwrap_or_default();
@@ -49,6 +52,7 @@ pub(super) fn parse(text: &str) -> Result<Option<Machine>> {
             return Ok(());
         }
         let node = columns.node(row, names.len() as u32)?;
+        fills_memory_column |= row.text(columns.mem).len() == LONG_MEMORY_DIGITS;
         let partition = row.text(columns.partition).trim_end_matches('*');
         for name in names {
             let node = nodes.add(name, &node)?;
@@ -58,6 +62,11 @@ pub(super) fn parse(text: &str) -> Result<Option<Machine>> {
         }
         Ok(())
     })?;
+    if fills_memory_column && sheet.has(&[LONG_FEATURES]) {
+        reading.notes.push(format!(
+            "`sinfo -l` cuts memory to six digits, so if any node has a terabyte, list the nodes with {SINFO_COMMAND}."
+        ));
+    }
     nodes.into_machine().map(Some)
 }
 

@@ -126,6 +126,30 @@ fn bars_and_quotes_in_what_users_wrote_shift_nothing() {
 }
 
 #[test]
+fn several_fields_of_a_row_may_have_bars_or_line_breaks_in_them() {
+    let text = "AllocCPUS|Comment|Constraints|Elapsed|JobID|JobName|NNodes|SubmitLine|Suspended|User|WorkDir
+        1||ib|00:00:05|1|plain|1|sbatch -C ib|00:00:00|ada|/a
+        2||fast|ib|00:00:05|2|x|y|1|sbatch -C 'fast|ib' --wrap 'a || b'|00:00:00|bo|/b
+        3|see|this||00:00:05|3|long|1|sbatch --wrap 'a | b
+          c
+          d'|00:00:00|cy|/c|d
+        3|||00:00:05|3.0|step|1|srun a|b|00:00:00||";
+    let all = |job: &Job| format!("{} {} {} {}", job.line, job.owner, size(job), job.shape.constraints.len());
+    assert_eq!(described(SINFO, text, all), ["2 ada 1 x cpus:1 1", "3 bo 1 x cpus:2 0", "4 cy 1 x cpus:3 0"]);
+
+    let commas = with_fields("JobID,JobName,User,Submit,NodeList,Elapsed,AllocTRES");
+    assert_eq!(described(SINFO, &commas.replace('|', ","), all), described(SINFO, &commas, all));
+}
+
+#[test]
+fn a_row_that_is_cut_off_does_not_swallow_the_next() {
+    for rows in ["1|a\n2|b|00:05|1", "2|b|00:05|1\n1|a"] {
+        let error = read(ANY_NODES, &format!("JobID|JobName|Elapsed|NCPUS\n{rows}")).unwrap_err();
+        assert!(format!("{error:#}").contains("the header has 4 cells, and this row 2"), "{error:#}");
+    }
+}
+
+#[test]
 fn of_exports_that_overlap_the_later_row_counts() {
     let next_month = SACCT.replace("Unknown|02:00:00", "2026-03-02T11:10:00|03:00:00").replace("RUNNING", "COMPLETED");
     let expected = ["600s 90000s", "30s 1810s", "600s 10800s", "3 Repeated", "4 NeverStarted"];
@@ -174,6 +198,15 @@ fn every_layout_of_sinfo_is_read() {
     ] {
         assert_eq!(nodes(text), ["n1,n2 cpus:8;mem:1000 partition.p:yes"], "{text}");
     }
+}
+
+#[test]
+fn memory_that_sinfo_may_have_cut_short_is_pointed_out() {
+    let notes = |heading: &str, mem: u32| {
+        read(&format!("NODELIST CPUS MEMORY {heading}\nn 8 {mem} x"), "run_time,cpus,submit\n1,1,0").unwrap().1.notes
+    };
+    assert!(notes("AVAIL_FE", 103_100)[0].contains("six digits"));
+    assert_eq!([notes("AVAIL_FE", 64_000), notes("AVAIL_FEATURES", 103_100)], [[""; 0]; 2]);
 }
 
 #[test]
