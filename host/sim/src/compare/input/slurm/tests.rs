@@ -96,6 +96,15 @@ fn memory_is_by_cpu_by_node_or_for_the_whole_job() {
 }
 
 #[test]
+fn a_job_with_all_of_a_nodes_memory_fits_it_though_slurm_has_rounded_that_up() {
+    let rows = "JobID|Elapsed|AllocTRES\n1|00:05|cpu=1,mem=1006.84G,node=1\n2|00:05|cpu=1,mem=62.50G,node=1";
+    assert_eq!(
+        described("NodeName=n RealMemory=1031000", rows, size),
+        ["1 x cpus:1;mem:1031000", "1 x cpus:1;mem:64000"]
+    );
+}
+
+#[test]
 fn gpus_and_uneven_parts_are_shared_out() {
     let rows = "JobID|ElapsedRaw|AllocTRES\n1|5|cpu=10,gres/gpu:a=2,gres/gpu:b=2,node=3\n2|5|cpu=128,mem=8G";
     assert_eq!(described(ANY_NODES, rows, size), ["3 x cpus:3.333;gpus:2", "2 x cpus:64;mem:4096"]);

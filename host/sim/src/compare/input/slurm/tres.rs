@@ -80,9 +80,20 @@ pub(super) fn count(text: &str) -> Result<u32> {
 }
 
 /// In mebibytes, which is also the unit of a bare number.
+///
+/// Slurm allocates whole mebibytes, and `--units=G` rounds them to two decimals. A size that was rounded is taken as the
+/// least that it can stand for, or else jobs that really filled a node would not fit it.
 pub(super) fn memory(text: &str) -> Result<Quantity> {
-    match text.strip_suffix('P') {
-        Some(number) => Ok(Quantity::from_f64(Quantity::from_size(&format!("{number}T"))?.to_f64() * 1024.0)?),
-        None => Ok(Quantity::from_size(text)?),
-    }
+    let size = |text: &str| -> Result<f64> {
+        Ok(match text.strip_suffix('P') {
+            Some(number) => Quantity::from_size(&format!("{number}T"))?.to_f64() * 1024.0,
+            None => Quantity::from_size(text)?.to_f64(),
+        })
+    };
+    let mebibytes = size(text)?;
+    let unit = text.split_once('.').and_then(|(_, rest)| rest.get(2..)).filter(|unit| ["G", "T", "P"].contains(unit));
+    Ok(Quantity::from_f64(match unit {
+        Some(unit) if mebibytes.fract() != 0.0 => (mebibytes - size(&format!("0.005{unit}"))?).ceil(),
+        _ => mebibytes,
+    })?)
 }
