@@ -176,8 +176,8 @@ fn size_age_and_priority_count_by_their_weights() {
     let sizes = || [("u", job("a", 24, 0)), ("v", job("b", 1, 0))];
     assert_eq!(first_to_start("fairshare", 0, sizes()), "late");
     assert_eq!(first_to_start(r#"fairshare {"size": 0}"#, 0, sizes()), "early");
-    assert_eq!(first_to_start("fairshare", 30, sizes()), "early");
-    assert_eq!(first_to_start(r#"fairshare {"age": 0}"#, 30, sizes()), "late");
+    assert_eq!(first_to_start("fairshare", 48, sizes()), "early");
+    assert_eq!(first_to_start(r#"fairshare {"age": 0}"#, 48, sizes()), "late");
 
     let urgent_in = |role| [("u", job("a", 1, 0)), ("v", job(role, 2, 1))];
     assert_eq!(first_to_start("fairshare", 0, urgent_in("a")), "late");
@@ -191,4 +191,13 @@ fn an_old_queue_does_not_hold_back_a_newcomer() {
     timeline.job("backlog", 0, 12 * HOUR, lasting(12 * HOUR, demand("heavy", "cpus:1", 9999)));
     timeline.job("new", 95 * HOUR, HOUR, lasting(40 * HOUR, demand("light", "cpus:1", 1)));
     assert_eq!(timeline.play(&mut rig, 99 * HOUR).wait_of("new"), Some(HOUR));
+}
+
+#[test]
+fn short_jobs_win_their_role_only_a_bounded_part_of_the_cluster() {
+    let (mut rig, mut timeline) = (rig("fairshare"), Timeline::default());
+    timeline.job("short", 0, HOUR, lasting(60, demand("a", "cpus:1", 9999)));
+    timeline.job("long", 0, HOUR, lasting(99 * HOUR, demand("b", "cpus:1", 9999)));
+    let [short, long] = ["short", "long"].map(|job| timeline.play(&mut rig, 40 * HOUR).starts[job].len());
+    assert!(long < short && short < 5 * long, "{short} short tasks and {long} long ones");
 }

@@ -35,7 +35,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { half_life: Span(DAY), size: 3.0, age: 2.0, priority: 10.0, lend: false }
+        Self { half_life: Span(DAY), size: 2.0, age: 1.75, priority: 10.0, lend: false }
     }
 }
 
@@ -67,13 +67,13 @@ impl Allocator for Fairshare {
         },
         Setting {
             name: "size",
-            default: "3",
-            description: "How much a long estimate counts against a request, as a multiple of past usage.",
+            default: "2",
+            description: "How much a long estimate counts against a request, in doublings of past usage.",
         },
         Setting {
             name: "age",
-            default: "2",
-            description: "How much two days of waiting count in favour of a request. Past usage counts up to 1.",
+            default: "1.75",
+            description: "How much two days of waiting count in favour of a request, in doublings of past usage.",
         },
         Setting {
             name: "priority",

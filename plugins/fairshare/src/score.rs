@@ -1,7 +1,8 @@
 //! The score by which siblings are served, lowest first.
 //!
-//! Size only scales usage, so that a newcomer's long job still comes before a heavy user's short ones. Age counts
-//! only for one who holds little, so that a long queue gains nothing by having been there for long.
+//! One point is a doubling of usage. So size can tilt the shares of two roles by no more than a fixed ratio, and age,
+//! which has no bound, outweighs anything in the end. Age counts only for one who holds little, so that a long queue
+//! gains nothing by having been there for long.
 
 use std::cell::RefCell;
 
@@ -16,16 +17,14 @@ use crate::order::Subject;
 const PRESENT: f64 = 1.0 / 16.0;
 /// Averages are kept in this many parts to the thousandth, since a short task leaves little trace.
 const FINE: f64 = 1024.0;
-/// The weighted share at which the usage factor is a half.
-const HALF_WAY: f64 = 0.1;
-/// The usage factor that size scales for one who has used nothing.
-const LEAST_USAGE: f64 = 0.1;
+/// Everybody counts as having had this share on top of their own, so that a trace of usage is little worse than none.
+const LEAST_SHARE: f64 = 0.01;
 /// The size factor rises from 0 to 1 as an estimate doubles this often from `SHORT_MS`, which is to about 42 hours.
 const DOUBLINGS: f64 = 8.0;
 const SHORT_MS: f64 = 600_000.0;
 /// How long a task with no estimate is taken to run.
 const UNKNOWN_RUN_MS: i64 = 3_600_000;
-/// The wait at which the age factor reaches 1.
+/// The wait at which the age factor is 1.
 const FULL_AGE_MS: f64 = 48.0 * 3_600_000.0;
 /// Usage fades with time alone, and all scores are worked out again this many times in a half-life.
 const EPOCHS: i64 = 256;
@@ -33,7 +32,7 @@ const EPOCHS: i64 = 256;
 /// What the first request below a node adds to its score.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Urgency {
-    /// Both factors are from 0 to 1.
+    /// From 0 to 1.
     size: f64,
     age: f64,
     /// The share of the cluster that it needs.
@@ -94,7 +93,7 @@ impl Scoring {
         let size = cluster.fold_revocable(&cluster[request.shape].size);
         Urgency {
             size: size_factor(request.estimate),
-            age: ((self.epoch - request.arrived_at) as f64 / FULL_AGE_MS).clamp(0.0, 1.0).powi(2),
+            age: ((self.epoch - request.arrived_at) as f64 / FULL_AGE_MS).max(0.0).powi(2),
             share: self.dominant(|resource| size[resource] as f64) * f64::from(request.tasks_at_once()),
             priority: request.priority,
         }
@@ -120,14 +119,12 @@ impl Scoring {
         };
         let (past, held) = (cluster.fold_revocable(&past), cluster.fold_revocable(held));
         let share = self.dominant(|id| (1.0 - PRESENT) * past[id] as f64 / FINE + PRESENT * held[id] as f64);
-        let usage = share / (share + HALF_WAY * weight);
+        let usage = ((LEAST_SHARE + share) / weight).log2();
         let age = if self.dominant(|id| held[id] as f64) < 2.0 * urgency.share { urgency.age } else { 0.0 };
         // A user can choose a priority, so it is no way ahead of other roles.
         let priority = if matches!(subject, Subject::User(_)) { f64::from(urgency.priority) } else { 0.0 };
         let weights = &self.settings;
-        let score = (LEAST_USAGE + usage) * (1.0 + weights.size * urgency.size)
-            - weights.age * age
-            - weights.priority * priority;
+        let score = usage + weights.size * urgency.size - weights.age * age - weights.priority * priority;
         (score.into(), grants)
     }
 
