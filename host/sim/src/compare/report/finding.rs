@@ -100,8 +100,8 @@ impl Report {
             let is_untested = lead.is_some_and(|lead| lead.interval.is_none());
             details.extend(is_untested.then(|| format!("To tell that from chance, add {remedy}.")));
         }
-        details.extend(self.on_price(winner, others));
         details.extend(actual.map(|actual| format!("In reality it was {actual}.")));
+        details.extend(self.on_price(winner, others));
 
         let index = |row: &Row| self.results.iter().position(|other| std::ptr::eq(other, row));
         let is_clear = lead.and_then(Difference::is_clear);

@@ -51,6 +51,7 @@ struct Columns {
 }
 
 #[derive(PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "there is only one at a time")]
 enum Entry {
     Step,
     Skipped(SkipCause),
