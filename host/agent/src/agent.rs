@@ -1,11 +1,11 @@
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_access::Listener;
 use apportion_client::Purpose;
-use apportion_execution::PlainProcesses;
 use apportion_execution::os::{boot_id, open_files};
 use apportion_proto::convert::write_attributes;
 use apportion_proto::v1::agent_call::Register;
@@ -24,8 +24,9 @@ use crate::journal::{Found, Journal, copies};
 use crate::link::Link;
 use crate::mesos::{AgentConfig, AgentStatus, reachable};
 use crate::options::{self, AgentOptions};
+use crate::resources::cards::Cards;
 use crate::resources::detect;
-use crate::resources::gpus::{Gpus, VisibleDevices};
+use crate::resources::gpus::{CUDA_DEVICE_ORDER, Gpus, VisibleDevices};
 use crate::resources::ledger::Ledger;
 use crate::resources::revocable::Revocable;
 use crate::resources::storage::Storage;
@@ -72,7 +73,7 @@ impl Agent {
             Sweeper { work_dir: work_dir.path().into(), sandboxes: sandboxes.clone(), options: options.clone() };
         let visible_devices = VisibleDevices::from_env();
         let resources = options::resources::configured(&options, work_dir.path(), &visible_devices)?;
-        let gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;
+        let mut gpus = Gpus::new(&resources, visible_devices).map_err(|error| error.at("--resources"))?;
         let agent_id = work_dir.agent_id()?;
 
         let storage = Storage::open(work_dir.path(), options.storage_dir.as_deref(), &resources)?;
@@ -91,10 +92,13 @@ impl Agent {
         options.cluster_id.iter().for_each(|id| journal.belong_to(id));
         let found = prepare_recovery(found, &ledger, &storage)?;
 
-        let isolation = Arc::new(PlainProcesses::default());
-        let images = Images::open(&options.images, work_dir.path(), &found, &*isolation).await?;
+        let isolation = options.isolation.choose(&agent_id, &resources, &found).await?;
+        if isolation.denies_gpus() {
+            gpus.guard(Cards::read(Path::new("/"), std::env::var(CUDA_DEVICE_ORDER).ok().as_deref()));
+        }
+        let images = Images::open(&options.images, work_dir.path(), &found, &*isolation.supervisors).await?;
         let launcher = Launcher {
-            isolation,
+            isolation: isolation.supervisors,
             images,
             environment: Environment::new(agent_id.clone(), gpus),
             sandboxes: sandboxes.clone(),
@@ -122,6 +126,9 @@ impl Agent {
             incarnation: Uuid::new_v4().to_string(),
             journal_id: journal.id().into(),
             boot_id: boot_id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            isolation: isolation.name.into(),
+            enforces: isolation.enforces.iter().map(|&name| name.into()).collect(),
             container_runtime: launcher.images.runtime_name(),
             hostname,
             address: local_addr.to_string(),

@@ -130,6 +130,7 @@ impl Execution {
 
     fn start_checks(&mut self, age: Duration) {
         let (sender, findings) = mpsc::channel(1);
+        self.workload.process.cgroup = self.instance.cgroup();
         let target = || Target { process: self.workload.process.clone(), isolation: self.isolation.clone() };
         if let Some(check) = self.workload.health_check.take() {
             self.checks.spawn(check.run(target(), age, sender.clone()));

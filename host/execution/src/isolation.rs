@@ -30,11 +30,19 @@ pub trait Isolation: Send + Sync {
 
     /// Runs a short command, such as a check's, and discards its output. Cancelling this kills it.
     async fn run_aside(&self, spec: ProcessSpec) -> io::Result<Ending> {
-        let mut instance = self.start(&ProcessSpec { discards_output: true, ..spec }, &Limits::default(), None).await?;
-        loop {
-            if let Transition::Ended(ending) = instance.next().await {
-                return Ok(ending);
-            }
+        run_to_end(self, spec, &Limits::default()).await
+    }
+}
+
+pub(crate) async fn run_to_end(
+    isolation: &(impl Isolation + ?Sized),
+    spec: ProcessSpec,
+    limits: &Limits,
+) -> io::Result<Ending> {
+    let mut instance = isolation.start(&ProcessSpec { discards_output: true, ..spec }, limits, None).await?;
+    loop {
+        if let Transition::Ended(ending) = instance.next().await {
+            return Ok(ending);
         }
     }
 }
@@ -64,6 +72,9 @@ pub trait Instance: Send + Sync {
 
     /// The user that a recovered instance runs as.
     fn user(&self) -> Option<User>;
+
+    /// The cgroup of an instance that has started, if it has one.
+    fn cgroup(&self) -> Option<PathBuf>;
 }
 
 /// A step in an instance's life. Each comes at most once, in this order.

@@ -45,7 +45,12 @@ impl fmt::Display for Cause {
             Self::Unhealthy => "its health check failed",
             Self::Group => "another task of its group failed or was killed",
             Self::Deadline => "it ran out of time",
-            Self::Memory { .. } => "it used too much memory",
+            Self::Memory { limit_mib, used_mib } => {
+                return write!(
+                    f,
+                    "it used too much memory: {used_mib} MiB at its peak, with a limit of {limit_mib} MiB"
+                );
+            }
             Self::Unsubscribed => "it did not subscribe in time",
             Self::Unwanted => "it has no task",
             Self::Disk => "it was filling the agent's disk",

@@ -4,9 +4,10 @@
 //! [`Execution`], which is the one loop that sees to kills and checks. [`Limits`] on time and resources are the
 //! isolation's to enforce.
 //!
-//! [`PlainProcesses`] is the only isolation so far. It starts the current executable again to fork each workload's
+//! [`Supervisors`] is the isolation, with cgroups or without. It starts the current executable again to fork each workload's
 //! supervisor, so a program that uses it must call [`supervise_if_asked`] before it does anything else.
 
+mod cgroup;
 mod checks;
 pub mod container;
 mod execution;
@@ -18,11 +19,12 @@ pub mod os;
 mod spec;
 mod supervisor;
 
+pub use cgroup::{Cgroups, Delegated, Rules};
 pub use checks::{Answer, Check, Finding, HealthCheck, Probe};
 pub use execution::{Event, Execution, Outcome, Workload};
 pub use fetch::Download;
 pub use isolation::{Ending, Gauge, Instance, Isolation, Measured, Recovery, Transition, Usage};
 pub use kill::{Cause, KillOrder, KillOrders, KillSwitch};
-pub use limits::{Limits, MemoryLimit, MemoryShare, TimeLimit};
+pub use limits::{Allowance, Claim, Limits, Share, TimeLimit};
 pub use spec::{Input, ProcessSpec, Program, STDERR, STDOUT, Terminal, Variables};
-pub use supervisor::{PlainProcesses, StateDir, stdin, supervise_if_asked};
+pub use supervisor::{StateDir, Supervisors, stdin, supervise_if_asked};

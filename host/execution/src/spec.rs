@@ -49,6 +49,8 @@ pub struct ProcessSpec {
     pub discards_output: bool,
     /// The time between SIGTERM and SIGKILL.
     pub kill_grace: Duration,
+    /// The cgroup to run in, as a check does in that of its workload. A workload with a share gets its own.
+    pub cgroup: Option<PathBuf>,
     /// The directory of the [container](crate::container) that the program makes or enters.
     pub container: Option<PathBuf>,
 }

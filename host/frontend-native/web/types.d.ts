@@ -10,6 +10,9 @@ interface Agent {
   id: string;
   hostname: string;
   address: string;
+  version: string | null;
+  isolation: string | null;
+  enforces: string[];
   container_runtime: string | null;
   problem: string | null;
   attributes: Record<string, string>;

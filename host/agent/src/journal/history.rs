@@ -64,6 +64,10 @@ impl History {
         Ok(history)
     }
 
+    pub(crate) fn is_from_first_release(&self) -> bool {
+        self.boot_id.is_empty()
+    }
+
     pub(crate) fn state(&self) -> TaskState {
         self.updates.last().and_then(|update| read_task_state(update.state).ok()).unwrap_or(TaskState::Staging)
     }

@@ -87,7 +87,7 @@ pub(super) fn was_under_way(dir: &Path, history: &History) -> bool {
 }
 
 fn is_from_another_boot(history: &History) -> bool {
-    !history.boot_id.is_empty() && history.boot_id != boot_id()
+    !history.is_from_first_release() && history.boot_id != boot_id()
 }
 
 pub(super) fn id_of(dir: &Path) -> String {

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_execution::{Limits, MemoryLimit, TimeLimit, Workload};
+use apportion_execution::{Allowance, Claim, Limits, TimeLimit, Workload};
 use apportion_mesos::convert::{Capabilities, read_duration, read_image};
 use apportion_mesos::v1::framework_info::capability;
 use apportion_mesos::v1::{ContainerInfo, DurationInfo, ExecutorInfo, FrameworkInfo, LinuxInfo, TaskInfo, volume};
 use apportion_mesos::{Encoding, internal};
 use apportion_proto::convert::read_resources;
 use apportion_proto::v1::Launch;
-use apportion_types::{Command, Invalid, Quantity, check_id};
+use apportion_types::{Command, Invalid, check_id};
 
 use super::checks::{read_check, read_health_check};
 use super::container::{COMMAND_OVERHEAD_MIB, Container, ExecutorKind};
 use super::program::read_command;
 use super::status::{Updates, decode};
 use super::{image, volumes};
+use crate::isolation;
 use crate::sandboxes::Mounts;
 use crate::task_key::{TaskKey, TaskKind};
 use crate::tasks::{Launcher, Plan, Task};
@@ -37,7 +38,7 @@ pub(crate) struct Assignment {
 pub(super) struct MesosTask {
     pub(super) updates: Updates,
     pub(super) info: TaskInfo,
-    /// Under a custom executor it has no program, and only its mounts, its GPUs and its share of memory count.
+    /// Under a custom executor it has no program, and only its mounts, its GPUs and its share of the allowance count.
     pub(super) plan: Plan,
     pub(super) is_in_group: bool,
     pub(super) announces_kill: bool,
@@ -77,10 +78,11 @@ impl Assignment {
         self.executor.as_ref().map_or(&self.launch.task_id, |executor| &executor.executor_id.value)
     }
 
-    /// The launch's allowance, which may be infinite.
-    pub(super) fn memory_mib(&self) -> f64 {
+    /// What the launch may take. Its memory may be infinite.
+    pub(super) fn claim(&self) -> Claim {
+        let held = isolation::claim(&self.task.resources);
         let limit = self.info.as_ref().and_then(|info| info.limits.get("mem")).map(|limit| limit.value);
-        limit.or_else(|| self.task.resources.quantities().get("mem").map(Quantity::to_f64)).unwrap_or(0.0)
+        Claim { memory_mib: limit.unwrap_or(held.memory_mib), ..held }
     }
 
     /// Checks the launch, and translates it for the container that it is to run in.
@@ -136,13 +138,13 @@ impl Assignment {
         *env = launcher.environment.for_task(&self.launch, &self.task.resources, requested)?;
 
         let shares_cgroups = container_info.and_then(|info| info.linux_info.as_ref()?.share_cgroups).unwrap_or(true);
-        workload.limits.memory = match container.kind {
+        workload.limits.share = match container.kind {
             // The default executor's own memory is its limit's overhead, so that alone it enforces nothing.
             ExecutorKind::Default if self.info.is_none() => None,
             ExecutorKind::Default if !shares_cgroups => {
-                Some(MemoryLimit::with_overhead(COMMAND_OVERHEAD_MIB).share(self.memory_mib()))
+                Some(Allowance::sole(self.task.record.id(), COMMAND_OVERHEAD_MIB).share(self.claim()))
             }
-            _ => Some(container.memory.share(self.memory_mib())),
+            _ => Some(container.allowance.share(self.claim())),
         };
         Ok(Plan { workload, user: user.into(), layout: container.layout(), mounts, image })
     }
@@ -160,7 +162,7 @@ impl Assignment {
             process,
             limits: Limits {
                 time: time_limit.map(|time_limit| TimeLimit { time_limit, has_grace: false }),
-                memory: None,
+                ..Limits::default()
             },
             health_check: health_check.map_err(|error| error.at("health_check"))?,
             check: check.map_err(|error| error.at("check"))?,

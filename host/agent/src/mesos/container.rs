@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_execution::{MemoryLimit, Variables};
+use apportion_execution::{Allowance, Variables};
 use apportion_mesos::convert::{format_duration, read_duration, read_image};
 use apportion_mesos::v1::network_info::{IpAddress, Protocol};
 use apportion_mesos::v1::{ContainerId, ContainerStatus, NetworkInfo, executor_info};
@@ -45,8 +45,8 @@ pub(super) struct Container {
     pub(super) executor_mounts: Arc<Mounts>,
     pub(super) executor_has_image: bool,
     pub(super) shutdown_grace: Duration,
-    /// The limit that the executor and its tasks share.
-    pub(super) memory: MemoryLimit,
+    /// What the executor and its tasks share.
+    pub(super) allowance: Allowance,
     /// The way to the executor. A command task has no inbox.
     pub(super) inbox: Option<UnboundedSender<Input>>,
     framework_id: String,
@@ -62,10 +62,12 @@ impl Container {
         sandbox.extend([agent.id.as_str(), "frameworks", framework_id, "executors", executor_id, "runs", &id]);
         let grace = assignment.executor.as_ref().and_then(|executor| executor.shutdown_grace_period.as_ref());
         let grace = grace.and_then(|grace| read_duration("shutdown_grace_period", grace).ok());
-        let (kind, overhead_mib) = match assignment.executor.as_ref().map(|executor| executor.r#type()) {
-            None => (ExecutorKind::Command, COMMAND_OVERHEAD_MIB),
-            Some(executor_info::Type::Default) => (ExecutorKind::Default, assignment.memory_mib()),
-            Some(_) => (ExecutorKind::Custom, 0.0),
+        let (kind, allowance) = match assignment.executor.as_ref().map(|executor| executor.r#type()) {
+            None => (ExecutorKind::Command, Allowance::sole(&id, COMMAND_OVERHEAD_MIB)),
+            Some(executor_info::Type::Default) => {
+                (ExecutorKind::Default, Allowance::shared(&id, assignment.claim().memory_mib))
+            }
+            Some(_) => (ExecutorKind::Custom, Allowance::sole(&id, 0.0)),
         };
         let executors_container = assignment.executor.as_ref().and_then(|executor| executor.container.as_ref());
         Self {
@@ -78,7 +80,7 @@ impl Container {
             executor_has_image: executors_container.is_some_and(|it| matches!(read_image(it), Ok(Some(_)))),
             sandbox,
             shutdown_grace: grace.unwrap_or(DEFAULT_SHUTDOWN_GRACE),
-            memory: MemoryLimit::with_overhead(overhead_mib),
+            allowance,
             inbox: None,
             framework_id: framework_id.into(),
             checkpoint: assignment.framework.checkpoint(),

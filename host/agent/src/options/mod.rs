@@ -13,6 +13,7 @@ use apportion_types::{Attributes, Invalid, Quantity, Resources, check_label, par
 use clap::{Args, Command, FromArgMatches};
 
 use crate::images::ImageOptions;
+use crate::isolation::IsolationOptions;
 use crate::resources::revocable::Revocable;
 
 /// The kernel counts CPU time no finer than this.
@@ -117,6 +118,10 @@ pub struct AgentOptions {
     /// How often to measure, with '--revocable measured'
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "15s")]
     pub revocable_interval: Duration,
+
+    /// How tasks are held to their resources.
+    #[command(flatten)]
+    pub isolation: IsolationOptions,
 
     /// Know executors that send no token, such as those of pymesos and mesos-go, by their Unix user
     #[arg(long, requires = "principals", help_heading = "Security")]

@@ -5,6 +5,7 @@ use std::{fs, io, thread};
 
 use apportion_types::{GPUS, Quantity, Ranges, Resource, Resources, Value};
 
+use super::cards;
 use super::gpus::VisibleDevices;
 
 const MIB: u64 = 1 << 20;
@@ -21,10 +22,10 @@ pub(crate) fn resources(work_dir: &Path, visible: &VisibleDevices) -> io::Result
     let detected = [
         // This heeds the affinity mask and the cgroup's quota.
         ("cpus", whole(thread::available_parallelism()?.get() as u64)),
-        ("mem", whole(offered_mib(memory(), SYSTEM_MEMORY))),
+        ("mem", whole(memory_mib())),
         ("disk", whole(offered_mib(disk.f_blocks.saturating_mul(disk.f_frsize), SYSTEM_DISK))),
         ("ports", Value::Ranges(Ranges::new([PORTS]).map_err(io::Error::other)?)),
-        (GPUS, whole(visible.usable(count_nvidia_devices(Path::new("/dev"))?) as u64)),
+        (GPUS, whole(visible.usable(cards::minors(Path::new("/dev"))?.len()) as u64)),
     ];
     let mut resources = Resources::default();
     for (name, value) in detected {
@@ -35,6 +36,11 @@ pub(crate) fn resources(work_dir: &Path, visible: &VisibleDevices) -> io::Result
 
 pub(crate) fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The memory that the machine has for tasks.
+pub(crate) fn memory_mib() -> u64 {
+    offered_mib(memory(), SYSTEM_MEMORY)
 }
 
 /// What is left once the system has its part, which is never more than half.
@@ -63,11 +69,6 @@ fn cgroup_memory_limit(mount: &Path, cgroups: &str) -> Option<u64> {
         Path::new(cgroup).ancestors().filter_map(read).min()
     };
     cgroups.lines().filter_map(limit).min()
-}
-
-fn count_nvidia_devices(dev: &Path) -> io::Result<usize> {
-    let is_gpu = |name: &str| name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
-    Ok(fs::read_dir(dev)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_gpu)).count())
 }
 
 #[cfg(test)]
@@ -106,6 +107,6 @@ mod tests {
     #[test]
     fn only_numbered_nvidia_devices_are_gpus() {
         let dev = tree(&[("nvidia0", ""), ("nvidia12", ""), ("nvidiactl", ""), ("nvidia-uvm", ""), ("tty1", "")]);
-        assert_eq!(count_nvidia_devices(dev.path()).unwrap(), 2);
+        assert_eq!(cards::minors(dev.path()).unwrap(), [0, 12]);
     }
 }

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 
 use apportion_proto::v1::GpuShare;
 use apportion_types::{GPUS, Invalid, Quantity, Resources, Value};
+use rustix::fs::Dev;
+
+use super::cards::Cards;
 
 pub(crate) const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 /// Decides which card each index stands for. Without it, CUDA puts the fastest first.
@@ -37,9 +40,13 @@ impl VisibleDevices {
     }
 }
 
-/// CUDA's name for each of the agent's GPUs.
 #[derive(Debug)]
-pub(crate) struct Gpus(Vec<String>);
+pub(crate) struct Gpus {
+    /// CUDA's name for each of the agent's GPUs.
+    names: Vec<String>,
+    /// The cards that only their holders may open.
+    guarded: Cards,
+}
 
 impl Gpus {
     pub(crate) fn new(resources: &Resources, visible: VisibleDevices) -> Result<Self, Invalid> {
@@ -51,15 +58,28 @@ impl Gpus {
             return Err(Invalid::new(cause));
         }
         names.truncate(count);
-        Ok(Self(names))
+        Ok(Self { names, guarded: Cards::default() })
+    }
+
+    /// Has tasks kept from the cards that they do not hold.
+    pub(crate) fn guard(&mut self, cards: Cards) {
+        for name in &mut self.names {
+            *name = cards.lasting_name(name).unwrap_or(name).to_owned();
+        }
+        self.guarded = cards;
+    }
+
+    /// The devices that a process with this value of `CUDA_VISIBLE_DEVICES` must not open.
+    pub(crate) fn denied_to(&self, visible: &str) -> Vec<Dev> {
+        self.guarded.other_than(visible.split_terminator(','))
     }
 
     /// The value of `CUDA_VISIBLE_DEVICES` for a task with these shares.
     pub(crate) fn visible_to(&self, shares: &[GpuShare]) -> Result<String, Invalid> {
         let name = |device: u32| {
             let missing =
-                || Invalid::new(format!("there is no GPU {device} on this agent, which has {}", self.0.len()));
-            self.0.get(device as usize).map(String::as_str).ok_or_else(missing)
+                || Invalid::new(format!("there is no GPU {device} on this agent, which has {}", self.names.len()));
+            self.names.get(device as usize).map(String::as_str).ok_or_else(missing)
         };
         let devices: BTreeSet<_> = shares.iter().map(|share| share.device).collect();
         Ok(devices.into_iter().map(name).collect::<Result<Vec<_>, _>>()?.join(","))

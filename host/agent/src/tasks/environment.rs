@@ -4,6 +4,7 @@ use apportion_execution::os::user::User;
 use apportion_execution::{ProcessSpec, Variables};
 use apportion_proto::v1::Launch;
 use apportion_types::{Invalid, Resources};
+use rustix::fs::Dev;
 
 use crate::resources::gpus::{CUDA_DEVICE_ORDER, CUDA_VISIBLE_DEVICES, Gpus};
 
@@ -55,6 +56,11 @@ impl Environment {
         variables.extend(self.device_order.clone().map(|order| (CUDA_DEVICE_ORDER.into(), order)));
         variables.extend(list_ports(resources).map(|ports| (PORTS.into(), ports)));
         Ok(variables)
+    }
+
+    /// The devices of the GPUs that [`for_task`](Self::for_task) has not given to a process.
+    pub(super) fn denied_devices(&self, process: &ProcessSpec) -> Vec<Dev> {
+        self.gpus.denied_to(process.program.env.get(CUDA_VISIBLE_DEVICES).map_or("", String::as_str))
     }
 
     /// Puts what every task inherits under a process's own variables, once its sandbox and user are known.

@@ -58,6 +58,7 @@ impl Launcher {
         };
         let mut workload = plan.workload;
         let process = &mut workload.process;
+        workload.limits.denied_devices = self.environment.denied_devices(process);
         (process.sandbox, process.user) = (sandbox, user);
         process.volumes = plan.mounts.unshared_volumes().map(Into::into).collect();
         match plan.image {

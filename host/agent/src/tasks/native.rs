@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_execution::{
-    Cause, Check, Ending, Event, Execution, Finding, HealthCheck, Input, Limits, Outcome, Probe, ProcessSpec, Program,
-    Terminal, TimeLimit, Workload,
+    Allowance, Cause, Check, Ending, Event, Execution, Finding, HealthCheck, Input, Limits, Outcome, Probe,
+    ProcessSpec, Program, Terminal, TimeLimit, Workload,
 };
 use apportion_proto::convert::{read_command, read_resources};
 use apportion_proto::v1::Launch;
@@ -14,6 +14,7 @@ use apportion_types::{self as asked, InputFile, Invalid, Resources, TaskState, T
 
 use super::{Launcher, Plan, Task, Update};
 use crate::images::ImagePlan;
+use crate::isolation::claim;
 use crate::sandboxes::{Layout, Mounts};
 
 /// A program that has only just been started is seldom listening yet.
@@ -37,7 +38,10 @@ pub(crate) fn plan(launcher: &Launcher, mut launch: Launch, task: &Task) -> Resu
     };
     let was_healthy = task.record.past().updates.last().and_then(|update| update.healthy);
     let health_check = command.health_check.map(|check| health_check(check, &resources, was_healthy)).transpose()?;
-    let limits = Limits { time: command.time_limit.map(time_limit), memory: None };
+    // The first release did not limit native tasks, and an upgrade must not cost one its life.
+    let is_limited = !task.record.past().is_from_first_release();
+    let share = is_limited.then(|| Allowance::sole(task.record.id(), 0.0).share(claim(&resources)));
+    let limits = Limits { time: command.time_limit.map(time_limit), share, ..Limits::default() };
     Ok(Plan {
         workload: Workload { process, limits, health_check, check: None },
         user: command.user.unwrap_or_default(),

@@ -22,6 +22,7 @@ mod fixture;
 mod health;
 mod journal;
 mod killing;
+mod limits;
 mod master;
 mod mesos;
 mod operations;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         startup::trials,
         running::trials,
         killing::trials,
+        limits::trials,
         session::trials,
         recovery::trials,
         journal::trials,

@@ -21,6 +21,18 @@ fn an_agent_reports_its_load_to_each_master() {
 }
 
 #[test]
+fn agents_say_what_they_enforce_and_their_version() {
+    let cluster = Cluster::start(&["cpus:1 --isolation none", "cpus:1 --cgroup /missing"]);
+    let agents = cluster.list("agents");
+    let mut shown: Vec<_> = agents.iter().map(|it| format!("{} {}", it["isolation"], it["enforces"])).collect();
+    shown.sort();
+    assert_eq!(shown, [r#""none" []"#, r#""polling" ["mem"]"#]);
+    assert_eq!(agents[0]["version"], env!("CARGO_PKG_VERSION"));
+    let table = cluster.run("agents").success();
+    assert!(table.contains(&format!(" polling:mem  {} ", env!("CARGO_PKG_VERSION"))), "{table}");
+}
+
+#[test]
 fn an_attached_job_sees_nothing_of_a_crash_or_of_a_restart_by_sigterm() {
     let mut cluster = Cluster::with_config("agents.timeout = '1h'", &["cpus:1"]);
     let gate = cluster.dir.path().join("gate");

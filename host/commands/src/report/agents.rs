@@ -5,15 +5,17 @@ use super::policies::with_remarks;
 use crate::master::Options;
 use crate::output::{Table, escape};
 
+const COLUMNS: [&str; 12] =
+    ["ID", "HOST", "STATE", "TASKS", "TOTAL", "USED", "OFFERED", "HELD", "LOAD", "ENFORCES", "VERSION", "ATTRIBUTES"];
+
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
     let agents = master.agents().await?.into_iter().map(Agent::read).collect::<Result<_, _>>()?;
     options.print_list("agents", agents, |agents| {
-        let table =
-            Table::new(["ID", "HOST", "STATE", "TASKS", "TOTAL", "USED", "OFFERED", "HELD", "LOAD", "ATTRIBUTES"])
-                .align_right([3])
-                .with_rows(agents.iter().map(row))
-                .or_if_empty("No agents. Start one with `apportion agent`.");
+        let table = Table::new(COLUMNS)
+            .align_right([3])
+            .with_rows(agents.iter().map(row))
+            .or_if_empty("No agents. Start one with `apportion agent`.");
         with_remarks(table, agents.iter().filter_map(|it| Some(problem_line(&it.hostname, it.problem.as_ref()?))))
     })
 }
@@ -22,9 +24,10 @@ pub(super) fn problem_line(hostname: &str, problem: &str) -> String {
     format!("{} cannot start tasks: {}", escape(hostname), escape(problem))
 }
 
-fn row(agent: &Agent) -> [String; 10] {
+fn row(agent: &Agent) -> [String; COLUMNS.len()] {
     let is_away = !agent.connected && !matches!(agent.state.as_str(), "unreachable" | "gone");
     let attributes: Vec<_> = agent.attributes.iter().map(|(name, value)| format!("{name}:{value}")).collect();
+    let enforced = Some(agent.enforces.join(",")).filter(|names| !names.is_empty());
     [
         agent.id.clone(),
         agent.hostname.clone(),
@@ -35,6 +38,8 @@ fn row(agent: &Agent) -> [String; 10] {
         agent.offered.amounts().to_string(),
         agent.held.amounts().to_string(),
         agent.load.as_ref().map(|it| format!("cpu:{:.2};mem:{:.0}%", it.cpu, it.memory * 100.0)).unwrap_or_default(),
+        agent.isolation.iter().chain(enforced.as_ref()).cloned().collect::<Vec<_>>().join(":"),
+        agent.version.clone().unwrap_or_default(),
         attributes.join(";"),
     ]
 }

@@ -48,6 +48,10 @@ pub struct AgentSpec {
     pub address: String,
     /// Whether it does so with TLS. That is not saved, since it is of no use until the agent is back.
     pub has_tls: bool,
+    /// Its release, how it holds tasks to their resources, and to which. These are only shown, and are not saved either.
+    pub version: String,
+    pub isolation: String,
+    pub enforces: Vec<String>,
     /// The OCI runtime with which it runs container images, if it can.
     pub container_runtime: Option<String>,
     /// With `overrides` applied.

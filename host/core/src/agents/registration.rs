@@ -52,6 +52,8 @@ impl Registration {
         check_label(&self.spec.incarnation).map_err(|error| error.at("incarnation"))?;
         check_label(&self.spec.journal).map_err(|error| error.at("journal id"))?;
         check_label(&self.spec.boot).map_err(|error| error.at("boot id"))?;
+        check_label(&self.spec.version).map_err(|error| error.at("version"))?;
+        check_label(&(self.spec.enforces.join(",") + &self.spec.isolation)).map_err(|error| error.at("isolation"))?;
         self.report.check()?;
 
         let total = self.report.total.quantities();

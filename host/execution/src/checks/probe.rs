@@ -58,7 +58,8 @@ async fn run(program: &Program, Target { process, isolation }: &Target) -> io::R
         }
     };
     let (sandbox, user, container) = (process.sandbox.clone(), process.user.clone(), process.container.clone());
-    let spec = ProcessSpec { program, sandbox, directory, user, container, ..ProcessSpec::default() };
+    let cgroup = process.cgroup.clone();
+    let spec = ProcessSpec { program, sandbox, directory, user, container, cgroup, ..ProcessSpec::default() };
     let ending = isolation.run_aside(spec).await?;
     ending.exit_code.map(Answer::ExitCode).ok_or_else(|| io::Error::other(ending.message))
 }

@@ -1,100 +1,35 @@
 //! The agent's side of a supervisor.
 
 use std::collections::VecDeque;
-use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use rustix::process::Pid;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::time::sleep;
 
-use super::memory::MemoryPoller;
 use super::orphans::Orphans;
-use super::usage::{Sampler, TreeGauge};
-use super::zygote::Zygote;
-use super::{Order, Report, Startup, StateDir, to_line};
-use crate::isolation::{Ending, Gauge, Instance, Isolation, Recovery, Transition};
+use super::usage::TreeGauge;
+use super::{Order, Report, StateDir, to_line};
+use crate::cgroup::Cgroup;
+use crate::isolation::{Ending, Gauge, Instance, Transition};
 use crate::kill::{KillOrder, KillOrders};
-use crate::limits::{Limits, TimeLimit};
-use crate::os::open_files;
+use crate::limits::TimeLimit;
 use crate::os::trouble::trouble;
 use crate::os::user::User;
-use crate::spec::ProcessSpec;
 
 const DEATH: &str = "the task's supervisor ended unexpectedly";
 /// Most reports are shorter, and an agent has a buffer for each task.
 const BUFFER_BYTES: usize = 512;
 
-/// No isolation but a supervisor, a process group and the task's Unix user.
 #[derive(Default)]
-pub struct PlainProcesses {
-    zygote: Zygote,
-    sampler: Arc<Sampler>,
-    memory: MemoryPoller,
-}
-
-#[async_trait]
-impl Isolation for PlainProcesses {
-    async fn start(
-        &self,
-        spec: &ProcessSpec,
-        limits: &Limits,
-        recovery: Option<Recovery>,
-    ) -> io::Result<Box<dyn Instance>> {
-        let startup =
-            Startup { spec: spec.clone(), time_limit: limits.time, recovery, open_files: open_files::original_limit() };
-        let spawned = self.spawn(startup, limits).await;
-        Ok(Box::new(spawned.map_err(|error| trouble(format!("cannot start a task's supervisor: {error}")))?))
-    }
-
-    async fn recover(&self, state_dir: &Path, limits: &Limits, has_run: bool) -> Option<Box<dyn Instance>> {
-        let state_dir = StateDir::new(state_dir);
-        let mut found = Handle { state_dir: Some(state_dir.clone()), time_limit: limits.time, ..Handle::default() };
-        if let Err(error) = self.reconnect(&mut found, &state_dir, limits).await {
-            state_dir.evict().await;
-            found.accept(Report::Ended(Ending::lost(format!("cannot find its supervisor again: {error}"))));
-        }
-        (found.socket.is_some() || found.stage > 0 || has_run).then(|| Box::new(found) as _)
-    }
-}
-
-impl PlainProcesses {
-    async fn spawn(&self, startup: Startup, limits: &Limits) -> io::Result<Handle> {
-        let state_dir = startup.recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
-        let mut socket = self.zygote.fork(state_dir.as_ref()).await?;
-        socket.write_all(&to_line(&startup)?).await?;
-        let mut handle = Handle { state_dir, ..Handle::default() };
-        self.attach(&mut handle, socket, limits);
-        Ok(handle)
-    }
-
-    async fn reconnect(&self, handle: &mut Handle, state_dir: &StateDir, limits: &Limits) -> io::Result<()> {
-        let socket = state_dir.connect().await?;
-        state_dir.reports().map_err(io::Error::other)?.into_iter().for_each(|report| handle.accept(report));
-        if let Some(socket) = socket {
-            let supervisor = socket.peer_cred().ok().and_then(|peer| peer.pid());
-            self.attach(handle, socket, limits);
-            handle.note_supervisor(supervisor);
-        }
-        Ok(())
-    }
-
-    fn attach(&self, handle: &mut Handle, socket: UnixStream, limits: &Limits) {
-        handle.socket = Some(BufReader::with_capacity(BUFFER_BYTES, socket).lines());
-        let gauge = handle.gauge.insert(Arc::new(TreeGauge::new(self.sampler.clone())));
-        handle.overuse = limits.memory.as_ref().map(|share| self.memory.watch(&share.limit, gauge));
-    }
-}
-
-#[derive(Default)]
-struct Handle {
+pub(super) struct Handle {
     gauge: Option<Arc<TreeGauge>>,
-    /// The orders to kill it for its memory, if that is limited.
-    overuse: Option<KillOrders>,
+    /// The orders to kill it for its memory, if that is polled.
+    pub(super) overuse: Option<KillOrders>,
     /// For a supervisor that does not keep the time itself, when its task started.
     untimed_since: Option<SystemTime>,
     time_limit: Option<TimeLimit>,
@@ -119,6 +54,7 @@ impl Instance for Handle {
             }
             // A supervisor says that it has begun before it starts the task.
             if self.has_died && self.stage == 0 {
+                self.orphans.kill_all().await;
                 return Transition::Ended(Ending::of_error(&trouble(DEATH)));
             }
             let overdue = async |(since, limit): (SystemTime, TimeLimit)| {
@@ -168,9 +104,29 @@ impl Instance for Handle {
     fn user(&self) -> Option<User> {
         self.user.clone()
     }
+
+    fn cgroup(&self) -> Option<PathBuf> {
+        self.orphans.cgroup.clone().map(|cgroup| cgroup.0)
+    }
 }
 
 impl Handle {
+    /// `time_limit` is needed only if the supervisor may be of the first release.
+    pub(super) fn new(state_dir: Option<StateDir>, cgroup: Option<Cgroup>, time_limit: Option<TimeLimit>) -> Self {
+        let mut this = Self { state_dir, time_limit, ..Self::default() };
+        this.orphans.cgroup = cgroup;
+        this
+    }
+
+    pub(super) fn attach(&mut self, socket: UnixStream, gauge: Arc<TreeGauge>) {
+        (self.socket, self.gauge) = (Some(BufReader::with_capacity(BUFFER_BYTES, socket).lines()), Some(gauge));
+    }
+
+    /// Whether there is a supervisor, or any report of one.
+    pub(super) fn has_found_any(&self) -> bool {
+        self.socket.is_some() || self.stage > 0
+    }
+
     fn send(&mut self, order: &Order) {
         if let (Some(socket), Ok(line)) = (&mut self.socket, to_line(order)) {
             // This fails only if the supervisor has gone, which the next report will show, or has hundreds of orders unread.
@@ -178,7 +134,7 @@ impl Handle {
         }
     }
 
-    fn accept(&mut self, report: Report) {
+    pub(super) fn accept(&mut self, report: Report) {
         if report.stage() <= self.stage {
             return;
         }
@@ -198,7 +154,7 @@ impl Handle {
         });
     }
 
-    fn note_supervisor(&self, pid: Option<i32>) {
+    pub(super) fn note_supervisor(&self, pid: Option<i32>) {
         if let Some((gauge, pid)) = self.gauge.as_ref().zip(pid.and_then(Pid::from_raw)) {
             let _ = gauge.supervisor.set(pid);
         }

@@ -1,4 +1,4 @@
-//! Enforces memory limits on plain processes, by polling.
+//! Enforces memory limits by polling, where there are no cgroups.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
@@ -10,29 +10,35 @@ use tokio::time::sleep;
 
 use super::usage::{TreeGauge, charged_bytes, resident_bytes};
 use crate::kill::{Cause, KillOrder, KillOrders, KillSwitch};
-use crate::limits::MemoryLimit;
+use crate::limits::{Allowance, BYTES_PER_MIB};
 use crate::os::processes::{Descendants, Process};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many readings in a row must be over the limit.
 const STRIKES: u32 = 3;
-const BYTES_PER_MIB: f64 = 1_048_576.0;
 
 /// One loop polls every limit. It starts with the first, and ends when this is dropped.
-#[derive(Default)]
-pub(super) struct MemoryPoller(OnceLock<UnboundedSender<(MemoryLimit, Member)>>);
+pub(super) struct MemoryPoller {
+    default_mib: Option<f64>,
+    arrivals: OnceLock<UnboundedSender<(Allowance, Member)>>,
+}
 
 impl MemoryPoller {
-    /// An order comes when all the instances under this limit have stayed over it together.
-    pub(super) fn watch(&self, limit: &MemoryLimit, gauge: &Arc<TreeGauge>) -> KillOrders {
-        let arrivals = self.0.get_or_init(|| {
+    /// `default_mib` is the limit of an allowance that names no memory.
+    pub(super) fn new(default_mib: Option<f64>) -> Self {
+        Self { default_mib, arrivals: OnceLock::new() }
+    }
+
+    /// An order comes when all the instances with this allowance have stayed over it together.
+    pub(super) fn watch(&self, allowance: &Allowance, gauge: &Arc<TreeGauge>) -> KillOrders {
+        let arrivals = self.arrivals.get_or_init(|| {
             let (sender, arrivals) = mpsc::unbounded_channel();
-            tokio::spawn(poll(arrivals));
+            tokio::spawn(poll(arrivals, self.default_mib));
             sender
         });
         let member = Member { gauge: Arc::downgrade(gauge), ..Member::default() };
         let orders = member.switch.orders();
-        let _ = arrivals.send((limit.clone(), member));
+        let _ = arrivals.send((allowance.clone(), member));
         orders
     }
 }
@@ -46,25 +52,29 @@ struct Member {
     processes: Vec<Process>,
 }
 
-/// The instances under one limit.
+/// The instances with one allowance.
 struct Group {
-    limit: MemoryLimit,
+    allowance: Allowance,
     members: Vec<Member>,
     used_mib: f64,
     strikes: u32,
 }
 
-async fn poll(mut arrivals: UnboundedReceiver<(MemoryLimit, Member)>) {
+async fn poll(mut arrivals: UnboundedReceiver<(Allowance, Member)>, default_mib: Option<f64>) {
     let mut groups = HashMap::new();
     while !arrivals.is_closed() {
         sleep(INTERVAL).await;
-        while let Ok((limit, member)) = arrivals.try_recv() {
-            let group =
-                groups.entry(limit.id()).or_insert(Group { limit, members: Vec::new(), used_mib: 0.0, strikes: 0 });
+        while let Ok((allowance, member)) = arrivals.try_recv() {
+            let group = groups.entry(allowance.id().to_owned()).or_insert(Group {
+                allowance,
+                members: Vec::new(),
+                used_mib: 0.0,
+                strikes: 0,
+            });
             group.members.push(member);
         }
         let check_all = move || {
-            groups.retain(|_, group| group.check());
+            groups.retain(|_, group| group.check(default_mib));
             groups
         };
         groups = spawn_blocking(check_all).await.unwrap_or_default();
@@ -73,10 +83,10 @@ async fn poll(mut arrivals: UnboundedReceiver<(MemoryLimit, Member)>) {
 
 impl Group {
     /// Returns whether any member is left.
-    fn check(&mut self) -> bool {
+    fn check(&mut self, default_mib: Option<f64>) -> bool {
         let count = self.members.len();
         self.members.retain(|member| member.gauge.strong_count() > 0);
-        if let Some(limit_mib) = self.limit.mib() {
+        if let Some(limit_mib) = self.allowance.terms().limit_mib(default_mib) {
             let changed = self.members.iter_mut().map(Member::refresh).filter(|&has_run| has_run).count();
             if changed > 0 || self.members.len() < count {
                 self.used_mib = self.measure(limit_mib);

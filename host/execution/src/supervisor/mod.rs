@@ -11,6 +11,7 @@
 
 mod agent_link;
 mod capture;
+mod confinement;
 mod disk_guard;
 mod events;
 mod handle;
@@ -20,6 +21,7 @@ mod memory;
 mod meter;
 mod orphans;
 mod signals;
+mod starter;
 mod startup;
 mod state_dir;
 pub mod stdin;
@@ -34,10 +36,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::handle::PlainProcesses;
+use self::confinement::Confinement;
 use self::orphans::Mark;
+pub use self::starter::Supervisors;
 pub use self::state_dir::StateDir;
 use self::zygote::HIDDEN_ARGUMENT;
+use crate::cgroup::Cgroup;
 use crate::isolation::{Ending, Recovery};
 use crate::kill::{Cause, KillOrder};
 use crate::limits::TimeLimit;
@@ -63,6 +67,7 @@ struct Startup {
     spec: ProcessSpec,
     time_limit: Option<TimeLimit>,
     recovery: Option<Recovery>,
+    confinement: Confinement,
     /// The task's soft limit on open files, if there is one.
     open_files: Option<u64>,
 }
@@ -86,6 +91,7 @@ enum Report {
         mark: Option<Mark>,
         /// The process id, which supervisors of the first release do not give.
         supervisor: Option<i32>,
+        cgroup: Option<Cgroup>,
     },
     Started(Start),
     Killing(Cause),

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::{Report, Start};
+use crate::cgroup::Cgroup;
 use crate::os::processes::{Process, ProcessId, ProcessTable, boot_id};
 
 /// Marks are drawn from so many numbers that no two tasks have the same, and no administrator sets one by chance.
@@ -50,6 +51,7 @@ pub(super) struct Orphans {
     is_from_another_boot: bool,
     mark: Option<Mark>,
     start: Option<Start>,
+    pub(super) cgroup: Option<Cgroup>,
     /// The processes found so far. One that has shed the mark is known only by its parent or group, which may die first.
     found: HashSet<ProcessId>,
 }
@@ -58,9 +60,9 @@ impl Orphans {
     /// Takes note of what a report says about the task's processes.
     pub(super) fn learn(&mut self, report: &Report) {
         match report {
-            Report::Begun { boot_id: then, mark, .. } => {
+            Report::Begun { boot_id: then, mark, cgroup, .. } => {
                 self.is_from_another_boot = *then != boot_id();
-                self.mark = *mark;
+                (self.mark, self.cgroup) = (*mark, cgroup.clone());
             }
             Report::Started(start) => self.start = Some(*start),
             Report::Killing(_) => {}
@@ -79,6 +81,9 @@ impl Orphans {
 
     /// Returns once all are dead. Safe to cancel.
     pub(super) async fn kill_all(&mut self) {
+        if let Some(cgroup) = self.cgroup.clone() {
+            let _ = spawn_blocking(move || cgroup.destroy()).await;
+        }
         let mut interval = MIN_SWEEP_INTERVAL;
         while !self.is_from_another_boot && (self.mark.is_some() || self.start.is_some()) {
             let known = self.clone();

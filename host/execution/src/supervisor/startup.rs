@@ -13,6 +13,7 @@ use rustix::process::{Pid, WaitStatus, getpid, set_child_subreaper};
 
 use super::agent_link::AgentLink;
 use super::capture::Capture;
+use super::confinement;
 use super::events::{Event, Events};
 use super::meter::Meter;
 use super::orphans::Mark;
@@ -21,6 +22,7 @@ use super::streams::{Streams, open_copy};
 use super::tree::ProcessTree;
 use super::watch::{Exit, Watch};
 use super::{Report, Start, Startup, StateDir, inputs, terminal};
+use crate::cgroup::Cgroup;
 use crate::fetch::fetch;
 use crate::isolation::Ending;
 use crate::kill::Cause;
@@ -45,13 +47,14 @@ pub(super) fn run(socket: UnixStream, signals: Signals, name: impl FnOnce(&Path)
         ending = Ending { exit_code: ending.exit_code.filter(|&code| code != 0), is_lost: false, ..ending };
     }
     link.report(&Report::Ended(ending));
+    startup.confinement.cgroup().inspect(|cgroup| cgroup.destroy());
     link.close();
     Ok(())
 }
 
 /// Everything that can fail comes before the task starts, so that an error leaves nothing running.
 fn supervise(
-    Startup { spec, time_limit, recovery, open_files }: &mut Startup,
+    Startup { spec, time_limit, recovery, confinement, open_files }: &mut Startup,
     events: &mut Events,
 ) -> io::Result<Ending> {
     // The inputs may be large, and the task may run for weeks.
@@ -59,8 +62,8 @@ fn supervise(
     open_files::set_limit(*open_files)?;
     set_child_subreaper(Some(getpid()))?;
     let state_dir = recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
-    let supervisor = Some(getpid().as_raw_pid());
-    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark: Mark::apply(), supervisor };
+    let (supervisor, cgroup) = (Some(getpid().as_raw_pid()), confinement.cgroup().cloned());
+    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark: Mark::apply(), supervisor, cgroup };
     events.link.open(&begun, recovery.take()).map_err(trouble)?;
     if let Some(state_dir) = state_dir.clone() {
         events.guard.start(spec, state_dir)?;
@@ -74,10 +77,13 @@ fn supervise(
         Err(cause) => return Ok(Ending::without_status(cause)),
     };
     let Streams { input, terminal } = Streams::connect(&mut command, spec, copy.as_ref(), state_dir.as_ref(), events)?;
+    if let Some(dir) = &spec.cgroup {
+        confinement::start_in(&Cgroup(dir.clone()), &mut command).map_err(trouble)?;
+    }
     let meter = Meter::start();
     // The command goes with this, and with it our ends of the pipes.
-    let spawned = act_as(spec.starting_user(), move || signals::unblocked(|| command.spawn()))?;
-    let leader = match spawned {
+    let spawn = || act_as(spec.starting_user(), move || signals::unblocked(|| command.spawn()));
+    let leader = match confinement.standing.pass_on(spawn)? {
         Ok(child) => Pid::from_child(&child),
         Err(error) if is_trouble(&error) => return Err(failed_to("start a process")(error)),
         Err(error) => return Ok(not_started(&spec.program.argv[0], &error)),
@@ -86,8 +92,9 @@ fn supervise(
     let (process_group, ticks) = (leader.as_raw_pid(), Process::find(leader).map_or(0, |leader| leader.id.ticks));
     events.link.report(&Report::Started(Start { process_group, ticks, time: SystemTime::now(), keeps_time: true }));
 
-    let tree = ProcessTree::new(leader);
-    let (status, exit, measured) = Watch { spec, events, tree, input, time_limit: *time_limit, meter }.run();
+    let tree = ProcessTree::new(leader, confinement.cgroup().cloned());
+    let (status, exit, measured) =
+        Watch { spec, confinement, events, tree, input, time_limit: *time_limit, meter }.run();
     let (mut captures, mut was_killed) = (mem::take(&mut events.captures), exit == Exit::Killed);
     let mut is_killed = || {
         was_killed |= events.any(Duration::ZERO, |event| matches!(event, Event::Kill(_)));
@@ -95,6 +102,7 @@ fn supervise(
     };
     let stored = captures.iter_mut().map(|capture| capture.finish(&mut is_killed)).fold(Ok(()), Result::and);
     let mut ending = Ending { measured, ..conclude(describe(status), exit, stored) };
+    confinement.amend(&mut ending, exit == Exit::Killed);
     // The file is the user's choice, so this is the task's failure and not the machine's.
     if let Some((path, error)) = spec.output_copy.as_ref().zip(captures.iter().find_map(Capture::copy_failure)) {
         ending.message += &format!("; not all of its output reached {path:?}: {error}");

@@ -59,7 +59,7 @@ impl StateDir {
         if !matches!(self.exists(), Ok(false) | Err(Unreadable::Damaged { .. })) {
             return Ok(());
         }
-        let begun = Report::Begun { boot_id: boot_id.into(), user: None, mark: None, supervisor: None };
+        let begun = Report::Begun { boot_id: boot_id.into(), user: None, mark: None, supervisor: None, cgroup: None };
         DirBuilder::new().mode(0o700).recursive(true).create(&self.0)?;
         FORMAT.create(&self.path(), &[&serde_json::to_vec(&begun)?]).map(drop)
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait};
 
+use crate::cgroup::Cgroup;
 use crate::os::processes::{Process, ProcessId, descendants};
 
 /// A stopped process could not act on SIGTERM alone.
@@ -23,14 +24,15 @@ pub(super) struct ProcessTree {
     /// The main process, which gave its id to the task's process group.
     leader: Pid,
     leader_status: Option<WaitStatus>,
+    cgroup: Option<Cgroup>,
     is_leaders_group_terminated: bool,
     /// The processes that [`terminate_each`](Self::terminate_each) has asked to stop.
     terminated: HashSet<ProcessId>,
 }
 
 impl ProcessTree {
-    pub(super) fn new(leader: Pid) -> Self {
-        Self { leader, leader_status: None, is_leaders_group_terminated: false, terminated: HashSet::new() }
+    pub(super) fn new(leader: Pid, cgroup: Option<Cgroup>) -> Self {
+        Self { leader, cgroup, leader_status: None, is_leaders_group_terminated: false, terminated: HashSet::new() }
     }
 
     /// The live processes, each after its parent.
@@ -101,6 +103,7 @@ impl ProcessTree {
 
     /// Returns once no process is left.
     pub(super) fn kill_all(&mut self) {
+        self.cgroup.iter().for_each(Cgroup::kill);
         if self.leader_status.is_none() {
             let _ = kill_process_group(self.leader, Signal::KILL);
         }

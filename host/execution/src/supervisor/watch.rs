@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, WaitStatus, kill_process};
 
 use super::Report;
+use super::confinement::Confinement;
 use super::events::{Event, Events};
 use super::leftovers::Leftovers;
 use super::meter::Meter;
@@ -58,6 +59,7 @@ enum Interruption {
 
 pub(super) struct Watch<'a> {
     pub(super) spec: &'a ProcessSpec,
+    pub(super) confinement: &'a Confinement,
     pub(super) events: &'a mut Events,
     pub(super) tree: ProcessTree,
     /// The inode of the task's standard input, if that is a pipe.
@@ -72,8 +74,11 @@ impl Watch<'_> {
         let mut exit = self.let_run().unwrap_or_else(|interruption| self.stop(interruption));
         self.tree.kill_all();
         let measured = self.meter.finish();
-        if exit != Exit::Killed && self.is_machine_shutting_down() {
-            self.events.link.report(&Report::Killing(Cause::Signal));
+        if exit != Exit::Killed
+            && let Some(cause) =
+                self.confinement.overuse().or_else(|| self.is_machine_shutting_down().then_some(Cause::Signal))
+        {
+            self.events.link.report(&Report::Killing(cause));
             exit = Exit::Killed;
         }
         (self.tree.leader_status(), exit, measured)

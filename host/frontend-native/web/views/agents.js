@@ -56,6 +56,9 @@ export const agent = (query) => ({
       State: state(shown),
       Problem: it.problem,
       Address: it.address,
+      Version: it.version,
+      Isolation: it.isolation,
+      Enforces: it.enforces.join(", "),
       "Container runtime": it.container_runtime,
       Id: code(it.id),
       Attributes: Object.entries(it.attributes)

@@ -161,7 +161,7 @@ async fn a_task_that_stays_over_its_memory_fails() {
     cluster.session.begin(holding("mem:8", allowed)).await;
     let end = cluster.session.complete(holding("mem:8", script("greedy", &body)), "FAILED").await;
     assert_eq!([&end["reason"], &end["source"]], ["REASON_CONTAINER_LIMITATION_MEMORY", "SOURCE_AGENT"]);
-    assert!(end["limitation"]["resources"][0]["scalar"]["value"].as_f64().unwrap() > 40.0);
+    assert!(end["limitation"]["resources"][0]["scalar"]["value"].as_f64().unwrap() >= 40.0);
     cluster.touch("allowed", "released");
     cluster.session.status("allowed", "FINISHED").await;
 }
