@@ -97,7 +97,9 @@ impl Command {
 fn main() -> ExitCode {
     apportion_agent::supervise_if_asked();
     apportion_runtime::compile_if_asked();
-    Command::parse().run().unwrap_or_else(|error| {
+    let command =
+        apportion_commands::Command::parse_run(std::env::args_os()).map_or_else(Command::parse, Command::Client);
+    command.run().unwrap_or_else(|error| {
         output::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })

@@ -1,7 +1,8 @@
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, FromArgMatches, Subcommand};
 
 use crate::attribute::Attribute;
 use crate::control::{OneJob, Update};
@@ -147,6 +148,15 @@ pub enum Command {
 }
 
 impl Command {
+    /// Reads a valid call of `run`, and gives nothing for any other. Defining all the other commands first would take
+    /// a quarter of the time that a submission does.
+    pub fn parse_run(arguments: impl IntoIterator<Item = OsString>) -> Option<Self> {
+        let mut arguments = arguments.into_iter().skip(1).peekable();
+        arguments.peek().filter(|&name| name == "run")?;
+        let matches = Run::augment_args(clap::Command::new("run")).try_get_matches_from(arguments).ok()?;
+        Run::from_arg_matches(&matches).ok().map(|run| Self::Run(Box::new(run)))
+    }
+
     /// Carries the command out. The caller prints any error.
     pub async fn run(self) -> Result<ExitCode> {
         match self {

@@ -9,7 +9,7 @@ use apportion_proto::v1::{Launch, TaskState};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tokio::time::timeout;
 
-use crate::fixture::{Cluster, WorkDir, succeeds};
+use crate::fixture::{Cluster, WorkDir, succeeds, wait_until_dead};
 use crate::master::{FRAMEWORK, shell, with_command};
 use crate::mesos::script;
 
@@ -140,7 +140,8 @@ async fn launches_beyond_the_hard_limit_are_dropped_and_the_rest_works() {
 
 async fn a_supervisor_that_cannot_be_spawned_drops_the_launch() {
     let mut cluster = Cluster::spawn(|agent| agent).await;
-    cluster.runs(shell("before", "true")).await;
+    cluster.runs(shell("before", "echo $PPID > supervisor")).await;
+    wait_until_dead(cluster.dir.pid("before", "supervisor").await).await;
     // The agent has its stack already, and a new zygote cannot have one.
     let agent = Pid::from_raw(cluster.agent.id().unwrap().try_into().unwrap());
     cluster.kill_zygote().await;

@@ -15,6 +15,7 @@ trials![
     gpus_are_named_as_cuda_knows_them,
     gpus_are_numbered_in_the_agents_order,
     a_bad_launch_ends_in_error,
+    a_supervisors_next_task_has_nothing_of_its_last,
     tasks_start_after_the_executable_is_replaced,
 ];
 
@@ -47,6 +48,23 @@ async fn output_goes_to_the_sandbox() {
     cluster.session.run(shell("t", script)).await;
     assert_eq!(cluster.dir.read("t", "stdout"), format!("{}\n/dev/null\n", cluster.dir.sandbox("t").display()));
     assert_eq!(cluster.dir.read("t", "stderr"), "one\ntwo\n");
+}
+
+async fn a_supervisors_next_task_has_nothing_of_its_last() {
+    let mut cluster = Cluster::start().await;
+    let busy = "echo $PPID > supervisor; i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done";
+    // A spare does not wait for long, so on a busy machine this may take several tries.
+    for round in 0..20 {
+        let (first, next) = (format!("first{round}"), format!("next{round}"));
+        let spent = cluster.session.run(shell(&first, busy)).await.usage.unwrap().cpu_seconds;
+        let end = cluster.session.run(shell(&next, "echo $PPID > supervisor; echo own; exit 3")).await;
+        if cluster.dir.read(&first, "supervisor") == cluster.dir.read(&next, "supervisor") {
+            assert_eq!([&first, &next].map(|task_id| cluster.dir.read(task_id, "stdout")), ["", "own\n"]);
+            assert!(end.exit_code == Some(3) && end.usage.unwrap().cpu_seconds < spent / 2.0, "{end:?}");
+            return;
+        }
+    }
+    panic!("no supervisor has had a second task");
 }
 
 async fn the_environment_is_clean() {

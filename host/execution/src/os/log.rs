@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use crate::os::durable;
 
-/// Set aside in each new file, so that a task's end can be recorded after the task has filled the disk.
+/// Set aside in each draft, so that some frames can be added after the disk has filled up.
 const RESERVED_BYTES: u64 = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,14 +51,16 @@ impl Format {
             Log { path: path.into(), length: 0, is_torn: false, unwritten: self.header(), version: self.version };
         payloads.iter().for_each(|payload| log.push(payload));
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        allocate(&file, 0, log.size() + RESERVED_BYTES)?;
         log.write_to(&file).map(|()| log)
     }
 
     /// Makes a synced file beside `path`, with which to [replace](Log::replace) that.
     pub fn draft(&self, path: &Path, payloads: &[&[u8]]) -> io::Result<Log> {
         let path = path.with_added_extension("new");
-        let draft = self.create(&path, payloads).and_then(|draft| File::open(&path)?.sync_all().map(|()| draft));
+        let draft = self.create(&path, payloads).and_then(|draft| {
+            draft.reserve(RESERVED_BYTES)?;
+            File::open(&path)?.sync_all().map(|()| draft)
+        });
         draft.inspect_err(|_| drop(fs::remove_file(&path)))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
@@ -13,6 +14,9 @@ use crate::os::log::Log;
 
 /// How often a supervisor with no agent checks that one could still come.
 const REACH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A task that ends sooner than this, and keeps its agent, is spared the making of a socket for the next agent.
+const LISTEN_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) struct AgentLink {
     agent: Option<UnixStream>,
@@ -31,7 +35,8 @@ struct Record {
     state_dir: StateDir,
     timeout: Duration,
     log: Log,
-    listener: UnixListener,
+    listener: Option<UnixListener>,
+    listen_at: Instant,
 }
 
 impl AgentLink {
@@ -48,7 +53,13 @@ impl AgentLink {
     pub(super) fn open(&mut self, first: &Report, recovery: Option<Recovery>) -> io::Result<()> {
         if let Some(Recovery { state_dir, timeout }) = recovery {
             let state_dir = StateDir::new(&state_dir);
-            self.record = Some(Record { log: state_dir.log()?, listener: state_dir.listen()?, state_dir, timeout });
+            self.record = Some(Record {
+                log: state_dir.log()?,
+                listener: None,
+                listen_at: Instant::now() + LISTEN_DELAY,
+                state_dir,
+                timeout,
+            });
         }
         self.add(first)
     }
@@ -64,9 +75,25 @@ impl AgentLink {
     }
 
     /// Has the reports outlast a power cut, unless an agent has heard them and will see to that.
-    pub(super) fn close(self) {
-        if let (None, Some(record)) = (self.agent, self.record) {
+    pub(super) fn close(self) -> Option<UnixStream> {
+        if let (None, Some(record)) = (&self.agent, self.record) {
             let _ = record.state_dir.sync();
+        }
+        self.agent
+    }
+
+    /// Has anything else that the agent sends fail. Call it before the last report, after which it may send a task.
+    pub(super) fn refuse_requests(&self) {
+        self.agent.iter().for_each(|agent| drop(agent.shutdown(Shutdown::Read)));
+    }
+
+    /// Until this succeeds, the next agent waits.
+    pub(super) fn listen_if_due(&mut self) {
+        if let Some(record) = self.record.as_mut().filter(|record| record.listener.is_none())
+            && (self.agent.is_none() || record.listen_at <= Instant::now())
+        {
+            (record.listener, record.listen_at) =
+                (record.state_dir.listen().ok(), Instant::now() + REACH_CHECK_INTERVAL);
         }
     }
 
@@ -81,7 +108,11 @@ impl AgentLink {
 
     /// What to wait for: the agent's orders, or else the next agent.
     pub(super) fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.agent.as_ref().map(AsFd::as_fd).or_else(|| Some(self.record.as_ref()?.listener.as_fd()))
+        self.agent.as_ref().map(AsFd::as_fd).or_else(|| self.listener().map(AsFd::as_fd))
+    }
+
+    fn listener(&self) -> Option<&UnixListener> {
+        self.record.as_ref()?.listener.as_ref()
     }
 
     /// Call this when the [`source`](Self::source) is ready.
@@ -95,7 +126,7 @@ impl AgentLink {
                 (self.agent, self.waiting_since) = (None, Some(Instant::now()));
             }
             None => {
-                if let Some((agent, _)) = self.record.as_ref().and_then(|record| record.listener.accept().ok()) {
+                if let Some((agent, _)) = self.listener().and_then(|listener| listener.accept().ok()) {
                     (self.agent, self.waiting_since, self.sent) = (Some(agent), None, 0);
                 }
             }
@@ -106,7 +137,9 @@ impl AgentLink {
     pub(super) fn patience(&self) -> Duration {
         let timeout = self.record.as_ref().map_or(Duration::ZERO, |record| record.timeout);
         let left = |since: Instant| timeout.saturating_sub(since.elapsed()).min(REACH_CHECK_INTERVAL);
-        self.waiting_since.map_or(Duration::MAX, left)
+        let unheard = self.record.as_ref().filter(|record| record.listener.is_none());
+        let until_listening = unheard.map(|record| record.listen_at.saturating_duration_since(Instant::now()));
+        self.waiting_since.map(left).into_iter().chain(until_listening).min().unwrap_or(Duration::MAX)
     }
 
     pub(super) fn take_order(&mut self) -> Option<Order> {
@@ -117,7 +150,7 @@ impl AgentLink {
         }
         let record = self.record.as_ref();
         let is_hopeless = |since: &mut Instant| {
-            record.is_none_or(|it| since.elapsed() >= it.timeout || it.state_dir.is_out_of_reach())
+            record.is_none_or(|it| since.elapsed() >= it.timeout || it.state_dir.is_out_of_reach(it.listener.is_some()))
         };
         // An agent may still come during the grace period.
         self.waiting_since.take_if(is_hopeless).map(|_| Order::Kill(KillOrder::new(Cause::Abandoned)))

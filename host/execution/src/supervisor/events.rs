@@ -41,7 +41,7 @@ pub(super) struct Events {
     pub(super) link: AgentLink,
     pub(super) guard: DiskGuard,
     pub(super) captures: Vec<Capture>,
-    signals: Signals,
+    pub(super) signals: Signals,
     notices: Option<(Notifier, Receiver<Event>)>,
 }
 
@@ -97,6 +97,7 @@ impl Events {
     /// Returns whether there was a file to attend to.
     fn wait(&mut self, limit: Duration) -> bool {
         self.link.flush();
+        self.link.listen_if_due();
         let timeout = limit.min(self.link.patience()).min(self.guard.tick());
         let silent: Vec<_> = self.captures.iter_mut().filter(|capture| capture.is_silent()).collect();
         let files = silent.iter().map(|capture| capture.source()).chain(self.link.source());

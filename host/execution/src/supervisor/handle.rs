@@ -12,7 +12,8 @@ use tokio::net::UnixStream;
 use tokio::time::sleep;
 
 use super::orphans::Orphans;
-use super::usage::TreeGauge;
+use super::usage::{Ticks, TreeGauge};
+use super::zygote::Spares;
 use super::{Order, Report, StateDir, to_line};
 use crate::cgroup::Cgroup;
 use crate::isolation::{Ending, Gauge, Instance, Transition};
@@ -42,6 +43,8 @@ pub(super) struct Handle {
     orphans: Orphans,
     /// Whether the supervisor has died in this agent's time.
     has_died: bool,
+    /// Where the socket goes after the last report, if this agent has started the supervisor.
+    pub(super) spares: Option<Spares>,
 }
 
 #[async_trait]
@@ -76,7 +79,11 @@ impl Instance for Handle {
             };
             if let Ok(Some(line)) = line {
                 let garbled = |error: serde_json::Error| Report::Ended(Ending::of_error(&error.into()));
-                self.accept(serde_json::from_str(&line).unwrap_or_else(garbled));
+                let report = serde_json::from_str(&line);
+                if let (Ok(Report::Ended(_)), Some(spares)) = (&report, &self.spares) {
+                    self.socket.take().into_iter().for_each(|lines| spares.add(lines.into_inner().into_inner()));
+                }
+                self.accept(report.unwrap_or_else(garbled));
                 continue;
             }
             // It may have ended in the moment that this agent connected.
@@ -141,8 +148,8 @@ impl Handle {
         self.stage = report.stage();
         self.orphans.learn(&report);
         self.unread.push_back(match report {
-            Report::Begun { user, supervisor, .. } => {
-                self.note_supervisor(supervisor);
+            Report::Begun { user, supervisor, spent, .. } => {
+                self.note_supervisor(supervisor, spent);
                 return self.user = user;
             }
             Report::Started(start) => {
@@ -154,9 +161,10 @@ impl Handle {
         });
     }
 
-    pub(super) fn note_supervisor(&self, pid: Option<i32>) {
+    fn note_supervisor(&mut self, pid: Option<i32>, spent: Ticks) {
+        let pid = pid.or_else(|| self.socket.as_mut()?.get_ref().get_ref().peer_cred().ok()?.pid());
         if let Some((gauge, pid)) = self.gauge.as_ref().zip(pid.and_then(Pid::from_raw)) {
-            let _ = gauge.supervisor.set(pid);
+            let _ = gauge.supervisor.set((pid, spent));
         }
     }
 

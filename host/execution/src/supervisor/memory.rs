@@ -114,6 +114,6 @@ impl Member {
     /// Returns whether any of the processes has run since the last call.
     fn refresh(&mut self) -> bool {
         let supervisor = self.gauge.upgrade().and_then(|gauge| gauge.supervisor.get().copied());
-        supervisor.and_then(|pid| self.tree.if_changed(pid)).map(|found| self.processes = found).is_some()
+        supervisor.and_then(|(pid, _)| self.tree.if_changed(pid)).map(|found| self.processes = found).is_some()
     }
 }

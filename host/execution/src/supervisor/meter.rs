@@ -22,11 +22,24 @@ pub(super) struct Meter {
     next_sample: Duration,
     peak_bytes: u64,
     members: Descendants,
+    /// That of the supervisor's earlier tasks.
+    cpu_time_before: Duration,
 }
 
 impl Meter {
     pub(super) fn start() -> Self {
-        Self { started: Instant::now(), next_sample: MIN_INTERVAL, peak_bytes: 0, members: Descendants::default() }
+        Self {
+            started: Instant::now(),
+            next_sample: MIN_INTERVAL,
+            peak_bytes: 0,
+            members: Descendants::default(),
+            cpu_time_before: reaped_cpu_time().unwrap_or_default(),
+        }
+    }
+
+    /// The kernel's peak cannot be reset, and would hide that of a later task which stayed below it.
+    pub(super) fn can_start_afresh() -> bool {
+        largest_reaped_bytes() == Some(0)
     }
 
     pub(super) fn run_time(&self) -> Duration {
@@ -48,16 +61,22 @@ impl Meter {
 
     /// Every process must have been reaped.
     pub(super) fn finish(&self) -> Option<Measured> {
-        let (reaped, own) = (getrusage(UsageWho::RUSAGE_CHILDREN).ok()?, getrusage(UsageWho::RUSAGE_SELF).ok()?);
-        // A child's peak starts from that of the supervisor, whose copy it was at first.
-        let largest_kib = if reaped.max_rss() > own.max_rss() { reaped.max_rss().unsigned_abs() } else { 0 };
         Some(Measured {
             ended_at: SystemTime::now(),
             run_time: self.run_time(),
-            cpu_time: Duration::from_micros(
-                (reaped.user_time() + reaped.system_time()).num_microseconds().unsigned_abs(),
-            ),
-            peak_bytes: self.peak_bytes.max(largest_kib << 10),
+            cpu_time: reaped_cpu_time()?.saturating_sub(self.cpu_time_before),
+            peak_bytes: self.peak_bytes.max(largest_reaped_bytes()?),
         })
     }
+}
+
+fn reaped_cpu_time() -> Option<Duration> {
+    let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+    Some(Duration::from_micros((reaped.user_time() + reaped.system_time()).num_microseconds().unsigned_abs()))
+}
+
+/// A child's peak starts from that of the supervisor, whose copy it was at first. One that stays there counts as 0.
+fn largest_reaped_bytes() -> Option<u64> {
+    let (reaped, own) = (getrusage(UsageWho::RUSAGE_CHILDREN).ok()?, getrusage(UsageWho::RUSAGE_SELF).ok()?);
+    Some(if reaped.max_rss() > own.max_rss() { reaped.max_rss().unsigned_abs() << 10 } else { 0 })
 }

@@ -40,6 +40,7 @@ use self::confinement::Confinement;
 use self::orphans::Mark;
 pub use self::starter::Supervisors;
 pub use self::state_dir::StateDir;
+use self::usage::Ticks;
 use self::zygote::HIDDEN_ARGUMENT;
 use crate::cgroup::Cgroup;
 use crate::isolation::{Ending, Recovery};
@@ -91,6 +92,9 @@ enum Report {
         mark: Option<Mark>,
         /// The process id, which supervisors of the first release do not give.
         supervisor: Option<i32>,
+        /// The CPU time of the supervisor and its earlier tasks.
+        #[serde(default)]
+        spent: Ticks,
         cgroup: Option<Cgroup>,
     },
     Started(Start),

@@ -32,11 +32,11 @@ pub(super) struct Mark {
 
 impl Mark {
     /// Marks this process and all that it will start. It fails only if the hard limit has been lowered.
-    pub(super) fn apply() -> Option<Self> {
+    pub(super) fn apply(supervisor: ProcessId) -> Option<Self> {
         // The system's randomness, because supervisors that start together might draw alike from a clock.
         let limit = MARKS.start + Uuid::new_v4().as_u64_pair().1 % (MARKS.end - MARKS.start);
         setrlimit(Resource::Locks, Rlimit { current: Some(limit), ..getrlimit(Resource::Locks) }).ok()?;
-        Some(Self { limit, supervisor: Process::find(getpid())?.id })
+        Some(Self { limit, supervisor })
     }
 
     fn is_on(self, pid: Pid) -> bool {

@@ -15,7 +15,10 @@ const STOPS: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// The kernel takes no longer timeout on every platform.
 const MAX_TIMEOUT: Duration = Duration::from_hours(24);
 
+#[derive(Clone, Default)]
 pub(super) struct Signals {
+    /// Whether this copy has taken an order to stop.
+    pub(super) has_stopped: bool,
     is_told_to_stop: Arc<AtomicBool>,
     has_child_changed: Arc<AtomicBool>,
 }
@@ -25,7 +28,7 @@ impl Signals {
     /// inherited from a shell or from nohup.
     pub(super) fn take_over() -> io::Result<Self> {
         held().thread_block()?;
-        let this = Self { is_told_to_stop: Arc::default(), has_child_changed: Arc::default() };
+        let this = Self::default();
         for signal in STOPS {
             flag::register(signal as i32, this.is_told_to_stop.clone())?;
         }
@@ -35,8 +38,10 @@ impl Signals {
         Ok(this)
     }
 
-    pub(super) fn take_stop(&self) -> bool {
-        self.is_told_to_stop.swap(false, Ordering::SeqCst)
+    pub(super) fn take_stop(&mut self) -> bool {
+        let is_told = self.is_told_to_stop.swap(false, Ordering::SeqCst);
+        self.has_stopped |= is_told;
+        is_told
     }
 
     pub(super) fn take_child_change(&self) -> bool {

@@ -71,20 +71,20 @@ impl Supervisors {
         socket.write_all(&to_line(startup)?).await?;
         let cgroup = startup.confinement.cgroup();
         let mut handle = Handle::new(state_dir, cgroup.cloned(), None);
+        handle.spares = Some(self.zygote.spares.clone());
         self.attach(&mut handle, socket, limits.share.as_ref().filter(|_| cgroup.is_none()));
         Ok(handle)
     }
 
     async fn reconnect(&self, handle: &mut Handle, state_dir: &StateDir, limits: &Limits) -> io::Result<()> {
         let socket = state_dir.connect().await?;
-        state_dir.reports().map_err(io::Error::other)?.into_iter().for_each(|report| handle.accept(report));
+        let reports = state_dir.reports().map_err(io::Error::other)?;
         let has_cgroup =
             self.cgroups.as_ref().zip(limits.share.as_ref()).is_some_and(|(all, it)| all.adopt(&it.allowance));
         if let Some(socket) = socket {
-            let supervisor = socket.peer_cred().ok().and_then(|peer| peer.pid());
             self.attach(handle, socket, limits.share.as_ref().filter(|_| !has_cgroup));
-            handle.note_supervisor(supervisor);
         }
+        reports.into_iter().for_each(|report| handle.accept(report));
         Ok(())
     }
 

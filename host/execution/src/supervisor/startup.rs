@@ -1,6 +1,7 @@
 //! The supervisor's own `main`. Helper threads only wait; every decision is made on the first.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -20,6 +21,7 @@ use super::orphans::Mark;
 use super::signals::{self, Signals};
 use super::streams::{Streams, open_copy};
 use super::tree::ProcessTree;
+use super::usage::Ticks;
 use super::watch::{Exit, Watch};
 use super::{Report, Start, Startup, StateDir, inputs, terminal};
 use crate::cgroup::Cgroup;
@@ -32,24 +34,33 @@ use crate::os::trouble::{failed_to, is_trouble, trouble};
 use crate::os::user::act_as;
 use crate::spec::{Input, ProcessSpec, Program};
 
-/// `name` shows whose supervisor this is.
-pub(super) fn run(socket: UnixStream, signals: Signals, name: impl FnOnce(&Path)) -> io::Result<()> {
+/// `name` shows whose supervisor this is. Returns the agent's socket if the supervisor can take another task.
+pub(super) fn run(socket: UnixStream, signals: Signals, name: impl FnOnce(&Path)) -> io::Result<Option<UnixStream>> {
     let (link, mut startup) = AgentLink::new(socket)?;
     name(&startup.spec.sandbox);
     let mut events = Events::new(link, signals);
     let supervised = supervise(&mut startup, &mut events);
     let mut ending = supervised.unwrap_or_else(|error| Ending::of_error(&failed_to("supervise the task")(error)));
-    let Events { mut link, guard, .. } = events;
+    let Events { mut link, guard, signals, .. } = events;
     if let Some(note) = guard.conclude(&startup.spec, &ending) {
         ending.message += &note;
         // The task may have ended before the kill came.
         link.report(&Report::Killing(Cause::Disk));
         ending = Ending { exit_code: ending.exit_code.filter(|&code| code != 0), is_lost: false, ..ending };
     }
+    // A terminal stays the session's own.
+    let is_spare = !signals.has_stopped && startup.spec.terminal.is_none() && is_alone() && Meter::can_start_afresh();
+    if !is_spare {
+        link.refuse_requests();
+    }
     link.report(&Report::Ended(ending));
     startup.confinement.cgroup().inspect(|cgroup| cgroup.destroy());
-    link.close();
-    Ok(())
+    Ok(link.close().filter(|_| is_spare))
+}
+
+/// Whether every helper thread has ended. The directory has a link for each thread, besides the usual two.
+fn is_alone() -> bool {
+    fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
 }
 
 /// Everything that can fail comes before the task starts, so that an error leaves nothing running.
@@ -63,7 +74,10 @@ fn supervise(
     set_child_subreaper(Some(getpid()))?;
     let state_dir = recovery.as_ref().map(|recovery| StateDir::new(&recovery.state_dir));
     let (supervisor, cgroup) = (Some(getpid().as_raw_pid()), confinement.cgroup().cloned());
-    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark: Mark::apply(), supervisor, cgroup };
+    let own = Process::find(getpid());
+    let (mark, spent) =
+        (own.as_ref().and_then(|own| Mark::apply(own.id)), own.as_ref().map(Ticks::of).unwrap_or_default());
+    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark, supervisor, spent, cgroup };
     events.link.open(&begun, recovery.take()).map_err(trouble)?;
     if let Some(state_dir) = state_dir.clone() {
         events.guard.start(spec, state_dir)?;

@@ -23,6 +23,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::orphans::Orphans;
+use super::usage::Ticks;
 use super::{Report, to_line};
 use crate::kill::{Cause, KillOrder};
 use crate::os::log::{Format, Log, Unreadable};
@@ -51,6 +52,7 @@ impl StateDir {
     /// Makes the directory, which only its owner can enter.
     pub fn prepare(&self) -> io::Result<()> {
         DirBuilder::new().mode(0o700).create(&self.0)?;
+        // The reports fit in the file's first block, so they have room even after the task has filled the disk.
         FORMAT.create(&self.path(), &[]).map(drop)
     }
 
@@ -59,7 +61,14 @@ impl StateDir {
         if !matches!(self.exists(), Ok(false) | Err(Unreadable::Damaged { .. })) {
             return Ok(());
         }
-        let begun = Report::Begun { boot_id: boot_id.into(), user: None, mark: None, supervisor: None, cgroup: None };
+        let begun = Report::Begun {
+            boot_id: boot_id.into(),
+            user: None,
+            mark: None,
+            supervisor: None,
+            spent: Ticks::default(),
+            cgroup: None,
+        };
         DirBuilder::new().mode(0o700).recursive(true).create(&self.0)?;
         FORMAT.create(&self.path(), &[&serde_json::to_vec(&begun)?]).map(drop)
     }
@@ -162,8 +171,8 @@ impl StateDir {
     }
 
     /// Whether no agent could ever connect, as when the work directory has been deleted.
-    pub(super) fn is_out_of_reach(&self) -> bool {
-        matches!(self.0.join(SOCKET).try_exists(), Ok(false))
+    pub(super) fn is_out_of_reach(&self, is_listening: bool) -> bool {
+        matches!(self.0.join(if is_listening { SOCKET } else { REPORTS }).try_exists(), Ok(false))
     }
 
     /// Tells the other supervisors how much of the disk this one's task has taken. The file keeps its length, so that

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
@@ -28,10 +29,23 @@ impl Sampler {
     }
 }
 
+/// The CPU time of a process, and of the children that it has reaped.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Ticks {
+    user: u64,
+    system: u64,
+}
+
+impl Ticks {
+    pub(super) fn of(process: &Process) -> Self {
+        Self { user: process.cpu_ticks.saturating_sub(process.system_ticks), system: process.system_ticks }
+    }
+}
+
 /// Measures the processes below a supervisor.
 pub(super) struct TreeGauge {
-    /// It is set once the supervisor has reported.
-    pub(super) supervisor: OnceLock<Pid>,
+    /// It is set once the supervisor has reported, with the CPU time that it had before this task.
+    pub(super) supervisor: OnceLock<(Pid, Ticks)>,
     sampler: Arc<Sampler>,
 }
 
@@ -44,17 +58,17 @@ impl TreeGauge {
 #[async_trait]
 impl Gauge for TreeGauge {
     async fn usage(&self, since: Instant) -> Option<Usage> {
-        let (&pid, table) = (self.supervisor.get()?, self.sampler.table(since).await);
+        let (&(pid, spent), table) = (self.supervisor.get()?, self.sampler.table(since).await);
         let (supervisor, processes) = (table.get(pid)?, table.descendants(pid));
         // The supervisor has the CPU time of the processes that it has reaped.
-        let time = |ticks: fn(&Process) -> u64| {
-            let ticks: u64 = processes.iter().copied().chain([supervisor]).map(ticks).sum();
-            Duration::from_secs_f64(ticks as f64 / clock_ticks_per_second() as f64)
+        let time = |part: fn(Ticks) -> u64| {
+            let ticks: u64 = processes.iter().copied().chain([supervisor]).map(Ticks::of).map(part).sum();
+            Duration::from_secs_f64(ticks.saturating_sub(part(spent)) as f64 / clock_ticks_per_second() as f64)
         };
         Some(Usage {
             processes: processes.len(),
-            user_time: time(|process| process.cpu_ticks.saturating_sub(process.system_ticks)),
-            system_time: time(|process| process.system_ticks),
+            user_time: time(|ticks| ticks.user),
+            system_time: time(|ticks| ticks.system),
             resident_bytes: processes.iter().copied().map(resident_bytes).sum(),
         })
     }

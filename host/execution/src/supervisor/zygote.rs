@@ -3,14 +3,21 @@
 //! Starting the executable anew for each task would cost milliseconds and megabytes, and the agent itself is too large
 //! to fork, and has threads. The zygote has one thread and next to no memory, which its children share. It ends with
 //! its agent, and supervisors do not need it.
+//!
+//! Even a fork costs more than a short task does. So a supervisor that its task has left as good as new stays for a
+//! moment as a spare, and takes the same requests as the zygote, on the socket that it has.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::net::Shutdown;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream as BlockingStream;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
@@ -30,19 +37,46 @@ use crate::os::trouble::trouble;
 pub(super) const HIDDEN_ARGUMENT: &str = "__zygote";
 /// The room in the zygote's arguments for each supervisor to name its sandbox.
 const TITLE_BYTES: usize = 1024;
+/// How long a spare waits for another task.
+const SPARE_TIME: Duration = Duration::from_millis(250);
+const MAX_SPARES: usize = 64;
+
+/// The sockets of the supervisors whose tasks have ended last. A request fails on one that takes no more.
+#[derive(Clone, Default)]
+pub(super) struct Spares(Arc<parking_lot::Mutex<VecDeque<UnixStream>>>);
+
+impl Spares {
+    pub(super) fn add(&self, socket: UnixStream) {
+        let mut spares = self.0.lock();
+        spares.truncate(MAX_SPARES - 1);
+        spares.push_front(socket);
+    }
+
+    fn take(&self) -> Option<UnixStream> {
+        self.0.lock().pop_front()
+    }
+}
 
 /// The agent's connection to its zygote, which is started when it is first needed, and again if it has died.
 #[derive(Default)]
-pub(super) struct Zygote(Mutex<Option<UnixStream>>);
+pub(super) struct Zygote {
+    socket: Mutex<Option<UnixStream>>,
+    pub(super) spares: Spares,
+}
 
 impl Zygote {
-    /// Returns the socket of a new supervisor, which holds the lock of `state_dir` from this moment.
+    /// Returns the socket of a supervisor for a new task, which holds the lock of `state_dir` from this moment.
     pub(super) async fn fork(&self, state_dir: Option<&StateDir>) -> io::Result<UnixStream> {
         // This comes first, so that a burst of launches does not wait with its descriptors open.
-        let mut zygote = self.0.lock().await;
+        let mut zygote = self.socket.lock().await;
         let lock = state_dir.map(StateDir::lock).transpose()?;
         let (ours, theirs) = socket_pair()?;
         let files: Vec<_> = [theirs.as_raw_fd()].into_iter().chain(lock.as_ref().map(AsRawFd::as_raw_fd)).collect();
+        while let Some(spare) = self.spares.take() {
+            if send(&spare, &files).await.is_ok() {
+                return Ok(ours);
+            }
+        }
         if let Some(running) = &*zygote
             && send(running, &files).await.is_ok()
         {
@@ -74,7 +108,7 @@ async fn send(zygote: &UnixStream, files: &[RawFd]) -> io::Result<()> {
     zygote.async_io(Interest::WRITABLE, send).await.map(drop)
 }
 
-/// The zygote's `main`. It returns when the agent has gone, and in each supervisor when its task has ended.
+/// The zygote's `main`. It returns when the agent has gone, and in each supervisor when its last task has ended.
 pub(super) fn run() -> io::Result<()> {
     let agent = io::stdin();
     BlockingStream::from(agent.as_fd().try_clone_to_owned()?).local_addr()?;
@@ -90,8 +124,7 @@ pub(super) fn run() -> io::Result<()> {
         if !is_asked {
             continue;
         }
-        let mut files = receive(&agent)?.into_iter();
-        let (Some(socket), lock) = (files.next().map(BlockingStream::from), files.next()) else { return Ok(()) };
+        let Some(request) = receive(&agent)? else { return Ok(()) };
         #[allow(unsafe_code, reason = "there is no safe fork")]
         // SAFETY: The zygote has no other thread, so the child inherits no lock that is held.
         match unsafe { fork() } {
@@ -101,28 +134,58 @@ pub(super) fn run() -> io::Result<()> {
                 setsid()?;
                 // The agent would not notice the zygote's death if a supervisor kept its socket open.
                 dup2_stdin(io::stderr())?;
-                lock.map(dup2_stdout).transpose()?;
                 rustix::thread::set_name(c"supervisor")?;
-                let name = |sandbox: &Path| title.set(&[b"__supervise", sandbox.as_os_str().as_bytes()]);
-                return startup::run(socket, signals, name);
+                return supervise(request, signals, &title);
             }
             Err(errno) => {
                 let error = trouble(format!("cannot start a task's supervisor: {}", io::Error::from(errno)));
-                let _ = (&socket).write_all(&to_line(&Report::Ended(Ending::of_error(&error)))?);
+                let _ = (&request.socket).write_all(&to_line(&Report::Ended(Ending::of_error(&error)))?);
             }
         }
     }
 }
 
-/// Returns no file if the agent has gone.
-fn receive(agent: &impl AsRawFd) -> io::Result<Vec<OwnedFd>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 2]));
-    let mut buffers = [IoSliceMut::new(&mut byte)];
-    let request = recvmsg::<()>(agent.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let Some(ControlMessageOwned::ScmRights(files)) = request.cmsgs()?.next() else { return Ok(Vec::new()) };
-    #[allow(unsafe_code, reason = "descriptors come as plain numbers")]
-    // SAFETY: The kernel has just opened each of these, and nothing else knows of them.
-    Ok(files.into_iter().map(|file| unsafe { OwnedFd::from_raw_fd(file) }).collect())
+/// Sees to one task after another.
+fn supervise(mut request: Request, signals: Signals, title: &Title) -> io::Result<()> {
+    loop {
+        request.lock.map(dup2_stdout).transpose()?;
+        let name = |sandbox: &Path| title.set(&[b"__supervise", sandbox.as_os_str().as_bytes()]);
+        let Some(agent) = startup::run(request.socket, signals.clone(), name)? else { return Ok(()) };
+        dup2_stdout(io::stderr())?;
+        title.set(&[b"__spare"]);
+        let Some(next) = await_request(&agent, &signals)? else { return Ok(()) };
+        request = next;
+    }
+}
+
+fn await_request(agent: &BlockingStream, signals: &Signals) -> io::Result<Option<Request>> {
+    signals.poll(&mut [PollFd::new(agent.as_fd(), PollFlags::POLLIN)], SPARE_TIME)?;
+    // A request has either come by now, or will fail and go to another.
+    agent.shutdown(Shutdown::Read)?;
+    receive(agent)
+}
+
+struct Request {
+    socket: BlockingStream,
+    lock: Option<OwnedFd>,
+}
+
+/// Returns nothing at the socket's end. It passes over what has no file, such as an order that came too late.
+fn receive(agent: &impl AsRawFd) -> io::Result<Option<Request>> {
+    loop {
+        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 2]));
+        let mut buffers = [IoSliceMut::new(&mut byte)];
+        let message = recvmsg::<()>(agent.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+        if let Some(ControlMessageOwned::ScmRights(files)) = message.cmsgs()?.next() {
+            #[allow(unsafe_code, reason = "descriptors come as plain numbers")]
+            // SAFETY: The kernel has just opened each of these, and nothing else knows of them.
+            let mut files = files.into_iter().map(|file| unsafe { OwnedFd::from_raw_fd(file) });
+            return Ok(files.next().map(|socket| Request { socket: socket.into(), lock: files.next() }));
+        }
+        if message.bytes == 0 {
+            return Ok(None);
+        }
+    }
 }
 
 /// The memory that holds the process's arguments, which is what `ps` shows.
