@@ -228,9 +228,9 @@ mod tests {
         while !writer.is_finished() {
             log.clone().commit().await.unwrap();
         }
-        for _ in 0..2 {
-            log.append("one", &History { sandbox: Some("x".repeat(1 << 20)), ..History::default() }).unwrap();
-        }
+        // This makes another rewrite due, whenever the last one was.
+        let filler = "x".repeat((path.metadata().unwrap().len() + SLACK_BYTES) as usize);
+        log.append("one", &History { sandbox: Some(filler), ..History::default() }).unwrap();
         log.append("one", &History { sandbox: Some("short".into()), ..History::default() }).unwrap();
         log.commit().await.unwrap();
 
