@@ -1,7 +1,7 @@
 //! What the allocators that honour guarantees keep for them can be used.
 
 use apportion_core::PolicyKind;
-use apportion_core_kit::{Rig, demand, shipped};
+use apportion_core_kit::{Rig, demand, gang, shipped};
 
 use crate::timeline::lasting;
 
@@ -83,4 +83,20 @@ fn a_probe_tells_which_allocators_ignore_guarantees() {
     let allocators = ["drf", r#"drf {"lend": true}"#, "fairshare", "fifo", "backfill"];
     let ignores = allocators.map(|name| shipped(PolicyKind::Allocator, name).probed().info().ignores_guarantees);
     assert_eq!(ignores, [false, false, false, true, true]);
+}
+
+#[test]
+fn one_that_is_larger_than_an_agent_is_kept_in_several() {
+    for mut rig in rigs() {
+        (0..6).for_each(|index| _ = rig.agent(&format!("n{index}"), "cpus:4"));
+        rig.quota("owner", "cpus:8", "").job("crumbs", "other", "cpus:3", 6).wait(2000);
+        assert_eq!(rig.submit("j", gang("owner", "cpus:4", 2)).settle().placed("j").len(), 2);
+        assert_eq!(rig.placed("crumbs").len(), 4);
+    }
+    for mut rig in rigs() {
+        rig.agent("a", "cpus:16;gpus:4").agent("b", "cpus:16;gpus:4").agent("plain", "cpus:16");
+        rig.quota("owner", "cpus:8;gpus:8", "").job("cpus", "other", "cpus:1", 99).wait(5);
+        assert_eq!(rig.submit("j", gang("owner", "cpus:4;gpus:4", 2)).settle().placed("j").len(), 2);
+        assert_eq!(rig.placed("cpus").len(), 40);
+    }
 }

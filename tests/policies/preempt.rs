@@ -312,3 +312,29 @@ fn a_task_that_passed_on_an_estimate_and_outran_it_gives_way_if_that_is_turned_o
         assert_eq!((rig.placed("first").len(), rig.victims()), (victims.len(), victims));
     }
 }
+
+#[test]
+fn guaranteed_gpus_are_had_though_the_guarantee_of_cpus_is_used_up() {
+    for (agent, other, count, victims) in
+        [("cpus:32", "cpus:1;gpus:1", 8, 4), ("cpus:16", "cpus:1;gpus:1", 8, 4), ("cpus:32", "cpus:1", 24, 1)]
+    {
+        let mut rig = lending("preempt");
+        rig.agent("n", &format!("{agent};gpus:8"));
+        rig.quota("ml", "cpus:8;gpus:4", "").quota("bio", "cpus:8;gpus:4", "");
+        rig.job("own", "bio", "cpus:1", 8).settle().job("ml", "ml", other, count).settle();
+        rig.job("j", "bio", "cpus:1;gpus:4", 1).wait(3600);
+        assert_eq!((rig.victims(), rig.placed("j").len()), (vec!["ml"; victims], 1), "{agent} {other}");
+    }
+}
+
+#[test]
+fn grounds_that_form_a_circle_do_not_loop() {
+    let mut rig = lending(r#"preempt {"priority": true, "share": true}"#);
+    rig.agent("m", "cpus:4;gpus:2").agent("n", "cpus:8;gpus:4").quota("a", "gpus:2", "");
+    rig.submit("big", Demand { priority: 5, ..demand("a", "cpus:4", 2) }).wait(100);
+    rig.submit("poor", gang("b", "cpus:1", 3)).wait(900);
+    rig.submit("owed", Demand { priority: 1, ..gang("a", "cpus:2;gpus:1", 2) }).wait(3600);
+    let killed = rig.killed.len();
+    assert!((1..40).contains(&killed), "{killed}");
+    assert_eq!(rig.wait(36_000).killed.len(), killed);
+}

@@ -1,7 +1,7 @@
 //! Under every mix of the shipped policies, all work that fits is served in the end. Preemption does not loop, leaves
 //! no part of a gang, and kills nothing without gain.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
 use apportion_core::Demand;
 use apportion_core_kit::{Rig, demand, policies, seeds};
@@ -22,6 +22,7 @@ const PLACERS: [&str; 6] = ["pack", "spread", "lookahead", "fgd", "best-fit", "r
 const RECLAIMERS: [&str; 3] = ["limits", "preempt", r#"preempt {"priority": true, "share": true, "overrun": true}"#];
 const ROLES: [&str; 4] = ["a", "b/x", "b/y", "c"];
 const STREAM_RUN: u64 = 600;
+const GRACE: Duration = Duration::from_secs(30);
 const END: u64 = 200_000;
 
 /// CPUs, and thousandths of GPUs.
@@ -102,7 +103,7 @@ fn all_work_that_fits_is_served_and_preemption_is_sound() {
             RECLAIMERS[(seed + seed / 42) as usize % 3],
         ];
         let World { mut rig, mut timeline, mut fitting, gangs, tasks } = world(&mut rng, mix);
-        let (case, mut checked) = (format!("seed {seed}, {mix:?}"), 0);
+        let (case, mut checked, mut unused) = (format!("seed {seed}, {mix:?}"), 0, Vec::new());
         served += fitting.len();
         while !fitting.is_empty() && timeline.step(&mut rig, END) {
             let now = rig.cluster.now();
@@ -110,21 +111,22 @@ fn all_work_that_fits_is_served_and_preemption_is_sound() {
                 assert!([0, *count].contains(&rig.placed(gang).len()), "{case}: a part of {gang} runs at {now:?}");
             }
             // A gang is one victim, and it is enough that the room of one member is used.
-            let used = BTreeSet::from_iter(
-                rig.cluster.live_tasks(|it| it.at == now).into_iter().map(|it| it.agent.id.clone()),
-            );
             let new = &rig.killed[std::mem::replace(&mut checked, rig.killed.len())..];
             for victim in new {
                 let is_gang = gangs.iter().any(|gang| *gang.0 == *victim.name);
-                let mut together = new.iter().filter(|it| it.id == victim.id || is_gang && it.name == victim.name);
-                assert!(
-                    together.any(|it| used.contains(&it.agent.id)),
-                    "{case}: {} died in vain at {now:?}",
-                    victim.task
-                );
+                let together = new.iter().filter(|it| it.id == victim.id || is_gang && it.name == victim.name);
+                unused.push((now + GRACE, Vec::from_iter(together.map(|it| it.agent.id.clone()))));
+            }
+            let started = rig.cluster.live_tasks(|it| it.at == now);
+            unused.retain(|(_, agents)| !started.iter().any(|it| agents.contains(&it.agent.id)));
+            for (until, agents) in &unused {
+                // Under a limit, a placeholder may have to wait for another victim's grace period.
+                let is_held =
+                    rig.cluster.view().agents().iter().any(|it| agents.contains(&it.spec.id) && !it.held.is_empty());
+                assert!(is_held && now <= *until, "{case}: a task on {agents:?} has died in vain by {now:?}");
             }
             assert!(checked <= 6 * tasks, "{case}: preemption loops");
-            fitting.retain(|name| !rig.cluster.job(name).is_some_and(|job| job.finished == job.job.demand.count));
+            fitting.retain(|name| rig.cluster.job(name).is_none_or(|job| job.finished < job.job.demand.count));
         }
         let reasons = Vec::from_iter(fitting.iter().map(|name| (name, rig.reason(name))));
         assert_eq!(reasons, [], "{case}: at {:?}", rig.cluster.now());

@@ -129,3 +129,14 @@ fn idle_frameworks_cannot_pass_an_agent_among_themselves_for_ever() {
         assert!(again.is_some_and(|again| (8..20).contains(&again)), "{allocator} is to go in turns: {again:?}");
     }
 }
+
+#[test]
+fn shares_of_gpus_cannot_keep_a_device_from_coming_free() {
+    for (allocator, large) in PASSING.into_iter().flat_map(|it| [(it, "gpus:4"), (it, "gpus:0.9")]) {
+        let (mut rig, mut timeline) = (Rig::new(allocator, "pack"), Timeline::default());
+        let (gpus, share) = if large == "gpus:4" { ("gpus:4", "gpus:0.5") } else { ("gpus:1", "gpus:0.2") };
+        (0..100).for_each(|index| _ = timeline.job(&format!("s{index}"), 25 * index, 100, demand("stream", share, 1)));
+        timeline.job("large", 101, 100, demand("other", large, 1)).play(rig.agent("n", gpus), 2000);
+        assert!(timeline.wait_of("large").is_some_and(|wait| wait < 700), "{allocator} {large}");
+    }
+}

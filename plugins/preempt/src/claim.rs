@@ -1,6 +1,6 @@
 //! Which waiting tasks may preempt, and on what ground.
 
-use apportion_plugin::{Amounts, Cause, Holding, RequestId, ResourceId, RoleId};
+use apportion_plugin::{Amounts, Cause, Cluster, Holding, RequestId, ResourceId, RoleId};
 
 use crate::scene::Scene;
 
@@ -38,6 +38,8 @@ pub(crate) struct Claim<'a> {
     pub(crate) size: &'a Amounts,
     pub(crate) tasks: u32,
     pub(crate) ground: Ground,
+    /// The resources that the role is guaranteed too, but less of than the tasks need.
+    pub(crate) exceeded: Vec<ResourceId>,
     /// Whether a limit leaves no room for them but what their victims give back.
     pub(crate) is_at_limit: bool,
     /// The placeholders that the allocator is gathering for them, which a plan replaces.
@@ -52,37 +54,43 @@ pub(crate) enum Declined {
     NoGround,
     Limit,
     NoVictims,
+    Worn,
 }
 
 impl<'a> Claim<'a> {
     /// The request's claims, in the order in which they are tried. That of the highest role's guarantee is first, so
-    /// that outsiders die before relatives do. There are none if room is on its way for all of its tasks.
-    pub(crate) fn all_of(scene: &Scene<'a>, id: RequestId) -> Result<Vec<Self>, Declined> {
+    /// that outsiders die before relatives do. There are none if room is on its way for all of its tasks. One that
+    /// `is_worn` by evictions has only those that a guarantee covers in full.
+    pub(crate) fn all_of(scene: &Scene<'a>, id: RequestId, is_worn: bool) -> Result<Vec<Self>, Declined> {
         let Some(wanted) = Self::wanted(scene, id) else { return Ok(Vec::new()) };
         let (cluster, role) = (scene.cluster, wanted.role);
-        // How many tasks fit between what a role is bound to consume and the amounts in `quota`.
+        // For each resource, how many tasks fit between what a role is bound to consume and the amounts in `quota`.
         let within = |role: RoleId, quota: &[(ResourceId, i64)]| {
             let counts = quota.iter().filter(|entry| wanted.size[entry.0] > 0).map(|&(resource, amount)| {
                 let bound_to = cluster[role].consumed[resource] + scene.promised.of(role, resource);
                 ((amount - bound_to + wanted.gives_up[resource]) / wanted.size[resource], resource)
             });
-            counts.min()
+            Vec::from_iter(counts)
         };
-        let limits = cluster.path(role).filter_map(|(id, role)| within(id, &role.limit));
+        let limits = cluster.path(role).flat_map(|(id, role)| within(id, &role.limit));
         let allowed = limits.fold(i64::from(wanted.tasks), |least, (count, _)| least.min(count));
         let least = if cluster[id].gang { wanted.tasks } else { 1 };
         let enough = |tasks: i64| u32::try_from(tasks).ok().filter(|&tasks| tasks >= least);
 
-        let guarantees = cluster.path(role).filter_map(|(guaranteed, ancestor)| {
-            let (covered, resource) = within(guaranteed, &ancestor.guarantee)?;
-            Some(Self {
-                tasks: enough(covered.min(allowed))?,
-                ground: Ground::Guarantee(guaranteed, resource),
-                ..wanted.clone()
-            })
-        });
-        let mut claims = Vec::from_iter(guarantees);
-        claims.reverse();
+        let guarantees = Vec::from_iter(cluster.path(role).map(|(id, ancestor)| (id, within(id, &ancestor.guarantee))));
+        let claim = |guaranteed, counts: &[(i64, ResourceId)], &(covered, resource): &(i64, ResourceId)| {
+            let tasks = enough(covered.min(allowed))?;
+            let exceeded = counts.iter().filter(|it| it.0 < tasks.into()).map(|it| it.1).collect();
+            Some(Self { tasks, ground: Ground::Guarantee(guaranteed, resource), exceeded, ..wanted.clone() })
+        };
+        let in_full = guarantees.iter().rev().filter_map(|(id, counts)| claim(*id, counts, counts.iter().min()?));
+        let mut claims = Vec::from_iter(in_full);
+        if is_worn {
+            return if claims.is_empty() { Err(Declined::Worn) } else { Ok(claims) };
+        }
+        // Having used up one guarantee must not weaken another.
+        let in_part = guarantees.iter().rev().filter_map(|(id, counts)| claim(*id, counts, counts.iter().max()?));
+        claims.extend(in_part.filter(|claim| !claim.exceeded.is_empty()));
         for ground in scene.other_grounds(id) {
             match enough(allowed) {
                 Some(tasks) => claims.push(Self { tasks, ground, ..wanted.clone() }),
@@ -92,6 +100,12 @@ impl<'a> Claim<'a> {
         }
         let declined = if enough(allowed).is_some() { Declined::NoGround } else { Declined::Limit };
         if claims.is_empty() { Err(declined) } else { Ok(claims) }
+    }
+
+    /// Whether its ground is a guarantee that has enough of `resource` for the tasks.
+    pub(crate) fn covers(&self, cluster: &Cluster, resource: ResourceId) -> bool {
+        let Ground::Guarantee(role, _) = self.ground else { return false };
+        self.size[resource] > 0 && cluster[role].guarantee_of(resource) > 0 && !self.exceeded.contains(&resource)
     }
 
     /// The tasks for which no room is on its way, with a ground that means nothing yet.
@@ -117,6 +131,7 @@ impl<'a> Claim<'a> {
             size,
             tasks,
             ground: Ground::Share,
+            exceeded: Vec::new(),
             is_at_limit: false,
             replaces,
             gives_up,
@@ -128,6 +143,7 @@ impl Declined {
     pub(crate) fn words(self) -> &'static str {
         match self {
             Self::NoGround => "it kills nothing for work beyond what a role is short of its guarantee",
+            Self::Worn => "the job has been preempted so often that only a guarantee lets it preempt others",
             Self::Limit => "it kills nothing for work that would be over a limit",
             Self::NoVictims => "no tasks that it may kill would make room, without taking a role below its guarantee",
         }

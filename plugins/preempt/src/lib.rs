@@ -3,8 +3,10 @@
 //! It cannot loop. Work preempts only while it is within a guarantee, and a victim's roles are left with
 //! all of their guarantee of something that it needs, so the victim has no such claim to come back with. Each of the
 //! other grounds runs one way too: to a higher priority, to an earlier arrival, or to a role that stays the poorer.
+//! [`evictions`] ends any circle that they form together.
 
 mod claim;
+mod evictions;
 mod floors;
 mod grounds;
 mod plan;
@@ -18,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
 use crate::claim::{Claim, Declined};
+use crate::evictions::Evictions;
 use crate::grounds::Enabled;
 use crate::plan::Plan;
 use crate::scene::Scene;
@@ -47,6 +50,7 @@ pub struct Preempt {
     enabled: Enabled,
     /// The requests that have tasks waiting, and may have a ground to preempt.
     waiting: FxHashMap<RequestId, Tries>,
+    evictions: Evictions,
     pace: Pace,
     has_begun: bool,
 }
@@ -112,13 +116,14 @@ impl Reclaimer for Preempt {
             grace,
             enabled: Enabled { priority, share, overrun },
             waiting: FxHashMap::default(),
+            evictions: Evictions::default(),
             pace: Pace::default(),
             has_begun: false,
         })
     }
 
     fn inherit(&mut self, former: Self) {
-        self.waiting = former.waiting;
+        (self.waiting, self.evictions) = (former.waiting, former.evictions);
     }
 
     fn reclaim(&mut self, round: &mut Reclaiming<'_>) {
@@ -128,6 +133,7 @@ impl Reclaimer for Preempt {
         self.catch_up(round);
         // This is not paced, because a victim's time may be up before the next sweep.
         if round.changes.restated && round.cluster.doomed_tasks().next().is_some() {
+            self.evictions.note(round.cluster);
             Scene::new(round.cluster).unsound_requests().into_iter().for_each(|request| round.release(request));
         }
         if !self.waiting.is_empty()
@@ -187,14 +193,15 @@ impl Preempt {
                 return Some(index);
             }
             let (request, tries) = (&cluster[id], self.waiting.entry(id).or_default());
+            let is_worn = self.evictions.are_too_many(request);
             // An earlier request of the same kind has all the grounds that this one has.
-            let kind = (!request.gang && request.avoided.is_empty()).then_some((
+            let kind = (!request.gang && request.avoided.is_empty() && !is_worn).then_some((
                 request.account,
                 request.shape,
                 request.priority,
             ));
             let not_before = request.may_hold_from.max(tries.next_at);
-            let declined = match Claim::all_of(&scene, id) {
+            let declined = match Claim::all_of(&scene, id, is_worn) {
                 Ok(claims) if claims.is_empty() => None,
                 Err(declined) => Some(declined),
                 Ok(_) if round.now < not_before => {

@@ -112,6 +112,11 @@ impl Site<'_> {
             |&need: &(ResourceId, i64)| self.seats_for(scene, &[], &Amounts::from_iter([need])).count < seats;
         let lacking = size.iter().filter(is_lacking).map(|(resource, _)| resource).collect();
         let search = Search { site: self, scene, seats, seats_in_all, lacking };
+        // GPUs that are owed must not stay idle for want of something cheaper.
+        let is_owed_gpus = cluster.gpus().is_some_and(|gpus| self.claim.covers(cluster, gpus));
+        if !is_owed_gpus && self.claim.exceeded.iter().any(|resource| search.lacking.contains(resource)) {
+            return None;
+        }
 
         let present = cluster
             .holdings_on(self.agent)
@@ -154,15 +159,15 @@ impl Search<'_, '_> {
     /// GPU, or a guaranteed resource that it has no use for.
     fn is_in_the_way(&self, holding: Holding) -> bool {
         let (cluster, claim) = (self.scene.cluster, self.site.claim);
-        let (Ground::Guarantee(guaranteed, _), Holding::Task(id)) = (claim.ground, holding) else { return true };
-        let mut covered = cluster[guaranteed].guarantee.iter().map(|entry| entry.0).filter(|&it| claim.size[it] > 0);
+        let (Ground::Guarantee(..), Holding::Task(id)) = (claim.ground, holding) else { return true };
+        let mut covered = claim.size.iter().map(|(resource, _)| resource).filter(|&it| claim.covers(cluster, it));
         covered
             .any(|it| self.lacking.contains(&it) || Some(it) == cluster.gpus() || cluster[id].lots.amount_of(it) == 0)
     }
 
     fn may_lose(&self, lost: &[Holding]) -> bool {
         let (scene, claim) = (self.scene, self.site.claim);
-        let is_wanted = |resource| matches!(claim.ground, Ground::Guarantee(..)) && self.lacking.contains(&resource);
+        let is_wanted = |resource| claim.covers(scene.cluster, resource) && self.lacking.contains(&resource);
         // The members of a gang are alike, so the first speaks for all.
         let mut distinct = lost.chunk_by(|&a, &b| scene.are_one_gang(a, b)).map(|members| members[0]);
         distinct.all(|it| {

@@ -1,6 +1,6 @@
 //! EASY backfilling, for an allocator that brings its own order.
 
-use apportion_abi::{AgentId, RequestId, RoleId};
+use apportion_abi::{AgentId, RequestId, RoleId, UNIT};
 
 use super::backlog::UNTIL_CHANGE;
 use super::guarantees::{Earmark, Obstacle};
@@ -36,6 +36,9 @@ pub struct Backfilling<K> {
     former: Option<First>,
     /// The agents that have been freed since `former` was promised.
     freed: Vec<AgentId>,
+    /// The agents on which placeholders wait for GPUs. One takes nothing of a device until that has enough free, so no
+    /// other share may start there.
+    closed: Vec<AgentId>,
     /// The earmarks of the last whole round that this one has not made again.
     former_earmarks: Vec<Earmark>,
     /// The scopes in which quota has been seen to in this round.
@@ -71,7 +74,7 @@ pub enum Step {
 
 impl<K> Default for Backfilling<K> {
     fn default() -> Self {
-        let (backlog, guarantees, gathering, first, former, freed) = Default::default();
+        let (backlog, guarantees, gathering, first, former, freed, closed) = Default::default();
         let (former_earmarks, earmarked, declined, has_started_tasks, has_date, vain_steps) = Default::default();
         Self {
             backlog,
@@ -80,6 +83,7 @@ impl<K> Default for Backfilling<K> {
             first,
             former,
             freed,
+            closed,
             former_earmarks,
             earmarked,
             declined,
@@ -110,6 +114,8 @@ impl<K: Copy + Ord> Backfilling<K> {
             self.backlog.reopen(kept);
             self.freed.extend_from_slice(&changes.freed);
         }
+        let was_closed = std::mem::replace(&mut self.closed, awaiting_gpus(round));
+        self.backlog.reopen(was_closed.into_iter().filter(|agent| self.closed.binary_search(agent).is_err()));
         let saver = self.gathering.saver();
         self.former_earmarks
             .extend(self.guarantees.earmarks().extract_if(.., |earmark| Some(earmark.request) != saver));
@@ -206,9 +212,11 @@ impl<K: Copy + Ord> Backfilling<K> {
     /// Places one task of a request, or its gang, where that cannot delay what has been promised.
     #[inline]
     pub fn serve(&mut self, round: &mut Round<'_>, id: RequestId) -> Result<(), Refusal> {
+        let is_share = || round.gpus().is_some_and(|gpus| (1..UNIT).contains(&round[round[id].shape].size[gpus]));
+        let avoid = if !self.closed.is_empty() && is_share() { self.closed.clone() } else { Vec::new() };
         let result = match self.first {
-            None => self.backlog.try_request(round, id, &mut self.guarantees, &[]),
-            Some(_) => self.pass(round, id),
+            None => self.backlog.try_request(round, id, &mut self.guarantees, &avoid),
+            Some(_) => self.pass(round, id, avoid),
         };
         if result.is_ok() {
             self.has_started_tasks = true;
@@ -221,14 +229,14 @@ impl<K: Copy + Ord> Backfilling<K> {
         result
     }
 
-    fn pass(&mut self, round: &mut Round<'_>, id: RequestId) -> Result<(), Refusal> {
+    fn pass(&mut self, round: &mut Round<'_>, id: RequestId, mut avoid: Vec<AgentId>) -> Result<(), Refusal> {
         let request = &round[id];
         let (size, count) = (&round[request.shape].size, i64::from(request.tasks_at_once()));
         let (each, measure) = (in_whole_devices(round, size), size.iter().next());
         let promise = self.first.as_mut().map(|first| &mut first.promise);
         let promise = promise.filter(|promise| request.estimate.is_none_or(|estimate| estimate > promise.window));
 
-        let (mut avoid, mut shared) = (Vec::new(), Vec::new());
+        let mut shared = Vec::new();
         for (&agent, spare) in promise.into_iter().flat_map(|promise| &mut promise.spare) {
             let free = round[agent].free();
             // The placer may put as much of a gang here as fits.
@@ -363,6 +371,18 @@ impl<K: Copy + Ord> Backfilling<K> {
         }
         self.gathering.run(round, (changes, self.has_date == Some(true)), &mut self.guarantees, &mut self.backlog);
     }
+}
+
+/// The agents that have a placeholder which still lacks GPUs, in order.
+fn awaiting_gpus(cluster: &Cluster) -> Vec<AgentId> {
+    let Some(gpus) = cluster.gpus() else { return Vec::new() };
+    let placeholders = cluster.requests_with_placeholders().flat_map(|id| cluster.placeholders_of(id));
+    let lacking =
+        placeholders.filter(|(_, it)| it.lots.amount_of(gpus) < cluster[cluster[it.request].shape].size[gpus]);
+    let mut agents = Vec::from_iter(lacking.map(|(_, it)| it.agent));
+    agents.sort_unstable();
+    agents.dedup();
+    agents
 }
 
 /// Leaves a request that lacks room with the reason that everybody has, which follows whoever is first.

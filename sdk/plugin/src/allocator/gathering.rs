@@ -334,14 +334,16 @@ impl Gatherer {
         guarantees: &Guarantees,
         may_be_promised: bool,
     ) -> Result<Phase, StandBack> {
-        let (now, prospect) = (round.now(), Prospect::new(round, id, round.now(), PATIENCE_MS));
-        let later = StandBack::quietly(prospect.rest_until());
+        let now = round.now();
         let not_before = self.rests_until.max(round[id].may_hold_from);
         if not_before > now {
             return Err(StandBack { until: not_before, is_worth_a_round: true });
         } else if !round.is_within_limits(id) {
             return Err(StandBack::quietly(UNTIL_CHANGE));
         }
+        self.check_size(round, id)?;
+        let prospect = Prospect::new(round, id, now, PATIENCE_MS);
+        let later = StandBack::quietly(prospect.rest_until());
         let obstacle = guarantees.obstacle(round, prospect.role, &round.need_of(id));
         if may_be_promised && !matches!(obstacle, Some(Obstacle::Lasting(_))) && may_have_date(round, id) {
             self.told = None;
@@ -454,6 +456,18 @@ impl Gatherer {
         Ok(Phase::Holding { unfilled })
     }
 
+    /// Rules out a request that the agents could never hold.
+    fn check_size(&mut self, round: &mut Round<'_>, id: RequestId) -> Result<(), StandBack> {
+        let (seats, members) = (round.seats_in(id, |agent| Room::when_empty(round, agent)), round.members(id));
+        if seats < members {
+            let why =
+                format!("the agents could hold only {seats} of the gang's {members} tasks, even if they were empty");
+            round[id].gang.then(|| self.explain(round, id, Cause::Other(why)));
+            return Err(StandBack::quietly(UNTIL_CHANGE));
+        }
+        Ok(())
+    }
+
     /// Agents for `count` more placeholders.
     fn search(
         &mut self,
@@ -462,13 +476,7 @@ impl Gatherer {
         count: u32,
         guarantees: &Guarantees,
     ) -> Result<Vec<AgentId>, StandBack> {
-        let (seats, members) = (round.seats_in(id, |agent| Room::when_empty(round, agent)), round.members(id));
-        if seats < members {
-            let why =
-                format!("the agents could hold only {seats} of the gang's {members} tasks, even if they were empty");
-            round[id].gang.then(|| self.explain(round, id, Cause::Other(why)));
-            return Err(StandBack::quietly(UNTIL_CHANGE));
-        }
+        self.check_size(round, id)?;
         let prospect = Prospect::new(round, id, round.now(), PATIENCE_MS);
         let agents = prospect.choose(count, &self.stalls, |agent| guarantees.has_piece_on(round, agent, prospect.role));
         if agents.len() < count as usize {

@@ -16,8 +16,9 @@ use crate::{Budget, Cluster, Fate, Task};
 
 /// The host takes no more placeholders than this on one agent.
 const MOST_PER_AGENT: u32 = 1024;
-/// How long a request rests when lasting tasks are in its way: an eighth of its wait so far, within these bounds.
-const REST_MS: (i64, i64) = (10_000, 600_000);
+/// How long a request rests when lasting tasks are in its way: an eighth of its wait so far, and at least this. With
+/// a ceiling, enough such requests could use up every chance that a later one has of being noticed.
+const LEAST_REST_MS: i64 = 10_000;
 
 /// How often a request's placeholders on each agent were still unfilled when its time ran out.
 pub(super) type Stalls = FxHashMap<AgentId, u32>;
@@ -53,7 +54,7 @@ impl<'a> Prospect<'a> {
 
     /// When it is worth looking again, if lasting tasks are in the way.
     pub(super) fn rest_until(&self) -> i64 {
-        self.now + ((self.now - self.arrived_at) / 8).clamp(REST_MS.0, REST_MS.1)
+        self.now + ((self.now - self.arrived_at) / 8).max(LEAST_REST_MS)
     }
 
     /// What will be free on `agent` once all but its lasting tasks have gone.

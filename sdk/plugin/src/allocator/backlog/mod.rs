@@ -328,9 +328,9 @@ impl<K: Copy + Ord> Backlog<K> {
         queue.room_needs().for_each(|(class, need)| self.classes.add(class, need, Some(id)));
         for role in std::mem::take(&mut queue.loosened) {
             for (resource, _, shelf) in queue.over_budget(role) {
-                let Need { each, tasks, estimate } = &shelf.least;
-                let lacking =
-                    each[resource].saturating_mul(*tasks) - guarantees.budget(cluster, role, *estimate).of(resource);
+                // No earmark binds an estimate of 0. One may be for this very line, which must not wait for as much again.
+                let Need { each, tasks, .. } = &shelf.least;
+                let lacking = each[resource].saturating_mul(*tasks) - guarantees.budget(cluster, role, 0).of(resource);
                 self.for_limit.add(cluster, role, (id, role));
                 let level = guarantees.level(cluster, resource);
                 if level < i64::MAX {

@@ -1,7 +1,7 @@
 //! Keeping a guarantee in a form that its role can use.
 //!
-//! Crumbs on many agents may add up to what a role is short of, and run none of its tasks. So each such role has a
-//! *piece*: as much of that as one agent has free. Other roles' tasks must leave every piece whole, though it may move.
+//! Crumbs on many agents may add up to what a role is short of, and run none of its tasks. So that is kept in
+//! *pieces*, each as large as one agent allows. Other roles' tasks must leave every piece whole, though it may move.
 
 use apportion_abi::{AgentId, Amounts, IdSet, RequestId, ResourceId, RoleId, UNIT};
 
@@ -9,8 +9,9 @@ use super::Guarantees;
 use crate::cluster::Room;
 use crate::{Budget, Cause, Changes, Cluster, Refusal, Round, Waiter};
 
-/// Each piece costs every round a little. Any more roles have only their amounts and whole GPUs kept.
+/// Each piece costs every round a little. Of the rest, only the amounts and whole GPUs are kept.
 const MOST_PIECES: usize = 64;
+const MOST_FOR_A_ROLE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Pieces {
@@ -24,6 +25,8 @@ pub(super) struct Pieces {
 
 struct Piece {
     role: RoleId,
+    /// Its number among the role's pieces.
+    nth: usize,
     agent: AgentId,
     size: Amounts,
     /// The size that it would have, if an agent had that much free.
@@ -50,11 +53,11 @@ impl Pieces {
         room
     }
 
-    /// The first of `agents` that has the most of `wanted` free beside the pieces of other roles.
+    /// The first of `agents` that has the most of `wanted` free beside the pieces that are there.
     fn best(
         &self,
         cluster: &Cluster,
-        role: RoleId,
+        (role, nth): (RoleId, usize),
         wanted: &Amounts,
         agents: impl Iterator<Item = AgentId>,
     ) -> Option<Piece> {
@@ -67,10 +70,10 @@ impl Pieces {
             if cluster.agents().get(agent).is_none_or(|agent| fullness(&agent.free().plain) <= most) {
                 continue;
             }
-            let room = self.beside(cluster, agent, Room::of(cluster, agent), |piece| piece.role != role);
+            let room = self.beside(cluster, agent, Room::of(cluster, agent), |_| true);
             let size = room.largest_part(cluster, role, wanted);
             if fullness(&size) > most {
-                (most, best) = (fullness(&size), Some(Piece { role, agent, size, wanted: wanted.clone() }));
+                (most, best) = (fullness(&size), Some(Piece { role, nth, agent, size, wanted: wanted.clone() }));
             }
             if most.0 >= 1.0 {
                 break;
@@ -79,28 +82,44 @@ impl Pieces {
         best
     }
 
-    /// Gives each role the largest piece that there is. Only a piece that has shrunk or should grow looks at all agents.
+    /// Cuts what a role lacks into sizes that an agent could hold, each with the same mix of resources.
+    fn cut(&self, cluster: &Cluster, mut left: Amounts) -> impl Iterator<Item = Amounts> {
+        left.merge(&self.largest, |left, largest| if largest > 0 { left } else { 0 });
+        std::iter::from_fn(move || {
+            let parts = left.iter().map(|(resource, left)| left as f64 / self.largest[resource] as f64);
+            let parts = parts.fold(1.0, f64::max);
+            let mut size: Amounts = left.iter().map(|(id, left)| (id, (left as f64 / parts).round() as i64)).collect();
+            if let Some(gpus) = cluster.gpus().filter(|&gpus| left[gpus] > UNIT) {
+                size[gpus] = UNIT.max(size[gpus] - size[gpus] % UNIT);
+            }
+            left -= &size;
+            (!size.is_zero()).then_some(size)
+        })
+    }
+
+    /// Makes each piece as large as it can be. Only one that has shrunk or should grow looks at all agents.
     fn lay_out(&mut self, cluster: &Cluster, slacks: impl Iterator<Item = (RoleId, Amounts)>) {
-        let slacks = Vec::from_iter(slacks.take(MOST_PIECES));
-        self.all.retain(|piece| slacks.iter().any(|(role, _)| *role == piece.role));
-        for (role, mut wanted) in slacks {
-            wanted.merge(&self.largest, i64::min);
-            cluster
-                .gpus()
-                .into_iter()
-                .for_each(|gpus| wanted[gpus] -= if wanted[gpus] > UNIT { wanted[gpus] % UNIT } else { 0 });
-            let former = self.all.iter().position(|piece| piece.role == role).map(|index| self.all.remove(index));
+        let mut plan = Vec::new();
+        for (role, slack) in slacks.take(MOST_PIECES) {
+            plan.extend(self.cut(cluster, slack).take(MOST_FOR_A_ROLE).enumerate().map(|(nth, it)| (role, nth, it)));
+        }
+        plan.sort_by_key(|&(_, nth, _)| nth);
+        plan.truncate(MOST_PIECES);
+        self.all.retain(|piece| plan.iter().any(|&(role, nth, _)| (role, nth) == (piece.role, piece.nth)));
+        for (role, nth, wanted) in plan {
+            let former = self.all.iter().position(|it| (it.role, it.nth) == (role, nth));
+            let former = former.map(|index| self.all.remove(index));
             let nearby = former.iter().map(|piece| piece.agent).chain(self.freed.iter().copied());
             let is_settled = |piece: &Piece| {
                 piece.size == wanted
                     || former.as_ref().is_some_and(|it| it.wanted.covers(&wanted) && piece.size.covers(&it.size))
             };
-            let piece = self.best(cluster, role, &wanted, nearby).filter(is_settled);
+            let piece = self.best(cluster, (role, nth), &wanted, nearby).filter(is_settled);
             let everywhere = cluster.agents().iter().map(|(id, _)| id);
-            let piece = piece.or_else(|| self.best(cluster, role, &wanted, everywhere));
+            let piece = piece.or_else(|| self.best(cluster, (role, nth), &wanted, everywhere));
             // An empty piece remembers that there was nothing to find.
             let nowhere = cluster.agents().iter().next();
-            let nowhere = nowhere.map(|(agent, _)| Piece { role, agent, size: Amounts::default(), wanted });
+            let nowhere = nowhere.map(|(agent, _)| Piece { role, nth, agent, size: Amounts::default(), wanted });
             self.all.extend(piece.or(nowhere));
         }
         self.freed.clear();
@@ -110,16 +129,17 @@ impl Pieces {
     /// go, returns a resource of it.
     fn make_way(&mut self, cluster: &Cluster, agent: AgentId, taker: RoleId) -> Option<ResourceId> {
         for index in 0..self.all.len() {
-            let Piece { role, agent: home, size, .. } = &self.all[index];
+            let Piece { role, nth, agent: home, size, .. } = &self.all[index];
             if *home != agent || size.is_zero() || cluster.is_within(taker, *role) {
                 continue;
             }
-            let others = |piece: &Piece| piece.role != *role && !cluster.is_within(taker, piece.role);
+            let others =
+                |piece: &Piece| (piece.role, piece.nth) != (*role, *nth) && !cluster.is_within(taker, piece.role);
             let room = self.beside(cluster, agent, Room::of(cluster, agent), others);
             let seats = room.seats(cluster, *role, size, &Budget::default());
             if seats.count == 0 {
                 let elsewhere = cluster.agents().iter().map(|(id, _)| id).filter(|&id| id != agent);
-                match self.best(cluster, *role, size, elsewhere).filter(|moved| moved.size == *size) {
+                match self.best(cluster, (*role, *nth), size, elsewhere).filter(|moved| moved.size == *size) {
                     Some(moved) => self.all[index].agent = moved.agent,
                     None => return seats.scarcest,
                 }
