@@ -9,6 +9,7 @@ use crate::master::{Master, holding, shell};
 trials![
     a_task_that_passes_its_memory_ends_whole_and_says_why,
     a_task_that_names_no_memory_is_held_to_the_agents_and_goes_first,
+    bursts_far_over_the_limit_are_not_let_off,
     a_limit_outlasts_a_restart,
     no_isolation_enforces_nothing,
     a_directory_that_is_no_cgroup_is_left_alone,
@@ -42,6 +43,13 @@ async fn a_task_that_names_no_memory_is_held_to_the_agents_and_goes_first() {
     assert_eq!(cluster.output(holding("mem:32", standing("named"))).await, own);
     assert_eq!(cluster.output(standing("unnamed")).await, "1000\n");
     assert!(end_of(&mut cluster, hog("greedy", "cpus:1")).await.message.contains("a limit of 48 MiB"));
+}
+
+async fn bursts_far_over_the_limit_are_not_let_off() {
+    let mut cluster = Cluster::with(listing("mem:256")).await;
+    let bursts = "for burst in $(seq 20); do dd if=/dev/zero bs=200M count=1 | sleep 1.8; sleep 1.2; done";
+    let end = end_of(&mut cluster, holding("mem:32", shell("t", bursts))).await;
+    assert!(end.message.contains("a limit of 32 MiB"), "{end:?}");
 }
 
 async fn a_limit_outlasts_a_restart() {

@@ -3,7 +3,7 @@ use std::fs;
 use apportion_proto::v1::{GpuShare, Launch, Resource, TaskState};
 use serde_json::json;
 
-use crate::fixture::Cluster;
+use crate::fixture::{Cluster, WorkDir};
 use crate::master::{holding, program, shell, with_command};
 use crate::mesos;
 
@@ -16,6 +16,8 @@ trials![
     gpus_are_numbered_in_the_agents_order,
     a_bad_launch_ends_in_error,
     a_supervisors_next_task_has_nothing_of_its_last,
+    a_task_cannot_change_the_next_through_its_supervisor,
+    files_that_the_agent_inherited_are_closed_to_tasks,
     tasks_start_after_the_executable_is_replaced,
 ];
 
@@ -65,6 +67,22 @@ async fn a_supervisors_next_task_has_nothing_of_its_last() {
         }
     }
     panic!("no supervisor has had a second task");
+}
+
+async fn a_task_cannot_change_the_next_through_its_supervisor() {
+    let mut cluster = Cluster::start().await;
+    let usual = cluster.output(shell("usual", "nice")).await;
+    for round in 0..5 {
+        let reniced = cluster.session.run(shell(&format!("first{round}"), "renice -n 19 -p $PPID")).await;
+        assert_eq!(reniced.exit_code, Some(0));
+        assert_eq!(cluster.output(shell(&format!("next{round}"), "nice")).await, usual);
+    }
+}
+
+async fn files_that_the_agent_inherited_are_closed_to_tasks() {
+    let wrapper = ["/bin/sh", "-c", r#"exec "$@" 9</dev/null"#, "sh"];
+    let mut cluster = Cluster::spawn_under(&wrapper, WorkDir::new(), |agent| agent).await;
+    assert_eq!(cluster.output(shell("t", "[ -e /proc/$$/fd/9 ] && echo open || echo closed")).await, "closed\n");
 }
 
 async fn the_environment_is_clean() {

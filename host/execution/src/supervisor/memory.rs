@@ -16,6 +16,8 @@ use crate::os::processes::{Descendants, Process};
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many readings in a row must be over the limit.
 const STRIKES: u32 = 3;
+/// One reading is enough if it is this many times the limit. A process that is starting another counts twice for a moment.
+const FAR_OVER: f64 = 4.0;
 
 /// One loop polls every limit. It starts with the first, and ends when this is dropped.
 pub(super) struct MemoryPoller {
@@ -57,6 +59,7 @@ struct Group {
     allowance: Allowance,
     members: Vec<Member>,
     used_mib: f64,
+    peak_mib: f64,
     strikes: u32,
 }
 
@@ -69,6 +72,7 @@ async fn poll(mut arrivals: UnboundedReceiver<(Allowance, Member)>, default_mib:
                 allowance,
                 members: Vec::new(),
                 used_mib: 0.0,
+                peak_mib: 0.0,
                 strikes: 0,
             });
             group.members.push(member);
@@ -92,8 +96,9 @@ impl Group {
                 self.used_mib = self.measure(limit_mib);
             }
             self.strikes = if self.used_mib > limit_mib { self.strikes + 1 } else { 0 };
-            if self.strikes == STRIKES {
-                let order = KillOrder::at_once(Cause::Memory { limit_mib, used_mib: self.used_mib.ceil() });
+            self.peak_mib = self.peak_mib.max(self.used_mib);
+            if self.strikes == STRIKES || self.used_mib > FAR_OVER * limit_mib {
+                let order = KillOrder::at_once(Cause::Memory { limit_mib, used_mib: self.peak_mib.ceil() });
                 self.members.iter().for_each(|member| member.switch.pull(order));
                 self.strikes = 0;
             }

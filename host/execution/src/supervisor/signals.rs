@@ -40,7 +40,10 @@ impl Signals {
 
     pub(super) fn take_stop(&mut self) -> bool {
         let is_told = self.is_told_to_stop.swap(false, Ordering::SeqCst);
-        self.has_stopped |= is_told;
+        // With `|=`, an optimised build by Rust 1.95 always stores true.
+        if is_told {
+            self.has_stopped = true;
+        }
         is_told
     }
 

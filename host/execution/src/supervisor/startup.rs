@@ -10,7 +10,8 @@ use std::time::{Duration, SystemTime};
 use std::{io, mem, thread};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitStatus, getpid, set_child_subreaper};
+use rustix::process::{Pid, Resource, WaitStatus, getpid, getpriority_process, getrlimit, set_child_subreaper};
+use rustix::thread::sched_getaffinity;
 
 use super::agent_link::AgentLink;
 use super::capture::Capture;
@@ -38,7 +39,7 @@ use crate::spec::{Input, ProcessSpec, Program};
 pub(super) fn run(socket: UnixStream, signals: Signals, name: impl FnOnce(&Path)) -> io::Result<Option<UnixStream>> {
     let (link, mut startup) = AgentLink::new(socket)?;
     name(&startup.spec.sandbox);
-    let mut events = Events::new(link, signals);
+    let (mut events, before) = (Events::new(link, signals), heritage());
     let supervised = supervise(&mut startup, &mut events);
     let mut ending = supervised.unwrap_or_else(|error| Ending::of_error(&failed_to("supervise the task")(error)));
     let Events { mut link, guard, signals, .. } = events;
@@ -49,13 +50,22 @@ pub(super) fn run(socket: UnixStream, signals: Signals, name: impl FnOnce(&Path)
         ending = Ending { exit_code: ending.exit_code.filter(|&code| code != 0), is_lost: false, ..ending };
     }
     // A terminal stays the session's own.
-    let is_spare = !signals.has_stopped && startup.spec.terminal.is_none() && is_alone() && Meter::can_start_afresh();
+    let is_as_new = is_alone() && Meter::can_start_afresh() && heritage() == before;
+    let is_spare = !signals.has_stopped && startup.spec.terminal.is_none() && is_as_new;
     if !is_spare {
         link.refuse_requests();
     }
     link.report(&Report::Ended(ending));
     startup.confinement.cgroup().inspect(|cgroup| cgroup.destroy());
     Ok(link.close().filter(|_| is_spare))
+}
+
+/// What the next task would inherit and this one may have changed, as with `renice -p $PPID`.
+fn heritage() -> impl PartialEq {
+    use Resource::{As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack};
+    let limits = [As, Core, Cpu, Data, Fsize, Memlock, Nproc, Stack].map(getrlimit);
+    // The soft limit on open files is set for each task.
+    (limits, getrlimit(Nofile).maximum, getpriority_process(None), sched_getaffinity(None))
 }
 
 /// Whether every helper thread has ended. The directory has a link for each thread, besides the usual two.

@@ -8,6 +8,7 @@
 //! moment as a spare, and takes the same requests as the zygote, on the socket that it has.
 
 use std::collections::VecDeque;
+use std::fs;
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::net::Shutdown;
 use std::ops::Range;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
-use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork};
+use nix::unistd::{ForkResult, close, dup2_stdin, dup2_stdout, fork};
 use rustix::process::{WaitOptions, setsid, wait};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
@@ -110,6 +111,7 @@ async fn send(zygote: &UnixStream, files: &[RawFd]) -> io::Result<()> {
 
 /// The zygote's `main`. It returns when the agent has gone, and in each supervisor when its last task has ended.
 pub(super) fn run() -> io::Result<()> {
+    close_inherited_files()?;
     let agent = io::stdin();
     BlockingStream::from(agent.as_fd().try_clone_to_owned()?).local_addr()?;
     // What is done here need not be done by every supervisor.
@@ -143,6 +145,15 @@ pub(super) fn run() -> io::Result<()> {
             }
         }
     }
+}
+
+/// Whoever started the agent may have left files open for it, which are not for tasks.
+fn close_inherited_files() -> io::Result<()> {
+    let names = fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let files = Vec::from_iter(names.filter_map(|name| name.parse::<RawFd>().ok()));
+    // One of them was the directory's own, and is closed already.
+    files.into_iter().filter(|&file| file > 2).for_each(|file| _ = close(file));
+    Ok(())
 }
 
 /// Sees to one task after another.
