@@ -79,8 +79,8 @@ impl Blocks {
     /// Gives nothing if the jobs all arrive at once.
     pub(crate) fn of(trace: &Trace) -> Option<Self> {
         let jobs = Arrivals::of(trace).jobs;
-        // An export has a few jobs from long before its period, which would add many empty blocks.
-        let start = jobs.get(jobs.len() / 100)?.at;
+        // A trace may begin with a few stragglers, which would add many empty blocks.
+        let start = jobs.get(jobs.len() / 100)?.at.max(trace.workload.opening);
         let span = Some(jobs.last()?.at.since(start)).filter(|span| !span.is_zero())?;
         let eighth = (Duration::from_millis(span.as_millis() as u64 / u64::from(MIN_BLOCKS) + 1), "eighths");
         let (length, name) = BLOCKS.into_iter().find(|&(length, _)| length * MIN_BLOCKS <= span).unwrap_or(eighth);

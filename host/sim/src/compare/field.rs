@@ -80,6 +80,7 @@ impl PolicyOptions {
                     warnings.push(format!("The default {kind} stands in for the recorded one, {name}: {error:#}."));
                     default(kind).map(|mut defaults| defaults.swap_remove(0))
                 })?;
+                given.iter_mut().for_each(|candidate| candidate.inherit(policy));
                 given.extend(given.is_empty().then(|| candidate.clone()));
                 in_force.push(candidate);
             }
@@ -99,7 +100,7 @@ impl PolicyOptions {
         }
         if let Some(wanted) = &self.baseline {
             let is_wanted =
-                |&lineup: &Lineup<'_>| lineup::entries(wanted).all(|it| lineup::labels(lineup).contains(&it));
+                |lineup: &Lineup<'_>| lineup::entries(wanted).all(|name| lineup.iter().any(|it| it.is_called(name)));
             baseline = lineups.iter().position(is_wanted).with_context(|| {
                 let labels = Vec::from_iter(field.candidates().map(|candidate| candidate.label.as_str())).join(", ");
                 format!("--baseline {}: no combination has that; the policies are {labels}", quoted(wanted))

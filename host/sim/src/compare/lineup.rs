@@ -21,13 +21,15 @@ pub(super) const ALL: &str = "all";
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub(super) label: String,
+    /// The label before a recording or a sweep added to it.
+    typed: String,
     /// What the label says.
     choice: Choice,
     /// A file that cannot be loaded fails its own rows only.
     plugin: Result<Plugin, String>,
     pub(super) knows_mix: bool,
-    /// Whether its settings come from a recording. A sweep replaces those, and leaves alone what the user has typed.
-    is_recorded: bool,
+    /// The settings that come from a recording. A sweep replaces those, and leaves alone what the user has typed.
+    recorded_keys: Vec<String>,
     /// The settings that sweeps have given it, with their values as the label has them.
     pub(super) swept: Vec<(String, String)>,
 }
@@ -70,7 +72,15 @@ impl Candidate {
             plugin => plugin.map_err(|error| error.to_string()),
         };
         let (label, knows_mix) = (label.to_owned(), mix.is_some());
-        Ok(Self { label, choice, plugin, knows_mix, is_recorded: false, swept: Vec::new() })
+        Ok(Self {
+            typed: label.clone(),
+            label,
+            choice,
+            plugin,
+            knows_mix,
+            recorded_keys: Vec::new(),
+            swept: Vec::new(),
+        })
     }
 
     /// A recording holds no code. A policy that is not shipped must be among `given`, or still be the file that it was.
@@ -91,7 +101,34 @@ impl Candidate {
             }
         };
         let plugin = Ok(runtime.load_code(kind, &code, &choice.settings)?);
-        Ok(Self { label: label_of(&choice), choice, plugin, knows_mix: false, is_recorded: true, swept: Vec::new() })
+        let (label, recorded_keys) = (label_of(&choice), choice.settings.keys().cloned().collect());
+        Ok(Self {
+            typed: choice.source.clone(),
+            label,
+            choice,
+            plugin,
+            knows_mix: false,
+            recorded_keys,
+            swept: Vec::new(),
+        })
+    }
+
+    /// Takes on each recorded setting that it declares and accepts, unless the user has given it.
+    pub(super) fn inherit(&mut self, policy: &recorded::Policy) {
+        for (key, value) in &policy.settings {
+            let heir =
+                self.plugin.as_ref().ok().filter(|it| declares(it, key) && !self.choice.settings.contains_key(key));
+            if let Some(plugin) = heir.and_then(|plugin| with_setting(plugin, key, value).ok()) {
+                self.plugin = Ok(plugin);
+                self.choice.settings.insert(key.clone(), value.clone());
+                self.recorded_keys.push(key.clone());
+                self.label = label_of(&self.choice);
+            }
+        }
+    }
+
+    pub(super) fn is_called(&self, name: &str) -> bool {
+        self.label == name || self.typed == name
     }
 
     pub(super) fn plugin(&self) -> Result<Plugin> {
@@ -105,7 +142,7 @@ impl Candidate {
     }
 
     pub(super) fn takes(&self, Sweep { key, .. }: &Sweep) -> bool {
-        let is_open = self.is_recorded || !self.choice.settings.contains_key(key);
+        let is_open = self.recorded_keys.contains(key) || !self.choice.settings.contains_key(key);
         is_open && self.plugin.as_ref().is_ok_and(|plugin| declares(plugin, key))
     }
 

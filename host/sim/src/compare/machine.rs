@@ -107,6 +107,29 @@ impl Machine {
         });
         gangs.find(|gang| has_room(&self.groups, gang, role, gang.count))
     }
+
+    /// For a gang that would fit as many nodes as it has members if only those were unequal, the same total in parts that fit.
+    pub(crate) fn split_unevenly(&self, gang: &Shape) -> Option<Shape> {
+        let (role, members) = (&Role::default(), gang.count as usize);
+        if members < 2 || self.obstacle(gang, role).is_none() {
+            return None;
+        }
+        let total = |each: Quantity| Quantity::from_thousandths(each.thousandths().saturating_mul(gang.count.into()));
+        let size = Shape::of(gang.size.iter().map(|(name, each)| (name, total(each))));
+        let whole = Shape { is_divisible: true, constraints: gang.constraints.clone(), ..size };
+        let admits =
+            |(host, group): &(&str, &NodeGroup)| gang.constraints.iter().all(|it| it.admits(host, &group.attributes));
+        let largest_hold = |(name, all): (&str, Quantity)| {
+            let mut amounts =
+                Vec::from_iter(self.hosts().filter(admits).map(|(_, group)| group.amount(name, |_| true)));
+            amounts.sort_unstable_by(|a, b| b.cmp(a));
+            amounts.get(..members).is_some_and(|largest| largest.iter().sum::<i64>() >= all.thousandths())
+        };
+        if !whole.size.iter().all(largest_hold) {
+            return None;
+        }
+        if self.obstacle(&whole, role).is_none() { Some(whole) } else { self.split(&whole) }
+    }
 }
 
 /// Whether this many of a job's tasks fit idle nodes at once, and keep the job's rules to be together or apart.

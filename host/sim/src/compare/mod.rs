@@ -118,10 +118,8 @@ impl CompareCommand {
 
         let wants_schedule = self.output.schedule.is_some();
         let mut actual = wants_schedule.then(|| Schedule::new([ACTUAL; 3], 1.0)).transpose()?;
-        if is_replay {
-            let measured = actual::measure(&input.trace, &self.rack, actual.as_mut())?;
-            report.actual =
-                measured.map(|it| Row::new([ACTUAL; 3], Ok(Outcome { seeds: vec![it], ..Outcome::default() })));
+        if is_replay && let Some(measured) = actual::measure(&input.trace, &self.rack, actual.as_mut())? {
+            report.set_actual(Row::new([ACTUAL; 3], Ok(Outcome { seeds: vec![measured], ..Outcome::default() })));
         }
         let mut schedules = Vec::from_iter(actual);
 

@@ -153,6 +153,9 @@ impl fmt::Display for SkipCause {
 pub(crate) struct Skipped {
     pub(crate) cause: SkipCause,
     pub(crate) rows: usize,
+    /// More than the rows if one of those is an array that still waits.
+    #[serde(skip)]
+    pub(crate) jobs: usize,
     pub(crate) first_line: usize,
 }
 
@@ -160,6 +163,8 @@ pub(crate) struct Skipped {
 pub(crate) struct Workload {
     /// In the order of the file.
     pub(crate) jobs: Vec<Job>,
+    /// Jobs that arrive before this are left over from a time of which the trace tells nothing else.
+    pub(crate) opening: Time,
     skipped: BTreeMap<SkipCause, Skipped>,
     /// The [CPU time](Job::cpu_time) of the skipped rows, as far as it is known.
     skipped_cpu_time: f64,
@@ -179,8 +184,14 @@ impl Workload {
     }
 
     pub(crate) fn skip(&mut self, line: usize, cause: SkipCause) {
-        let skipped = self.skipped.entry(cause).or_insert(Skipped { cause, rows: 0, first_line: line });
+        self.skip_several(line, cause, 1);
+    }
+
+    /// Skips a row that stands for this many jobs.
+    pub(crate) fn skip_several(&mut self, line: usize, cause: SkipCause, jobs: usize) {
+        let skipped = self.skipped.entry(cause).or_insert(Skipped { cause, rows: 0, jobs: 0, first_line: line });
         skipped.rows += 1;
+        skipped.jobs += jobs;
         skipped.first_line = skipped.first_line.min(line);
     }
 
@@ -221,9 +232,9 @@ impl Workload {
 
     /// The share of the jobs that was skipped, and the share of the CPU time.
     pub(crate) fn skipped_shares(&self) -> (f64, f64) {
-        let rows = self.skipped().filter(|it| it.cause != SkipCause::Repeated).map(|it| it.rows as f64).sum();
+        let jobs = self.skipped().filter(|it| it.cause != SkipCause::Repeated).map(|it| it.jobs as f64).sum();
         let share = |skipped: f64, kept: f64| if skipped > 0.0 { skipped / (skipped + kept) } else { 0.0 };
-        (share(rows, self.jobs.len() as f64), share(self.skipped_cpu_time, self.jobs.iter().map(Job::cpu_time).sum()))
+        (share(jobs, self.jobs.len() as f64), share(self.skipped_cpu_time, self.jobs.iter().map(Job::cpu_time).sum()))
     }
 
     pub(crate) fn has_rows(&self) -> bool {

@@ -9,7 +9,7 @@ use apportion_types::{Constraint, GPUS, Quantity, check_label};
 
 use super::dates::Clock;
 use super::sheet::{Cell, Column, Row, Sheet};
-use super::{CPU_HEADINGS, GPU_HEADINGS, MEM_HEADINGS, MODEL, Reading, Times, slurm};
+use super::{CPU_HEADINGS, GPU_HEADINGS, MODEL, Reading, Times, slurm};
 use crate::compare::workload::{CPUS, Job, MEM, Shape, SkipCause, Workload};
 use crate::text::{counted, quoted};
 
@@ -145,7 +145,7 @@ impl Columns {
             time_limit: sheet.column(&["time_limit"])?,
             after: sheet.column(&["after"])?,
             cpus: sheet.column(CPU_HEADINGS)?,
-            mem: sheet.column(MEM_HEADINGS)?,
+            mem: sheet.memory_column()?,
             gpus: sheet.column(GPU_HEADINGS)?,
             gpu_share: sheet.column(&["gpu_milli"])?,
             models: sheet.column(&[MODEL, "gpu_spec"])?,

@@ -25,6 +25,23 @@ use crate::text;
 
 const CPU_HEADINGS: &[&str] = &["cpus", "cpu", "cores", "cpu_milli"];
 const MEM_HEADINGS: &[&str] = &["mem", "memory", "mem_mib", "memory_mib"];
+/// Headings that name the unit of their bare numbers.
+const MEM_UNIT_HEADINGS: &[&str] = &[
+    "mem_kb",
+    "memory_kb",
+    "mem_kib",
+    "memory_kib",
+    "mem_mb",
+    "memory_mb",
+    "mem_gb",
+    "memory_gb",
+    "mem_gib",
+    "memory_gib",
+    "mem_tb",
+    "memory_tb",
+    "mem_tib",
+    "memory_tib",
+];
 const GPU_HEADINGS: &[&str] = &["gpus", "gpu", "num_gpu"];
 /// The attribute that holds a node's kind of GPU.
 const MODEL: &str = "model";
@@ -174,8 +191,11 @@ pub(super) fn parse_trace(text: &str, machine: Option<Machine>, reading: &mut Re
     } else if let Some(mut workload) = slurm::parse_jobs(text, reading)? {
         let machine = slurm::match_up(&mut workload, machine, reading)?;
         (workload, machine)
-    } else if let Some(workload) = job_list::parse(text, reading)? {
-        (workload, sized(machine)?.context("a list of jobs does not describe the nodes; give them with --nodes FILE")?)
+    } else if let Some(mut workload) = job_list::parse(text, reading)? {
+        let machine =
+            sized(machine)?.context("a list of jobs does not describe the nodes; give them with --nodes FILE")?;
+        slurm::admit_mixed_nodes(&mut workload, &machine, reading);
+        (workload, machine)
     } else if swf::resembles(text) {
         let swf::Log { header, workload } = swf::parse(text, reading.times)?;
         (workload, sized(machine)?.map_or_else(|| header.machine(), Ok)?)

@@ -8,7 +8,7 @@ use apportion_types::{Attributes, Quantity};
 
 use super::dates::Clock;
 use super::sheet::{Cell, Column, Row, Sheet};
-use super::{CPU_HEADINGS, GPU_HEADINGS, MEM_HEADINGS, MODEL, Reading, slurm};
+use super::{CPU_HEADINGS, GPU_HEADINGS, MODEL, Reading, slurm};
 use crate::compare::machine::{MAX_NODES, Machine, NodeChange, NodeGroup};
 use crate::play;
 use crate::text::{counted, quoted};
@@ -112,7 +112,7 @@ impl Columns {
         Ok(Self {
             name: sheet.column(&["name", "hostname", "sn"])?,
             cpus: sheet.column(CPU_HEADINGS)?,
-            mem: sheet.column(MEM_HEADINGS)?,
+            mem: sheet.memory_column()?,
             gpus: sheet.column(GPU_HEADINGS)?,
             model: sheet.column(&[MODEL])?,
             attributes: sheet.column(&["attributes"])?,

@@ -8,6 +8,7 @@ use apportion_types::{Quantity, check_label, parse_duration};
 use csv::StringRecord;
 
 use super::dates::Clock;
+use super::{MEM_HEADINGS, MEM_UNIT_HEADINGS};
 use crate::text::{self, quoted};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -84,6 +85,12 @@ impl<'a> Sheet<'a> {
             bail!("line {}: the columns `{name}` and `{other}` give the same thing; keep one", self.header.line);
         }
         Ok(self.first_column(names))
+    }
+
+    /// The column for [`Cell::size`] that says how much memory a job or a node has.
+    pub(super) fn memory_column(&mut self) -> Result<Column> {
+        let plain = self.column(MEM_HEADINGS)?;
+        Ok(if plain.exists() { plain } else { self.first_column(MEM_UNIT_HEADINGS) })
     }
 
     /// The column with the first of these names that any has. Slurm prints a field as often as it is asked to.
@@ -255,9 +262,18 @@ impl<'a> Cell<'a> {
         Ok(Quantity::from_f64(self.number()? / scale)?)
     }
 
-    /// Mebibytes, or a size with a unit, as `run --mem` takes it.
+    /// A size with a unit, as `run --mem` takes it, or a number in the unit that the heading names, or else in mebibytes.
     pub(super) fn size(self) -> Result<Quantity> {
-        if self.has_unit() { Ok(Quantity::from_size(self.text)?) } else { self.amount() }
+        if self.has_unit() {
+            return Ok(Quantity::from_size(self.text)?);
+        }
+        let mebibytes = match self.column.name.rsplit('_').next() {
+            Some("kb" | "kib") => 1.0 / 1024.0,
+            Some("gb" | "gib") => 1024.0,
+            Some("tb" | "tib") => 1024.0 * 1024.0,
+            _ => 1.0,
+        };
+        Ok(Quantity::from_f64(self.number()? * mebibytes)?)
     }
 
     /// Seconds, or a time with units or colons, as `run --time` takes it.
@@ -306,7 +322,7 @@ impl<'a> Cell<'a> {
 /// Which of `names` a heading is, whatever its letter case and its way of joining words.
 fn name_of<'a>(heading: &str, names: &[&'a str]) -> Option<&'a str> {
     fn letters(text: &str) -> impl Iterator<Item = char> {
-        text.chars().filter(|&c| !c.is_whitespace() && c != '_' && c != '-').map(|c| c.to_ascii_lowercase())
+        text.chars().filter(|&c| !c.is_whitespace() && !"_-()[]".contains(c)).map(|c| c.to_ascii_lowercase())
     }
     names.iter().copied().find(|name| letters(name).eq(letters(heading)))
 }

@@ -72,7 +72,7 @@ impl Report {
     fn finding(&self, load: f64) -> Option<Finding> {
         let (ranking, baseline, metric) = (self.ranking(load), self.baseline_at(load), &self.deciding_metric);
         let value = |row: &Row| row.mean(metric).map(|mean| quantity(mean, metric.about().unit));
-        let (&winner, others) = ranking.split_first()?;
+        let (&winner, others) = ranking.split_first().filter(|_| !self.is_all_skipped())?;
         let (title, name, best) = (metric.about().title, self.label(winner), value(winner)?);
         let actual = self.actual.as_ref().filter(|_| load == 1.0).and_then(value);
         let is_equal = |row: &Row| row.mean(metric) == winner.mean(metric);

@@ -25,6 +25,8 @@ use crate::text::counted;
 
 /// If this share of the jobs or of their CPU time is skipped, the rest may be a much lighter load than the site had.
 const MAX_QUIETLY_SKIPPED: f64 = 0.1;
+/// Anything above this shows as more than 100%.
+const MAX_UTILISATION_PCT: f64 = 100.005;
 const MAX_GROUPS_SHOWN: usize = 10;
 
 #[derive(Debug, Serialize)]
@@ -43,7 +45,7 @@ pub(crate) struct Report {
     pub(super) resamples: Option<Resamples>,
     skipped: Vec<Skipped>,
     pub(super) notes: Vec<String>,
-    pub(super) actual: Option<Row>,
+    actual: Option<Row>,
     pub(super) results: Vec<Row>,
     /// Whether each seed has a workload of its own, as with a made-up one or in a fill.
     #[serde(skip)]
@@ -84,8 +86,29 @@ impl Report {
         }
     }
 
+    /// Adds what really happened, with a warning ahead of all others if the nodes could not have done that.
+    pub(super) fn set_actual(&mut self, actual: Row) {
+        let excesses = actual
+            .spreads()
+            .filter(|(metric, it)| matches!(metric, Metric::Utilisation(_)) && it.mean > MAX_UTILISATION_PCT);
+        let excesses =
+            Vec::from_iter(excesses.map(|(metric, it)| format!("{} was {:.2}%", metric.about().title, it.mean)));
+        if !excesses.is_empty() {
+            let cause = "Nodes are missing from the list, or jobs shared what a replay gives to one at a time, so replayed waits are too long";
+            self.warnings.insert(
+                0,
+                format!("The jobs really held more than these nodes have: {}. {cause}.", excesses.join(", ")),
+            );
+        }
+        self.actual = Some(actual);
+    }
+
     pub(super) fn has_failures(&self) -> bool {
         self.results.iter().any(|row| row.error.is_some())
+    }
+
+    fn is_all_skipped(&self) -> bool {
+        self.jobs == 0 && !self.skipped.is_empty()
     }
 
     /// What was run, in a sentence.
@@ -105,8 +128,9 @@ impl Report {
 
     /// All that the reader should know before believing the figures.
     fn remarks(&self) -> impl Iterator<Item = String> {
-        let skipped = self.skipped.iter().map(|Skipped { cause, rows, first_line }| {
-            format!("Skipped {}, first on line {first_line}: {cause}.", counted(*rows, "row"))
+        let skipped = self.skipped.iter().map(|Skipped { cause, rows, jobs, first_line }| {
+            let jobs = if jobs > rows { format!(" with {}", counted(*jobs, "job")) } else { String::new() };
+            format!("Skipped {}{jobs}, first on line {first_line}: {cause}.", counted(*rows, "row"))
         });
         skipped.chain(self.notes.iter().cloned())
     }
@@ -119,6 +143,8 @@ impl Report {
     fn shown_metrics(&self) -> Vec<Vec<&Metric>> {
         let is_shown = |metric: &&Metric| match metric {
             Metric::JobsCompleted => true,
+            // With no job, a wait of zero would read as a perfect result.
+            _ if self.is_all_skipped() => false,
             _ if **metric == self.deciding_metric => true,
             Metric::MeanWait => self.fill_pct.is_none(),
             Metric::Rounds | Metric::P99Decision => false,
@@ -213,7 +239,7 @@ impl Report {
 fn warning_on_skips(trace: &Trace) -> Option<String> {
     let (jobs, cpu_time) = trace.workload.skipped_shares();
     let skipped = trace.workload.skipped().filter(|it| it.cause != SkipCause::Repeated);
-    let commonest = skipped.max_by_key(|it| it.rows).filter(|_| jobs.max(cpu_time) >= MAX_QUIETLY_SKIPPED)?;
+    let commonest = skipped.max_by_key(|it| it.jobs).filter(|_| jobs.max(cpu_time) >= MAX_QUIETLY_SKIPPED)?;
     let work = if cpu_time > 0.0 { format!(", with {:.0}% of the CPU time,", 100.0 * cpu_time) } else { String::new() };
     Some(format!(
         "{:.0}% of the jobs{work} were skipped, so these results are for part of the trace only. The commonest cause: {}.",

@@ -1,5 +1,6 @@
 mod answers;
 mod damage;
+mod exports;
 mod fills;
 mod recordings;
 mod replays;

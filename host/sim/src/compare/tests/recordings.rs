@@ -65,6 +65,9 @@ fn the_policies_in_force_are_the_default_and_the_baseline() {
         ("", &["drf:lend=true"][..], 0),
         ("--allocator fifo", &["fifo", "drf:lend=true"], 1),
         ("--allocator drf:lend=true,fifo", &["drf:lend=true", "fifo"], 0),
+        ("--allocator fairshare,drf", &["fairshare:lend=true", "drf:lend=true"], 1),
+        ("--allocator drf,fairshare --baseline fairshare", &["drf:lend=true", "fairshare:lend=true"], 1),
+        ("--allocator drf --sweep lend=true", &["drf:lend=true"], 0),
         ("--allocator fifo --baseline fifo", &["fifo", "drf:lend=true"], 0),
     ] {
         let (report, schedule) = compare("", &text, options).unwrap();
@@ -74,6 +77,13 @@ fn the_policies_in_force_are_the_default_and_the_baseline() {
         assert_eq!((json!(names), &report["findings"][0]["baseline"]), (json!(allocators), &json!(baseline)));
         assert_eq!(schedule.lines().nth(1).unwrap(), "(actual),(actual),(actual),1,5,,,a,0,2,9,2,n");
     }
+}
+
+#[test]
+fn a_setting_that_is_given_wins_over_the_recorded_one() {
+    let text = lending(json!({"source": "drf", "settings": {"lend": true}}));
+    let report = compare("", &text, "--allocator drf:lend=false").unwrap().0.to_string();
+    assert!(report.contains("FAILED drf:lend=false"), "{report}");
 }
 
 #[test]

@@ -128,7 +128,14 @@ impl Record {
         let cpus = self.count(&["CPUs", "Procs"])?.unwrap_or(cores.saturating_mul(threads));
         // A site may schedule whole cores, and then counts those as CPUs.
         let per_core = if cpus == cores { 1 } else { threads };
-        Ok(cpus.saturating_sub(self.count(&["CoreSpecCount"])?.unwrap_or(0).saturating_mul(per_core)))
+        let set_aside = match self.text(&["CpuSpecList"]) {
+            "" => self.count(&["CoreSpecCount"])?.unwrap_or(0).saturating_mul(per_core),
+            list => {
+                let listed = hostlist::expand(&format!("cpu[{list}]")).context("CpuSpecList")?.len() as u32;
+                if cpus == cores { listed.div_ceil(threads.max(1)) } else { listed }
+            }
+        };
+        Ok(cpus.saturating_sub(set_aside))
     }
 
     /// Carries out a record that groups nodes into a set, into a partition or under a switch.

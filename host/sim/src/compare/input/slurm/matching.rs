@@ -7,7 +7,7 @@ use apportion_core::{MAX_GPUS, Time};
 use apportion_types::{Attributes, Constraint, GPUS, Quantity, Role};
 use rustc_hash::FxHashMap;
 
-use super::{PARTITION, SINFO_COMMAND, YES};
+use super::{PARTITION, SINFO_COMMAND, YES, choices};
 use crate::compare::input::Reading;
 use crate::compare::machine::{MAX_NODES, Machine, NodeGroup};
 use crate::compare::workload::{CPUS, MEM, Shape, Workload};
@@ -30,7 +30,7 @@ pub(in crate::compare::input) fn match_up(
     reading: &mut Reading,
 ) -> Result<Machine> {
     let mut warn = |guess: &str| reading.warnings.push(format!("{guess} Give --nodes the output of {SINFO_COMMAND}."));
-    let machine = match machine {
+    let mut machine = match machine {
         None => {
             warn("The nodes are a guess: enough for each partition's busiest moment, each fit for its largest job.");
             guess_nodes(workload)?
@@ -45,7 +45,9 @@ pub(in crate::compare::input) fn match_up(
     let unlisted = Vec::from_iter([MEM, GPUS].into_iter().filter(|it| machine.total(it) == 0.0).filter(wanted));
     unlisted.iter().for_each(|name| warn(&format!("No node has any {name}, so what jobs need of that is ignored.")));
 
-    let (mut admitting, mut unknown) = (FxHashMap::default(), BTreeSet::new());
+    choices::mark_nodes(workload, &mut machine)?;
+    choices::admit_mixed_nodes(workload, &machine, reading);
+    let (mut admitting, mut unknown, mut is_any_uneven) = (FxHashMap::default(), BTreeSet::new(), false);
     workload.reshape(|shape| {
         let mut constraints = shape.constraints.clone();
         // One that every node passes would only slow the replay down.
@@ -58,8 +60,13 @@ pub(in crate::compare::input) fn match_up(
         let mut shape = Shape { size, constraints, ..shape.clone() };
         let could_share = machine.groups.iter().any(|group| group.room_on_each(&shape, &Role::default()) > 1);
         shape.apart.take_if(|_| !could_share);
-        Some(shape)
+        Some(machine.split_unevenly(&shape).inspect(|_| is_any_uneven = true).unwrap_or(shape))
     });
+    if is_any_uneven {
+        reading.notes.push(
+            "Jobs that fit their nodes only in unequal parts run as gangs whose members may share a node.".into(),
+        );
+    }
     if !unknown.is_empty() {
         let more = if unknown.len() > MAX_NAMES_LISTED { " and more" } else { "" };
         let names = Vec::from_iter(unknown.into_iter().take(MAX_NAMES_LISTED)).join(", ");

@@ -2,6 +2,7 @@
 //!
 //! A node can be in several partitions and have several features, so each of those is an attribute of its own.
 
+mod choices;
 mod conf;
 pub(crate) mod hostlist;
 mod matching;
@@ -12,12 +13,14 @@ mod sinfo;
 #[cfg(test)]
 mod tests;
 mod tres;
+mod window;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use apportion_core::Time;
 
+pub(super) use self::choices::admit_mixed_nodes;
 pub(super) use self::matching::{lacks_sizes, match_up};
 pub(super) use self::sacct::parse as parse_jobs;
 use super::Reading;
@@ -30,6 +33,7 @@ pub(super) const SINFO_COMMAND: &str = "`sinfo -N -o '%N|%P|%c|%m|%G|%f'`";
 /// The value of each attribute that stands for a partition or a feature.
 pub(super) const YES: &str = "yes";
 const PARTITION: &str = "partition.";
+const FEATURE: &str = "feature.";
 
 /// Gives nothing if the text is not one of Slurm's.
 pub(super) fn parse_nodes(text: &str, reading: &mut Reading) -> Result<Option<Machine>> {
@@ -41,7 +45,7 @@ pub(super) fn partition_attribute(partition: &str) -> String {
 }
 
 fn feature_attribute(feature: &str) -> String {
-    format!("feature.{feature}")
+    format!("{FEATURE}{feature}")
 }
 
 /// Whether `id` is that of a step of a job, as `7_1.batch` is of `7_1`.

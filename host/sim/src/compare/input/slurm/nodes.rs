@@ -7,7 +7,7 @@ use apportion_core::MAX_GPUS;
 use apportion_types::{Attributes, Constraint, Quantity};
 
 use super::tres::Tres;
-use super::{YES, feature_attribute, partition_attribute, split_list};
+use super::{YES, choices, feature_attribute, partition_attribute, split_list};
 use crate::compare::RACK;
 use crate::compare::input::MODEL;
 use crate::compare::machine::{MAX_NODES, Machine, NodeGroup};
@@ -31,7 +31,8 @@ impl Node {
         // This passes over `(null)`, and whatever else no job could be constrained to.
         let marks = split_list(features).map(feature_attribute).filter(|name| Constraint::has(name).is_ok()).collect();
         let amounts = [Quantity::whole(cpus), mem, Quantity::whole(gpus)];
-        Ok(Self { amounts, model: gres.model().map(str::to_owned), rack: None, marks })
+        let model = Some(Vec::from_iter(gres.models()).join(choices::AND)).filter(|model| !model.is_empty());
+        Ok(Self { amounts, model, rack: None, marks })
     }
 
     pub(super) fn join_partition(&mut self, partition: &str) {

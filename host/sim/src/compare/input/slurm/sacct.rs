@@ -1,6 +1,6 @@
 //! The output of `sacct -P`, with whichever fields were chosen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::mending::{AMBIGUOUS, Mender};
 use super::tres::{self, Tres};
-use super::{feature_attribute, hostlist, is_one_of, is_step_name, note_on_steps, partition_attribute};
+use super::{choices, hostlist, is_one_of, is_step_name, note_on_steps, partition_attribute, window};
 use crate::compare::input::dates::Clock;
 use crate::compare::input::sheet::{Cell, Column, Row, Sheet};
 use crate::compare::input::{CPU_HEADINGS, GPU_HEADINGS, MODEL, Reading, Times, seconds};
@@ -54,13 +54,18 @@ struct Columns {
 #[allow(clippy::large_enum_variant, reason = "there is only one at a time")]
 enum Entry {
     Step,
-    Skipped(SkipCause),
+    /// With the number of jobs that the row stands for.
+    Skipped(SkipCause, usize),
     /// A job that has not ended has the run time that it has had so far, if the row tells.
     Job {
         job: Job,
         has_ended: bool,
+        caveats: Caveats,
     },
 }
+
+/// The ways in which a replay departs from what a job needed, each as the start of a note.
+type Caveats = BTreeSet<String>;
 
 /// Gives nothing if the text has no header that `sacct` would print.
 pub(in crate::compare::input) fn parse(text: &str, reading: &mut Reading) -> Result<Option<Workload>> {
@@ -79,13 +84,15 @@ pub(in crate::compare::input) fn parse(text: &str, reading: &mut Reading) -> Res
     columns.check(reading)?;
 
     let (mut workload, mut unended, mut steps) = (Workload::default(), Vec::new(), 0);
+    let mut jobs_by_caveat = BTreeMap::<_, usize>::new();
     let mut mender = Mender::of(&mut sheet);
     sheet.for_each_ragged_row(|line| {
         mender.add(line, |readings| {
             match columns.only_meaning(readings, reading.times, &clock)? {
                 Entry::Step => steps += 1,
-                Entry::Skipped(cause) => workload.skip(readings[0].line, cause),
-                Entry::Job { job, has_ended } => {
+                Entry::Skipped(cause, jobs) => workload.skip_several(readings[0].line, cause, jobs),
+                Entry::Job { job, has_ended, caveats } => {
+                    caveats.into_iter().for_each(|caveat| *jobs_by_caveat.entry(caveat).or_default() += 1);
                     unended.extend((!has_ended).then_some(job.line));
                     workload.add(job.line, Ok(job));
                 }
@@ -105,6 +112,12 @@ pub(in crate::compare::input) fn parse(text: &str, reading: &mut Reading) -> Res
     reading.notes.extend(note_on_steps(steps));
     if unended > 0 && reading.times == Times::Needed {
         reading.notes.push(format!("Replayed as far as they had run: {} that had not ended.", counted(unended, "job")));
+    }
+    reading
+        .notes
+        .extend(jobs_by_caveat.into_iter().map(|(caveat, jobs)| format!("{caveat}: {}.", counted(jobs, "job"))));
+    if reading.times == Times::Needed {
+        reading.notes.extend(window::fit(&mut workload));
     }
     Ok(Some(workload))
 }
@@ -199,16 +212,16 @@ impl Columns {
 
     /// What a row means, if all its readings that make sense agree.
     fn only_meaning(&self, readings: &[Row], times: Times, clock: &Clock<'_>) -> Result<Entry> {
-        // Where they differ on the features, those probably have a bar, which is a choice and so is left open anyway.
+        // Where they differ on the features, there is no telling what the job asked for.
         let features = readings[0].text(self.features);
-        let features = if readings.iter().all(|row| row.text(self.features) == features) { features } else { "" };
+        let features = readings.iter().all(|row| row.text(self.features) == features).then_some(features);
         let mut meanings = readings.iter().filter_map(|row| self.entry(row, features, times, clock).ok());
         let Some(first) = meanings.next() else { return self.entry(&readings[0], features, times, clock) };
         ensure!(meanings.all(|other| other == first), AMBIGUOUS);
         Ok(first)
     }
 
-    fn entry(&self, row: &Row, features: &str, times: Times, clock: &Clock<'_>) -> Result<Entry> {
+    fn entry(&self, row: &Row, features: Option<&str>, times: Times, clock: &Clock<'_>) -> Result<Entry> {
         if self.is_step(row) {
             return Ok(Entry::Step);
         }
@@ -218,7 +231,7 @@ impl Columns {
             (moment(self.submit)?, moment(self.eligible)?, moment(self.start)?, moment(self.end)?);
         let elapsed =
             row.get(self.elapsed, |cell| (!is_one_of(cell, &["INVALID"])).then(|| duration(cell)).transpose())?;
-        let (elapsed, shape) = (elapsed.flatten(), self.shape(row, features)?);
+        let (elapsed, (shape, caveats)) = (elapsed.flatten(), self.shape(row, features)?);
         let run_time = elapsed.or_else(|| Some(end?.since(start?)));
         let has_started = (start.is_some() || !self.start.exists()) && !self.was_never_allocated(row, run_time);
         let start = start.or_else(|| Some(Time::from_millis(end?.as_millis() - elapsed?.as_millis() as i64)));
@@ -237,7 +250,7 @@ impl Columns {
         ];
         let obstacle = obstacles.into_iter().find(|&(holds, _)| holds && times == Times::Needed).map(|it| it.1);
         if let Some(cause) = obstacle.or((shape.amount(CPUS) == 0.0).then_some(SkipCause::NoSize)) {
-            return Ok(Entry::Skipped(cause));
+            return Ok(Entry::Skipped(cause, jobs_in(row.text(self.id))));
         }
         let role = [self.account, self.user, self.qos].into_iter().find(|&column| !row.text(column).is_empty());
         let job = Job {
@@ -252,7 +265,7 @@ impl Columns {
             run_time: run_time.unwrap_or_default(),
             ..Job::default()
         };
-        Ok(Entry::Job { job: job.started(start.filter(|_| knows_arrivals), row.text(self.hosts)), has_ended })
+        Ok(Entry::Job { job: job.started(start.filter(|_| knows_arrivals), row.text(self.hosts)), has_ended, caveats })
     }
 
     fn is_step(&self, row: &Row) -> bool {
@@ -297,7 +310,7 @@ impl Columns {
     }
 
     /// A task for each node, with an equal part of what the whole job had.
-    fn shape(&self, row: &Row, features: &str) -> Result<Shape> {
+    fn shape(&self, row: &Row, features: Option<&str>) -> Result<(Shape, Caveats)> {
         let tres = |column| row.get(column, |cell| Tres::parse(cell.text)).map(Option::unwrap_or_default);
         let (allocated, requested) = (tres(self.allocated)?, tres(self.requested)?);
         let gres = row.get(self.gres, |cell| Tres::parse_gres(cell.text))?.unwrap_or_default();
@@ -314,32 +327,53 @@ impl Columns {
         let asked_mem = row.get(self.mem, |cell| requested_memory(cell.text, cpus, tasks))?;
         let mem = allocated.mem.or(asked_mem).or(requested.mem).unwrap_or_default();
         let gpus = allocated.gpus().or(gres.gpus()).or(requested.gpus()).unwrap_or(0);
-        let each = |all: Quantity| Quantity::from_thousandths(all.thousandths() / i64::from(tasks));
+        // Members are equal and cannot have parts of several GPUs, so 5 GPUs on 2 nodes take 5 members.
+        let members = (tasks..=gpus.min(Demand::MAX_COUNT)).find(|&count| gpus.is_multiple_of(count)).unwrap_or(tasks);
+        let each = |all: Quantity| Quantity::from_thousandths(all.thousandths() / i64::from(members));
+        let gpus_each =
+            if gpus < members { each(Quantity::whole(gpus)) } else { Quantity::whole(gpus.div_ceil(members)) };
 
         // What a job was given says what it needs only if the file does not say what it asked for.
-        let model = if self.requested.exists() { requested.model() } else { allocated.model() };
-        Ok(Shape {
-            count: tasks,
-            gang: tasks > 1,
-            apart: (tasks > 1).then(|| "hostname".to_owned()),
-            is_divisible: nodes.is_none(),
-            constraints: self.constraints(row, features, model),
-            ..Shape::of([
-                (CPUS, each(Quantity::whole(cpus))),
-                (MEM, each(mem)),
-                (GPUS, Quantity::whole(gpus.div_ceil(tasks))),
-            ])
-        })
-    }
+        let models = if self.requested.exists() { requested.models() } else { allocated.models() };
+        let features = features.and_then(choices::features);
+        let others = [&allocated, &gres, &requested].into_iter().flat_map(|tres| &tres.others);
+        let mut caveats =
+            Caveats::from_iter(others.map(|name| format!("Replayed without their need of {}", quoted(name))));
+        let departures = [
+            (features.is_none(), "Not held to their Constraints, which a replay cannot express"),
+            (models.len() > 1, "Not held to their models of GPU, since they have several"),
+            (
+                members > tasks,
+                "Replayed as gangs whose members may share a node, since their GPUs do not divide evenly",
+            ),
+        ];
+        caveats.extend(departures.into_iter().filter(|&(holds, _)| holds).map(|(_, caveat)| caveat.to_owned()));
 
-    /// Constraints have no way to say "one of these partitions" or "one of these features", so such a choice is left open.
-    fn constraints(&self, row: &Row, features: &str, model: Option<&str>) -> Vec<Constraint> {
-        let partition = Some(row.text(self.partition)).filter(|name| !name.is_empty()).map(partition_attribute);
-        let features = Some(features).filter(|text| !text.contains(['|', '[', '(', '*']));
-        let features = features.into_iter().flat_map(|text| text.split(['&', ','])).filter(|name| !name.is_empty());
-        let marks = partition.into_iter().chain(features.map(feature_attribute)).map(|name| Constraint::has(&name));
-        marks.chain(model.map(|model| format!("{MODEL}={model}").parse())).flatten().collect()
+        let partition = Some(row.text(self.partition)).filter(|name| !name.is_empty());
+        let partition = partition.and_then(|name| Constraint::has(&partition_attribute(name)).ok());
+        let model = models.first().filter(|_| models.len() == 1).and_then(|it| format!("{MODEL}={it}").parse().ok());
+        let shape = Shape {
+            count: members,
+            gang: members > 1,
+            apart: (tasks > 1 && members == tasks).then(|| "hostname".to_owned()),
+            is_divisible: nodes.is_none(),
+            constraints: partition.into_iter().chain(features.into_iter().flatten()).chain(model).collect(),
+            ..Shape::of([(CPUS, each(Quantity::whole(cpus))), (MEM, each(mem)), (GPUS, gpus_each)])
+        };
+        Ok((shape, caveats))
     }
+}
+
+/// How many tasks of an array an id such as `7_[1-99:2,200%4]` stands for. Slurm may have cut the list short.
+fn jobs_in(id: &str) -> usize {
+    let Some((_, list)) = id.split_once('[') else { return 1 };
+    let tasks_in = |range: &str| {
+        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+        let (first, last) = range.split_once('-')?;
+        let [first, last, step] = [first, last, step].map(|number| number.parse::<u32>().ok());
+        Some(last?.checked_sub(first?)?.checked_div(step?)? as usize + 1)
+    };
+    list.split(['%', ']']).next().unwrap_or(list).split(',').map(|range| tasks_in(range).unwrap_or(1)).sum()
 }
 
 /// Such as `7`, `7_1` in an array, or `7+1` for a part of a heterogeneous job.

@@ -107,7 +107,7 @@ fn a_job_with_all_of_a_nodes_memory_fits_it_though_slurm_has_rounded_that_up() {
 #[test]
 fn gpus_and_uneven_parts_are_shared_out() {
     let rows = "JobID|ElapsedRaw|AllocTRES\n1|5|cpu=10,gres/gpu:a=2,gres/gpu:b=2,node=3\n2|5|cpu=128,mem=8G";
-    assert_eq!(described(ANY_NODES, rows, size), ["3 x cpus:3.333;gpus:2", "2 x cpus:64;mem:4096"]);
+    assert_eq!(described(ANY_NODES, rows, size), ["4 x cpus:2.5;gpus:1", "2 x cpus:64;mem:4096"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Amounts as Slurm writes them: trackable resources (TRES) and generic ones (GRES).
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use apportion_types::Quantity;
 
@@ -16,6 +18,8 @@ pub(super) struct Tres<'a> {
     gpus: Option<u32>,
     /// Each model of GPU with its number.
     models: Vec<(&'a str, u32)>,
+    /// The names of whatever else has to be shared out, such as shards and licences.
+    pub(super) others: Vec<&'a str>,
 }
 
 impl<'a> Tres<'a> {
@@ -30,9 +34,13 @@ impl<'a> Tres<'a> {
                 "cpu" => tres.cpus = Some(count(amount)?),
                 "mem" => tres.mem = Some(memory(amount)?),
                 "gres/gpu" => tres.gpus = Some(count(amount)?),
+                // These two are measurements.
+                "gres/gpumem" | "gres/gpuutil" => {}
                 _ => {
                     if let Some(model) = name.strip_prefix("gres/gpu:") {
                         tres.models.push((model, count(amount)?));
+                    } else if amount != "0" && ["gres/", "license/", "bb/"].iter().any(|kind| name.starts_with(kind)) {
+                        tres.others.extend(name.split(':').next());
                     }
                 }
             }
@@ -44,10 +52,12 @@ impl<'a> Tres<'a> {
     pub(super) fn parse_gres(text: &'a str) -> Result<Self> {
         let mut tres = Self::default();
         for entry in split_list(text) {
-            let mut parts = entry.split('(').next().unwrap_or(entry).split(':').filter(|&part| part != "no_consume");
-            if !parts.next().is_some_and(|name| name.eq_ignore_ascii_case("gpu")) {
+            let mut parts = entry.split('(').next().unwrap_or(entry).split(':');
+            if let Some(name) = parts.next().filter(|name| !name.eq_ignore_ascii_case("gpu")) {
+                tres.others.extend((!name.is_empty()).then_some(name));
                 continue;
             }
+            let mut parts = parts.filter(|&part| part != "no_consume");
             let (model, number) = match (parts.next(), parts.next()) {
                 (Some(model), Some(number)) => (Some(model), count(number)?),
                 (Some(number), None) if number.bytes().all(|it| it.is_ascii_digit()) => (None, count(number)?),
@@ -64,10 +74,8 @@ impl<'a> Tres<'a> {
         self.gpus.or_else(|| self.models.iter().map(|&(_, number)| number).reduce(u32::saturating_add))
     }
 
-    /// The model, if all the GPUs are of one.
-    pub(super) fn model(&self) -> Option<&'a str> {
-        let &(model, _) = self.models.first()?;
-        self.models.iter().all(|&(other, _)| other == model).then_some(model)
+    pub(super) fn models(&self) -> BTreeSet<&'a str> {
+        self.models.iter().map(|&(model, _)| model).collect()
     }
 }
 
