@@ -145,10 +145,7 @@ async fn a_supervisor_names_its_sandbox_and_passes_on_no_blocked_signal_or_file(
     let mut cluster = Cluster::start().await;
     let title = cluster.output(shell("title", "tr '\\0' ' ' </proc/$PPID/cmdline")).await;
     assert_eq!(title.trim_end(), format!("apportion __supervise {}", cluster.dir.sandbox("title").display()));
-    // Whatever runs the tests may pass on files of its own.
-    let list = "ls /proc/$$/fd; true";
-    let inherited = std::process::Command::new("sh").args(["-c", list]).output().unwrap().stdout;
-    assert_eq!(cluster.output(shell("files", list)).await.as_bytes(), inherited);
+    assert_eq!(cluster.output(shell("files", "ls /proc/$$/fd; true")).await, "0\n1\n2\n");
     let argv = ["grep", "SigBlk", "/proc/self/status"].map(String::from).into();
     let launch = crate::master::with_command(shell("signals", ""), |command| command.argv = argv);
     assert_eq!(cluster.output(launch).await, "SigBlk:\t0000000000000000\n");
