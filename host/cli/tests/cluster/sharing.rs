@@ -165,7 +165,7 @@ fn what_is_damaged_too_large_or_no_component_is_refused() {
     let (other, _) = push("pack", &registry.reference("placer:other"));
     let stored = registry.file_of(pinned.rsplit(':').next().unwrap());
     fs::write(&stored, fs::read_to_string(&stored).unwrap().replace(&digest, &other)).unwrap();
-    run(&format!("plugin inspect {pinned}")).assert_error("Digest error");
+    run(&format!("plugin inspect {pinned}")).assert_error("the manifest is damaged");
 
     run(&format!("plugin push Cargo.toml {tagged}")).assert_error("no shipped policy has that name");
     run(&format!("plugin push ./Cargo.toml {tagged}")).assert_error("it is not a WebAssembly file");
