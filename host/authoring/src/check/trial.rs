@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use apportion_abi::reclaiming::Action;
 use apportion_abi::{Topics, Update};
-use apportion_core::{Grant, Outcome, Policy, PolicyKind, Proposal, RoundInput};
+use apportion_core::{Breach, Grant, Outcome, Policy, PolicyKind, Proposal, RoundInput};
 use apportion_runtime::Policies;
 
 use super::Lineup;
@@ -149,6 +150,12 @@ pub(super) fn faultless(proposal: Proposal) -> Result<Proposal, Finding> {
 /// The partners are sound, so a rejection is the checked policy's doing, unless a reclaimer's action got in the way.
 pub(super) fn rejection(outcome: &Outcome, proposal: &Proposal, snapshot: &[Update]) -> Option<Finding> {
     let rejection = outcome.first_rejection.filter(|_| !outcome.stale)?;
+    // A reclaimer is not told a running task's constraints, nor what the placer thinks of a move.
+    let is_for_a_move = outcome.first_rejected_grant.is_none()
+        && !proposal.actions().iter().any(|action| matches!(action, Action::Preempt(_)));
+    if is_for_a_move && matches!(rejection.what, Breach::UnmatchedAgent | Breach::RefusedMove) {
+        return None;
+    }
     let (picture, mut details) = (Picture::of(snapshot), Vec::new());
     if let Some(index) = outcome.first_rejected_grant {
         details.push(format!("Refused: {}", picture.grant(proposal, &proposal.grants()[index])));
