@@ -1,0 +1,1 @@
+//! The master as a Kubernetes scheduler.

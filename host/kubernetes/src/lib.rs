@@ -1,0 +1,1 @@
+//! The rules by which Kubernetes allows a pod on a node.
