@@ -1,5 +1,6 @@
-//! Tasks and operations that carry more than one message to the master could.
+//! Calls, replies, tasks and operations that are unusually large.
 
+use apportion_process_kit::http::{Connection, JSON, PROTOBUF};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -62,5 +63,25 @@ fn unacknowledged_operations_of_any_size_outlast_a_restart_of_the_master() {
         let status = scheduler.next("UPDATE_OPERATION_STATUS")["status"].take();
         assert_eq!(status["state"], "OPERATION_FAILED");
         failed.insert(status["operation_id"].to_string());
+    }
+}
+
+#[test]
+fn a_call_takes_memory_in_proportion_to_its_size() {
+    let cluster = Cluster::start(&[]);
+    let before = cluster.master.peak_mib();
+    let padding = r#"{"a":0},"#.repeat(500_000);
+    for (path, encoding, body) in [
+        // An ACCEPT of 130,000 empty operations.
+        ("/api/v1/scheduler", PROTOBUF, [&b"\x22\xa0\xef\x0f"[..], &b"\x12\x00".repeat(130_000)].concat()),
+        ("/api/v1/scheduler", PROTOBUF, b"\x10\x63".repeat(6_000_000)),
+        ("/api/v1/scheduler", JSON, format!(r#"{{"unknown":[{padding}0]}}"#).into()),
+        ("/api/v1/scheduler", JSON, format!(r#"{{"revive":{{"roles":[{}""]}}}}"#, r#""","#.repeat(3_000_000)).into()),
+        ("/machine/down", JSON, format!(r#"[{{"unknown":[{padding}0]}}]"#).into()),
+        ("/reserve", JSON, (0..1_500_000).flat_map(|key| format!("{key}&").into_bytes()).collect()),
+    ] {
+        let reply = Connection::open(&cluster.address).request(&format!("POST {path}"), &[encoding], &body);
+        let grown = cluster.master.peak_mib() - before;
+        assert!(reply.status == 400 && grown < 128, "{} bytes to {path} took {grown} MiB: {reply:?}", body.len());
     }
 }

@@ -34,7 +34,7 @@ async fn requests_beyond_a_limit_are_refused_with_the_limit() {
     assert!(error.contains("more than 10000 roles"), "{error}");
 
     let nested = master.request(None, "POST /api/v1", &format!(r#"{{"x": {}"#, "[".repeat(100_000)));
-    assert!(nested.status == 400 && nested.body.contains("recursion limit"), "{nested:?}");
+    assert!(nested.status == 400 && nested.body.contains("this is not JSON"), "{nested:?}");
     let large = master.request(None, "POST /api/v1", &" ".repeat((16 << 20) + 1));
     assert!(large.status == 413 && large.body.contains("16777216 bytes"), "{large:?}");
 

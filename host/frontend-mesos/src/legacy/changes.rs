@@ -7,22 +7,23 @@ use apportion_mesos::{Encoding, Message, json};
 use axum::body::Body;
 use axum::http::StatusCode;
 use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::Post;
 use crate::api::Api;
 use crate::operator::operations::{self, Change};
 use crate::operator::{maintenance, quota, roles, teardown};
 
+const MAX_FORM_FIELDS: usize = 100;
+
 pub(super) async fn post(api: &Api, caller: Caller, route: Post, body: Body) -> Result<StatusCode, Error> {
     let body = read_body(body, MAX_CALL_BYTES).await?;
-    let form = || Parameters::parse(&body);
     match route {
-        Post::Teardown => teardown(api, caller, form().required("frameworkId")?.to_owned()).await,
-        Post::Reserve => operations::apply(api, Change::Reserve(operation(&form(), "resources")?)).await,
-        Post::Unreserve => operations::apply(api, Change::Unreserve(operation(&form(), "resources")?)).await,
-        Post::CreateVolumes => operations::apply(api, Change::Create(operation(&form(), "volumes")?)).await,
-        Post::DestroyVolumes => operations::apply(api, Change::Destroy(operation(&form(), "volumes")?)).await,
+        Post::Teardown => teardown(api, caller, form(&body)?.required("frameworkId")?.to_owned()).await,
+        Post::Reserve => operations::apply(api, Change::Reserve(operation(&form(&body)?, "resources")?)).await,
+        Post::Unreserve => operations::apply(api, Change::Unreserve(operation(&form(&body)?, "resources")?)).await,
+        Post::CreateVolumes => operations::apply(api, Change::Create(operation(&form(&body)?, "volumes")?)).await,
+        Post::DestroyVolumes => operations::apply(api, Change::Destroy(operation(&form(&body)?, "volumes")?)).await,
         Post::MachineDown => {
             maintenance::start(api, &list::<call::StartMaintenance>("machines", &body)?.machines).await
         }
@@ -54,22 +55,32 @@ async fn message<M: Message>(body: Body) -> Result<M, Error> {
     Ok(Encoding::Json.decode(&read_body(body, MAX_CALL_BYTES).await?)?)
 }
 
+fn form(body: &[u8]) -> Result<Parameters, Error> {
+    if body.split(|&byte| byte == b'&').count() > MAX_FORM_FIELDS {
+        return Err(Error::bad_request(format!("the form has more than {MAX_FORM_FIELDS} fields")));
+    }
+    Ok(Parameters::parse(body))
+}
+
 /// Reads an array as the message whose only field it is.
 fn list<M: Message>(field: &str, text: &[u8]) -> Result<M, Error> {
-    Ok(json::from_value(&json!({ field: array(field, text)? }))?)
+    object(&[array_member(field, text)?])
 }
 
 fn operation<M: Message>(form: &Parameters, field: &str) -> Result<M, Error> {
-    let mut call = Map::new();
-    call.insert("agent_id".to_owned(), json!({ "value": form.required("slaveId")? }));
-    call.insert(field.to_owned(), array(field, form.required(field)?.as_bytes())?);
-    if let Some(source) = form.get("source") {
-        call.insert("source".to_owned(), array("source", source.as_bytes())?);
-    }
-    Ok(json::from_value(&call.into())?)
+    let agent = format!(r#""agent_id":{}"#, json!({ "value": form.required("slaveId")? }));
+    let mut members = vec![agent, array_member(field, form.required(field)?.as_bytes())?];
+    members.extend(form.get("source").map(|source| array_member("source", source.as_bytes())).transpose()?);
+    object(&members)
 }
 
-fn array(field: &str, text: &[u8]) -> Result<Value, Error> {
-    let items = serde_json::from_slice::<Value>(text).ok().filter(Value::is_array);
-    items.ok_or_else(|| Error::bad_request(format!("{field}: it must be a JSON array")))
+/// Messages are put together as text, since a tree of a client's JSON can take gigabytes.
+fn object<M: Message>(members: &[String]) -> Result<M, Error> {
+    Ok(Encoding::Json.decode(format!("{{{}}}", members.join(",")).as_bytes())?)
+}
+
+fn array_member(field: &str, text: &[u8]) -> Result<String, Error> {
+    let array = str::from_utf8(text).ok().filter(|text| json::is_array(text));
+    let array = array.ok_or_else(|| Error::bad_request(format!("{field}: it must be a JSON array")))?;
+    Ok(format!(r#""{field}":{array}"#))
 }

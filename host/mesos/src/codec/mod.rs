@@ -45,8 +45,8 @@ impl Encoding {
     }
 
     /// Reads untrusted input. The result has every required field and only known enum values, and an
-    /// error names the field. Messages nest at most 32 deep, and all lists together hold at most 131,072
-    /// messages.
+    /// error names the field. Messages nest at most 32 deep, all lists together hold at most 131,072
+    /// items, and the result takes memory in proportion to the input.
     pub fn decode<M: Message>(self, bytes: &[u8]) -> Result<M, Invalid> {
         match self {
             Self::Json => json::from_slice(bytes),
@@ -60,10 +60,11 @@ fn decode_protobuf<M: Message>(bytes: &[u8]) -> Result<M, Invalid> {
     M::decode(screened.as_slice()).map_err(|error| Invalid::new(error.to_string()))
 }
 
+static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    let descriptors = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+    DescriptorPool::decode(descriptors.as_slice()).expect("the build wrote valid descriptors")
+});
+
 fn descriptor<M: Message>() -> MessageDescriptor {
-    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        let descriptors = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-        DescriptorPool::decode(descriptors.as_slice()).expect("the build wrote valid descriptors")
-    });
     POOL.get_message_by_name(&M::full_name()).expect("only Mesos's messages are encoded")
 }

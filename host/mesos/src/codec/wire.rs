@@ -27,6 +27,21 @@ impl Raw<'_> {
     }
 }
 
+/// Takes the first occurrence off `bytes`. `None` if it is malformed.
+fn next_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Raw<'a>)> {
+    let (number, wire_type) = decode_key(bytes).ok()?;
+    let raw = match wire_type {
+        WireType::Varint => Raw::Varint(decode_varint(bytes).ok()?),
+        WireType::SixtyFourBit => Raw::Double(f64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?)),
+        WireType::LengthDelimited => {
+            let len = usize::try_from(decode_varint(bytes).ok()?).ok()?;
+            Raw::Bytes(bytes.split_off(..len)?)
+        }
+        _ => skip_field(wire_type, number, bytes, DecodeContext::default()).ok().map(|()| Raw::Other)?,
+    };
+    Some((number, raw))
+}
+
 /// The fields of one message.
 pub(super) struct Fields<'a>(Vec<(u32, Raw<'a>)>);
 
@@ -35,19 +50,14 @@ impl<'a> Fields<'a> {
     pub(super) fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let mut fields = Vec::new();
         while !bytes.is_empty() {
-            let (number, wire_type) = decode_key(&mut bytes).ok()?;
-            let raw = match wire_type {
-                WireType::Varint => Raw::Varint(decode_varint(&mut bytes).ok()?),
-                WireType::SixtyFourBit => Raw::Double(f64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?)),
-                WireType::LengthDelimited => {
-                    let len = usize::try_from(decode_varint(&mut bytes).ok()?).ok()?;
-                    Raw::Bytes(bytes.split_off(..len)?)
-                }
-                _ => skip_field(wire_type, number, &mut bytes, DecodeContext::default()).ok().map(|()| Raw::Other)?,
-            };
-            fields.push((number, raw));
+            fields.push(next_field(&mut bytes)?);
         }
         Some(Self(fields))
+    }
+
+    /// How much memory [`Fields::parse`] would take for these bytes. Finding that out takes none.
+    pub(super) fn memory_for(mut bytes: &[u8]) -> usize {
+        std::iter::from_fn(|| next_field(&mut bytes)).count() * size_of::<(u32, Raw<'_>)>()
     }
 
     /// The occurrences of a field, in order.

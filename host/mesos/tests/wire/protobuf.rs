@@ -42,3 +42,20 @@ fn nesting_and_lists_are_bounded() {
     let labels = b"\x0a\x02\x0a\x00".repeat((1 << 17) + 1);
     assert_refused(Protobuf.decode::<v1::Labels>(&labels), "labels: the lists hold more than");
 }
+
+#[test]
+fn parts_take_memory_in_proportion_to_the_input() {
+    let accept = |operations| Protobuf.decode::<v1::scheduler::call::Accept>(&b"\x12\x00".repeat(operations));
+    assert_eq!(accept(500).unwrap().operations.len(), 500);
+    assert_refused(accept(10_000), "operations: the message has so many parts");
+
+    let resource = v1::Resource { name: "cpus".into(), scalar: Some(Default::default()), ..Default::default() };
+    let task = |index| v1::TaskInfo {
+        task_id: v1::TaskId { value: format!("task-{index}") },
+        agent_id: v1::AgentId { value: "a".repeat(32) },
+        resources: vec![resource.clone(); 2],
+        ..Default::default()
+    };
+    let launch = v1::offer::operation::Launch { task_infos: (0..10_000).map(task).collect() };
+    assert!(Protobuf.decode(&Protobuf.encode(&launch)) == Ok(launch));
+}

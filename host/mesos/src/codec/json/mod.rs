@@ -16,10 +16,10 @@ mod read;
 mod write;
 
 use apportion_types::Invalid;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub use self::ascii::to_ascii;
-use super::path::Path;
 use super::{Message, decode_protobuf, descriptor};
 
 /// A message as a value, to be made part of a legacy endpoint's reply.
@@ -29,7 +29,12 @@ pub fn to_value<M: Message>(message: &M) -> Value {
 
 /// Reads a value as [`Encoding::decode`](crate::Encoding::decode) reads text.
 pub fn from_value<M: Message>(value: &Value) -> Result<M, Invalid> {
-    decode_protobuf(&read::message(&descriptor::<M>(), value, &Path::Root)?)
+    decode_protobuf(&read::message(descriptor::<M>(), value)?)
+}
+
+/// Whether the text is one JSON array and nothing else.
+pub fn is_array(text: &str) -> bool {
+    serde_json::from_str::<Vec<IgnoredAny>>(text).is_ok()
 }
 
 pub(super) fn to_vec<M: Message>(message: &M) -> Vec<u8> {
@@ -37,11 +42,17 @@ pub(super) fn to_vec<M: Message>(message: &M) -> Vec<u8> {
 }
 
 pub(super) fn from_slice<M: Message>(text: &[u8]) -> Result<M, Invalid> {
-    from_value(&parse(text)?)
+    // Text that is no JSON at all is called that, whatever else is wrong before the place where it breaks off.
+    serde_json::from_slice::<IgnoredAny>(text).map_err(not_json)?;
+    decode_protobuf(&read::message(descriptor::<M>(), &mut serde_json::Deserializer::from_slice(text))?)
 }
 
 pub(crate) fn parse(text: &[u8]) -> Result<Value, Invalid> {
-    serde_json::from_slice(text).map_err(|error| Invalid::new(format!("this is not JSON: {error}")))
+    serde_json::from_slice(text).map_err(not_json)
+}
+
+fn not_json(error: impl std::fmt::Display) -> Invalid {
+    Invalid::new(format!("this is not JSON: {error}"))
 }
 
 const WELL_FORMED: &str = "prost writes well-formed protobuf";

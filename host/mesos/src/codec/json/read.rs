@@ -1,11 +1,17 @@
-//! From JSON to protobuf. Required fields and bounds are checked afterwards, on the result.
+//! From JSON to protobuf, with no tree in between, which could be a hundred times as large as the text.
+//! Required fields and bounds are checked afterwards, on the result.
+
+use std::cell::Cell;
+use std::fmt;
 
 use apportion_types::{Invalid, printable};
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use prost_reflect::{Cardinality, FieldDescriptor, Kind, MessageDescriptor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+use super::not_json;
 use crate::codec::path::Path;
 use crate::codec::wire::Raw;
 
@@ -16,37 +22,150 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
         .with_decode_allow_trailing_bits(true),
 );
 
-pub(super) fn message(message: &MessageDescriptor, value: &Value, path: &Path<'_>) -> Result<Vec<u8>, Invalid> {
-    let mut out = Vec::new();
-    for (name, value) in object(value, path)? {
-        if let Some(descriptor) = message.get_field_by_name(name) {
-            field(&descriptor, value, &Path::Field(path, name), &mut out)?;
-        }
-    }
-    Ok(out)
+pub(super) fn message<'de>(message: MessageDescriptor, json: impl Deserializer<'de>) -> Result<Vec<u8>, Invalid> {
+    let (mut out, refusal) = (Vec::new(), Cell::new(None));
+    let read =
+        Reader { place: Place::Root(&message), path: &Path::Root, out: &mut out, refusal: &refusal }.deserialize(json);
+    read.map(|()| out).map_err(|error| refusal.take().unwrap_or_else(|| not_json(error)))
 }
 
-fn field(field: &FieldDescriptor, value: &Value, path: &Path<'_>, out: &mut Vec<u8>) -> Result<(), Invalid> {
-    match (field.kind(), value) {
-        (_, Value::Null) => Ok(()),
-        (Kind::Message(entry), _) if field.is_map() => {
-            for (key, value) in object(value, path)?.iter().filter(|(_, value)| !value.is_null()) {
-                let mut bytes = Vec::new();
-                Raw::Bytes(key.as_bytes()).write(entry.map_entry_key_field().number(), &mut bytes);
-                element(&entry.map_entry_value_field(), value, &Path::Field(path, key), &mut bytes)?;
-                Raw::Bytes(&bytes).write(field.number(), out);
+/// What a JSON value stands for.
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Root(&'a MessageDescriptor),
+    /// All of a field, which may be a list or a map.
+    Field(&'a FieldDescriptor),
+    /// One item of a list.
+    Item(&'a FieldDescriptor),
+}
+
+/// Reads one JSON value, and appends it to `out`.
+struct Reader<'a> {
+    place: Place<'a>,
+    path: &'a Path<'a>,
+    out: &'a mut Vec<u8>,
+    /// Why reading has stopped, since the parser would add a line and a column to an error that passed through it.
+    refusal: &'a Cell<Option<Invalid>>,
+}
+
+impl Reader<'_> {
+    fn inner<'b>(&'b self, place: Place<'b>, path: &'b Path<'b>, out: &'b mut Vec<u8>) -> Reader<'b> {
+        Reader { place, path, out, refusal: self.refusal }
+    }
+
+    /// Takes a scalar, or an empty stand-in for an array or object that has no business here.
+    fn leaf<E: Error>(self, value: impl Into<Value>) -> Result<(), E> {
+        let written = match (self.place, value.into()) {
+            (Place::Root(_), value) => Err(mismatch("an object", &value, self.path)),
+            (_, Value::Null) => Ok(()),
+            (Place::Field(field) | Place::Item(field), value) => scalar(field, &value, self.path, self.out),
+        };
+        written.map_err(|refusal| {
+            self.refusal.set(Some(refusal));
+            E::custom("refused")
+        })
+    }
+
+    fn members<'de, A: MapAccess<'de>>(&self, message: &MessageDescriptor, mut object: A) -> Result<Vec<u8>, A::Error> {
+        let mut out = Vec::new();
+        while let Some(name) = object.next_key::<String>()? {
+            let path = Path::Field(self.path, &name);
+            match message.get_field_by_name(&name) {
+                Some(field) => object.next_value_seed(self.inner(Place::Field(&field), &path, &mut out))?,
+                None => _ = object.next_value::<IgnoredAny>()?,
             }
-            Ok(())
         }
-        (_, Value::Array(items)) if field.is_list() => {
-            let mut items = items.iter().enumerate().filter(|(_, item)| !item.is_null());
-            items.try_for_each(|(index, item)| element(field, item, &Path::Index(path, index), out))
+        Ok(out)
+    }
+
+    fn entries<'de, A: MapAccess<'de>>(
+        self,
+        number: u32,
+        entry: &MessageDescriptor,
+        mut object: A,
+    ) -> Result<(), A::Error> {
+        let (key_number, value_field) = (entry.map_entry_key_field().number(), entry.map_entry_value_field());
+        while let Some(key) = object.next_key::<String>()? {
+            let (path, mut pair) = (Path::Field(self.path, &key), Vec::new());
+            object.next_value_seed(self.inner(Place::Item(&value_field), &path, &mut pair))?;
+            // A key whose value is `null` is left out.
+            if !pair.is_empty() {
+                Raw::Bytes(key.as_bytes()).write(key_number, &mut pair);
+                Raw::Bytes(&pair).write(number, self.out);
+            }
         }
-        _ => element(field, value, path, out),
+        Ok(())
     }
 }
 
-fn element(field: &FieldDescriptor, value: &Value, path: &Path<'_>, out: &mut Vec<u8>) -> Result<(), Invalid> {
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any JSON value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<(), A::Error> {
+        match self.place {
+            Place::Root(message) => *self.out = self.members(message, object)?,
+            Place::Field(field) | Place::Item(field) => match field.kind() {
+                Kind::Message(entry) if field.is_map() => self.entries(field.number(), &entry, object)?,
+                Kind::Message(message) => Raw::Bytes(&self.members(&message, object)?).write(field.number(), self.out),
+                _ => self.leaf::<A::Error>(Map::new())?,
+            },
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let field = match self.place {
+            Place::Field(field) if field.is_list() => field,
+            _ => return self.leaf(Value::Array(Vec::new())),
+        };
+        for index in 0.. {
+            let path = Path::Index(self.path, index);
+            let item = Reader { place: Place::Item(field), path: &path, out: self.out, refusal: self.refusal };
+            if items.next_element_seed(item)?.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        self.leaf(Value::Null)
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<(), E> {
+        self.leaf(value)
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<(), E> {
+        self.leaf(value)
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<(), E> {
+        self.leaf(value)
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<(), E> {
+        self.leaf(value)
+    }
+
+    fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
+        self.leaf(value)
+    }
+}
+
+fn scalar(field: &FieldDescriptor, value: &Value, path: &Path<'_>, out: &mut Vec<u8>) -> Result<(), Invalid> {
     let expected = |what| mismatch(what, value, path);
     let whole = |min: i128, max: i128| match integer(value) {
         // Truncation leaves the two's complement, which is how protobuf writes a negative number.
@@ -56,10 +175,7 @@ fn element(field: &FieldDescriptor, value: &Value, path: &Path<'_>, out: &mut Ve
     };
     let owned;
     let raw = match field.kind() {
-        Kind::Message(descriptor) => {
-            owned = message(&descriptor, value, path)?;
-            Raw::Bytes(&owned)
-        }
+        Kind::Message(_) => return Err(expected("an object")),
         Kind::String => Raw::Bytes(value.as_str().ok_or_else(|| expected("a string"))?.as_bytes()),
         Kind::Bytes => {
             owned = value.as_str().and_then(base64).ok_or_else(|| expected("base64"))?;
@@ -83,10 +199,6 @@ fn element(field: &FieldDescriptor, value: &Value, path: &Path<'_>, out: &mut Ve
     };
     raw.write(field.number(), out);
     Ok(())
-}
-
-fn object<'a>(value: &'a Value, path: &Path<'_>) -> Result<&'a Map<String, Value>, Invalid> {
-    value.as_object().ok_or_else(|| mismatch("an object", value, path))
 }
 
 fn boolean(value: &Value) -> Option<bool> {
