@@ -34,6 +34,7 @@ use crate::guard::{Guard, Pass, Peer};
 use crate::principal::Principal;
 use crate::refusal::{Refusal, RefusalLog, is_grpc};
 use crate::secret::Digest;
+use crate::unread::UnreadReplies;
 
 /// An HTTP/2 peer that goes silent is noticed within the sum of these two.
 pub(crate) const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -57,6 +58,10 @@ impl Line {
     pub fn hang_up(&self) {
         self.0.cancel();
     }
+
+    pub(crate) fn is_hung_up(&self) -> bool {
+        self.0.is_cancelled()
+    }
 }
 
 /// What a listener's connections share.
@@ -65,6 +70,7 @@ pub(crate) struct Site {
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) router: TowerToHyperService<Router>,
     pub(crate) refusals: RefusalLog,
+    pub(crate) unread: UnreadReplies,
     pub(crate) stopping: CancellationToken,
 }
 
@@ -124,6 +130,8 @@ impl Connection {
         let mut builder = Builder::new(TokioExecutor::new());
         // Some clients look headers up just as Mesos spells them.
         builder.http1().title_case_headers(true).header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES as usize);
+        // Otherwise a reply is copied to a buffer, where it would wait uncounted.
+        builder.http1().writev(true);
         builder
             .http2()
             .timer(TokioTimer::new())
@@ -176,9 +184,13 @@ impl Connection {
                 Err(refusal.answer(&head))
             }
         };
+        let (unread, line) = (self.site.unread.clone(), self.line.clone());
         async move {
             let mut response = match answer {
-                Ok(routed) => routed.await?,
+                Ok(routed) => {
+                    let (head, body) = routed.await?.into_parts();
+                    Response::from_parts(head, unread.count(body, line).await)
+                }
                 Err(refusal) => refusal,
             };
             if may_be_a_browser {

@@ -21,6 +21,7 @@ mod principals;
 mod refusal;
 mod secret;
 mod tls;
+mod unread;
 
 pub use callback::Callback;
 pub use connection::Line;

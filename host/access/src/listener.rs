@@ -48,6 +48,8 @@ impl Listener {
         let addresses: Vec<_> = lookup_host(listen).await.map_err(cannot_listen)?.collect();
         check_exposure(&addresses, options)?;
         let socket = TcpListener::bind(addresses.as_slice()).await.map_err(cannot_listen)?;
+        // After a failover every agent connects at once. The kernel lowers this to `net.core.somaxconn`.
+        rustix::net::listen(&socket, i32::MAX).map_err(|cause| cannot_listen(cause.into()))?;
         let local_addr = socket.local_addr().map_err(cannot_listen)?;
 
         let mut hosts = options.allowed_hosts.clone();
@@ -95,6 +97,7 @@ impl Listener {
             tls: tls.map(|tls| tls.config.into()),
             router: TowerToHyperService::new(router.with_state(())),
             refusals: Default::default(),
+            unread: Default::default(),
             stopping: Default::default(),
         });
         let _reloader: JoinSet<()> = principals.into_iter().map(PrincipalsFile::follow_changes).collect();
@@ -159,7 +162,44 @@ fn default_max_connections() -> usize {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
+    use axum::routing::get;
+
     use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(20);
+
+    #[tokio::test]
+    async fn hundreds_of_connections_can_wait_to_be_accepted() {
+        let most = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap().trim().parse().unwrap();
+        let listener = Listener::bind("127.0.0.1:0", &ServerOptions::default()).await.unwrap();
+        let connect = |_| TcpStream::connect_timeout(&listener.local_addr(), PATIENCE).ok();
+        assert_eq!(Vec::from_iter((0..500.min(most)).map_while(connect)).len(), 500.min(most));
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn those_who_leave_too_much_unread_are_cut_off_and_those_who_read_never_are() {
+        const REPLY_BYTES: usize = 32 << 20;
+        let reply = axum::body::Bytes::from(vec![0; REPLY_BYTES]);
+        let listener = Listener::bind("127.0.0.1:0", &ServerOptions::default()).await.unwrap();
+        let (address, router) = (listener.local_addr(), Router::new().route("/", get(async move || reply)));
+        tokio::spawn(listener.serve(router, |_| Rule::Open, std::future::pending()));
+        let ask = || {
+            let mut socket = TcpStream::connect(address).unwrap();
+            socket.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+            socket.read_exact(&mut [0]).map(|()| socket).unwrap()
+        };
+        let gets_all =
+            |mut socket| std::io::copy(&mut socket, &mut std::io::sink()).is_ok_and(|it| it > REPLY_BYTES as u64);
+
+        let slow = ask();
+        assert!((0..10).all(|_| gets_all(ask())) && gets_all(slow));
+        let idle = Vec::from_iter((0..12).map(|_| ask()));
+        let served = Vec::from_iter(idle.into_iter().map(gets_all));
+        assert_eq!(served, [&[false; 4][..], &[true; 8]].concat());
+    }
 
     #[test]
     fn going_beyond_loopback_takes_principals_or_the_users_word() {
