@@ -1,10 +1,10 @@
 //! Adding a principal to the file.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
-use apportion_types::Role;
+use apportion_types::{Role, read_text};
 use toml::Value;
 
 use crate::principals::{Principals, VERSION};
@@ -61,10 +61,9 @@ impl Enrolment {
         let (header, stand_in) = (format!("version = {VERSION}\n"), self.entry(Digest::of(new_token().reveal())));
         Principals::parse(&format!("{header}{stand_in}")).map_err(|cause| unusable(&cause))?;
 
-        let mut existing = String::new();
         let opened = File::options().read(true).append(true).create(true).open(&self.principals);
-        let read = opened.and_then(|mut file| file.lock().and(file.read_to_string(&mut existing)).map(|_| file));
-        let mut file = read.map_err(|error| unusable(&error))?;
+        let read = opened.and_then(|file| file.lock().and_then(|()| Ok((read_text(&file)?, file))));
+        let (existing, mut file) = read.map_err(|error| unusable(&error))?;
         let header = if existing.is_empty() { header.as_str() } else { "" };
         let check = |entry: &str| Principals::parse(&format!("{existing}{header}{entry}"));
         check("").map_err(|cause| unusable(&cause))?;

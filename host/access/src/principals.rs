@@ -1,14 +1,14 @@
 //! The file that lists the principals.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_types::{Role, check_id, printable};
+use apportion_types::{Role, check_id, printable, read_text_file};
 use serde::Deserialize;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{error, info};
 
@@ -123,7 +123,7 @@ pub(crate) struct PrincipalsFile {
 
 impl PrincipalsFile {
     pub(crate) fn load(path: &Path) -> Result<Self, Error> {
-        let text = fs::read_to_string(path).map_err(|error| error.to_string());
+        let text = read_text_file(path).map_err(|error| error.to_string());
         let principals = text.clone().and_then(|text| Principals::parse(&text));
         let principals = principals.map_err(|cause| Error::file("principals file", path, cause))?;
         Ok(Self { path: path.to_owned(), text, current: watch::Sender::new(principals) })
@@ -137,7 +137,10 @@ impl PrincipalsFile {
         let mut unsettled = None;
         loop {
             sleep(RELOAD_INTERVAL / 2).await;
-            let text = tokio::fs::read_to_string(&self.path).await.map_err(|error| error.to_string());
+            let path = self.path.clone();
+            let Ok(text) = spawn_blocking(|| read_text_file(path).map_err(|error| error.to_string())).await else {
+                return;
+            };
             // Half of a file that is being written can be valid, and would cut off those in the other half.
             if unsettled.replace(text.clone()).as_ref() != Some(&text) || text == self.text {
                 continue;

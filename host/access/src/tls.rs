@@ -1,9 +1,9 @@
 //! A listener's certificate, and trusting one certificate alone.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use apportion_types::read_text_file;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -24,7 +24,9 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(crate) fn load(certificate_path: &Path, key_path: &Path) -> Result<Self, Error> {
-        let read = |what, path| fs::read(path).map_err(|error| Error::file(what, path, error));
+        let read = |what, path: &Path| {
+            read_text_file(path).map(String::into_bytes).map_err(|error| Error::file(what, path, error))
+        };
         // The parser's own errors can quote the file.
         let chain =
             CertificateDer::pem_slice_iter(&read(CERTIFICATE, certificate_path)?).collect::<Result<Vec<_>, _>>();

@@ -1,6 +1,7 @@
 //! `apportion backup` and `apportion restore`.
 
-use std::fs;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::UNIX_EPOCH;
@@ -110,7 +111,7 @@ pub(crate) async fn backup(BackupOptions { file, work_dir, client, etcd }: Backu
 
 pub(crate) async fn restore(options: RestoreOptions) -> Result<ExitCode> {
     let RestoreOptions { file, work_dir, check: _, force, json, insecure, etcd } = options;
-    let bytes = fs::read(&file).with_context(|| format!("cannot read {file:?}"))?;
+    let bytes = read(&file).with_context(|| format!("cannot read {file:?}"))?;
     let backup = Backup::decode(&bytes, &format!("{file:?}"))?;
     let mut report = Report::new(&file, &bytes, &backup);
     let summary = &report.summary;
@@ -130,6 +131,16 @@ pub(crate) async fn restore(options: RestoreOptions) -> Result<ExitCode> {
     };
     if json { output::print_json(&report) } else { output::print(text) }?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Reads no further than the start of a file that is no backup, since a device may have no end.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.by_ref().take(Backup::MAGIC.len() as u64).read_to_end(&mut bytes)?;
+    if bytes == Backup::MAGIC {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }
 
 async fn download(master: &apportion_commands::Master) -> Result<Vec<u8>> {

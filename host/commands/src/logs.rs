@@ -6,15 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use apportion_proto::v1;
 use clap::Args;
-use serde::Serialize;
 use tonic::Code;
 
 use crate::follow::{
-    Console, JobWatch, Lines, Relay, Stream, TaskOutput, call_patiently, forgotten_note, has_ended, job_has_ended,
+    Console, JobWatch, JsonLogs, Lines, Relay, TaskOutput, call_patiently, forgotten_note, has_ended, job_has_ended,
     may_have_output,
 };
 use crate::master::{Master, Options};
-use crate::output::{escape, note, print_json, unless_closed};
+use crate::output::{escape, unless_closed};
 
 /// Only jobs can be watched, so the state of a single task is polled.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -40,21 +39,6 @@ pub struct Logs {
     options: Options,
 }
 
-#[derive(Serialize)]
-struct Report {
-    logs: Vec<Log>,
-    forgotten_tasks: u32,
-}
-
-#[derive(Serialize)]
-struct Log {
-    task_id: String,
-    framework_id: String,
-    stdout: String,
-    stderr: String,
-    error: Option<String>,
-}
-
 /// What there is to follow.
 enum Live {
     Job(Box<v1::Job>),
@@ -65,22 +49,16 @@ enum Live {
 impl Logs {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         let master = self.options.connect().await?;
-        let complete = if self.options.json {
-            let report = self.collect(&master).await?;
-            print_json(&report)?;
-            if report.forgotten_tasks > 0 {
-                note(format_args!("apportion: {}", forgotten_note(report.forgotten_tasks)));
-            }
-            report.forgotten_tasks == 0 && report.logs.iter().all(|log| log.error.is_none())
-        } else {
-            self.print(&master, &Console::new(io::stdout(), io::stderr())).await?
-        };
+        let complete = self.print(&master, &Console::new(io::stdout(), io::stderr())).await?;
         Ok(if complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     /// Returns whether all of the output could be read.
     async fn print(&self, master: &Master, console: &Console) -> Result<bool> {
         let copy = async {
+            if self.options.json {
+                return self.copy_as_json(master, console).await;
+            }
             let Some(live) = self.live(master).await? else { return self.copy_in_order(master, console).await };
             let count = match &live {
                 Live::Job(job) => job.demand.as_ref().map_or(1, |demand| demand.count as usize),
@@ -123,16 +101,20 @@ impl Logs {
         Ok(complete)
     }
 
-    async fn collect(&self, master: &Master) -> Result<Report> {
+    async fn copy_as_json(&self, master: &Master, console: &Console) -> Result<bool> {
         if let Some(live) = self.live(master).await? {
             self.until_ended(master, live, drop).await?;
         }
         let v1::ListTasksResponse { tasks, forgotten_tasks } = self.tasks(master).await?;
-        let mut logs = Vec::new();
+        let (mut logs, mut complete) = (JsonLogs::begin(console).await, forgotten_tasks == 0);
         for task in tasks.into_iter().filter(may_have_output) {
-            logs.push(Log::read(master, task, self.tail).await);
+            complete &= logs.add(&task, TaskOutput::so_far(master.clone(), task.clone(), self.tail)).await?;
         }
-        Ok(Report { logs, forgotten_tasks })
+        logs.end(forgotten_tasks).await;
+        if forgotten_tasks > 0 {
+            console.note(forgotten_note(forgotten_tasks)).await;
+        }
+        Ok(complete)
     }
 
     /// What to follow, or `None` if the output so far is all that is wanted or all that there will be.
@@ -182,23 +164,6 @@ impl Logs {
             ensure!(!list.tasks.is_empty(), "the framework {framework:?} has no task {:?}", self.id);
         }
         Ok(list)
-    }
-}
-
-impl Log {
-    async fn read(master: &Master, task: v1::Task, tail: Option<u64>) -> Self {
-        let (task_id, framework_id) = (task.id.clone(), task.framework_id.clone());
-        let mut output = TaskOutput::so_far(master.clone(), task, tail);
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let error = loop {
-            match output.next().await {
-                Ok(Some((Stream::Stdout, data))) => stdout.extend(data),
-                Ok(Some((Stream::Stderr, data))) => stderr.extend(data),
-                end => break end.err().map(|error| format!("{error:#}")),
-            }
-        };
-        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { task_id, framework_id, stdout, stderr, error }
     }
 }
 

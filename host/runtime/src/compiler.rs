@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use rustix::process::{Signal, nice, set_parent_process_death_signal};
+use rustix::process::{Resource, Signal, getrlimit, nice, set_parent_process_death_signal};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
@@ -37,11 +37,19 @@ pub fn compile_if_asked() {
     std::process::exit(compile().inspect_err(|error| eprint!("{error:#}")).is_err().into());
 }
 
+/// Enough for the policies in force, a swap, the shadows and dry runs, each with several memories.
+const ROOMY_ADDRESS_SPACE: u64 = 512 << 30;
+
 pub(crate) fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config.epoch_interruption(true).concurrency_support(false).wasm_memory64(false);
     // The same inputs must give the same decisions on any machine.
     config.cranelift_nan_canonicalization(true).wasm_relaxed_simd(false);
+    // Each memory reserves 4 GiB of address space to spare its code the bounds checks. Where `ulimit -v` leaves no room
+    // for that, it takes only what it grows to.
+    if getrlimit(Resource::As).current.is_some_and(|bytes| bytes < ROOMY_ADDRESS_SPACE) {
+        config.memory_reservation(0).memory_reservation_for_growth(64 << 20).memory_guard_size(64 << 10);
+    }
     Engine::new(&config)
 }
 

@@ -1,11 +1,11 @@
 //! Where the masters are, and how to talk to them.
 
+use std::env;
 use std::error::Error as _;
 use std::iter::successors;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{env, fs};
 
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
@@ -114,7 +114,9 @@ impl Connector {
     /// Uses TLS for every address, and trusts only the authorities in this PEM file.
     pub fn tls_ca_file(self, path: &Path) -> Result<Self, Error> {
         let unusable = |cause: String| Error::Credentials(format!("cannot use the CA file {path:?}: {cause}"));
-        let pem = fs::read(path).map_err(|error| unusable(error.to_string()))?;
+        let pem = apportion_types::read_text_file(path)
+            .map(String::into_bytes)
+            .map_err(|error| unusable(error.to_string()))?;
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).map_while(Result::ok));
         if store.is_empty() {

@@ -34,6 +34,7 @@ mod array;
 mod attribute;
 mod command;
 mod duration;
+mod file;
 mod name;
 mod operation;
 mod quantities;
@@ -62,6 +63,7 @@ pub use terms::{DiskKind, DiskSource, Reservation, Terms, Volume};
 #[doc(hidden)]
 pub use crate::{
     duration::{deserialize_duration, parse_duration},
+    file::{read_text, read_text_file},
     name::{EXECUTOR_PREFIX, is_policy_file, printable},
 };
 

@@ -2,7 +2,6 @@
 
 pub(crate) mod resources;
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -165,7 +164,8 @@ impl AgentOptions {
 /// As in Mesos, a flag's value can be kept in a file.
 fn flag_text(value: &str) -> Result<String, Invalid> {
     let Some(path) = value.strip_prefix("file://") else { return Ok(value.into()) };
-    let text = fs::read_to_string(path).map_err(|error| Invalid::new(format!("cannot read {path:?}: {error}")))?;
+    let text = apportion_types::read_text_file(path)
+        .map_err(|error| Invalid::new(format!("cannot read {path:?}: {error}")))?;
     Ok(text.trim_start_matches('\u{feff}').trim().into())
 }
 
@@ -176,7 +176,7 @@ mod tests {
     #[test]
     fn a_byte_order_mark_is_no_part_of_a_flags_file() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, "\u{feff}cpus:4\r\n").unwrap();
+        std::fs::write(&file, "\u{feff}cpus:4\r\n").unwrap();
         assert_eq!(flag_text(&format!("file://{}", file.path().display())).unwrap(), "cpus:4");
     }
 }

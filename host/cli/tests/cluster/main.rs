@@ -5,6 +5,7 @@ mod attributes;
 mod authoring;
 mod backup;
 mod bad_stores;
+mod bounds;
 mod command_line;
 mod config;
 mod containers;

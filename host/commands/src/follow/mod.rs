@@ -4,6 +4,7 @@
 //! the [`Console`] writes what they read.
 
 mod console;
+mod json;
 mod lines;
 mod notices;
 mod relay;
@@ -11,6 +12,7 @@ mod task_output;
 mod watch;
 
 pub(crate) use console::{Console, Stream};
+pub(crate) use json::JsonLogs;
 pub(crate) use lines::Lines;
 pub(crate) use relay::{Delivery, Relay};
 pub(crate) use task_output::{TaskOutput, forgotten_note, has_ended, may_have_output};

@@ -8,7 +8,6 @@ mod schema;
 mod tests;
 
 use std::fmt::Display;
-use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -18,7 +17,7 @@ use apportion_core::{Cluster, PolicyKind, RestoreError, RoleSettings, Time};
 use apportion_driver::policy::{Loader, PolicyConfig, Watchdog};
 use apportion_runtime::{Choice, Code, Plugin, PluginInfo, Runtime};
 use apportion_store::Contents;
-use apportion_types::{Role, printable};
+use apportion_types::{Role, printable, read_text_file};
 use toml::de::DeTable;
 
 use self::pulled::Pulled;
@@ -44,7 +43,7 @@ pub struct Config {
 impl Config {
     /// Reads a TOML file. The policies that it names are checked when the master starts.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let text = fs::read_to_string(path).map_err(|cause| Error::ReadConfig { path: path.to_owned(), cause })?;
+        let text = read_text_file(path).map_err(|cause| Error::ReadConfig { path: path.to_owned(), cause })?;
         Self::parse(path, &text)
     }
 

@@ -48,7 +48,8 @@ pub fn unless_closed(written: io::Result<()>) -> Result<()> {
     }
 }
 
-fn to_json(value: &impl Serialize) -> Result<Cow<'static, str>> {
+/// What [`print_json`] prints.
+pub fn to_json(value: &impl Serialize) -> Result<Cow<'static, str>> {
     // JSON requires escapes only below the space. The others can occur nowhere but in strings.
     let json = serde_json::to_string_pretty(value)?;
     Ok(replace(json.into(), |c| c > ' ' && is_unprintable(c), |c| format!("\\u{:04x}", u32::from(c))))

@@ -49,6 +49,13 @@ pub fn read_role(name: &str) -> Result<Role, Invalid> {
 }
 
 pub fn read_constraints(constraints: &[String]) -> Result<Vec<Constraint>, Invalid> {
+    /// Each is matched against every agent, and is kept and listed with its job.
+    const MAX_KIB: usize = 128;
+    if constraints.iter().map(String::len).sum::<usize>() > MAX_KIB << 10 {
+        return Err(Invalid::new(format!(
+            "the constraints are longer than {MAX_KIB} KiB; give the agents an attribute"
+        )));
+    }
     constraints.iter().map(|text| text.parse()).collect()
 }
 
