@@ -93,7 +93,7 @@ impl Cluster {
         let spec = self.with_overrides(spec)?;
         let known = self.agents_by_id.get(&spec.id).copied();
         let replaced = known.map(|id| self.agents[id].details.total.clone()).unwrap_or_default();
-        self.catalog.check_total(&report.total, &replaced)?;
+        self.admit_total(&report.total, &replaced)?;
 
         let same = known.filter(|_| self.catalog.can_succeed(&replaced, &report.total));
         if let Some(id) = known.filter(|_| same.is_none()) {

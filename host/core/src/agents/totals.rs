@@ -60,8 +60,8 @@ impl Cluster {
     pub fn report(&mut self, agent: &str, report: Report) -> Result<(), Error> {
         let id = self.find_agent(agent)?;
         report.check()?;
+        self.admit_total(&report.total, &Bundle::clone(&self.agents[id].details.total))?;
         let details = &self.agents[id].details;
-        self.catalog.check_total(&report.total, &details.total)?;
         if !self.catalog.can_succeed(&details.total, &report.total) {
             return Err(Error::Invalid("resources: GPUs and the forms of resources cannot change in a session".into()));
         }

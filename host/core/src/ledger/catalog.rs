@@ -8,6 +8,7 @@ use apportion_abi::{Id, IdSet, PoolId, ResourceId, RoleId, UNIT};
 use apportion_types::{GPUS, Quantities, Quantity, Ranges, Resource, Resources, Terms, Value};
 use rustc_hash::FxHashMap;
 
+use super::set_items::SetItems;
 use super::{Bundle, GpuShare, device_amounts};
 use crate::Error;
 use crate::arena::Arena;
@@ -100,8 +101,7 @@ pub(crate) struct Catalog {
     nameless: Vec<ResourceId>,
     pub(crate) pools: Arena<PoolId, Pool>,
     pub(super) pool_ids: FxHashMap<(ResourceId, Terms), PoolId>,
-    set_items: Vec<Arc<str>>,
-    set_item_numbers: FxHashMap<Arc<str>, u64>,
+    pub(super) set_items: SetItems,
     pub(crate) changed_resources: IdSet<ResourceId>,
 }
 
@@ -175,9 +175,9 @@ impl Catalog {
         Ok(amounts.iter().map(|(name, amount)| (self.intern_resource(name), amount.thousandths())).collect())
     }
 
-    /// Makes room, so that names that were mistyped once do not count for ever. Policies keep the id of
-    /// `gpus`, so it stays.
-    pub(super) fn forget_names_except(&mut self, in_use: &IdSet<ResourceId>) {
+    /// Makes room, so that names that were mistyped once, or whose agents have left, do not count for ever.
+    /// Policies keep the id of `gpus`, so it stays. Returns all ids that now have no name.
+    pub(super) fn forget_names_except(&mut self, in_use: &IdSet<ResourceId>) -> IdSet<ResourceId> {
         let is_wanted = |id: ResourceId| in_use.contains(id) || self.resources[id.index()].total > 0;
         let wanted = self.resource_ids.values().filter(|&&id| is_wanted(id));
         let bases: Vec<_> = wanted.filter_map(|id| self.resources[id.index()].revocable_of).collect();
@@ -185,23 +185,18 @@ impl Catalog {
         self.nameless
             .extend(self.resource_ids.extract_if(|name, id| is_idle(*id) && &**name != GPUS).map(|(_, id)| id));
         self.nameless.sort_unstable_by(|a, b| b.cmp(a));
+        let mut nameless = IdSet::default();
+        nameless.extend(self.nameless.iter().copied());
+        nameless
     }
 
-    pub(super) fn intern_set_item(&mut self, item: &str) {
-        if !self.set_item_numbers.contains_key(item) {
-            self.set_items.push(item.into());
-            self.set_item_numbers
-                .insert(self.set_items[self.set_items.len() - 1].clone(), self.set_items.len() as u64 - 1);
-        }
-    }
-
-    /// The numbered items of ranges or a set. `None` for a scalar, or if no agent ever had some item.
+    /// The numbered items of ranges or a set. `None` for a scalar, or if no agent has some item.
     pub(crate) fn items_of(&self, value: &Value) -> Option<Ranges> {
         match value {
             Value::Scalar(_) => None,
             Value::Ranges(ranges) => Some(ranges.clone()),
             Value::Set(items) => {
-                let numbers = items.iter().map(|item| self.set_item_numbers.get(item.as_str()).map(|&n| (n, n)));
+                let numbers = items.iter().map(|item| self.set_items.number_of(item).map(|n| (n, n)));
                 Ranges::new(numbers.collect::<Option<Vec<_>>>()?).ok()
             }
         }
@@ -221,10 +216,7 @@ impl Catalog {
             let entry = self.resource(lot.resource);
             let value = match (entry.form, lot.items.as_deref()) {
                 (Form::Ranges, Some(items)) => Value::Ranges(items.clone()),
-                (Form::Set, Some(items)) => {
-                    let numbers = items.intervals().iter().flat_map(|&(begin, end)| begin..=end);
-                    Value::Set(numbers.map(|number| self.set_items[number as usize].to_string()).collect())
-                }
+                (Form::Set, Some(items)) => Value::Set(self.set_items.names(items).map(str::to_owned).collect()),
                 _ => Value::Scalar(Quantity::from_thousandths(lot.amount)),
             };
             let name = &*self.resource(self.base_of(lot.resource)).name;

@@ -67,6 +67,10 @@ impl History {
         self.departed.insert(record.role.clone(), Box::new(record));
     }
 
+    pub(super) fn all_mut(&mut self) -> impl Iterator<Item = &mut PastUsage> {
+        self.present.iter_mut().flatten().chain(self.departed.values_mut()).map(|record| &mut record.usage)
+    }
+
     /// Whether a role that is no longer there has run tasks.
     pub(crate) fn has_departed(&self, role: &Role) -> bool {
         self.departed.contains_key(role)

@@ -13,11 +13,12 @@ mod draw;
 mod history;
 mod past_usage;
 mod roles;
+mod set_items;
 mod totals;
 mod user_history;
 
 use apportion_abi::{AccountId, AgentId, IdSet, ResourceId, RoleId};
-use apportion_types::Quantities;
+use apportion_types::{Quantities, Resources};
 
 pub(crate) use self::books::{Books, Held, Tally};
 pub(crate) use self::bundle::{Bundle, Lot};
@@ -71,15 +72,32 @@ impl Cluster {
     /// Amounts by id, for resources that no agent need have yet.
     pub(crate) fn intern_amounts(&mut self, amounts: &Quantities) -> Result<Vec<(ResourceId, i64)>, Error> {
         self.catalog.intern_amounts(amounts).or_else(|_| {
-            let quota = self.roles.nodes.values().flat_map(|role| [&role.settings.guarantee, &role.settings.limit]);
-            let sizes = self.shapes.all.values().map(|shape| &shape.size).chain(&self.minimum_offer);
-            let sizes = sizes.chain(self.accounts.values().flat_map(|account| account.minimum_offer.iter().flatten()));
-            let mut in_use = IdSet::default();
-            in_use.extend(quota.chain(sizes).flatten().map(|&(resource, _)| resource));
-            in_use.extend(amounts.iter().filter_map(|(name, _)| self.catalog.find_resource(name)));
-            self.catalog.forget_names_except(&in_use);
+            self.forget_idle_names(amounts);
             self.catalog.intern_amounts(amounts)
         })
+    }
+
+    /// Checks that the catalog can take an agent's resources in place of `replaced`, and makes room for their names.
+    pub(crate) fn admit_total(&mut self, total: &Resources, replaced: &Bundle) -> Result<(), Error> {
+        if self.catalog.lacks_room_for_names(total) {
+            self.forget_idle_names(&total.quantities());
+        }
+        self.catalog.check_total(total, replaced)
+    }
+
+    /// Frees the names that no agent has and nobody asks for, but for those in `kept`.
+    fn forget_idle_names(&mut self, kept: &Quantities) {
+        let quota = self.roles.nodes.values().flat_map(|role| [&role.settings.guarantee, &role.settings.limit]);
+        let sizes = self.shapes.all.values().map(|shape| &shape.size).chain(&self.minimum_offer);
+        let sizes = sizes.chain(self.accounts.values().flat_map(|account| account.minimum_offer.iter().flatten()));
+        let mut in_use = IdSet::default();
+        in_use.extend(quota.chain(sizes).flatten().map(|&(resource, _)| resource));
+        in_use.extend(kept.iter().filter_map(|(name, _)| self.catalog.find_resource(name)));
+        let nameless = self.catalog.forget_names_except(&in_use);
+        // Otherwise it would count as usage of whichever resource gets the id next.
+        for usage in self.history.all_mut().chain(self.user_history.all_mut()) {
+            usage.averages.retain(|&(resource, _)| !nameless.contains(resource));
+        }
     }
 
     /// How much more of `resource` the limits of `role` and its ancestors allow.

@@ -18,16 +18,18 @@ const MAX_TOTAL: i64 = i64::MAX / 4;
 pub(crate) type Devices<'a> = &'a [(u32, Option<Terms>)];
 
 impl Catalog {
+    pub(super) fn lacks_room_for_names(&self, total: &Resources) -> bool {
+        let is_new = |name: &str| self.find_resource(name).is_none();
+        let new_names = total.quantities().iter().filter(|(name, _)| is_new(name)).count()
+            + total.iter().filter(|entry| entry.terms.revocable && is_new(&name_of(entry))).count();
+        new_names > 0 && new_names + self.resource_ids.len() > MAX_NAMES
+    }
+
     /// Checks that the catalog can take an agent's resources, in place of `replaced`.
     pub(crate) fn check_total(&self, total: &Resources, replaced: &Bundle) -> Result<(), Error> {
         let refuse = |cause: String| Err(Error::Invalid(format!("resources: {cause}")));
         let quantities = total.quantities();
-        let new_names = quantities.iter().filter(|(name, _)| self.find_resource(name).is_none()).count()
-            + total
-                .iter()
-                .filter(|entry| entry.terms.revocable && self.find_resource(&name_of(entry)).is_none())
-                .count();
-        if new_names > 0 && new_names + self.resource_ids.len() > MAX_NAMES {
+        if self.lacks_room_for_names(total) {
             return refuse(format!("the cluster would have more than {MAX_NAMES} resource names"));
         }
         if quantities.get(GPUS) > Some(Quantity::whole(MAX_GPUS)) {
@@ -73,7 +75,7 @@ impl Catalog {
                 self.changed_resources.insert(id);
             }
             if let Value::Set(items) = &entry.value {
-                items.iter().for_each(|item| self.intern_set_item(item));
+                items.iter().for_each(|item| self.set_items.intern(item));
             }
             let items = if form == Form::Devices { gpus.next() } else { self.items_of(&entry.value) };
             let (pool, amount) = (self.intern_pool(id, &entry.terms, roles), entry.value.quantity().thousandths());
@@ -94,6 +96,7 @@ impl Catalog {
         self.count_agent(total, 1);
         for lot in total.iter() {
             self.resources[lot.resource.index()].total += lot.amount;
+            self.set_items_in(lot).into_iter().for_each(|items| self.set_items.hold(items));
             let pool = &mut self.pools[lot.pool];
             pool.agents += 1;
             pool.reserved_for.into_iter().for_each(|role| roles.reserve(role, lot.resource, lot.amount));
@@ -105,6 +108,7 @@ impl Catalog {
         self.count_agent(total, -1);
         for lot in total.iter() {
             self.resources[lot.resource.index()].total -= lot.amount;
+            self.set_items_in(lot).into_iter().for_each(|items| self.set_items.release(items));
             let pool = &mut self.pools[lot.pool];
             let reserved_for = pool.reserved_for;
             pool.agents -= 1;
@@ -113,6 +117,10 @@ impl Catalog {
             }
             reserved_for.into_iter().for_each(|role| roles.unreserve(role, lot.resource, lot.amount));
         }
+    }
+
+    fn set_items_in<'a>(&self, lot: &'a Lot) -> Option<&'a Ranges> {
+        lot.items.as_deref().filter(|_| self.resource(lot.resource).form == Form::Set)
     }
 
     fn count_agent(&mut self, total: &Bundle, more: i32) {

@@ -47,6 +47,10 @@ impl UserHistory {
         user
     }
 
+    pub(super) fn all_mut(&mut self) -> impl Iterator<Item = &mut PastUsage> {
+        self.users.values_mut().map(|user| &mut user.past)
+    }
+
     /// Brings the averages up to date, at the start of a round.
     #[inline]
     pub(crate) fn observe(&mut self, now: Time) {

@@ -184,3 +184,18 @@ fn an_invalid_registration_changes_nothing() {
     }
     assert_eq!(world.books(), before);
 }
+
+#[test]
+fn the_resource_names_of_departed_agents_make_way_for_new_ones() {
+    let mut world = World::new("cpus:4;kept:1");
+    world.set_quota(&role("eng"), &quota("", "own-0:1"), true).unwrap();
+    for index in 0..3000 {
+        world.register_agent(agent("brief", &format!("own-{index}:1"))).unwrap();
+        assert_eq!(world.view().agent("brief").unwrap().total, resources(&format!("own-{index}:1")));
+        world.remove_agent("brief").unwrap();
+    }
+    assert_eq!((world.free().as_str(), world.quota(&role("eng"))), ("cpus:4;kept:1", quota("", "own-0:1")));
+
+    let mut stay = |index| world.register_agent(agent(&format!("a{index}"), &format!("own-{index}:1"))).is_ok();
+    assert_eq!((0..1100).filter(|&index| stay(index)).count(), 1021, "`cpus`, `mem` and `kept` are the other three");
+}
