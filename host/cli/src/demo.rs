@@ -149,7 +149,8 @@ impl Tour<'_> {
     /// Waits until nothing is free and every task that has been placed is running. Returns those.
     async fn until_full(&self) -> Result<Vec<v1::Task>> {
         loop {
-            let agents = self.master.answer(self.master.client().list_agents(v1::ListAgentsRequest {})).await?.agents;
+            let agents =
+                self.master.answer(self.master.client().list_agents(v1::ListAgentsRequest::default())).await?.agents;
             let tasks =
                 self.master.answer(self.master.client().list_tasks(v1::ListTasksRequest::default())).await?.tasks;
             if let Some(task) = tasks.iter().find(|task| task.ended_at.is_some()) {
@@ -169,7 +170,7 @@ impl Tour<'_> {
     }
 
     async fn show_shares(&self) -> Result<()> {
-        let roles = self.master.answer(self.master.client().list_roles(v1::ListRolesRequest {})).await?.roles;
+        let roles = self.master.answer(self.master.client().list_roles(v1::ListRolesRequest::default())).await?.roles;
         print("")?;
         detail(roles_table(&roles).to_string())
     }

@@ -147,7 +147,7 @@ impl LocalCluster {
 async fn until_registered(address: &str, agent_ids: &[String]) -> Result<()> {
     let master = apportion_commands::Master::connect(address).await?;
     loop {
-        let agents = master.answer(master.client().list_agents(ListAgentsRequest {})).await?.agents;
+        let agents = master.answer(master.client().list_agents(ListAgentsRequest::default())).await?.agents;
         if agent_ids.iter().all(|id| agents.iter().any(|agent| agent.id == *id)) {
             return Ok(());
         }

@@ -86,9 +86,8 @@ impl Fetch {
 
     /// The last attempt at each index, and the directory for its files.
     async fn sources(&self, master: &Master, report: &mut Report) -> Result<Vec<(v1::Task, PathBuf)>> {
-        let request = v1::ListTasksRequest { id: self.id.clone(), filter: None };
-        let v1::ListTasksResponse { mut tasks, forgotten_tasks } =
-            master.answer(master.client().list_tasks(request)).await?;
+        let v1::ListTasksResponse { mut tasks, forgotten_tasks, .. } =
+            master.answer(master.list_tasks(&self.id, None)).await?;
         tasks.retain(|task| may_have_output(task) && self.framework.as_ref().is_none_or(|it| *it == task.framework_id));
         report.errors.extend((forgotten_tasks > 0).then(|| forgotten_note(forgotten_tasks)));
         let first = tasks.first().with_context(|| format!("no task of {:?} has started, or is remembered", self.id))?;
@@ -198,7 +197,7 @@ mod tests {
             let fetch = mock.command(&format!("fetch t out --to {}", dir.path().join("to").display()));
             let script = async {
                 let tasks = vec![task("t", v1::TaskState::Finished)];
-                mock.lists.next().await.reply(v1::ListTasksResponse { tasks, forgotten_tasks: 0 });
+                mock.lists.next().await.reply(v1::ListTasksResponse { tasks, ..Default::default() });
                 let call = mock.fetches.next().await;
                 call.reply(v1::FileChunk { path: sent.into(), data: "half".into(), ..Default::default() });
                 if breaks {

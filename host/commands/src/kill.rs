@@ -105,7 +105,7 @@ impl Kill {
 
 /// Newest first, so that killing one job does not start another that was waiting for its end.
 async fn choose(master: &Master, filter: v1::Filter, is_confirmed: bool) -> Result<Vec<String>> {
-    let jobs = master.answer(master.client().list_jobs(v1::ListJobsRequest { filter: Some(filter) })).await?.jobs;
+    let jobs = master.jobs(filter).await?;
     let ids = Vec::from_iter(jobs.into_iter().rev().filter(|job| !job_has_ended(job)).map(|job| job.id));
     if ids.len() > MANY && !is_confirmed {
         write!(io::stderr(), "Kill {} jobs? [y/N] ", ids.len())?;

@@ -86,7 +86,7 @@ impl Logs {
     }
 
     async fn copy_in_order(&self, master: &Master, console: &Console) -> Result<bool> {
-        let v1::ListTasksResponse { tasks, forgotten_tasks } = self.tasks(master).await?;
+        let v1::ListTasksResponse { tasks, forgotten_tasks, .. } = self.tasks(master).await?;
         let mut complete = forgotten_tasks == 0;
         for (number, task) in tasks.into_iter().filter(may_have_output).enumerate() {
             let output = TaskOutput::so_far(master.clone(), task, self.tail);
@@ -105,7 +105,7 @@ impl Logs {
         if let Some(live) = self.live(master).await? {
             self.until_ended(master, live, drop).await?;
         }
-        let v1::ListTasksResponse { tasks, forgotten_tasks } = self.tasks(master).await?;
+        let v1::ListTasksResponse { tasks, forgotten_tasks, .. } = self.tasks(master).await?;
         let (mut logs, mut complete) = (JsonLogs::begin(console).await, forgotten_tasks == 0);
         for task in tasks.into_iter().filter(may_have_output) {
             complete &= logs.add(&task, TaskOutput::so_far(master.clone(), task.clone(), self.tail)).await?;
@@ -155,8 +155,7 @@ impl Logs {
     }
 
     async fn tasks(&self, master: &Master) -> Result<v1::ListTasksResponse> {
-        let ask =
-            || async { master.client().list_tasks(v1::ListTasksRequest { id: self.id.clone(), filter: None }).await };
+        let ask = || master.list_tasks(&self.id, None);
         let mut list =
             if self.follow { call_patiently(master, ask).await?.into_inner() } else { master.answer(ask()).await? };
         if let Some(framework) = &self.framework {
@@ -187,7 +186,7 @@ mod tests {
         let (console, out, err) = Capture::console();
         let script = async {
             let tasks = vec![task("a", Finished), task("b", Finished), task("c", Staging), task("d", Running)];
-            mock.lists.next().await.reply(v1::ListTasksResponse { tasks, forgotten_tasks: 0 });
+            mock.lists.next().await.reply(v1::ListTasksResponse { tasks, ..Default::default() });
             mock.reads.next().await.reply(stdout("first"));
             mock.reads.next().await.fail(Status::unavailable("the agent is gone"));
             let read = mock.reads.next().await;
@@ -208,7 +207,7 @@ mod tests {
             mock.watches.next().await.fail(Status::not_found("no such job"));
             for state in [Finished; 3] {
                 let tasks = vec![task("t", state)];
-                mock.lists.next().await.reply(v1::ListTasksResponse { tasks, forgotten_tasks: 0 });
+                mock.lists.next().await.reply(v1::ListTasksResponse { tasks, ..Default::default() });
             }
             let read = mock.reads.next().await;
             assert_eq!(read.request.tail_lines, Some(1));
@@ -237,7 +236,7 @@ mod tests {
                 mock.lists
                     .next()
                     .await
-                    .reply(v1::ListTasksResponse { tasks: vec![task("t", state)], forgotten_tasks: 0 });
+                    .reply(v1::ListTasksResponse { tasks: vec![task("t", state)], ..Default::default() });
             }
             mock.reads.next().await.reply(stdout("hi\n"));
         };

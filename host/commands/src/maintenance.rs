@@ -133,7 +133,10 @@ mod tests {
             let call = mock.drains.next().await;
             call.reply(agent(Draining));
             for &state in states {
-                mock.agents.next().await.reply(v1::ListAgentsResponse { agents: vec![agent(state)] });
+                mock.agents
+                    .next()
+                    .await
+                    .reply(v1::ListAgentsResponse { agents: vec![agent(state)], ..Default::default() });
             }
             call.request
         };

@@ -18,7 +18,7 @@ use tonic::{Response, Status};
 
 use crate::output::{escape, print, print_json};
 
-/// Room for a list of several million tasks.
+/// Room for the lists that are not read in pages.
 const MAX_RESPONSE_BYTES: usize = 2 << 30;
 
 // What every command takes. Not a doc comment, which clap would show as the command's description.
@@ -146,7 +146,42 @@ impl Master {
     }
 
     pub(crate) async fn agents(&self) -> Result<Vec<v1::Agent>> {
-        Ok(self.answer(self.client().list_agents(v1::ListAgentsRequest {})).await?.agents)
+        Ok(self.answer(self.client().list_agents(v1::ListAgentsRequest::default())).await?.agents)
+    }
+
+    pub(crate) async fn jobs(&self, filter: v1::Filter) -> Result<Vec<v1::Job>> {
+        let mut request = v1::ListJobsRequest { filter: Some(filter), page_size: u32::MAX, ..Default::default() };
+        let mut jobs = Vec::new();
+        loop {
+            let page = self.answer(self.client().list_jobs(request.clone())).await?;
+            jobs.extend(page.jobs);
+            if page.next_page_token.is_empty() {
+                return Ok(jobs);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// Every page of a list of tasks, as one answer.
+    pub(crate) async fn list_tasks(
+        &self,
+        id: &str,
+        filter: Option<v1::Filter>,
+    ) -> tonic::Result<Response<v1::ListTasksResponse>> {
+        let mut request = v1::ListTasksRequest { id: id.to_owned(), filter, page_size: u32::MAX, ..Default::default() };
+        let mut tasks = Vec::new();
+        loop {
+            let mut page = self.client().list_tasks(request.clone()).await?.into_inner();
+            tasks.append(&mut page.tasks);
+            if page.next_page_token.is_empty() {
+                return Ok(Response::new(v1::ListTasksResponse { tasks, ..page }));
+            }
+            request.page_token = page.next_page_token;
+            // A name could mean a newer job by the next page.
+            if let Some(task) = tasks.first().filter(|task| !id.is_empty() && !task.job_id.is_empty()) {
+                request.id.clone_from(&task.job_id);
+            }
+        }
     }
 
     pub(crate) fn error(&self, status: &Status) -> anyhow::Error {

@@ -71,7 +71,8 @@ pub use tasks::{ExecutorSpec, Launch, Payload, TaskInfo, TaskKind, TaskStatus, c
 pub use time::Time;
 pub use usage::{TaskUsage, Usage, UsageRow};
 pub use view::{
-    AgentInfo, AgentLoad, AgentProblem, Census, Excerpt, FrameworkInfo, RoleCensus, RoleInfo, Selection, Summary, View,
+    AgentInfo, AgentLoad, AgentProblem, Census, Cursor, Excerpt, FrameworkInfo, Page, Paging, RoleCensus, RoleInfo,
+    Selection, Summary, View,
 };
 
 /// How many names of each kind are searched for the one that a user has mistyped.

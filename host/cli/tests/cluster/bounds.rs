@@ -6,6 +6,7 @@ use std::process::Command;
 use apportion_proto::v1;
 use serde_json::Value;
 use tempfile::TempDir;
+use tonic::Code;
 
 use crate::fixture::{Cluster, address_of};
 use crate::process::{Process, apportion};
@@ -79,4 +80,28 @@ async fn a_constraint_may_name_thousands_of_hosts_but_not_megabytes_of_them() {
     cluster.operator().await.submit_job(on_any_of(10_000)).await.unwrap();
     let refusal = cluster.operator().await.submit_job(on_any_of(250_000)).await.map(drop).unwrap_err();
     assert!(refusal.message().contains("longer than 128 KiB"), "{refusal}");
+}
+
+#[tokio::test]
+async fn jobs_that_pass_what_a_stock_client_takes_come_in_pages() {
+    let cluster = Cluster::start(&[]);
+    let (mut operator, mut submitted) = (cluster.operator().await, Vec::new());
+    for _ in 0..70 {
+        let job = operator.submit_job(waiting_job(Vec::new(), &"x".repeat(100_000))).await.unwrap();
+        submitted.push(job.into_inner().id);
+    }
+    let whole = operator.list_jobs(v1::ListJobsRequest::default()).await.map(drop);
+    assert_eq!(whole.unwrap_err().code(), Code::OutOfRange);
+
+    let (mut request, mut pages) = (v1::ListJobsRequest { page_size: 1000, ..Default::default() }, Vec::new());
+    while pages.is_empty() || !request.page_token.is_empty() {
+        let page = operator.list_jobs(request.clone()).await.unwrap().into_inner();
+        pages.push(Vec::from_iter(page.jobs.into_iter().map(|job| job.id)));
+        request.page_token = page.next_page_token;
+    }
+    assert_eq!((pages.len(), &pages.concat()), (3, &submitted));
+    assert!(cluster.list("jobs").iter().map(|job| &job["id"]).eq(&submitted));
+
+    request.page_token = "page 2".into();
+    assert_eq!(operator.list_jobs(request).await.map(drop).unwrap_err().code(), Code::InvalidArgument);
 }

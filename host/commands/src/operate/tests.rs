@@ -10,7 +10,7 @@ use crate::mock::Mock;
 fn agents(total: &str, free: &str, offered: &str) -> v1::ListAgentsResponse {
     let [total, free, offered] = [total, free, offered].map(|text| write_resources(&text.parse().unwrap()));
     let agent = v1::Agent { id: "a1".into(), hostname: "h".into(), total, free, offered, ..Default::default() };
-    v1::ListAgentsResponse { agents: vec![agent] }
+    v1::ListAgentsResponse { agents: vec![agent], ..Default::default() }
 }
 
 /// The operation that `line` asks for, or its error.

@@ -23,7 +23,7 @@ struct Endpoint {
 pub(crate) async fn show(OneJob { job, options }: OneJob) -> Result<()> {
     let master = options.connect().await?;
     let filter = Some(v1::Filter { states: vec!["running".to_owned()], ..Default::default() });
-    let tasks = master.answer(master.client().list_tasks(v1::ListTasksRequest { id: job, filter })).await?.tasks;
+    let tasks = master.answer(master.list_tasks(&job, filter)).await?.tasks;
     let endpoint = |Task { id, index, hostname, address, resources, healthy, .. }| Endpoint {
         task_id: id,
         index,

@@ -8,7 +8,8 @@ use crate::output::Table;
 
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
-    let frameworks = master.answer(master.client().list_frameworks(v1::ListFrameworksRequest {})).await?.frameworks;
+    let frameworks =
+        master.answer(master.client().list_frameworks(v1::ListFrameworksRequest::default())).await?.frameworks;
     options.print_list("frameworks", each(frameworks), |frameworks| table(frameworks).or_if_empty("No frameworks."))
 }
 

@@ -1,5 +1,4 @@
 use anyhow::Result;
-use apportion_proto::v1;
 use apportion_views::{Job, each};
 use clap::Args;
 
@@ -17,8 +16,8 @@ pub struct Query {
 }
 
 pub(crate) async fn show(Query { filter, options }: Query) -> Result<()> {
-    let (filter, master) = (Some(filter.into_message()?), options.connect().await?);
-    let jobs = master.answer(master.client().list_jobs(v1::ListJobsRequest { filter })).await?.jobs;
+    let (filter, master) = (filter.into_message()?, options.connect().await?);
+    let jobs = master.jobs(filter).await?;
     options.print_list("jobs", each(jobs), text)
 }
 
@@ -104,6 +103,7 @@ fn row(job: &Job) -> [String; 14] {
 
 #[cfg(test)]
 mod tests {
+    use apportion_proto::v1;
     use serde_json::json;
 
     use super::*;

@@ -8,7 +8,7 @@ use crate::output::Table;
 
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
-    let offers = master.answer(master.client().list_offers(v1::ListOffersRequest {})).await?.offers;
+    let offers = master.answer(master.client().list_offers(v1::ListOffersRequest::default())).await?.offers;
     let offers = offers.into_iter().map(Offer::read).collect::<Result<_, _>>()?;
     options.print_list("offers", offers, |offers| table(offers).or_if_empty("No outstanding offers."))
 }

@@ -8,7 +8,8 @@ use crate::output::{Table, escape};
 
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
-    let operations = master.answer(master.client().list_operations(v1::ListOperationsRequest {})).await?.operations;
+    let operations =
+        master.answer(master.client().list_operations(v1::ListOperationsRequest::default())).await?.operations;
     let operations = operations.into_iter().map(Operation::read).collect::<Result<_, _>>()?;
     options.print_list("operations", operations, |operations| {
         Table::new(["ID", "FRAMEWORK", "ROLE", "HOST", "STATE", "OPERATION", "MESSAGE"])

@@ -8,7 +8,7 @@ use crate::output::Table;
 
 pub(crate) async fn show(options: &Options) -> Result<()> {
     let master = options.connect().await?;
-    let roles = master.answer(master.client().list_roles(v1::ListRolesRequest {})).await?.roles;
+    let roles = master.answer(master.client().list_roles(v1::ListRolesRequest::default())).await?.roles;
     options.print_list("roles", each(roles), |roles| {
         table(roles).or_if_empty("No roles. One appears when it has demand, a quota or a weight.")
     })

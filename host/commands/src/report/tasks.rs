@@ -21,8 +21,7 @@ pub struct Query {
 pub(crate) async fn show(Query { id, filter, options }: Query) -> Result<()> {
     let (id, filter) = (id.unwrap_or_default(), Some(filter.into_message()?));
     let master = options.connect().await?;
-    let v1::ListTasksResponse { tasks, forgotten_tasks } =
-        master.answer(master.client().list_tasks(v1::ListTasksRequest { id, filter })).await?;
+    let v1::ListTasksResponse { tasks, forgotten_tasks, .. } = master.answer(master.list_tasks(&id, filter)).await?;
     if forgotten_tasks > 0 {
         let way_out = "`explain` lists the indices that did not finish";
         note(format_args!("apportion: the master has forgotten {forgotten_tasks} of the job's tasks; {way_out}"));

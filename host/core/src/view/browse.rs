@@ -1,15 +1,16 @@
 //! Descriptions that stay cheap in a large cluster, because only what is shown is described.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::Arc;
 
 use apportion_types::{JobState, Quantity, Role, TaskState};
 
+use super::selection::AnyTask;
 use crate::ledger::Bundle;
-use crate::tasks::{Task, UnreachableTask};
 use crate::{AgentSpec, AgentState, JobInfo, Launch, OfferInfo, SubmittedJob, TaskInfo, View};
 
-/// The start of a list.
+/// Some rows of a list.
 #[derive(Debug, Clone)]
 pub struct Excerpt<T> {
     pub items: Vec<T>,
@@ -28,28 +29,23 @@ pub struct AgentLoad {
     pub offered: Quantity,
 }
 
-impl<T> Excerpt<T> {
-    /// Orders no more of `all` than it keeps.
-    pub(crate) fn lowest<K: Ord + Copy, S>(
-        all: impl Iterator<Item = (K, S)>,
-        limit: usize,
-        describe: impl Fn(S) -> T,
-    ) -> Self {
-        let mut all: Vec<_> = all.collect();
-        let matching = all.len();
-        if matching > limit {
-            all.select_nth_unstable_by_key(limit, |(key, _)| *key);
-            all.truncate(limit);
+impl<K: Ord, S> Excerpt<(K, S)> {
+    /// These rows of `all`, as sorted by key. It orders none that come after them.
+    pub(super) fn keyed(all: impl Iterator<Item = (K, S)>, rows: Range<usize>) -> Self {
+        let mut items: Vec<_> = all.collect();
+        let matching = items.len();
+        if matching > rows.end {
+            items.select_nth_unstable_by(rows.end, |a, b| a.0.cmp(&b.0));
+            items.truncate(rows.end);
         }
-        all.sort_unstable_by_key(|(key, _)| *key);
-        Self { items: all.into_iter().map(|(_, source)| describe(source)).collect(), matching }
+        items.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        items.drain(..rows.start.min(items.len()));
+        Self { items, matching }
     }
-}
 
-enum AnyTask<'a> {
-    Live(&'a Task),
-    Unreachable(&'a UnreachableTask),
-    Ended(&'a TaskInfo),
+    pub(super) fn describe<T>(self, describe: impl Fn(S) -> T) -> Excerpt<T> {
+        Excerpt { items: self.items.into_iter().map(|(_, source)| describe(source)).collect(), matching: self.matching }
+    }
 }
 
 impl View<'_> {
@@ -76,35 +72,31 @@ impl View<'_> {
     }
 
     /// Live jobs and then ended ones, the newest of each first.
-    pub fn browse_jobs(&self, limit: usize, keep: impl Fn(&SubmittedJob, JobState) -> bool) -> Excerpt<JobInfo> {
+    pub fn browse_jobs(&self, rows: Range<usize>, keep: impl Fn(&SubmittedJob, JobState) -> bool) -> Excerpt<JobInfo> {
         let jobs = self.jobs.values().filter(|job| keep(&job.spec, job.state));
         let keyed = jobs.map(|job| ((job.state.has_ended(), Reverse(job.spec.serial)), job));
-        Excerpt::lowest(keyed, limit, |job| self.job_info(job))
+        Excerpt::keyed(keyed, rows).describe(|job| self.job_info(job))
     }
 
     /// Live tasks and then ended ones, the newest of each first.
-    pub fn browse_tasks(&self, limit: usize, keep: impl Fn(&Launch, TaskState) -> bool) -> Excerpt<TaskInfo> {
-        let live = self.tasks.values().filter(|task| keep(&task.launch, *task.state));
-        let live = live.map(|task| ((false, Reverse(task.launch.id)), AnyTask::Live(task)));
-        let ended = self.tasks.ended().iter().filter(|task| keep(&task.launch, task.state));
-        let ended = ended.map(|task| ((true, Reverse(task.launch.id)), AnyTask::Ended(task)));
-        let away = self.tasks.unreachable().filter(|task| keep(&task.launch, TaskState::Unreachable));
-        let away = away.map(|task| ((false, Reverse(task.launch.id)), AnyTask::Unreachable(task)));
-        Excerpt::lowest(live.chain(away).chain(ended), limit, |task| match task {
-            AnyTask::Unreachable(task) => task.info(),
-            AnyTask::Live(task) => task.info(),
-            AnyTask::Ended(info) => info.clone(),
-        })
+    pub fn browse_tasks(&self, rows: Range<usize>, keep: impl Fn(&Launch, TaskState) -> bool) -> Excerpt<TaskInfo> {
+        let tasks = self.all_tasks().filter(|task| keep(task.launch(), task.state()));
+        let keyed = tasks.map(|task| ((task.state().is_terminal(), Reverse(task.launch().id)), task));
+        Excerpt::keyed(keyed, rows).describe(AnyTask::info)
     }
 
     /// Outstanding offers, oldest first. `keep` is given an offer's framework, role and agent.
-    pub fn browse_offers(&self, limit: usize, keep: impl Fn(&str, &Role, &AgentSpec) -> bool) -> Excerpt<OfferInfo> {
+    pub fn browse_offers(
+        &self,
+        rows: Range<usize>,
+        keep: impl Fn(&str, &Role, &AgentSpec) -> bool,
+    ) -> Excerpt<OfferInfo> {
         let offers = self.offers.iter().filter(|(_, offer)| {
             let account = &self.accounts[offer.account];
             let framework = &self.frameworks[account.framework].id;
             keep(framework, &self.roles[account.role].name, &self.agents[offer.agent].spec)
         });
-        Excerpt::lowest(offers.map(|(id, offer)| (offer.serial, id)), limit, |id| self.offer_info(id))
+        Excerpt::keyed(offers.map(|(id, offer)| (offer.serial, id)), rows).describe(|id| self.offer_info(id))
     }
 }
 
@@ -113,10 +105,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_excerpt_is_the_start_of_the_sorted_list() {
-        for limit in 0..8 {
-            let excerpt = Excerpt::lowest([4, 0, 5, 2, 1, 3].into_iter().map(|key| (key, key)), limit, |key| key);
-            assert_eq!((excerpt.items, excerpt.matching), (Vec::from_iter(0..limit.min(6)), 6));
+    fn an_excerpt_has_its_rows_of_the_sorted_list() {
+        for (start, end) in (0..8).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+            let all = [4, 0, 5, 2, 1, 3].into_iter().map(|key| (key, key));
+            let excerpt = Excerpt::keyed(all, start..end).describe(|key| key);
+            assert_eq!((excerpt.items, excerpt.matching), (Vec::from_iter(start..end.min(6)), 6));
         }
     }
 }

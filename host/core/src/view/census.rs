@@ -58,7 +58,7 @@ impl View<'_> {
     fn role_census(&self, limit: usize, lines: &FxHashMap<(RoleId, ShapeId), u64>) -> Excerpt<RoleCensus> {
         let has_no_quota = |role: &RoleNode| role.settings.guarantee.is_empty() && role.settings.limit.is_empty();
         let ranked = self.roles.nodes.iter().map(|(id, role)| ((has_no_quota(role), role.depth, &role.name), id));
-        let Excerpt { items: ids, matching } = Excerpt::lowest(ranked, limit, |id| id);
+        let Excerpt { items: ids, matching } = Excerpt::keyed(ranked, 0..limit).describe(|id| id);
 
         let mut waiting: FxHashMap<_, _> = ids.iter().map(|&id| (id, Vec::new())).collect();
         for (&(role, shape), &count) in lines {

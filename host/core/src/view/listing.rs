@@ -1,4 +1,4 @@
-//! Whole lists of what the cluster has.
+//! Lists of what the cluster has, whole or in pages.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,13 +7,13 @@ use apportion_abi::{AgentId, Amounts, RoleId};
 use apportion_types::{Quantities, Resources, Role};
 use rustc_hash::FxHashMap;
 
-use super::Selection;
+use super::selection::AnyTask;
+use super::{Cursor, Page, Paging, Selection};
 use crate::agents::Agent;
 use crate::frameworks::{Framework, Frameworks, Presence};
 use crate::ledger::{Books, Bundle, Tally};
 use crate::placeholders::Placeholder;
 use crate::requests::Request;
-use crate::tasks::{Task, UnreachableTask};
 use crate::{
     AgentSpec, AgentState, JobInfo, Launch, Load, OfferInfo, OperationInfo, PlaceholderInfo, Quota, TaskInfo, View,
 };
@@ -160,10 +160,14 @@ impl View<'_> {
 
     /// The agents by host name, and then those that are out of the books.
     pub fn agents(&self) -> Vec<AgentInfo> {
-        let mut agents: Vec<_> = self.agents.ids().map(|id| self.agent_info(id)).collect();
-        agents.sort_by(|a, b| (&a.spec.hostname, &a.spec.id).cmp(&(&b.spec.hostname, &b.spec.id)));
-        agents.extend(self.absentees.iter().map(|(spec, state)| AgentInfo::absent(spec, state)));
-        agents
+        self.page_of_agents(&Paging::ALL).into_items()
+    }
+
+    pub fn page_of_agents(&self, paging: &Paging) -> Page<AgentInfo> {
+        let present = self.agents.values().map(|agent| (0, &*agent.spec));
+        let all = present.chain(self.absentees.specs().map(|spec| (1, spec)));
+        let keyed = all.map(|(group, spec)| (Cursor::new(group, format!("{}\0{}", spec.hostname, spec.id)), spec));
+        paging.of(keyed, |spec| self.agent(&spec.id).expect("it has just been listed"))
     }
 
     pub fn agent(&self, id: &str) -> Option<AgentInfo> {
@@ -173,31 +177,35 @@ impl View<'_> {
 
     /// Live jobs and the most recently ended ones, oldest first.
     pub fn jobs(&self) -> Vec<JobInfo> {
-        self.select_jobs(&Selection::default())
+        self.select_jobs(&Selection::default(), &Paging::ALL).into_items()
     }
 
     /// Live and unreachable tasks, and the most recently ended ones that pass `keep`, oldest first.
     pub fn tasks(&self, keep: impl Fn(&Launch) -> bool) -> Vec<TaskInfo> {
-        let ended = self.tasks.ended().iter().filter(|task| keep(&task.launch)).cloned();
-        let live = self.tasks.values().filter(|task| keep(&task.launch)).map(Task::info);
-        let unreachable = self.tasks.unreachable().filter(|task| keep(&task.launch)).map(UnreachableTask::info);
-        let mut tasks: Vec<_> = ended.chain(live).chain(unreachable).collect();
+        let mut tasks: Vec<_> = self.all_tasks().filter(|task| keep(task.launch())).map(AnyTask::info).collect();
         tasks.sort_by_key(|task| task.launch.id);
         tasks
     }
 
     /// The outstanding offers, oldest first.
     pub fn offers(&self) -> Vec<OfferInfo> {
-        let mut ids: Vec<_> = self.offers.ids().collect();
-        ids.sort_unstable_by_key(|&id| self.offers[id].serial);
-        ids.into_iter().map(|id| self.offer_info(id)).collect()
+        self.page_of_offers(&Paging::ALL).into_items()
+    }
+
+    pub fn page_of_offers(&self, paging: &Paging) -> Page<OfferInfo> {
+        paging.of(self.offers.iter().map(|(id, offer)| (Cursor::new(offer.serial, ""), id)), |id| self.offer_info(id))
     }
 
     /// The operations that are pending or not yet acknowledged, by agent and then in order.
     pub fn operations(&self) -> Vec<OperationInfo> {
+        self.page_of_operations(&Paging::ALL).into_items()
+    }
+
+    pub fn page_of_operations(&self, paging: &Paging) -> Page<OperationInfo> {
         let agents = self.agents.iter();
         let keys = agents.flat_map(|(id, agent)| agent.details.operations.keys().map(move |&number| (id, number)));
-        keys.map(|key| self.operation_info(key)).collect()
+        let keyed = keys.map(|(id, number)| (Cursor::new(id.0.into(), format!("{number:020}")), (id, number)));
+        paging.of(keyed, |key| self.operation_info(key))
     }
 
     pub fn placeholders(&self) -> Vec<PlaceholderInfo> {
@@ -244,11 +252,15 @@ impl View<'_> {
 
     /// The roles, each followed by its descendants.
     pub fn roles(&self) -> Vec<RoleInfo> {
+        self.page_of_roles(&Paging::ALL).into_items()
+    }
+
+    pub fn page_of_roles(&self, paging: &Paging) -> Page<RoleInfo> {
         let waiting = self.waiting_by_role();
-        let mut roles: Vec<_> =
-            self.roles.nodes.ids().map(|id| self.role_info(id, waiting.get(&id).copied().unwrap_or(0))).collect();
-        roles.sort_by(|a, b| a.name.as_str().split('/').cmp(b.name.as_str().split('/')));
-        roles
+        // With the lowest of characters for the slash, `a/b` comes before `a-b`.
+        let keyed =
+            self.roles.nodes.iter().map(|(id, role)| (Cursor::new(0, role.name.as_str().replace('/', "\0")), id));
+        paging.of(keyed, |id| self.role_info(id, waiting.get(&id).copied().unwrap_or(0)))
     }
 
     pub fn a_guaranteed_role(&self) -> Option<Role> {
@@ -327,9 +339,12 @@ impl View<'_> {
 
     /// The frameworks that are connected or may come back, by id.
     pub fn frameworks(&self) -> Vec<FrameworkInfo> {
-        let mut frameworks: Vec<_> = self.listed_frameworks().map(|framework| self.framework_info(framework)).collect();
-        frameworks.sort_by(|a, b| a.id.cmp(&b.id));
-        frameworks
+        self.page_of_frameworks(&Paging::ALL).into_items()
+    }
+
+    pub fn page_of_frameworks(&self, paging: &Paging) -> Page<FrameworkInfo> {
+        let keyed = self.listed_frameworks().map(|framework| (Cursor::new(0, &*framework.id), framework));
+        paging.of(keyed, |framework| self.framework_info(framework))
     }
 
     pub(crate) fn framework_info(&self, framework: &Framework) -> FrameworkInfo {

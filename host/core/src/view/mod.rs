@@ -3,6 +3,7 @@
 mod browse;
 mod census;
 mod listing;
+mod paging;
 mod selection;
 
 use std::ops::Deref;
@@ -10,6 +11,7 @@ use std::ops::Deref;
 pub use self::browse::{AgentLoad, Excerpt};
 pub use self::census::{Census, RoleCensus};
 pub use self::listing::{AgentInfo, AgentProblem, FrameworkInfo, RoleInfo, Summary};
+pub use self::paging::{Cursor, Page, Paging};
 pub use self::selection::Selection;
 use crate::Cluster;
 

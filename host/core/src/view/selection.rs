@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use apportion_types::{JobState, Role, TaskState};
 
+use super::{Cursor, Page, Paging};
+use crate::tasks::{Task, UnreachableTask};
 use crate::{JobInfo, Launch, TaskInfo, View};
 
 /// Conditions on jobs or on tasks, all of which must hold. `S` is their kind of state.
@@ -24,10 +26,6 @@ impl<S> Default for Selection<S> {
 }
 
 impl<S: PartialEq> Selection<S> {
-    pub fn is_everything(&self) -> bool {
-        self.owner.is_none() && self.role.is_none() && self.states.is_empty() && self.labels.is_empty()
-    }
-
     fn admits(&self, owner: &str, role: &Role, labels: Option<&BTreeMap<String, String>>) -> bool {
         self.owner.as_ref().is_none_or(|wanted| wanted == owner)
             && self.role.as_ref().is_none_or(|wanted| role.is_within(wanted))
@@ -39,19 +37,69 @@ impl<S: PartialEq> Selection<S> {
     }
 }
 
+/// A task of any of the kinds that are listed.
+#[derive(Clone, Copy)]
+pub(super) enum AnyTask<'a> {
+    Live(&'a Task),
+    Unreachable(&'a UnreachableTask),
+    Ended(&'a TaskInfo),
+}
+
+impl<'a> AnyTask<'a> {
+    pub(super) fn launch(self) -> &'a Launch {
+        match self {
+            Self::Live(task) => &task.launch,
+            Self::Unreachable(task) => &task.launch,
+            Self::Ended(task) => &task.launch,
+        }
+    }
+
+    pub(super) fn state(self) -> TaskState {
+        match self {
+            Self::Live(task) => *task.state,
+            Self::Unreachable(_) => TaskState::Unreachable,
+            Self::Ended(task) => task.state,
+        }
+    }
+
+    pub(super) fn info(self) -> TaskInfo {
+        match self {
+            Self::Live(task) => task.info(),
+            Self::Unreachable(task) => task.info(),
+            Self::Ended(task) => task.clone(),
+        }
+    }
+}
+
 impl View<'_> {
     /// Like [`View::jobs`].
-    pub fn select_jobs(&self, selection: &Selection<JobState>) -> Vec<JobInfo> {
+    pub fn select_jobs(&self, selection: &Selection<JobState>, paging: &Paging) -> Page<JobInfo> {
         let jobs = self.jobs.values().filter(|job| selection.admits_state(&job.state));
         let jobs = jobs.filter(|job| selection.admits(&job.spec.owner, &job.spec.demand.role, Some(&job.spec.labels)));
-        jobs.map(|job| self.job_info(job)).collect()
+        paging.of(jobs.map(|job| (Cursor::new(job.spec.serial, ""), job)), |job| self.job_info(job))
     }
 
     /// Like [`View::tasks`]. A task has the labels of its job.
-    pub fn select_tasks(&self, selection: &Selection<TaskState>, keep: impl Fn(&Launch) -> bool) -> Vec<TaskInfo> {
-        let admits = |it: &Launch| selection.admits(&it.owner, &it.role, it.job().map(|(job, _)| &job.labels));
-        let mut tasks = self.tasks(|launch| keep(launch) && admits(launch));
-        tasks.retain(|task| selection.admits_state(&task.state));
-        tasks
+    pub fn select_tasks(
+        &self,
+        selection: &Selection<TaskState>,
+        paging: &Paging,
+        keep: impl Fn(&Launch) -> bool,
+    ) -> Page<TaskInfo> {
+        let admits =
+            |it: &Launch| keep(it) && selection.admits(&it.owner, &it.role, it.job().map(|(job, _)| &job.labels));
+        let tasks = self.all_tasks().filter(|task| admits(task.launch()) && selection.admits_state(&task.state()));
+        // A launch's id is unique only on its agent.
+        paging.of(tasks.map(|task| (Cursor::new(task.launch().id, &*task.launch().agent.id), task)), AnyTask::info)
+    }
+
+    /// How many tasks [`View::tasks`] would list.
+    pub fn count_tasks(&self, keep: impl Fn(&Launch) -> bool) -> usize {
+        self.all_tasks().filter(|task| keep(task.launch())).count()
+    }
+
+    pub(super) fn all_tasks(&self) -> impl Iterator<Item = AnyTask<'_>> {
+        let (ended, live) = (self.tasks.ended().iter().map(AnyTask::Ended), self.tasks.values().map(AnyTask::Live));
+        ended.chain(live).chain(self.tasks.unreachable().map(AnyTask::Unreachable))
     }
 }

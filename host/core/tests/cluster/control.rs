@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use apportion_core::{Config, Demand, JobCaps, JobChange, JobRules, JobSpec, RoleJobRules, Selection};
+use apportion_core::{Config, Demand, JobCaps, JobChange, JobRules, JobSpec, Paging, RoleJobRules, Selection};
 use apportion_core_kit::*;
 use apportion_types::{Command, JobState, TaskState};
 
@@ -119,9 +119,14 @@ fn one_users_flood_washes_out_only_that_users_history() {
     }
     let world = world.restart();
     for (owner, kept) in [("bob", 2), ("ann", 3)] {
-        let jobs = world.view().select_jobs(&Selection { owner: Some(owner.into()), ..Selection::default() });
-        let tasks =
-            world.view().select_tasks(&Selection { owner: Some(owner.into()), ..Selection::default() }, |_| true);
+        let jobs = world
+            .view()
+            .select_jobs(&Selection { owner: Some(owner.into()), ..Selection::default() }, &Paging::ALL)
+            .into_items();
+        let tasks = world
+            .view()
+            .select_tasks(&Selection { owner: Some(owner.into()), ..Selection::default() }, &Paging::ALL, |_| true)
+            .into_items();
         assert_eq!((jobs.len(), tasks.len()), (kept, kept));
     }
 }

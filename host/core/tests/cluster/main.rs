@@ -13,6 +13,7 @@ mod images;
 mod jobs;
 mod machines;
 mod operations;
+mod paging;
 mod placeholders;
 mod proposals;
 mod quota;

@@ -1,8 +1,7 @@
 //! Submitting and changing jobs, and keeping those who watch them informed.
 
 use apportion_access::Caller;
-use apportion_core::{Error, JobChange, JobInfo, JobSpec, Launch, Selection, TaskInfo};
-use apportion_types::TaskState;
+use apportion_core::{Error, JobChange, JobInfo, JobSpec, Launch, TaskInfo};
 use rustc_hash::FxHashMap;
 use tracing::info;
 
@@ -113,7 +112,8 @@ impl Driver {
     /// The job and its tasks as they are, and then each change. The job comes last once it has ended.
     pub fn watch_job(&mut self, asker: &str, id_or_name: &str, wants_tasks: bool) -> Result<Events<JobEvent>, Error> {
         let job = self.cluster.job_for(asker, id_or_name).ok_or_else(|| self.cluster.no_job(id_or_name))?;
-        let tasks = if wants_tasks { self.tasks_of(&job, &Selection::default()) } else { Vec::new() };
+        // Spares a job that has yet to start the walk over every task.
+        let tasks = if wants_tasks && job.launched > 0 { self.cluster.view().tasks(is_of(&job)) } else { Vec::new() };
         let tasks = tasks.into_iter().map(JobEvent::Task);
         let (serial, has_ended) = (job.job.serial, job.state.has_ended());
         let (outbox, events) = outbox::channel(self.journal.gate());
@@ -126,13 +126,8 @@ impl Driver {
         }
         Ok(events)
     }
+}
 
-    pub(super) fn tasks_of(&self, job: &JobInfo, selection: &Selection<TaskState>) -> Vec<TaskInfo> {
-        // Spares a job that has yet to start the walk over every task.
-        if job.launched == 0 {
-            return Vec::new();
-        }
-        let is_own = |launch: &Launch| launch.job().is_some_and(|(own, _)| own.serial == job.job.serial);
-        self.cluster.view().select_tasks(selection, is_own)
-    }
+pub(super) fn is_of(job: &JobInfo) -> impl Fn(&Launch) -> bool {
+    |launch| launch.job().is_some_and(|(own, _)| own.serial == job.job.serial)
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apportion_access::Caller;
-use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, Selection, TaskInfo};
+use apportion_core::{AgentSpec, Error, JOBS_FRAMEWORK, Launch, Page, Paging, Selection, TaskInfo};
 use apportion_types::{TaskState, check_id};
 use tracing::info;
 
 use super::Driver;
+use super::jobs::is_of;
 
 /// How many frameworks an error names when a task's id is ambiguous.
 const MAX_OWNERS_NAMED: usize = 5;
@@ -21,7 +22,7 @@ pub enum Killed {
 
 #[derive(Debug)]
 pub struct TaskList {
-    pub tasks: Vec<TaskInfo>,
+    pub tasks: Page<TaskInfo>,
     /// How many of a job's tasks have left the history.
     pub forgotten: u32,
 }
@@ -33,19 +34,19 @@ impl Driver {
         asker: &str,
         id: Option<&str>,
         selection: &Selection<TaskState>,
+        paging: &Paging,
     ) -> Result<TaskList, Error> {
         let view = self.cluster.view();
-        let Some(id) = id else { return Ok(TaskList { tasks: view.select_tasks(selection, |_| true), forgotten: 0 }) };
+        let Some(id) = id else {
+            return Ok(TaskList { tasks: view.select_tasks(selection, paging, |_| true), forgotten: 0 });
+        };
         if let Some(job) = self.cluster.job_for(asker, id) {
-            let tasks = self.tasks_of(&job, selection);
-            let kept =
-                if selection.is_everything() { tasks.len() } else { self.tasks_of(&job, &Selection::default()).len() };
-            let forgotten = job.launched.saturating_sub(kept as u32);
-            return Ok(TaskList { tasks, forgotten });
+            let forgotten = job.launched.saturating_sub(view.count_tasks(is_of(&job)) as u32);
+            return Ok(TaskList { tasks: view.select_tasks(selection, paging, is_of(&job)), forgotten });
         }
         let is_named = |launch: &Launch| *launch.task == *id || belongs_to_job(launch, id);
-        let tasks = view.select_tasks(selection, is_named);
-        if tasks.is_empty() && view.tasks(is_named).is_empty() {
+        let tasks = view.select_tasks(selection, paging, is_named);
+        if tasks.items.is_empty() && view.count_tasks(is_named) == 0 {
             return Err(view.no_job_or_task(id));
         }
         Ok(TaskList { tasks, forgotten: 0 })

@@ -149,7 +149,11 @@ async fn a_forgotten_jobs_id_means_its_adopted_tasks_and_no_others() {
     let (outbox, mut events) = outbox();
     driver.register(Registration { tasks: tasks.collect(), ..agent_on("host") }, outbox).unwrap();
 
-    let listed = driver.list_tasks("", Some("job-x-1"), &Default::default()).unwrap().tasks;
+    let listed = driver
+        .list_tasks("", Some("job-x-1"), &Default::default(), &apportion_core::Paging::ALL)
+        .unwrap()
+        .tasks
+        .into_items();
     assert_eq!(Vec::from_iter(listed.iter().map(|task| &*task.launch.task)), ["job-x-1.0", "job-x-1.1"]);
     assert!(matches!(driver.kill(&Caller::ANYBODY, None, "job-x-1"), Ok(Killed::Job { already_ended: false, .. })));
     driver.kill(&Caller::ANYBODY, None, "job-x").unwrap_err();

@@ -7,6 +7,7 @@ mod framework;
 mod health;
 pub(crate) mod jobs;
 mod operator;
+mod paging;
 mod policy;
 mod read;
 pub(crate) mod sandbox;
@@ -15,7 +16,7 @@ pub(crate) mod status;
 pub(crate) mod write;
 
 use apportion_access::{Right, Rule, standard_grpc_rule};
-use apportion_driver::{DryRuns, Handle};
+use apportion_driver::Handle;
 use apportion_proto::v1::agent_service_server::{self, AgentServiceServer};
 use apportion_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use apportion_proto::v1::operator_service_server::{self, OperatorServiceServer};
@@ -75,8 +76,7 @@ fn right_to_call(service: &str, method: &str) -> Right {
 pub(crate) async fn routes(driver: &Handle, leader: LeaderInfo) -> Router {
     let agents = AgentServiceServer::new(agent::Service { driver: driver.clone(), leader: leader.clone() });
     let frameworks = FrameworkServiceServer::new(framework::Service(driver.clone()));
-    let dry_runs = DryRuns::new(driver.clone());
-    let operators = OperatorServiceServer::new(operator::Service { driver: driver.clone(), dry_runs, leader });
+    let operators = OperatorServiceServer::new(operator::Service::new(driver, leader));
     let file_mib = driver.look(|driver| driver.policy_manager().loader().runtime.limits().file_mib).await.unwrap_or(0);
     let policies = PolicyServiceServer::new(policy::Service::new(driver.clone()));
     let routes = Routes::new(agents.max_decoding_message_size(MAX_AGENT_CALL_BYTES))

@@ -4,33 +4,43 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use apportion_access::Caller;
-use apportion_core::{AttributeChange, Drain, Error, View};
+use apportion_core::{AttributeChange, Drain, Error, Page, Paging, View};
 use apportion_driver::{Driver, DryRuns, Handle, JobEvent, Maintenance, QuotaChange, QuotaOutcome, TaskList};
 use apportion_proto::convert::{read_operation, read_quantities, read_seconds};
 use apportion_proto::v1::{self, job_event, kill_many_response, operator_service_server::OperatorService};
 use apportion_types::{Invalid, Role, printable};
+use prost::Message;
+use tokio::sync::Semaphore;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::sandbox::{self, Relayed};
 use super::session::EventStream;
 use super::status::refusal;
-use super::{backup, explain, jobs, read, write};
+use super::{backup, explain, jobs, paging, read, write};
 use crate::leader::LeaderInfo;
 
 /// Finding a task by its id alone takes a walk over all of them, during which the master does nothing else.
 const MAX_KILLS: usize = 1000;
 const MAX_ATTRIBUTE_CHANGES: usize = 256;
+/// Each list that is being written holds a copy of a part of the cluster.
+const MAX_LISTS_AT_ONCE: usize = 16;
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service {
-    pub(super) driver: Handle,
-    pub(super) dry_runs: DryRuns,
-    pub(super) leader: LeaderInfo,
+    driver: Handle,
+    dry_runs: DryRuns,
+    leader: LeaderInfo,
+    lists: Semaphore,
 }
 
 impl Service {
+    pub(super) fn new(driver: &Handle, leader: LeaderInfo) -> Self {
+        let (dry_runs, lists) = (DryRuns::new(driver.clone()), Semaphore::new(MAX_LISTS_AT_ONCE));
+        Self { driver: driver.clone(), dry_runs, leader, lists }
+    }
+
     /// Makes a request that the driver may refuse.
     async fn request<T: Send + 'static>(
         &self,
@@ -47,13 +57,16 @@ impl Service {
         self.driver.look(work).await.map_err(refusal)?.map_err(refusal)
     }
 
-    /// Takes a list on the driver's thread, and writes its messages on this one.
-    async fn list<T: Send + 'static, M>(
+    /// Takes a page on the driver's thread, and on this one writes its messages and the token for the next.
+    async fn list<T: Send + 'static, M: Message>(
         &self,
-        take: impl FnOnce(View<'_>) -> Vec<T> + Send + 'static,
+        wanted: Paging,
+        take: impl FnOnce(&View<'_>, &Paging) -> Page<T> + Send + 'static,
         write: fn(T) -> M,
-    ) -> Result<Vec<M>, Status> {
-        Ok(self.query(move |driver| Ok(take(driver.cluster.view()))).await?.into_iter().map(write).collect())
+    ) -> Result<(Vec<M>, String), Status> {
+        let _turn = self.lists.acquire().await;
+        let (page, wanted) = self.query(move |driver| Ok((take(&driver.cluster.view(), &wanted), wanted))).await?;
+        Ok(paging::write(page, &wanted, write))
     }
 
     async fn maintain(&self, agent: String, change: Maintenance) -> Reply<v1::Agent> {
@@ -78,37 +91,50 @@ impl OperatorService for Service {
         Ok(Response::new(backup::stream(&self.leader.store).await?))
     }
 
-    async fn list_agents(&self, _: Request<v1::ListAgentsRequest>) -> Reply<v1::ListAgentsResponse> {
-        Ok(Response::new(v1::ListAgentsResponse { agents: self.list(|view| view.agents(), write::agent).await? }))
+    async fn list_agents(&self, request: Request<v1::ListAgentsRequest>) -> Reply<v1::ListAgentsResponse> {
+        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let (agents, next_page_token) = self.list(wanted, |view, it| view.page_of_agents(it), write::agent).await?;
+        Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token }))
     }
 
-    async fn list_roles(&self, _: Request<v1::ListRolesRequest>) -> Reply<v1::ListRolesResponse> {
-        Ok(Response::new(v1::ListRolesResponse { roles: self.list(|view| view.roles(), write::role).await? }))
+    async fn list_roles(&self, request: Request<v1::ListRolesRequest>) -> Reply<v1::ListRolesResponse> {
+        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let (roles, next_page_token) = self.list(wanted, |view, it| view.page_of_roles(it), write::role).await?;
+        Ok(Response::new(v1::ListRolesResponse { roles, next_page_token }))
     }
 
-    async fn list_frameworks(&self, _: Request<v1::ListFrameworksRequest>) -> Reply<v1::ListFrameworksResponse> {
-        let frameworks = self.list(|view| view.frameworks(), write::framework).await?;
-        Ok(Response::new(v1::ListFrameworksResponse { frameworks }))
+    async fn list_frameworks(&self, request: Request<v1::ListFrameworksRequest>) -> Reply<v1::ListFrameworksResponse> {
+        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let (frameworks, next_page_token) =
+            self.list(wanted, |view, it| view.page_of_frameworks(it), write::framework).await?;
+        Ok(Response::new(v1::ListFrameworksResponse { frameworks, next_page_token }))
     }
 
-    async fn list_offers(&self, _: Request<v1::ListOffersRequest>) -> Reply<v1::ListOffersResponse> {
-        Ok(Response::new(v1::ListOffersResponse { offers: self.list(|view| view.offers(), write::offer).await? }))
+    async fn list_offers(&self, request: Request<v1::ListOffersRequest>) -> Reply<v1::ListOffersResponse> {
+        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let (offers, next_page_token) = self.list(wanted, |view, it| view.page_of_offers(it), write::offer).await?;
+        Ok(Response::new(v1::ListOffersResponse { offers, next_page_token }))
     }
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
-        let caller = Caller::of(request.extensions());
-        let selection = jobs::read_job_filter(&caller, request.into_inner().filter).map_err(refusal)?;
-        let jobs = self.list(move |view| view.select_jobs(&selection), jobs::write_job).await?;
-        Ok(Response::new(v1::ListJobsResponse { jobs }))
+        let (caller, request) = (Caller::of(request.extensions()), request.into_inner());
+        let wanted = paging::read(request.page_size, &request.page_token)?;
+        let selection = jobs::read_job_filter(&caller, request.filter).map_err(refusal)?;
+        let (jobs, next_page_token) =
+            self.list(wanted, move |view, it| view.select_jobs(&selection, it), jobs::write_job).await?;
+        Ok(Response::new(v1::ListJobsResponse { jobs, next_page_token }))
     }
 
     async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
-        let (caller, v1::ListTasksRequest { id, filter }) = (Caller::of(request.extensions()), request.into_inner());
-        let (id, selection) = (read::non_empty(id), jobs::read_task_filter(&caller, filter).map_err(refusal)?);
-        let TaskList { tasks, forgotten } =
-            self.query(move |driver| driver.list_tasks(caller.owner(), id.as_deref(), &selection)).await?;
-        let tasks = tasks.into_iter().map(jobs::write_task).collect();
-        Ok(Response::new(v1::ListTasksResponse { tasks, forgotten_tasks: forgotten }))
+        let (caller, request) = (Caller::of(request.extensions()), request.into_inner());
+        let (id, wanted) = (read::non_empty(request.id), paging::read(request.page_size, &request.page_token)?);
+        let selection = jobs::read_task_filter(&caller, request.filter).map_err(refusal)?;
+        let take =
+            move |driver: &Driver| Ok((driver.list_tasks(caller.owner(), id.as_deref(), &selection, &wanted)?, wanted));
+        let _turn = self.lists.acquire().await;
+        let (TaskList { tasks, forgotten }, wanted) = self.query(take).await?;
+        let (tasks, next_page_token) = paging::write(tasks, &wanted, jobs::write_task);
+        Ok(Response::new(v1::ListTasksResponse { tasks, forgotten_tasks: forgotten, next_page_token }))
     }
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Reply<v1::Job> {
@@ -165,7 +191,8 @@ impl OperatorService for Service {
         let v1::GetUsageRequest { since_seconds, by_owner } = request.into_inner();
         let since = Duration::try_from_secs_f64(since_seconds);
         let since = since.map_err(|_| Status::invalid_argument("since_seconds is not a duration"))?;
-        let rows = self.list(move |view| view.usage(since, by_owner), jobs::write_usage_row).await?;
+        let rows = self.query(move |driver| Ok(driver.cluster.view().usage(since, by_owner))).await?;
+        let rows = rows.into_iter().map(jobs::write_usage_row).collect();
         Ok(Response::new(v1::GetUsageResponse { rows }))
     }
 
@@ -190,9 +217,11 @@ impl OperatorService for Service {
         Ok(Response::new(explain::explanation(self.query(move |driver| driver.explain(&question)).await?)))
     }
 
-    async fn list_operations(&self, _: Request<v1::ListOperationsRequest>) -> Reply<v1::ListOperationsResponse> {
-        let operations = self.list(|view| view.operations(), write::operation).await?;
-        Ok(Response::new(v1::ListOperationsResponse { operations }))
+    async fn list_operations(&self, request: Request<v1::ListOperationsRequest>) -> Reply<v1::ListOperationsResponse> {
+        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let (operations, next_page_token) =
+            self.list(wanted, |view, it| view.page_of_operations(it), write::operation).await?;
+        Ok(Response::new(v1::ListOperationsResponse { operations, next_page_token }))
     }
 
     async fn operate(&self, request: Request<v1::OperateRequest>) -> Reply<v1::OperateResponse> {

@@ -1,6 +1,7 @@
 //! The web page at `/`, and the routes under `/ui/` that feed it. They are for the page alone, and may change.
 
 mod assets;
+mod filter;
 mod history;
 mod output;
 mod reports;

@@ -2,55 +2,21 @@
 //! API's messages and then as the JSON that the commands print.
 
 use apportion_access::Parameters;
-use apportion_core::{
-    AgentLoad, AgentState, Excerpt, JobInfo, JobSpec, Launch, Question, RoleInfo, SubjectKind, TaskInfo,
-};
+use apportion_core::{AgentLoad, AgentState, Excerpt, JobInfo, Launch, Question, RoleInfo, SubjectKind, TaskInfo};
 use apportion_driver::{Driver, RequestError as Error};
 use apportion_proto::convert::write_quantities as amounts;
-use apportion_types::{Invalid, JobState, TaskState};
+use apportion_types::Invalid;
 use apportion_views::{self as views, each};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::filter::{Filter, MAX_ROWS};
 use super::{Page, not_found};
 use crate::grpc::jobs::{write_job, write_task};
 use crate::grpc::{explain, write};
 
-const MAX_ROWS: usize = 200;
 const MAX_ROLES: usize = 500;
 const OVERVIEW_ROWS: usize = 6;
-
-/// What was typed into a view's search box, and the choices beside it.
-struct Filter {
-    text: String,
-    state: String,
-}
-
-impl Filter {
-    fn of(query: &Parameters) -> Self {
-        let [text, state] = ["q", "state"].map(|name| query.get(name).unwrap_or_default().trim().to_owned());
-        Self { text, state }
-    }
-
-    fn finds(&self, fields: &[&str]) -> bool {
-        self.text.is_empty() || fields.iter().any(|field| field.contains(&self.text))
-    }
-
-    fn admits(&self, has_ended: bool, has_failed: bool) -> bool {
-        match self.state.as_str() {
-            "live" => !has_ended,
-            "ended" => has_ended,
-            "failed" => has_failed,
-            _ => true,
-        }
-    }
-}
-
-fn first<T>(mut items: Vec<T>, limit: usize) -> Excerpt<T> {
-    let matching = items.len();
-    items.truncate(limit);
-    Excerpt { items, matching }
-}
 
 fn list<T, V: Serialize>(excerpt: Excerpt<T>, view: fn(T) -> Result<V, Invalid>) -> Result<Value, Error> {
     let items = excerpt.items.into_iter().map(view).collect::<Result<Vec<_>, _>>()?;
@@ -78,15 +44,22 @@ fn shown_state(state: AgentState, connected: bool) -> String {
 pub(super) async fn overview(page: &Page) -> Result<Value, Error> {
     let view = |driver: &Driver| {
         let cluster = &driver.cluster;
-        (cluster.now(), driver.status(), cluster.view().roles(), cluster.view().browse_jobs(OVERVIEW_ROWS, |_, _| true))
+        (
+            cluster.now(),
+            driver.status(),
+            cluster.view().roles(),
+            cluster.view().browse_jobs(0..OVERVIEW_ROWS, |_, _| true),
+        )
     };
     let (now, status, mut roles, jobs) = page.look(view).await?;
     roles.retain(|role| role.name.parent().is_none());
     roles.sort_by(|a, b| b.share.total_cmp(&a.share));
+    let matching = roles.len();
+    roles.truncate(OVERVIEW_ROWS);
     Ok(json!({
         "history": page.history.up_to(&(now, status.summary.clone())),
         "status": views::Status::from(write::cluster_status(status, &page.leader)),
-        "roles": role_list(first(roles, OVERVIEW_ROWS))?,
+        "roles": role_list(Excerpt { items: roles, matching })?,
         "jobs": job_list(jobs)?,
     }))
 }
@@ -102,9 +75,9 @@ pub(super) async fn policies(page: &Page) -> Result<Value, Error> {
 pub(super) async fn roles(page: &Page, query: &Parameters) -> Result<Value, Error> {
     let (mut roles, summary) =
         page.look(|driver| (driver.cluster.view().roles(), driver.cluster.view().summary())).await?;
-    let filter = Filter::of(query);
+    let filter = Filter::of(query)?;
     roles.retain(|role| query.selects("id", role.name.as_str()) && filter.finds(&[role.name.as_str()]));
-    Ok(json!({ "total": amounts(&summary.total), "roles": role_list(first(roles, MAX_ROLES))? }))
+    Ok(json!({ "total": amounts(&summary.total), "roles": role_list(filter.excerpt(roles, MAX_ROLES))? }))
 }
 
 /// The one list with no bound, so its rows are arrays and hold a single resource.
@@ -112,11 +85,11 @@ pub(super) async fn agents(page: &Page, query: &Parameters) -> Result<Value, Err
     let resource = query.required("resource")?.to_owned();
     let view = move |driver: &Driver| (driver.cluster.view().agent_loads(&resource), driver.cluster.view().summary());
     let (mut agents, summary) = page.look(view).await?;
-    let filter = Filter::of(query);
+    let filter = Filter::of(query)?;
     agents.retain(|AgentLoad { spec, state, connected, .. }| {
         filter.finds(&[&spec.hostname, &spec.id])
             || filter.text == shown_state(*state, *connected)
-            || spec.attributes.iter().any(|pair| filter.text.split_once('=') == Some(pair))
+            || spec.attributes.iter().any(|pair| filter.text.split_once(['=', ':']) == Some(pair))
     });
     // Shorter names first, which puts `node-9` before `node-10`.
     agents.sort_unstable_by(|a, b| {
@@ -133,10 +106,10 @@ pub(super) async fn agents(page: &Page, query: &Parameters) -> Result<Value, Err
 }
 
 pub(super) async fn agent(page: &Page, query: &Parameters) -> Result<Value, Error> {
-    let id = query.required("id")?.to_owned();
+    let (id, filter) = (query.required("id")?.to_owned(), Filter::of(query)?);
     let view = move |driver: &Driver| {
         let agent = driver.cluster.view().agent(&id).ok_or_else(|| not_found(format!("there is no agent {id:?}")))?;
-        Ok::<_, Error>((agent, driver.cluster.view().browse_tasks(MAX_ROWS, |launch, _| *launch.agent.id == *id)))
+        Ok::<_, Error>((agent, filter.tasks(driver, |launch| *launch.agent.id == *id)))
     };
     let (agent, tasks) = page.look(view).await??;
     let state = shown_state(agent.state, agent.connected);
@@ -144,25 +117,18 @@ pub(super) async fn agent(page: &Page, query: &Parameters) -> Result<Value, Erro
 }
 
 pub(super) async fn jobs(page: &Page, query: &Parameters) -> Result<Value, Error> {
-    let filter = Filter::of(query);
+    let filter = Filter::of(query)?;
     let view = move |driver: &Driver| {
-        let label = filter.text.split_once('=');
-        let has_label =
-            |job: &JobSpec| label.is_some_and(|(key, value)| job.labels.get(key).is_some_and(|it| it == value));
-        driver.cluster.view().browse_jobs(MAX_ROWS, |job, state| {
-            filter.admits(state.has_ended(), state == JobState::Failed)
-                && (filter.finds(&[&job.id, &job.name, &job.owner, job.demand.role.as_str()]) || has_label(job))
-        })
+        driver.cluster.view().browse_jobs(filter.rows(MAX_ROWS), |job, state| filter.admits_job(job, state))
     };
     job_list(page.look(view).await?)
 }
 
 pub(super) async fn job(page: &Page, query: &Parameters) -> Result<Value, Error> {
-    let id = query.required("id")?.to_owned();
+    let (id, filter) = (query.required("id")?.to_owned(), Filter::of(query)?);
     let view = move |driver: &Driver| {
         let info = driver.cluster.job(&id).ok_or_else(|| not_found(format!("the master has no job {id:?}")))?;
-        let is_own = |launch: &Launch, _| launch.job().is_some_and(|(job, _)| job.serial == info.job.serial);
-        let tasks = driver.cluster.view().browse_tasks(MAX_ROWS, is_own);
+        let tasks = filter.tasks(driver, |launch| launch.job().is_some_and(|(job, _)| job.serial == info.job.serial));
         Ok::<_, Error>((info, tasks))
     };
     let (info, tasks) = page.look(view).await??;
@@ -170,14 +136,8 @@ pub(super) async fn job(page: &Page, query: &Parameters) -> Result<Value, Error>
 }
 
 pub(super) async fn tasks(page: &Page, query: &Parameters) -> Result<Value, Error> {
-    let filter = Filter::of(query);
-    let keep = move |launch: &Launch, state: TaskState| {
-        let has_failed = state.is_terminal() && !matches!(state, TaskState::Finished | TaskState::Killed);
-        let Launch { task, name, framework, owner, role, agent, .. } = launch;
-        filter.admits(state.is_terminal(), has_failed)
-            && filter.finds(&[task, name, framework, owner, role.as_str(), &agent.hostname])
-    };
-    task_list(page.look(move |driver| driver.cluster.view().browse_tasks(MAX_ROWS, keep)).await?)
+    let filter = Filter::of(query)?;
+    task_list(page.look(move |driver| filter.tasks(driver, |_| true)).await?)
 }
 
 pub(super) async fn task(page: &Page, query: &Parameters) -> Result<Value, Error> {
@@ -188,7 +148,7 @@ pub(super) async fn task(page: &Page, query: &Parameters) -> Result<Value, Error
         let task = match agent {
             Some(agent) => {
                 let is_it = |it: &Launch, _| (&*it.framework, &*it.task, &*it.agent.id) == (&*framework, &*id, &*agent);
-                driver.cluster.view().browse_tasks(1, is_it).items.pop()
+                driver.cluster.view().browse_tasks(0..1, is_it).items.pop()
             }
             None => driver.cluster.task(&framework, &id),
         };
@@ -199,17 +159,17 @@ pub(super) async fn task(page: &Page, query: &Parameters) -> Result<Value, Error
 }
 
 pub(super) async fn frameworks(page: &Page, query: &Parameters) -> Result<Value, Error> {
-    let (mut frameworks, filter) = (page.look(|driver| driver.cluster.view().frameworks()).await?, Filter::of(query));
+    let (mut frameworks, filter) = (page.look(|driver| driver.cluster.view().frameworks()).await?, Filter::of(query)?);
     frameworks.retain(|it| query.selects("id", &it.id));
     frameworks.retain(|it| filter.finds(&[&it.id, &it.name]) || it.roles.iter().any(|it| filter.finds(&[it.as_str()])));
-    list(first(frameworks, MAX_ROWS), |it| Ok(views::Framework::from(write::framework(it))))
+    list(filter.excerpt(frameworks, MAX_ROWS), |it| Ok(views::Framework::from(write::framework(it))))
 }
 
 pub(super) async fn offers(page: &Page, query: &Parameters) -> Result<Value, Error> {
-    let filter = Filter::of(query);
+    let filter = Filter::of(query)?;
     let view = move |driver: &Driver| {
-        driver.cluster.view().browse_offers(MAX_ROWS, |framework, role, agent| {
-            filter.finds(&[framework, role.as_str(), &agent.hostname])
+        driver.cluster.view().browse_offers(filter.rows(MAX_ROWS), |framework, role, agent| {
+            filter.covers(framework, role) && filter.finds(&[framework, role.as_str(), &agent.hostname])
         })
     };
     list(page.look(view).await?, |offer| views::Offer::read(write::offer(offer)))
