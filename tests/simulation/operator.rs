@@ -158,7 +158,10 @@ impl Operator {
                 _ = cluster.change_attributes(agent, &[("rack".to_owned(), change)].into());
             }
             Whim::Deactivate => _ = cluster.deactivate_agent(agent),
-            Whim::Drain => _ = cluster.drain_agent(agent, Drain { max_grace: None, mark_gone: dice.percent(25) }),
+            Whim::Drain => {
+                _ = cluster
+                    .drain_agent(agent, Drain { max_grace: None, mark_gone: dice.percent(25), ..Drain::default() })
+            }
             Whim::Reactivate => _ = cluster.reactivate_agent(agent),
             Whim::MarkGone => _ = cluster.mark_agent_gone(agent),
         }

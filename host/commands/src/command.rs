@@ -130,16 +130,17 @@ pub enum Command {
     /// See and change agents' attributes, without a restart
     #[command(after_help = "Examples:\n  apportion attribute set node1 price=3\n  apportion attribute list")]
     Attribute(Attribute),
-    /// Give an agent no new work, and let its tasks carry on
+    /// Give agents no new work, and let their tasks carry on
     #[command(after_help = "Examples:\n  apportion deactivate node1")]
     Deactivate(Maintenance),
-    /// Deactivate an agent and kill its tasks. Those of jobs run again elsewhere
-    #[command(after_help = "Examples:\n  apportion drain node1 --max-grace 30s --wait")]
+    /// Deactivate agents, and kill their tasks or let them finish. Jobs' killed tasks run again elsewhere
+    #[command(after_help = "Examples:\n  apportion drain node1 --max-grace 30s --wait\n  \
+                            apportion drain node1 node2 --let-finish --reason 'new kernel'")]
     Drain(Drain),
-    /// Put a deactivated or drained agent back to work
+    /// Put deactivated or drained agents back to work
     #[command(after_help = "Examples:\n  apportion reactivate node1")]
     Reactivate(Maintenance),
-    /// Give an agent up for good, with its tasks, reservations and volumes
+    /// Give agents up for good, with their tasks, reservations and volumes
     #[command(after_help = "Examples:\n  apportion mark-gone node1")]
     MarkGone(Maintenance),
     /// Recount everything, and exit with 0 only if the result matches the ledger

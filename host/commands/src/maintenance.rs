@@ -1,5 +1,6 @@
-//! Taking an agent out of service, and putting it back.
+//! Taking agents out of service, and putting them back.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -7,7 +8,7 @@ use apportion_proto::v1::{self, AgentState};
 use apportion_types::parse_duration;
 use apportion_views::{Agent, agent_state};
 use clap::Args;
-use serde::Serialize;
+use tonic::Response;
 
 use crate::master::{Master, Options};
 use crate::output::{escape, note};
@@ -16,8 +17,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Args)]
 pub struct Maintenance {
-    /// An agent's id, or a host name that only one agent has
-    agent: String,
+    /// Each an agent's id, or a host name that only one agent has
+    #[arg(value_name = "AGENT", required = true)]
+    agents: Vec<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -29,73 +31,93 @@ pub struct Drain {
     /// The longest time between SIGTERM and SIGKILL, such as 30s [default: each task's own]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
     max_grace: Option<Duration>,
-    /// Mark the agent gone once it is drained, which cannot be undone
+    /// Kill no task, and wait for each to end by itself
+    #[arg(long, conflicts_with = "max_grace")]
+    let_finish: bool,
+    /// Why, which is shown with each agent until it is reactivated
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Mark each agent gone once it is drained, which cannot be undone
     #[arg(long)]
     mark_gone: bool,
-    /// Return only once the agent is drained
+    /// Return only once every agent is drained
     #[arg(long)]
     wait: bool,
 }
 
-#[derive(Serialize)]
-struct Outcome {
-    agent: Agent,
-}
-
 impl Maintenance {
     pub(crate) async fn deactivate(self) -> Result<()> {
-        let master = self.options.connect().await?;
-        self.print(master.answer(master.client().deactivate_agent(self.request())).await?)
+        self.change_each(async |master, agent| master.client().deactivate_agent(agent).await).await
     }
 
     pub(crate) async fn reactivate(self) -> Result<()> {
-        let master = self.options.connect().await?;
-        self.print(master.answer(master.client().reactivate_agent(self.request())).await?)
+        self.change_each(async |master, agent| master.client().reactivate_agent(agent).await).await
     }
 
     pub(crate) async fn mark_gone(self) -> Result<()> {
-        let master = self.options.connect().await?;
-        self.print(master.answer(master.client().mark_agent_gone(self.request())).await?)
+        self.change_each(async |master, agent| master.client().mark_agent_gone(agent).await).await
     }
 
-    fn request(&self) -> v1::AgentRequest {
-        v1::AgentRequest { agent: self.agent.clone() }
+    async fn change_each(
+        &self,
+        change: impl AsyncFn(Master, v1::AgentRequest) -> tonic::Result<Response<v1::Agent>>,
+    ) -> Result<()> {
+        let (master, mut changed) = (self.options.connect().await?, Vec::new());
+        for agent in &self.agents {
+            let outcome = master.answer(change(master.clone(), v1::AgentRequest { agent: agent.clone() })).await;
+            // The error would otherwise hide what has been done.
+            changed.push(outcome.inspect_err(|_| changed.iter().map(summary).for_each(note))?);
+        }
+        self.print(changed)
     }
 
-    fn print(&self, agent: v1::Agent) -> Result<()> {
-        let summary = summary(&agent);
-        self.options.print(&Outcome { agent: Agent::read(agent)? }, |_| summary)
+    fn print(&self, agents: Vec<v1::Agent>) -> Result<()> {
+        let text = Vec::from_iter(agents.iter().map(summary)).join("\n");
+        match &agents.into_iter().map(Agent::read).collect::<Result<Vec<_>, _>>()?[..] {
+            [agent] => self.options.print(&HashMap::from([("agent", agent)]), |_| text),
+            agents => self.options.print(&HashMap::from([("agents", agents)]), |_| text),
+        }
     }
 }
 
 impl Drain {
     pub(crate) async fn run(self) -> Result<()> {
         let master = self.target.options.connect().await?;
-        let request = v1::DrainAgentRequest {
-            agent: self.target.agent.clone(),
+        let request = v1::DrainAgentsRequest {
+            agents: self.target.agents.clone(),
             max_grace_seconds: self.max_grace.map(|grace| grace.as_secs_f64()),
             mark_gone: self.mark_gone,
+            let_finish: self.let_finish,
+            reason: self.reason.clone().unwrap_or_default(),
         };
-        let agent = master.answer(master.client().drain_agent(request)).await?;
-        self.target.print(if self.wait { self.until_drained(&master, agent).await? } else { agent })
+        let mut agents = master.answer(master.client().drain_agents(request)).await?.agents;
+        if self.wait {
+            self.until_drained(&master, &mut agents).await?;
+        }
+        self.target.print(agents)
     }
 
-    async fn until_drained(&self, master: &Master, mut agent: v1::Agent) -> Result<v1::Agent> {
+    async fn until_drained(&self, master: &Master, agents: &mut [v1::Agent]) -> Result<()> {
         let goal = if self.mark_gone { AgentState::Gone } else { AgentState::Drained };
-        let id = escape(&agent.id).into_owned();
-        if agent.state() == AgentState::Draining {
-            note(summary(&agent));
-        }
-        while agent.state() != goal {
-            if !matches!(agent.state(), AgentState::Draining | AgentState::Drained) {
-                bail!("the drain did not finish. {}", summary(&agent));
+        agents.iter().filter(|agent| agent.state() == AgentState::Draining).map(summary).for_each(note);
+        loop {
+            let pending = Vec::from_iter(agents.iter_mut().filter(|agent| agent.state() != goal));
+            if pending.is_empty() {
+                return Ok(());
+            }
+            if let Some(agent) =
+                pending.iter().find(|it| !matches!(it.state(), AgentState::Draining | AgentState::Drained))
+            {
+                bail!("the drain did not finish. {}", summary(agent));
             }
             tokio::time::sleep(POLL_INTERVAL).await;
-            let agents = master.agents().await.with_context(|| format!("lost track of the drain of agent {id}"))?;
-            let found = agents.into_iter().find(|other| other.id == agent.id);
-            agent = found.with_context(|| format!("agent {id} left the cluster before it was drained"))?;
+            let listed = master.agents().await.context("lost track of the drain")?;
+            let by_id: HashMap<_, _> = listed.iter().map(|agent| (&agent.id, agent)).collect();
+            for agent in pending {
+                let left = || format!("agent {} left the cluster before it was drained", escape(&agent.id));
+                *agent = by_id.get(&agent.id).copied().with_context(left)?.clone();
+            }
         }
-        Ok(agent)
     }
 }
 
@@ -120,7 +142,7 @@ mod tests {
     use crate::mock::Mock;
 
     /// Runs a drain that sees exactly these states after the first.
-    async fn drain(flags: &str, states: &[AgentState]) -> (v1::DrainAgentRequest, Result<(), String>) {
+    async fn drain(flags: &str, states: &[AgentState]) -> (v1::DrainAgentsRequest, Result<(), String>) {
         let agent = |state: AgentState| v1::Agent {
             id: "a1".into(),
             hostname: "h".into(),
@@ -131,7 +153,7 @@ mod tests {
         let command = mock.command(&format!("drain h {flags}"));
         let script = async {
             let call = mock.drains.next().await;
-            call.reply(agent(Draining));
+            call.reply(v1::DrainAgentsResponse { agents: vec![agent(Draining)] });
             for &state in states {
                 mock.agents
                     .next()
@@ -146,7 +168,12 @@ mod tests {
 
     #[tokio::test]
     async fn without_wait_a_drain_is_only_started() {
-        let request = v1::DrainAgentRequest { agent: "h".into(), max_grace_seconds: Some(60.0), mark_gone: true };
+        let request = v1::DrainAgentsRequest {
+            agents: vec!["h".into()],
+            max_grace_seconds: Some(60.0),
+            mark_gone: true,
+            ..Default::default()
+        };
         assert_eq!(drain("--max-grace 1m --mark-gone", &[]).await, (request, Ok(())));
     }
 

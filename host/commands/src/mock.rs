@@ -171,7 +171,7 @@ mock! {
         lists: list_tasks(ListTasksRequest) -> ListTasksResponse, as unary v1::ListTasksResponse;
         agents: list_agents(ListAgentsRequest) -> ListAgentsResponse, as unary v1::ListAgentsResponse;
         operations: operate(OperateRequest) -> OperateResponse, as unary v1::OperateResponse;
-        drains: drain_agent(DrainAgentRequest) -> Agent, as unary v1::Agent;
+        drains: drain_agents(DrainAgentsRequest) -> DrainAgentsResponse, as unary v1::DrainAgentsResponse;
     }
     refused {
         get_status(GetStatusRequest) -> v1::ClusterStatus;
@@ -187,6 +187,7 @@ mock! {
         get_usage(GetUsageRequest) -> v1::GetUsageResponse;
         list_operations(ListOperationsRequest) -> v1::ListOperationsResponse;
         deactivate_agent(AgentRequest) -> v1::Agent;
+        drain_agent(DrainAgentRequest) -> v1::Agent;
         reactivate_agent(AgentRequest) -> v1::Agent;
         mark_agent_gone(AgentRequest) -> v1::Agent;
         change_attributes(ChangeAttributesRequest) -> v1::Agent;

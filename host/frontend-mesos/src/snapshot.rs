@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use apportion_access::Caller;
-use apportion_core::{AgentInfo, AgentState, Drain, JOBS_FRAMEWORK, Launch, OfferInfo, TaskInfo, Time};
+use apportion_core::{AgentInfo, AgentState, JOBS_FRAMEWORK, Launch, OfferInfo, TaskInfo, Time};
 use apportion_mesos::http::AGENT_PREFIX;
 use apportion_mesos::secrets::Secrets;
 use apportion_mesos::v1;
@@ -19,8 +19,8 @@ const COMPLETED_TASKS_PER_FRAMEWORK: usize = 1000;
 pub(crate) struct AgentRecord {
     pub(crate) registered_at: Time,
     pub(crate) reregistered_at: Option<Time>,
-    /// The latest drain, and when it began.
-    pub(crate) drain: Option<(Drain, Time)>,
+    /// When the latest drain began.
+    pub(crate) drain_began: Option<Time>,
 }
 
 /// An agent that is in the books.

@@ -51,8 +51,8 @@ impl FrontEnd for Mesos {
             }
             Event::Effect(effect) => self.sessions.pass_on(&driver.cluster, &self.histories, effect),
             Event::AgentRegistered(agent) => self.agent_registered(driver, agent),
-            Event::DrainStarted { agent, drain } => {
-                self.agents.entry(agent.clone()).and_modify(|it| it.drain = Some((*drain, driver.cluster.now())));
+            Event::DrainStarted { agent } => {
+                self.agents.entry(agent.clone()).and_modify(|it| it.drain_began = Some(driver.cluster.now()));
             }
             Event::Subscribed { framework, subscription, api } => {
                 self.sessions.supersede(framework);
@@ -114,8 +114,8 @@ impl Mesos {
         if let Some(record) = self.agents.get_mut(id) {
             record.reregistered_at = Some(now);
         } else {
-            let drain = driver.cluster.drain_of(id).map(|drain| (drain, now));
-            let record = AgentRecord { registered_at: now, reregistered_at: None, drain };
+            let drain_began = driver.cluster.drain_of(id).map(|_| now);
+            let record = AgentRecord { registered_at: now, reregistered_at: None, drain_began };
             self.agents.insert(id.clone(), record);
             if !self.subscribers.is_empty()
                 && let Some(info) = driver.cluster.view().agent(id)

@@ -84,3 +84,28 @@ async fn an_unreachable_agent_leaves_the_books_and_brings_its_task_back() {
     assert_eq!(next_ending(&mut framework).await.state, TaskState::Gone);
     cluster.audit();
 }
+
+#[test]
+fn several_agents_are_drained_for_a_reason_while_their_work_finishes() {
+    let cluster = Cluster::start(&["cpus:1", "cpus:1"]);
+    let busy = cluster.home().join("busy");
+    cluster.write("busy", "");
+    let script = format!("while [ -e {} ]; do sleep 0.05; done", busy.display());
+    cluster.run(&format!("run --detach --name work --count 2 -- sh -c {script}")).success();
+    cluster.wait_for_tasks(2, "running");
+    let states = || Vec::from_iter(cluster.list("agents").iter().map(|it| json!([it["state"], it["drain_reason"]])));
+
+    cluster.run("drain agent-0 agent-7").assert_error("no agent has the id or host name \"agent-7\"");
+    cluster.run(&format!("drain agent-0 agent-1 --reason {}", "x".repeat(256))).assert_error("reason: ");
+    assert_eq!(states(), vec![json!(["active", null]); 2]);
+
+    let mut drain = cluster.spawn("drain agent-0 agent-1 --let-finish --reason kernel --wait");
+    wait_until("the drain to begin", || states() == vec![json!(["draining", "kernel"]); 2]);
+    assert!(cluster.run("agents").success().contains("\nagent-1 is draining: kernel"));
+    std::fs::remove_file(busy).unwrap();
+    assert_eq!(drain.wait().success().matches("is drained").count(), 2);
+    cluster.wait_for_tasks(2, "finished");
+
+    assert_eq!(cluster.json("reactivate agent-0 agent-1")["agents"].as_array().unwrap().len(), 2);
+    assert_eq!(states(), vec![json!(["active", null]); 2]);
+}

@@ -16,8 +16,13 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
             .align_right([3])
             .with_rows(agents.iter().map(row))
             .or_if_empty("No agents. Start one with `apportion agent`.");
-        with_remarks(table, agents.iter().filter_map(|it| Some(problem_line(&it.hostname, it.problem.as_ref()?))))
+        let problems = agents.iter().filter_map(|it| Some(problem_line(&it.hostname, it.problem.as_ref()?)));
+        with_remarks(table, problems.chain(agents.iter().filter_map(drain_line)))
     })
+}
+
+fn drain_line(agent: &Agent) -> Option<String> {
+    Some(escape(&format!("{} is {}: {}", agent.hostname, agent.state, agent.drain_reason.as_ref()?)).into_owned())
 }
 
 pub(super) fn problem_line(hostname: &str, problem: &str) -> String {

@@ -237,7 +237,7 @@ impl Cluster {
         self.catalog.remove_total(&agent.details.total, &mut self.roles);
         self.effects.push(Effect::AgentLost { agent: agent.spec.id.clone(), is_gone });
 
-        let (spec, duty) = (agent.spec.clone(), *agent.details.duty);
+        let (spec, duty) = (agent.spec.clone(), Duty::clone(&agent.details.duty));
         // One that somebody waits for is unreachable, however it left.
         let departure = if unreachable.is_empty() { departure } else { Departure::Unreachable };
         self.absentees.insert(Absentee { spec, departure, duty, tasks: unreachable, job_launches, lost_at: None });

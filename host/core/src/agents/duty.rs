@@ -4,22 +4,26 @@ use std::fmt;
 use std::time::Duration;
 
 use apportion_abi::AgentId;
-use apportion_types::{OperationState, TaskReason};
+use apportion_types::{OperationState, TaskReason, check_label};
 
 use super::Agent;
 use crate::arena::sorted;
 use crate::{Cluster, Error, RescindCause};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Drain {
+    /// Whether tasks are left to end by themselves, instead of being killed.
+    pub lets_finish: bool,
     /// Shortens the tasks' own grace periods.
     pub max_grace: Option<Duration>,
     /// Whether to mark the agent gone once it is drained.
     pub mark_gone: bool,
+    /// The operator's note on why. If it is empty, that of an earlier drain stays.
+    pub reason: String,
 }
 
 /// What the operator wants of an agent. It outlasts the agent's connection and its restarts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) enum Duty {
     #[default]
     Active,
@@ -34,7 +38,7 @@ pub enum AgentState {
     Unhealthy,
     /// It is given no new work.
     Deactivated,
-    /// Deactivated, and its tasks are being killed.
+    /// Deactivated, and its tasks are being killed or waited for.
     Draining,
     /// Deactivated, with no tasks or pending operations left.
     Drained,
@@ -50,15 +54,15 @@ impl fmt::Display for AgentState {
 }
 
 impl Duty {
-    pub(crate) fn drain(self) -> Option<Drain> {
+    pub(crate) fn drain(&self) -> Option<&Drain> {
         if let Self::Draining(drain) = self { Some(drain) } else { None }
     }
 
-    pub(super) fn leaves_when_drained(self) -> bool {
+    pub(super) fn leaves_when_drained(&self) -> bool {
         self.drain().is_some_and(|drain| drain.mark_gone)
     }
 
-    pub(super) fn state(self, is_busy: bool) -> AgentState {
+    pub(super) fn state(&self, is_busy: bool) -> AgentState {
         match self {
             Self::Active => AgentState::Active,
             Self::Deactivated => AgentState::Deactivated,
@@ -81,16 +85,22 @@ impl Agent {
 impl Cluster {
     /// Rescinds an agent's offers and gives it no new work. Its tasks carry on, and so does a drain.
     pub fn deactivate_agent(&mut self, id: &str) -> Result<(), Error> {
-        self.change_duty(id, |duty| if duty == Duty::Active { Duty::Deactivated } else { duty })
+        self.change_duty(id, |duty| if *duty == Duty::Active { Duty::Deactivated } else { duty.clone() })
     }
 
-    /// Deactivates an agent and kills its tasks. Those of jobs wait to run again.
-    pub fn drain_agent(&mut self, id: &str, drain: Drain) -> Result<(), Error> {
+    /// Deactivates an agent and, unless they may finish, kills its tasks. Those of jobs then wait to run again.
+    pub fn drain_agent(&mut self, id: &str, mut drain: Drain) -> Result<(), Error> {
+        check_label(&drain.reason).map_err(|error| error.at("reason"))?;
         // One that is out of the books has nothing left to wait for.
         if drain.mark_gone && self.absentees.state(id).is_some() {
             return self.mark_agent_gone(id);
         }
-        self.change_duty(id, |_| Duty::Draining(drain))
+        self.change_duty(id, |former| {
+            if let Some(former) = former.drain().filter(|_| drain.reason.is_empty()) {
+                drain.reason.clone_from(&former.reason);
+            }
+            Duty::Draining(drain)
+        })
     }
 
     /// Undoes a deactivation or a drain. Tasks that are being killed still end.
@@ -98,20 +108,23 @@ impl Cluster {
         self.change_duty(id, |_| Duty::Active)
     }
 
-    /// How an agent that is in the books is being drained, or has been.
-    pub fn drain_of(&self, id: &str) -> Option<Drain> {
-        self.agents[*self.agents_by_id.get(id)?].details.duty.drain()
+    /// How an agent is being drained, or has been.
+    pub fn drain_of(&self, id: &str) -> Option<&Drain> {
+        match self.agents_by_id.get(id) {
+            Some(&id) => self.agents[id].details.duty.drain(),
+            None => self.absentees.entry(id)?.1.duty.drain(),
+        }
     }
 
-    fn change_duty(&mut self, name: &str, change: impl FnOnce(Duty) -> Duty) -> Result<(), Error> {
+    fn change_duty(&mut self, name: &str, change: impl FnOnce(&Duty) -> Duty) -> Result<(), Error> {
         match self.agents_by_id.get(name) {
             Some(&id) => {
                 let duty = self.agents.edit(id, |agent| &mut agent.details.duty);
-                *duty = change(*duty);
+                *duty = change(duty);
                 self.review_duty(id);
             }
             None => self.absentees.change(name, |absentee| {
-                absentee.duty = change(absentee.duty);
+                absentee.duty = change(&absentee.duty);
                 Ok(())
             })?,
         }
@@ -121,12 +134,13 @@ impl Cluster {
     /// Brings an agent and its tasks in line with its duty.
     pub(super) fn review_duty(&mut self, id: AgentId) {
         self.review_activity(id);
-        if self.agents[id].details.duty.drain().is_some() {
+        let Some(drain) = self.agents[id].details.duty.drain() else { return };
+        if !drain.lets_finish {
             for task in sorted(self.agents[id].tasks.values()) {
                 self.evict(task, TaskReason::AgentDraining);
             }
-            self.watch(id);
         }
+        self.watch(id);
     }
 
     /// Decides whether an agent is given work, from its connection, its health and its duty.

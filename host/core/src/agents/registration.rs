@@ -103,7 +103,7 @@ impl Cluster {
             self.drop_agent(id, if has_survivors { Departure::Unreachable } else { removal });
         }
         let absentee = self.take_absentee(&spec.id);
-        let duty = absentee.as_ref().map(|absentee| absentee.duty).unwrap_or_default();
+        let duty = absentee.as_ref().map(|absentee| absentee.duty.clone()).unwrap_or_default();
         let id = match same {
             Some(id) => self.readmit_agent(id, spec, &tasks),
             None => self.insert_agent(spec, &report.total, duty),

@@ -152,6 +152,10 @@ pub(super) struct Drain {
     pub(super) max_grace: Option<u64>,
     #[prost(bool, tag = "2")]
     pub(super) mark_gone: bool,
+    #[prost(bool, tag = "3")]
+    pub(super) lets_finish: bool,
+    #[prost(string, tag = "4")]
+    pub(super) reason: String,
 }
 
 #[derive(Message)]

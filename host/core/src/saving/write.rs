@@ -74,7 +74,7 @@ impl Cluster {
     fn agent_record(&self, id: &str) -> Option<records::Agent> {
         if let Some(agent) = self.agents_by_id.get(id).map(|&id| &self.agents[id]) {
             let total = self.catalog.resources_of(&agent.details.total).to_string();
-            return Some(records::Agent { total, ..agent_record(&agent.spec, *agent.details.duty) });
+            return Some(records::Agent { total, ..agent_record(&agent.spec, &agent.details.duty) });
         }
         let (order, absentee) = self.absentees.entry(id)?;
         let departure = match absentee.departure {
@@ -86,7 +86,7 @@ impl Cluster {
             departure: write_case(DEPARTURES, departure),
             job_launches: absentee.job_launches.clone(),
         });
-        Some(records::Agent { absence, ..agent_record(&absentee.spec, absentee.duty) })
+        Some(records::Agent { absence, ..agent_record(&absentee.spec, &absentee.duty) })
     }
 
     fn framework_record(&self, id: &str) -> Option<records::Framework> {
@@ -149,7 +149,7 @@ fn runnable_record(launch: &Launch, state: TaskState, origin: Origin, kill: Opti
     }
 }
 
-fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
+fn agent_record(spec: &AgentSpec, duty: &Duty) -> records::Agent {
     let attribute = |(name, value): (&str, &str)| records::Attribute { name: name.into(), value: value.into() };
     let changed =
         |(name, value): (&str, Option<&str>)| records::Override { name: name.into(), value: value.map(Into::into) };
@@ -163,8 +163,13 @@ fn agent_record(spec: &AgentSpec, duty: Duty) -> records::Agent {
         address: spec.address.clone(),
         attributes: spec.original_attributes().iter().map(attribute).collect(),
         overrides: spec.overrides.iter().map(changed).collect(),
-        is_deactivated: duty != Duty::Active,
-        drain: drain.map(|it| records::Drain { max_grace: it.max_grace.map(write_duration), mark_gone: it.mark_gone }),
+        is_deactivated: *duty != Duty::Active,
+        drain: drain.map(|it| records::Drain {
+            max_grace: it.max_grace.map(write_duration),
+            mark_gone: it.mark_gone,
+            lets_finish: it.lets_finish,
+            reason: it.reason.clone(),
+        }),
         ..Default::default()
     }
 }

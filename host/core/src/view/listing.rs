@@ -15,7 +15,8 @@ use crate::ledger::{Books, Bundle, Tally};
 use crate::placeholders::Placeholder;
 use crate::requests::Request;
 use crate::{
-    AgentSpec, AgentState, JobInfo, Launch, Load, OfferInfo, OperationInfo, PlaceholderInfo, Quota, TaskInfo, View,
+    AgentSpec, AgentState, Drain, JobInfo, Launch, Load, OfferInfo, OperationInfo, PlaceholderInfo, Quota, TaskInfo,
+    View,
 };
 
 #[derive(Debug, Clone)]
@@ -54,6 +55,7 @@ pub struct AgentInfo {
     pub connected: bool,
     /// Why it cannot start tasks, if it cannot.
     pub problem: Option<String>,
+    pub drain: Option<Drain>,
     pub load: Option<Load>,
     pub total: Resources,
     pub used: Resources,
@@ -96,13 +98,14 @@ pub struct FrameworkInfo {
 }
 
 impl AgentInfo {
-    fn absent(spec: &Arc<AgentSpec>, state: AgentState) -> Self {
+    fn absent(spec: &Arc<AgentSpec>, state: AgentState, drain: Option<Drain>) -> Self {
         let [total, used, offered, held, free] = Default::default();
         Self {
             spec: spec.clone(),
             state,
             connected: false,
             problem: None,
+            drain,
             load: None,
             total,
             used,
@@ -171,7 +174,8 @@ impl View<'_> {
     }
 
     pub fn agent(&self, id: &str) -> Option<AgentInfo> {
-        let absent = || Some(AgentInfo::absent(self.absentees.spec(id)?, self.absentees.state(id)?));
+        let absent =
+            || Some(AgentInfo::absent(self.absentees.spec(id)?, self.absentees.state(id)?, self.drain_of(id).cloned()));
         self.agents_by_id.get(id).map(|&id| self.agent_info(id)).or_else(absent)
     }
 
@@ -240,6 +244,7 @@ impl View<'_> {
             state: agent.state(),
             connected: agent.is_connected(),
             problem: agent.details.problem.as_ref().map(|problem| problem.cause.clone()),
+            drain: agent.details.duty.drain().cloned(),
             load: agent.details.load,
             total: self.catalog.resources_of(&agent.details.total),
             used: sum(&mut agent.tasks.values().map(|&task| &*self.tasks[task].bundle)),

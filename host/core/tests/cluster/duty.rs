@@ -29,7 +29,7 @@ fn a_drain_kills_with_a_shorter_grace_and_a_jobs_task_runs_again_elsewhere() {
     world.round(|round| round.place(&["a"]));
     let first = world.launches().remove(0);
 
-    world.drain_agent("a", Drain { max_grace: Some(secs(2)), mark_gone: false }).unwrap();
+    world.drain_agent("a", Drain { max_grace: Some(secs(2)), mark_gone: false, ..Drain::default() }).unwrap();
     assert!(matches!(world.take_effects()[..], [Effect::Kill { max_grace: Some(grace), .. }] if grace == secs(2)));
     assert_eq!(state(&world), AgentState::Draining);
     world.report(&first, 1, TaskState::Killed);
@@ -46,7 +46,7 @@ fn a_drain_kills_with_a_shorter_grace_and_a_jobs_task_runs_again_elsewhere() {
 fn a_drain_can_end_with_the_agent_gone_for_good() {
     let mut world = World::new("cpus:4");
     let launch = world.start("t", "cpus:1");
-    world.drain_agent("a", Drain { max_grace: None, mark_gone: true }).unwrap();
+    world.drain_agent("a", Drain { max_grace: None, mark_gone: true, ..Drain::default() }).unwrap();
     world.round(|_| {});
     world.report(&launch, 1, TaskState::Killed);
     world.round(|_| {});
@@ -123,7 +123,7 @@ fn draining_an_agent_that_is_down_marks_it_gone_and_runs_nothing_twice() {
     world.drain_agent("a", Drain::default()).unwrap();
     world.wait(secs(75));
     assert_eq!(world.job("job").unwrap().unreachable, 1);
-    world.drain_agent("a", Drain { max_grace: None, mark_gone: true }).unwrap();
+    world.drain_agent("a", Drain { max_grace: None, mark_gone: true, ..Drain::default() }).unwrap();
     assert_eq!((state(&world), world.job("job").unwrap().failed), (AgentState::Gone, 1));
 }
 
@@ -136,4 +136,27 @@ fn a_task_that_ended_while_there_was_no_master_is_reported_when_its_framework_is
     next.update_task(status(&launch, 2, TaskState::Finished)).unwrap();
     next.subscribe(framework("f", &["eng/web"])).unwrap();
     assert_eq!(Vec::from_iter(next.unacknowledged("f").map(|status| status.state)), [TaskState::Finished]);
+}
+
+#[test]
+fn a_drain_that_lets_tasks_finish_kills_none_until_it_is_told_to() {
+    let mut world = World::saved(Config::default());
+    world.register_agent(agent("a", "cpus:4")).unwrap();
+    world.submit_job(job(demand("batch", "cpus:1", 2))).unwrap();
+    let launches = world.place_all("a");
+    let gentle = Drain { lets_finish: true, reason: "new kernel".into(), ..Drain::default() };
+    world.drain_agent("a", gentle.clone()).unwrap();
+    assert_eq!((world.events(), state(&world)), (Vec::new(), AgentState::Draining));
+
+    let mut world = world.restart();
+    world
+        .register_agent(Registration { tasks: launches.iter().map(|it| running(it)).collect(), ..agent("a", "cpus:4") })
+        .unwrap();
+    world.report(&launches[0], 2, TaskState::Finished);
+    assert!(!world.events().iter().any(|event| event.starts_with("kill")));
+    assert_eq!((world.drain_of("a"), state(&world)), (Some(&gentle), AgentState::Draining));
+
+    world.drain_agent("a", Drain::default()).unwrap();
+    assert_eq!(world.events(), ["kill job-0-1.1"]);
+    assert_eq!(world.drain_of("a").unwrap().reason, "new kernel");
 }

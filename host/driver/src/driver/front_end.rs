@@ -3,7 +3,7 @@
 use std::any::{Any, type_name};
 use std::sync::Arc;
 
-use apportion_core::{AgentSpec, Drain, Effect, OfferInfo, RestoreError, Subscription, Time};
+use apportion_core::{AgentSpec, Effect, OfferInfo, RestoreError, Subscription, Time};
 use apportion_store::Contents;
 
 use super::Driver;
@@ -47,7 +47,6 @@ pub enum Event {
     AgentRegistered(Arc<str>),
     DrainStarted {
         agent: Arc<str>,
-        drain: Drain,
     },
     /// A framework has subscribed through the front end named `api`. Any other must end its session.
     Subscribed {

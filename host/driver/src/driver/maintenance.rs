@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::{Driver, Event};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub enum Maintenance {
     Deactivate,
     Drain(Drain),
@@ -45,6 +45,7 @@ impl Driver {
         let id = self.cluster.resolve_agent(agent)?;
         let before =
             self.cluster.view().agent(&id).ok_or_else(|| Error::NotFound(format!("there is no agent {id:?}")))?;
+        let is_drain = matches!(change, Maintenance::Drain(_));
         match change {
             Maintenance::Deactivate => self.cluster.deactivate_agent(&id),
             Maintenance::Drain(drain) => self.cluster.drain_agent(&id, drain),
@@ -52,15 +53,26 @@ impl Driver {
             Maintenance::MarkGone => self.cluster.mark_agent_gone(&id),
         }?;
         // An agent that has stopped is remembered only for as long as it is out of service.
-        let after = self.cluster.view().agent(&id).unwrap_or(AgentInfo { state: AgentState::Active, ..before });
+        let after =
+            self.cluster.view().agent(&id).unwrap_or(AgentInfo { state: AgentState::Active, drain: None, ..before });
         let hostname = &after.spec.hostname;
-        info!(agent = id.as_ref(), hostname, from = %before.state, state = %after.state, "agent changed by an operator");
+        let reason = after.drain.as_ref().map(|drain| drain.reason.as_str()).filter(|reason| !reason.is_empty());
+        info!(agent = id.as_ref(), hostname, reason, from = %before.state, state = %after.state, "agent changed by an operator");
         self.drains.note_state(&id, Some(after.state));
         self.record_agent(&id);
-        if let Maintenance::Drain(drain) = change {
-            self.events.push_back(Event::DrainStarted { agent: id, drain });
+        if is_drain {
+            self.events.push_back(Event::DrainStarted { agent: id });
         }
         Ok(after)
+    }
+
+    /// Drains all of these agents or none. With no round in between, no task moves from one of them to the next.
+    pub fn drain_agents(&mut self, agents: &[String], drain: &Drain) -> Result<Vec<AgentInfo>, Error> {
+        let ids = agents.iter().map(|agent| self.cluster.resolve_agent(agent)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(gone) = ids.iter().find(|id| !drain.mark_gone && self.agent_state(id) == Some(AgentState::Gone)) {
+            return Err(Error::Conflict(format!("the agent {gone:?} has been marked gone")));
+        }
+        ids.iter().map(|id| self.maintain(id, Maintenance::Drain(drain.clone()))).collect()
     }
 
     pub(super) fn agent_state(&self, id: &str) -> Option<AgentState> {

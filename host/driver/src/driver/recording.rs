@@ -82,11 +82,13 @@ fn role_event(RoleInfo { name, weight, quota: Quota { guarantee, limit }, .. }: 
     Event::Role(RoleRules { role: name, weight, guarantee, limit })
 }
 
-fn agent_event(AgentInfo { spec, state, total, .. }: AgentInfo) -> Option<Event> {
+fn agent_event(AgentInfo { spec, state, drain, total, .. }: AgentInfo) -> Option<Event> {
     Some(Event::Agent(recorded::Agent {
         state: match state {
             AgentState::Active => recorded::AgentState::Active,
             AgentState::Deactivated | AgentState::Unhealthy => recorded::AgentState::Deactivated,
+            // A replay kills the tasks of an agent that is draining.
+            AgentState::Draining if drain.is_some_and(|drain| drain.lets_finish) => recorded::AgentState::Deactivated,
             AgentState::Draining | AgentState::Drained => recorded::AgentState::Draining,
             AgentState::Unreachable | AgentState::Gone => return None,
         },

@@ -17,7 +17,7 @@ pub(super) async fn drain(api: &Api, call: DrainAgent) -> Result<StatusCode, Err
         _ => Err(Error::bad_request("drain_agent.max_grace_period: it is negative")),
     };
     let max_grace = call.max_grace_period.map(|period| read(period.seconds, period.nanos)).transpose()?;
-    let drain = Drain { max_grace, mark_gone: call.mark_gone() };
+    let drain = Drain { max_grace, mark_gone: call.mark_gone(), ..Drain::default() };
     maintain(api, call.agent_id, Maintenance::Drain(drain)).await
 }
 
@@ -25,7 +25,7 @@ pub(super) async fn maintain(api: &Api, agent: v1::AgentId, change: Maintenance)
     let carry_out = move |driver: &mut Driver| {
         let id = agent.value;
         let refuse = |status, cause: &str| Err(refusal(status, format!("agent_id: the agent {id:?} {cause}")));
-        match (change, driver.cluster.view().agent(&id).map(|agent| agent.state)) {
+        match (&change, driver.cluster.view().agent(&id).map(|agent| agent.state)) {
             (Maintenance::MarkGone, None) => refuse(StatusCode::NOT_FOUND, "is unknown"),
             (_, None) => refuse(StatusCode::BAD_REQUEST, "is unknown"),
             (Maintenance::Reactivate, Some(AgentState::Active)) => {

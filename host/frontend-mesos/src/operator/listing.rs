@@ -127,7 +127,7 @@ pub(super) fn agent(agent: &Agent) -> get_agents::Agent {
         allocated_resources: write(&info.used),
         offered_resources: write(&info.offered),
         capabilities: AGENT_CAPABILITIES.map(|kind| v1::agent_info::Capability { r#type: Some(kind.into()) }).into(),
-        estimated_drain_start_time: record.drain.filter(|_| drain_info.is_some()).map(|(_, began)| time(began)),
+        estimated_drain_start_time: record.drain_began.filter(|_| drain_info.is_some()).map(time),
         drain_info,
     }
 }
@@ -138,7 +138,7 @@ pub(crate) fn drain_info(agent: &Agent) -> Option<v1::DrainInfo> {
         AgentState::Drained => v1::DrainState::Drained,
         _ => return None,
     };
-    let (drain, _) = agent.record.drain.unwrap_or_default();
+    let drain = agent.info.drain.as_ref()?;
     let max_grace_period = drain.max_grace.map(write_duration);
     Some(v1::DrainInfo {
         state: state.into(),

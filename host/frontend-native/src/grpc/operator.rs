@@ -22,6 +22,8 @@ use crate::leader::LeaderInfo;
 
 /// Finding a task by its id alone takes a walk over all of them, during which the master does nothing else.
 const MAX_KILLS: usize = 1000;
+/// Likewise for finding an agent by its host name.
+const MAX_DRAINS: usize = 10_000;
 const MAX_ATTRIBUTE_CHANGES: usize = 256;
 /// Each list that is being written holds a copy of a part of the cluster.
 const MAX_LISTS_AT_ONCE: usize = 16;
@@ -239,9 +241,19 @@ impl OperatorService for Service {
 
     async fn drain_agent(&self, request: Request<v1::DrainAgentRequest>) -> Reply<v1::Agent> {
         let v1::DrainAgentRequest { agent, max_grace_seconds, mark_gone } = request.into_inner();
-        let max_grace = max_grace_seconds.map(|seconds| read_seconds("max_grace_seconds", seconds));
-        let max_grace = max_grace.transpose().map_err(refusal)?;
-        self.maintain(agent, Maintenance::Drain(Drain { max_grace, mark_gone })).await
+        let drain = Drain { max_grace: read_max_grace(max_grace_seconds)?, mark_gone, ..Drain::default() };
+        self.maintain(agent, Maintenance::Drain(drain)).await
+    }
+
+    async fn drain_agents(&self, request: Request<v1::DrainAgentsRequest>) -> Reply<v1::DrainAgentsResponse> {
+        let v1::DrainAgentsRequest { agents, max_grace_seconds, mark_gone, let_finish, reason } = request.into_inner();
+        if !(1..=MAX_DRAINS).contains(&agents.len()) {
+            return Err(Status::invalid_argument(format!("one call names from 1 to {MAX_DRAINS} agents")));
+        }
+        let agents = agents.into_iter().map(agent_name).collect::<Result<Vec<_>, _>>()?;
+        let drain = Drain { max_grace: read_max_grace(max_grace_seconds)?, mark_gone, lets_finish: let_finish, reason };
+        let drained = self.request(move |driver| driver.drain_agents(&agents, &drain)).await?;
+        Ok(Response::new(v1::DrainAgentsResponse { agents: drained.into_iter().map(write::agent).collect() }))
     }
 
     async fn reactivate_agent(&self, request: Request<v1::AgentRequest>) -> Reply<v1::Agent> {
@@ -286,6 +298,10 @@ impl OperatorService for Service {
 /// An empty name would match an agent that has given no host name.
 fn agent_name(name: String) -> Result<String, Status> {
     read::non_empty(name).ok_or_else(|| Status::invalid_argument("no agent is named"))
+}
+
+fn read_max_grace(seconds: Option<f64>) -> Result<Option<Duration>, Status> {
+    seconds.map(|seconds| read_seconds("max_grace_seconds", seconds)).transpose().map_err(refusal)
 }
 
 fn kill(driver: &mut Driver, caller: &Caller, target: v1::KillRequest) -> Result<v1::KillResponse, Error> {

@@ -68,6 +68,7 @@ pub(crate) fn agent(agent: AgentInfo) -> v1::Agent {
         state: agent_state(agent.state).into(),
         connected: agent.connected,
         problem: agent.problem.unwrap_or_default(),
+        drain_reason: agent.drain.map(|drain| drain.reason).unwrap_or_default(),
         attributes: write_attributes(&agent.spec.attributes),
         attribute_overrides: agent.spec.overrides.iter().map(attribute_override).collect(),
         load: agent.load.map(|it| v1::Load { cpu: f64::from(it.cpu) / 1000.0, memory: f64::from(it.memory) / 1000.0 }),

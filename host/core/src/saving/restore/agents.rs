@@ -49,9 +49,12 @@ impl Cluster {
         };
         let spec = spec.overridden(record.overrides.into_iter().map(|it| (it.name, it.value)).collect())?;
         let duty = match record.drain {
-            Some(records::Drain { max_grace, mark_gone }) => {
-                Duty::Draining(Drain { max_grace: max_grace.map(Duration::from_millis), mark_gone })
-            }
+            Some(records::Drain { max_grace, mark_gone, lets_finish, reason }) => Duty::Draining(Drain {
+                max_grace: max_grace.map(Duration::from_millis),
+                mark_gone,
+                lets_finish,
+                reason,
+            }),
             None if record.is_deactivated => Duty::Deactivated,
             None => Duty::Active,
         };
