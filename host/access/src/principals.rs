@@ -23,36 +23,43 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_CAUSE_CHARS: usize = 300;
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Document {
+pub(crate) struct Document {
     version: u32,
     #[serde(default)]
-    principals: BTreeMap<String, Entry>,
+    pub(crate) principals: BTreeMap<String, Entry>,
 }
 
-#[derive(Deserialize)]
+/// A principal as the file has it.
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
-    kind: Kind,
-    token_sha256: Vec<String>,
+pub struct Entry {
+    /// What it is for.
+    pub kind: Kind,
+    /// The digest of each of its tokens.
+    pub token_sha256: Vec<String>,
+    /// The roles that a user may use, with their sub-roles.
     #[serde(default)]
-    roles: Vec<Role>,
+    pub roles: Vec<Role>,
+    /// Whether a user may use every role.
     #[serde(default)]
-    any_role: bool,
+    pub any_role: bool,
+    /// The Unix users that a user may run as.
     #[serde(default)]
-    users: Vec<String>,
+    pub users: Vec<String>,
+    /// Whether a user may run as every Unix user.
     #[serde(default)]
-    any_user: bool,
+    pub any_user: bool,
 }
 
 /// Each principal, under the digest of each of its tokens.
 #[derive(Debug, Default)]
 pub(crate) struct Principals(Vec<(Digest, Arc<Principal>)>);
 
-impl Principals {
+impl Document {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let document: Document = toml::from_str(text).map_err(|error| {
+        let document: Self = toml::from_str(text).map_err(|error| {
             let line = error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&it| it == b'\n').count());
             let suggestion = apportion_typo::suggestion_in::<Document>(toml::from_str(text).ok());
             format!("line {}: {}{suggestion}", line + 1, without_values(error.message()))
@@ -60,8 +67,14 @@ impl Principals {
         if document.version != VERSION {
             return Err(format!("it has version {}, and this Apportion reads version {VERSION}", document.version));
         }
+        Ok(document)
+    }
+}
+
+impl Principals {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let mut principals = Self::default();
-        for (name, entry) in document.principals {
+        for (name, entry) in Document::parse(text)?.principals {
             let place = format!("the principal {:?}", printable(&name, MAX_NAME_BYTES));
             principals.add(name, entry).map_err(|cause| format!("{place}: {cause}"))?;
         }

@@ -69,6 +69,8 @@ const CALLS: &[&str] = &[
     "restore cluster.backup --check",
     "config check config.toml",
     "principal add ann --principals principals.toml --kind operator",
+    "principal list --principals principals.toml",
+    "principal remove ann --principals principals.toml",
     "plugin list",
     "plugin new mine --kind placer --lang python",
     "plugin update mine",

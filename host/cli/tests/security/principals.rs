@@ -31,6 +31,25 @@ fn adding_a_principal_keeps_its_token_private_and_a_refusal_changes_nothing() {
     assert!(!dir.path("eve.token").exists());
 }
 
+#[test]
+fn a_principal_is_listed_until_it_is_removed_which_leaves_the_file_as_it_was() {
+    let dir = Dir::new();
+    let (run, text) = (
+        |line| dir.run(&format!("principal {line} --principals principals.toml")),
+        || fs::read_to_string(dir.path("principals.toml")).unwrap(),
+    );
+    let before = text();
+    run("add eve@eng --kind user --role eng --role ml --any-user").success();
+    let table = run("list").success();
+    assert!(table.lines().any(|row| row.split_whitespace().eq(["eve@eng", "user", "eng,ml", "(any)", "1"])), "{table}");
+    let report: serde_json::Value = serde_json::from_str(&run("list --json").success()).unwrap();
+    assert_eq!(report["principals"][5]["roles"], serde_json::json!(["eng", "ml"]));
+
+    run("remove eve@eng").success();
+    run("remove eve@eng").assert_error("it has no principal \"eve@eng\"");
+    assert_eq!(text(), before);
+}
+
 #[tokio::test]
 async fn changes_apply_to_a_running_master_and_to_open_streams() {
     let cluster = SecuredCluster::start();
@@ -45,8 +64,8 @@ async fn changes_apply_to_a_running_master_and_to_open_streams() {
     wait_until("the mistake to be logged", || cluster.master.process.stderr().contains("principals file is unusable"));
     cluster.run("ann", "status").success();
 
-    let without_ann: Vec<_> = listed.split("\n\n").filter(|entry| !entry.contains("principals.ann")).collect();
-    fs::write(&path, without_ann.join("\n\n")).unwrap();
+    fs::write(&path, listed).unwrap();
+    cluster.dir.run("principal remove ann --principals principals.toml").success();
     ann.next().await.unwrap();
     assert!(matches!(soon(ann.next()).await, Err(Error::Disconnected(_))));
     cluster.run("ann", "status").assert_error("the credentials are not valid");
