@@ -34,6 +34,7 @@ use crate::guard::{Guard, Pass, Peer};
 use crate::principal::Principal;
 use crate::refusal::{Refusal, RefusalLog, is_grpc};
 use crate::secret::Digest;
+use crate::tls::Certificate;
 use crate::unread::UnreadReplies;
 
 /// An HTTP/2 peer that goes silent is noticed within the sum of these two.
@@ -67,7 +68,7 @@ impl Line {
 /// What a listener's connections share.
 pub(crate) struct Site {
     pub(crate) guard: Guard,
-    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) tls: Option<Certificate>,
     pub(crate) router: TowerToHyperService<Router>,
     pub(crate) refusals: RefusalLog,
     pub(crate) unread: UnreadReplies,
@@ -115,7 +116,7 @@ impl Connection {
         let mut first = [0];
         match &self.site.tls {
             Some(tls) if socket.peek(&mut first).await.is_ok() && first == [TLS_HANDSHAKE] => {
-                Ok(Either::Right(Box::new(tls.accept(socket).await?)))
+                Ok(Either::Right(Box::new(TlsAcceptor::from(tls.current().config).accept(socket).await?)))
             }
             _ => Ok(Either::Left(socket)),
         }

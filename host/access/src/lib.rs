@@ -38,3 +38,4 @@ pub use principals::Entry;
 pub use refusal::is_grpc;
 pub use roster::{list_principals, remove_principal};
 pub use secret::{Signer, bearer_token};
+pub use tls::{Certificate, Renewal};

@@ -20,7 +20,7 @@ use crate::connection::{Connection, Site};
 use crate::guard::Guard;
 use crate::principals::PrincipalsFile;
 use crate::refusal::Refusal;
-use crate::tls::Tls;
+use crate::tls::Certificate;
 use crate::{Callback, Error, Rule, ServerOptions};
 
 const DEFAULT_MAX_CONNECTIONS: usize = 100_000;
@@ -35,7 +35,7 @@ pub struct Listener {
     local_addr: SocketAddr,
     principals: Option<PrincipalsFile>,
     is_insecure: bool,
-    tls: Option<Tls>,
+    tls: Option<Certificate>,
     hosts: Vec<String>,
     max_connections: usize,
 }
@@ -68,9 +68,14 @@ impl Listener {
         self.principals.is_some()
     }
 
+    /// Its certificate, if it serves TLS.
+    pub fn certificate(&self) -> Option<Certificate> {
+        self.tls.clone()
+    }
+
     /// A new way for a master to call this listener.
     pub fn callback(&self) -> Callback {
-        Callback::new(self.tls.as_ref().map(|tls| tls.fingerprint))
+        Callback::new(self.tls.as_ref().map(|tls| tls.current().fingerprint))
     }
 
     /// Hands `router` the requests that meet their `rule`. Once `stop` is ready it takes no more, and
@@ -94,7 +99,7 @@ impl Listener {
                 hosts: is_loopback(&address).then_some(hosts),
                 rule: Box::new(rule),
             },
-            tls: tls.map(|tls| tls.config.into()),
+            tls,
             router: TowerToHyperService::new(router.with_state(())),
             refusals: Default::default(),
             unread: Default::default(),

@@ -5,7 +5,7 @@ use apportion_client::{Connector, Token};
 
 use crate::Error;
 use crate::principals::PrincipalsFile;
-use crate::tls::Tls;
+use crate::tls::Certificate;
 
 /// The flags that protect a master's or an agent's port.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -55,10 +55,10 @@ impl ServerOptions {
         self.load().map(drop)
     }
 
-    pub(crate) fn load(&self) -> Result<(Option<PrincipalsFile>, Option<Tls>), Error> {
+    pub(crate) fn load(&self) -> Result<(Option<PrincipalsFile>, Option<Certificate>), Error> {
         let principals = self.principals.as_deref().map(PrincipalsFile::load).transpose()?;
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        Ok((principals, tls.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?))
+        Ok((principals, tls.map(|(certificate, key)| Certificate::load(certificate, key)).transpose()?))
     }
 }
 

@@ -1,9 +1,10 @@
 //! A listener's certificate, and trusting one certificate alone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use apportion_types::read_text_file;
+use parking_lot::RwLock;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -16,6 +17,42 @@ use crate::secret::Digest;
 const CERTIFICATE: &str = "TLS certificate";
 const KEY: &str = "TLS key";
 
+/// The certificate that a listener shows to new connections.
+#[derive(Clone)]
+pub struct Certificate {
+    paths: [PathBuf; 2],
+    current: Arc<RwLock<Tls>>,
+}
+
+/// A certificate and its key that have been read and found to go together, and are not in use yet.
+#[must_use]
+pub struct Renewal<'a> {
+    of: &'a Certificate,
+    tls: Tls,
+}
+
+impl Certificate {
+    pub(crate) fn load(certificate: &Path, key: &Path) -> Result<Self, Error> {
+        Ok(Self { paths: [certificate.into(), key.into()], current: Arc::new(Tls::load(certificate, key)?.into()) })
+    }
+
+    pub(crate) fn current(&self) -> Tls {
+        self.current.read().clone()
+    }
+
+    /// Reads the same two files again, and changes nothing.
+    pub fn read_again(&self) -> Result<Renewal<'_>, Error> {
+        Ok(Renewal { of: self, tls: Tls::load(&self.paths[0], &self.paths[1])? })
+    }
+}
+
+impl Renewal<'_> {
+    /// Open connections carry on.
+    pub fn apply(self) {
+        *self.of.current.write() = self.tls;
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Tls {
     pub(crate) config: Arc<ServerConfig>,
@@ -23,7 +60,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub(crate) fn load(certificate_path: &Path, key_path: &Path) -> Result<Self, Error> {
+    fn load(certificate_path: &Path, key_path: &Path) -> Result<Self, Error> {
         let read = |what, path: &Path| {
             read_text_file(path).map(String::into_bytes).map_err(|error| Error::file(what, path, error))
         };

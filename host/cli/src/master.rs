@@ -32,7 +32,7 @@ pub(crate) struct Options {
     #[arg(long, requires = "cluster_id")]
     adopt: bool,
 
-    /// A TOML file that chooses policies, timeouts and roles' quotas
+    /// A TOML file that chooses policies, timeouts and roles' quotas. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -53,6 +53,7 @@ pub(crate) struct Options {
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     options.logging.install();
     let shutdown = signals::shutdown_token()?;
+    let on_hangup = signals::catch_hangup()?;
     let election = options.election.election(options.access.insecure);
     let config =
         options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
@@ -69,6 +70,8 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         if let Some(path) = &options.record {
             master.record_to(path)?;
         }
+        let reloads = master.reload_requests();
+        on_hangup(move || reloads.notify_one());
         master.run(shutdown).await?;
     }
     Ok(ExitCode::SUCCESS)

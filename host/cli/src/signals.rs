@@ -19,3 +19,16 @@ pub(crate) fn cancel_on(kind: SignalKind, token: CancellationToken) -> Result<()
     });
     Ok(())
 }
+
+/// From now on, SIGHUP does not end the process. The function that this returns says what it does instead, and is not
+/// too late for one that came before.
+pub(crate) fn catch_hangup<Act: Fn() + Send + 'static>() -> Result<impl FnOnce(Act)> {
+    let mut hangups = signal(SignalKind::hangup()).context("cannot handle signals")?;
+    Ok(move |act: Act| {
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                act();
+            }
+        });
+    })
+}

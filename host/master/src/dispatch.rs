@@ -39,7 +39,7 @@ pub(crate) struct Dispatcher {
 
 #[derive(Clone)]
 enum Role {
-    Leader { routes: TowerToHyperService<Router>, store: Store, scraper: ThrottledReader },
+    Leader { routes: TowerToHyperService<Router>, store: Store, driver: Handle, scraper: ThrottledReader },
     Follower(Redirect),
 }
 
@@ -77,10 +77,15 @@ impl Dispatcher {
 
     pub(crate) async fn lead(&self, routes: Router, store: Store, driver: Handle) {
         self.metrics.terms.inc();
-        let (routes, scraper) = (TowerToHyperService::new(routes), ThrottledReader::new(driver));
-        self.role.send_replace(Role::Leader { routes, store, scraper });
+        let (routes, scraper) = (TowerToHyperService::new(routes), ThrottledReader::new(driver.clone()));
+        self.role.send_replace(Role::Leader { routes, store, driver, scraper });
         self.health.set_serving(true).await;
         self.has_led.cancel();
+    }
+
+    /// That of the present term, if this master leads.
+    pub(crate) fn driver(&self) -> Option<Handle> {
+        if let Role::Leader { driver, .. } = &*self.role.borrow() { Some(driver.clone()) } else { None }
     }
 
     pub(crate) fn first_term(&self) -> impl Future<Output = ()> + use<> {

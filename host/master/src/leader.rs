@@ -14,6 +14,7 @@ use apportion_store::{Contents, Identity, Store};
 use axum::Router;
 use axum::extract::Request;
 use prost::Message;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -25,7 +26,7 @@ use crate::{Config, Error};
 /// What every term starts from, beside the store. Its policies are compiled, so that a failover is quick.
 #[derive(Clone)]
 pub(crate) struct TermConfig {
-    config: Arc<Config>,
+    pub(crate) config: Arc<Mutex<Config>>,
     policies: PolicyConfig,
     location: Location,
     pub(crate) metrics: Arc<Metrics>,
@@ -35,6 +36,8 @@ pub(crate) struct TermConfig {
 /// A term whose state is loaded, and which is yet to serve.
 pub(crate) struct Leader {
     driver: Driver,
+    /// Holds reloads back until they can reach the driver.
+    config: OwnedMutexGuard<Config>,
     info: LeaderInfo,
     location: Location,
     /// The address that the other masters give out, if there are any.
@@ -48,7 +51,7 @@ impl TermConfig {
         let metrics = Arc::default();
         blocking(move || {
             let policies = config.policies(Some(&work_dir))?;
-            Ok(Self { policies, config: Arc::new(config), location, metrics, record: None })
+            Ok(Self { policies, config: Arc::new(config.into()), location, metrics, record: None })
         })
         .await
     }
@@ -60,16 +63,18 @@ impl TermConfig {
         advertised: Option<Arc<str>>,
     ) -> Result<Leader, Error> {
         let Self { config, policies, location, metrics, record } = self.clone();
+        let config = config.lock_owned().await;
         blocking(move || {
             let clock = Clock::start();
             // Policies first, so that the time it takes to compile them counts against no agent.
-            let policies = PolicyManager::restore(policies, metrics.clone(), &contents, clock.now())?;
+            let policies = PolicyManager::restore(config.refresh(policies), metrics.clone(), &contents, clock.now())?;
             let cluster = config.restore(format!("{:06x}", fastrand::u32(..1 << 24)), clock.now(), &contents)?;
             let front_ends: Vec<Box<dyn FrontEnd>> = vec![Box::<Native>::default(), Box::<Mesos>::default()];
             let mut driver = Driver::restore(cluster, clock, store.clone(), &contents, policies, front_ends, metrics)?;
             let identity = settle_identity(&mut driver, &store, &contents, &config)?;
             let address = advertised.as_deref().map_or_else(|| location.address.to_string(), str::to_owned);
-            let mut leader = Leader { driver, info: LeaderInfo::new(store, identity, address), location, advertised };
+            let mut leader =
+                Leader { driver, config, info: LeaderInfo::new(store, identity, address), location, advertised };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)
         })
@@ -89,12 +94,13 @@ impl Leader {
         shutdown: &CancellationToken,
         deposed: impl Future<Output = apportion_store::Error>,
     ) -> Result<(), Error> {
-        let Self { driver, info, location, advertised } = self;
+        let Self { driver, config, info, location, advertised } = self;
         let stop = shutdown.child_token();
         let _stop_when_dropped = stop.clone().drop_guard();
         let (handle, ended) = driver.spawn(stop.clone())?;
         let routes = routes(&handle, info.clone(), mesos::Api::new(handle.clone(), location, advertised)).await;
         dispatcher.lead(routes, info.store.clone(), handle).await;
+        drop(config);
         info!(
             cluster = info.identity.cluster_id,
             epoch = info.store.epoch(),

@@ -3,16 +3,19 @@ use std::fs::File;
 use std::future::pending;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_access::Listener;
 use apportion_frontend_mesos::Location;
 use apportion_store::Store;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use crate::config::Reloader;
 use crate::dispatch::{Dispatcher, rule};
 use crate::election::{Candidate, Election};
 use crate::leader::{Leader, TermConfig};
@@ -29,6 +32,7 @@ pub struct Master {
     local_addr: SocketAddr,
     term_config: TermConfig,
     mode: Mode,
+    reloader: Reloader,
 }
 
 enum Mode {
@@ -59,7 +63,12 @@ impl Master {
                 Mode::Alone(Box::new(term_config.prepare(store, contents, None).await?))
             }
         };
-        Ok(Self { work_dir: locked, listener, local_addr, term_config, mode })
+        let reloader = Reloader {
+            config: term_config.config.clone(),
+            certificate: listener.certificate(),
+            requests: Arc::default(),
+        };
+        Ok(Self { work_dir: locked, listener, local_addr, term_config, mode, reloader })
     }
 
     /// Has the master append its jobs, agents and quota to a file while it leads, for `apportion compare` to replay.
@@ -74,6 +83,11 @@ impl Master {
         }
     }
 
+    /// Each `notify_one` has the running master read its config file and its certificate again, and log how that went.
+    pub fn reload_requests(&self) -> Arc<Notify> {
+        self.reloader.requests.clone()
+    }
+
     /// Where the master serves frameworks, agents and operators.
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr
@@ -81,7 +95,7 @@ impl Master {
 
     /// Serves until `shutdown` is cancelled. Stopping kills no task and removes no framework.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { work_dir: _locked, listener, local_addr, term_config, mode } = self;
+        let Self { work_dir: _locked, listener, local_addr, term_config, mode, reloader } = self;
         info!(address = %local_addr, version = env!("CARGO_PKG_VERSION"), "listening");
 
         let (dispatcher, router) = Dispatcher::new(term_config.metrics.clone()).await;
@@ -96,9 +110,15 @@ impl Master {
             }
             listener.serve(router, rule, stopped).await;
         });
-        let outcome = match mode {
-            Mode::Alone(leader) => leader.serve(&dispatcher, &shutdown, pending()).await,
-            Mode::Elected(candidate) => candidate.run(&term_config, &dispatcher, &shutdown).await,
+        let terms = async {
+            match mode {
+                Mode::Alone(leader) => leader.serve(&dispatcher, &shutdown, pending()).await,
+                Mode::Elected(candidate) => candidate.run(&term_config, &dispatcher, &shutdown).await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = terms => outcome,
+            never = reloader.run(&dispatcher) => match never {},
         };
         dispatcher.close().await;
         stop_server.cancel();

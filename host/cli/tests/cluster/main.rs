@@ -34,6 +34,7 @@ mod preemption;
 mod protocol;
 mod quota;
 mod recording;
+mod reloading;
 mod replaying;
 mod research;
 mod reservations;

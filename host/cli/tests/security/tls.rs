@@ -53,6 +53,26 @@ fn a_job_runs_with_tls_on_every_hop_and_nothing_gets_by_without() {
 }
 
 #[test]
+fn sighup_renews_the_certificate_unless_its_key_or_the_config_is_unusable() {
+    let dir = Dir::new();
+    ["master", "new"].into_iter().for_each(|name| certify(&dir, name, "127.0.0.1"));
+    fs::rename(dir.path("master-ca.pem"), dir.path("old-ca.pem")).unwrap();
+    fs::write(dir.path("config.toml"), "").unwrap();
+    let mut cluster = SecuredCluster::in_dir(dir, "--tls-cert master.pem --tls-key master.key --config config.toml");
+    for (install, config, logged, authority) in [
+        ("pem", "roles.eng.weight = 2", "it is not that of the first certificate", "old"),
+        ("key", "roles.eng.wait = 2", "unknown field `wait`", "old"),
+        ("key", "", r#""message":"reloaded""#, "new"),
+    ] {
+        let [new, used] = ["new", "master"].map(|name| cluster.dir.path(format!("{name}.{install}")));
+        fs::copy(new, used).and_then(|_| fs::write(cluster.dir.path("config.toml"), config)).unwrap();
+        cluster.master.process.signal(Signal::HUP);
+        cluster.master.process.wait_for(logged, |master| master.stderr().contains(logged).then_some(()));
+        assert!(!cluster.run("ann", &format!("roles --tls-ca {authority}-ca.pem")).success().contains("eng"));
+    }
+}
+
+#[test]
 fn mesos_clients_are_told_the_name_and_the_scheme_that_a_certificate_calls_for() {
     let dir = Dir::new();
     certify(&dir, "agent", "node.invalid");

@@ -99,7 +99,7 @@ impl Cluster {
         let EndedOffers { by_serial, order } = &mut self.ended_offers;
         by_serial.insert(serial, history);
         order.push_back(serial);
-        if order.len() > self.config.ended_offers_kept {
+        while order.len() > self.config.ended_offers_kept {
             order.pop_front().map(|oldest| by_serial.remove(&oldest));
         }
     }

@@ -1,15 +1,16 @@
 //! Weights and quota, which come both from operators' calls and from the config file.
 //!
 //! Whichever said something last is in force. So a setting of the file counts only if it differs from what the
-//! file said at the last start.
+//! file said when it was last read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use apportion_types::{Invalid, Role};
 
 use super::convert::{read_amounts, write_amounts};
-use super::{RestoreError, records};
-use crate::{Cluster, Error, Quota};
+use super::{RestoreError, Saving, records};
+use crate::cluster::Timer;
+use crate::{Cluster, Config, Error, Quota};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct RoleSettings {
@@ -61,10 +62,42 @@ impl SavedRole {
 }
 
 impl Cluster {
+    fn role_settings(&self, role: &Role) -> RoleSettings {
+        let weight = self.roles.find(role).map_or(1.0, |id| self.roles[id].settings.weight);
+        RoleSettings { weight, quota: self.quota(role) }
+    }
+
+    /// The roles that `file` has edited since it was last read, each with the settings that it is to have.
+    pub fn edited_roles(&self, file: &BTreeMap<Role, RoleSettings>) -> BTreeMap<Role, RoleSettings> {
+        let Some(Saving { configured, .. }) = &self.saving else { return file.clone() };
+        let edit = |role: &Role| {
+            let [configured, file] = [configured, file].map(|all| all.get(role).cloned().unwrap_or_default());
+            let saved = SavedRole { in_force: self.role_settings(role), configured };
+            (saved.configured != file).then(|| (role.clone(), saved.with_edits(file)))
+        };
+        configured.keys().chain(file.keys()).filter_map(edit).collect()
+    }
+
+    /// Takes up an edited config file, whose [edits to roles](Self::edited_roles) the caller has applied. The instance,
+    /// the minimum offer and the completing time stay as they are, and so do the deadlines of all but offers.
+    pub fn reconfigure(&mut self, config: Config, file: BTreeMap<Role, RoleSettings>) {
+        self.edited_roles(&file).keys().for_each(|role| self.roles.unsaved.note(role));
+        if let Some(saving) = &mut self.saving {
+            saving.configured = file;
+        }
+        let Config { instance, minimum_offer, job_completing_time, .. } = self.config.clone();
+        self.config = Config { instance, minimum_offer, job_completing_time, ..config };
+        // An offer's timer is found by the timeout, when the offer ends.
+        self.timers.retain(|(_, timer)| !matches!(timer, Timer::Offer(_)));
+        if let Some(timeout) = self.config.offer_timeout {
+            self.timers.extend(self.offers.iter().map(|(id, offer)| (offer.made_at + timeout, Timer::Offer(id))));
+        }
+        self.call_for_round();
+    }
+
     /// `None` if there is nothing to say about the role.
     pub(super) fn role_record(&self, role: &Role) -> Option<records::Role> {
-        let weight = self.roles.find(role).map_or(1.0, |id| self.roles[id].settings.weight);
-        let in_force = RoleSettings { weight, quota: self.quota(role) };
+        let in_force = self.role_settings(role);
         let configured = self.saving.as_ref().and_then(|saving| saving.configured.get(role));
         (configured.is_some() || in_force != RoleSettings::default()).then(|| records::Role {
             in_force: Some(in_force.write()),

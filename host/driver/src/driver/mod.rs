@@ -15,6 +15,7 @@ mod operator;
 mod permissions;
 mod policies;
 mod quota;
+mod reconfiguring;
 mod recording;
 mod rounds;
 mod saving;

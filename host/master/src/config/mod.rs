@@ -3,10 +3,12 @@
 #[cfg(test)]
 mod manual_tests;
 mod pulled;
+mod reload;
 mod schema;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
@@ -21,6 +23,7 @@ use apportion_types::{Role, printable, read_text_file};
 use toml::de::DeTable;
 
 use self::pulled::Pulled;
+pub(crate) use self::reload::Reloader;
 use self::schema::Tables;
 use crate::Error;
 
@@ -79,20 +82,20 @@ impl Config {
 
     /// The cluster that a store holds, with whatever has been edited in the file's roles since it was saved.
     pub(crate) fn restore(&self, instance: String, now: Time, contents: &Contents) -> Result<Cluster, Error> {
+        let records = contents.iter().map(|(key, value)| (key.as_str(), value.as_slice()));
+        Cluster::restore(self.core(instance), self.roles(), now, records).map_err(|error| match error {
+            RestoreError::Role { role, cause } => self.blame(&["roles", role.as_str()])(misfit(cause)),
+            RestoreError::Config(cause) => self.error(None, cause),
+            error => error.into(),
+        })
+    }
+
+    fn roles(&self) -> BTreeMap<Role, RoleSettings> {
         let roles = self.tables.roles.iter().map(|(role, settings)| {
             let weight = settings.weight.unwrap_or(RoleSettings::default().weight);
             (role.clone(), RoleSettings { weight, quota: settings.quota() })
         });
-        let records = contents.iter().map(|(key, value)| (key.as_str(), value.as_slice()));
-        Cluster::restore(self.core(instance), roles.collect(), now, records).map_err(|error| match error {
-            RestoreError::Role { role, cause } => {
-                let way_out = "undo the edit, and use `apportion quota set`";
-                let cause = format!("with the quota that operators have set, {cause}; {way_out}");
-                self.blame(&["roles", role.as_str()])(cause)
-            }
-            RestoreError::Config(cause) => self.error(None, cause),
-            error => error.into(),
-        })
+        roles.collect()
     }
 
     /// An empty cluster with the configured roles.
@@ -144,6 +147,11 @@ impl Config {
         let [allocator, placer, reclaimer] = PolicyKind::ALL.map(|kind| self.plugin(&loader, kind, work_dir));
         let (watchdog, allows_preemption) = (self.watchdog(), self.tables.preemption.allow);
         Ok(PolicyConfig { loader, plugins: [allocator?, placer?, reclaimer?], watchdog, allows_preemption })
+    }
+
+    /// Policies that were compiled for an earlier form of this file, with what a reload may have changed since.
+    pub(crate) fn refresh(&self, policies: PolicyConfig) -> PolicyConfig {
+        PolicyConfig { watchdog: self.watchdog(), allows_preemption: self.tables.preemption.allow, ..policies }
     }
 
     fn watchdog(&self) -> Watchdog {
@@ -224,6 +232,10 @@ impl Config {
             None => Error::Config { place: self.path.display().to_string(), cause },
         }
     }
+}
+
+fn misfit(cause: apportion_core::Error) -> String {
+    format!("with the quota that operators have set, {cause}; undo the edit, and use `apportion quota set`")
 }
 
 /// The parser's message, with the right form where the mistake is a common one.

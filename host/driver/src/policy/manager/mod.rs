@@ -23,7 +23,7 @@ use super::records::Saver;
 use super::shadow::ShadowRun;
 use super::swap::Standby;
 use super::versions::Versions;
-use super::{Action, Loader, PolicyChange, PolicyConfig, PolicyStatus, ShadowStatus, SwapRequest};
+use super::{Action, Loader, PolicyChange, PolicyConfig, PolicyStatus, ShadowStatus, SwapRequest, Watchdog};
 use crate::metrics::Metrics;
 
 pub struct PolicyManager {
@@ -52,6 +52,10 @@ pub(crate) enum Event {
 impl PolicyManager {
     pub fn loader(&self) -> &Loader {
         &self.configured.loader
+    }
+
+    pub(crate) fn reconfigure(&mut self, watchdog: Watchdog, allows_preemption: bool) {
+        (self.configured.watchdog, self.configured.allows_preemption) = (watchdog, allows_preemption);
     }
 
     pub(crate) fn in_force(&self, kind: PolicyKind) -> &Plugin {
