@@ -83,10 +83,12 @@ test("every view follows a working cluster", async (t) => {
   await sees(page, /^rescinded$/, "its framework disconnected");
   await snap(page, "offer");
 
+  await cluster.run('policy set allocator ignore=["licence"]');
   await cluster.run("policy swap placer spread");
   await cluster.run("policy shadow placer pack");
   await follow(page, "Policies");
   await sees(page, /^spread$/, /^swap$/, "Shadow placer");
+  await page.getByRole("cell", { name: /"ignore":\["licence"\]/ }).waitFor();
   cluster.agent("node-2", "cpus:64;mem:8192");
   await waitFor("a second agent", async () => (await cluster.run("agents")).includes("node-2"));
   await cluster.run("run --detach --cpus 0.5 --count 2 -- false");
@@ -101,9 +103,11 @@ test("every view follows a working cluster", async (t) => {
       last_fault: "<trap>",
       warnings: ["work waits although it fits"],
     });
+    Object.assign(json.data.shadows[0].candidate, { faults: 1, last_fault: "out of fuel" });
     await route.fulfill({ json });
   });
   await sees(page, "2 faults", "Last fault: <trap>", "work waits although it fits");
+  await sees(page, /^ended$/, "follows no more rounds", "Last fault: out of fuel");
   await snap(page, "faults");
   await page.unrouteAll({ behavior: "wait" });
 
@@ -257,4 +261,38 @@ test("the end of both streams is shown, however much came before", async (t) => 
   await endsWith("stdout", "200000\nlast\n");
   assert.equal(await page.getByRole("group", { name: "stderr" }).textContent(), "early\nBOOM\n");
   await snap(page, "output");
+});
+
+test("colours are shown, and a carriage return starts its line afresh", async (t) => {
+  const { cluster, page } = await setUp(t);
+  await cluster.master();
+  cluster.agent("node-1", "cpus:1");
+  const before = String.raw`\033]0;title\007dos\r\n\033[1;31mred\033[0m \033[38;5;31mplain\033[m\n10%%\033[3`;
+  const after = String.raw`2m\r\033[K55%%\r100%%\033[39m\n`;
+  const wait = `while [ -e stdout ] && [ ! -e ${cluster.dir}/go ]; do sleep 0.05; done`;
+  await cluster.run("run --detach -- sh -c", `printf '${before}'; ${wait}; printf '${after}'`);
+  await page.goto(`http://${cluster.address}/#/tasks`);
+  await page.getByRole("link", { name: /^job-/ }).click();
+  await sees(page, /^10%$/);
+  writeFileSync(join(cluster.dir, "go"), "");
+  await sees(page, "End of output.");
+  const pane = page.getByRole("group", { name: "stdout" });
+  assert.equal(await pane.textContent(), "dos\nred plain\n100%\n");
+  const colour = (/** @type {string} */ text) => pane.getByText(text).evaluate((it) => getComputedStyle(it).color);
+  assert.equal(await colour("plain"), await colour("dos"));
+  assert.deepEqual([await colour("red"), await colour("100%")], ["rgb(204, 68, 55)", "rgb(26, 127, 55)"]);
+  await snap(page, "colours");
+});
+
+test("a master that hangs is not called live", async (t) => {
+  const { cluster, page } = await setUp(t);
+  const master = await cluster.master();
+  await page.goto(`http://${cluster.address}/`);
+  await sees(page, /^live$/);
+  master.child.kill("SIGSTOP");
+  await follow(page, "Roles");
+  await sees(page, "Loading", /^no answer$/, "The master does not answer.");
+  await snap(page, "hanging");
+  master.child.kill("SIGCONT");
+  await sees(page, /^live$/, "No roles yet");
 });

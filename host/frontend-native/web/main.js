@@ -17,6 +17,9 @@ const [MIN_PAUSE_MS, MAX_PAUSE_MS] = [2000, 10_000];
 /** An update that is slow is also rare. */
 const PAUSE_PER_WORK = 10;
 const TYPING_MS = 150;
+/** After this long, the page says that it is waiting. */
+const OVERDUE_MS = 3000;
+const OVERDUE = new Error("overdue");
 
 const LISTS = { "": overview, roles, agents, jobs, tasks, frameworks, offers, policies };
 const VIEWS = new Map(Object.entries({ ...LISTS, role, agent, job, task, framework, offer }));
@@ -36,14 +39,16 @@ let visit = new AbortController();
 /** @param {unknown} [error] Why the last update failed, if it did. */
 function showLink(error) {
   let trouble = master.storeFailure && `The master cannot save its state, and refuses changes: ${master.storeFailure}`;
+  const isSilent = error === OVERDUE || (error instanceof DOMException && error.name === "TimeoutError");
   if (error) {
     const isTurnedAway = error instanceof Refusal && [401, 403].includes(error.status);
-    const cause = error instanceof Refusal ? `The master says: ${error.message}.` : "The master cannot be reached.";
+    const silence = isSilent ? "The master does not answer." : "The master cannot be reached.";
+    const cause = error instanceof Refusal ? `The master says: ${error.message}.` : silence;
     const age = master.now ? ` This is how things were at ${timeOfDay(master.now)}.` : "";
     trouble = `${cause}${age} ${isTurnedAway ? "Reload to sign in again." : "Trying again."}`;
   }
   update(banner, trouble);
-  update(indicator, error ? "disconnected" : "live");
+  update(indicator, isSilent ? "no answer" : error ? "disconnected" : "live");
   banner.hidden = !trouble;
   indicator.className = `state ${error ? "bad" : "good"}`;
   main.classList.toggle("stale", Boolean(error));
@@ -62,6 +67,7 @@ function keepFresh(view, body, left) {
     if (left.aborted) return;
     attempt = new AbortController();
     const [signal, started] = [AbortSignal.any([left, attempt.signal]), performance.now()];
+    const overdue = setTimeout(() => showLink(OVERDUE), OVERDUE_MS);
     try {
       update(body, await view.render(loader(signal)));
       showLink();
@@ -76,6 +82,8 @@ function keepFresh(view, body, left) {
       }
       // Each try would ask for a password again.
       if (status === 401) return;
+    } finally {
+      clearTimeout(overdue);
     }
     schedule(Math.min(MAX_PAUSE_MS, Math.max(MIN_PAUSE_MS, (performance.now() - started) * PAUSE_PER_WORK)));
   }
@@ -89,7 +97,10 @@ function open() {
   const { signal } = visit;
   const [, name = "", query = ""] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
   const view = (VIEWS.get(name) ?? unknown)(new URLSearchParams(query), signal);
-  const [body, controls] = [h("div", { class: "stack" }), h("div", { class: "controls" }, view.controls)];
+  const [body, controls] = [
+    h("div", { class: "stack" }, card("", empty("Loading"))),
+    h("div", { class: "controls" }, view.controls),
+  ];
   const heading = h("div", { class: "heading" }, h("h1", {}, view.title), controls);
   main.replaceChildren(h("div", { class: "stack" }, heading, view.above, body, view.below));
   document.title = `${view.title} · Apportion`;

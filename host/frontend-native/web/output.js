@@ -2,12 +2,11 @@
 
 import { Refusal, request } from "./api.js";
 import { h } from "./dom.js";
+import { Terminal } from "./terminal.js";
 import { card } from "./widgets.js";
 
 const [FAILURE, STDERR] = [0, 2];
 const HEADER_BYTES = 13;
-const MAX_SHOWN_CHARS = 200_000;
-const MAX_SHOWN_PIECES = 2000;
 const RETRY_MS = 5000;
 
 /** @param {ReadableStream<Uint8Array>} body */
@@ -41,8 +40,7 @@ async function* frames(body) {
 class Pane {
   /** Where in the stream the text ends. */
   offset = 0;
-  isCut = false;
-  #shownChars = 0;
+  terminal;
   #decoder = new TextDecoder();
   #sticks = true;
   #isScrollDue = false;
@@ -52,6 +50,7 @@ class Pane {
     const pre = h("pre", { class: `output ${name}`, tabindex: 0, role: "group", "aria-label": name });
     pre.onscroll = () => (this.#sticks = this.#isScrollDue || pre.scrollHeight - pre.scrollTop - pre.clientHeight < 20);
     this.pre = pre;
+    this.terminal = new Terminal(pre);
     this.element = h("div", { class: "stream", "data-name": name, hidden: true }, pre);
   }
 
@@ -60,8 +59,8 @@ class Pane {
     const followsGap = offset !== this.offset;
     this.offset = offset + data.length;
     if (followsGap) {
-      this.pre.replaceChildren();
-      [this.#shownChars, this.#decoder, this.isCut] = [0, new TextDecoder(), true];
+      [this.terminal, this.#decoder] = [new Terminal(this.pre), new TextDecoder()];
+      this.terminal.isCut = true;
       // The gap may have taken the first bytes of a character.
       data = data.subarray(
         Math.max(
@@ -70,17 +69,7 @@ class Pane {
         ),
       );
     }
-    const text = this.#decoder.decode(data, { stream: true });
-    this.pre.append(h("span", {}, text));
-    this.#shownChars += text.length;
-    while (
-      this.pre.firstChild &&
-      (this.#shownChars > MAX_SHOWN_CHARS || this.pre.childElementCount > MAX_SHOWN_PIECES)
-    ) {
-      this.#shownChars -= this.pre.firstChild.textContent?.length ?? 0;
-      this.pre.firstChild.remove();
-      this.isCut = true;
-    }
+    this.terminal.write(this.#decoder.decode(data, { stream: true }));
     this.element.hidden = false;
     if (!this.#sticks || this.#isScrollDue) return;
     this.#isScrollDue = true;
@@ -98,7 +87,7 @@ export function output(task, left) {
 
   /** @param {string} text */
   function say(text) {
-    note.textContent = `${text}${stdout.isCut || stderr.isCut ? " Earlier lines are left out." : ""}`;
+    note.textContent = `${text}${stdout.terminal.isCut || stderr.terminal.isCut ? " Earlier lines are left out." : ""}`;
   }
 
   /** Goes on from where the last read stopped. @param {AbortSignal} signal */

@@ -3,6 +3,8 @@
 
 type Amounts = Record<string, number>;
 type Excerpt<T> = { items: T[]; matching: number };
+/** The query of a view whose list comes in pages, and how many rows each has. */
+type Pages = { query: URLSearchParams; size: number };
 /** Id, host name, state, and the total, used and offered amounts of one resource. */
 type AgentRow = [string, string, string, number, number, number];
 
@@ -15,6 +17,7 @@ interface Agent {
   enforces: string[];
   container_runtime: string | null;
   problem: string | null;
+  drain_reason: string | null;
   attributes: Record<string, string>;
   total_text: string;
   total: Amounts;
@@ -184,7 +187,15 @@ interface Reports {
   policies: {
     policies: Policy[];
     shadows: Shadow[];
-    changes: { at: number; kind: string; action: string; by: string; name: string; detail: string | null }[];
+    changes: {
+      at: number;
+      kind: string;
+      action: string;
+      by: string;
+      name: string;
+      settings: Record<string, unknown>;
+      detail: string | null;
+    }[];
   };
 }
 

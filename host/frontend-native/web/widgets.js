@@ -3,7 +3,7 @@
 import { h, svg } from "./dom.js";
 import { number } from "./format.js";
 
-const WIDE_FACTS = ["Command", "First failure", "Message", "Problem", "Resources", "Settings"];
+const WIDE_FACTS = ["Command", "First failure", "Message", "Problem", "Reason", "Resources", "Settings"];
 const TONES = new Map(
   Object.entries({
     good: ["running", "active", "connected", "accepted", "healthy"],
@@ -66,8 +66,9 @@ export function facts(all) {
  * @template T
  * @param {Excerpt<T> | T[]} rows
  * @param {Record<string, (row: T) => Content>} columns By heading. One that starts with `#` holds numbers.
+ * @param {Pages} [pages] For a list that has more rows to go to.
  */
-export function table(rows, columns) {
+export function table(rows, columns, pages) {
   const { items, matching } = Array.isArray(rows) ? { items: rows, matching: rows.length } : rows;
   const all = Object.entries(columns).map(([name, cell]) => ({ name, cell, class: name[0] === "#" && "number" }));
   const head = all.map((column) => h("th", { scope: "col", class: column.class }, column.name.replace("#", "")));
@@ -76,8 +77,40 @@ export function table(rows, columns) {
   const body = items.map((item) => h("tr", {}, cells(item)));
   return [
     h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body))),
-    matching > items.length && h("p", { class: "more" }, `The first ${number(items.length)} of ${number(matching)}.`),
+    matching > items.length && h("p", { class: "more" }, whichRows(items.length, matching, pages)),
   ];
+}
+
+/** @param {number} shown @param {number} matching @param {Pages} [pages] */
+function whichRows(shown, matching, pages) {
+  const from = pages ? firstRow(pages.query) : 0;
+  const which = from ? `${number(from + 1)} to ${number(from + shown)}` : `The first ${number(shown)}`;
+  const words = shown ? `${which} of ${number(matching)}.` : `The list now ends at ${number(matching)}.`;
+  if (!pages) return words;
+  const { query, size } = pages;
+  const last = Math.floor((matching - 1) / size) * size;
+  /** @param {string} text @param {number} row */
+  const to = (text, row) => [" ", h("a", { href: here({ ...Object.fromEntries(query), from: String(row) }) }, text)];
+  return [
+    words,
+    from > 0 && [to("First", 0), to("Previous", Math.max(0, Math.min(last, from - size)))],
+    from + shown < matching && [to("Next", from + size), to("Last", last)],
+  ];
+}
+
+/** Most lists have 200 rows to a page, which the master decides. @param {URLSearchParams} query @returns {Pages} */
+export const paged = (query, size = 200) => ({ query, size });
+
+/** @param {URLSearchParams} query */
+export const firstRow = (query) => Math.max(0, parseInt(query.get("from") ?? "") || 0);
+
+/** The address of the open view with another query. @param {Record<string, string> | URLSearchParams} query */
+const here = (query) => `${location.hash.split("?")[0] || "#/"}?${new URLSearchParams(query)}`;
+
+/** A list's title, with what the link to it has narrowed it to. @param {string} name @param {URLSearchParams} query */
+export function narrowed(name, query) {
+  const [role, framework] = [query.get("role"), query.get("framework")];
+  return [name, framework && `of framework ${framework}`, role && `in role ${role}`].filter(Boolean).join(" ");
 }
 
 /**
@@ -85,7 +118,7 @@ export function table(rows, columns) {
  * @param {{ matching: number }} rows @param {URLSearchParams} query @param {Content} whenEmpty @param {Content} list
  */
 export function listing(rows, query, whenEmpty, list) {
-  const isFiltered = query.get("q") || query.get("state");
+  const isFiltered = ["q", "state", "role", "framework"].some((name) => query.get(name));
   return card("", rows.matching ? list : isFiltered ? empty("Nothing matches", "Capitals count.") : whenEmpty);
 }
 
@@ -123,7 +156,8 @@ export function bind(control, query, name) {
   control.addEventListener("input", () => {
     if (control.value) query.set(name, control.value);
     else query.delete(name);
-    history.replaceState(null, "", `${location.hash.split("?")[0] || "#/"}?${query}`);
+    query.delete("from");
+    history.replaceState(null, "", here(query));
   });
   return control;
 }
@@ -136,7 +170,14 @@ export function search(query, hint) {
 
 /** @param {URLSearchParams} query */
 export function stateChoice(query) {
-  const choices = Object.entries({ "": "All", live: "Live", ended: "Ended", failed: "Failed" });
+  const choices = Object.entries({
+    "": "All",
+    live: "Live",
+    waiting: "Waiting",
+    running: "Running",
+    ended: "Ended",
+    failed: "Failed",
+  });
   const options = choices.map(([value, text]) => h("option", { value, selected: value === query.get("state") }, text));
   return bind(h("select", { "aria-label": "State" }, options), query, "state");
 }

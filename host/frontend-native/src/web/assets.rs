@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = embed![
     "main.js",
     "map.js",
     "output.js",
+    "terminal.js",
     "widgets.js",
     "views/agents.js",
     "views/frameworks.js",

@@ -1,7 +1,23 @@
 import { h, update } from "../dom.js";
 import { amount, counted, listed, percent, resourcesIn, title } from "../format.js";
 import { AgentMap } from "../map.js";
-import { bar, bind, card, code, empty, facts, legend, link, listing, search, state, table } from "../widgets.js";
+import {
+  bar,
+  bind,
+  card,
+  code,
+  empty,
+  facts,
+  firstRow,
+  legend,
+  link,
+  listing,
+  paged,
+  search,
+  state,
+  stateChoice,
+  table,
+} from "../widgets.js";
 import { taskTable } from "./tasks.js";
 
 const MAX_ROWS = 100;
@@ -21,7 +37,7 @@ export function agents(query, left) {
   const choice = bind(h("select", { "aria-label": "Resource" }), query, "resource");
   return {
     title: "Agents",
-    controls: [choice, search(query, "Host, state or rack=a")],
+    controls: [choice, search(query, "Host, state or rack:a")],
     above,
     async render(load) {
       const { total, agents } = await load("agents", { q: query.get("q") ?? "", resource: resource() });
@@ -31,14 +47,18 @@ export function agents(query, left) {
       update(count, counted(agents.length, "agent"));
       above.hidden = !agents.length;
       map.show(agents);
-      const rows = { items: agents.slice(0, MAX_ROWS), matching: agents.length };
-      const list = table(rows, {
-        Host: ([id, hostname]) => link("agent", { id }, hostname || id),
-        State: (it) => state(it[2]),
-        [`${title(resource())} `]: ([, , , total, used, offered]) => gauge(total, used, offered),
-        "#Used": use,
-        "#Offered": (it) => amount(resource(), it[5]),
-      });
+      const rows = { items: agents.slice(firstRow(query)).slice(0, MAX_ROWS), matching: agents.length };
+      const list = table(
+        rows,
+        {
+          Host: ([id, hostname]) => link("agent", { id }, hostname || id),
+          State: (it) => state(it[2]),
+          [`${title(resource())} `]: ([, , , total, used, offered]) => gauge(total, used, offered),
+          "#Used": use,
+          "#Offered": (it) => amount(resource(), it[5]),
+        },
+        paged(query, MAX_ROWS),
+      );
       return listing(rows, query, noAgents(), list);
     },
   };
@@ -47,6 +67,7 @@ export function agents(query, left) {
 /** @type {OpenView} */
 export const agent = (query) => ({
   title: "Agent",
+  controls: stateChoice(query),
   async render(load) {
     const { agent: it, state: shown, tasks } = await load("agent", Object.fromEntries(query));
     /** @param {Amounts} all */
@@ -54,6 +75,7 @@ export const agent = (query) => ({
     const about = facts({
       Host: it.hostname,
       State: state(shown),
+      Reason: it.drain_reason,
       Problem: it.problem,
       Address: it.address,
       Version: it.version,
@@ -77,7 +99,7 @@ export const agent = (query) => ({
     return [
       card("", about),
       it.total_text && card("", resources),
-      card("Tasks", tasks.matching ? taskTable(tasks) : empty("No tasks")),
+      card("Tasks", tasks.matching ? taskTable(tasks, query) : empty("No tasks")),
     ];
   },
 });

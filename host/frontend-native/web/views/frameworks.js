@@ -1,6 +1,6 @@
 import { explanation } from "../explanation.js";
 import { amounts, number } from "../format.js";
-import { aside, card, code, empty, facts, link, listing, search, state, table } from "../widgets.js";
+import { aside, card, code, empty, facts, link, listing, paged, search, state, table } from "../widgets.js";
 
 const MAX_ROLES_IN_A_ROW = 5;
 
@@ -26,14 +26,18 @@ export const frameworks = (query) => ({
   controls: search(query, "Name, id or role"),
   async render(load) {
     const rows = await load("frameworks", Object.fromEntries(query));
-    const list = table(rows, {
-      Framework: (it) => link("framework", { id: it.id }, it.name || it.id),
-      State: presence,
-      Roles: (it) => rolesOf(it, MAX_ROLES_IN_A_ROW),
-      Used: (it) => amounts(it.used),
-      Offered: (it) => amounts(it.offered),
-      "#Live tasks": (it) => number(it.live_tasks),
-    });
+    const list = table(
+      rows,
+      {
+        Framework: (it) => link("framework", { id: it.id }, it.name || it.id),
+        State: presence,
+        Roles: (it) => rolesOf(it, MAX_ROLES_IN_A_ROW),
+        Used: (it) => amounts(it.used),
+        Offered: (it) => amounts(it.offered),
+        "#Live tasks": (it) => number(it.live_tasks),
+      },
+      paged(query),
+    );
     return listing(
       rows,
       query,
@@ -55,9 +59,9 @@ export const framework = (query) => ({
       State: presence(it),
       Roles: rolesOf(it),
       Id: code(it.id),
-      "Live tasks": link("tasks", { q: id, state: "live" }, number(it.live_tasks)),
+      "Live tasks": link("tasks", { framework: id, state: "live" }, number(it.live_tasks)),
       Used: amounts(it.used),
-      Offered: link("offers", { q: id }, amounts(it.offered)),
+      Offered: link("offers", { framework: id }, amounts(it.offered)),
     });
     return [card("", about), await explanation(load, { kind: "framework", name: id })];
   },

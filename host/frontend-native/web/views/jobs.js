@@ -1,7 +1,22 @@
 import { h } from "../dom.js";
 import { explanation } from "../explanation.js";
-import { amounts, commandLine, lasted, moment, number, span } from "../format.js";
-import { aside, bar, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
+import { amounts, commandLine, counted, lasted, moment, number, span } from "../format.js";
+import {
+  aside,
+  bar,
+  card,
+  code,
+  empty,
+  facts,
+  link,
+  listing,
+  narrowed,
+  paged,
+  search,
+  state,
+  stateChoice,
+  table,
+} from "../widgets.js";
 import { taskTable } from "./tasks.js";
 
 export const noJobs = () => empty("No jobs yet", "Try ", code("apportion run -- echo hello"), ".");
@@ -30,19 +45,23 @@ const dependencies = (it) =>
 
 /** @type {OpenView} */
 export const jobs = (query) => ({
-  title: "Jobs",
+  title: narrowed("Jobs", query),
   controls: [stateChoice(query), search(query, "Name, id, user, role or label")],
   async render(load) {
     const rows = await load("jobs", Object.fromEntries(query));
-    const list = table(rows, {
-      Job: (it) => [link("job", { id: it.id }, it.name), remark(it.waiting_reason ?? it.end_reason)],
-      State: (it) => state(it.state),
-      User: (it) => it.owner ?? "",
-      Role: (it) => link("role", { name: it.role }, it.role),
-      "Each task": (it) => amounts(it.size),
-      "Tasks started": progress,
-      "#Time": (it) => lasted(it.submitted_at, it.ended_at),
-    });
+    const list = table(
+      rows,
+      {
+        Job: (it) => [link("job", { id: it.id }, it.name), remark(it.waiting_reason ?? it.end_reason)],
+        State: (it) => state(it.state),
+        User: (it) => it.owner ?? "",
+        Role: (it) => link("role", { name: it.role }, it.role),
+        "Each task": (it) => amounts(it.size),
+        "Tasks started": progress,
+        "#Time": (it) => lasted(it.submitted_at, it.ended_at),
+      },
+      paged(query),
+    );
     return listing(rows, query, noJobs(), list);
   },
 });
@@ -50,6 +69,7 @@ export const jobs = (query) => ({
 /** @type {OpenView} */
 export const job = (query) => ({
   title: "Job",
+  controls: [stateChoice(query), search(query, "Task id or host")],
   async render(load) {
     const { job: it, tasks } = await load("job", Object.fromEntries(query));
     const { waiting_tasks: waiting, unreachable_tasks: unreachable, first_failure: failure } = it;
@@ -91,11 +111,20 @@ export const job = (query) => ({
       "Image digest": it.image_digest !== null && code(it.image_digest),
       Command: code(commandLine(it.command)),
     });
-    const none = empty("No tasks", it.ended_at === null ? "None has started yet." : "The master remembers none.");
+    const none =
+      query.get("state") || query.get("q")
+        ? empty("No task that has been placed matches")
+        : empty("No tasks", it.ended_at === null ? "None has started yet." : "The master remembers none.");
+    const showsWaiting = waiting > 0 && ["waiting", "live", null].includes(query.get("state"));
+    const unplaced = `Waiting to be placed, and not listed until then: ${counted(waiting, "task")}.`;
     return [
       card("", about),
       await explanation(load, { kind: "job", name: it.id }),
-      card("Tasks", tasks.matching ? taskTable(tasks) : none),
+      card(
+        "Tasks",
+        tasks.matching ? taskTable(tasks, query) : none,
+        showsWaiting && h("p", { class: "more" }, unplaced),
+      ),
     ];
   },
 });

@@ -1,6 +1,6 @@
 import { explanation } from "../explanation.js";
 import { amounts, lasted, moment } from "../format.js";
-import { card, code, empty, facts, link, listing, search, state, table } from "../widgets.js";
+import { card, code, empty, facts, link, listing, narrowed, paged, search, state, table } from "../widgets.js";
 
 const PARTIES = {
   Framework: (/** @type {Offer} */ it) => link("framework", { id: it.framework_id }, it.framework_id),
@@ -10,16 +10,20 @@ const PARTIES = {
 
 /** @type {OpenView} */
 export const offers = (query) => ({
-  title: "Offers",
+  title: narrowed("Offers", query),
   controls: search(query, "Framework id, role or host"),
   async render(load) {
     const rows = await load("offers", Object.fromEntries(query));
-    const list = table(rows, {
-      Offer: (it) => link("offer", { id: it.id }, it.id),
-      ...PARTIES,
-      Size: (it) => amounts(it.resources),
-      "#Unanswered for": (it) => lasted(it.made_at),
-    });
+    const list = table(
+      rows,
+      {
+        Offer: (it) => link("offer", { id: it.id }, it.id),
+        ...PARTIES,
+        Size: (it) => amounts(it.resources),
+        "#Unanswered for": (it) => lasted(it.made_at),
+      },
+      paged(query),
+    );
     return listing(rows, query, empty("No outstanding offers", "Offers go to frameworks. Jobs need none."), list);
   },
 });

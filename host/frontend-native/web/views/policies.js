@@ -8,6 +8,9 @@ export function health({ faults, warnings }) {
   return warnings.length ? state("warning", counted(warnings.length, "warning")) : state("healthy");
 }
 
+/** @param {{ settings: Record<string, unknown> }} it */
+const settings = (it) => Object.keys(it.settings).length > 0 && code(JSON.stringify(it.settings));
+
 /** @type {OpenView} */
 export const policies = () => ({
   title: "Policies",
@@ -18,6 +21,7 @@ export const policies = () => ({
       Action: (it) => state(it.action),
       Kind: (it) => it.kind,
       "Put in force": (it) => [it.name, it.detail && h("p", {}, aside(it.detail))],
+      Settings: settings,
       By: (it) => it.by,
     });
     const advice = ["See what a candidate would do with ", code("apportion policy shadow KIND POLICY"), "."];
@@ -49,7 +53,7 @@ function vitals(it) {
       Rounds: number(it.rounds),
       Memory: amount("mem", it.memory_bytes / 2 ** 20),
       Digest: code(it.digest.slice(0, 12)),
-      Settings: Object.keys(it.settings).length > 0 && code(JSON.stringify(it.settings)),
+      Settings: settings(it),
     }),
     troubles.map((text) => h("p", { class: "trouble" }, text)),
   ];
@@ -59,10 +63,19 @@ function vitals(it) {
 function shadow({ candidate, started_at: since, rounds, differing_rounds: differing, missed_rounds: missed, ...it }) {
   /** @param {string[]} all */
   const lines = (all) => (all.length ? all.map((text) => h("p", {}, text)) : "–");
-  const summary = `In ${lasted(since)} it has differed in ${number(differing)} of ${counted(rounds, "round")}`;
+  // A shadow is not started again after a fault.
+  const hasEnded = candidate.faults > 0;
+  const opening = hasEnded ? "It has faulted, and follows no more rounds. Until then it" : `In ${lasted(since)} it has`;
+  const summary = `${opening} differed in ${number(differing)} of ${counted(rounds, "round")}`;
   return card(
     `Shadow ${candidate.kind}`,
-    h("p", { class: "figure" }, h("b", {}, candidate.name), aside(candidate.version), health(candidate)),
+    h(
+      "p",
+      { class: "figure" },
+      h("b", {}, candidate.name),
+      aside(candidate.version),
+      hasEnded ? state("failed", "ended") : health(candidate),
+    ),
     h("p", {}, summary, missed > 0 && `, and missed ${number(missed)}`, "."),
     vitals(candidate),
     it.roles.length > 0 &&

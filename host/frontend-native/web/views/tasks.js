@@ -1,31 +1,53 @@
 import { explanation } from "../explanation.js";
 import { amount, amounts, commandLine, lasted, moment, span } from "../format.js";
 import { output } from "../output.js";
-import { aside, card, code, empty, facts, link, listing, search, state, stateChoice, table } from "../widgets.js";
+import {
+  aside,
+  card,
+  code,
+  empty,
+  facts,
+  link,
+  listing,
+  narrowed,
+  paged,
+  search,
+  state,
+  stateChoice,
+  table,
+} from "../widgets.js";
 
 /** @param {string} id */
 const isExecutor = (id) => id.startsWith("executor/");
 
-/** @param {Excerpt<Task>} rows */
-export const taskTable = (rows) =>
-  table(rows, {
-    Task: (it) =>
-      link("task", { framework: it.framework_id, id: it.id, ...(isExecutor(it.id) && { agent: it.agent_id }) }, it.id),
-    Name: (it) => it.name,
-    State: (it) => [state(it.state), Boolean(it.exit_code) && aside(` with ${it.exit_code}`)],
-    Role: (it) => link("role", { name: it.role }, it.role),
-    Agent: (it) => link("agent", { id: it.agent_id }, it.hostname),
-    Size: (it) => amounts(it.resources),
-    "#Time": (it) => lasted(it.launched_at, it.ended_at),
-  });
+/** @param {Excerpt<Task>} rows @param {URLSearchParams} query */
+export const taskTable = (rows, query) =>
+  table(
+    rows,
+    {
+      Task: (it) =>
+        link(
+          "task",
+          { framework: it.framework_id, id: it.id, ...(isExecutor(it.id) && { agent: it.agent_id }) },
+          it.id,
+        ),
+      Name: (it) => it.name,
+      State: (it) => [state(it.state), Boolean(it.exit_code) && aside(` with ${it.exit_code}`)],
+      Role: (it) => link("role", { name: it.role }, it.role),
+      Agent: (it) => link("agent", { id: it.agent_id }, it.hostname),
+      Size: (it) => amounts(it.resources),
+      "#Time": (it) => lasted(it.launched_at, it.ended_at),
+    },
+    paged(query),
+  );
 
 /** @type {OpenView} */
 export const tasks = (query) => ({
-  title: "Tasks",
+  title: narrowed("Tasks", query),
   controls: [stateChoice(query), search(query, "Name, id, user, role or host")],
   async render(load) {
     const rows = await load("tasks", Object.fromEntries(query));
-    return listing(rows, query, empty("No tasks yet", "Jobs and frameworks start them."), taskTable(rows));
+    return listing(rows, query, empty("No tasks yet", "Jobs and frameworks start them."), taskTable(rows, query));
   },
 });
 
