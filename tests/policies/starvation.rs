@@ -140,3 +140,66 @@ fn shares_of_gpus_cannot_keep_a_device_from_coming_free() {
         assert!(timeline.wait_of("large").is_some_and(|wait| wait < 700), "{allocator} {large}");
     }
 }
+
+/// While a job waits long for the agent with GPUs, small tasks stream through the other, all of which `large` needs.
+fn beside_a_long_wait(has_estimates: bool, role: &str) -> Timeline {
+    let mut timeline = Timeline::default();
+    timeline.job("long", 0, 40_000, lasting(40_000, demand("a", "cpus:1;gpus:1", 1)));
+    timeline.job("first", 10, 100, estimated(has_estimates, 100, demand("b", "cpus:4;gpus:4", 1)));
+    for index in 0..80 {
+        timeline.job(
+            &format!("s{index}"),
+            25 * index,
+            110,
+            estimated(has_estimates, 110, demand("stream", "cpus:2", 1)),
+        );
+    }
+    timeline.job("large", 400, 100, estimated(has_estimates, 100, demand(role, "cpus:16", 1)));
+    timeline
+}
+
+#[test]
+fn a_long_wait_for_some_agents_starves_nobody_on_others() {
+    let cases =
+        [("other", "cpus:16", "", ""), ("other", "cpus:16", "cpus:2", ""), ("stream", "cpus:64", "", "cpus:16")];
+    for (allocator, has_estimates) in PASSING.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        for (role, agent, guarantee, limit) in cases {
+            let mut rig = Rig::new(allocator, "pack");
+            rig.agent("gpu", "cpus:8;gpus:4")
+                .agent("cpu", agent)
+                .quota("idle", guarantee, "")
+                .quota("stream", "", limit);
+            let mut timeline = beside_a_long_wait(has_estimates, role);
+            let (wait, case) =
+                (timeline.play(&mut rig, 2000).wait_of("large"), (allocator, has_estimates, guarantee, limit));
+            assert!(wait.is_some_and(|wait| wait < 700), "{case:?}: {wait:?}");
+            assert_eq!(timeline.play(&mut rig, 50_000).wait_of("first"), Some(39_990), "{case:?}");
+        }
+    }
+}
+
+#[test]
+fn nor_does_a_long_queue_for_them() {
+    for allocator in PASSING {
+        let (mut rig, mut timeline) = (Rig::new(allocator, "pack"), beside_a_long_wait(true, "other"));
+        for index in 0..100 {
+            let size = format!("cpus:4.{index:03};gpus:4");
+            timeline.job(&format!("q{index}"), 20, 100, lasting(100, demand("b", &size, 1)));
+        }
+        timeline.play(rig.agent("gpu", "cpus:8;gpus:4").agent("cpu", "cpus:16"), 600);
+        assert_eq!(rig.reason("large"), "it is next on other agents, and should start within 235 s of its arrival");
+        assert_eq!(timeline.play(&mut rig, 700).wait_of("large"), Some(235), "{allocator}");
+    }
+}
+
+#[test]
+fn jobs_that_could_use_the_same_agents_do_not_idle_one_each() {
+    for allocator in ["backfill", "fairshare"] {
+        let mut rig = Rig::new(allocator, "spread");
+        rig.agent("a", "cpus:4").agent("b", "cpus:4").submit("old", lasting(9000, demand("r", "cpus:2", 2))).wait(1);
+        rig.job("first", "r", "cpus:4", 1).job("second", "r", "cpus:3.5", 1).wait(600);
+        let long = lasting(20_000, demand("r", "cpus:1", 1));
+        rig.submit("passer", long.clone()).wait(1).submit("next", long).wait(1);
+        assert_eq!(["passer", "next"].map(|job| rig.placed(job).len()), [1, 1], "{allocator}");
+    }
+}

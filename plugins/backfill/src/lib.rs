@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use apportion_plugin::{
-    Allocator, Backfilling, Changes, Hope, QueueId, Request, RequestId, Round, Setting, Span, Step, Topics, Turns,
+    Allocator, Backfilling, Changes, Cluster, Hope, QueueId, Request, RequestId, RoleId, Round, Setting, Span, Step,
+    Topics, Turn, Turns, Want,
 };
 use serde::Deserialize;
 
@@ -100,19 +101,46 @@ impl Allocator for Backfill {
             }
         }
 
-        while !backfilling.has_promised() || backfilling.backlog.hope() != Hope::None {
-            match backfilling.step(round, QUEUE) {
-                Step::Served(request) => turns.requeue(round, round[request].account),
+        loop {
+            let step = match backfilling.has_promised().then(|| backfilling.keep_further(round, |_, _, _| true)) {
+                Some(Step::Done) if backfilling.backlog.hope() == Hope::None => break,
+                Some(Step::Done) | None => backfilling.step(round, QUEUE),
+                Some(step) => step,
+            };
+            match step {
+                Step::Served(request) => {
+                    turns.requeue(round, round[request].account);
+                    let (role, (_, key)) = (round[round[request].account].role, settings.place(&round[request], now));
+                    note_passed(backfilling, round, Some((role, key)));
+                }
+                Step::Promised => {}
                 Step::RoundOver => return,
                 _ => break,
             }
         }
         backfilling.finish(round, changes, &mut turns.agenda);
-        turns.offer(
+        let has_offered = turns.offer(
             round,
             |agent| backfilling.keeps(agent),
             |cluster, role| backfilling.guarantees.offer_budget(cluster, role, true),
         );
+        if has_offered {
+            note_passed(backfilling, round, None);
+        }
+    }
+}
+
+/// Notes the requests that a grant has passed: those before the `served` request, or all of them if it was an offer.
+fn note_passed(backfilling: &mut Backfilling<Key>, round: &mut Round<'_>, served: Option<(RoleId, Key)>) {
+    let is_taken = |cluster: &Cluster, want| match (want, served) {
+        (Want::Limit(limited), Some((role, _))) => cluster.is_within(role, limited),
+        _ => true,
+    };
+    while backfilling.has_further_turn(round)
+        && let Some((id, _)) = backfilling.backlog.first_blocked(QUEUE, Turn::Further, |want| is_taken(round, want))
+        && served.is_none_or(|(_, key)| backfilling.backlog.key_of(id) < Some(key))
+    {
+        backfilling.note_passed(round, id);
     }
 }
 

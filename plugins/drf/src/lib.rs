@@ -2,8 +2,8 @@
 //!
 //! A round has two stages: first for accounts whose role is short of a guarantee, then for everyone. In
 //! each, the poorest account is served next. Open demand is offered agent by agent, exactly as Mesos
-//! does it, and shaped demand is placed task by task in the same order. Last, one request that has been
-//! passed may gather room.
+//! does it, and shaped demand is placed task by task in the same order. Room is kept for requests
+//! that have been passed.
 //!
 //! Nothing here is looked at unless a change may have made a difference to it.
 
@@ -15,12 +15,12 @@ use std::cmp::Reverse;
 
 use apportion_plugin::{
     AccountId, Agenda, Allocator, Backfilling, Changes, Cluster, Guarantees, Hope, QueueId, Refusal, Request,
-    RequestId, Round, Setting, Span, Step, Topics,
+    RequestId, Round, Setting, Span, Step, Topics, Turn,
 };
 use serde::Deserialize;
 
 use crate::order::{FairOrder, Lane};
-use crate::passing::{Passing, is_common};
+use crate::passing::Passing;
 
 /// A request's place in its account: by priority, then by arrival.
 type Key = (Reverse<i32>, u64);
@@ -168,25 +168,14 @@ impl Drf {
         let (queue, is_awake) = (queue_of(id), self.shaped.backlog.is_awake(queue_of(id)));
         self.order.set(id, Lane::Shaped, is_awake);
         self.order.set(id, Lane::ShapedOwed, is_awake && is_owed);
-        let is_blocked = self.shaped.backlog.wants(queue).any(is_common);
-        self.order.set(id, Lane::Blocked, is_blocked);
-        self.order.set(id, Lane::Limited, !self.shaped.backlog.wants(queue).all(is_common));
-        self.passing.owed.extend((is_blocked && is_owed).then_some(id));
+        [Turn::First, Turn::Further].into_iter().for_each(|turn| self.review_blocked(id, turn, is_owed));
         if !self.shaped.backlog.has_waiting(queue) {
             self.forget_gangs(id);
         }
     }
 
     fn run(&mut self, round: &mut Round<'_>, stage: Stage) -> Result<(), RoundOver> {
-        // A promise keeps nothing from a guarantee, unless it is for one.
-        let is_due = |id| stage == Stage::Everyone || self.shaped.guarantees.is_claimed_by(round, id);
-        if self.shaped.gathering.promised().is_some_and(is_due) {
-            match self.shaped.keep_promise(round) {
-                Step::RoundOver => return Err(RoundOver),
-                Step::Served(request) => self.note_served(round, request),
-                _ => self.review_touched(round),
-            }
-        }
+        self.keep_promises(round, stage)?;
         self.agenda.rewind(round.first_agent());
         self.shaped.backlog.rewind();
         while !self.order.is_empty(stage.open())
@@ -204,6 +193,28 @@ impl Drf {
         while let Some(account) = self.next_shaped(stage) {
             self.serve(round, account, stage)?;
         }
+        Ok(())
+    }
+
+    /// Serves the requests that have been promised a start, or keeps what they wait for from the rest of the round.
+    fn keep_promises(&mut self, round: &mut Round<'_>, stage: Stage) -> Result<(), RoundOver> {
+        // A promise keeps nothing from a guarantee, unless it is for one.
+        let is_due = |shaped: &Backfilling<Key>, cluster: &Cluster, id| {
+            stage == Stage::Everyone || shaped.guarantees.is_claimed_by(cluster, id)
+        };
+        loop {
+            let is_first_due = self.shaped.gathering.promised().is_some_and(|id| is_due(&self.shaped, round, id));
+            let step = match is_first_due.then(|| self.shaped.keep_promise(round)) {
+                Some(Step::Done) | None => self.shaped.keep_further(round, is_due),
+                Some(step) => step,
+            };
+            match step {
+                Step::RoundOver => return Err(RoundOver),
+                Step::Served(request) => self.note_served(round, request),
+                _ => break,
+            }
+        }
+        self.review_touched(round);
         Ok(())
     }
 
@@ -246,7 +257,7 @@ impl Drf {
     }
 
     #[inline]
-    fn note_served(&mut self, round: &Round<'_>, id: RequestId) {
+    fn note_served(&mut self, round: &mut Round<'_>, id: RequestId) {
         self.review_touched(round);
         self.note_grant(round, round[id].account, Some(key_of(&round[id])));
         self.order.rerank(round, round[id].account);

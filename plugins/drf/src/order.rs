@@ -4,7 +4,7 @@
 //! the role's real children.
 
 use apportion_plugin::{
-    AccountId, Amounts, Changes, Cluster, FairTree, NodeId, ResourceId, ResourceKind, RoleId, Slots,
+    AccountId, Amounts, Changes, Cluster, FairTree, NodeId, ResourceId, ResourceKind, RoleId, Slots, Turn,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -16,13 +16,26 @@ pub(crate) enum Lane {
     ShapedOwed,
     /// A gang that waits, and has yet to be passed.
     Unpassed,
-    /// A request that lacks something which anybody could take.
+    /// A request that lacks something which anybody could take, and may have the first turn to have room kept.
     Blocked,
-    /// A request that lacks room under a limit.
+    /// One that lacks room under a limit.
     Limited,
+    /// The same two, for a further turn.
+    BlockedFurther,
+    LimitedFurther,
 }
 
-type Tree = FairTree<Subject, Key, 7>;
+impl Lane {
+    /// The blocked and the limited requests that may have such a turn.
+    pub(crate) fn wanting(turn: Turn) -> (Self, Self) {
+        match turn {
+            Turn::First => (Self::Blocked, Self::Limited),
+            Turn::Further => (Self::BlockedFurther, Self::LimitedFurther),
+        }
+    }
+}
+
+type Tree = FairTree<Subject, Key, 9>;
 
 #[derive(Debug, Clone, Copy)]
 enum Subject {

@@ -6,17 +6,19 @@
 
 mod open;
 mod order;
+mod passing;
 mod score;
 
 use std::cmp::Reverse;
 
 use apportion_plugin::{
-    Agenda, Allocator, Backfilling, Changes, Cluster, Guarantees, Hope, NodeId, QueueId, RequestId, Round, Setting,
-    Span, Step, Topics,
+    Agenda, Allocator, Backfilling, Changes, Cluster, Guarantees, Hope, NodeId, QueueId, Request, RequestId, Round,
+    Setting, Span, Step, Topics,
 };
 use serde::Deserialize;
 
 use crate::order::{Lane, Order, Subject};
+use crate::passing::Grant;
 use crate::score::Scoring;
 
 const MINUTE: i64 = 60_000;
@@ -41,6 +43,10 @@ impl Default for Settings {
 
 /// A request's place among those of its user: by priority, then by arrival.
 type Key = (Reverse<i32>, u64);
+
+fn key_of(request: &Request) -> Key {
+    (Reverse(request.priority), request.serial)
+}
 
 #[derive(Default)]
 pub struct Fairshare {
@@ -102,27 +108,41 @@ impl Allocator for Fairshare {
     fn allocate(&mut self, round: &mut Round<'_>, changes: &Changes) {
         self.catch_up(round, changes);
         let mut offering = self.start_offering(round);
-        while let Some((leaf, is_owed)) =
-            self.order.first(self.shaped_lane().into_iter().chain(offering.has_agents().then_some(Lane::Open)))
-        {
+        loop {
+            let first =
+                self.order.first(self.shaped_lane().into_iter().chain(offering.has_agents().then_some(Lane::Open)));
+            match self.keep_further(round, first.is_some_and(|(_, is_owed)| is_owed)) {
+                Step::RoundOver => return,
+                Step::Served(_) => continue,
+                _ => {}
+            }
+            let Some((leaf, is_owed)) = first else { break };
             // Another leaf may have used up the claim that this one shared.
             if is_owed && !self.is_owed(round, leaf) {
                 self.review(round, leaf);
                 continue;
             }
-            let (lane, is_served) = match self.order.subject(leaf) {
-                Some(Subject::Open(account)) => (Lane::Open, self.offer(round, account, is_owed, &mut offering)),
+            let (lane, is_done) = match self.order.subject(leaf) {
+                Some(Subject::Open(account)) => {
+                    let has_offered = self.offer(round, account, is_owed, &mut offering);
+                    if has_offered {
+                        self.note_grant(round, Grant { leaf, is_owed, role: round[account].role, key: None });
+                    }
+                    (Lane::Open, !has_offered)
+                }
                 _ => match self.backfilling.step(round, queue_of(leaf)) {
                     Step::RoundOver => return,
-                    Step::Served(request) => {
-                        self.charge_user(round, request);
-                        (Lane::Waiting, true)
+                    Step::Served(id) => {
+                        let (role, key) = (round[round[id].account].role, Some(key_of(&round[id])));
+                        self.note_grant(round, Grant { leaf, is_owed, role, key });
+                        self.charge_user(round, id);
+                        (Lane::Waiting, false)
                     }
-                    _ => (Lane::Waiting, false),
+                    step => (Lane::Waiting, step == Step::Done),
                 },
             };
             self.review_touched(round, leaf);
-            if !is_served && self.order.subject(leaf).is_some() {
+            if is_done && self.order.subject(leaf).is_some() {
                 self.order.list(leaf, lane, false, false);
                 self.done.push(leaf);
             }
@@ -158,8 +178,7 @@ impl Fairshare {
             changes.accounts.iter().filter(|&&id| is_open(id)).map(|&id| order.ensure(round, Subject::Open(id))),
         );
         backfilling.begin(round, changes, agenda, |cluster, request| {
-            let key = (Reverse(request.priority), request.serial);
-            (queue_of(order.user(cluster, request.account, &request.job().user)), key)
+            (queue_of(order.user(cluster, request.account, &request.job().user)), key_of(request))
         });
 
         outdated.append(done);
@@ -187,6 +206,23 @@ impl Fairshare {
             Hope::Eager => Some(Lane::Eager),
             Hope::None => None,
         }
+    }
+
+    /// Sees to the requests that have room kept beside the first. Such a promise keeps nothing from a guarantee, unless it
+    /// is for one.
+    fn keep_further(&mut self, round: &mut Round<'_>, is_owed: bool) -> Step {
+        if !self.backfilling.has_promised() {
+            return Step::Done;
+        }
+        let step = self
+            .backfilling
+            .keep_further(round, |it, cluster, id| !is_owed || it.guarantees.is_claimed_by(cluster, id));
+        if let Step::Served(id) = step {
+            self.charge_user(round, id);
+            let leaf = self.order.user(round, round[id].account, &round[id].job().user);
+            self.review_touched(round, leaf);
+        }
+        step
     }
 
     fn charge_user(&mut self, cluster: &Cluster, id: RequestId) {
@@ -229,6 +265,7 @@ impl Fairshare {
                 self.order.list(node, Lane::Waiting, first.is_some() || backlog.is_awake(queue), is_owed);
                 self.order.list(node, Lane::Awake, backlog.is_awake(queue), is_owed);
                 self.order.list(node, Lane::Eager, backlog.is_eager(queue), is_owed);
+                self.review_blocked(node, is_owed);
                 let urgency = first.map(|first| self.order.scoring.urgency(cluster, &cluster[first]));
                 self.order.set_urgency(node, urgency.unwrap_or_else(Scoring::no_urgency));
             }

@@ -24,9 +24,13 @@ pub(crate) enum Lane {
     Awake,
     Eager,
     Open,
+    /// It has a request that may have a further turn, and lacks something which anybody could take.
+    Blocked,
+    /// The same, but the request lacks room under a limit.
+    Limited,
 }
 
-type Tree = FairTree<Subject, (Score, u64), 8>;
+type Tree = FairTree<Subject, (Score, u64), 12>;
 
 fn index(lane: Lane, is_owed: bool) -> usize {
     2 * lane as usize + usize::from(!is_owed)
@@ -158,6 +162,17 @@ impl Order {
     /// The first leaf in any of the lanes, and whether it is listed as having a claim.
     pub(crate) fn first(&self, lanes: impl IntoIterator<Item = Lane> + Clone) -> Option<(NodeId, bool)> {
         self.first_by(lanes, |lane| self.tree.first(Tree::ROOT, lane))
+    }
+
+    /// As [`first`](Self::first), below a role.
+    pub(crate) fn first_within(&self, role: RoleId, lane: Lane) -> Option<(NodeId, bool)> {
+        let top = self.node_of(Subject::Role(role))?;
+        self.first_by([lane], |lane| self.tree.first(top, lane))
+    }
+
+    /// Whether one leaf comes strictly before another. Each is given with whether it has a claim.
+    pub(crate) fn precedes(&self, (one, is_owed): (NodeId, bool), (other, other_is_owed): (NodeId, bool)) -> bool {
+        if is_owed == other_is_owed { self.tree.precedes(one, other) } else { is_owed }
     }
 
     fn first_by(

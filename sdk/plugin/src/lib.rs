@@ -49,7 +49,7 @@ pub mod testing;
 
 pub use allocator::{
     Agenda, Allocator, Backfilling, Backlog, Budget, Candidate, FairTree, Gathering, Guarantees, Hope, NodeId, QueueId,
-    Refusal, Round, Step, Turns, Unfit, Waitlist, Want,
+    Refusal, Round, Step, Turn, Turns, Unfit, Waitlist, Want,
 };
 pub use apportion_abi::facts::{Ending, Outcome};
 pub use apportion_abi::wire::ResourceKind;

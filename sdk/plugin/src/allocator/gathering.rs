@@ -1,5 +1,7 @@
 //! Gathering room in placeholders for one request at a time, so that no two can each hold a part of what the other needs.
 //!
+//! Others that are passed meanwhile can be [promised a start](crate::Backfilling::note_passed) on other agents.
+//!
 //! Placeholders stand idle. So a request whose start can be dated has its turn without them: it is promised that start.
 //!
 //! A placeholder takes whatever is free on its agent, headroom included. So where a guarantee is unmet, a request
@@ -151,12 +153,15 @@ impl Gathering {
         self.turn.is_none() && self.ready.is_empty() && has_paused
     }
 
+    /// The request that has the turn.
+    #[inline]
+    pub(super) fn holder(&self) -> Option<RequestId> {
+        self.turn.as_ref().map(|turn| turn.0).filter(|&id| self.gatherers.get(id).is_some())
+    }
+
     /// The request whose turn it is to be promised a start.
     pub fn promised(&self) -> Option<RequestId> {
-        self.turn
-            .as_ref()
-            .filter(|(id, phase)| matches!(phase, Phase::Promised) && self.gatherers.get(*id).is_some())
-            .map(|turn| turn.0)
+        self.holder().filter(|_| matches!(self.turn, Some((_, Phase::Promised))))
     }
 
     /// The request that is saving up, whose earmark stands from round to round.
@@ -216,7 +221,7 @@ impl Gathering {
     ) {
         let (now, mut searches) = (round.now(), 0);
         let saver = self.saver();
-        guarantees.earmarks().retain(|earmark| Some(earmark.request) != saver);
+        guarantees.earmarks().retain(|earmark| Some(earmark.request) != saver || earmark.scope.is_some());
         if let Some((id, phase)) = self.turn.take().or_else(|| self.adopt_turn(round))
             && self.gatherers.get(id).is_some()
         {
@@ -476,7 +481,6 @@ impl Gatherer {
         count: u32,
         guarantees: &Guarantees,
     ) -> Result<Vec<AgentId>, StandBack> {
-        self.check_size(round, id)?;
         let prospect = Prospect::new(round, id, round.now(), PATIENCE_MS);
         let agents = prospect.choose(count, &self.stalls, |agent| guarantees.has_piece_on(round, agent, prospect.role));
         if agents.len() < count as usize {

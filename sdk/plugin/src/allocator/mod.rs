@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::agenda::Agenda;
 pub use self::backfilling::{Backfilling, Step};
-pub use self::backlog::{Backlog, Hope, QueueId, Want};
+pub use self::backlog::{Backlog, Hope, QueueId, Turn, Want};
 pub use self::budget::Budget;
 pub use self::gathering::Gathering;
 pub use self::guarantees::Guarantees;

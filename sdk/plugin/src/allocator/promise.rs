@@ -25,17 +25,16 @@ pub(super) struct Promise {
 impl Promise {
     /// Gives nothing if lasting tasks leave too little room.
     pub(super) fn anywhere(prospect: &Prospect<'_>) -> Option<Self> {
-        let Prospect { cluster, id, .. } = *prospect;
-        let tasks = cluster.tasks_by_end().filter(|task| cluster.is_host_for(id, task.agent));
-        Self::of(prospect, || cluster.hosts_for(id), tasks)
+        let cluster = prospect.cluster;
+        let tasks = cluster.tasks_by_end().filter(|task| prospect.may_use(task.agent));
+        Self::of(prospect, || cluster.agents().iter().map(|(agent, _)| agent).filter(|&it| prospect.may_use(it)), tasks)
     }
 
     /// The best that this promise's agents and those that were `freed` allow now, unless that is later than it was.
     pub(super) fn renewed(&self, prospect: &Prospect<'_>, freed: &[AgentId]) -> Option<Self> {
-        let Prospect { cluster, id, .. } = *prospect;
+        let cluster = prospect.cluster;
         let agents = self.spare.keys().chain(freed.iter().filter(|agent| !self.spare.contains_key(agent))).copied();
-        let agents =
-            Vec::from_iter(agents.filter(|&it| cluster.agents().get(it).is_some() && cluster.is_host_for(id, it)));
+        let agents = Vec::from_iter(agents.filter(|&it| cluster.agents().get(it).is_some() && prospect.may_use(it)));
         let mut tasks = Vec::from_iter(agents.iter().flat_map(|&agent| cluster.tasks_on(agent)));
         tasks.sort_by_key(|task| task.end_order());
         let renewed = Self::of(prospect, || agents.iter().copied(), tasks.into_iter())?;

@@ -29,6 +29,8 @@ pub(super) struct Prospect<'a> {
     pub(super) role: RoleId,
     pub(super) size: &'a Amounts,
     pub(super) now: i64,
+    /// For a request that gives way to others: the agents that are kept for them. Their earmarks bind it too.
+    pub(super) kept_for_others: Option<&'a dyn Fn(AgentId) -> bool>,
     arrived_at: i64,
     patience: i64,
 }
@@ -38,7 +40,11 @@ impl<'a> Prospect<'a> {
         let request = &cluster[id];
         let (role, size, arrived_at) =
             (cluster[request.account].role, &cluster[request.shape].size, request.arrived_at);
-        Self { cluster, id, role, size, now, arrived_at, patience }
+        Self { cluster, id, role, size, now, kept_for_others: None, arrived_at, patience }
+    }
+
+    pub(super) fn may_use(&self, agent: AgentId) -> bool {
+        self.cluster.is_host_for(self.id, agent) && !self.kept_for_others.is_some_and(|is_kept| is_kept(agent))
     }
 
     /// When a task that has no estimate, or has overrun it, stops being awaited.
@@ -122,9 +128,19 @@ impl Cluster {
 
     /// How many of the tasks that start together the agents could hold, if `room` were free on each.
     pub(super) fn seats_in(&self, id: RequestId, room: impl Fn(AgentId) -> Room) -> u32 {
+        self.seats_on(id, self.hosts_for(id), room)
+    }
+
+    /// As [`seats_in`](Self::seats_in), on some of the request's hosts.
+    pub(super) fn seats_on(
+        &self,
+        id: RequestId,
+        agents: impl Iterator<Item = AgentId>,
+        room: impl Fn(AgentId) -> Room,
+    ) -> u32 {
         let (role, size, members) = (self[self[id].account].role, &self[self[id].shape].size, self.members(id));
         let mut seats = 0u32;
-        for agent in self.hosts_for(id) {
+        for agent in agents {
             seats = seats.saturating_add(room(agent).seats(self, role, size, &Budget::default()).count);
             if seats >= members {
                 return members;

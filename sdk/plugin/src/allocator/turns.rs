@@ -31,15 +31,16 @@ impl Turns {
         }
     }
 
-    /// Offers the agents on the agenda, but for those that are `kept`, within each role's `budget`.
+    /// Offers the agents on the agenda, but for those that are `kept`, within each role's `budget`. Returns whether
+    /// it made any offer.
     pub fn offer(
         &mut self,
         round: &mut Round<'_>,
         kept: impl Fn(AgentId) -> bool,
         budget: impl Fn(&Cluster, RoleId) -> Budget,
-    ) {
+    ) -> bool {
         self.agenda.rewind(round.first_agent());
-        let mut served = Vec::new();
+        let (mut served, mut has_offered) = (Vec::new(), false);
         while let Some(agent) = self.agenda.next(round) {
             if kept(agent) {
                 continue;
@@ -52,8 +53,10 @@ impl Turns {
                     }
                 }
             }
+            has_offered |= !served.is_empty();
             served.drain(..).for_each(|account| self.requeue(round, account));
         }
         self.agenda.finish();
+        has_offered
     }
 }

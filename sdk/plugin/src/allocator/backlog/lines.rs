@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use apportion_abi::{AccountId, RequestId, ShapeId};
 
-use super::queue::{Label, Place, State};
+use super::queue::{Label, Pause, Place, State};
 use super::shelf::Need;
 use super::{Backlog, LineId, QueueId, Rank};
 use crate::Cluster;
@@ -25,7 +25,8 @@ pub(super) struct Line<K> {
     requests: BTreeSet<Rank<K>>,
     /// `None` while it is untried.
     pub(super) label: Option<Label>,
-    pub(super) rests_until: Option<i64>,
+    /// With the time at which it ends.
+    pub(super) pause: Option<(Pause, i64)>,
 }
 
 impl<K: Copy + Ord> Line<K> {
@@ -35,7 +36,7 @@ impl<K: Copy + Ord> Line<K> {
     }
 
     fn place(&self) -> Option<Place> {
-        self.label.map(|label| (label, self.rests_until.is_some()))
+        self.label.map(|label| (label, self.pause.map(|it| it.0)))
     }
 }
 
@@ -56,7 +57,7 @@ impl<K: Copy + Ord> Backlog<K> {
         if line == fresh {
             self.vacant.pop();
             self.queues.slot(queue).get_or_insert_default().lines += 1;
-            let new = Line { key: line_key, requests: [rank].into(), label: None, rests_until: None };
+            let new = Line { key: line_key, requests: [rank].into(), label: None, pause: None };
             self.lines.resize_with(self.lines.len().max(line as usize + 1), || None);
             self.lines[line as usize] = Some(new);
         } else {
@@ -71,12 +72,12 @@ impl<K: Copy + Ord> Backlog<K> {
     pub(super) fn dequeue(&mut self, id: RequestId) {
         let Some((line_id, key)) = self.requests.remove(id) else { return };
         let line = self.line(line_id);
-        let (line_key, rests_until, is_last) = (line.key, line.rests_until, line.requests.len() == 1);
+        let (line_key, pause, is_last) = (line.key, line.pause, line.requests.len() == 1);
         if !is_last {
             return self.refile(line_id, |line| _ = line.requests.remove(&(key, id)));
         }
         self.take_out(line_id);
-        rests_until.into_iter().for_each(|until| _ = self.rests.remove(&(until, line_id)));
+        pause.into_iter().for_each(|(_, until)| _ = self.pauses.remove(&(until, line_id)));
         self.lines[line_id as usize] = None;
         self.line_ids.remove(&line_key);
         self.vacant.push(line_id);
@@ -139,7 +140,7 @@ impl<K: Copy + Ord> Backlog<K> {
     pub(super) fn put_on_shelf(&mut self, id: LineId, label: Label, need: Need) {
         let line = self.line_mut(id);
         line.label = Some(label);
-        let (rank, place, queue) = (line.first(), (label, line.rests_until.is_some()), line.key.queue);
+        let (rank, place, queue) = (line.first(), (label, line.pause.map(|it| it.0)), line.key.queue);
         if let Label::Room(class) = label {
             self.classes.add(class, &need, (self.queues[queue].state == State::Asleep).then_some(queue));
         }

@@ -21,8 +21,8 @@ use rustc_hash::FxHashMap;
 use self::classes::Classes;
 use self::lines::{Line, LineKey};
 use self::openings::Openings;
-use self::queue::{Label, Queue, State};
-use self::shelf::Need;
+use self::queue::{Cursor, Label, Pause, Queue, State};
+use self::shelf::{Need, Shelf};
 use self::watch::Watch;
 use super::promise::Promise;
 use crate::{Cause, Changes, Cluster, Guarantees, Refusal, Request, Round, Slots, Waiter, Waitlist};
@@ -67,6 +67,22 @@ pub enum Want {
     Consent,
 }
 
+impl Want {
+    /// Whether any grant can take it. Room under a limit is taken only by those under that limit.
+    pub fn is_common(self) -> bool {
+        !matches!(self, Self::Limit(_))
+    }
+}
+
+/// A turn to have room kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// That of the request which comes before all others.
+    First,
+    /// That of a request which has been passed while another has the first turn, and makes do with other agents.
+    Further,
+}
+
 /// Which queues may have something worth trying.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hope {
@@ -82,6 +98,9 @@ type LineId = u32;
 
 /// The requests of one job may have the same key.
 type Rank<K> = (K, RequestId);
+
+/// Where a queue had got to.
+pub(super) struct Bookmark<K>(QueueId, Cursor<Rank<K>>);
 
 /// The waiting requests, in queues that are each in the order of a key `K`.
 ///
@@ -113,14 +132,14 @@ pub struct Backlog<K> {
     restless: Vec<LineId>,
     declined: Vec<LineId>,
     retry_declined_at: i64,
-    rests: BTreeSet<(i64, LineId)>,
+    pauses: BTreeSet<(i64, LineId)>,
 }
 
 impl<K> Default for Backlog<K> {
     fn default() -> Self {
         let (lines, vacant, line_ids, requests, queues, shelved, awake, eager, touched) = Default::default();
         let (classes, openings, has_room, stuck, pass) = Default::default();
-        let (for_limit, for_surplus, restless, declined, retry_declined_at, rests) = Default::default();
+        let (for_limit, for_surplus, restless, declined, retry_declined_at, pauses) = Default::default();
         Self {
             lines,
             vacant,
@@ -141,7 +160,7 @@ impl<K> Default for Backlog<K> {
             restless,
             declined,
             retry_declined_at,
-            rests,
+            pauses,
         }
     }
 }
@@ -165,9 +184,9 @@ impl<K: Copy + Ord> Backlog<K> {
         }
         self.retry_lines(round, changes);
         let has_grown = changes.quota || changes.fleet || !changes.grown.is_empty();
-        while let Some(&(_, line)) = self.rests.first().filter(|rest| has_grown || rest.0 <= round.now()) {
-            self.rests.pop_first();
-            self.refile(line, |line| line.rests_until = None);
+        while let Some(&(_, line)) = self.pauses.first().filter(|pause| has_grown || pause.0 <= round.now()) {
+            self.pauses.pop_first();
+            self.refile(line, |line| line.pause = None);
         }
         let mut loosened = self.for_surplus.release(|resource| guarantees.level(round, resource));
         loosened.extend(self.for_limit.release(changes));
@@ -176,7 +195,7 @@ impl<K: Copy + Ord> Backlog<K> {
         self.openings.add(changes.freed.iter().copied());
         self.has_room = !self.openings.is_empty();
         if self.has_room {
-            self.openings.look(round, None);
+            self.openings.look(round, std::iter::empty());
             let sleeping = |id| self.queues.get(id).filter(|queue| queue.state == State::Asleep);
             let needs = |id, class| {
                 sleeping(id)
@@ -289,6 +308,23 @@ impl<K: Copy + Ord> Backlog<K> {
         self.pass += 1;
     }
 
+    /// For the queue of a request that is about to be tried out of turn.
+    pub(super) fn bookmark(&self, id: RequestId) -> Bookmark<K> {
+        let queue = self.line(self.requests[id].0).key.queue;
+        Bookmark(queue, self.queues[queue].cursor)
+    }
+
+    pub(super) fn go_back_to(&mut self, Bookmark(id, cursor): Bookmark<K>) {
+        self.queues.get_mut(id).into_iter().for_each(|queue| queue.cursor = cursor);
+    }
+
+    /// False if the request does not wait, or lacked room and none has been freed that it could use.
+    pub(super) fn is_worth_trying(&self, cluster: &Cluster, id: RequestId) -> bool {
+        let has_opening = |need| self.openings.may_fit(&need) && self.openings.may_take(cluster, id, &need);
+        self.requests.get(id).is_some()
+            && (self.want_of(id) != Some(Want::Room) || self.has_room && has_opening(Need::of(cluster, id)))
+    }
+
     /// The first request of a queue that is worth trying, among those that are `eligible`.
     #[inline]
     pub fn next(
@@ -383,15 +419,15 @@ impl<K: Copy + Ord> Backlog<K> {
 
     /// Keeps the openings near enough to what is still free.
     #[inline]
-    pub(super) fn note_try(&mut self, cluster: &Cluster, promise: Option<&Promise>) {
+    pub(super) fn note_try<'a>(&mut self, cluster: &Cluster, promises: impl Iterator<Item = &'a Promise> + Clone) {
         if self.has_room && self.openings.is_outdated_by_try() {
-            self.look(cluster, promise);
+            self.look(cluster, promises);
         }
     }
 
-    pub(super) fn look(&mut self, cluster: &Cluster, promise: Option<&Promise>) {
+    pub(super) fn look<'a>(&mut self, cluster: &Cluster, promises: impl Iterator<Item = &'a Promise> + Clone) {
         if self.has_room {
-            self.openings.look(cluster, promise);
+            self.openings.look(cluster, promises);
             self.has_room = self.classes.may_fit_awake(&self.openings);
         }
     }
@@ -454,36 +490,52 @@ impl<K: Copy + Ord> Backlog<K> {
     /// The queue's first request, but for those that rest.
     pub fn first(&self, id: QueueId) -> Option<RequestId> {
         let untried = self.queues.get(id)?.untried.keys().next().copied();
-        untried.into_iter().chain(self.blocked(id).map(|(rank, _)| rank)).min().map(|(_, id)| id)
+        untried.into_iter().chain(self.blocked(id, Turn::First).map(|(rank, _)| rank)).min().map(|(_, id)| id)
     }
 
-    /// The queue's first request that has been refused for want of something that `counts`. It leaves out those that
-    /// *rest*, because keeping anything for them has been found to be of no use for now.
-    pub fn first_blocked(&self, id: QueueId, counts: impl Fn(Want) -> bool) -> Option<(RequestId, Want)> {
-        self.blocked(id)
+    /// The queue's first request that has been refused for want of something that `counts`, among those that may have
+    /// such a `turn`. Those that *rest* may have none, because keeping anything for them is of no use for now.
+    pub fn first_blocked(&self, id: QueueId, turn: Turn, counts: impl Fn(Want) -> bool) -> Option<(RequestId, Want)> {
+        self.blocked(id, turn)
             .filter(|&(_, want)| counts(want))
             .min_by_key(|&(rank, _)| rank)
             .map(|((_, id), want)| (id, want))
     }
 
-    /// What the queue's blocked requests lack.
-    pub fn wants(&self, id: QueueId) -> impl Iterator<Item = Want> {
-        let shelves = self.queues.get(id).into_iter().flat_map(|queue| &queue.shelves);
-        shelves.filter(|((_, rests), _)| !rests).map(|((label, _), _)| label.want())
+    /// What the queue's blocked requests lack, among those that may have such a `turn`.
+    pub fn wants(&self, id: QueueId, turn: Turn) -> impl Iterator<Item = Want> {
+        self.shelves_for(id, turn).map(|(want, _)| want)
     }
 
-    fn blocked(&self, id: QueueId) -> impl Iterator<Item = (Rank<K>, Want)> {
+    fn blocked(&self, id: QueueId, turn: Turn) -> impl Iterator<Item = (Rank<K>, Want)> {
+        self.shelves_for(id, turn).filter_map(|(want, shelf)| Some((shelf.first()?.0, want)))
+    }
+
+    fn shelves_for(&self, id: QueueId, turn: Turn) -> impl Iterator<Item = (Want, &Shelf<Rank<K>>)> {
         let shelves = self.queues.get(id).into_iter().flat_map(|queue| &queue.shelves);
         shelves
-            .filter(|((_, rests), _)| !rests)
-            .filter_map(|((label, _), shelf)| Some((shelf.first()?.0, label.want())))
+            .filter(move |((_, pause), _)| pause.is_none_or(|pause| pause.allows(turn)))
+            .map(|((label, _), shelf)| (label.want(), shelf))
     }
 
     /// Has the line of a request rest. It is still tried whenever it might start.
     pub(super) fn rest(&mut self, id: RequestId, until: i64) {
+        self.pause(id, Pause::Resting, until);
+    }
+
+    /// Keeps the line of a request from a further turn, unless it rests anyway.
+    pub(super) fn defer(&mut self, id: RequestId, until: i64) {
+        self.pause(id, Pause::Deferred, until);
+    }
+
+    fn pause(&mut self, id: RequestId, pause: Pause, until: i64) {
         let Some(&(line, _)) = self.requests.get(id) else { return };
-        self.line(line).rests_until.into_iter().for_each(|former| _ = self.rests.remove(&(former, line)));
-        self.rests.insert((until, line));
-        self.refile(line, |line| line.rests_until = Some(until));
+        match self.line(line).pause {
+            Some((former, _)) if former > pause => return,
+            Some((_, former)) => _ = self.pauses.remove(&(former, line)),
+            None => {}
+        }
+        self.pauses.insert((until, line));
+        self.refile(line, |line| line.pause = Some((pause, until)));
     }
 }

@@ -19,8 +19,6 @@ pub(super) struct Openings {
     most: Room,
     /// All that is free, unless reservations add to it.
     in_all: Option<Room>,
-    /// What runs no longer than this may use promised room.
-    window: i64,
     /// How many requests have been tried since the last look.
     tries: usize,
 }
@@ -29,6 +27,15 @@ pub(super) struct Openings {
 struct Room {
     for_short: Amounts,
     for_long: Amounts,
+    /// What runs no longer than this is short, and may use promised room.
+    window: i64,
+}
+
+impl Room {
+    #[inline]
+    fn part_for(&self, need: &Need) -> &Amounts {
+        if need.estimate <= self.window { &self.for_short } else { &self.for_long }
+    }
 }
 
 impl Openings {
@@ -51,15 +58,17 @@ impl Openings {
         !self.rooms.is_empty() && self.tries * FEW >= self.rooms.len()
     }
 
-    pub(super) fn look(&mut self, cluster: &Cluster, promise: Option<&Promise>) {
+    pub(super) fn look<'a>(&mut self, cluster: &Cluster, promises: impl Iterator<Item = &'a Promise> + Clone) {
         self.agents.retain(|id| cluster.agents().get(id).is_some_and(|agent| !agent.free().is_empty()));
-        (self.most, self.tries, self.window) = (Room::default(), 0, promise.map_or(0, |promise| promise.window));
+        (self.most, self.tries) = (Room::default(), 0);
         let mut unpromised = cluster.unreserved_free().clone();
         self.rooms.clear();
         for &id in self.agents.iter() {
             let mut for_short = cluster[id].free().amounts();
             let mut for_long = for_short.clone();
-            if let Some(spare) = promise.and_then(|promise| promise.spare.get(&id)) {
+            let promised = promises.clone().find_map(|promise| Some((promise.spare.get(&id)?, promise.window)));
+            let window = promised.map_or(0, |(_, window)| window);
+            if let Some((spare, _)) = promised {
                 for_long.merge(spare, i64::min);
                 unpromised -= &for_short;
                 unpromised += &for_long;
@@ -70,23 +79,20 @@ impl Openings {
             }
             self.most.for_short.merge(&for_short, i64::max);
             self.most.for_long.merge(&for_long, i64::max);
-            self.rooms.push((id, Room { for_short, for_long }));
+            self.most.window = self.most.window.max(window);
+            self.rooms.push((id, Room { for_short, for_long, window }));
         }
-        let in_all = Room { for_short: cluster.unreserved_free().clone(), for_long: unpromised };
+        let in_all =
+            Room { for_short: cluster.unreserved_free().clone(), for_long: unpromised, window: self.most.window };
         self.in_all = (!cluster.has_any_reservations()).then_some(in_all);
-    }
-
-    #[inline]
-    fn part<'a>(&self, room: &'a Room, need: &Need) -> &'a Amounts {
-        if need.estimate <= self.window { &room.for_short } else { &room.for_long }
     }
 
     /// False if nothing that needs this much, or more, has room.
     #[inline]
     pub(super) fn may_fit(&self, need: &Need) -> bool {
-        let fits = |room| self.part(room, need).covers(&need.each);
+        let fits = |room: &Room| room.part_for(need).covers(&need.each);
         let holds_all =
-            |room| need.each.iter().all(|(id, each)| each.saturating_mul(need.tasks) <= self.part(room, need)[id]);
+            |room: &Room| need.each.iter().all(|(id, each)| each.saturating_mul(need.tasks) <= room.part_for(need)[id]);
         !self.rooms.is_empty()
             && fits(&self.most)
             && (!(2..=FEW).contains(&self.rooms.len()) || self.rooms.iter().any(|(_, room)| fits(room)))
@@ -96,7 +102,7 @@ impl Openings {
     /// False if the request may use none of the agents that have room for one of its tasks.
     pub(super) fn may_take(&self, cluster: &Cluster, id: RequestId, need: &Need) -> bool {
         let takes =
-            |(agent, room): &(AgentId, Room)| self.part(room, need).covers(&need.each) && cluster.may_go(id, *agent);
+            |(agent, room): &(AgentId, Room)| room.part_for(need).covers(&need.each) && cluster.may_go(id, *agent);
         self.rooms.len() > MANY || self.rooms.iter().any(takes)
     }
 }

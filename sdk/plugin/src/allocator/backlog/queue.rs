@@ -7,7 +7,7 @@ use apportion_abi::{ResourceId, RoleId};
 
 use super::classes::ClassId;
 use super::shelf::{Need, Shelf};
-use super::{LineId, Want};
+use super::{LineId, Turn, Want};
 
 /// Which shelf a line is on. Those for room sort first, and those for quota by role.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +29,25 @@ impl Label {
     }
 }
 
-/// A label, and whether the lines are resting.
-pub(super) type Place = (Label, bool);
+/// Why nothing is to be kept for a line for now. It is still tried whenever it might start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pause {
+    /// It may have the first turn, but has been considered for a further one.
+    Deferred,
+    /// Keeping anything for it has been found to be of no use.
+    Resting,
+}
+
+impl Pause {
+    pub(super) fn allows(self, turn: Turn) -> bool {
+        (self, turn) == (Self::Deferred, Turn::First)
+    }
+}
+
+pub(super) type Place = (Label, Option<Pause>);
+
+/// How far a queue has got, and in which pass.
+pub(super) type Cursor<R> = (u64, Bound<R>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum State {
@@ -49,8 +66,7 @@ pub(super) struct Queue<R> {
     pub(super) shelves: Vec<(Place, Shelf<R>)>,
     /// The roles whose lines may be within their quota again.
     pub(super) loosened: Vec<RoleId>,
-    /// How far it has got, and in which pass.
-    pub(super) cursor: (u64, Bound<R>),
+    pub(super) cursor: Cursor<R>,
 }
 
 impl<R> Default for Queue<R> {

@@ -76,9 +76,12 @@ impl Guarantees {
                 }),
         });
         let (mut amounts, mut there, mut at_most) = <(Amounts, Amounts, Amounts)>::default();
-        figures.for_each(|(resource, need, now, most)| {
-            (amounts[resource], there[resource], at_most[resource]) = (need, now, most)
-        });
+        for (resource, need, now, most) in figures {
+            let estimate = cluster[id].estimate.unwrap_or(i64::MAX);
+            let kept = prospect.kept_for_others.map_or(0, |_| self.earmarked(scope, resource, estimate));
+            (amounts[resource], there[resource], at_most[resource]) =
+                (need, now.saturating_sub(kept), most.saturating_sub(kept));
+        }
         let wanted = amounts.clone();
         let is_enough = |there: &Amounts| wanted.iter().all(|(resource, need)| need <= there[resource]);
 

@@ -1,17 +1,22 @@
 //! EASY backfilling, for an allocator that brings its own order.
 
-use apportion_abi::{AgentId, RequestId, RoleId, UNIT};
+mod further;
+mod promises;
 
+use apportion_abi::{AgentId, IdSet, RequestId, RoleId, UNIT};
+
+use self::further::Further;
+use self::promises::Promises;
 use super::backlog::UNTIL_CHANGE;
 use super::guarantees::{Earmark, Obstacle};
 use super::promise::{Promise, in_whole_devices};
 use super::prospect::Prospect;
 use crate::{
-    Agenda, Backlog, Cause, Changes, Cluster, Gathering, Guarantees, QueueId, Refusal, Request, Round, Topics, Waiter,
-    Want,
+    Agenda, Backlog, Cause, Changes, Cluster, Gathering, Guarantees, Placeholder, QueueId, Refusal, Request, Round,
+    Topics, Turn, Waiter, Want,
 };
 
-/// How long a task with no date is awaited at least.
+/// How long a task with no date is awaited at least, and how long a request waits before it gets a further turn.
 const PATIENCE_MS: i64 = 120_000;
 /// Quota is kept for no more requests than this at a time.
 const MOST_EARMARKS: usize = 32;
@@ -21,9 +26,10 @@ const VAIN_INTERVAL_MS: i64 = 250;
 
 /// Serves queues in the order that they are given. The first request that finds no room is promised the earliest
 /// start that run-time estimates allow, and the rest are served only where they cannot delay it. Quota is kept in the
-/// same way for that request, and for any before it that lack quota.
+/// same way for that request, and for any before it that lack quota. Later requests that
+/// [have been passed](Self::note_passed) are promised a start too, on other agents.
 ///
-/// A promise never moves later unless a task overruns, an agent goes, or another request comes first.
+/// The first promise never moves later unless a task overruns, an agent goes, or another request comes first.
 pub struct Backfilling<K> {
     /// What waits.
     pub backlog: Backlog<K>,
@@ -32,10 +38,11 @@ pub struct Backfilling<K> {
     /// For requests that have been passed. A promise cannot foresee the placer or a gang's rule, so in
     /// [`step`](Self::step) it is for those that these hold back.
     pub gathering: Gathering,
-    first: Option<First>,
-    former: Option<First>,
-    /// The agents that have been freed since `former` was promised.
-    freed: Vec<AgentId>,
+    promises: Promises,
+    /// In the order in which they got their turns.
+    further: Vec<Further>,
+    /// The agents that have placeholders.
+    held: IdSet<AgentId>,
     /// The agents on which placeholders wait for GPUs. One takes nothing of a device until that has enough free, so no
     /// other share may start there.
     closed: Vec<AgentId>,
@@ -50,14 +57,13 @@ pub struct Backfilling<K> {
     has_date: Option<bool>,
     /// The steps of the vain searches in the interval that ends at the time.
     vain_steps: (i64, usize),
+    /// No request is considered for a further turn before this time.
+    considered_until: i64,
 }
 
-struct First {
-    id: RequestId,
-    serial: u64,
-    promise: Promise,
-    /// Whether it knows its start.
-    is_told: bool,
+/// Keeping anything for a request would be of no use before this time.
+struct Vain {
+    until: i64,
 }
 
 /// What came of a queue's turn.
@@ -66,6 +72,8 @@ struct First {
 pub enum Step {
     /// A task of this request, or its gang, has been placed.
     Served(RequestId),
+    /// A request has been promised a start. Those with [further turns](Backfilling::keep_further) come next.
+    Promised,
     /// The queue has nothing more for this round.
     Done,
     /// The allocator must return. Another round follows at once.
@@ -74,15 +82,15 @@ pub enum Step {
 
 impl<K> Default for Backfilling<K> {
     fn default() -> Self {
-        let (backlog, guarantees, gathering, first, former, freed, closed) = Default::default();
+        let (backlog, guarantees, gathering, promises, further, held, closed) = Default::default();
         let (former_earmarks, earmarked, declined, has_started_tasks, has_date, vain_steps) = Default::default();
         Self {
             backlog,
             guarantees,
             gathering,
-            first,
-            former,
-            freed,
+            promises,
+            further,
+            held,
             closed,
             former_earmarks,
             earmarked,
@@ -90,6 +98,7 @@ impl<K> Default for Backfilling<K> {
             has_started_tasks,
             has_date,
             vain_steps,
+            considered_until: i64::MIN,
         }
     }
 }
@@ -107,18 +116,16 @@ impl<K: Copy + Ord> Backfilling<K> {
         agenda: &mut Agenda,
         place: impl FnMut(&Cluster, &Request) -> (QueueId, K),
     ) {
-        self.former = self.first.take().or(self.former.take());
-        if let Some(former) = &self.former {
-            let kept = former.promise.spare.keys().copied().filter(|&agent| round.agents().get(agent).is_some());
-            kept.clone().for_each(|agent| agenda.add(agent));
-            self.backlog.reopen(kept);
-            self.freed.extend_from_slice(&changes.freed);
-        }
+        let were_promised = self.promises.begin(round, changes);
+        were_promised.iter().for_each(|&agent| agenda.add(agent));
+        self.backlog.reopen(were_promised);
+        self.held.clear();
+        self.held.extend(placeholders(round).map(|placeholder| placeholder.agent));
         let was_closed = std::mem::replace(&mut self.closed, awaiting_gpus(round));
         self.backlog.reopen(was_closed.into_iter().filter(|agent| self.closed.binary_search(agent).is_err()));
         let saver = self.gathering.saver();
-        self.former_earmarks
-            .extend(self.guarantees.earmarks().extract_if(.., |earmark| Some(earmark.request) != saver));
+        let is_saved = |earmark: &Earmark| Some(earmark.request) == saver && earmark.scope.is_none();
+        self.former_earmarks.extend(self.guarantees.earmarks().extract_if(.., |earmark| !is_saved(earmark)));
         for earmark in &mut self.former_earmarks {
             if earmark.scope.is_none_or(|role| changes.roles.contains(role))
                 || changes.requests.contains(earmark.request)
@@ -129,19 +136,20 @@ impl<K: Copy + Ord> Backfilling<K> {
         self.earmarked.clear();
         (self.declined, self.has_started_tasks, self.has_date) = (None, false, None);
         self.gathering.catch_up(round, changes);
+        self.review_further(round);
         self.backlog.catch_up(round, changes, &self.guarantees, place);
     }
 
     /// Until this is so, every queue that has a [first](Backlog::first) request needs its turn. From then on only
     /// those do that the [`Backlog`] has hope for.
     pub fn has_promised(&self) -> bool {
-        self.first.is_some()
+        self.promises.first().is_some()
     }
 
     /// Whether `agent` is promised, and so must not be offered to open demand, which has no estimate.
     #[inline]
     pub fn keeps(&self, agent: AgentId) -> bool {
-        self.first.as_ref().is_some_and(|first| first.promise.spare.contains_key(&agent))
+        self.promises.keeps(agent)
     }
 
     /// Places one task or gang of a queue, after seeing to the requests before it that have to wait.
@@ -155,7 +163,8 @@ impl<K: Copy + Ord> Backfilling<K> {
                 Want::Consent => self.declined.is_none(),
             };
             let rank = |id| (self.backlog.key_of(id), id);
-            let blocked = self.first.is_none().then(|| self.backlog.first_blocked(queue, counts)).flatten();
+            let blocked =
+                (!self.has_promised()).then(|| self.backlog.first_blocked(queue, Turn::First, counts)).flatten();
             match (blocked.filter(|&(id, _)| next.is_none_or(|next| rank(id) < rank(next))), next) {
                 (Some((id, Want::Consent)), _) => {
                     self.declined = Some(id);
@@ -166,7 +175,12 @@ impl<K: Copy + Ord> Backfilling<K> {
                     round.wake_at(round.now());
                     return Step::RoundOver;
                 }
-                (Some((id, want)), _) => self.provide_for(round, id, want),
+                (Some((id, want)), _) => {
+                    self.put_first(round, id, want);
+                    if self.has_promised() && !self.further.is_empty() {
+                        return Step::Promised;
+                    }
+                }
                 (None, Some(id)) => match self.serve(round, id) {
                     Ok(()) => return Step::Served(id),
                     Err(Refusal::RoundOver) => return Step::RoundOver,
@@ -186,22 +200,16 @@ impl<K: Copy + Ord> Backfilling<K> {
     /// [has the turn](Gathering::promised). It serves that request, or keeps from the rest of the round what it waits for.
     pub fn keep_promise(&mut self, round: &mut Round<'_>) -> Step {
         let Some(id) = self.gathering.promised().filter(|_| self.has_date.is_none()) else { return Step::Done };
-        if self.has_started_tasks {
-            round.wake_at(round.now());
-            return Step::RoundOver;
+        match self.serve_out_of_turn(round, id) {
+            Step::Done => {}
+            step => return step,
         }
-        let result = self.serve(round, id);
-        // It was tried out of turn.
-        self.backlog.rewind();
-        match (result, self.backlog.want_of(id)) {
-            (Ok(()), _) => return Step::Served(id),
-            (Err(Refusal::RoundOver), _) => return Step::RoundOver,
-            (_, None | Some(Want::Consent)) => {}
-            (_, Some(want)) => self.provide_for(round, id, want),
+        if let Some(want) = self.backlog.want_of(id).filter(|&want| want != Want::Consent) {
+            self.put_first(round, id, want);
         }
         let earmarks = self.guarantees.earmarks().iter().filter(|earmark| earmark.request == id);
-        let dates =
-            Vec::from_iter(self.first.iter().map(|first| first.promise.start).chain(earmarks.map(|it| it.date)));
+        let start = self.promises.of(id).map(|promise| promise.start);
+        let dates = Vec::from_iter(start.into_iter().chain(earmarks.map(|it| it.date)));
         if !*self.has_date.insert(dates.iter().any(Option::is_some)) {
             // This round may be the last for long, and what is kept in it must not stay so.
             round.wake_at(round.now());
@@ -209,23 +217,42 @@ impl<K: Copy + Ord> Backfilling<K> {
         Step::Done
     }
 
+    /// Serves a request that room is kept for, ahead of its queue. If this is [done](Step::Done), the request still waits.
+    fn serve_out_of_turn(&mut self, round: &mut Round<'_>, id: RequestId) -> Step {
+        if self.has_started_tasks {
+            round.wake_at(round.now());
+            return Step::RoundOver;
+        } else if !self.backlog.is_worth_trying(round, id) {
+            return Step::Done;
+        }
+        let bookmark = self.backlog.bookmark(id);
+        let result = self.serve(round, id);
+        self.backlog.go_back_to(bookmark);
+        match result {
+            Ok(()) => Step::Served(id),
+            Err(Refusal::RoundOver) => Step::RoundOver,
+            Err(_) => Step::Done,
+        }
+    }
+
     /// Places one task of a request, or its gang, where that cannot delay what has been promised.
     #[inline]
     pub fn serve(&mut self, round: &mut Round<'_>, id: RequestId) -> Result<(), Refusal> {
         let is_share = || round.gpus().is_some_and(|gpus| (1..UNIT).contains(&round[round[id].shape].size[gpus]));
         let avoid = if !self.closed.is_empty() && is_share() { self.closed.clone() } else { Vec::new() };
-        let result = match self.first {
-            None => self.backlog.try_request(round, id, &mut self.guarantees, &avoid),
-            Some(_) => self.pass(round, id, avoid),
+        let result = match self.promises.is_empty() {
+            true => self.backlog.try_request(round, id, &mut self.guarantees, &avoid),
+            false => self.pass(round, id, avoid),
         };
         if result.is_ok() {
             self.has_started_tasks = true;
+            self.further.retain(|further| further.id != id);
             self.gathering.note_served(round, id);
             self.note_passing(round);
         } else {
-            self.former.iter_mut().filter(|former| former.id == id).for_each(|former| former.is_told = false);
+            self.promises.note_refused(id);
         }
-        self.backlog.note_try(round, self.first.as_ref().map(|first| &first.promise));
+        self.backlog.note_try(round, self.promises.all());
         result
     }
 
@@ -233,11 +260,8 @@ impl<K: Copy + Ord> Backfilling<K> {
         let request = &round[id];
         let (size, count) = (&round[request.shape].size, i64::from(request.tasks_at_once()));
         let (each, measure) = (in_whole_devices(round, size), size.iter().next());
-        let promise = self.first.as_mut().map(|first| &mut first.promise);
-        let promise = promise.filter(|promise| request.estimate.is_none_or(|estimate| estimate > promise.window));
-
         let mut shared = Vec::new();
-        for (&agent, spare) in promise.into_iter().flat_map(|promise| &mut promise.spare) {
+        for (agent, spare) in self.promises.at_risk_from(id, request.estimate) {
             let free = round[agent].free();
             // The placer may put as much of a gang here as fits.
             let tasks = size.iter().map(|(resource, each)| free.amount_of(resource) / each).fold(count, i64::min);
@@ -255,7 +279,7 @@ impl<K: Copy + Ord> Backfilling<K> {
                     spare.merge(&each, |spare, each| spare - each * tasks);
                 }
             }
-            (Err(Refusal::NoRoom), _) if self.first.as_ref().is_some_and(|first| first.id != id) => {
+            (Err(Refusal::NoRoom), _) if self.promises.first().is_some_and(|first| first != id) => {
                 erase_reasons(round, id)
             }
             _ => {}
@@ -271,44 +295,53 @@ impl<K: Copy + Ord> Backfilling<K> {
         }
     }
 
-    /// Keeps what a request waits for from those after it, or has it rest if that would be of no use.
-    fn provide_for(&mut self, round: &mut Round<'_>, id: RequestId, want: Want) {
-        let prospect = Prospect::new(round, id, round.now(), PATIENCE_MS);
-        let former = self.former.as_ref().filter(|former| (former.id, former.serial) == (id, round[id].serial));
-        let renewed = former.filter(|_| want == Want::Room).and_then(|it| it.promise.renewed(&prospect, &self.freed));
+    /// Gives a request the first turn, or has it rest if that would be of no use.
+    fn put_first(&mut self, round: &mut Round<'_>, id: RequestId, want: Want) {
+        match self.provide_for(round, id, want, Turn::First) {
+            Ok(()) => {
+                self.further.retain(|further| further.id != id);
+                // Its limit may have changed since it was refused, and it must not come up again in this round.
+                self.earmarked.push(if let Want::Limit(role) = want { Some(role) } else { None });
+            }
+            Err(Vain { until }) => {
+                if round.now() >= self.vain_steps.0 {
+                    self.vain_steps = (round.now() + VAIN_INTERVAL_MS, 0);
+                }
+                self.vain_steps.1 += round.size();
+                self.backlog.rest(id, until);
+            }
+        }
+    }
+
+    /// Keeps what a request waits for from the rest of the round.
+    fn provide_for(&mut self, round: &mut Round<'_>, id: RequestId, want: Want, turn: Turn) -> Result<(), Vain> {
+        let is_kept = |agent| self.promises.keeps(agent) || self.held.contains(agent);
+        let mut prospect = Prospect::new(round, id, round.now(), PATIENCE_MS);
+        prospect.kept_for_others = (turn == Turn::Further).then_some(&is_kept);
+        let renewed = (want == Want::Room).then(|| self.promises.renewed(&prospect)).flatten();
         let is_known = renewed.is_some() || self.former_earmarks.iter().any(|earmark| earmark.request == id);
         if !is_known && !round.could_ever_start(id) {
-            return self.rest(round, id, UNTIL_CHANGE);
+            return Err(Vain { until: UNTIL_CHANGE });
         }
         let promise = renewed.or_else(|| (want == Want::Room).then(|| Promise::anywhere(&prospect))?);
-        let earmarks = (want != Want::Room || promise.is_some()).then(|| self.plan_earmarks(&prospect)).flatten();
-        let Some(earmarks) = earmarks else { return self.rest(round, id, prospect.rest_until()) };
+        let promise = promise.filter(|promise| turn == Turn::First || !self.is_behind_a_rival(round, id, promise));
+        let earmarks = (want != Want::Room || promise.is_some()).then(|| self.plan_earmarks(&prospect, turn)).flatten();
 
-        let start = promise.as_ref().map(|promise| promise.start);
-        let is_told = former.is_some_and(|former| former.is_told && Some(former.promise.start) == start);
-        earmarks.into_iter().for_each(|earmark| self.earmark(round, earmark, start.flatten()));
-        // Its limit may have changed since it was refused, and it must not come up again in this round.
-        self.earmarked.push(if let Want::Limit(role) = want { Some(role) } else { None });
-        let Some(promise) = promise else { return };
-        promise.expires_at.into_iter().for_each(|time| round.wake_at(time));
-        if !is_told {
-            round.explain(Waiter::Request(id), is_next(promise.start.map(|start| start - round[id].arrived_at)));
+        for earmark in earmarks.ok_or(Vain { until: prospect.rest_until() })? {
+            self.earmarked.extend((turn == Turn::First).then_some(earmark.scope));
+            self.earmark(round, earmark, promise.as_ref().and_then(|promise| promise.start));
         }
-        self.backlog.look(round, Some(&promise));
-        self.freed.clear();
-        self.first = Some(First { id, serial: round[id].serial, promise, is_told: true });
+        if let Some(promise) = promise {
+            promise.expires_at.into_iter().for_each(|time| round.wake_at(time));
+            self.promises.add(round, id, turn, promise);
+            self.backlog.look(round, self.promises.all());
+        }
+        Ok(())
     }
 
-    fn rest(&mut self, round: &Round<'_>, id: RequestId, until: i64) {
-        if round.now() >= self.vain_steps.0 {
-            self.vain_steps = (round.now() + VAIN_INTERVAL_MS, 0);
-        }
-        self.vain_steps.1 += round.size();
-        self.backlog.rest(id, until);
-    }
-
-    /// One for each scope that an earlier request has none in. Gives nothing if no wait would get it its quota.
-    fn plan_earmarks(&self, prospect: &Prospect<'_>) -> Option<Vec<Earmark>> {
+    /// One for each scope that binds the request, though only one request in each has the first turn. Gives nothing if no
+    /// wait would get it its quota.
+    fn plan_earmarks(&self, prospect: &Prospect<'_>, turn: Turn) -> Option<Vec<Earmark>> {
         let Prospect { cluster, id, role, now, .. } = *prospect;
         if let Some(Obstacle::Lasting(_)) = self.guarantees.obstacle(cluster, role, &cluster.need_of(id)) {
             return None;
@@ -325,7 +358,7 @@ impl<K: Copy + Ord> Backfilling<K> {
         self.guarantees
             .scopes(cluster, role)
             .into_iter()
-            .filter(|scope| !self.earmarked.contains(scope))
+            .filter(|scope| turn == Turn::Further || !self.earmarked.contains(scope))
             .map(plan)
             .collect()
     }
@@ -335,30 +368,26 @@ impl<K: Copy + Ord> Backfilling<K> {
         earmark.date = earmark.date.max(start);
         earmark.window = earmark.date.map_or(0, |date| date - round.now());
         earmark.expires_at.into_iter().for_each(|time| round.wake_at(time));
-        let formers = Vec::from_iter(self.former_earmarks.extract_if(.., |former| former.scope == earmark.scope));
+        let is_yet_to_come = |id| id != earmark.request && self.further.iter().any(|further| further.id == id);
+        let is_replaced = |former: &mut Earmark| former.scope == earmark.scope && !is_yet_to_come(former.request);
+        let formers = Vec::from_iter(self.former_earmarks.extract_if(.., is_replaced));
         let is_no_looser = |former: &Earmark| {
             former.request == earmark.request && earmark.amounts.covers(&former.amounts) && earmark.date <= former.date
         };
         if !formers.iter().all(is_no_looser) {
             self.backlog.loosen(earmark.scope);
         }
-        self.earmarked.push(earmark.scope);
         self.guarantees.earmarks().push(earmark);
     }
 
     /// Ends a round that was not cut short. If quota is no longer kept that was, it has all open demand tried again.
     pub fn finish(&mut self, round: &mut Round<'_>, changes: &Changes, agenda: &mut Agenda) {
         self.backlog.finish();
-        self.freed.clear();
-        let is_first = |former: &First| self.first.as_ref().is_some_and(|first| first.id == former.id);
-        if let Some(First { id, serial, .. }) = self.former.take().filter(|former| !is_first(former))
-            && round.requests().get(id).is_some_and(|request| request.serial == serial)
-            && !round.notes.has(Waiter::Request(id))
-        {
-            round.notes.erase(Waiter::Request(id));
+        if self.promises.finish(round) {
+            round.wake_at(round.now());
         }
-        match &self.first {
-            Some(first) => round.explain(Waiter::Everyone, Cause::Behind(first.id)),
+        match self.promises.first() {
+            Some(first) => round.explain(Waiter::Everyone, Cause::Behind(first)),
             None if !self.backlog.is_empty() && !round.notes.has(Waiter::Everyone) => {
                 round.explain(Waiter::Everyone, Cause::NoRoom)
             }
@@ -373,13 +402,16 @@ impl<K: Copy + Ord> Backfilling<K> {
     }
 }
 
+fn placeholders(cluster: &Cluster) -> impl Iterator<Item = &Placeholder> {
+    cluster.requests_with_placeholders().flat_map(|id| cluster.placeholders_of(id)).map(|(_, placeholder)| placeholder)
+}
+
 /// The agents that have a placeholder which still lacks GPUs, in order.
 fn awaiting_gpus(cluster: &Cluster) -> Vec<AgentId> {
     let Some(gpus) = cluster.gpus() else { return Vec::new() };
-    let placeholders = cluster.requests_with_placeholders().flat_map(|id| cluster.placeholders_of(id));
     let lacking =
-        placeholders.filter(|(_, it)| it.lots.amount_of(gpus) < cluster[cluster[it.request].shape].size[gpus]);
-    let mut agents = Vec::from_iter(lacking.map(|(_, it)| it.agent));
+        placeholders(cluster).filter(|it| it.lots.amount_of(gpus) < cluster[cluster[it.request].shape].size[gpus]);
+    let mut agents = Vec::from_iter(lacking.map(|it| it.agent));
     agents.sort_unstable();
     agents.dedup();
     agents
@@ -390,11 +422,4 @@ fn erase_reasons(round: &mut Round<'_>, id: RequestId) {
     let (account, shape) = (round[id].account, round[id].shape);
     round.notes.retract(Waiter::Shape(shape));
     [Waiter::Request(id), Waiter::Line(account, shape)].into_iter().for_each(|waiter| round.notes.erase(waiter));
-}
-
-fn is_next(wait: Option<i64>) -> Cause {
-    Cause::Other(match wait.map(|wait| wait.unsigned_abs().div_ceil(1000)) {
-        Some(seconds) => format!("it is next, and should start within {seconds} s of its arrival"),
-        None => "it is next, and waits for work that has no estimate or has overrun it".to_owned(),
-    })
 }
