@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: The master {{ $labels.instance }} cannot save, and refuses changes. `apportion status` says why.
 
+      - alert: ApportionStoreFilling
+        expr: apportion_store_used_bytes / apportion_store_capacity_bytes > 0.6
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The store of {{ $labels.instance }} is filling up, and refuses new jobs from 80%. See `apportion status`.
+
       - alert: ApportionStoreSlow
         expr: histogram_quantile(0.99, rate(apportion_store_write_duration_seconds_bucket[5m])) > 0.5
         for: 10m

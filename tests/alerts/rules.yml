@@ -9,6 +9,8 @@ tests:
       - {series: 'apportion_master_leading{instance="m2"}', values: 0x70}
       - {series: apportion_master_terms_total, values: 0x50 1x20}
       - {series: apportion_store_writable, values: 1x70}
+      - {series: apportion_store_used_bytes, values: 50x70}
+      - {series: apportion_store_capacity_bytes, values: 100x70}
       - {series: 'apportion_store_write_duration_seconds_bucket{le="0.01"}', values: 0+9x70}
       - {series: 'apportion_store_write_duration_seconds_bucket{le="+Inf"}', values: 0+9x70}
       - {series: 'apportion_round_duration_seconds_bucket{le="0.01"}', values: 0x70}
@@ -39,6 +41,8 @@ tests:
       - {series: 'apportion_master_leading{instance="m1"}', values: 1x70}
       - {series: apportion_master_terms_total, values: 0+1x70}
       - {series: apportion_store_writable, values: 0x70}
+      - {series: apportion_store_used_bytes, values: 65x70}
+      - {series: apportion_store_capacity_bytes, values: 100x70}
       - {series: 'apportion_store_write_duration_seconds_bucket{le="2.5"}', values: 0+9x70}
       - {series: 'apportion_store_write_duration_seconds_bucket{le="+Inf"}', values: 0+9x70}
       - {series: 'apportion_round_duration_seconds_bucket{le="2.5"}', values: 0+9x70}
@@ -59,7 +63,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing", alertname!="ApportionNoLeader"}))
         eval_time: 70m
-        exp_samples: [{labels: "{}", value: 15}]
+        exp_samples: [{labels: "{}", value: 16}]
     alert_rule_test:
       - alertname: ApportionGuaranteeUnmet
         eval_time: 70m

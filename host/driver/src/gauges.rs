@@ -3,6 +3,7 @@
 use apportion_core::AgentState::{Active, Deactivated, Drained, Draining, Gone, Unhealthy, Unreachable};
 use apportion_core::{AgentProblem, Census, PolicyKind, RoleCensus, RoleInfo};
 use apportion_metrics::{ResourceLabels, Scrape};
+use apportion_store::Space;
 use apportion_types::{Quantity, TaskState};
 
 use crate::driver::Driver;
@@ -34,6 +35,7 @@ struct State {
     policies: Vec<(PolicyStatus, bool)>,
     is_stalled: bool,
     can_save: bool,
+    space: Option<Space>,
 }
 
 impl State {
@@ -45,11 +47,16 @@ impl State {
             policies: driver.policies().into_iter().zip(quarantines).collect(),
             is_stalled: manager.is_stalled(),
             can_save: driver.store_failure().is_none(),
+            space: driver.store_space(),
         }
     }
 
     fn write(&self, scrape: &mut Scrape) {
         scrape.gauge("store_writable", "0 while changes are refused.").set(&[], self.can_save.into());
+        if let Some(Space { used_bytes, capacity_bytes }) = self.space {
+            scrape.gauge("store_used_bytes", "What the store takes.").set(&[], used_bytes as f64);
+            scrape.gauge("store_capacity_bytes", "What the store may grow to.").set(&[], capacity_bytes as f64);
+        }
         self.write_policies(scrape);
         self.write_counts(scrape);
 

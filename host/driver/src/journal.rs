@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_store::{self as store, Batch, Store};
+use apportion_store::{self as store, Batch, Space, Store};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info};
@@ -56,6 +56,10 @@ impl Journal {
 
     pub(crate) fn gate(&self) -> &Gate {
         &self.gate
+    }
+
+    pub(crate) fn space(&self) -> Option<Space> {
+        self.store.space()
     }
 
     /// Why the store takes no writes, for as long as that lasts.

@@ -25,6 +25,7 @@ mod format;
 mod identity;
 mod memory;
 mod messages;
+mod space;
 mod store;
 
 pub use backup::Backup;
@@ -35,4 +36,5 @@ pub use etcd::{Compaction, Etcd, EtcdOptions, Sighting, Term};
 pub use format::Snapshot;
 pub use identity::Identity;
 pub use memory::Memory;
+pub use space::Space;
 pub use store::Store;

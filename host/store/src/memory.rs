@@ -1,6 +1,7 @@
 use tokio::sync::watch;
 
 use crate::format::{Snapshot, epoch_after};
+use crate::space::Gauge;
 use crate::store::Backend;
 use crate::{Batch, Contents, Error, Store};
 
@@ -20,7 +21,10 @@ impl Memory {
     pub fn open(&self) -> (Store, Contents) {
         self.0.send_modify(|state| state.stored.epoch = epoch_after(state.stored.epoch));
         let Snapshot { epoch, contents } = self.snapshot();
-        (Store { epoch, place: "memory".into(), backend: Backend::Memory(self.clone()) }, contents)
+        (
+            Store { epoch, place: "memory".into(), backend: Backend::Memory(self.clone()), gauge: Gauge::default() },
+            contents,
+        )
     }
 
     /// What has been committed.

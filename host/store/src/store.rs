@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::embedded::Embedded;
 use crate::etcd::Fenced;
 use crate::format::Snapshot;
-use crate::{Batch, Contents, Error, Memory, WorkDir};
+use crate::space::Gauge;
+use crate::{Batch, Contents, Error, Memory, Space, WorkDir};
 
 /// A key must fit in one request to etcd. The embedded store has the same limit, so that it can move there.
 pub(crate) const MAX_KEY_BYTES: usize = 64 << 10;
@@ -16,6 +17,7 @@ pub struct Store {
     pub(crate) epoch: u64,
     pub(crate) place: Arc<str>,
     pub(crate) backend: Backend,
+    pub(crate) gauge: Gauge,
 }
 
 #[derive(Clone)]
@@ -33,7 +35,8 @@ impl Store {
     pub async fn open(work_dir: &Path) -> Result<(Self, Contents), Error> {
         let (embedded, Snapshot { epoch, contents }) = Embedded::open(work_dir).await?;
         let place = WorkDir(work_dir).file().display().to_string().into();
-        Ok((Self { epoch, place, backend: Backend::Embedded(embedded) }, contents))
+        let gauge = embedded.watch_space(work_dir).await;
+        Ok((Self { epoch, place, backend: Backend::Embedded(embedded), gauge }, contents))
     }
 
     /// The number of this term, which is greater than that of any before it.
@@ -50,6 +53,16 @@ impl Store {
         }
     }
 
+    /// How full it is, if that is known. It does no I/O, and errs on the full side after large writes.
+    pub fn space(&self) -> Option<Space> {
+        self.gauge.space()
+    }
+
+    /// What an operator should see to before the store fills up.
+    pub fn warnings(&self) -> Vec<String> {
+        self.gauge.warnings()
+    }
+
     /// Makes all of the changes, which are durable once this returns `Ok`.
     ///
     /// After an error, or if the future is dropped, either all of them are made or none, and never after
@@ -58,11 +71,12 @@ impl Store {
         if let Some(bytes) = batch.iter().map(|(key, _)| key.len()).find(|&bytes| bytes > MAX_KEY_BYTES) {
             return Err(Error::LongKey { bytes });
         }
-        match &self.backend {
+        let outcome = match &self.backend {
             Backend::Embedded(embedded) => embedded.commit(batch.clone()).await,
             Backend::Etcd(etcd) => etcd.commit(batch).await,
             Backend::Memory(memory) => memory.commit(batch).await,
-        }
+        };
+        outcome.inspect(|()| self.gauge.note_commit(batch))
     }
 
     /// Fails once the term is over by this machine's own clock, as after a long pause. It does no I/O, and is

@@ -21,6 +21,7 @@ view!(Status from status: v1::ClusterStatus {
     store_kind: String,
     store: String,
     store_failure: Option<String> = non_empty(status.store_failure),
+    store_warnings: Vec<String>,
     agents: u64,
     disconnected_agents: u64,
     unreachable_agents: u64,

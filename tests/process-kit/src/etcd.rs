@@ -1,10 +1,10 @@
-//! A real etcd on loopback, as `tests/etcd/install` leaves it.
+//! A real etcd on loopback, as `tests/etcd/install` leaves it or from the directory `APPORTION_ETCD_BIN`.
 
-use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::{env, fs};
 
 use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
@@ -14,6 +14,7 @@ use crate::process::{Process, wait_until};
 pub struct EtcdServer {
     members: Vec<Member>,
     scheme: &'static str,
+    flags: String,
     dir: TempDir,
 }
 
@@ -26,6 +27,11 @@ struct Member {
 impl EtcdServer {
     pub fn start(members: usize) -> Self {
         Self::new(members, "http").started()
+    }
+
+    /// One member, with these flags too.
+    pub fn with_flags(flags: &str) -> Self {
+        Self { flags: flags.into(), ..Self::new(1, "http") }.started()
     }
 
     /// One member that demands a certificate. [`file`](Self::file) has `ca.pem`, `cert.pem` and `key.pem`.
@@ -47,7 +53,7 @@ impl EtcdServer {
 
     fn new(members: usize, scheme: &'static str) -> Self {
         let member = |_| Member { client: free_address(), peer: free_address(), process: None };
-        Self { members: (0..members).map(member).collect(), scheme, dir: TempDir::new().unwrap() }
+        Self { members: (0..members).map(member).collect(), scheme, flags: String::new(), dir: TempDir::new().unwrap() }
     }
 
     fn started(mut self) -> Self {
@@ -71,6 +77,29 @@ impl EtcdServer {
         self.members[member].process = None;
     }
 
+    /// Restarts a lone member with other flags. It is unhealthy for as long as it has an alarm.
+    pub fn restart_with(&mut self, flags: &str) {
+        self.kill(0);
+        self.flags = flags.into();
+        self.members[0].process = Some(self.spawn(0));
+        wait_until("etcd to start", || self.try_ctl("get any").status.success());
+    }
+
+    /// Turns authentication on, with the users `root:root` and `master:se:cret`, who has only `/apportion/`.
+    pub fn enable_auth(&self) {
+        for line in [
+            "user add root:root",
+            "user grant-role root root",
+            "user add master:se:cret",
+            "role add master",
+            "role grant-permission --prefix master readwrite /apportion/",
+            "user grant-role master master",
+            "auth enable",
+        ] {
+            self.ctl(line);
+        }
+    }
+
     pub fn freeze(&self, member: usize) {
         kill_process(self.members[member].process.as_ref().unwrap().pid(), Signal::STOP).unwrap();
     }
@@ -91,8 +120,9 @@ impl EtcdServer {
         let (client, peer) = (&self.urls()[index], format!("http://{}", self.members[index].peer));
         let mut line = format!(
             "--name {index} --initial-cluster {} --listen-client-urls {client} --advertise-client-urls {client} \
-             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}",
-            peers.join(",")
+             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} {}",
+            peers.join(","),
+            self.flags
         );
         if self.scheme == "https" {
             line += " --client-cert-auth --trusted-ca-file ca.pem --cert-file cert.pem --key-file key.pem";
@@ -125,7 +155,8 @@ impl EtcdServer {
     }
 
     fn program(&self, name: &str, line: &str) -> Command {
-        let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/etcd/bin").join(name);
+        let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/etcd/bin");
+        let program = env::var_os("APPORTION_ETCD_BIN").map_or_else(installed, PathBuf::from).join(name);
         assert!(program.exists(), "run tests/etcd/install");
         let mut command = Command::new(program);
         command.args(line.split_whitespace()).current_dir(&self.dir).env_clear();

@@ -46,6 +46,29 @@ pub fn apportion(line: &str) -> Command {
     command
 }
 
+/// The command, with a mount that only it sees, made with these arguments of `mount`. If this process may not mount,
+/// it says why the test is skipped.
+pub fn with_mount(mount: &str, command: &Command) -> Option<Command> {
+    let unshare = || {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--mount", "sh", "-c", &format!("mount {mount} && exec \"$@\""), "sh"]);
+        unshare
+    };
+    if !unshare().arg("true").output().is_ok_and(|trial| trial.status.success()) {
+        eprintln!("skipped: this test needs the right to mount");
+        return None;
+    }
+    let mut wrapped = unshare();
+    wrapped.arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapped.env(name, value),
+            None => wrapped.env_remove(name),
+        };
+    }
+    Some(wrapped)
+}
+
 /// Runs the binary to its end.
 #[track_caller]
 pub fn run(line: &str) -> Exit {

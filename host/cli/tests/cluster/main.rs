@@ -21,6 +21,7 @@ mod guide;
 mod identity;
 mod input;
 mod jobs;
+mod large_stores;
 mod link;
 mod local;
 mod machines;

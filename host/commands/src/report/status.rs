@@ -24,7 +24,8 @@ fn text(status: &Status) -> String {
     let (leader, epoch, store) = (escape(&status.leader), status.epoch, escape(&status.store));
     let cluster = escape(&status.cluster_id);
     let failing = |cause: &String| format!("\n            FAILING, so changes are refused: {}", escape(cause));
-    let failing = status.store_failure.as_ref().map(failing).unwrap_or_default();
+    let filling = status.store_warnings.iter().map(|warning| format!("\n            WARNING: {}", escape(warning)));
+    let failing: String = status.store_failure.iter().map(failing).chain(filling).collect();
     let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
     let unreachable = unless_zero(status.unreachable_agents, |count| format!(", and {count} unreachable"));
     let unhealthy = unless_zero(status.unhealthy_agents, |count| {

@@ -201,10 +201,21 @@ impl Cluster {
 
     pub(super) fn trim_ended_jobs(&mut self) {
         while let Some(serial) = self.jobs.pop_surplus(self.config.ended_jobs_kept) {
-            self.complete_job(serial);
-            self.unlink_dependencies(serial);
-            self.jobs.forget(serial);
+            self.forget_job(serial);
         }
+    }
+
+    /// Forgets the ended jobs whose commands and input files take much room, for a store that is running out of it.
+    pub fn forget_large_ended_jobs(&mut self) {
+        for serial in self.jobs.take_large_ended() {
+            self.forget_job(serial);
+        }
+    }
+
+    fn forget_job(&mut self, serial: u64) {
+        self.complete_job(serial);
+        self.unlink_dependencies(serial);
+        self.jobs.forget(serial);
     }
 
     pub(crate) fn complete_job(&mut self, serial: u64) {

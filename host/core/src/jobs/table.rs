@@ -12,6 +12,8 @@ use crate::tracking::Unsaved;
 
 /// The reruns of this many neighbouring positions share a record, so that a million failures are not a million keys.
 pub(crate) const RERUNS_PER_RECORD: u32 = 256;
+/// Even a full history of commands of this size takes only a few megabytes.
+const SMALL_COMMAND_BYTES: usize = 4 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
@@ -64,6 +66,16 @@ impl Jobs {
     /// A job that the history has no room for. [`Jobs::forget`] must follow.
     pub(super) fn pop_surplus(&mut self, kept: usize) -> Option<u64> {
         self.ended.pop_surplus(kept)
+    }
+
+    /// Takes the jobs with large commands out of the history. [`Jobs::forget`] must follow for each.
+    pub(super) fn take_large_ended(&mut self) -> Vec<u64> {
+        let is_large = |&serial: &u64| self[serial].spec.command.size() > SMALL_COMMAND_BYTES;
+        let large = Vec::from_iter(self.ended.iter().copied().filter(is_large));
+        for serial in &large {
+            self.ended.remove(&self.by_serial[serial].spec.owner, |ended| ended == serial);
+        }
+        large
     }
 
     pub(super) fn forget(&mut self, serial: u64) {

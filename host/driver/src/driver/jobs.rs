@@ -66,6 +66,7 @@ impl Watchers {
 
 impl Driver {
     pub fn submit_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<Accepted, Error> {
+        self.check_store_has_room()?;
         let role = &spec.demand.role;
         let meant = self.cluster.role_mistaken_for(role);
         let warnings = Vec::from_iter(meant.map(|meant| format!("the role {role} is new; did you mean {meant}?")));

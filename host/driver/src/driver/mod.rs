@@ -165,6 +165,7 @@ impl Driver {
                 self.cluster.resume(self.clock.now());
             } else if is_running {
                 self.cluster.advance(self.clock.now());
+                self.relieve_store();
             }
             self.carry_out_effects();
             if let Some(event) = event {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_core::{Cluster, RestoreError, Time};
-use apportion_store::{Contents, Store};
+use apportion_store::{Contents, Space, Store};
 use tokio::time::timeout;
 use tracing::info;
 
@@ -78,6 +78,27 @@ impl Driver {
     /// Why nothing can be saved, for as long as that lasts.
     pub fn store_failure(&self) -> Option<&str> {
         self.journal.failure().map(|cause| &**cause)
+    }
+
+    pub(crate) fn store_space(&self) -> Option<Space> {
+        self.journal.space()
+    }
+
+    /// The last of the store is kept for running and killing the jobs that it has.
+    pub(super) fn check_store_has_room(&self) -> Result<(), apportion_core::Error> {
+        if self.store_space().is_some_and(Space::is_nearly_full) {
+            let cause =
+                "the master's store is nearly full; kill waiting jobs or let them run, and see `apportion status`";
+            return Err(apportion_core::Error::Conflict(cause.into()));
+        }
+        Ok(())
+    }
+
+    /// Killing jobs would free little if the history kept their input files.
+    pub(super) fn relieve_store(&mut self) {
+        if self.store_space().is_some_and(Space::is_nearly_full) {
+            self.cluster.forget_large_ended_jobs();
+        }
     }
 
     /// When the cluster next has writes, unless the journal has yet to be ready for them.

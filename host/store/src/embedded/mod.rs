@@ -1,6 +1,7 @@
 //! The store in the work directory: one redb file.
 
 mod directory;
+mod disk;
 mod offline;
 mod tables;
 
@@ -12,8 +13,10 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use self::directory::Directory;
+use self::disk::ContentSize;
 pub use self::offline::WorkDir;
 use crate::format::{Snapshot, epoch_after};
+use crate::space::Gauge;
 use crate::{Batch, Error};
 
 #[derive(Clone)]
@@ -24,6 +27,7 @@ struct Writer {
     database: Option<Database>,
     directory: Directory,
     epoch: u64,
+    size: ContentSize,
 }
 
 impl Embedded {
@@ -37,11 +41,16 @@ impl Embedded {
             }
             let mut snapshot = stored.unwrap_or_default();
             snapshot.epoch = epoch_after(snapshot.epoch);
-            let mut writer = Writer { database: None, directory, epoch: snapshot.epoch };
+            let size = ContentSize::of(&snapshot.contents);
+            let mut writer = Writer { database: None, directory, epoch: snapshot.epoch, size };
             writer.commit(&Batch::default())?;
             Ok((Self(Arc::new(Mutex::new(writer))), snapshot))
         })
         .await
+    }
+
+    pub(crate) async fn watch_space(&self, work_dir: &Path) -> Gauge {
+        self.0.lock().await.size.watch(WorkDir(work_dir).file()).await
     }
 
     pub(crate) async fn commit(&self, batch: Batch) -> Result<(), Error> {
@@ -59,7 +68,7 @@ impl Embedded {
 impl Writer {
     fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
         let epoch = self.epoch;
-        self.with_database(|database| tables::write(database, epoch, batch.iter()))
+        self.with_database(|database| tables::write(database, epoch, batch.iter())).map(|growth| self.size.add(growth))
     }
 
     fn with_database<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, Error> {

@@ -23,12 +23,13 @@ pub(super) fn read(database: &Database) -> Result<Snapshot, Error> {
     Ok(snapshot)
 }
 
+/// Returns by how many bytes the keys and values have grown.
 pub(super) fn write<'a>(
     database: &Database,
     epoch: u64,
     changes: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
-) -> Result<(), Error> {
-    let mut transaction = database.begin_write()?;
+) -> Result<i64, Error> {
+    let (mut transaction, mut growth) = (database.begin_write()?, 0);
     // With one phase, damage to the last commit looks like a crash during it, and redb silently rolls it back.
     transaction.set_two_phase_commit(true);
     {
@@ -37,11 +38,14 @@ pub(super) fn write<'a>(
         meta.insert("epoch", epoch)?;
         let mut data = transaction.open_table(DATA)?;
         for (key, value) in changes {
-            match value {
+            let old = match value {
                 Some(value) => data.insert(key, value)?,
                 None => data.remove(key)?,
             };
+            let size = |value: Option<&[u8]>| value.map_or(0, |value| (key.len() + value.len()) as i64);
+            growth += size(value) - size(old.as_ref().map(|old| old.value()));
         }
     }
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    Ok(growth)
 }

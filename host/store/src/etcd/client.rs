@@ -36,6 +36,13 @@ pub(super) struct Client {
     link: Mutex<Link>,
 }
 
+/// Why etcd has not compacted its history.
+pub(super) enum Refusal {
+    /// Since 3.4.42, 3.5.28 and 3.6.9, rights to keys are not enough.
+    Denied,
+    Other(Error),
+}
+
 struct Cluster {
     endpoints: Vec<Endpoint>,
     login: Option<Login>,
@@ -92,8 +99,12 @@ impl Client {
         self.call("/etcdserverpb.KV/Txn", transaction).await
     }
 
-    pub(super) async fn compact(&self, revision: i64) -> Result<(), Error> {
-        self.call_unless(Code::OutOfRange, "/etcdserverpb.KV/Compact", Compact { revision }).await
+    pub(super) async fn compact(&self, revision: i64) -> Result<(), Refusal> {
+        match self.try_members::<()>("/etcdserverpb.KV/Compact", Compact { revision }).await {
+            Err(status) if status.code() == Code::PermissionDenied => Err(Refusal::Denied),
+            Err(status) if status.code() != Code::OutOfRange => Err(Refusal::Other(self.failure(&status))),
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn grant(&self, seconds: i64) -> Result<LeaseReply, Error> {
@@ -106,19 +117,14 @@ impl Client {
     }
 
     pub(super) async fn revoke(&self, id: i64) -> Result<(), Error> {
-        self.call_unless(Code::NotFound, "/etcdserverpb.Lease/LeaseRevoke", LeaseId { id }).await
+        match self.try_members::<()>("/etcdserverpb.Lease/LeaseRevoke", LeaseId { id }).await {
+            Err(status) if status.code() != Code::NotFound => Err(self.failure(&status)),
+            _ => Ok(()),
+        }
     }
 
     async fn call<R: Wire>(&self, method: &'static str, message: impl Wire) -> Result<R, Error> {
         self.try_members(method, message).await.map_err(|status| self.failure(&status))
-    }
-
-    /// For requests where the code `done` means that there is nothing left to do.
-    async fn call_unless(&self, done: Code, method: &'static str, message: impl Wire) -> Result<(), Error> {
-        match self.try_members::<()>(method, message).await {
-            Err(status) if status.code() != done => Err(self.failure(&status)),
-            _ => Ok(()),
-        }
     }
 
     async fn try_members<R: Wire>(&self, method: &'static str, message: impl Wire) -> Result<R, Status> {
@@ -161,7 +167,12 @@ impl Client {
         };
         let mut session = Session { channel, token: None };
         if let Some(login) = &self.cluster.login {
-            let LoginReply { token } = session.send("/etcdserverpb.Auth/Authenticate", login.clone()).await?;
+            let token = match session.send("/etcdserverpb.Auth/Authenticate", login.clone()).await {
+                Ok(LoginReply { token }) => token,
+                // Once it is turned on, a request fails, and its second try logs in again.
+                Err(status) if status.message().contains("authentication is not enabled") => return Ok(session),
+                Err(status) => return Err(status),
+            };
             let mut token: AsciiMetadataValue = token.parse().map_err(|_| Status::internal("its token is not text"))?;
             token.set_sensitive(true);
             session.token = Some(token);
@@ -172,7 +183,9 @@ impl Client {
     fn failure(&self, status: &Status) -> Error {
         let cause = std::error::Error::source(status).map_or_else(|| status.message().to_owned(), describe);
         let advice = match status.code() {
-            _ if cause.contains("space exceeded") => "; compact and defragment etcd, and then disarm its alarm",
+            _ if cause.contains("space exceeded") => {
+                "; raise etcd's --quota-backend-bytes, or compact and defragment it, and then disarm its alarm"
+            }
             _ if cause.contains("user name is empty") => "; give a user and password with --etcd-credentials",
             Code::PermissionDenied => "; etcd's user needs to read and write all keys with this prefix",
             _ => "",

@@ -6,9 +6,13 @@ use tokio::time::sleep;
 use tracing::{debug, warn};
 
 use super::Etcd;
-use super::client::Client;
+use super::client::{Client, Refusal};
 use crate::Error;
 use crate::messages::etcd::Range;
+use crate::space::Gauge;
+
+const LEAVE_IT_TO_ETCD: &str =
+    "run etcd with --auto-compaction-retention=5m, and the masters with --etcd-compaction never";
 
 /// When the leader compacts etcd's history.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,45 +40,46 @@ impl FromStr for Compaction {
 }
 
 impl Etcd {
-    /// Returns only if it is never to compact.
-    pub(super) async fn keep_compacted(self) -> Result<(), Error> {
+    /// Returns only if it is never to compact. Whatever keeps it from compacting becomes a warning in `gauge`.
+    pub(super) async fn keep_compacted(self, gauge: Gauge) -> Result<(), Error> {
         if self.0.compaction == Compaction::Never {
             return Ok(());
         }
-        let (client, mut has_warned) = (self.patient_client().await, false);
+        let client = self.patient_client().await;
         loop {
             let seen = client.get(self.0.keys.head()).await;
             sleep(self.0.history).await;
             let Ok((_, revision)) = seen else { continue };
-            match self.reason_to_refrain(&client).await {
-                None => match client.compact(revision).await {
-                    Ok(()) => debug!(revision, "etcd's history compacted"),
-                    Err(error) => warn!(cause = error.to_string(), "cannot compact etcd's history"),
-                },
-                Some(_) if has_warned => {}
-                Some(cause) => {
-                    has_warned = true;
-                    warn!(
-                        cause,
-                        "etcd's history is left alone, and will fill it unless something else compacts it; \
-                         choose with --etcd-compaction always or never"
-                    );
-                }
+            let obstacle = self.compact(&client, revision).await.err();
+            let warning = obstacle.map(|cause| format!("etcd's history is not compacted, and will fill it: {cause}"));
+            if gauge.note_uncompacted(warning.clone()) {
+                warning.inspect(|warning| warn!("{warning}"));
             }
         }
     }
 
-    async fn reason_to_refrain(&self, client: &Client) -> Option<String> {
-        if self.0.compaction == Compaction::Always {
-            return None;
+    /// An error says why not, and what to do.
+    async fn compact(&self, client: &Client, revision: i64) -> Result<(), String> {
+        if self.0.compaction == Compaction::Auto {
+            self.check_sole_user(client).await?;
         }
+        match client.compact(revision).await {
+            Ok(()) => debug!(revision, "etcd's history compacted"),
+            Err(Refusal::Denied) => return Err(format!("that takes etcd's root role; {LEAVE_IT_TO_ETCD}")),
+            Err(Refusal::Other(error)) => return Err(error.to_string()),
+        }
+        Ok(())
+    }
+
+    async fn check_sole_user(&self, client: &Client) -> Result<(), String> {
         for (key, end) in self.0.keys.all_others() {
-            match client.range(Range { key, end, limit: 1, keys_only: true, ..Range::default() }).await {
-                Ok(found) if found.entries.is_empty() => {}
-                Ok(_) => return Some("etcd has other keys than this cluster's".to_owned()),
-                Err(_) => return Some("this master cannot see whether others use etcd too".to_owned()),
-            }
+            let cause = match client.range(Range { key, end, limit: 1, keys_only: true, ..Range::default() }).await {
+                Ok(found) if found.entries.is_empty() => continue,
+                Ok(_) => "etcd has other keys than this cluster's",
+                Err(_) => "this master cannot see whether others use etcd too",
+            };
+            return Err(format!("{cause}; {LEAVE_IT_TO_ETCD}"));
         }
-        None
+        Ok(())
     }
 }

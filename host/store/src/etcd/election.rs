@@ -9,6 +9,7 @@ use super::lease::{Lease, Validity};
 use super::{Etcd, Term, keys};
 use crate::Error;
 use crate::messages::etcd::{KeyValue, Transaction};
+use crate::space::Gauge;
 
 /// Asking costs etcd next to nothing and, unlike a watch, shows at once if a member has gone silent.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -76,8 +77,10 @@ impl Etcd {
         let lease = Lease { id: granted.id, length, fence: reply.header.unwrap_or_default().revision };
         let validity = Validity::until(asked + length);
         client.runtime().spawn(lease.keep(client.fork(length / 3).await, keys.clone(), validity.clone()));
-        let (compacting, term) = (self.clone().keep_compacted(), validity.clone());
-        client.runtime().spawn(async move { term.guard(compacting).await });
-        Ok(Some(Term { etcd: self.clone(), lease, validity }))
+        let (gauge, term) = (Gauge::default(), validity.clone());
+        let (compacting, measuring) =
+            (self.clone().keep_compacted(gauge.clone()), self.clone().watch_space(gauge.clone()));
+        client.runtime().spawn(async move { term.guard(async { tokio::try_join!(compacting, measuring) }).await });
+        Ok(Some(Term { etcd: self.clone(), lease, validity, gauge }))
     }
 }

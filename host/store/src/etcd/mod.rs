@@ -6,6 +6,7 @@ mod election;
 mod keys;
 mod lease;
 mod options;
+mod quota;
 mod read;
 mod term;
 mod write;
@@ -20,6 +21,7 @@ pub use self::compaction::Compaction;
 pub use self::election::Sighting;
 use self::keys::Keys;
 pub use self::options::EtcdOptions;
+use self::quota::Scraper;
 use self::read::{Loaded, Reader};
 pub(crate) use self::term::Fenced;
 pub use self::term::Term;
@@ -40,6 +42,7 @@ pub struct Etcd(Arc<Shared>);
 struct Shared {
     /// For small requests, which are quick to move on to another member.
     elections: Client,
+    scraper: Scraper,
     keys: Keys,
     lease_seconds: i64,
     compaction: Compaction,
@@ -58,6 +61,7 @@ impl Etcd {
         }
         Ok(Self(Arc::new(Shared {
             elections: Client::new(options, (options.lease / 3).min(PATIENCE))?,
+            scraper: Scraper::new(options)?,
             keys: Keys::new(&options.prefix)?,
             lease_seconds: options.lease.as_secs_f64().ceil() as i64,
             compaction: options.compaction,

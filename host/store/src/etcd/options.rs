@@ -119,7 +119,7 @@ fn read(path: &Path) -> Result<String, Error> {
     fs::read_to_string(path).map_err(|cause| Error::Options(format!("cannot read {path:?}: {cause}")))
 }
 
-fn read_pem(path: &Path) -> Result<String, Error> {
+pub(super) fn read_pem(path: &Path) -> Result<String, Error> {
     let text = read(path)?;
     if text.contains("-----BEGIN ") { Ok(text) } else { Err(Error::Options(format!("{path:?} is not a PEM file"))) }
 }

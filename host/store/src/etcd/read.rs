@@ -13,6 +13,8 @@ use crate::{Batch, Contents, Error};
 
 const RECORDS_PER_PAGE: i64 = 1000;
 const PARTS_PER_PAGE: i64 = 16;
+/// For each page etcd walks all the keys that remain, so pages of a fixed size would take quadratic time.
+const MAX_PAGES: i64 = 16;
 
 /// A view of the store at the revision at which its head was read.
 pub(super) struct Reader<'a> {
@@ -86,12 +88,14 @@ impl<'a> Reader<'a> {
         Ok(parts.concat())
     }
 
-    async fn list(&self, folder: &Folder, limit: i64) -> Result<Vec<KeyValue>, Error> {
+    /// `limit` is the size of the first page, and the least of any other.
+    async fn list(&self, folder: &Folder, mut limit: i64) -> Result<Vec<KeyValue>, Error> {
         let mut entries: Vec<KeyValue> = Vec::new();
         loop {
             let key = entries.last().map_or_else(|| folder.key(""), |last| [last.key.as_slice(), &[0]].concat());
             let range = Range { key, end: folder.end(), limit, revision: self.revision, keys_only: false };
             let page = self.client.range(range).await?;
+            limit = limit.max(page.count / MAX_PAGES + 1);
             entries.extend(page.entries);
             if !page.more {
                 return Ok(entries);

@@ -10,6 +10,7 @@ use super::write::Writer;
 use super::{Etcd, PATIENCE, keys};
 use crate::format::{Snapshot, epoch_after};
 use crate::messages::etcd::Transaction;
+use crate::space::Gauge;
 use crate::store::Backend;
 use crate::{Batch, Contents, Error, Store};
 
@@ -18,6 +19,7 @@ pub struct Term {
     pub(super) etcd: Etcd,
     pub(super) lease: Lease,
     pub(super) validity: Validity,
+    pub(super) gauge: Gauge,
 }
 
 impl Term {
@@ -50,10 +52,8 @@ impl Term {
         let writer = Mutex::new(Writer::new(client, self.etcd.0.keys.clone(), self.lease.fence, epoch, split));
         let fenced = Fenced { etcd: self.etcd.clone(), validity: self.validity.clone(), writer };
         fenced.commit(&Batch::default()).await?;
-        Ok((
-            Store { epoch, place: self.etcd.to_string().into(), backend: Backend::Etcd(Arc::new(fenced)) },
-            snapshot.contents,
-        ))
+        let (place, backend) = (self.etcd.to_string().into(), Backend::Etcd(Arc::new(fenced)));
+        Ok((Store { epoch, place, backend, gauge: self.gauge.clone() }, snapshot.contents))
     }
 
     /// Deletes a store without reading it.

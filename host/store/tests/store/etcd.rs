@@ -2,6 +2,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use apportion_process_kit::etcd::EtcdServer;
+use apportion_process_kit::process::wait_until;
 use apportion_store::{Batch, Compaction, Contents, Error, Etcd, EtcdOptions, Sighting, Snapshot, Store, Term};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
@@ -279,17 +280,7 @@ async fn a_restore_replaces_a_cluster_only_if_forced() {
 #[ignore = "needs etcd"]
 async fn certificates_and_passwords_are_checked() {
     let (server, stranger) = (EtcdServer::with_tls(), EtcdServer::with_tls());
-    for line in [
-        "user add root:root",
-        "user grant-role root root",
-        "user add master:se:cret",
-        "role add master",
-        "role grant-permission --prefix master readwrite /apportion/",
-        "user grant-role master master",
-        "auth enable",
-    ] {
-        server.ctl(line);
-    }
+    server.enable_auth();
     fs::write(server.file("right"), "master:se:cret\n").unwrap();
     fs::write(server.file("wrong"), "master:guess").unwrap();
     let good = EtcdOptions {
@@ -305,6 +296,7 @@ async fn certificates_and_passwords_are_checked() {
     server.ctl("auth enable");
     store.commit(&put("other", b"")).await.unwrap();
     assert_eq!(read(&good).await.unwrap().len(), 2);
+    wait_until("etcd's quota to be known", || store.space().is_some_and(|space| space.capacity_bytes == 2 << 30));
 
     for (bad, cause) in [
         (EtcdOptions { ca_file: Some(stranger.file("ca.pem")), ..good.clone() }, "invalid peer certificate"),
