@@ -39,7 +39,7 @@ mod work_dir;
 pub use agent::Agent;
 pub use apportion_execution::supervise_if_asked;
 pub use error::Error;
-pub use images::{HostPath, ImageOptions};
+pub use images::{HostPath, ImageOptions, RegistryPath};
 pub use isolation::{IsolationMode, IsolationOptions};
 pub use options::AgentOptions;
 pub use resources::revocable::Revocable;

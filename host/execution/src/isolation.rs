@@ -100,7 +100,7 @@ pub struct Ending {
     /// The task never started, and the machine is to blame.
     #[serde(default)]
     pub is_trouble: bool,
-    /// The task never started, because its container image is not to be had.
+    /// The task never started, because its agent could not get its image. With `is_trouble`, a later attempt may.
     #[serde(skip)]
     pub lacks_image: bool,
     /// Set if the program was started, and its supervisor saw it end.

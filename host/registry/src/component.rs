@@ -11,8 +11,8 @@ use oci_client::annotations::{
 use oci_client::manifest::{OciImageManifest, OciManifest};
 use serde_json::json;
 
-use crate::Reference;
 use crate::repository::Repository;
+use crate::{Credentials, Reference};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
@@ -30,7 +30,7 @@ pub struct Component<'a> {
 
 /// The component that `reference` names. One of more than `most_mib` is refused before it is downloaded.
 pub fn pull_component(reference: &str, most_mib: u32) -> Result<Vec<u8>> {
-    Repository::with(&reference.parse()?, async |repository| {
+    Repository::with(&reference.parse()?, &Credentials::Own, async |repository| {
         let OciManifest::Image(OciImageManifest { layers, .. }) = repository.pull_manifest().await? else {
             bail!("it is an index of images, and not a WebAssembly component");
         };
@@ -55,7 +55,7 @@ pub fn push_component(reference: &Reference, component: &Component<'_>) -> Resul
     // General tools save a layer under its title.
     let title = format!("{}.wasm", reference.0.repository().rsplit('/').next().unwrap_or_default());
 
-    Repository::with(reference, async |repository| {
+    Repository::with(reference, &Credentials::Own, async |repository| {
         let mut layer = repository.push_blob(LAYER_TYPE, component.bytes).await?;
         layer.annotations = Some(BTreeMap::from([(ORG_OPENCONTAINERS_IMAGE_TITLE.to_owned(), title)]));
         let config = json!({

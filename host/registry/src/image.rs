@@ -9,8 +9,8 @@ use anyhow::{Context, Error, Result, ensure};
 use oci_client::manifest::{IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_CONFIG_MEDIA_TYPE, OciDescriptor};
 use oci_spec::image::{Arch, ImageConfiguration, Os};
 
-use crate::Reference;
-use crate::repository::{Repository, is_transient};
+use crate::repository::Repository;
+use crate::{Credentials, Reference, is_outage};
 
 const FORM: &str = "an image is [HOST/]NAME[:TAG][@sha256:DIGEST], with NAME in lower case";
 const MAX_CONFIG_BYTES: i64 = 16 << 20;
@@ -47,6 +47,11 @@ impl Image {
         self.0.0.digest()
     }
 
+    /// `HOST/NAME`, with what Docker adds to a short name.
+    pub fn repository(&self) -> String {
+        format!("{}/{}", self.0.0.registry(), self.0.0.repository())
+    }
+
     /// The image of this one's repository that has `digest`.
     pub fn at(&self, digest: &str) -> Result<Self> {
         let pinned = self.0.0.clone_with_digest(digest.into()).whole().parse();
@@ -71,18 +76,24 @@ impl fmt::Display for Image {
 }
 
 /// The digest that the name stands for. The registry is asked only if the name has none.
-pub fn resolve_image(image: &Image) -> Result<String> {
-    match image.digest() {
-        Some(digest) => Ok(digest.into()),
-        None => {
-            Repository::with(&image.0, async |repository| retrying(async || repository.manifest_digest().await).await)
-        }
-    }
+pub fn resolve_image(image: &Image, credentials: &Credentials) -> Result<String> {
+    image.digest().map_or_else(|| ask_for_digest(image, credentials), |digest| Ok(digest.into()))
+}
+
+/// Succeeds if the registry would hand out the image for these credentials. Nothing is downloaded.
+pub fn check_access(image: &Image, credentials: &Credentials) -> Result<()> {
+    ask_for_digest(image, credentials).map(drop)
+}
+
+fn ask_for_digest(image: &Image, credentials: &Credentials) -> Result<String> {
+    Repository::with(&image.0, credentials, async |repository| {
+        retrying(async || repository.manifest_digest().await).await
+    })
 }
 
 /// Hands the image's layers to `sink`. Of an image for several platforms, it takes this machine's.
-pub fn pull_image(image: &Image, sink: &mut impl LayerSink) -> Result<ImageConfig> {
-    Repository::with(&image.0, async |repository| {
+pub fn pull_image(image: &Image, credentials: &Credentials, sink: &mut impl LayerSink) -> Result<ImageConfig> {
+    Repository::with(&image.0, credentials, async |repository| {
         let manifest = retrying(async || repository.pull_image_manifest().await).await?;
         let config = pull_config(repository, &manifest.config).await?;
         for layer in &manifest.layers {
@@ -119,7 +130,7 @@ async fn pull_config(repository: &Repository, blob: &OciDescriptor) -> Result<Im
 async fn retrying<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     for pause in PAUSES {
         match attempt().await {
-            Err(error) if is_transient(&error) => tokio::time::sleep(pause).await,
+            Err(error) if is_outage(&error) => tokio::time::sleep(pause).await,
             outcome => return outcome,
         }
     }

@@ -1,21 +1,20 @@
 //! Manifests and blobs in one repository, whatever they hold.
 
-use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use apportion_types::printable;
-use docker_credential::{CredentialRetrievalError, DockerCredential};
 use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError;
+use oci_client::errors::{DigestError, OciDistributionError};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageManifest, OciManifest};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, RegistryOperation};
 use sha2::{Digest, Sha256};
 use tokio_stream::StreamExt;
 
-use crate::Reference;
+use crate::outage::Outage;
+use crate::{Credentials, Reference, is_outage};
 
 /// For logging in and reading a manifest. A master waits this long at start for a registry that hangs.
 const MANIFEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -23,8 +22,6 @@ const MANIFEST_TIMEOUT: Duration = Duration::from_secs(15);
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// An error can quote the registry, which may say anything.
 const MAX_CAUSE_CHARS: usize = 500;
-/// Docker keeps the credentials for its own hub under this name.
-const DOCKER_HUB_LOGIN: &str = "https://index.docker.io/v1/";
 
 pub(crate) struct Repository {
     client: Client,
@@ -35,10 +32,14 @@ pub(crate) struct Repository {
 
 impl Repository {
     /// Blocks until `work` is done. That runs on a thread of its own, so the caller may be within a runtime or not.
-    pub(crate) fn with<T: Send>(reference: &Reference, work: impl AsyncFnOnce(&Self) -> Result<T> + Send) -> Result<T> {
+    pub(crate) fn with<T: Send>(
+        reference: &Reference,
+        credentials: &Credentials,
+        work: impl AsyncFnOnce(&Self) -> Result<T> + Send,
+    ) -> Result<T> {
         let run = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let repository = Self::new(reference)?;
+            let repository = Self::new(reference, credentials)?;
             let outcome = runtime.block_on(work(&repository));
             // A lookup of the host's name may still hang.
             runtime.shutdown_background();
@@ -47,7 +48,7 @@ impl Repository {
         std::thread::scope(|scope| scope.spawn(run).join()).map_err(|_| anyhow!("the registry client has failed"))?
     }
 
-    fn new(reference: &Reference) -> Result<Self> {
+    fn new(reference: &Reference, credentials: &Credentials) -> Result<Self> {
         let mut config = ClientConfig {
             read_timeout: Some(STALL_TIMEOUT),
             user_agent: concat!("apportion/", env!("CARGO_PKG_VERSION")),
@@ -60,7 +61,7 @@ impl Repository {
             config.http_proxy = Some(format!("http://{}", reference.0.registry()));
             config.no_proxy = Some(reference.host().to_owned());
         }
-        let credentials = credentials(reference.0.registry());
+        let credentials = credentials.find(reference.0.registry());
         Ok(Self { client: config.try_into()?, reference: reference.0.clone(), credentials })
     }
 
@@ -68,16 +69,24 @@ impl Repository {
         self.credentials.as_ref().unwrap_or(&RegistryAuth::Anonymous)
     }
 
+    /// Left to itself, the client goes on without a token if it can get none, and an outage then looks like a refusal.
+    async fn log_in(&self) -> Result<()> {
+        in_time(self.client.auth(&self.reference, self.auth(), RegistryOperation::Pull)).await.map(drop)
+    }
+
     pub(crate) async fn pull_manifest(&self) -> Result<OciManifest> {
+        self.log_in().await?;
         Ok(in_time(self.client.pull_manifest(&self.reference, self.auth())).await?.0)
     }
 
     /// Of an index, this takes the manifest for this machine's platform.
     pub(crate) async fn pull_image_manifest(&self) -> Result<OciImageManifest> {
+        self.log_in().await?;
         Ok(in_time(self.client.pull_image_manifest(&self.reference, self.auth())).await?.0)
     }
 
     pub(crate) async fn manifest_digest(&self) -> Result<String> {
+        self.log_in().await?;
         in_time(self.client.fetch_manifest_digest(&self.reference, self.auth())).await
     }
 
@@ -93,11 +102,12 @@ impl Repository {
         blob: &OciDescriptor,
         mut take: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> Result<()> {
+        self.log_in().await?;
         // By its digest alone, since a descriptor can also list other hosts to try.
         let mut chunks = self.client.pull_blob_stream(&self.reference, blob.digest.as_str()).await?.stream;
         let mut received = 0;
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.context(Mishap("the download is damaged".into()))?;
+            let chunk = chunk.map_err(download_failure)?;
             received += chunk.len() as i64;
             ensure!(received <= blob.size, "the registry sent more than the {} bytes it stated", blob.size);
             take(&chunk)?;
@@ -126,8 +136,9 @@ impl Repository {
             AuthenticationFailure, DigestError, RegistryError, RequestError, ServerError, UnauthorizedError,
         };
 
-        let registry = self.reference.registry();
+        let (registry, is_outage) = (self.reference.registry(), is_outage(error));
         let cause = match error.downcast_ref() {
+            Some(AuthenticationFailure(body)) if is_outage => format!("the registry's token service says: {body}"),
             Some(UnauthorizedError { .. } | AuthenticationFailure(_) | ServerError { code: 401 | 403, .. }) => {
                 match &self.credentials {
                     Ok(_) => format!("the registry refused the credentials from `docker login {registry}`"),
@@ -142,45 +153,22 @@ impl Repository {
             }
             _ => format!("{error:#}"),
         };
-        Error::msg(printable(&cause, MAX_CAUSE_CHARS))
+        let cause = printable(&cause, MAX_CAUSE_CHARS);
+        if is_outage { Error::msg(Outage(cause)) } else { Error::msg(cause) }
     }
 }
 
-/// A failure that another attempt may not meet.
-#[derive(Debug)]
-struct Mishap(String);
-
-impl fmt::Display for Mishap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+fn download_failure(error: io::Error) -> Error {
+    if error.get_ref().is_some_and(|cause| cause.is::<DigestError>()) {
+        Error::new(error).context("the download is damaged")
+    } else {
+        Error::new(error).context(Outage("the download was cut short".into()))
     }
-}
-
-/// Whether the registry or the way to it is to blame, and may do better in a moment.
-pub(crate) fn is_transient(error: &Error) -> bool {
-    use OciDistributionError::{RequestError, ServerError};
-
-    error.is::<Mishap>()
-        || matches!(error.downcast_ref(), Some(RequestError(_) | ServerError { code: 429 | 500.., .. }))
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T, OciDistributionError>>) -> Result<T> {
     let answer = tokio::time::timeout(MANIFEST_TIMEOUT, call).await.ok();
-    Ok(answer.with_context(|| Mishap(format!("the registry did not answer in {MANIFEST_TIMEOUT:?}")))??)
-}
-
-fn credentials(registry: &str) -> Result<RegistryAuth, String> {
-    match docker_credential::get_credential(if registry == "docker.io" { DOCKER_HUB_LOGIN } else { registry }) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
-        Ok(DockerCredential::IdentityToken(_)) => Err("an identity token will not do in place of a password".into()),
-        Err(CredentialRetrievalError::NoCredentialConfigured) => Err("Docker's config.json has none for it".into()),
-        Err(CredentialRetrievalError::ConfigNotFound | CredentialRetrievalError::ConfigReadError) => {
-            Err("Docker's config.json is missing or cannot be read".into())
-        }
-        // What a helper has printed may hold a secret.
-        Err(CredentialRetrievalError::HelperFailure { helper, .. }) => Err(format!("{helper} gave none")),
-        Err(error) => Err(format!("Docker's cannot be used ({error})")),
-    }
+    Ok(answer.with_context(|| Outage(format!("the registry did not answer in {MANIFEST_TIMEOUT:?}")))??)
 }
 
 fn digest(bytes: &[u8]) -> String {

@@ -30,17 +30,31 @@ pub struct Registry {
 
 impl Registry {
     pub fn open() -> Self {
-        Self::start(json!({}))
+        let mut registry = Self { address: free_address().to_string(), process: None, dir: TempDir::new().unwrap() };
+        registry.resume();
+        registry
     }
 
     /// One that serves only [`USER`], with [`PASSWORD`].
     pub fn with_password() -> Self {
-        Self::start(json!({"auth": {"htpasswd": {"realm": "tests", "path": "htpasswd"}}}))
+        let mut registry = Self::open();
+        registry.lock();
+        registry
     }
 
-    fn start(mut config: Value) -> Self {
-        let program = installed("docker-registry");
-        let (dir, address) = (TempDir::new().unwrap(), free_address().to_string());
+    /// From now on it asks for that password.
+    pub fn lock(&mut self) {
+        self.restart(json!({"auth": {"htpasswd": {"realm": "tests", "path": "htpasswd"}}}));
+    }
+
+    /// Undoes [`stop`](Self::stop) and [`lock`](Self::lock).
+    pub fn resume(&mut self) {
+        self.restart(json!({}));
+    }
+
+    fn restart(&mut self, mut config: Value) {
+        self.stop();
+        let (program, Self { dir, address, .. }) = (installed("docker-registry"), &*self);
         config["version"] = json!("0.1");
         config["http"] = json!({"addr": address});
         config["storage"] = json!({"filesystem": {"rootdirectory": dir.path()}});
@@ -48,9 +62,9 @@ impl Registry {
         fs::write(dir.path().join("config.yml"), config.to_string()).unwrap();
         fs::write(dir.path().join("htpasswd"), format!("{USER}:{PASSWORD_HASH}\n")).unwrap();
         let mut process =
-            Process::spawn(Command::new(program).args(["serve", "config.yml"]).current_dir(&dir).env_clear());
-        process.wait_for("the registry to listen", |_| TcpStream::connect(&address).ok());
-        Self { address, process: Some(process), dir }
+            Process::spawn(Command::new(program).args(["serve", "config.yml"]).current_dir(dir).env_clear());
+        process.wait_for("the registry to listen", |_| TcpStream::connect(address).ok());
+        self.process = Some(process);
     }
 
     pub fn stop(&mut self) {

@@ -1,11 +1,15 @@
 //! Unpacked images, and the directories of the containers that use them.
 //!
 //! ```text
-//! WORK/images/DIGEST/root           the root file system, with all layers applied
-//! WORK/images/DIGEST/image.json     its size and configuration; the file's time is that of its last use
-//! WORK/images/DIGEST/name-HASH      an empty file, whose time is when that name last stood for this digest
-//! WORK/containers/LAUNCH/image      a link to that root, which keeps the image in the cache across restarts
+//! WORK/images/KEY/root           the root file system, with all layers applied
+//! WORK/images/KEY/image.json     its size and configuration; the file's time is that of its last use
+//! WORK/images/KEY/name-HASH      its digest; the file's time is when that name last stood for it
+//! WORK/images/KEY/for-PULLER     an empty file: the registry has let that puller have the image
+//! WORK/containers/LAUNCH/image   a link to that root, which keeps the image in the cache across restarts
 //! ```
+//!
+//! The key is a hash of the repository and the digest. With the digest alone, a registry of one's own could vouch for
+//! somebody else's image.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File};
@@ -19,6 +23,8 @@ use apportion_execution::Variables;
 use apportion_execution::container::IMAGE;
 use apportion_execution::os::removal::{children, delete_tree};
 use apportion_execution::os::space::free_space;
+use apportion_execution::os::trouble::trouble;
+use apportion_registry::Image;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -26,6 +32,7 @@ use tokio::sync::Mutex as Turn;
 use tracing::{info, warn};
 use uuid::Uuid;
 
+use super::puller::Puller;
 use crate::work_dir::SCRAP;
 
 const IMAGES: &str = "images";
@@ -51,7 +58,7 @@ pub(super) struct Cache {
     max_bytes: u64,
     /// Keeps an image from being evicted just as it is claimed.
     claiming: Mutex<()>,
-    /// By digest, so that of the tasks which need one image, one pulls it and the others wait.
+    /// By key, so that of the tasks which need one image, one pulls it and the others wait.
     turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
 }
 
@@ -77,18 +84,27 @@ impl Cache {
     }
 
     /// Keeps an image for a launch, in place of any other, even if it has yet to be pulled. Returns it if it is here.
-    pub(super) fn claim(&self, launch: &str, digest: &str) -> io::Result<Option<Description>> {
+    pub(super) fn claim(&self, launch: &str, image: &Image) -> io::Result<Option<Description>> {
         let _claiming = self.claiming.lock();
-        let (link, image) = (self.create_container_dir(launch)?.join(IMAGE), self.image_dir(digest));
+        let (link, dir) = (self.create_container_dir(launch)?.join(IMAGE), self.image_dir(image));
         let _ = fs::remove_file(&link);
-        symlink(Path::new("../..").join(IMAGES).join(name_of(digest)).join(ROOT), link)?;
-        let _ = File::open(image.join(DESCRIPTION)).and_then(|file| file.set_modified(SystemTime::now()));
-        Ok(describe(&image).map(|(_, description)| description))
+        symlink(Path::new("../..").join(IMAGES).join(key_of(image)).join(ROOT), link)?;
+        let _ = File::open(dir.join(DESCRIPTION)).and_then(|file| file.set_modified(SystemTime::now()));
+        Ok(describe(&dir).map(|(_, description)| description))
     }
 
     /// Notes that `name` stands for an image that is here.
-    pub(super) fn remember(&self, name: &str, digest: &str) -> io::Result<()> {
-        File::create(self.image_dir(digest).join(marker_of(name)))?.set_modified(SystemTime::now())
+    pub(super) fn remember(&self, name: &str, image: &Image) -> io::Result<()> {
+        fs::write(self.image_dir(image).join(marker_of(name)), image.digest().unwrap_or_default())
+    }
+
+    /// Notes that the registry has let `puller` have an image that is here.
+    pub(super) fn allow(&self, image: &Image, puller: &Puller) -> io::Result<()> {
+        File::create(self.permit(image, puller)).map(drop)
+    }
+
+    pub(super) fn allows(&self, image: &Image, puller: &Puller) -> bool {
+        self.permit(image, puller).exists()
     }
 
     /// The digest of the image here that `name` has stood for most recently.
@@ -96,7 +112,7 @@ impl Cache {
         let (marker, images) = (marker_of(name), children(&self.images).filter(|dir| !is_scrap(dir)));
         let (_, image) =
             images.filter_map(|dir| Some((dir.join(&marker).metadata().ok()?.modified().ok()?, dir))).max()?;
-        Some(image.file_name()?.to_str()?.replacen('-', ":", 1))
+        fs::read_to_string(image.join(marker)).ok().filter(|digest| !digest.is_empty())
     }
 
     /// Removes a container that has ended, and lets go of its image.
@@ -105,21 +121,21 @@ impl Cache {
         self.evict(0, 0);
     }
 
-    pub(super) fn turn_to_pull(&self, digest: &str) -> Arc<Turn<()>> {
-        let mut turns = self.turns.lock();
+    pub(super) fn turn_to_pull(&self, image: &Image) -> Arc<Turn<()>> {
+        let (key, mut turns) = (key_of(image), self.turns.lock());
         turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(digest).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(digest.into(), Arc::downgrade(&turn));
+        let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(key, Arc::downgrade(&turn));
         turn
     }
 
     /// Has `fill` make an image in an empty directory. Not even a power cut leaves half of one in the cache.
     pub(super) fn add(
         &self,
-        digest: &str,
+        image: &Image,
         fill: impl FnOnce(&Path) -> io::Result<Description>,
     ) -> io::Result<Description> {
-        let (draft, image) = (self.scrap(), self.image_dir(digest));
+        let (draft, image) = (self.scrap(), self.image_dir(image));
         let make = || {
             create_private(&draft)?;
             let description = fill(&draft)?;
@@ -144,7 +160,7 @@ impl Cache {
         }
         self.evict(bytes, unwritten);
         if self.is_disk_short(unwritten) {
-            return Err(io::Error::new(io::ErrorKind::StorageFull, "the agent's disk has no room for the image"));
+            return Err(trouble("the agent's disk has no room for the image"));
         }
         Ok(())
     }
@@ -184,8 +200,12 @@ impl Cache {
         })
     }
 
-    fn image_dir(&self, digest: &str) -> PathBuf {
-        self.images.join(name_of(digest))
+    fn image_dir(&self, image: &Image) -> PathBuf {
+        self.images.join(key_of(image))
+    }
+
+    fn permit(&self, image: &Image, puller: &Puller) -> PathBuf {
+        self.image_dir(image).join(format!("for-{}", puller.name()))
     }
 
     fn scrap(&self) -> PathBuf {
@@ -193,8 +213,8 @@ impl Cache {
     }
 }
 
-fn name_of(digest: &str) -> String {
-    digest.replace(':', "-")
+fn key_of(image: &Image) -> String {
+    hex::encode(Sha256::digest(format!("{}@{}", image.repository(), image.digest().unwrap_or_default())))
 }
 
 fn marker_of(name: &str) -> String {

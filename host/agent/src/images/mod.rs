@@ -4,6 +4,7 @@
 mod cache;
 mod options;
 mod pull;
+mod puller;
 mod runtime;
 
 use std::collections::BTreeSet;
@@ -15,16 +16,18 @@ use std::time::Duration;
 use apportion_execution::container::cdi::Edits;
 use apportion_execution::container::{Container, Mount, Runtime};
 use apportion_execution::os::on_own_thread;
-use apportion_execution::os::trouble::failed_to;
+use apportion_execution::os::trouble::{failed_to, is_trouble};
+use apportion_execution::os::user::User;
 use apportion_execution::{Ending, Isolation, KillSwitch, Outcome, ProcessSpec};
-use apportion_registry::{Image, resolve_image};
+use apportion_registry::Image;
 use apportion_types::Invalid;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::cache::{Cache, Description};
 pub(crate) use self::options::{HostMounts, HostVolume};
-pub use self::options::{HostPath, ImageOptions};
+pub use self::options::{HostPath, ImageOptions, RegistryPath};
+use self::puller::Puller;
 use crate::journal::Found;
 use crate::resources::gpus::CUDA_VISIBLE_DEVICES;
 use crate::sandboxes::Mounts;
@@ -139,9 +142,12 @@ impl Images {
         mounts.extend(linked.into_iter().map(Mount::in_place));
         let devices = self.give_gpus(process).await?;
 
-        let image = self.obtain(task, &name, version).await.map_err(|error| {
-            let message = format!("cannot pull the image {name}: {error}");
-            Outcome { ending: Ending { message, lacks_image: true, ..Ending::default() }, ..Outcome::default() }
+        let image = self.obtain(task, &name, version, process.user.as_ref()).await.map_err(|error| {
+            let (message, is_trouble) = (format!("cannot pull the image {name}: {error}"), is_trouble(&error));
+            Outcome {
+                ending: Ending { message, is_trouble, lacks_image: true, ..Ending::default() },
+                ..Outcome::default()
+            }
         })?;
         if let Some(arguments) = entrypoint_arguments {
             process.program.argv =
@@ -158,11 +164,13 @@ impl Images {
             .map_err(failed_to("prepare the container"))?)
     }
 
-    async fn obtain(&self, task: &Task, name: &str, version: Version) -> io::Result<Description> {
+    async fn obtain(&self, task: &Task, name: &str, version: Version, user: Option<&User>) -> io::Result<Description> {
         let named: Image = name.parse().map_err(io::Error::other)?;
+        let is_shared = self.options.share_images.iter().any(|path| path.contains(&named));
+        let puller = Puller(user.filter(|_| !is_shared).cloned());
         let (launch, whole_name) = (task.record.id(), named.to_string());
-        let obtain_at =
-            async |digest: &str| pull::obtain(&self.cache, launch, &named.at(digest).map_err(io::Error::other)?).await;
+        let at = |digest: &str| named.at(digest).map_err(io::Error::other);
+        let obtain_at = async |digest: &str| pull::obtain(&self.cache, launch, &at(digest)?, &puller).await;
         let known = match &version {
             Version::Pinned(digest) => Some(digest.clone()),
             Version::Cached => {
@@ -174,11 +182,10 @@ impl Images {
         if let Some(digest) = known {
             return obtain_at(&digest).await;
         }
-        let unresolved = named.clone();
-        let current = on_own_thread(move |_| resolve_image(&unresolved)).await?.map_err(io::Error::other)?;
+        let current = pull::resolve(&named, &puller).await?;
         let description = obtain_at(&current).await?;
-        let (cache, digest) = (self.cache.clone(), current.clone());
-        spawn_blocking(move || cache.remember(&whole_name, &digest)).await??;
+        let (cache, image) = (self.cache.clone(), at(&current)?);
+        spawn_blocking(move || cache.remember(&whole_name, &image)).await??;
         match version {
             Version::ToBePinned => obtain_at(&ask_master(task, &current).await).await,
             _ => Ok(description),

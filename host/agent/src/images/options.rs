@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use apportion_execution::container::{IfMissing, Mount};
+use apportion_registry::Image;
 use apportion_types::{Invalid, Quantity};
 use clap::Args;
 
@@ -19,6 +20,10 @@ pub struct ImageOptions {
     /// A path of this machine that jobs' containers get, and that Mesos tasks may mount. May be repeated
     #[arg(long = "container-mount", value_name = "PATH[:ro]", help_heading = HEADING)]
     pub container_mounts: Vec<HostPath>,
+
+    /// A registry, or a path in one, whose images any user may run with this agent's credentials. May be repeated
+    #[arg(long, value_name = "HOST[/PATH]", help_heading = HEADING)]
+    pub share_images: Vec<RegistryPath>,
 
     /// How much disk unpacked images may take; the least recently used go first
     #[arg(long, value_name = "SIZE", value_parser = Quantity::from_size, default_value = "50GiB", help_heading = HEADING)]
@@ -41,6 +46,10 @@ pub struct HostPath {
     path: PathBuf,
     is_read_only: bool,
 }
+
+/// The repositories of a registry that are at or below a path, written `HOST[/PATH]`.
+#[derive(Debug, Clone)]
+pub struct RegistryPath(String);
 
 /// What a container gets of the paths that the operator allows.
 pub(crate) enum HostMounts {
@@ -74,6 +83,24 @@ impl FromStr for HostPath {
     }
 }
 
+impl FromStr for RegistryPath {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let path = Self(format!("{}/", text.trim_end_matches('/')));
+        // This fails for a tag, and for a path with no host, which would be taken for one on Docker Hub.
+        let is_sound = format!("{}any/image", path.0).parse().is_ok_and(|image| path.contains(&image));
+        let rule = "it must be a registry's host, with or without a path, such as registry.example/team";
+        if is_sound { Ok(path) } else { Err(Invalid::new(rule)) }
+    }
+}
+
+impl RegistryPath {
+    pub(super) fn contains(&self, image: &Image) -> bool {
+        format!("{}/", image.repository()).starts_with(&self.0)
+    }
+}
+
 impl HostMounts {
     pub(super) fn within(self, allowed: &[HostPath]) -> Result<Vec<Mount>, Invalid> {
         let whole = |it: &HostPath| Mount {
@@ -101,5 +128,22 @@ impl HostVolume {
                 Ok(Mount { inner: inner.into(), destination, is_read_only, ..Mount::in_place(&it.path) })
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_registry_path_is_matched_by_whole_parts() {
+        let contains =
+            |path: &str, image: &str| path.parse::<RegistryPath>().unwrap().contains(&image.parse().unwrap());
+        assert!(contains("a.example", "a.example/b") && contains("docker.io/library/", "python:3"));
+        assert!(contains("a.example/team", "a.example/team:1") && contains("a.example/team", "a.example/team/b"));
+        assert!(!contains("a.example/team", "a.example/teams/b") && !contains("a.example", "a.example:5000/b"));
+        assert!(
+            ["", "team", "a.example/b:1", "https://a.example"].iter().all(|it| it.parse::<RegistryPath>().is_err())
+        );
     }
 }

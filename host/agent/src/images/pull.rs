@@ -7,45 +7,74 @@ use std::sync::Arc;
 
 use apportion_execution::container::apply_layer;
 use apportion_execution::os::on_own_thread;
-use apportion_registry::{Image, ImageConfig, LayerSink, pull_image};
+use apportion_execution::os::trouble::{is_trouble, trouble};
+use apportion_registry::{
+    Credentials, Image, ImageConfig, LayerSink, check_access, is_outage, pull_image, resolve_image,
+};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::cache::{Cache, Description, ROOT};
+use super::puller::Puller;
 
 /// The cache is asked for this much room at a time.
 const STEP_BYTES: u64 = 1 << 20;
 
-/// Claims an image for a launch, and pulls it unless it is there or another launch is pulling it. The image must have
-/// a digest. Cancelling this stops the pull, which a launch that has waited then begins anew.
-pub(super) async fn obtain(cache: &Arc<Cache>, launch: &str, image: &Image) -> io::Result<Description> {
-    let digest = image.digest().ok_or(io::ErrorKind::InvalidInput)?.to_owned();
-    let turn = cache.turn_to_pull(&digest).lock_owned().await;
+/// The digest that a name stands for now.
+pub(super) async fn resolve(image: &Image, puller: &Puller) -> io::Result<String> {
+    let (image, puller) = (image.clone(), puller.clone());
+    on_own_thread(move |_| resolve_image(&image, &puller.credentials()?).map_err(failure)).await?
+}
+
+/// Claims an image, which must have a digest, for a launch. It is pulled unless it is there or another launch is pulling
+/// it, and even then the registry is asked about each new puller. Cancelling this stops the pull, which a launch that
+/// has waited then begins anew.
+pub(super) async fn obtain(
+    cache: &Arc<Cache>,
+    launch: &str,
+    image: &Image,
+    puller: &Puller,
+) -> io::Result<Description> {
+    let turn = cache.turn_to_pull(image).lock_owned().await;
     let claim = {
-        let (cache, launch, digest) = (cache.clone(), launch.to_owned(), digest.clone());
-        move || cache.claim(&launch, &digest)
+        let (cache, launch, image) = (cache.clone(), launch.to_owned(), image.clone());
+        move || cache.claim(&launch, &image)
     };
-    if let Some(description) = spawn_blocking(claim).await?? {
-        return Ok(description);
-    }
-    info!(%image, "pulling an image");
-    let (cache, image, cancel) = (cache.clone(), image.clone(), CancellationToken::default());
+    let cached = spawn_blocking(claim).await??;
+    // A pull that is cancelled late still replaces the image, so the next one has to wait for that.
+    let turn = cached.is_none().then_some(turn);
+    let (cache, image, puller, cancel) = (cache.clone(), image.clone(), puller.clone(), CancellationToken::default());
     let _cancel_when_dropped = cancel.clone().drop_guard();
     on_own_thread(move |_| {
-        // A pull that is cancelled late still replaces the image, so the next one has to wait for that.
         let _turn = turn;
-        cache.add(&digest, |dir| unpack(&image, dir, Room::new(&cache, &cancel)))
+        let description = match cached {
+            Some(description) if cache.allows(&image, &puller) => return Ok(description),
+            Some(description) => check_access(&image, &puller.credentials()?).map(|()| description).map_err(failure)?,
+            None => {
+                info!(%image, "pulling an image");
+                let credentials = puller.credentials()?;
+                cache.add(&image, |dir| unpack(&image, &credentials, dir, Room::new(&cache, &cancel)))?
+            }
+        };
+        cache.allow(&image, &puller).map(|()| description)
     })
     .await?
 }
 
-fn unpack(image: &Image, dir: &Path, room: Room) -> io::Result<Description> {
+/// A registry's outage is trouble, like the machine's own, and no fault of the task's.
+fn failure(error: anyhow::Error) -> io::Error {
+    if is_outage(&error) { trouble(error) } else { io::Error::other(error) }
+}
+
+fn unpack(image: &Image, credentials: &Credentials, dir: &Path, room: Room) -> io::Result<Description> {
     let (root, spool) = (dir.join(ROOT), dir.join("layer"));
     fs::create_dir(&root)?;
-    let mut sink = Unpacker { root, spool: File::create_new(&spool)?, room };
+    let mut sink = Unpacker { root, spool: File::create_new(&spool)?, room, has_met_trouble: false };
     fs::remove_file(spool)?;
-    let ImageConfig { env, entrypoint, cmd, working_dir } = pull_image(image, &mut sink).map_err(io::Error::other)?;
+    let pulled = pull_image(image, credentials, &mut sink);
+    let ImageConfig { env, entrypoint, cmd, working_dir } =
+        pulled.map_err(|error| if sink.has_met_trouble { trouble(error) } else { failure(error) })?;
     let working_dir = working_dir.map(|dir| Path::new("/").join(dir));
     Ok(Description { bytes: sink.room.unpacked, env, entrypoint, cmd, working_dir })
 }
@@ -55,25 +84,36 @@ struct Unpacker<'a> {
     root: PathBuf,
     spool: File,
     room: Room<'a>,
+    /// Whether the machine is to blame for an error, which the registry's client turns into text.
+    has_met_trouble: bool,
+}
+
+impl Unpacker<'_> {
+    fn note(&mut self, outcome: io::Result<()>) -> io::Result<()> {
+        outcome.inspect_err(|error| self.has_met_trouble = is_trouble(error))
+    }
 }
 
 impl LayerSink for Unpacker<'_> {
     fn begin(&mut self) -> io::Result<()> {
         self.room.spooled = 0;
-        self.spool.set_len(0).and_then(|()| self.spool.rewind())
+        let emptied = self.spool.set_len(0).and_then(|()| self.spool.rewind());
+        self.note(emptied)
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.room.spooled += bytes.len() as u64;
-        self.room.take(bytes.len() as u64).and_then(|()| self.spool.write_all(bytes))
+        let written = self.room.take(bytes.len() as u64).and_then(|()| self.spool.write_all(bytes));
+        self.note(written)
     }
 
     fn apply(&mut self) -> io::Result<()> {
         self.spool.rewind()?;
-        apply_layer(&self.root, BufReader::new(&self.spool), |bytes| {
+        let applied = apply_layer(&self.root, BufReader::new(&self.spool), |bytes| {
             self.room.unpacked = self.room.unpacked.saturating_add(bytes);
             self.room.take(bytes)
-        })
+        });
+        self.note(applied)
     }
 }
 

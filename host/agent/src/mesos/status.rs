@@ -48,6 +48,8 @@ pub(crate) fn not_launched(error: io::Error) -> TaskStatus {
 /// The status for all the tasks of a container, if the machine or a limit on resources has ended it.
 pub(super) fn of_container(Outcome { ending, killed_for, .. }: &Outcome) -> Option<TaskStatus> {
     Some(match *killed_for {
+        // As in Mesos, a pull that fails for any reason is a failed launch.
+        _ if ending.lacks_image => return None,
         _ if ending.is_trouble => from_agent(TaskState::TaskDropped, Reason::ContainerLaunchFailed, &ending.message),
         _ if ending.is_lost => lost(&ending.message),
         Some(cause @ Cause::Disk) => {

@@ -133,5 +133,7 @@ pub(crate) fn last_update(Outcome { ending, killed_for, .. }: Outcome) -> Update
     };
     let cause = killed_for.filter(|_| !is_trouble && !is_lost);
     let message = cause.map(|cause| format!("{cause}; ")).unwrap_or_default() + &message;
+    // An image that is out of reach keeps no other task from starting.
+    let is_trouble = is_trouble && !lacks_image;
     Update { exit_code, is_trouble, lacks_image, killed_for, measured, ..Update::new(state, message) }
 }

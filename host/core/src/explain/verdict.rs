@@ -65,6 +65,7 @@ fn code_of(cause: &Cause) -> &'static str {
         Cause::Blocked(Blocker::Backoff(_)) => "backing_off",
         Cause::Blocked(Blocker::MaxRunning(_)) => "max_running",
         Cause::Blocked(Blocker::Image) => "pulling_image",
+        Cause::Blocked(Blocker::ImageOutage(_)) => "image_outage",
         Cause::Other(_) => "other",
     }
 }

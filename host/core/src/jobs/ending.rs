@@ -18,6 +18,8 @@ pub(super) enum Ending {
     Abandoned,
     /// Its agent could not start it.
     Unstarted,
+    /// Its agent could not get its image for now, as when the registry is down.
+    Unpulled,
     /// It was preempted or drained.
     Evicted,
     /// It died with its machine, or its agent ended it on stopping.
@@ -61,6 +63,7 @@ impl Ending {
                     Self::StoppedWithGang
                 }
             }
+            TaskState::Dropped if status.reason == Some(TaskReason::ImageUnavailable) => Self::Unpulled,
             TaskState::Dropped => Self::Unstarted,
             _ if evicted_for.is_some() => Self::Evicted,
             _ => Self::Crashed,

@@ -11,7 +11,7 @@ use super::{Attempts, Job};
 use crate::arena::sorted;
 use crate::cluster::Timer;
 use crate::tasks::Kill;
-use crate::{Cluster, Config, JobSpec, TaskStatus, Time};
+use crate::{Cluster, Config, SubmittedJob, TaskStatus, Time};
 
 /// Why a gang is being stopped. A later case overrules an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +19,8 @@ pub(crate) enum Disruption {
     MemberFailed,
     /// A member was evicted.
     Interrupted,
+    /// A member could not get its image because of an outage.
+    Unpulled,
     /// A member died with its machine, or could not be started while the others were. Either may happen every time.
     Crashed,
     /// A member was killed on request, or may still be running. The gang cannot start again.
@@ -41,6 +43,7 @@ impl Disruption {
             Ending::Finished | Ending::StoppedWithGang => None,
             Ending::Failed => Some(Self::MemberFailed),
             Ending::Evicted => Some(Self::Interrupted),
+            Ending::Unpulled => Some(Self::Unpulled),
             Ending::Unstarted | Ending::Crashed => Some(Self::Crashed),
             Ending::Killed | Ending::Abandoned => Some(Self::Final),
         }
@@ -49,16 +52,18 @@ impl Disruption {
 
 impl Gang {
     /// Whether the cluster is to blame, and queues the gang again for that.
-    fn is_to_requeue(&self, job: &JobSpec, config: &Config) -> bool {
+    fn is_to_requeue(&self, job: &SubmittedJob, config: &Config) -> bool {
         match self.disruption {
+            // No member starts before the digest is settled.
+            Some(Disruption::Unpulled) if job.image_digest.is_none() => true,
             _ if job.no_requeue => false,
-            Some(Disruption::Interrupted) => true,
+            Some(Disruption::Interrupted | Disruption::Unpulled) => true,
             Some(Disruption::Crashed) => self.attempts.crashes < config.max_requeues,
             _ => false,
         }
     }
 
-    fn is_to_restart(&self, job: &JobSpec, config: &Config) -> bool {
+    fn is_to_restart(&self, job: &SubmittedJob, config: &Config) -> bool {
         let has_failed = matches!(self.disruption, Some(Disruption::MemberFailed | Disruption::Crashed));
         self.is_to_requeue(job, config) || (has_failed && self.attempts.failures < job.retries)
     }
@@ -106,7 +111,8 @@ impl Cluster {
     /// Returns whether the member is to run again, as things stand.
     pub(super) fn count_member(&mut self, serial: u64, ending: Ending, status: &TaskStatus) -> bool {
         if let Some(gang) = self.jobs[serial].gang.as_mut().filter(|gang| gang.disruption.is_none()) {
-            gang.attempts.failed_on = status.agent.clone().filter(|_| ending == Ending::Failed);
+            gang.attempts.failed_on =
+                status.agent.clone().filter(|_| matches!(ending, Ending::Failed | Ending::Unpulled));
         }
         self.disrupt_gang(serial, Disruption::by(ending));
         let job = &mut self.jobs[serial];
@@ -141,6 +147,11 @@ impl Cluster {
         if job.killed || job.results.finished == count || !gang.is_to_restart(&job.spec, &self.config) {
             job.results.failed += parked;
             job.results.killed += parked;
+        } else if gang.disruption == Some(Disruption::Unpulled) {
+            attempts.outages = attempts.outages.saturating_add(1);
+            let retry_at = self.now + attempts.backoff();
+            job.restart_gang(attempts, retry_at);
+            job.retried = job.retried.saturating_add(count);
         } else if gang.is_to_requeue(&job.spec, &self.config) {
             attempts.crashes += u32::from(gang.disruption == Some(Disruption::Crashed));
             job.restart_gang(Attempts { failed_on: None, ..attempts }, Time::default());

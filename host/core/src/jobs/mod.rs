@@ -60,6 +60,8 @@ pub(crate) struct Job {
     /// It is to start nothing more. If nobody asked for that, `end_reason` says why.
     pub(crate) killed: bool,
     pub(crate) end_reason: Option<Arc<str>>,
+    /// The outage that its last back-off is for, if it is for one. It is not saved.
+    pub(crate) pull_trouble: Option<Arc<str>>,
 
     /// How many of its dependencies are on live jobs. Once that is 0, they no longer matter.
     pub(crate) awaiting: u32,
@@ -97,6 +99,7 @@ impl Job {
             ended_at: None,
             killed: false,
             end_reason: None,
+            pull_trouble: None,
             awaiting: 0,
             occupied: None,
             dependents: BTreeSet::new(),

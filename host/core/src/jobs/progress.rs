@@ -81,7 +81,7 @@ impl Cluster {
     ) -> bool {
         let Some((serial, position)) = launch.job().map(|(job, position)| (job.serial, position)) else { return false };
         let ending = Ending::of(status, kill, is_dead);
-        self.give_up_if_image_is_missing(serial, status);
+        self.review_image(serial, ending, status);
         if self.jobs[serial].gang.is_some() {
             return self.count_member(serial, ending, status);
         }
@@ -124,6 +124,11 @@ impl Cluster {
             Ending::Finished if !service => return None,
             _ if job.killed => Stage::Stopped,
             Ending::Unstarted => Stage::Requeued,
+            Ending::Unpulled => {
+                attempts.outages = attempts.outages.saturating_add(1);
+                attempts.failed_on = Some(launch.agent.id.clone());
+                Stage::Retrying(self.now + attempts.backoff())
+            }
             Ending::Evicted if may_requeue => Stage::Requeued,
             Ending::Crashed if may_requeue && attempts.crashes < self.config.max_requeues => {
                 attempts.crashes += 1;

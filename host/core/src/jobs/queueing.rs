@@ -1,6 +1,7 @@
 //! Which of a job's tasks may start now, and the requests that ask for them.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apportion_abi::{AgentId, RequestId};
@@ -29,6 +30,8 @@ pub enum Blocker {
     MaxRunning(u32),
     /// Its first task has yet to get the image.
     Image,
+    /// An outage has kept an agent from pulling the image, and there is a back-off before the next attempt.
+    ImageOutage(Arc<str>),
 }
 
 impl fmt::Display for Blocker {
@@ -41,6 +44,7 @@ impl fmt::Display for Blocker {
             }
             Self::MaxRunning(max) => write!(f, "its array runs no more than {max} at once"),
             Self::Image => f.write_str("its first task is pulling the image"),
+            Self::ImageOutage(cause) => write!(f, "it will try again after a pause: {cause}"),
         }
     }
 }
@@ -54,12 +58,12 @@ impl Job {
             0
         } else {
             let in_array = self.spec.max_running().saturating_sub(self.running());
-            in_array.min(self.most_asked_at_once()).min(self.room_for_image())
+            in_array.min(self.most_asked_at_once()).min(self.room_for_image(now))
         }
     }
 
     /// When a back-off that is under way next ends.
-    fn next_retry(&self, now: Time) -> Option<Time> {
+    pub(super) fn next_retry(&self, now: Time) -> Option<Time> {
         let of_gang = self.gang.as_ref().map(|gang| gang.retry_at).filter(|&at| at > now);
         of_gang.or_else(|| self.reruns.retrying_from(now + Duration::from_millis(1)).next().map(|(at, _)| at))
     }
@@ -184,8 +188,9 @@ impl Cluster {
         }
         let at_max = (job.running() >= job.spec.max_running()).then(|| Blocker::MaxRunning(job.spec.max_running()));
         let backoff = job.next_retry(self.now).map(|at| Blocker::Backoff(at.since(self.now)));
-        let image = (job.room_for_image() == 0).then_some(Blocker::Image);
-        self.blocker_at_start(&job.spec, job.awaiting > 0).or(image).or(at_max).or(backoff)
+        let outage = job.pull_trouble.clone().filter(|_| backoff.is_some()).map(Blocker::ImageOutage);
+        let image = (job.room_for_image(self.now) == 0 && backoff.is_none()).then_some(Blocker::Image);
+        self.blocker_at_start(&job.spec, job.awaiting > 0).or(outage).or(image).or(at_max).or(backoff)
     }
 
     /// What keeps all of a job's tasks back.

@@ -34,6 +34,8 @@ pub(crate) struct Attempts {
     /// How many died with their machine, and how many failed. A retry of the job starts both afresh.
     pub(crate) crashes: u32,
     pub(crate) failures: u32,
+    /// How many could not get their image because of an outage. It only lengthens the back-off, and is not saved.
+    pub(crate) outages: u32,
     /// The agent of the last one, if that failed.
     pub(crate) failed_on: Option<Arc<str>>,
     /// Where a reclaimer wants the next one. It is not saved, since placeholders are not.
@@ -50,9 +52,9 @@ pub(crate) struct Reruns {
 }
 
 impl Attempts {
-    /// The pause after the last failure, which doubles with each.
+    /// The pause after the last failure or outage, which doubles with each.
     pub(super) fn backoff(&self) -> Duration {
-        MAX_BACKOFF.min(FIRST_BACKOFF * 2u32.pow(self.failures.clamp(1, 16) - 1))
+        MAX_BACKOFF.min(FIRST_BACKOFF * 2u32.pow(self.failures.saturating_add(self.outages).clamp(1, 16) - 1))
     }
 
     /// For a job that somebody retries.

@@ -41,7 +41,7 @@ pub(super) const JOB_STATES: &[JobState] = {
 };
 pub(super) const DISRUPTIONS: &[Disruption] = {
     use Disruption::*;
-    &[MemberFailed, Interrupted, Crashed, Final]
+    &[MemberFailed, Interrupted, Crashed, Final, Unpulled]
 };
 pub(super) const EXPECTATIONS: &[Expected] = &[Expected::Completed, Expected::Any, Expected::Failed];
 /// A task that is retrying has a time in place of these.

@@ -102,8 +102,9 @@ impl Cluster {
         {
             (status.reason, status.message) = (Some(reason), message.to_owned());
         }
-        if status.state == TaskState::Dropped && self.tasks[id].launch.job().is_some() && self.tasks[id].kill.is_none()
-        {
+        let is_agents_trouble =
+            status.state == TaskState::Dropped && status.reason != Some(TaskReason::ImageUnavailable);
+        if is_agents_trouble && self.tasks[id].launch.job().is_some() && self.tasks[id].kill.is_none() {
             self.pause_after_drop(agent, &status.message);
         }
         if self.has_listener(id) {

@@ -1,6 +1,7 @@
 //! All tasks of a job run one digest of its image.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apportion_core::{Config, Demand, JobSpec, Launch, TaskStatus};
 use apportion_core_kit::*;
@@ -57,4 +58,48 @@ fn a_gang_whose_image_is_missing_is_not_retried() {
     fail_to_pull(&mut world, &members[0]);
     world.report(&members[1], 1, TaskState::Killed);
     assert_eq!(tally(&world.restart()), (JobState::Failed, [0, 0, 0, 2]));
+}
+
+fn meet_outage(world: &mut World, launch: &Launch) {
+    let (reason, message) = (Some(TaskReason::ImageUnavailable), "the registry is down".into());
+    world.update_task(TaskStatus { reason, message, ..status(launch, 1, TaskState::Dropped) }).unwrap();
+}
+
+/// Checks that the job says why it waits, and asks for nothing until the pause is over.
+fn sit_out(world: &mut World, pause: Duration) {
+    world.wait(pause - millis(1));
+    let reason = world.job("job").unwrap().waiting_for.unwrap().to_string();
+    assert!(reason.contains("the registry is down"), "{reason}");
+    world.wait(millis(1));
+}
+
+fn pauses() -> impl Iterator<Item = Duration> {
+    (0..12).map(|outages| secs((1 << outages).min(300)))
+}
+
+#[test]
+fn an_outage_is_waited_out_with_one_task_and_no_retries() {
+    let mut world = with_job(demand("ml", "cpus:1", 3));
+    for pause in pauses() {
+        let [only] = &world.place_all("a")[..] else { panic!("not just one task was launched") };
+        meet_outage(&mut world, only);
+        assert_eq!(tally(&world), (JobState::Waiting, [3, 0, 0, 0]));
+        sit_out(&mut world, pause);
+    }
+    let first = world.place_all("a").remove(0);
+    world.pin_image("a", first.id, "sha256:1".into()).unwrap();
+    assert_eq!(world.place_all("a").len(), 2);
+}
+
+#[test]
+fn a_gang_waits_out_an_outage() {
+    let mut world = with_job(gang("ml", "cpus:1", 2));
+    for pause in pauses() {
+        world.round(|round| round.place(&["a", "a"]));
+        let members = world.launches();
+        meet_outage(&mut world, &members[0]);
+        world.report(&members[1], 1, TaskState::Killed);
+        assert_eq!(tally(&world), (JobState::Waiting, [2, 0, 0, 0]));
+        sit_out(&mut world, pause);
+    }
 }

@@ -1,5 +1,6 @@
 //! Running a task as somebody other than the agent's user.
 
+use std::path::Path;
 use std::{io, thread};
 
 use apportion_types::{check_label, printable};
@@ -53,6 +54,10 @@ impl User {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn home(&self) -> &Path {
+        Path::new(&self.home)
     }
 
     pub(crate) fn groups(&self) -> &[u32] {

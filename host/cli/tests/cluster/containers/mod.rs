@@ -1,5 +1,7 @@
 //! Jobs in container images, from a real registry and with a real runc.
 
+mod credentials;
+mod outages;
 mod pulling;
 mod rights;
 mod running;

@@ -116,14 +116,16 @@ fn the_user_is_told_of_a_slow_pull_and_of_its_failure_once() {
     if !can_contain() {
         return;
     }
-    let (_registry, cluster, _) = start("");
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut run = cluster.spawn(&format!("run --name slow --image {}/a -- true", silent.local_addr().unwrap()));
+    let (mut registry, cluster, _) = start("");
+    registry.stop();
+    let silent = TcpListener::bind(&registry.address).unwrap();
+    let mut run = cluster.spawn(&format!("run --name slow --image {}/missing -- true", registry.address));
     run.wait_for("a word of the pull", |run| run.stderr().contains("is pulling the image").then_some(()));
     assert!(cluster.run("explain slow").success().contains("is pulling the image"));
     drop(silent);
+    registry.resume();
     let ended = run.wait();
-    assert!(ended.code == Some(1) && ended.stderr.matches("cannot pull the image").count() == 1, "{ended:?}");
+    assert!(ended.code == Some(1) && ended.stderr.matches("manifest unknown").count() == 1, "{ended:?}");
 }
 
 #[test]

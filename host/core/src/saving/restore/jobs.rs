@@ -62,7 +62,7 @@ fn read_spec(serial: u64, record: records::Job) -> Result<SubmittedJob, Invalid>
 
 fn read_attempts(record: Option<records::Attempts>) -> Attempts {
     let records::Attempts { ended, crashes, failures, failed_on } = record.unwrap_or_default();
-    Attempts { ended, crashes, failures, failed_on: failed_on.map(Into::into), moving_to: None }
+    Attempts { ended, crashes, failures, failed_on: failed_on.map(Into::into), ..Attempts::default() }
 }
 
 fn read_job(spec: SubmittedJob, arrival: u64, progress: records::Progress) -> Result<Job, Invalid> {

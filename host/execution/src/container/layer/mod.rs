@@ -16,6 +16,7 @@ use rustix::process::geteuid;
 use tar::{Archive, Entry, EntryType};
 
 use super::root::{Root, path_of};
+use crate::os::trouble::failed_to;
 
 /// Begins the name of an entry that deletes what the rest of the name stands for.
 const WHITEOUT: &[u8] = b".wh.";
@@ -51,7 +52,7 @@ pub fn apply_layer(
         // A path's directories are made whether or not they have entries.
         make_room(entry.size().saturating_add(ENTRY_BYTES * (1 + layer.own.insert_parents(&path))))?;
         allowance.set(entry.size().saturating_add(MAX_HEADER_BYTES));
-        layer.apply(&path, &mut entry).map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))?;
+        layer.apply(&path, &mut entry).map_err(|error| failed_to(format_args!("write {path:?}"))(error))?;
         io::copy(&mut entry, &mut io::sink())?;
         allowance.set(MAX_HEADER_BYTES);
     }
