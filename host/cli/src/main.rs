@@ -78,7 +78,8 @@ impl Command {
             Self::Demo => block_on(demo::run()),
             Self::Dev(options) => block_on(dev::run(options)),
             Self::Master(options) => block_on(master::run(*options)),
-            Self::Agent(options) => block_on(agent::run(*options)),
+            // An agent's work comes in steps so small that waking another thread for one costs more than the step.
+            Self::Agent(options) => block_with(Builder::new_current_thread(), agent::run(*options)),
             Self::Config(command) => config::run(command),
             Self::Principal(command) => principal::run(command),
             // A client spends its time waiting, and more threads would only add to that.

@@ -206,12 +206,12 @@ impl Dispatcher {
                 () = &mut interruption => break,
                 Some(event) = self.link_events.recv() => self.on_link_event(event).await?,
                 Some(outgoing) = self.from_tasks.recv() => self.on_outgoing(outgoing),
-                ready = self.outbox.next() => self.send_out(ready),
+                ready = self.outbox.next(self.tasks.live_count() > 0) => self.send_out(ready),
                 Some(Ok((number, outcome))) = self.effects.join_next() => self.ledger.conclude(number, outcome).await,
                 Some(estimate) = self.estimates.recv() => self.ledger.state.set_revocable(estimate),
                 Some(_) = self.background.join_next() => {}
                 () = self.health.review(self.tasks.live_count()) => {}
-                _ = beats.tick() => {}
+                _ = beats.tick() => self.journal.clear_spares(),
                 _ = measurements.tick() => self.report_load(),
             }
             self.stalls.beat();

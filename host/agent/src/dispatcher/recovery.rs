@@ -110,7 +110,7 @@ impl Dispatcher {
             self.on_outgoing(outgoing);
         }
         while self.outbox.is_busy() {
-            let ready = self.outbox.next().await;
+            let ready = self.outbox.next(false).await;
             self.send_out(ready);
         }
         self.mesos.recovered.cancel();

@@ -19,6 +19,7 @@ mod log;
 mod outbox;
 mod record;
 mod scan;
+mod spares;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -40,6 +41,7 @@ use self::log::LaunchLog;
 pub(crate) use self::outbox::{Outbox, Outgoing};
 pub(crate) use self::record::{Record, unrecorded};
 use self::scan::Scan;
+use self::spares::Spares;
 use crate::Error;
 use crate::error::unusable;
 
@@ -54,6 +56,7 @@ pub(crate) struct Journal {
     head: Head,
     head_file: HeadFile,
     last_batch: u64,
+    spares: Spares,
 }
 
 /// A launch of an earlier agent's.
@@ -103,7 +106,10 @@ impl Journal {
             Some((launch, record))
         });
         let found = found.collect();
-        Ok((Self { launches, log, agent_id: agent_id.into(), head, head_file, last_batch }, found))
+        Ok((
+            Self { launches, log, agent_id: agent_id.into(), head, head_file, last_batch, spares: Spares::default() },
+            found,
+        ))
     }
 
     /// The id stays the same for as long as no record is lost.
@@ -149,6 +155,11 @@ impl Journal {
         &self.launches
     }
 
+    /// Removes the directories that ended launches have left for new ones. Call it a few times a second.
+    pub(crate) fn clear_spares(&self) {
+        self.spares.clear();
+    }
+
     pub(crate) fn draft(&self, launch: &Launch) -> Record {
         let past = History { agent_id: self.agent_id.clone(), boot_id: boot_id(), ..History::default() };
         Record::new(self.launches.join(Uuid::new_v4().to_string()), launch, past, None, false)
@@ -157,8 +168,9 @@ impl Journal {
     /// Records launches that start together or not at all.
     pub(crate) fn write(&mut self, batch: &[(&Launch, &Record)]) -> io::Result<()> {
         self.last_batch += 1;
-        let mut written =
-            batch.iter().try_for_each(|(launch, record)| record.create(&self.log, launch, self.last_batch));
+        let mut written = batch
+            .iter()
+            .try_for_each(|(launch, record)| record.create(&self.log, &self.spares, launch, self.last_batch));
         if batch.len() > 1 {
             written = written.and_then(|()| batch.iter().try_for_each(|(_, record)| record.mark_gathered()));
         }

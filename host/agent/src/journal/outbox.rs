@@ -2,16 +2,19 @@
 
 use std::future::pending;
 use std::mem;
+use std::pin::Pin;
 use std::time::Duration;
 
 use apportion_proto::v1::{ExecutorMessage, ImageDigest, TaskState, TaskStatus};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use tracing::{Instrument, warn};
 
 use super::Record;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an update waits for others. Those that go together share a sync here, and a round and a commit at the master.
+const LINGER: Duration = Duration::from_millis(2);
 
 pub(crate) enum Outgoing {
     Update {
@@ -28,6 +31,8 @@ pub(crate) enum Outgoing {
 #[derive(Default)]
 pub(crate) struct Outbox {
     waiting: Vec<Outgoing>,
+    /// Ends when the oldest of those has waited long enough.
+    linger: Option<Pin<Box<Sleep>>>,
     /// Gives what may go, and what may not.
     syncing: Option<JoinHandle<(Vec<Outgoing>, Vec<Outgoing>)>>,
     /// The updates whose records could not be synced, and when to try again.
@@ -37,6 +42,7 @@ pub(crate) struct Outbox {
 impl Outbox {
     pub(crate) fn push(&mut self, outgoing: Outgoing) {
         self.waiting.push(outgoing);
+        self.linger.get_or_insert_with(|| Box::pin(sleep(LINGER)));
     }
 
     /// Whether there is anything that has not been tried yet.
@@ -44,15 +50,19 @@ impl Outbox {
         self.syncing.is_some() || !self.waiting.is_empty()
     }
 
-    /// Returns what may be sent now, in order. Safe to cancel.
-    pub(crate) async fn next(&mut self) -> Vec<Outgoing> {
+    /// Returns what may be sent now, in order. `expects_more` is whether any task could add an update. Safe to cancel.
+    pub(crate) async fn next(&mut self, expects_more: bool) -> Vec<Outgoing> {
         if !self.is_busy() {
             match &self.stalled {
                 Some((_, retry_at)) => sleep_until(*retry_at).await,
                 None => pending().await,
             }
         }
+        if let Some(linger) = self.linger.as_mut().filter(|_| expects_more && self.syncing.is_none()) {
+            linger.await;
+        }
         let syncing = self.syncing.get_or_insert_with(|| {
+            self.linger = None;
             let mut batch = self.stalled.take().map(|(stalled, _)| stalled).unwrap_or_default();
             let retries = batch.len();
             batch.extend(mem::take(&mut self.waiting));

@@ -10,11 +10,10 @@ use apportion_proto::v1::agent_event::Kill;
 use apportion_proto::v1::{Launch, TaskStatus};
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
-use tokio::task::spawn_blocking;
-use tracing::warn;
 
 use super::history::History;
 use super::log::LaunchLog;
+use super::spares::{Spares, remove_later};
 use crate::task_key::TaskKey;
 
 /// Changes are written at once, so they outlast the agent. [`Record::sync`] has them outlast the machine.
@@ -38,6 +37,8 @@ struct Shared {
 struct Writer {
     /// A launch that could not be recorded has no log. All that it will do is report that.
     log: Option<Arc<LaunchLog>>,
+    /// Where its directory goes in the end, unless an earlier agent, which may be of another version, has made that.
+    spares: Option<Spares>,
     last_sequence: u64,
     sandbox: Option<PathBuf>,
     awaits_tasks: bool,
@@ -54,6 +55,7 @@ impl Record {
     ) -> Self {
         let writer = Mutex::new(Writer {
             log,
+            spares: None,
             last_sequence: past.last_sequence(),
             sandbox: past.sandbox.as_ref().map(PathBuf::from),
             awaits_tasks: past.awaits_tasks(),
@@ -63,11 +65,12 @@ impl Record {
         Self(Arc::new(Shared { id, dir, key, launch_id, past, was_under_way, writer }))
     }
 
-    pub(super) fn create(&self, log: &Arc<LaunchLog>, launch: &Launch, batch: u64) -> io::Result<()> {
+    pub(super) fn create(&self, log: &Arc<LaunchLog>, spares: &Spares, launch: &Launch, batch: u64) -> io::Result<()> {
         let first = History { launch: Some(launch.clone()), batch, ..self.past().clone() };
-        let created = self.state_dir().prepare().and_then(|()| log.begin(self.id(), &first));
+        let created = spares.prepare(self.dir()).and_then(|()| log.begin(self.id(), &first));
         created.inspect_err(|_| drop(fs::remove_dir_all(self.dir())))?;
-        self.0.writer.lock().log = Some(log.clone());
+        let mut writer = self.0.writer.lock();
+        (writer.log, writer.spares) = (Some(log.clone()), Some(spares.clone()));
         Ok(())
     }
 
@@ -168,21 +171,17 @@ impl Record {
 
     /// Forgets the launch. Its sandbox starts to age from now.
     pub(crate) fn remove(&self) {
-        let Writer { log: Some(log), sandbox, .. } = std::mem::take(&mut *self.0.writer.lock()) else { return };
+        let Writer { log: Some(log), sandbox, spares, .. } = std::mem::take(&mut *self.0.writer.lock()) else { return };
         // In a copy of a work directory, the path leads into the original.
         let is_own = |sandbox: &PathBuf| self.0.dir.ancestors().nth(3).is_some_and(|home| sandbox.starts_with(home));
         if let Some(sandbox) = sandbox.filter(is_own) {
             touch(&sandbox);
         }
         log.forget(self.id());
-        let dir = self.0.dir.clone();
-        // Freeing blocks can mean waiting for the disk.
-        spawn_blocking(move || match fs::remove_dir_all(&dir) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                warn!(path = ?dir, %error, "cannot remove a launch's record; the next start will try again");
-            }
-            _ => {}
-        });
+        match spares {
+            Some(spares) => spares.add(self.0.dir.clone()),
+            None => remove_later(vec![self.0.dir.clone()]),
+        }
     }
 }
 

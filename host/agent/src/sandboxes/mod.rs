@@ -107,8 +107,11 @@ impl Sandboxes {
     fn add_run(&self, key: &TaskKey, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<PathBuf> {
         self.make_in(&self.root.join(&key.framework_id), || {
             let task_dir = task_dir(&self.root, key);
-            fs::create_dir_all(&task_dir)?;
-            let run = task_dir.join(newest_run(&task_dir)?.unwrap_or(0).saturating_add(1).to_string());
+            let last = match fs::create_dir(&task_dir) {
+                Ok(()) => None,
+                Err(_) => fs::create_dir_all(&task_dir).and_then(|()| newest_run(&task_dir))?,
+            };
+            let run = task_dir.join(last.unwrap_or(0).saturating_add(1).to_string());
             make(&run).map(|()| run)
         })
     }

@@ -54,7 +54,11 @@ impl Launcher {
     ) -> Result<Execution, Outcome> {
         let (sandbox, user) = match &found {
             Some(instance) => (self.resume_sandbox(task, &plan).unwrap_or_default(), instance.user()),
-            None => self.make_sandbox(task, &plan).await?,
+            None => {
+                // Launches that come together ask for the sync before any has more to record, so one serves them all.
+                let (synced, made) = tokio::join!(biased; task.record.sync(), self.make_sandbox(task, &plan));
+                synced.and(made)?
+            }
         };
         let mut workload = plan.workload;
         let process = &mut workload.process;
@@ -65,10 +69,6 @@ impl Launcher {
             None => self.environment.add_base(process),
             Some(_) if found.is_some() => self.images.resume(task, process),
             Some(image) => self.images.contain(task, image, &plan.mounts, process, switch).await?,
-        }
-        if found.is_none() {
-            // Before the look at the switch, since an order to stop may come during the wait for the disk.
-            task.record.sync().await?;
         }
         let instance = match (found, switch.standing()) {
             (Some(instance), _) => instance,

@@ -54,6 +54,11 @@ impl Format {
         log.write_to(&file).map(|()| log)
     }
 
+    /// Removes the frames of a file that has this version, and keeps its first block.
+    pub fn clear(&self, path: &Path) -> io::Result<()> {
+        File::options().write(true).open(path)?.set_len(self.header().len() as u64)
+    }
+
     /// Makes a synced file beside `path`, with which to [replace](Log::replace) that.
     pub fn draft(&self, path: &Path, payloads: &[&[u8]]) -> io::Result<Log> {
         let path = path.with_added_extension("new");

@@ -88,6 +88,8 @@ enum Report {
     /// From now on the task may have run.
     Begun {
         boot_id: String,
+        /// The name of the [`StateDir`] that it is written to, which supervisors of the first release do not give.
+        record: Option<String>,
         user: Option<User>,
         mark: Option<Mark>,
         /// The process id, which supervisors of the first release do not give.

@@ -87,7 +87,8 @@ fn supervise(
     let own = Process::find(getpid());
     let (mark, spent) =
         (own.as_ref().and_then(|own| Mark::apply(own.id)), own.as_ref().map(Ticks::of).unwrap_or_default());
-    let begun = Report::Begun { boot_id: boot_id(), user: spec.user.clone(), mark, supervisor, spent, cgroup };
+    let record = state_dir.as_ref().and_then(StateDir::name).map(String::from);
+    let begun = Report::Begun { boot_id: boot_id(), record, user: spec.user.clone(), mark, supervisor, spent, cgroup };
     events.link.open(&begun, recovery.take()).map_err(trouble)?;
     if let Some(state_dir) = state_dir.clone() {
         events.guard.start(spec, state_dir)?;

@@ -56,6 +56,20 @@ impl StateDir {
         FORMAT.create(&self.path(), &[]).map(drop)
     }
 
+    /// Like [`prepare`](Self::prepare), but takes over the directory of a launch that is done with.
+    pub fn prepare_from(&self, spare: &Self) -> io::Result<()> {
+        if spare.is_alive()? {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        for name in [SOCKET, INPUT_SOCKET, GROWTH] {
+            match fs::remove_file(spare.0.join(name)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        FORMAT.clear(&spare.path()).and_then(|()| fs::rename(&spare.0, &self.0))
+    }
+
     /// Notes that the task may have run in an earlier boot, unless the reports of it have outlasted that.
     pub fn recall(&self, boot_id: &str) -> io::Result<()> {
         if !matches!(self.exists(), Ok(false) | Err(Unreadable::Damaged { .. })) {
@@ -63,6 +77,7 @@ impl StateDir {
         }
         let begun = Report::Begun {
             boot_id: boot_id.into(),
+            record: None,
             user: None,
             mark: None,
             supervisor: None,
@@ -149,7 +164,15 @@ impl StateDir {
     pub(super) fn reports(&self) -> Result<Vec<Report>, Unreadable> {
         let path = self.path();
         let read = |frame: &Vec<u8>| serde_json::from_slice(frame).map_err(|error| Unreadable::damaged(&path, error));
-        FORMAT.read(&path)?.0.iter().map(read).collect()
+        let reports: Vec<_> = FORMAT.read(&path)?.0.iter().map(read).collect::<Result<_, _>>()?;
+        // A power cut can bring back the reports of the launch whose directory this one has taken over.
+        let is_stale =
+            matches!(reports.first(), Some(Report::Begun { record: Some(name), .. }) if Some(&**name) != self.name());
+        Ok(if is_stale { Vec::new() } else { reports })
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.0.file_name()?.to_str()
     }
 
     pub(super) fn log(&self) -> io::Result<Log> {
@@ -204,4 +227,28 @@ impl StateDir {
 /// A socket's path can have only 107 bytes, and the work directory's alone may have more.
 fn socket_in(dir: &File, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", dir.as_raw_fd())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_that_is_taken_over_has_nothing_of_its_last_launch() {
+        let dir = tempfile::tempdir().unwrap();
+        let [old, new] = ["old", "new"].map(|name| StateDir::new(&dir.path().join(name)));
+        old.prepare().unwrap();
+        let (lock, _listener) = (old.lock().unwrap(), old.listen().unwrap());
+        old.log().unwrap().append(br#"{"begun": {"boot_id": "b", "record": "old"}}"#).unwrap();
+        assert!(new.prepare_from(&old).is_err(), "its supervisor is alive");
+        lock.unlock().unwrap();
+        assert!(old.exists().unwrap());
+
+        let written = fs::read(old.path()).unwrap();
+        new.prepare_from(&old).unwrap();
+        assert!(FORMAT.read(&new.path()).unwrap().0.is_empty() && new.listen().is_ok());
+        // As after a power cut that the new name has outlasted, and the clearing has not.
+        fs::write(new.path(), written).unwrap();
+        assert!(!new.exists().unwrap());
+    }
 }
