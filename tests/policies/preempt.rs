@@ -4,7 +4,7 @@ use apportion_core::{Config, Demand};
 use apportion_core_kit::{Audited, Rig, accept, demand, eager_config, gang, task};
 
 use crate::amounts::amount;
-use crate::timeline::lasting;
+use crate::timeline::{Timeline, lasting};
 
 /// The role `owner` is guaranteed 4 CPUs.
 fn rig() -> Rig {
@@ -233,8 +233,8 @@ fn a_gang_is_one_victim_at_the_cost_of_all_its_members() {
     rig.submit("gang", gang("other", "cpus:2", 3)).wait(1);
     assert_eq!(rig.job("j", "owner", "cpus:2", 1).wait(40).victims(), ["pair", "pair"]);
 
-    rig.quota("other", "cpus:1", "").job("k", "owner", "cpus:2", 1).wait(100);
-    assert_eq!(rig.killed.len(), 2, "the whole gang would take its role below its guarantee");
+    rig.quota("other", "cpus:6", "").job("k", "owner", "cpus:2", 1).wait(100);
+    assert_eq!(rig.killed.len(), 2, "its role's guarantee covers the whole gang");
     assert_eq!(rig.quota("other", "", "").wait(40).victims(), ["gang", "gang", "gang", "pair", "pair"]);
 }
 
@@ -337,4 +337,42 @@ fn grounds_that_form_a_circle_do_not_loop() {
     let killed = rig.killed.len();
     assert!((1..40).contains(&killed), "{killed}");
     assert_eq!(rig.wait(36_000).killed.len(), killed);
+}
+
+#[test]
+fn a_task_or_gang_that_straddles_its_guarantee_gives_way_and_does_not_come_back() {
+    for allocator in [r#"drf {"lend": true}"#, r#"fairshare {"lend": true}"#] {
+        for (borrower, victims) in [(demand("other", "cpus:8", 1), 1), (gang("other", "cpus:4", 2), 2)] {
+            let mut rig = Rig::reclaiming(allocator, "preempt");
+            rig.agent("n", "cpus:8").quota("owner", "cpus:4", "").quota("other", "cpus:4", "");
+            rig.submit("borrower", borrower).wait(1).job("j", "owner", "cpus:4", 1).wait(31);
+            assert_eq!((rig.placed("j").len(), rig.killed.len()), (1, victims), "{allocator}");
+            rig.job("covered", "other", "cpus:4", 1).wait(36_000);
+            assert_eq!((rig.placed("covered").len(), rig.killed.len()), (1, victims), "{allocator}");
+        }
+    }
+}
+
+#[test]
+fn a_straddler_is_the_last_resort_and_is_never_work_that_started_within_its_guarantee() {
+    let mut rig = rig();
+    rig.agent("n", "cpus:8").quota("kept", "cpus:4", "").job("crowd", "other", "cpus:1", 2).wait(100);
+    rig.job("straddler", "kept", "cpus:6", 1).wait(1);
+    assert_eq!(rig.job("j", "owner", "cpus:2", 1).wait(40).victims(), ["crowd"; 2]);
+
+    let mut rig = self::rig();
+    rig.agent("a", "cpus:4").agent("b", "cpus:3").agent("c", "cpus:1").quota("other", "cpus:4", "");
+    rig.job("covered", "other", "cpus:4", 1).wait(1).job("borrower", "other", "cpus:1", 1).wait(1);
+    assert_eq!(rig.job("j", "owner", "cpus:4", 1).wait(3600).victims(), [""; 0]);
+}
+
+#[test]
+fn room_that_comes_free_does_not_go_to_a_rich_role_only_to_be_taken_for_a_share() {
+    for allocator in ["drf", "fifo", "backfill", "fairshare"] {
+        let (mut rig, mut timeline) = (Rig::reclaiming(allocator, r#"preempt {"share": true}"#), Timeline::default());
+        timeline.job("rich", 0, 10_000, demand("a", "cpus:1", 16)).job("poor", 100, 10_000, demand("b", "cpus:1", 8));
+        timeline.play(rig.agent("n", "cpus:8"), 40_000);
+        assert_eq!(timeline.starts["poor"], [[130; 4], [10_130; 4]].concat(), "{allocator}");
+        assert_eq!(rig.killed.len(), 4, "{allocator}");
+    }
 }

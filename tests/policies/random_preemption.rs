@@ -1,4 +1,4 @@
-//! Preemption takes no role below its guarantee, starts the waiting work, has no spare victim, and settles.
+//! Preemption takes no work that a guarantee covers, starts the waiting work, has no spare victim, and settles.
 
 use std::sync::Arc;
 
@@ -53,10 +53,17 @@ impl Before {
         }
     }
 
-    fn keeps_guarantees(&self, victims: &[Task]) -> bool {
+    /// Whether a role falls below its guarantee only by less than each of its victims, which all started
+    /// beyond the guarantee. So none of them has a claim to come back with.
+    fn takes_only_what_was_borrowed(&self, victims: &[Task]) -> bool {
         self.surpluses.iter().all(|&(role, name, surplus)| {
-            let lost: Vec<_> = victims.iter().filter(|task| is_within(&task.role.to_string(), role)).collect();
-            lost.is_empty() || lost.iter().map(|task| unreserved(task, name)).sum::<i64>() <= surplus
+            let is_own = |task: &&Task| is_within(&task.role.to_string(), role);
+            let short = victims.iter().filter(is_own).map(|task| unreserved(task, name)).sum::<i64>() - surplus;
+            let has_borrowed = |victim: &Task| {
+                let later = self.tasks.iter().filter(is_own).filter(|task| task.id > victim.id);
+                later.map(|task| unreserved(task, name)).sum::<i64>() < surplus
+            };
+            short <= 0 || victims.iter().filter(is_own).all(|it| has_borrowed(it) && short < unreserved(it, name))
         })
     }
 
@@ -77,7 +84,7 @@ impl Before {
             (0..1u32 << there.len()).any(|bits| {
                 let victims: Vec<_> =
                     (0..there.len()).filter(|it| bits >> it & 1 == 1).map(|it| there[it].clone()).collect();
-                self.keeps_guarantees(&victims) && self.seats(&victims, size) > 0
+                self.takes_only_what_was_borrowed(&victims) && self.seats(&victims, size) > 0
             })
         })
     }
@@ -115,7 +122,7 @@ fn preemption_is_safe_useful_sparing_and_settles() {
         rig.submit("work", Demand { gang, ..demand(OWNER, &format!("cpus:{cpus};mem:{mem}"), count) }).wait(31);
 
         let (victims, started) = (rig.killed.clone(), rig.placed("work").len());
-        assert!(before.keeps_guarantees(&victims), "seed {seed}: a role is below its guarantee");
+        assert!(before.takes_only_what_was_borrowed(&victims), "seed {seed}: a guarantee covered a victim");
         assert!(!gang || started == 0 || started == count as usize, "seed {seed}: part of a gang started");
         for index in 0..victims.len() {
             let others = [&victims[..index], &victims[index + 1..]].concat();

@@ -3,9 +3,7 @@
 //! Below each role, its own accounts form one extra child called `.`, of weight 1, which competes with
 //! the role's real children.
 
-use apportion_plugin::{
-    AccountId, Amounts, Changes, Cluster, FairTree, NodeId, ResourceId, ResourceKind, RoleId, Slots, Turn,
-};
+use apportion_plugin::{AccountId, Amounts, Changes, Cluster, FairTree, NodeId, RoleId, Shares, Slots, Turn};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Lane {
@@ -59,21 +57,17 @@ pub(crate) struct FairOrder {
     roles: Slots<RoleId, (NodeId, NodeId)>,
     accounts: Slots<AccountId, NodeId>,
     ignored: Vec<String>,
-    /// The resources that count towards a share.
-    totals: Vec<(ResourceId, f64)>,
+    shares: Shares,
 }
 
 #[inline]
-fn key_of(cluster: &Cluster, totals: &[(ResourceId, f64)], subject: Subject) -> Key {
+fn key_of(cluster: &Cluster, shares: &Shares, subject: Subject) -> Key {
     let (held, weight, grants): (&Amounts, _, _) = match subject {
         Subject::Role(id) => (&cluster[id].held, cluster[id].weight, cluster[id].grants),
         Subject::OwnAccounts(id) => (&cluster[id].own_held, 1.0, cluster[id].own_grants),
         Subject::Account(id) => (&cluster[id].held, 1.0, cluster[id].grants),
     };
-    let held = cluster.fold_revocable(held);
-    // One division rounds once, so shares that are equal as fractions come out equal.
-    let shares = totals.iter().map(|&(resource, total)| (held[resource] as f64 / (total * weight)).to_bits());
-    Key { share: shares.max().unwrap_or(0), grants }
+    Key { share: shares.of(cluster, held, weight).to_bits(), grants }
 }
 
 impl FairOrder {
@@ -83,15 +77,12 @@ impl FairOrder {
 
     pub(crate) fn catch_up(&mut self, cluster: &Cluster, changes: &Changes) {
         if changes.capacity {
-            let counts =
-                |id: ResourceId| cluster[id].kind != ResourceKind::Items && !self.ignored.contains(&cluster[id].name);
-            let total = cluster.fold_revocable(cluster.total());
-            self.totals = total.iter().filter(|&(id, _)| counts(id)).map(|(id, total)| (id, total as f64)).collect();
+            self.shares = Shares::ignoring(cluster, |resource| self.ignored.contains(&resource.name));
         }
         self.reshape(cluster, changes);
 
         if changes.capacity || (changes.roles.len() + changes.accounts.len()) * 8 > self.tree.size() {
-            return self.tree.rekey_all(|subject| key_of(cluster, &self.totals, subject));
+            return self.tree.rekey_all(|subject| key_of(cluster, &self.shares, subject));
         }
         for &role in changes.roles.iter() {
             if let Some(&(node, own)) = self.roles.get(role) {
@@ -137,12 +128,12 @@ impl FairOrder {
     }
 
     fn attach(&mut self, cluster: &Cluster, parent: NodeId, subject: Subject, name: &str) -> NodeId {
-        self.tree.attach(parent, subject, name, |_, subject| key_of(cluster, &self.totals, subject))
+        self.tree.attach(parent, subject, name, |_, subject| key_of(cluster, &self.shares, subject))
     }
 
     #[inline]
     fn refresh(&mut self, cluster: &Cluster, node: NodeId) {
-        self.tree.rekey(node, |subject| key_of(cluster, &self.totals, subject));
+        self.tree.rekey(node, |subject| key_of(cluster, &self.shares, subject));
     }
 
     /// Moves an account and its roles after a grant.

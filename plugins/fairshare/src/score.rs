@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 
-use apportion_plugin::{Amounts, Cluster, History, Request, ResourceId, ResourceKind, RoleId, Slots};
+use apportion_plugin::{Amounts, Cluster, History, Request, RoleId, Shares, Slots};
 use rustc_hash::FxHashMap;
 
 use crate::Settings;
@@ -56,8 +56,7 @@ pub(crate) struct Scoring {
     settings: Settings,
     /// When the present epoch began.
     epoch: i64,
-    /// The resources that count.
-    totals: Vec<(ResourceId, f64)>,
+    shares: Shares,
     /// What each role has used less its children, as of the first time that it was needed in this epoch.
     own_past: RefCell<Slots<RoleId, Amounts>>,
     /// What each user has been granted in this round, which the host's history has yet to show.
@@ -73,9 +72,7 @@ impl Scoring {
     pub(crate) fn catch_up(&mut self, cluster: &Cluster, now: i64, has_capacity_changed: bool) -> bool {
         let epoch = now - now.rem_euclid(self.settings.half_life.0 / EPOCHS);
         if has_capacity_changed {
-            let total = cluster.fold_revocable(cluster.total());
-            let counting = total.iter().filter(|&(id, _)| cluster[id].kind != ResourceKind::Items);
-            self.totals = counting.map(|(id, total)| (id, total as f64)).collect();
+            self.shares = Shares::new(cluster);
         }
         let is_new_epoch = std::mem::replace(&mut self.epoch, epoch) != epoch;
         if is_new_epoch {
@@ -90,11 +87,10 @@ impl Scoring {
     }
 
     pub(crate) fn urgency(&self, cluster: &Cluster, request: &Request) -> Urgency {
-        let size = cluster.fold_revocable(&cluster[request.shape].size);
         Urgency {
             size: size_factor(request.estimate),
             age: ((self.epoch - request.arrived_at) as f64 / FULL_AGE_MS).max(0.0).powi(2),
-            share: self.dominant(|resource| size[resource] as f64) * f64::from(request.tasks_at_once()),
+            share: self.shares.of(cluster, &cluster[request.shape].size, 1.0) * f64::from(request.tasks_at_once()),
             priority: request.priority,
         }
     }
@@ -118,18 +114,14 @@ impl Scoring {
             }
         };
         let (past, held) = (cluster.fold_revocable(&past), cluster.fold_revocable(held));
-        let share = self.dominant(|id| (1.0 - PRESENT) * past[id] as f64 / FINE + PRESENT * held[id] as f64);
+        let share = self.shares.by(|id| (1.0 - PRESENT) * past[id] as f64 / FINE + PRESENT * held[id] as f64, 1.0);
         let usage = ((LEAST_SHARE + share) / weight).log2();
-        let age = if self.dominant(|id| held[id] as f64) < 2.0 * urgency.share { urgency.age } else { 0.0 };
+        let age = if self.shares.of(cluster, &held, 1.0) < 2.0 * urgency.share { urgency.age } else { 0.0 };
         // A user can choose a priority, so it is no way ahead of other roles.
         let priority = if matches!(subject, Subject::User(_)) { f64::from(urgency.priority) } else { 0.0 };
         let weights = &self.settings;
         let score = usage + weights.size * urgency.size - weights.age * age - weights.priority * priority;
         (score.into(), grants)
-    }
-
-    fn dominant(&self, amount: impl Fn(ResourceId) -> f64) -> f64 {
-        self.totals.iter().map(|&(id, total)| amount(id) / total).fold(0.0, f64::max)
     }
 
     fn past(&self, history: &History) -> Amounts {

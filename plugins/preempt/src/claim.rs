@@ -40,6 +40,8 @@ pub(crate) struct Claim<'a> {
     pub(crate) ground: Ground,
     /// The resources that the role is guaranteed too, but less of than the tasks need.
     pub(crate) exceeded: Vec<ResourceId>,
+    /// Whether it may take a victim that is partly within its role's guarantee, which is the last resort.
+    pub(crate) takes_straddlers: bool,
     /// Whether a limit leaves no room for them but what their victims give back.
     pub(crate) is_at_limit: bool,
     /// The placeholders that the allocator is gathering for them, which a plan replaces.
@@ -85,12 +87,15 @@ impl<'a> Claim<'a> {
         };
         let in_full = guarantees.iter().rev().filter_map(|(id, counts)| claim(*id, counts, counts.iter().min()?));
         let mut claims = Vec::from_iter(in_full);
+        // Having used up one guarantee must not weaken another.
+        let in_part = guarantees.iter().rev().filter_map(|(id, counts)| claim(*id, counts, counts.iter().max()?));
+        claims.extend(in_part.filter(|claim| !is_worn && !claim.exceeded.is_empty()));
+        if !claims.is_empty() && !scene.loans().is_empty() {
+            claims.extend(claims.clone().into_iter().map(|claim| Self { takes_straddlers: true, ..claim }));
+        }
         if is_worn {
             return if claims.is_empty() { Err(Declined::Worn) } else { Ok(claims) };
         }
-        // Having used up one guarantee must not weaken another.
-        let in_part = guarantees.iter().rev().filter_map(|(id, counts)| claim(*id, counts, counts.iter().max()?));
-        claims.extend(in_part.filter(|claim| !claim.exceeded.is_empty()));
         for ground in scene.other_grounds(id) {
             match enough(allowed) {
                 Some(tasks) => claims.push(Self { tasks, ground, ..wanted.clone() }),
@@ -132,6 +137,7 @@ impl<'a> Claim<'a> {
             tasks,
             ground: Ground::Share,
             exceeded: Vec::new(),
+            takes_straddlers: false,
             is_at_limit: false,
             replaces,
             gives_up,

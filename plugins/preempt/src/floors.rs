@@ -1,4 +1,4 @@
-//! Keeping every victim's roles at or above their guarantees.
+//! Keeping for every victim's roles all the work that their guarantees cover.
 
 use apportion_plugin::{Cluster, Holding, ResourceId, Role, RoleId, RoleSums};
 
@@ -29,19 +29,26 @@ impl Floors {
     /// holds, each must keep a guarantee that it has reached, so that the victim has no claim to come back with. Unless
     /// that is of a resource which `is_wanted` from it, it must keep all that it has reached. Roles that it shares with
     /// `taker` lose nothing.
+    ///
+    /// A role may fall below a guarantee of what is wanted by less than the victim `has_borrowed` of it. The victim is then
+    /// too large for what the role is short of, and so has no claim either.
     pub(crate) fn hold(
         &self,
         cluster: &Cluster,
         (victim, also_lost): (Holding, &[Holding]),
         taker: RoleId,
         is_wanted: impl Fn(ResourceId) -> bool,
+        has_borrowed: impl Fn(RoleId, ResourceId) -> i64,
     ) -> bool {
         let can_lose = |id: RoleId, role: &Role| {
             let at_stake = || role.guarantee.iter().filter(|entry| victim.lots(cluster).amount_of(entry.0) > 0);
             let is_kept = |&(resource, least): &(_, i64)| self.left(cluster, id, resource, victim, also_lost) >= least;
+            let straddles = |&(resource, least): &(_, i64)| {
+                self.left(cluster, id, resource, victim, also_lost) + has_borrowed(id, resource) > least
+            };
             let is_unreached = |&(resource, least): &(ResourceId, i64)| role.consumed[resource] < least;
             at_stake().all(|entry| is_kept(entry) || is_unreached(entry) && at_stake().any(is_kept))
-                || at_stake().any(|entry| is_wanted(entry.0) && is_kept(entry))
+                || at_stake().any(|entry| is_wanted(entry.0) && (is_kept(entry) || straddles(entry)))
         };
         let mut guaranteed = cluster.path(victim.role(cluster)).filter(|(_, role)| !role.guarantee.is_empty());
         guaranteed.all(|(id, role)| cluster.is_within(taker, id) || can_lose(id, role))

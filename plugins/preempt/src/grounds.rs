@@ -1,6 +1,6 @@
 //! The grounds that an operator can turn on, besides guarantees.
 
-use apportion_plugin::{Amounts, Cluster, Holding, Request, RequestId, ResourceKind, Role, RoleId, Task};
+use apportion_plugin::{AgentId, Amounts, Cluster, Holding, Request, RequestId, Role, RoleId, Shares, Task};
 use rustc_hash::FxHashMap;
 
 use crate::claim::{Claim, Ground};
@@ -26,6 +26,7 @@ pub(crate) struct Survey {
     last_overrunner: Option<u64>,
     /// When the next task will.
     pub(crate) next_overrun: Option<i64>,
+    shares: Shares,
     /// By their parent, the roles that hold anything.
     families: FxHashMap<Option<RoleId>, Family>,
 }
@@ -36,6 +37,8 @@ struct Family {
     weights: f64,
     /// The highest weighted share.
     richest: f64,
+    /// The highest weighted share among those that have work waiting, and that role's oldest waiting request.
+    rival: Option<(f64, RequestId)>,
 }
 
 impl Enabled {
@@ -53,26 +56,39 @@ impl Enabled {
                 end => survey.next_overrun = survey.next_overrun.into_iter().chain(end.map(|end| end + 1)).min(),
             }
         }
-        for (id, role) in cluster.roles().iter().take_while(|_| self.share).filter(|(_, role)| !role.held.is_zero()) {
-            let (family, share) =
-                (survey.families.entry(role.parent).or_default(), weighted_share(cluster, id, |_| {}));
-            *family = Family {
-                shares: family.shares + share * role.weight,
-                weights: family.weights + role.weight,
-                richest: family.richest.max(share),
-            };
+        if self.share {
+            survey.note_families(cluster);
         }
         survey
     }
 }
 
-/// The dominant share of a role's subtree after a change to what it holds, divided by its weight.
-fn weighted_share(cluster: &Cluster, role: RoleId, change: impl FnOnce(&mut Amounts)) -> f64 {
-    let mut held = cluster[role].held.clone();
-    change(&mut held);
-    let (held, total) = (cluster.fold_revocable(&held), cluster.fold_revocable(cluster.total()));
-    let counting = total.iter().filter(|&(id, _)| cluster[id].kind != ResourceKind::Items);
-    counting.map(|(id, total)| held[id] as f64 / (total as f64 * cluster[role].weight)).fold(0.0, f64::max)
+impl Survey {
+    fn note_families(&mut self, cluster: &Cluster) {
+        self.shares = Shares::new(cluster);
+        let mut oldest = FxHashMap::<RoleId, (u64, RequestId)>::default();
+        for (id, request) in cluster.requests().iter().filter(|(_, request)| request.waiting > 0) {
+            for (role, _) in cluster.path(cluster[request.account].role).filter(|(_, role)| !role.held.is_zero()) {
+                let entry = oldest.entry(role).or_insert((request.serial, id));
+                *entry = (request.serial, id).min(*entry);
+            }
+        }
+        for (id, role) in cluster.roles().iter().filter(|(_, role)| !role.held.is_zero()) {
+            let share = self.share(cluster, id);
+            let family = self.families.entry(role.parent).or_default();
+            family.shares += share * role.weight;
+            family.weights += role.weight;
+            family.richest = family.richest.max(share);
+            if let Some(&(_, request)) = oldest.get(&id).filter(|_| family.rival.is_none_or(|rival| rival.0 < share)) {
+                family.rival = Some((share, request));
+            }
+        }
+    }
+
+    /// The weighted share of a role's subtree.
+    fn share(&self, cluster: &Cluster, role: RoleId) -> f64 {
+        self.shares.of(cluster, &cluster[role].held, cluster[role].weight)
+    }
 }
 
 /// The siblings at which the paths to two roles part, unless one role is within the other.
@@ -88,7 +104,7 @@ impl Scene<'_> {
         let (cluster, survey) = (self.cluster, &self.survey);
         let (request, role) = (&cluster[id], cluster[cluster[id].account].role);
         let is_far_below = |(id, role): (RoleId, &Role)| {
-            survey.families.get(&role.parent).is_some_and(|it| FAR * weighted_share(cluster, id, |_| {}) < it.richest)
+            survey.families.get(&role.parent).is_some_and(|it| FAR * survey.share(cluster, id) < it.richest)
         };
         let is_outranked = survey.lowest_priorities.get(&role).is_some_and(|&lowest| lowest < request.priority);
         [
@@ -117,7 +133,7 @@ impl Scene<'_> {
                     && !(share && shares().is_some_and(|(taker, giver)| FAR * giver.1 < taker.1))
             }
             (Ground::Share, _) => shares().is_some_and(|((taker, taker_after), (giver, giver_after))| {
-                let before = |role| weighted_share(cluster, role, |_| {});
+                let before = |role| self.survey.share(cluster, role);
                 let Family { shares, weights, .. } =
                     self.survey.families.get(&cluster[giver].parent).copied().unwrap_or_default();
                 let fair = shares / (weights + if cluster[taker].held.is_zero() { cluster[taker].weight } else { 0.0 });
@@ -137,24 +153,49 @@ impl Scene<'_> {
     ) -> Option<((RoleId, f64), (RoleId, f64))> {
         let cluster = self.cluster;
         let (taker, giver) = branches(cluster, claim.role, giver)?;
-        let after = |role: RoleId, held: &mut Amounts| {
-            cluster
-                .total()
-                .iter()
-                .for_each(|(id, _)| held[id] += self.promised.of(role, id) - self.floors.lost_by_tasks(role, id));
+        let mut given = Amounts::default();
+        let own = lost.iter().filter(|it| cluster.is_within(it.role(cluster), giver));
+        own.for_each(|it| given -= &it.lots(cluster).amounts());
+        Some(((taker, self.share_with(claim, taker, seats)), (giver, self.share_after(giver, given))))
+    }
+
+    /// The weighted share of the claim's role or an ancestor, once the claim has `seats`.
+    fn share_with(&self, claim: &Claim<'_>, role: RoleId, seats: u32) -> f64 {
+        let seats = if self.cluster[claim.request].gang { claim.tasks } else { seats };
+        let mut gained = Amounts::from_iter(claim.size.iter().map(|(id, each)| (id, each * i64::from(seats))));
+        gained -= &claim.gives_up;
+        self.share_after(role, gained)
+    }
+
+    /// A role's weighted share after the preemptions that are under way, and one more `change` to what it holds.
+    fn share_after(&self, role: RoleId, change: Amounts) -> f64 {
+        let (cluster, mut held) = (self.cluster, change);
+        held += &cluster[role].held;
+        for (id, _) in cluster.total().iter() {
+            held[id] += self.promised.of(role, id) - self.floors.lost_by_tasks(role, id);
+        }
+        self.survey.shares.of(cluster, &held, cluster[role].weight)
+    }
+
+    /// Whether free room on `agent`, which brings the claim to `seats`, could go to older work of a role that is far
+    /// richer. An allocator that serves by arrival would start that work, only for it to be killed for this claim.
+    pub(crate) fn is_contested(&self, claim: &Claim<'_>, agent: AgentId, seats: u32) -> bool {
+        let cluster = self.cluster;
+        let could_start = |id: RequestId| {
+            let (size, budget) = (&cluster[cluster[id].shape].size, cluster.budget(cluster[cluster[id].account].role));
+            cluster.may_go(id, agent)
+                && self.forecast.may_fit(agent, size)
+                && size.iter().all(|(resource, amount)| amount <= budget.of(resource))
         };
-        let seats = if cluster[claim.request].gang { claim.tasks } else { seats };
-        let taker_after = weighted_share(cluster, taker, |held| {
-            after(taker, held);
-            held.merge(claim.size, |held, each| held + each * i64::from(seats));
-            *held -= &claim.gives_up;
-        });
-        let giver_after = weighted_share(cluster, giver, |held| {
-            after(giver, held);
-            let own = lost.iter().filter(|it| cluster.is_within(it.role(cluster), giver));
-            own.for_each(|it| *held -= &it.lots(cluster).amounts());
-        });
-        Some(((taker, taker_after), (giver, giver_after)))
+        let has_rival = |(id, role): (RoleId, &Role)| {
+            self.survey.families.get(&role.parent).and_then(|family| family.rival).is_some_and(|(share, rival)| {
+                cluster[rival].serial < cluster[claim.request].serial
+                    && FAR * self.survey.share(cluster, id) < share
+                    && self.share_with(claim, id, seats) <= share + f64::EPSILON
+                    && could_start(rival)
+            })
+        };
+        claim.ground == Ground::Share && cluster.path(claim.role).any(has_rival)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Does all that `limits` does, and kills tasks when work waits that a guarantee covers.
 //!
 //! It cannot loop. Work preempts only while it is within a guarantee, and a victim's roles are left with
-//! all of their guarantee of something that it needs, so the victim has no such claim to come back with. Each of the
+//! too little unused guarantee of something that it needs, so the victim has no such claim to come back with. Each of the
 //! other grounds runs one way too: to a higher priority, to an earlier arrival, or to a role that stays the poorer.
 //! [`evictions`] ends any circle that they form together.
 
@@ -9,6 +9,7 @@ mod claim;
 mod evictions;
 mod floors;
 mod grounds;
+mod loans;
 mod plan;
 mod scene;
 mod victims;
@@ -210,7 +211,7 @@ impl Preempt {
                 }
                 Ok(_) if kind.is_some_and(|kind| hopeless.contains(&kind)) => Some(Declined::NoVictims),
                 Ok(claims) => {
-                    let Some(plan) = claims.iter().find_map(|claim| Plan::draw_up(&mut scene, claim)) else {
+                    let Some(plan) = Plan::for_any(&mut scene, &claims) else {
                         hopeless.extend(kind);
                         tries.tell(round, id, Some(Declined::NoVictims));
                         continue;

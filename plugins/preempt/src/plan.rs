@@ -31,18 +31,41 @@ pub(crate) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Finds room for some of the claim's tasks, or for all of a gang's. Its victims are counted in
-    /// the scene's floors.
-    pub(crate) fn draw_up(scene: &mut Scene<'_>, claim: &'a Claim<'a>) -> Option<Self> {
+    /// The plan for the first claim that has one. Its victims are counted in the scene's floors.
+    pub(crate) fn for_any(scene: &mut Scene<'_>, claims: &'a [Claim<'a>]) -> Option<Self> {
+        let plan = claims.iter().find_map(|claim| Self::draw_up(scene, claim))?;
+        let is_twin = |it: &&Claim<'_>| it.takes_straddlers && it.ground == plan.claim.ground;
+        let Some(twin) = claims.iter().find(is_twin).filter(|_| !plan.claim.takes_straddlers && !plan.is_whole())
+        else {
+            return Some(plan);
+        };
+        // A straddler that is taken later for the other tasks could make room for these too, and their victims die in vain.
+        plan.count_in_floors(scene, -1);
+        let bolder = Self::draw_up(scene, twin).inspect(|it| it.count_in_floors(scene, -1));
+        let better = bolder.filter(|it| it.seats > plan.seats).unwrap_or(plan);
+        better.count_in_floors(scene, 1);
+        Some(better)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.seats >= self.claim.tasks
+    }
+
+    fn count_in_floors(&self, scene: &mut Scene<'_>, sign: i64) {
+        self.victims.iter().flatten().for_each(|&holding| scene.floors.count(scene.cluster, holding, sign));
+    }
+
+    /// Finds room for some of the claim's tasks, or for all of a gang's.
+    fn draw_up(scene: &mut Scene<'_>, claim: &'a Claim<'a>) -> Option<Self> {
         let is_gang = scene.cluster[claim.request].gang;
         let last_step = scene.steps.get() + if is_gang { MOST_STEPS_FOR_A_GANG } else { MOST_STEPS };
         let mut plan = Self { claim, victims: Vec::new(), stakes: BTreeMap::new(), seats: 0 };
         plan.use_free_room(scene);
-        if plan.seats < claim.tasks {
+        if !plan.is_whole() {
             plan.take_cheapest(scene, last_step);
         }
         if plan.seats < if is_gang { claim.tasks } else { 1 } {
-            plan.victims.concat().into_iter().for_each(|holding| scene.floors.count(scene.cluster, holding, -1));
+            plan.count_in_floors(scene, -1);
             return None;
         }
         plan.spare(scene);
@@ -147,7 +170,8 @@ impl<'a> Plan<'a> {
                 while taken < stake.freed.len() && seats(taken) < seat {
                     taken += 1;
                 }
-                placeholders.push((agent, &stake.freed[from..taken], fits_now));
+                let is_left = fits_now && !scene.is_contested(claim, agent, placeholders.len() as u32 + 1);
+                placeholders.push((agent, &stake.freed[from..taken], is_left));
             }
             stake.freed.iter().for_each(|&holding| scene.forecast.vacate(holding));
             if tasks > 0 {
@@ -161,12 +185,11 @@ impl<'a> Plan<'a> {
         scene.promised.add(cluster, claim.role, claim.size, placeholders.len() as i64);
         scene.promised.add(cluster, claim.role, &claim.gives_up, -1);
 
-        // What fits now is the allocator's to place, and what needs no victim is its to go on gathering.
-        if !claim.replaces.is_empty() && self.victims.is_empty() || placeholders.iter().all(|&(.., fits_now)| fits_now)
-        {
+        // What fits now is left for the allocator to place, and what needs no victim for it to go on gathering.
+        if !claim.replaces.is_empty() && self.victims.is_empty() || placeholders.iter().all(|&(.., is_left)| is_left) {
             return false;
         } else if !cluster[claim.request].gang {
-            placeholders.retain(|&(.., fits_now)| !fits_now);
+            placeholders.retain(|&(.., is_left)| !is_left);
         }
         if !claim.replaces.is_empty() {
             round.release(claim.request);

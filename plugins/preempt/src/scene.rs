@@ -3,11 +3,14 @@
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-use apportion_plugin::{AgentId, Budget, Cluster, Fate, Forecast, Holding, PlaceholderId, RequestId, RoleSums, TaskId};
+use apportion_plugin::{
+    AgentId, Budget, Cluster, Fate, Forecast, Holding, PlaceholderId, RequestId, ResourceId, RoleId, RoleSums, TaskId,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::floors::Floors;
 use crate::grounds::Survey;
+use crate::loans::Loans;
 
 pub(crate) struct Scene<'a> {
     pub(crate) cluster: &'a Cluster,
@@ -25,6 +28,7 @@ pub(crate) struct Scene<'a> {
     funded: FxHashSet<PlaceholderId>,
     /// The members of each gang, by its serial.
     gangs: OnceCell<FxHashMap<u64, Vec<Holding>>>,
+    loans: OnceCell<Loans>,
 }
 
 impl<'a> Scene<'a> {
@@ -35,6 +39,7 @@ impl<'a> Scene<'a> {
             floors: Floors::default(),
             survey: Survey::default(),
             gangs: OnceCell::new(),
+            loans: OnceCell::new(),
             promised: RoleSums::default(),
             steps: Cell::new(0),
             doomed: RoleSums::default(),
@@ -87,6 +92,20 @@ impl<'a> Scene<'a> {
         }
     }
 
+    pub(crate) fn loans(&self) -> &Loans {
+        self.loans.get_or_init(|| Loans::of(self.cluster))
+    }
+
+    /// How much of `resource` a task holds with its gang, if the guarantee of `role` does not cover all of that.
+    pub(crate) fn borrowed_by(&self, holding: Holding, role: RoleId, resource: ResourceId) -> i64 {
+        match holding {
+            Holding::Task(id) if self.loans().has(&self.cluster[id], role, resource) => {
+                self.with_gang(holding).iter().map(|it| it.lots(self.cluster).unreserved()[resource]).sum()
+            }
+            _ => 0,
+        }
+    }
+
     pub(crate) fn are_one_gang(&self, one: Holding, other: Holding) -> bool {
         let (Holding::Task(one), Holding::Task(other)) = (one, other) else { return false };
         self.cluster[one].job().gang && self.cluster[one].serial == self.cluster[other].serial
@@ -96,8 +115,8 @@ impl<'a> Scene<'a> {
         self.funded.contains(&id)
     }
 
-    /// The requests whose marked victims must not die after all: because that would now take a role
-    /// below its guarantee, or would no longer make enough room.
+    /// The requests whose marked victims must not die after all: because that would now take work that
+    /// a guarantee covers, or would no longer make enough room.
     pub(crate) fn unsound_requests(&self) -> BTreeSet<RequestId> {
         let cluster = self.cluster;
         let mut marked: BTreeMap<AgentId, Vec<TaskId>> = BTreeMap::new();
@@ -112,7 +131,9 @@ impl<'a> Scene<'a> {
             let takers: Vec<_> = unfilled.iter().copied().filter(|&id| !is_gathering(id)).collect();
             let may_die = |&victim: &TaskId| {
                 let mut roles = takers.iter().map(|&id| Holding::Placeholder(id).role(cluster));
-                roles.any(|taker| self.floors.hold(cluster, (Holding::Task(victim), &[]), taker, |_| true))
+                let has_borrowed = |role, resource| self.borrowed_by(Holding::Task(victim), role, resource);
+                roles
+                    .any(|taker| self.floors.hold(cluster, (Holding::Task(victim), &[]), taker, |_| true, has_borrowed))
             };
             let may_all_die = victims.iter().all(may_die);
             unsound.extend(

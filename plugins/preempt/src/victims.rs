@@ -171,8 +171,10 @@ impl Search<'_, '_> {
         // The members of a gang are alike, so the first speaks for all.
         let mut distinct = lost.chunk_by(|&a, &b| scene.are_one_gang(a, b)).map(|members| members[0]);
         distinct.all(|it| {
+            let has_borrowed =
+                |role, resource| if claim.takes_straddlers { scene.borrowed_by(it, role, resource) } else { 0 };
             scene.allows(claim, it, lost, self.seats_in_all)
-                && scene.floors.hold(scene.cluster, (it, lost), claim.role, is_wanted)
+                && scene.floors.hold(scene.cluster, (it, lost), claim.role, is_wanted, has_borrowed)
         })
     }
 

@@ -10,6 +10,7 @@ mod lots;
 mod minimums;
 mod refusals;
 mod room;
+mod shares;
 mod things;
 mod update;
 
@@ -35,6 +36,7 @@ pub use self::lots::{Lot, Lots};
 use self::refusals::Refusals;
 pub(crate) use self::room::Room;
 pub use self::room::Seats;
+pub use self::shares::Shares;
 pub use self::things::{Account, Agent, Device, Fate, Offer, Placeholder, Pool, Request, Resource, Role, Shape, Task};
 use crate::Slots;
 
