@@ -1,0 +1,10 @@
+//! The rules, tried on objects as the API spells them.
+
+mod between_pods;
+mod classes;
+mod kit;
+mod nodes;
+mod pods;
+mod random;
+mod sizes;
+mod volumes;
