@@ -18,6 +18,7 @@ mod guarantees;
 mod history;
 mod idle;
 mod limits;
+mod mirror;
 mod packing;
 mod placers;
 mod pools;

@@ -40,7 +40,7 @@ impl Picture {
             match update {
                 Update::Change(change) => picture.note(change),
                 Update::Facts(news) => news.jobs.iter().for_each(|job| picture.note_job(job)),
-                Update::Rule(_) => {}
+                Update::Rule(_) | Update::Entangled(_) => {}
             }
         }
         picture

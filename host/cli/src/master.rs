@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use apportion_access::ServerOptions;
 use apportion_client::DEFAULT_MASTER;
-use apportion_master::{Config, Master};
+use apportion_master::{Config, Kubernetes, Master};
 use apportion_types::check_id;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,6 +40,18 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
 
+    /// Schedule the pods of a Kubernetes cluster, in place of running agents
+    #[arg(long, conflicts_with = "adopt")]
+    kubernetes: bool,
+
+    /// How to reach that cluster [default: as kubectl does, or as the pod that this runs in]
+    #[arg(long, value_name = "FILE", requires = "kubernetes")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Bind nothing, and only record that cluster's workload: to --record, or to recording.jsonl in the work directory
+    #[arg(long, requires = "kubernetes")]
+    observe: bool,
+
     #[command(flatten)]
     logging: logging::Options,
 
@@ -58,6 +70,11 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let config =
         options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default().with_access(options.access);
     let config = config.with_cluster_id(options.cluster_id).with_adoption(options.adopt);
+    let kubernetes = match options.kubernetes {
+        true => Some(Kubernetes::new(options.kubeconfig.as_deref(), options.observe).await?),
+        false => None,
+    };
+    let config = config.with_kubernetes(kubernetes);
     if options.adopt {
         warn!("adopting agents of an earlier store; leave --adopt out next time, or a wrong store will do so too");
     }
@@ -67,8 +84,9 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let starting = Master::start(&options.listen, &options.work_dir, config, election);
     if let Some(master) = shutdown.run_until_cancelled(starting).await {
         let mut master = master?;
-        if let Some(path) = &options.record {
-            master.record_to(path)?;
+        if let Some(path) = options.record.or_else(|| options.observe.then(|| options.work_dir.join("recording.jsonl")))
+        {
+            master.record_to(&path)?;
         }
         let reloads = master.reload_requests();
         on_hangup(move || reloads.notify_one());

@@ -107,6 +107,7 @@ impl Cluster {
         let minimum_offer = config.minimum_offer.iter().map(|size| catalog.intern_amounts(size));
         // Agents may still hold launches of an earlier master, whose numbers are below this.
         let launch = now.as_millis().unsigned_abs() << 12;
+        let frameworks = Frameworks::new(config.mirrored.map(|mirrored| mirrored.framework));
         Ok(Self {
             minimum_offer: minimum_offer.collect::<Result<_, _>>()?,
             config,
@@ -126,7 +127,7 @@ impl Cluster {
             deciders: Deciders::default(),
             absentees: Absentees::default(),
             unsettled: BTreeSet::new(),
-            frameworks: Frameworks::new(),
+            frameworks,
             accounts: Arena::default(),
             selectors: Selectors::default(),
             shapes: Shapes::default(),

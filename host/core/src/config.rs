@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use apportion_types::{Quantities, Quantity};
 
-use crate::JobRules;
+use crate::{JobRules, Mirrored};
 
 /// How a [`Cluster`](crate::Cluster) behaves.
 #[derive(Debug, Clone)]
@@ -38,6 +38,8 @@ pub struct Config {
     pub ended_tasks_kept: usize,
     /// How many ended jobs are remembered for listing.
     pub ended_jobs_kept: usize,
+    /// The system that owns the machines and the work, if the cluster only schedules for it.
+    pub mirrored: Option<Mirrored>,
 }
 
 impl Default for Config {
@@ -59,6 +61,7 @@ impl Default for Config {
             ended_offers_kept: 10_000,
             ended_tasks_kept: 10_000,
             ended_jobs_kept: 1000,
+            mirrored: None,
         }
     }
 }

@@ -25,6 +25,7 @@ mod filters;
 mod frameworks;
 mod jobs;
 mod ledger;
+mod mirror;
 mod offers;
 mod operations;
 mod placeholders;
@@ -54,6 +55,7 @@ pub use jobs::{
     SubmittedJob,
 };
 pub use ledger::{DrawOrder, GpuShare, MAX_GPUS};
+pub use mirror::{Mirrored, MirroredDemand, MirroredTask, Screen, Standing};
 pub use offers::{
     Accept, GpuView, OfferEvent, OfferHistory, OfferInfo, OfferKey, Refusal, RescindCause, Step, TaskSpec,
 };

@@ -64,7 +64,7 @@ impl Request {
         self.holding.as_ref().map_or(0, |holding| holding.full.len() as u32)
     }
 
-    fn placeholders(&self) -> Vec<PlaceholderId> {
+    pub(crate) fn placeholders(&self) -> Vec<PlaceholderId> {
         self.holding.iter().flat_map(|holding| holding.unfilled.iter().chain(&holding.full)).copied().collect()
     }
 }

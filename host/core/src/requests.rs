@@ -100,6 +100,8 @@ pub(crate) struct Request {
     pub(crate) offered: u32,
     /// Whether a framework has launched any of its tasks.
     pub(crate) has_launched: bool,
+    /// Whether placing it changes where other work may go.
+    pub(crate) is_entangled: bool,
     pub(crate) holding: Option<Box<Holding>>,
     /// When it may have placeholders again, after the last ones have timed out.
     pub(crate) may_hold_from: Tracked<Time, AMOUNTS>,
@@ -185,7 +187,8 @@ impl Cluster {
         Ok(Needs { size, conditions })
     }
 
-    pub(crate) fn next_arrival(&mut self) -> u64 {
+    /// The next place among arrivals.
+    pub fn next_arrival(&mut self) -> u64 {
         self.serials.request += 1;
         self.serials.request
     }
@@ -206,6 +209,7 @@ impl Cluster {
             waiting: count.into(),
             offered: 0,
             has_launched: false,
+            is_entangled: false,
             holding: None,
             may_hold_from: Time::default().into(),
             owner,

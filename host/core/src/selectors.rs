@@ -10,8 +10,9 @@ use rustc_hash::FxHashMap;
 
 use crate::agents::Agent;
 use crate::arena::Arena;
+use crate::tracking::INFO;
 use crate::volumes::NeededVolumes;
-use crate::{AgentSpec, Cluster, Error};
+use crate::{AgentSpec, Cluster, Error, Screen};
 
 const MAX_CONSTRAINTS: usize = 64;
 
@@ -45,7 +46,7 @@ impl fmt::Debug for AgentTest {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Conditions {
     pub(crate) test: Option<AgentTest>,
     constraints: Vec<Constraint>,
@@ -53,6 +54,8 @@ pub(crate) struct Conditions {
     pub(crate) volumes: Option<NeededVolumes>,
     /// Whether the agent must be able to run container images.
     pub(crate) needs_runtime: bool,
+    /// If there is one, the agents are set from outside, and nothing else is asked of them.
+    pub(crate) screen: Option<Screen>,
 }
 
 impl Conditions {
@@ -62,16 +65,12 @@ impl Conditions {
         }
         let mut constraints = constraints.to_vec();
         constraints.sort_unstable();
-        Ok(Self { constraints, allow_gpu_agents, volumes: None, test: None, needs_runtime: false })
+        Ok(Self { constraints, allow_gpu_agents, ..Self::default() })
     }
 
     pub(crate) fn require(&mut self, more: Vec<Constraint>) {
         self.constraints.extend(more);
         self.constraints.sort_unstable();
-    }
-
-    fn admit(&self, agent: &Agent) -> bool {
-        self.unmet(agent).is_none()
     }
 
     fn unmet(&self, agent: &Agent) -> Option<Unmet<'_>> {
@@ -104,20 +103,21 @@ pub(crate) enum Unmet<'a> {
 pub(crate) struct Selector {
     conditions: Conditions,
     pub(crate) words: Vec<u64>,
-    /// The number of agents that it admits.
-    matches: u32,
     users: u32,
 }
 
 impl Selector {
     fn evaluate(&mut self, id: AgentId, agent: &Agent) {
-        let (word, bit) = (id.index() / 64, id.index() % 64);
-        if word >= self.words.len() {
-            self.words.resize(word + 1, 0);
+        self.words.resize(self.words.len().max(id.index() / 64 + 1), 0);
+        if self.conditions.screen.is_none() {
+            self.set(id, self.conditions.unmet(agent).is_none());
         }
-        let is_admitted = self.conditions.admit(agent);
+    }
+
+    #[inline]
+    fn set(&mut self, id: AgentId, is_admitted: bool) {
+        let (word, bit) = (id.index() / 64, id.index() % 64);
         self.words[word] = self.words[word] & !(1 << bit) | u64::from(is_admitted) << bit;
-        self.matches += u32::from(is_admitted);
     }
 }
 
@@ -135,26 +135,48 @@ impl Selectors {
 
     /// The first condition that keeps the selector from admitting an agent.
     pub(crate) fn unmet(&self, selector: Option<SelectorId>, id: AgentId, agent: &Agent) -> Option<Unmet<'_>> {
-        self.all[selector.filter(|_| !self.admits(selector, id))?].conditions.unmet(agent)
+        let conditions = &self.all[selector.filter(|_| !self.admits(selector, id))?].conditions;
+        conditions.screen.map(|_| Unmet::Test("its rules of placement are not met")).or_else(|| conditions.unmet(agent))
     }
 
-    pub(crate) fn add_agent(&mut self, id: AgentId, agent: &Agent) {
+    /// For an agent that is new, or has changed.
+    pub(crate) fn evaluate_agent(&mut self, id: AgentId, agent: &Agent) {
         self.all.values_mut().for_each(|selector| selector.evaluate(id, agent));
     }
 
-    pub(crate) fn remove_agent(&mut self, agent: &Agent) {
-        self.all.values_mut().for_each(|selector| selector.matches -= u32::from(selector.conditions.admit(agent)));
+    pub(crate) fn remove_agent(&mut self, id: AgentId) {
+        self.all.values_mut().for_each(|selector| selector.set(id, false));
+    }
+
+    pub(crate) fn of_screen(&self, screen: Screen) -> Option<SelectorId> {
+        let conditions = Conditions { screen: Some(screen), allow_gpu_agents: true, ..Conditions::default() };
+        self.by_conditions.get(&conditions).copied()
+    }
+
+    /// Returns whether that is a change.
+    pub(crate) fn replace_agents(&mut self, id: SelectorId, agents: impl Iterator<Item = AgentId>) -> bool {
+        let selector = &mut self.all[id];
+        let former = selector.words.clone();
+        selector.words.fill(0);
+        agents.for_each(|agent| selector.set(agent, true));
+        let has_changed = selector.words != former;
+        if has_changed {
+            self.all.mark(id, INFO);
+        }
+        has_changed
     }
 
     /// The selector's constraints, if no agent passes them.
     pub(crate) fn unmatched(&self, selector: Option<SelectorId>) -> Option<String> {
-        let conditions = &selector.map(|id| &self.all[id]).filter(|it| it.matches == 0)?.conditions;
+        let conditions =
+            &selector.map(|id| &self.all[id]).filter(|it| it.words.iter().all(|&word| word == 0))?.conditions;
         let volumes = conditions.volumes.iter().map(|_| "the job's volumes".to_owned());
         let runtime = conditions.needs_runtime.then(|| "the need to run a container image".to_owned());
         // Shaped demand has no other test.
         let rule = conditions.test.iter().map(|_| "the job's rule to be together or apart".to_owned());
+        let screen = conditions.screen.map(|_| "its rules of placement".to_owned());
         let constraints = conditions.constraints.iter().map(Constraint::to_string);
-        Some(Vec::from_iter(constraints.chain(volumes).chain(runtime).chain(rule)).join(" and "))
+        Some(Vec::from_iter(constraints.chain(volumes).chain(runtime).chain(rule).chain(screen)).join(" and "))
     }
 
     pub(crate) fn release(&mut self, selector: Option<SelectorId>) {
@@ -169,12 +191,11 @@ impl Selectors {
 impl Cluster {
     /// A selector to give back with [`Selectors::release`], or `None` if every agent will do.
     pub(crate) fn acquire_selector(&mut self, conditions: &Conditions) -> Option<SelectorId> {
-        let Conditions { constraints, allow_gpu_agents, volumes, test, needs_runtime } = conditions;
-        if constraints.is_empty() && *allow_gpu_agents && volumes.is_none() && test.is_none() && !needs_runtime {
+        if *conditions == (Conditions { allow_gpu_agents: true, ..Conditions::default() }) {
             return None;
         }
         let id = *self.selectors.by_conditions.entry(conditions.clone()).or_insert_with(|| {
-            let mut selector = Selector { conditions: conditions.clone(), words: Vec::new(), matches: 0, users: 0 };
+            let mut selector = Selector { conditions: conditions.clone(), words: Vec::new(), users: 0 };
             self.agents.iter().for_each(|(id, agent)| selector.evaluate(id, agent));
             self.selectors.all.insert(selector)
         });

@@ -7,6 +7,8 @@ pub struct Time(i64);
 
 impl Time {
     pub(crate) const MIN: Self = Self(i64::MIN);
+    /// Later than any clock, with room for a policy to add to it.
+    pub(crate) const NEVER: Self = Self(i64::MAX / 2);
 
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)

@@ -51,6 +51,9 @@ pub enum Error {
     Record { path: PathBuf, cause: io::Error },
 
     #[error(transparent)]
+    Kubernetes(#[from] apportion_frontend_kubernetes::Error),
+
+    #[error(transparent)]
     Driver(apportion_driver::Error),
 }
 
@@ -73,6 +76,7 @@ impl From<RestoreError> for Error {
 fn way_out(error: &RestoreError) -> &'static str {
     match error {
         RestoreError::Newer { .. } => "start the newer version that wrote it",
+        RestoreError::NotAMirror { .. } => "give this master a work directory of its own",
         _ => "replace it from a backup with `apportion restore --force`",
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use apportion_access::is_grpc;
 use apportion_core::RestoreError;
 use apportion_driver::policy::{PolicyConfig, PolicyManager};
-use apportion_driver::{Clock, Driver, FrontEnd, Handle, Metrics};
+use apportion_driver::{Clock, Driver, Handle, Metrics};
 use apportion_frontend_mesos::{self as mesos, Location, Mesos};
 use apportion_frontend_native::{self as native, LeaderInfo, Native};
 use apportion_store::{Contents, Identity, Store};
@@ -21,7 +21,7 @@ use tracing::info;
 use uuid::Uuid;
 
 use crate::dispatch::{Dispatcher, Redirect};
-use crate::{Config, Error};
+use crate::{Config, Error, kubernetes};
 
 /// What every term starts from, beside the store. Its policies are compiled, so that a failover is quick.
 #[derive(Clone)]
@@ -29,6 +29,7 @@ pub(crate) struct TermConfig {
     pub(crate) config: Arc<Mutex<Config>>,
     policies: PolicyConfig,
     location: Location,
+    work_dir: PathBuf,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) record: Option<PathBuf>,
 }
@@ -40,6 +41,7 @@ pub(crate) struct Leader {
     config: OwnedMutexGuard<Config>,
     info: LeaderInfo,
     location: Location,
+    work_dir: PathBuf,
     /// The address that the other masters give out, if there are any.
     advertised: Option<Arc<str>>,
 }
@@ -51,7 +53,7 @@ impl TermConfig {
         let metrics = Arc::default();
         blocking(move || {
             let policies = config.policies(Some(&work_dir))?;
-            Ok(Self { policies, config: Arc::new(config.into()), location, metrics, record: None })
+            Ok(Self { policies, config: Arc::new(config.into()), location, work_dir, metrics, record: None })
         })
         .await
     }
@@ -62,19 +64,20 @@ impl TermConfig {
         contents: Contents,
         advertised: Option<Arc<str>>,
     ) -> Result<Leader, Error> {
-        let Self { config, policies, location, metrics, record } = self.clone();
+        let Self { config, policies, location, work_dir, metrics, record } = self.clone();
         let config = config.lock_owned().await;
         blocking(move || {
             let clock = Clock::start();
             // Policies first, so that the time it takes to compile them counts against no agent.
             let policies = PolicyManager::restore(config.refresh(policies), metrics.clone(), &contents, clock.now())?;
             let cluster = config.restore(format!("{:06x}", fastrand::u32(..1 << 24)), clock.now(), &contents)?;
-            let front_ends: Vec<Box<dyn FrontEnd>> = vec![Box::<Native>::default(), Box::<Mesos>::default()];
+            let second = config.kubernetes().map(|(cluster, settings)| cluster.front_end(settings));
+            let front_ends = vec![Box::<Native>::default(), second.unwrap_or_else(|| Box::<Mesos>::default())];
             let mut driver = Driver::restore(cluster, clock, store.clone(), &contents, policies, front_ends, metrics)?;
             let identity = settle_identity(&mut driver, &store, &contents, &config)?;
             let address = advertised.as_deref().map_or_else(|| location.address.to_string(), str::to_owned);
-            let mut leader =
-                Leader { driver, config, info: LeaderInfo::new(store, identity, address), location, advertised };
+            let info = LeaderInfo::new(store, identity, address);
+            let mut leader = Leader { driver, config, info, location, work_dir, advertised };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)
         })
@@ -94,12 +97,13 @@ impl Leader {
         shutdown: &CancellationToken,
         deposed: impl Future<Output = apportion_store::Error>,
     ) -> Result<(), Error> {
-        let Self { driver, config, info, location, advertised } = self;
+        let Self { driver, config, info, location, work_dir, advertised } = self;
         let stop = shutdown.child_token();
         let _stop_when_dropped = stop.clone().drop_guard();
         let (handle, ended) = driver.spawn(stop.clone())?;
-        let routes = routes(&handle, info.clone(), mesos::Api::new(handle.clone(), location, advertised)).await;
-        dispatcher.lead(routes, info.store.clone(), handle).await;
+        let mirrored = config.kubernetes().map(|(cluster, settings)| (cluster.clone(), settings.clone()));
+        let mesos = mirrored.is_none().then(|| mesos::Api::new(handle.clone(), location, advertised));
+        dispatcher.lead(routes(&handle, info.clone(), mesos).await, info.store.clone(), handle.clone()).await;
         drop(config);
         info!(
             cluster = info.identity.cluster_id,
@@ -108,11 +112,15 @@ impl Leader {
             "leading"
         );
 
-        let mut ended = pin!(ended);
+        let scheduling = async {
+            let Some((cluster, settings)) = mirrored else { return Ok(()) };
+            cluster.serve(handle, settings, kubernetes::identity(&work_dir, &info.identity.cluster_id)).await
+        };
+        let mut ended = pin!(async { tokio::try_join!(async { Ok(ended.await?) }, scheduling).map(drop) });
         tokio::select! {
             outcome = &mut ended => {
                 dispatcher.step_down(Redirect::nowhere("this master has stopped leading")).await;
-                Ok(outcome?)
+                outcome
             }
             cause = deposed => {
                 stop.cancel();
@@ -125,10 +133,14 @@ impl Leader {
 }
 
 /// Mesos's paths take prefixes and suffixes that a router cannot express, so it gets whatever is left.
-async fn routes(driver: &Handle, info: LeaderInfo, mesos: mesos::Api) -> Router {
+async fn routes(driver: &Handle, info: LeaderInfo, mesos: Option<mesos::Api>) -> Router {
     let rest = async move |request: Request| match request.into_parts() {
         (head, _) if is_grpc(&head) => tonic::Status::unimplemented("there is no such service").into_http(),
-        (head, body) => mesos.answer(head, body).await,
+        (head, body) => match mesos {
+            Some(mesos) => mesos.answer(head, body).await,
+            // This still answers probes.
+            None => mesos::answer_as_follower(&head, None, "a master for Kubernetes has no Mesos API"),
+        },
     };
     native::routes(driver, info).await.fallback(rest).with_state(())
 }

@@ -50,6 +50,7 @@ impl Granting {
             soft_end: started + limits.round_slice.min(latest / 2),
             hard_end: started + latest,
             last_request: None,
+            is_outdated: false,
         };
         Self {
             proposal,
@@ -132,14 +133,18 @@ struct RoundClock {
     soft_end: Instant,
     hard_end: Instant,
     last_request: Option<u32>,
+    /// Whether a placement has changed where other tasks may go, which policies hear only in the next round.
+    is_outdated: bool,
 }
 
 impl RoundClock {
     #[inline]
     fn is_over(&mut self, at: Instant, request: u32, is_gang: bool) -> bool {
         // Ending in the middle of a gang undoes it, so one that has begun gets all the time there is.
-        let end = |last| if is_gang && last == request { self.hard_end } else { self.soft_end };
-        let is_over = self.last_request.is_some_and(|last| at >= end(last));
+        let is_over = self.last_request.is_some_and(|last| match is_gang && last == request {
+            true => at >= self.hard_end,
+            false => at >= self.soft_end || self.is_outdated,
+        });
         if !is_over {
             self.last_request = Some(request);
         }
@@ -196,6 +201,7 @@ impl grants::Host for State {
         granting.placing += asked_at.elapsed();
         if let Ok(types::Placement { agent, devices }) = answer {
             granting.proposal.place(RequestId(request), wire::Placement { agent, devices });
+            granting.clock.is_outdated = granting.roster.is_entangled(request);
             granting.ruled.iter_mut().filter(|gang| gang.request == request).for_each(|gang| gang.members.push(agent));
         }
         granting.has_declined |= matches!(answer, Err(types::Refusal::Declined));
@@ -221,6 +227,7 @@ impl grants::Host for State {
             bail!("it withdrew {count} placements, which is more than it has made since its last other proposal");
         }
         granting.ruled = None;
+        granting.clock.is_outdated &= count == 0;
         granting.ask_placer(|it| it.call(|placer, store| placer.call_withdraw(store, count)))
     }
 }

@@ -13,6 +13,7 @@ pub(crate) struct Roster {
     /// Whether each request is a gang.
     requests: Vec<Option<bool>>,
     rules: BTreeMap<u32, GangRule>,
+    entangled: BTreeSet<u32>,
     avoided: BTreeMap<u32, Vec<u32>>,
     /// Each placeholder's request.
     holders: BTreeMap<u32, u32>,
@@ -44,6 +45,7 @@ impl Roster {
         match update {
             Update::Change(change) => self.note_change(change),
             Update::Rule(rule) => drop(self.rules.insert(rule.request, GangRule::clone(rule))),
+            Update::Entangled(requests) => self.entangled.extend(requests),
             Update::Facts(_) => {}
         }
     }
@@ -99,6 +101,7 @@ impl Roster {
     fn remove(&mut self, subject: Subject, id: u32) {
         match subject {
             Subject::Request => {
+                self.entangled.remove(&id);
                 drop((slot(&mut self.requests, id).take(), self.rules.remove(&id), self.avoided.remove(&id)))
             }
             Subject::Agent => *slot(&mut self.totals, id) = None,
@@ -118,6 +121,11 @@ impl Roster {
 
     pub(crate) fn rule(&self, request: u32) -> Option<&GangRule> {
         self.rules.get(&request)
+    }
+
+    #[inline]
+    pub(crate) fn is_entangled(&self, request: u32) -> bool {
+        self.entangled.contains(&request)
     }
 
     pub(crate) fn avoided(&self, request: u32) -> &[u32] {

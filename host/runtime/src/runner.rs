@@ -40,7 +40,7 @@ impl Addressed {
         match update {
             Update::Change(change) => Some(Self::Change(change.topics(), convert::change(change))),
             Update::Facts(news) => Some(Self::Facts(news)),
-            Update::Rule(_) => None,
+            Update::Rule(_) | Update::Entangled(_) => None,
         }
     }
 }

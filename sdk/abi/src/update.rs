@@ -69,6 +69,8 @@ pub enum Update {
     Facts(Box<News>),
     /// No policy is sent this. It lets whoever runs the placer keep it to the rule.
     Rule(Box<GangRule>),
+    /// Nor is any sent this. Placing one of these requests changes where others may go, and so ends the round.
+    Entangled(Vec<u32>),
 }
 
 /// Where the members of a gang may be, next to each other. It replaces the request's former rule.

@@ -66,7 +66,7 @@ impl<A: Allocator, P: Placer, R: Reclaimer> Policy for Unsandboxed<A, P, R> {
 fn tell<D: Driver>(driver: &mut D, update: &Update) {
     match update {
         Update::Change(change) if D::TOPICS.contains(change.topics()) => driver.update(change),
-        Update::Change(_) | Update::Rule(_) => {}
+        Update::Change(_) | Update::Rule(_) | Update::Entangled(_) => {}
         Update::Facts(news) => driver.learn(news.select(D::TOPICS)),
     }
 }

@@ -229,7 +229,7 @@ impl Cluster {
         self.drop_filters_on(id);
 
         let agent = self.agents.remove(id);
-        self.selectors.remove_agent(&agent);
+        self.selectors.remove_agent(id);
         self.cancel(agent.details.away_until, Timer::Agent(id));
         self.cancel(agent.details.problem.and_then(|problem| problem.until), Timer::Health(id));
         self.unsettled.remove(&id);

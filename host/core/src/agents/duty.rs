@@ -132,7 +132,7 @@ impl Cluster {
     }
 
     /// Brings an agent and its tasks in line with its duty.
-    pub(super) fn review_duty(&mut self, id: AgentId) {
+    pub(crate) fn review_duty(&mut self, id: AgentId) {
         self.review_activity(id);
         let Some(drain) = self.agents[id].details.duty.drain() else { return };
         if !drain.lets_finish {
@@ -164,7 +164,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub(super) fn rescind_offers_on(&mut self, id: AgentId, cause: &RescindCause) {
+    pub(crate) fn rescind_offers_on(&mut self, id: AgentId, cause: &RescindCause) {
         for offer in sorted(&self.agents[id].offers) {
             self.rescind(offer, cause.clone());
         }

@@ -87,6 +87,7 @@ impl Registration {
 impl Cluster {
     /// Adds an agent, or takes one back. Its tasks and operations are squared with those that the master knows.
     pub fn register_agent(&mut self, registration: Registration) -> Result<(), Error> {
+        self.check_not_mirror()?;
         registration.check()?;
         let Registration { spec, report, tasks } = registration;
         self.absentees.check_not_gone(&spec.id)?;
@@ -137,7 +138,7 @@ impl Cluster {
             details: Box::new(Details { duty: duty.into(), ..Details::default() }),
         });
         self.agents_by_id.insert(self.agents[id].spec.id.clone(), id);
-        self.selectors.add_agent(id, &self.agents[id]);
+        self.selectors.evaluate_agent(id, &self.agents[id]);
         id
     }
 
@@ -166,18 +167,15 @@ impl Cluster {
     }
 
     /// Constraints decide only where a task starts, so those that run stay, whatever the agent is now called.
-    pub(super) fn replace_spec(&mut self, id: AgentId, spec: AgentSpec) {
+    pub(crate) fn replace_spec(&mut self, id: AgentId, spec: AgentSpec) {
         let agent = &self.agents[id];
         let is_alike = (&agent.spec.hostname, &agent.spec.attributes, &agent.spec.container_runtime)
             == (&spec.hostname, &spec.attributes, &spec.container_runtime);
-        if !is_alike {
-            self.selectors.remove_agent(agent);
-        }
         *self.agents.edit(id, |agent| &mut agent.spec) = Arc::new(spec);
         if is_alike {
             return;
         }
-        self.selectors.add_agent(id, &self.agents[id]);
+        self.selectors.evaluate_agent(id, &self.agents[id]);
         self.drop_unmatched_placeholders_on(id);
         // Whoever declined the agent may want it now.
         self.drop_filters_on(id);

@@ -231,7 +231,6 @@ impl Cluster {
         if listed.is_empty() && agent.details.shared.is_empty() {
             return false;
         }
-        self.selectors.remove_agent(agent);
         let shared = &mut agent.details.shared;
         shared.retain(|volume| listed.lot(volume.lot.pool) == Some(&volume.lot));
         let kept = shared.len();
@@ -241,7 +240,7 @@ impl Cluster {
                 shared.push(SharedVolume { lot: lot.clone(), terms, after_offer: self.serials.offer });
             }
         }
-        self.selectors.add_agent(id, agent);
+        self.selectors.evaluate_agent(id, agent);
         agent.details.shared.len() > kept
     }
 

@@ -63,7 +63,7 @@ impl View<'_> {
                 self.time_until(until)
             );
             findings.push(Finding::new("gathering", text));
-        } else if *self.requests[id].may_hold_from > self.now {
+        } else if *self.requests[id].may_hold_from > self.now && *self.requests[id].may_hold_from != Time::NEVER {
             let pause = self.time_until(*self.requests[id].may_hold_from);
             let text = format!("It did not gather its room in time, and may try again in {pause}.");
             findings.push(Finding::new("gathering_paused", text).remedy("Raise the master's placeholders.timeout."));

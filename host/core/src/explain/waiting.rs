@@ -8,7 +8,7 @@ use super::{Finding, ServingOrder};
 use crate::{Cause, View};
 
 impl View<'_> {
-    pub(super) fn explain_request(&self, id: RequestId, order: &ServingOrder) -> Vec<Finding> {
+    pub(crate) fn explain_request(&self, id: RequestId, order: &ServingOrder) -> Vec<Finding> {
         let verdict = self.verdict_on(id);
         let opening = verdict.map(|it| self.without_vain_advice(self.verdict_finding(it), id));
         let opening = opening.or_else(|| self.why_impossible(id).is_none().then(undecided));

@@ -21,6 +21,7 @@ use crate::{Cluster, Effect, Error, RescindCause};
 impl Cluster {
     /// Adds a framework, or hands an existing one to a new connection. Returns its id.
     pub fn subscribe(&mut self, mut subscription: Subscription) -> Result<Arc<str>, Error> {
+        self.check_not_mirror()?;
         let conditions = subscription.prepare()?;
         let id = subscription.id.clone().unwrap_or_else(|| self.new_framework_id());
         let known = self.frameworks.find(&id);
@@ -136,6 +137,7 @@ impl Cluster {
 
     /// Removes the framework, connected or not. Its tasks are killed, and stay charged to it until they have ended.
     pub fn teardown(&mut self, id: &str) -> Result<(), Error> {
+        self.check_not_mirror()?;
         let is_there =
             |&found: &FrameworkId| found != Frameworks::JOBS && self.frameworks[found].presence != Presence::Removed;
         let found = self.frameworks.find(id).filter(is_there);

@@ -63,7 +63,8 @@ pub(crate) struct Frameworks {
 impl Frameworks {
     pub(crate) const JOBS: FrameworkId = FrameworkId(0);
 
-    pub(crate) fn new() -> Self {
+    /// `mirrored` is the id of a second built-in framework, for the work of another system.
+    pub(crate) fn new(mirrored: Option<&str>) -> Self {
         let mut frameworks = Self {
             all: Arena::default(),
             by_id: FxHashMap::default(),
@@ -72,6 +73,10 @@ impl Frameworks {
             unsaved: Unsaved::default(),
         };
         frameworks.insert(JOBS_FRAMEWORK, Presence::Connected);
+        if let Some(id) = mirrored {
+            let framework = frameworks.insert(id, Presence::Connected);
+            *frameworks.all.edit(framework, |it| &mut it.name) = id.to_owned();
+        }
         frameworks
     }
 

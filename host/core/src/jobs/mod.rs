@@ -168,6 +168,7 @@ impl Cluster {
 
     /// Checks a job, and fills in its role's time limit and the ids of the jobs that it names.
     pub(crate) fn admit_job(&mut self, mut spec: JobSpec) -> Result<(JobSpec, Needs), Error> {
+        self.check_not_mirror()?;
         // A terminal cannot be attached to a second attempt.
         spec.no_requeue |= spec.command.terminal.is_some();
         spec.check()?;

@@ -117,7 +117,7 @@ impl Cluster {
         format!("offer-{}-{}.{}", self.config.instance, self.offers[id].serial, id.0)
     }
 
-    fn find_offer(&self, name: &str) -> Option<OfferId> {
+    pub(crate) fn find_offer(&self, name: &str) -> Option<OfferId> {
         let id = OfferId(name.rsplit_once('.')?.1.parse().ok()?);
         (self.offers.get(id).is_some() && self.offer_name(id) == name).then_some(id)
     }
@@ -167,7 +167,7 @@ impl Cluster {
     }
 
     /// Ends an offer. Its bundle is then charged to nobody, and its task, if it has a request, waits again.
-    fn close_offer(&mut self, id: OfferId, event: OfferEvent) -> Offer {
+    pub(crate) fn close_offer(&mut self, id: OfferId, event: OfferEvent) -> Offer {
         let info = self.offer_info(id);
         self.effects.push(match event.clone() {
             OfferEvent::Rescinded(cause) => Effect::Rescinded { offer: Box::new(info.clone()), cause },

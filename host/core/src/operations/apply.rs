@@ -56,6 +56,7 @@ impl Cluster {
     /// Applies an operator's operation to what is free on an agent, and to no more offers than it needs.
     /// `force` allows a reservation past a limit. Returns the operation's number, and those offers.
     pub fn operate(&mut self, agent: &str, operation: Operation, force: bool) -> Result<(u64, Vec<OfferInfo>), Error> {
+        self.check_not_mirror()?;
         let conversion = operation.conversion()?;
         let id = self.agents_by_id.get(agent).copied().filter(|&id| self.agents[id].is_connected());
         let id = id.ok_or_else(|| Error::Conflict(format!("the agent {agent:?} is not connected")))?;

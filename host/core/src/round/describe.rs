@@ -87,8 +87,7 @@ impl Cluster {
         if topics.contains(Topics::TASKS) {
             let tasks_ids = scope.ids(&self.tasks.live, INFO);
             table(out, Change::Tasks, Rows::of::<headers::Task>(), &tasks_ids, |rows| {
-                for (id, task) in self.tasks.select(&tasks_ids).filter(|(_, task)| task.launch.executor_id().is_none())
-                {
+                for (id, task) in self.tasks.select(&tasks_ids).filter(|(_, task)| task.is_exposed()) {
                     let header = headers::Task {
                         task: id,
                         account: task.account,

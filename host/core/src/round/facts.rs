@@ -107,15 +107,18 @@ impl Cluster {
     pub(super) fn with_facts(&self, changes: Vec<Change>, scope: Scope, topics: Topics) -> Vec<Update> {
         let mut updates: Vec<_> = changes.into_iter().map(Update::Change).collect();
         if topics.contains(Topics::REQUESTS) {
-            // A rule numbers the agents, so any change to those outdates it.
-            let requests =
-                if self.agents.changed(INFO).is_empty() { scope } else { Scope::All }.ids(&self.requests, INFO);
+            // A job's rule numbers the agents, so any change to those outdates it. A mirror has no jobs.
+            let are_rules_current = self.agents.changed(INFO).is_empty() || self.config.mirrored.is_some();
+            let requests = if are_rules_current { scope } else { Scope::All }.ids(&self.requests, INFO);
             updates.extend(
                 self.requests
                     .select(&requests)
                     .filter_map(|(id, _)| self.gang_rule(id))
                     .map(|rule| Update::Rule(Box::new(rule))),
             );
+            let entangled = self.requests.select(&requests).filter(|(_, request)| request.is_entangled);
+            let entangled = Vec::from_iter(entangled.map(|(id, _)| id.0));
+            updates.extend((!entangled.is_empty()).then_some(Update::Entangled(entangled)));
         }
         if topics.intersects(Topics::FACTS) {
             let news = self.news(scope, topics);

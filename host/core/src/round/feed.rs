@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, VecDeque};
 
 use apportion_abi::wire::{Change, Removal, Subject};
-use apportion_abi::{AgentId, Id, IdSet, RequestId, RoleId, Topics, Update};
+use apportion_abi::{AgentId, Id, IdSet, RequestId, RoleId, TaskId, Topics, Update};
 
 use super::facts::Ended;
 use crate::arena::Arena;
@@ -45,6 +45,8 @@ pub(crate) struct Feed {
     pub(crate) loads: IdSet<AgentId>,
     /// Every request that has a full placeholder, and perhaps some that have had one.
     pub(crate) filled: BTreeSet<RequestId>,
+    /// The tasks that policies are to forget, although they still run.
+    pub(crate) shielded: Vec<TaskId>,
     /// When a round is to run even if nothing changes.
     alarm: Option<Time>,
     /// The roles whose past usage is to be described.
@@ -124,7 +126,9 @@ impl Cluster {
         // In order of id, both the host and the policies walk their memory from front to back.
         self.agents.sort_changed(AMOUNTS);
         self.mark_outdated_filters();
-        let removals = self.sources().map(|(subject, source)| (subject, source.take_removals()));
+        let mut removals = self.sources().map(|(subject, source)| (subject, source.take_removals()));
+        let [_, _, (_, removed_tasks), ..] = &mut removals;
+        removed_tasks.extend(self.feed.shielded.drain(..).map(|task| task.0));
         let [.., (_, removed_roles)] = &removals;
         self.update_history(removed_roles);
         self.user_history.observe(self.now);

@@ -82,9 +82,7 @@ impl Cluster {
     /// Takes all of these or none, and returns the number of victims.
     fn preempt(&mut self, request: RequestId, preemptions: &[Preemption]) -> Result<usize, Breach> {
         let is_there = |it: &Preemption, task| {
-            self.tasks
-                .get(TaskId(task))
-                .is_some_and(|task| task.agent.0 == it.agent && task.launch.executor_id().is_none())
+            self.tasks.get(TaskId(task)).is_some_and(|task| task.agent.0 == it.agent && task.is_exposed())
         };
         if !preemptions.iter().all(|it| it.victims.iter().all(|&task| is_there(it, task))) {
             return Err(Breach::UnknownVictim);

@@ -49,11 +49,14 @@ impl Cluster {
     fn start_saving(&mut self, configured: BTreeMap<Role, RoleSettings>, obsolete: Vec<String>) {
         self.saving = Some(Saving { configured, is_header_due: true, deferred_until: self.now, obsolete });
         self.forget_saved(SAVED | SAVED_LATER);
+        self.roles.unsaved.start();
+        self.usage.unsaved.start();
+        if self.config.mirrored.is_some() {
+            return;
+        }
         [&mut self.absentees.unsaved, &mut self.frameworks.unsaved].into_iter().for_each(|it| it.start());
         [&mut self.jobs.unsaved, &mut self.jobs.unsaved_progress].into_iter().for_each(|it| it.start());
         self.jobs.unsaved_reruns.start();
-        self.roles.unsaved.start();
-        self.usage.unsaved.start();
         self.tasks.unsaved.start();
     }
 
@@ -68,7 +71,7 @@ impl Cluster {
         let in_arenas = agents.changed(SAVED).len() + frameworks.all.changed(SAVED).len() + tasks.changed(SAVED).len();
         let by_key = [absentees.unsaved.is_empty(), frameworks.unsaved.is_empty(), roles.unsaved.is_empty()];
         let of_work = [jobs.unsaved_progress.is_empty(), tasks.unsaved.is_empty(), self.usage.unsaved.is_empty()];
-        in_arenas > 0 || by_key.contains(&false) || of_work.contains(&false)
+        (in_arenas > 0 && self.config.mirrored.is_none()) || by_key.contains(&false) || of_work.contains(&false)
     }
 
     /// When [`Cluster::take_writes`] next has something to give. If that is now or earlier, the effects so far
@@ -85,6 +88,10 @@ impl Cluster {
     /// What has changed since the last call. Of two writes to one key, the later one counts.
     pub fn take_writes(&mut self) -> Vec<Write> {
         let (now, mut writes) = (self.now, Vec::new());
+        if self.config.mirrored.is_some() {
+            // The mirrored system keeps its own machines and work.
+            self.forget_saved(SAVED | SAVED_LATER);
+        }
         let is_due = self.next_save().is_some_and(|at| at <= now);
         let Some(saving) = self.saving.as_mut().filter(|_| is_due) else { return writes };
         saving.is_header_due = false;

@@ -40,6 +40,7 @@ impl Cluster {
 
     /// As [`Cluster::kill_task`], with a grace period in place of the task's own.
     pub fn kill_task_with_grace(&mut self, framework: &str, task: &str, grace: Option<Duration>) -> Result<(), Error> {
+        self.check_not_mirror()?;
         let missing = || Error::NotFound(format!("the framework {framework:?} has no live task {task:?}"));
         let framework = &self.frameworks[self.frameworks.find(framework).ok_or_else(missing)?];
         let kill = Kill { grace, evicted_for: None };

@@ -104,6 +104,8 @@ pub(crate) struct Task {
     /// Set once its agent has been told to kill it.
     pub(crate) kill: Tracked<Option<Kill>, { INFO | SAVED }>,
     pub(crate) preemption: Tracked<Option<Box<Preemption>>, INFO>,
+    /// Whether policies are not to know of it, so that it is never preempted.
+    pub(crate) is_shielded: Tracked<bool, INFO>,
     /// Nobody wants it any more. It is counted until it has ended, but its updates go nowhere.
     pub(crate) stray: bool,
     /// The number of the last update from its agent.
@@ -130,18 +132,23 @@ impl TaskInfo {
 }
 
 impl Task {
+    /// Whether policies are told of it, and so may preempt it.
+    pub(crate) fn is_exposed(&self) -> bool {
+        !*self.is_shielded && self.launch.executor_id().is_none()
+    }
+
     pub(crate) fn info(&self) -> TaskInfo {
         let (reason, message) = self.fate().unzip();
         let status = TaskStatus::of(&self.launch, *self.state, message.unwrap_or_default().to_owned());
         self.info_with(&TaskStatus { reason, healthy: *self.healthy, ..status })
     }
 
-    fn info_with(&self, status: &TaskStatus) -> TaskInfo {
+    pub(crate) fn info_with(&self, status: &TaskStatus) -> TaskInfo {
         TaskInfo { is_victim: self.preemption.is_some(), ..TaskInfo::new(self.launch.clone(), status) }
     }
 
     /// Why the cluster is ending it, if it is.
-    fn fate(&self) -> Option<(TaskReason, &str)> {
+    pub(crate) fn fate(&self) -> Option<(TaskReason, &str)> {
         let reason = match *self.kill {
             Some(kill) => kill.evicted_for?,
             None => self.preemption.as_ref().map(|_| TaskReason::Preempted)?,
@@ -227,6 +234,7 @@ impl Cluster {
             healthy: None.into(),
             kill: None.into(),
             preemption: None.into(),
+            is_shielded: false.into(),
             stray,
             sequence: 0,
         };
@@ -254,7 +262,7 @@ impl Cluster {
     }
 
     /// `is_dead` is false if the task is only being given up, and may still be running.
-    fn end_task(&mut self, id: TaskId, status: &TaskStatus, is_dead: bool) {
+    pub(crate) fn end_task(&mut self, id: TaskId, status: &TaskStatus, is_dead: bool) {
         let is_jobs = self.accounts[self.tasks[id].account].framework == Frameworks::JOBS;
         let awaits_confirmation = status.sequence > 0 && self.has_listener(id);
         let moving_to = self.tasks[id].moving_to().cloned();

@@ -114,7 +114,7 @@ impl Cluster {
         }
     }
 
-    fn spare(&mut self, id: TaskId) {
+    pub(crate) fn spare(&mut self, id: TaskId) {
         self.unmark_victim(id);
         self.announce(id, TaskReason::Spared, "it is no longer to be preempted".to_owned());
     }

@@ -42,7 +42,7 @@ impl Tasks {
         self.live.insert(task)
     }
 
-    pub(super) fn set_state(&mut self, id: TaskId, state: TaskState) {
+    pub(crate) fn set_state(&mut self, id: TaskId, state: TaskState) {
         let former = std::mem::replace(self.live.edit(id, |task| &mut task.state), state);
         self.counts.moved(&self.live[id].launch, Some(former), Some(state));
     }

@@ -15,6 +15,7 @@ impl Driver {
         changes: &BTreeMap<String, AttributeChange>,
         by: &str,
     ) -> Result<AgentInfo, Error> {
+        self.cluster.check_not_mirror()?;
         let id = self.cluster.resolve_agent(agent)?;
         let before =
             self.cluster.view().agent(&id).ok_or_else(|| Error::NotFound(format!("there is no agent {id:?}")))?;

@@ -9,7 +9,9 @@ use super::Driver;
 
 impl Driver {
     pub fn explain(&self, question: &Question) -> Result<Explanation, Error> {
-        let mut explanation = self.cluster.view().explain(question, &self.serving_order())?;
+        let of_front_end = self.front_ends.iter().flatten().find_map(|it| it.explain(self, question));
+        let mut explanation =
+            of_front_end.unwrap_or_else(|| self.cluster.view().explain(question, &self.serving_order()))?;
         let may_wait = match &explanation.subject {
             Subject::Job(job) => !job.state.has_ended() && job.waiting > 0,
             Subject::Framework(_) | Subject::Role(_) => true,
@@ -30,7 +32,7 @@ impl Driver {
     }
 
     /// Anybody can call a component `drf`, so only a shipped one is taken at its name.
-    fn serving_order(&self) -> ServingOrder {
+    pub fn serving_order(&self) -> ServingOrder {
         let allocator = self.rounds.manager.in_force(PolicyKind::Allocator);
         match allocator.info().name.as_str() {
             _ if !allocator.code().is_shipped() => ServingOrder::Unknown,

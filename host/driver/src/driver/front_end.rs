@@ -3,7 +3,7 @@
 use std::any::{Any, type_name};
 use std::sync::Arc;
 
-use apportion_core::{AgentSpec, Effect, OfferInfo, RestoreError, Subscription, Time};
+use apportion_core::{AgentSpec, Effect, Error, Explanation, OfferInfo, Question, RestoreError, Subscription, Time};
 use apportion_store::Contents;
 
 use super::Driver;
@@ -27,6 +27,11 @@ pub trait FrontEnd: Any + Send {
 
     /// Why an agent may not register, if it may not. It is then told to stop.
     fn objection_to(&self, _agent: &AgentSpec) -> Option<String> {
+        None
+    }
+
+    /// Explains something that the front end knows better than the cluster does, if that is what is asked about.
+    fn explain(&self, _driver: &Driver, _question: &Question) -> Option<Result<Explanation, Error>> {
         None
     }
 

@@ -42,6 +42,7 @@ impl Drains {
 impl Driver {
     /// `agent` is an id or a host name.
     pub fn maintain(&mut self, agent: &str, change: Maintenance) -> Result<AgentInfo, Error> {
+        self.cluster.check_not_mirror()?;
         let id = self.cluster.resolve_agent(agent)?;
         let before =
             self.cluster.view().agent(&id).ok_or_else(|| Error::NotFound(format!("there is no agent {id:?}")))?;

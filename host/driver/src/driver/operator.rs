@@ -104,6 +104,7 @@ impl Driver {
         id: &str,
         agent: &str,
     ) -> Result<(Arc<str>, Arc<AgentSpec>), Error> {
+        self.cluster.check_not_mirror()?;
         if let Some((framework, agent)) = framework.zip(self.cluster.agent_spec(agent)) {
             check_id(framework).map_err(|error| error.at("framework id"))?;
             check_id(id).map_err(|error| error.at("task id"))?;

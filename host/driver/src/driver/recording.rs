@@ -46,6 +46,8 @@ impl Driver {
 
     pub(super) fn record_effect(&self, effect: &Effect) {
         match effect {
+            // Its front end knows when work really arrived, and records that.
+            _ if self.cluster.config().mirrored.is_some() => {}
             Effect::AgentLost { agent, .. } => self.record(|| Some(Event::AgentLeft { id: agent.to_string() })),
             // An executor may hold nothing, and then makes no difference to a policy.
             Effect::TaskChanged(task) if !task.launch.resources.is_empty() => self.record_task(task),
@@ -69,7 +71,12 @@ impl Driver {
         }
     }
 
-    fn record(&self, event: impl FnOnce() -> Option<Event>) {
+    pub fn is_recording(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    /// Adds to the recording. `event` is called only if there is one.
+    pub fn record(&self, event: impl FnOnce() -> Option<Event>) {
         if let Some(writer) = &self.recording
             && let Some(event) = event()
         {

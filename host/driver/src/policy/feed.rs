@@ -35,6 +35,7 @@ fn bytes(update: &Update) -> usize {
         Update::Rule(rule) => {
             return rule.together.iter().chain(&rule.apart).map(|it| size_of_val(it.as_slice())).sum();
         }
+        Update::Entangled(requests) => return size_of_val(requests.as_slice()),
         Update::Facts(news) => return (news.jobs.len() + news.users.len() + news.endings.len()) * BYTES_PER_RECORD,
     };
     match change {

@@ -68,6 +68,7 @@ fn writing_a_default_as_the_reference_gives_it_changes_nothing() {
         let allows_preemption = std::mem::replace(&mut config.tables.preemption.allow, true);
         let choices = PolicyKind::ALL.map(|kind| config.choice(kind));
         format!("{:?}", (config.core(String::new()), config.watchdog(), limits, choices, allows_preemption, weight))
+            + &format!("{:?}", config.tables.kubernetes)
     };
     for (key, default) in documented() {
         if let Some(default) = default {

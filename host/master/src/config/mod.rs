@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use apportion_access::ServerOptions;
 use apportion_core::{Cluster, PolicyKind, RestoreError, RoleSettings, Time};
 use apportion_driver::policy::{Loader, PolicyConfig, Watchdog};
+use apportion_frontend_kubernetes::{KUBERNETES, Settings};
 use apportion_runtime::{Choice, Code, Plugin, PluginInfo, Runtime};
 use apportion_store::Contents;
 use apportion_types::{Role, printable, read_text_file};
@@ -25,7 +26,7 @@ use toml::de::DeTable;
 use self::pulled::Pulled;
 pub(crate) use self::reload::Reloader;
 use self::schema::Tables;
-use crate::Error;
+use crate::{Error, Kubernetes};
 
 /// A message can quote the file, which may be anything.
 const MAX_CAUSE_CHARS: usize = 1000;
@@ -41,6 +42,7 @@ pub struct Config {
     pub(crate) access: ServerOptions,
     pub(crate) cluster_id: Option<String>,
     pub(crate) adopts: bool,
+    kubernetes: Option<Kubernetes>,
 }
 
 impl Config {
@@ -69,6 +71,15 @@ impl Config {
     /// Whether the store is to take in agents of its cluster that have obeyed an earlier store. That is saved in it.
     pub fn with_adoption(self, adopts: bool) -> Self {
         Self { adopts, ..self }
+    }
+
+    /// Has the master schedule a Kubernetes cluster. It then takes no agents, jobs or frameworks.
+    pub fn with_kubernetes(self, kubernetes: Option<Kubernetes>) -> Self {
+        Self { kubernetes, ..self }
+    }
+
+    pub(crate) fn kubernetes(&self) -> Option<(&Kubernetes, &Settings)> {
+        Some((self.kubernetes.as_ref()?, &self.tables.kubernetes))
     }
 
     fn parse(path: &Path, text: &str) -> Result<Self, Error> {
@@ -137,6 +148,7 @@ impl Config {
             ended_offers_kept: history.offers.map_or(default.ended_offers_kept, NonZeroUsize::get),
             ended_tasks_kept: history.tasks.map_or(default.ended_tasks_kept, NonZeroUsize::get),
             ended_jobs_kept: history.jobs.map_or(default.ended_jobs_kept, NonZeroUsize::get),
+            mirrored: self.kubernetes.as_ref().map(|_| KUBERNETES),
         }
     }
 

@@ -16,8 +16,8 @@ use crate::Error;
 use crate::dispatch::Dispatcher;
 
 /// The tables and keys that are used only at start.
-const NEED_A_RESTART: [&str; 6] =
-    ["allocator", "placer", "reclaimer", "sandbox", "offers.minimum", "jobs.completing_time"];
+const NEED_A_RESTART: [&str; 7] =
+    ["allocator", "placer", "reclaimer", "sandbox", "kubernetes", "offers.minimum", "jobs.completing_time"];
 
 pub(crate) struct Reloader {
     /// A term that is starting holds the lock until it leads, so that no reload falls in between.
@@ -44,6 +44,7 @@ impl Reloader {
         let path = Some(config.path.clone()).filter(|path| !path.as_os_str().is_empty());
         let read = spawn_blocking(|| path.map_or_else(|| Ok(Config::default()), |path| Config::load(&path)));
         let file = read.await.map_err(|_| apportion_driver::Error::Panicked { thread: "loader" })??;
+        let file = file.with_kubernetes(config.kubernetes.clone());
 
         let edited = edited_keys(&config.text, &file.text);
         file.check_needs_no_restart(&edited)?;

@@ -26,6 +26,7 @@ pub(super) struct Tables {
     pub(super) preemption: Preemption,
     pub(super) jobs: Jobs,
     pub(super) history: History,
+    pub(super) kubernetes: apportion_frontend_kubernetes::Settings,
     /// Parents sort before their children.
     pub(super) roles: BTreeMap<Role, RoleSettings>,
     pub(super) users: BTreeMap<String, UserSettings>,

@@ -19,7 +19,7 @@ pub struct Changes {
     pub quota: bool,
     /// Agents that are different in any way.
     pub agents: IdSet<AgentId>,
-    /// Agents that are new, have become active, or have more of some pool in total.
+    /// Agents that are new, have become active, have more of some pool in total, or admit work that they did not.
     pub grown: IdSet<AgentId>,
     /// Agents that have more of something free.
     pub freed: IdSet<AgentId>,

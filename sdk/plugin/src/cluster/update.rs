@@ -163,9 +163,11 @@ impl Cluster {
         let selector = self.selectors.slot(row.id(0)).get_or_insert_default();
         for (index, word) in row.pairs::<u32>() {
             let added = word as u64 & !std::mem::replace(selector.word_mut(index as usize), word as u64);
-            // An agent that has gained a volume has room for work that it ruled out before.
+            // An agent that a selector takes in has room for work that it ruled out before.
             if is_known && added != 0 {
-                changes.freed.extend((0..64).filter(|bit| added >> bit & 1 == 1).map(|bit| AgentId(index * 64 + bit)));
+                let agents = (0..64).filter(|bit| added >> bit & 1 == 1).map(|bit| AgentId(index * 64 + bit));
+                changes.grown.extend(agents.clone());
+                changes.freed.extend(agents);
             }
         }
     }

@@ -31,6 +31,8 @@ pub enum RestoreError {
     Newer { found: u32 },
     #[error("its record {key:?} is damaged: {cause}")]
     Damaged { key: String, cause: String },
+    #[error("it holds agents or work of its own, which a scheduler for {of} cannot have")]
+    NotAMirror { of: &'static str },
     /// What the config now says about this role does not fit with what operators have set.
     #[error("{cause}")]
     Role { role: Role, cause: Error },
@@ -127,6 +129,11 @@ impl Cluster {
         let mut contents = Contents::default();
         for (key, value) in records {
             contents.add(key, value).map_err(|cause| RestoreError::damaged(key, cause))?;
+        }
+
+        let has_own_work = !(contents.agents.is_empty() && contents.jobs.is_empty() && contents.frameworks.is_empty());
+        if let Some(mirrored) = config.mirrored.filter(|_| has_own_work) {
+            return Err(RestoreError::NotAMirror { of: mirrored.framework });
         }
 
         let mut cluster = Self::new(config, now).map_err(RestoreError::Config)?;

@@ -1,0 +1,229 @@
+//! Bindings, evictions and pods' conditions, on their way to the API server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apportion_driver::Handle;
+use apportion_kubernetes::Pod;
+use futures_util::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::core::{Request, Status};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::{causes, tell};
+
+/// Requests at a time. More would only queue in the API server.
+const MAX_ORDERS_IN_FLIGHT: usize = 64;
+const MAX_REPORTS_IN_FLIGHT: usize = 4;
+const MAX_QUEUED_REPORTS: usize = 256;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// The scheduler's end. There is at most one order for each pod, so their queue needs no bound of its own.
+pub(crate) struct Writer {
+    orders: mpsc::UnboundedSender<Order>,
+    reports: mpsc::Sender<Report>,
+}
+
+enum Order {
+    Bind { pod: Arc<Pod>, node: Arc<str> },
+    Evict(Eviction),
+}
+
+pub(crate) struct Eviction {
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) message: String,
+}
+
+/// Why a pod waits.
+pub(crate) struct Report {
+    pub(crate) pod: Arc<Pod>,
+    /// The pod's version. If it has changed since, it may be bound, and must not be called unscheduled.
+    pub(crate) version: String,
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+    pub(crate) nominated: Option<Arc<str>>,
+}
+
+impl Writer {
+    /// It is tried until the API server gives an answer. A refusal goes to the scheduler.
+    pub(crate) fn bind(&self, pod: Arc<Pod>, node: Arc<str>) {
+        let _ = self.orders.send(Order::Bind { pod, node });
+    }
+
+    /// It is tried until the API server gives an answer. A refusal goes to the scheduler.
+    pub(crate) fn evict(&self, eviction: Eviction) {
+        let _ = self.orders.send(Order::Evict(eviction));
+    }
+
+    /// It is tried once. Returns false if too many are waiting.
+    pub(crate) fn report(&self, report: Report) -> bool {
+        self.reports.try_send(report).is_ok()
+    }
+}
+
+/// A writer, and the work that carries out its writes. Dropping that work ends them all.
+pub(super) fn start(client: Client, driver: Handle) -> (Writer, impl Future<Output = ()>) {
+    let ((orders, mut queued_orders), (reports, mut queued_reports)) =
+        (mpsc::unbounded_channel(), mpsc::channel(MAX_QUEUED_REPORTS));
+    let writing = async move {
+        let server = Server { client, driver, slots: Semaphore::new(MAX_ORDERS_IN_FLIGHT) };
+        let orders = stream::poll_fn(|context| queued_orders.poll_recv(context));
+        let reports = stream::poll_fn(|context| queued_reports.poll_recv(context));
+        // An order that pauses between tries holds no slot, so those that keep failing cannot stall the rest.
+        let orders = orders.for_each_concurrent(None, |order| server.carry_out(order));
+        tokio::join!(orders, reports.for_each_concurrent(MAX_REPORTS_IN_FLIGHT, |report| server.report(report)));
+    };
+    (Writer { orders, reports }, writing)
+}
+
+struct Server {
+    client: Client,
+    driver: Handle,
+    slots: Semaphore,
+}
+
+enum Failure {
+    /// The pod is gone, or is not as we knew it. The watch will say what has become of it.
+    Overtaken,
+    Refused(String),
+    /// It may or may not have been done. The duration is how long the server has asked us to wait.
+    Unknown(String, Duration),
+}
+
+impl Failure {
+    fn of(error: &kube::Error) -> Self {
+        let kube::Error::Api(status) = error else { return Self::Unknown(causes(error), Duration::ZERO) };
+        let Status { code, message, details, .. } = &**status;
+        let is_for_budget = details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == "DisruptionBudget");
+        match code {
+            404 | 409 => Self::Overtaken,
+            401 | 408 | 429 | 500.. if !is_for_budget => {
+                let seconds = details.as_ref().map_or(0, |details| details.retry_after_seconds);
+                Self::Unknown(message.clone(), Duration::from_secs(seconds.into()))
+            }
+            _ => Self::Refused(message.clone()),
+        }
+    }
+}
+
+impl Server {
+    async fn carry_out(&self, order: Order) {
+        match order {
+            Order::Bind { pod, node } => {
+                let metadata = json!({ "name": &*pod.name, "uid": &*pod.uid });
+                let binding = || json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": { "kind": "Node", "name": &*node } });
+                if let Err(Failure::Refused(cause)) = self.insist(&pod, "binding", binding).await {
+                    let _ = tell(&self.driver, move |it, driver| it.binding_refused(driver, &pod.uid, &cause)).await;
+                }
+            }
+            Order::Evict(eviction) => Box::pin(self.evict(eviction)).await,
+        }
+    }
+
+    /// The eviction API, unlike a deletion, holds to disruption budgets even where our view of them is stale.
+    async fn evict(&self, Eviction { pod, message }: Eviction) {
+        let eviction = || {
+            let (metadata, options) = (json!({ "name": &*pod.name }), json!({ "preconditions": { "uid": &*pod.uid } }));
+            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options })
+        };
+        match self.insist(&pod, "eviction", eviction).await {
+            Ok(()) => {
+                // The server has set this condition already, with a reason that does not say who wanted it.
+                let reason = "PreemptionByScheduler";
+                let condition =
+                    json!({ "type": "DisruptionTarget", "status": "True", "reason": reason, "message": message });
+                self.patch_status(&pod, json!({ "uid": &*pod.uid }), json!({ "conditions": [condition] })).await;
+                self.post_event(&pod, "Normal", "Preempted", &message).await;
+            }
+            Err(Failure::Refused(cause)) => {
+                let _ = tell(&self.driver, move |it, driver| it.eviction_refused(driver, &pod.uid, &cause)).await;
+            }
+            Err(_) => {}
+        }
+    }
+
+    async fn report(&self, Report { pod, version, reason, message, nominated }: Report) {
+        // Bindings go first.
+        drop(self.slots.acquire().await);
+        let mut condition = json!({ "type": "PodScheduled", "status": "False", "reason": reason, "message": message });
+        let has_new_reason = pod.unscheduled.as_ref().is_none_or(|(former, _)| former != reason);
+        if has_new_reason {
+            condition["lastTransitionTime"] = now().into();
+        }
+        let status = json!({ "conditions": [condition], "nominatedNodeName": nominated.as_deref() });
+        if self.patch_status(&pod, json!({ "resourceVersion": version }), status).await && has_new_reason {
+            self.post_event(&pod, "Warning", "FailedScheduling", &message).await;
+        }
+    }
+
+    /// Posts to one of a pod's subresources until the outcome is known.
+    async fn insist(&self, pod: &Pod, subresource: &str, body: impl Fn() -> Value) -> Result<(), Failure> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let slot = self.slots.acquire().await;
+            let request = pods(pod).create_subresource(subresource, &pod.name, &PostParams::default(), bytes(&body()));
+            // Thousands of these may wait for a slot, and each stays small until it has one.
+            let outcome = Box::pin(self.send(request)).await;
+            drop(slot);
+            let Err(Failure::Unknown(cause, asked)) = outcome else { return outcome };
+            if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
+                warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "the {subresource} keeps failing");
+            }
+            sleep(pause.max(asked)).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Returns whether it was done. `metadata` holds the preconditions.
+    async fn patch_status(&self, pod: &Pod, metadata: Value, status: Value) -> bool {
+        let patch = Patch::Strategic(json!({ "metadata": metadata, "status": status }));
+        let outcome =
+            self.send(pods(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &patch)).await;
+        if let Err(Failure::Refused(cause)) = &outcome {
+            warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "cannot write the pod's condition");
+        }
+        outcome.is_ok()
+    }
+
+    async fn post_event(&self, pod: &Pod, kind: &str, reason: &str, message: &str) {
+        let (namespace, name, now) = (&*pod.namespace, &*pod.name, now());
+        let event = json!({
+            "metadata": { "generateName": format!("{name:.200}-") },
+            "involvedObject": { "apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": &*pod.uid },
+            "source": { "component": pod.scheduler },
+            "type": kind, "reason": reason, "message": message,
+            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        });
+        let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
+        if let Err(Failure::Refused(cause)) = self.send(events.create(&PostParams::default(), bytes(&event))).await {
+            debug!(namespace, pod = name, cause, "cannot write an event");
+        }
+    }
+
+    async fn send(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> Result<(), Failure> {
+        let request = request.map_err(|error| Failure::Refused(error.to_string()))?;
+        match timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
+            Ok(answer) => answer.map(drop).map_err(|error| Failure::of(&error)),
+            Err(_) => Err(Failure::Unknown("the API server does not answer".to_owned(), Duration::ZERO)),
+        }
+    }
+}
+
+fn pods(pod: &Pod) -> Request {
+    Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace))
+}
+
+fn bytes(body: &Value) -> Vec<u8> {
+    body.to_string().into_bytes()
+}
+
+fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}
