@@ -19,5 +19,7 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 22
+      # The tests of the Kubernetes front end get their servers from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
       - run: apt-get update && apt-get install --yes python3-venv
       - run: .ci/run

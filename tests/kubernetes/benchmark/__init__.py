@@ -1,0 +1,1 @@
+"""Measures Apportion beside kube-scheduler."""

@@ -1,0 +1,1 @@
+"""Makes up clusters, and has kube-scheduler judge the placements in them."""
