@@ -13,6 +13,7 @@ mod facts;
 mod fairshare;
 mod fifo;
 mod following;
+mod footprint;
 mod gangs;
 mod guarantees;
 mod history;

@@ -32,6 +32,8 @@ pub struct Config {
     /// How often a job's task runs again after dying with its machine, since it may be what brings machines down.
     pub max_requeues: u32,
     pub job_rules: JobRules,
+    /// How many bytes of memory a policy may have. Work that the default policies could not carry in that is refused.
+    pub policy_memory: usize,
     /// How many ended offers are remembered, to say what became of them.
     pub ended_offers_kept: usize,
     /// How many ended tasks are remembered for listing.
@@ -58,6 +60,7 @@ impl Default for Config {
             job_completing_time: Duration::from_secs(5),
             max_requeues: 5,
             job_rules: JobRules::default(),
+            policy_memory: usize::MAX,
             ended_offers_kept: 10_000,
             ended_tasks_kept: 10_000,
             ended_jobs_kept: 1000,

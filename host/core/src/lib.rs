@@ -22,6 +22,7 @@ mod effect;
 mod error;
 mod explain;
 mod filters;
+mod footprint;
 mod frameworks;
 mod jobs;
 mod ledger;

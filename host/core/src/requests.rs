@@ -147,6 +147,7 @@ impl Cluster {
             return Err(Error::Conflict(format!("the request {id:?} is still being served")));
         }
         Demand::check_count(demand.count)?;
+        self.check_footprint([], self.frameworks[framework].requests.len() + 1)?;
         let (needs, id) = (self.needs_of(demand)?, Arc::<str>::from(id));
         let (priority, estimate) = (demand.priority, demand.estimate.unwrap_or_default());
         let origin = Origin { serial: self.next_arrival(), priority, estimate, gang: demand.gang };

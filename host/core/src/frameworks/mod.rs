@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 pub use self::registry::JOBS_FRAMEWORK;
 pub(crate) use self::registry::{Framework, FrameworkId, Frameworks, Presence};
+use self::subscription::MAX_ROLES;
 pub use self::subscription::Subscription;
 use crate::arena::sorted;
 use crate::cluster::Timer;
@@ -20,7 +21,20 @@ use crate::{Cluster, Effect, Error, RescindCause};
 
 impl Cluster {
     /// Adds a framework, or hands an existing one to a new connection. Returns its id.
-    pub fn subscribe(&mut self, mut subscription: Subscription) -> Result<Arc<str>, Error> {
+    pub fn subscribe(&mut self, subscription: Subscription) -> Result<Arc<str>, Error> {
+        self.check_room_for_roles(&subscription)?;
+        self.enlist(subscription)
+    }
+
+    /// A framework that comes back in the roles that it had is never refused.
+    fn check_room_for_roles(&self, subscription: &Subscription) -> Result<(), Error> {
+        let known = subscription.id.as_deref().and_then(|id| self.frameworks.find(id));
+        let is_new = |role| known.and_then(|framework| self.find_account(framework, role)).is_none();
+        let roles = &subscription.roles[..subscription.roles.len().min(MAX_ROLES)];
+        if roles.iter().any(is_new) { self.check_footprint(roles, roles.len()) } else { Ok(()) }
+    }
+
+    fn enlist(&mut self, mut subscription: Subscription) -> Result<Arc<str>, Error> {
         self.check_not_mirror()?;
         let conditions = subscription.prepare()?;
         let id = subscription.id.clone().unwrap_or_else(|| self.new_framework_id());
@@ -42,7 +56,7 @@ impl Cluster {
     /// long as one that is known only from its tasks, if that is longer than its own failover time.
     pub(crate) fn await_framework(&mut self, subscription: Subscription) -> Result<(), Error> {
         let until = self.now + subscription.failover.max(self.config.unclaimed_task_timeout);
-        let id = self.subscribe(subscription)?;
+        let id = self.enlist(subscription)?;
         self.deactivate(self.frameworks.caller(&id)?, Presence::Away { until });
         Ok(())
     }
@@ -63,6 +77,7 @@ impl Cluster {
     /// requests in the roles that it keeps.
     pub fn update_subscription(&mut self, mut subscription: Subscription) -> Result<(), Error> {
         let framework = self.frameworks.caller(subscription.id.as_deref().unwrap_or_default())?;
+        self.check_room_for_roles(&subscription)?;
         let conditions = subscription.prepare()?;
         self.apply_subscription(framework, subscription, conditions);
         Ok(())

@@ -10,7 +10,7 @@ use super::JOBS_FRAMEWORK;
 use crate::selectors::Conditions;
 use crate::{AgentTest, Error};
 
-const MAX_ROLES: usize = 10_000;
+pub(super) const MAX_ROLES: usize = 10_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Subscription {

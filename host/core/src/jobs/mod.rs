@@ -175,6 +175,7 @@ impl Cluster {
         let rules = &self.config.job_rules;
         rules.check_priority(&spec, spec.demand.priority)?;
         rules.check_load(&self.jobs.load, &spec)?;
+        self.check_footprint([&spec.demand.role], self.jobs.load.jobs_of(&spec.owner) + 1)?;
         rules.check_grace(&spec)?;
         if let Some(limit) = spec.command.time_limit {
             rules.check_time(&spec.demand.role, limit)?;

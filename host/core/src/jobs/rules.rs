@@ -46,6 +46,7 @@ pub(crate) struct Load {
     /// With the size of their commands.
     by_owner: FxHashMap<Arc<str>, (u32, usize)>,
     by_role: FxHashMap<Role, u32>,
+    total: usize,
 }
 
 fn path(role: &Role) -> impl Iterator<Item = Role> {
@@ -148,13 +149,23 @@ impl JobRules {
 }
 
 impl Load {
+    pub(crate) fn total(&self) -> usize {
+        self.total
+    }
+
+    pub(super) fn jobs_of(&self, owner: &str) -> usize {
+        self.by_owner.get(owner).map_or(0, |&(jobs, _)| jobs as usize)
+    }
+
     pub(super) fn add(&mut self, job: &JobSpec) {
+        self.total += 1;
         let (jobs, bytes) = self.by_owner.entry(job.owner.clone()).or_default();
         (*jobs, *bytes) = (*jobs + 1, *bytes + job.command.size());
         path(&job.demand.role).for_each(|role| *self.by_role.entry(role).or_default() += 1);
     }
 
     pub(super) fn remove(&mut self, job: &JobSpec) {
+        self.total -= 1;
         match self.by_owner.get_mut(&job.owner) {
             Some((jobs @ 2.., bytes)) => (*jobs, *bytes) = (*jobs - 1, *bytes - job.command.size()),
             _ => drop(self.by_owner.remove(&job.owner)),

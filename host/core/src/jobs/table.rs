@@ -20,7 +20,7 @@ pub(crate) struct Jobs {
     by_serial: BTreeMap<u64, Job>,
     by_name: BTreeSet<(Arc<str>, u64)>,
     ended: Recent<u64>,
-    pub(super) load: Load,
+    pub(crate) load: Load,
     /// Jobs that have been submitted, edited or forgotten, or whose progress may have changed.
     pub(crate) unsaved: Unsaved<u64>,
     pub(crate) unsaved_progress: Unsaved<u64>,

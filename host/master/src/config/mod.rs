@@ -145,6 +145,7 @@ impl Config {
             job_completing_time: jobs.completing_time.unwrap_or(default.job_completing_time),
             max_requeues: jobs.max_requeues.unwrap_or(default.max_requeues),
             job_rules: self.tables.job_rules(),
+            policy_memory: (self.tables.sandbox.memory_mib as usize) << 20,
             ended_offers_kept: history.offers.map_or(default.ended_offers_kept, NonZeroUsize::get),
             ended_tasks_kept: history.tasks.map_or(default.ended_tasks_kept, NonZeroUsize::get),
             ended_jobs_kept: history.jobs.map_or(default.ended_jobs_kept, NonZeroUsize::get),
