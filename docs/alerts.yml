@@ -1,4 +1,4 @@
-# Example alert rules for Prometheus. They are for one cluster, scraped under the job names in metrics.md.
+# Example alert rules for Prometheus. They are for one cluster, scraped under the job names in production.md.
 groups:
   - name: apportion-master
     rules:
