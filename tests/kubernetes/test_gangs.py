@@ -1,9 +1,11 @@
 """Gangs start whole or not at all, by each convention."""
 
+import time
+
 from rig.admission import refusing_to_bind
 from rig.case import ClusterTest
 from rig.gangs import define_pod_groups, pod_group, pod_group_members, yunikorn_members
-from rig.objects import HOSTNAME, apart, node, pod, required
+from rig.objects import HOSTNAME, ZONE, apart, node, pod, required
 from rig.pods import key_of, node_of
 
 
@@ -42,6 +44,42 @@ class AnyConvention:
         self.api.create(node("n1", cpu=5), node("n2", cpu=5), leader, *workers)
         self.start_master()
         self.assertEqual(len(set(self.bound(leader, *workers))), 1)
+
+    def test_members_that_must_share_a_zone_find_the_one_that_holds_them(self):
+        together = required([{"labelSelector": {"matchLabels": {"gang": "job"}}, "topologyKey": ZONE}])
+        members = self.gang("job", [2, 2, 2], affinity={"podAffinity": together})
+        zones = {"a1": "a", "b1": "b", "b2": "b", "c1": "c", "c2": "c", "c3": "c"}
+        self.api.create(*(node(name, cpu=2, labels={ZONE: zone}) for name, zone in zones.items()), *members)
+        master = self.start_master()
+        self.assertCountEqual(self.bound(*members), ["c1", "c2", "c3"])
+        self.assert_books_right(master)
+
+    def test_pods_of_an_earlier_run_do_not_count(self):
+        earlier = self.gang("job", [1, 1])
+        self.api.create(node("n1"), *earlier)
+        self.start_master()
+        self.bound(*earlier)
+        self.finish(*earlier)
+        # The API server's times are in whole seconds.
+        time.sleep(1.1)
+
+        first, second = (
+            each | {"metadata": each["metadata"] | {"name": f"again-{n}"}} for n, each in enumerate(earlier)
+        )
+        self.api.create(first)
+        self.waits(first, "WaitingForGang")
+        self.api.create(second)
+        self.bound(first, second)
+
+    def test_only_the_gangs_that_a_limit_lets_start_ask_for_nodes(self):
+        # Pods that were made in the same second are listed by name.
+        within, beyond = self.gang("first", [2, 2]), self.gang("second", [2, 2])
+        self.api.create(node("n1", cpu=1), *within, *beyond)
+        self.start_master('roles.alpha.limit = "cpus:6"')
+        for member in within:
+            self.waits(member, "Unschedulable")
+        for member in beyond:
+            self.waits(member, "OverQuota")
 
     def test_a_gang_that_does_not_fit_takes_nothing(self):
         members, small = self.gang("job", [3, 3, 3]), pod("small", cpu=2)

@@ -41,6 +41,22 @@ class Preemption(ClusterTest):
         self.api.create(large, small)
         self.assert_evicts_nobody(large)
 
+    def test_a_node_that_is_tainted_while_a_gang_holds_it_is_not_used(self):
+        borrower = pod("borrower", cpu=2)
+        self.api.create(node("n2", cpu=2), borrower)
+        self.start_master(CONFIG)
+        self.start(borrower)
+        large, small = yunikorn_members("job", [3, 2], namespace="beta")
+        self.api.create(node("n1", cpu=3), large, small)
+        victim = self.victim()
+
+        self.api.patch(node("n1"), {"spec": {"taints": [{"key": "broken", "effect": "NoSchedule"}]}})
+        self.assert_stays_pending(large, small)
+        self.api.delete(victim)
+        self.assert_stays_pending(large, small)
+        self.api.patch(node("n1"), {"spec": {"taints": []}})
+        self.assertEqual(self.bound(large, small), ["n1", "n2"])
+
     def test_room_is_taken_back_and_kept_for_the_nominated_pod(self):
         borrowers = [pod("one", cpu=2), pod("two", cpu=2)]
         owner, opportunist = pod("owner", cpu=2, namespace="beta"), pod("opportunist", cpu=2)

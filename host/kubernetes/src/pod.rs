@@ -42,6 +42,8 @@ pub struct Pod {
     pub may_preempt: bool,
     /// Whether it is a DaemonSet's pod, a mirror pod, or of a `system-*-critical` priority class.
     pub is_critical: bool,
+    /// The object that has made the pod, such as a Job.
+    pub controller: Option<Uid>,
     /// When the pod was created, in milliseconds since 1970.
     pub created_ms: i64,
     /// When `PodScheduled` became true.
@@ -147,6 +149,8 @@ impl From<api::Pod> for Pod {
                     spec.priority_class_name.as_deref(),
                     Some("system-cluster-critical" | "system-node-critical")
                 ),
+            controller: (metadata.owner_references.into_iter().flatten())
+                .find_map(|owner| (owner.controller == Some(true)).then(|| owner.uid.into())),
             created_ms: metadata.creation_timestamp.as_ref().map_or(0, milliseconds),
             bound_ms: bound.and_then(|condition| condition.last_transition_time.as_ref()).map(milliseconds),
             deadline: spec.active_deadline_seconds.map(seconds),

@@ -93,6 +93,8 @@ enum Failure {
     /// The pod is gone, or is not as we knew it. The watch will say what has become of it.
     Overtaken,
     Refused(String),
+    /// The server has an internal error, which a broken admission webhook causes for as long as it is broken.
+    Broken(String),
     /// It may or may not have been done. The duration is how long the server has asked us to wait.
     Unknown(String, Duration),
 }
@@ -104,7 +106,8 @@ impl Failure {
         let is_for_budget = details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == "DisruptionBudget");
         match code {
             404 | 409 => Self::Overtaken,
-            401 | 408 | 429 | 500.. if !is_for_budget => {
+            500 => Self::Broken(message.clone()),
+            401 | 408 | 429 | 501.. if !is_for_budget => {
                 let seconds = details.as_ref().map_or(0, |details| details.retry_after_seconds);
                 Self::Unknown(message.clone(), Duration::from_secs(seconds.into()))
             }
@@ -163,7 +166,8 @@ impl Server {
         }
     }
 
-    /// Posts to one of a pod's subresources until the outcome is known.
+    /// Posts to one of a pod's subresources until the outcome is known. An internal error that lasts is a refusal, so
+    /// that no decision is carried out long after it was made.
     async fn insist(&self, pod: &Pod, subresource: &str, body: impl Fn() -> Value) -> Result<(), Failure> {
         let mut pause = FIRST_PAUSE;
         loop {
@@ -172,7 +176,12 @@ impl Server {
             // Thousands of these may wait for a slot, and each stays small until it has one.
             let outcome = Box::pin(self.send(request)).await;
             drop(slot);
-            let Err(Failure::Unknown(cause, asked)) = outcome else { return outcome };
+            let (cause, asked) = match outcome {
+                Err(Failure::Broken(cause)) if pause == LONGEST_PAUSE => return Err(Failure::Refused(cause)),
+                Err(Failure::Broken(cause)) => (cause, Duration::ZERO),
+                Err(Failure::Unknown(cause, asked)) => (cause, asked),
+                known => return known,
+            };
             if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
                 warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "the {subresource} keeps failing");
             }

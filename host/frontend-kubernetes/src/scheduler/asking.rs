@@ -74,16 +74,19 @@ impl Scheduler {
             gang: ask.pods.len() > 1,
             ..Demand::default()
         };
+        // A gang that keeps out of dead ends has a screen of its own, for the moment that its attempt lasts.
+        let dead_ends = ask.gang.as_ref().map(|key| &self.gangs[key].search.dead_ends).filter(|it| !it.is_empty());
         let demand = MirroredDemand {
             demand,
-            screen: Screen(ask.terms.class.0),
+            screen: Screen(if dead_ends.is_some() { u64::MAX - arrival } else { ask.terms.class.0 }),
             arrival: *arrival,
             arrived_at: Time::from_millis(pod.created_ms).min(driver.cluster.now()),
             is_entangled: has_sequel || pod.is_entangled(),
-            may_hold: pod.may_preempt,
+            may_hold: pod.may_preempt && dead_ends.is_none(),
         };
-        let (id, allowed) =
-            (name.clone(), self.placement.allowed(ask.terms.class).filter_map(|it| self.nodes.agent(it)));
+        let allowed =
+            self.placement.allowed(ask.terms.class).filter(|node| dead_ends.is_none_or(|it| !it.contains(node)));
+        let (id, allowed) = (name.clone(), allowed.filter_map(|node| self.nodes.agent(node)));
         if let Err(error) = driver.cluster.mirror_demand(id.clone(), demand, allowed) {
             self.withdraw(driver, &id);
             let obstacle = Obstacle { reason: "Unsupported", message: format!("It cannot be counted: {error}.") };
@@ -104,7 +107,7 @@ impl Scheduler {
     pub(super) fn stop_asking_for(&mut self, driver: &mut Driver, uid: &Uid) {
         let Entry { name, gang, .. } = &self.pods[uid];
         let name = name.clone();
-        if let Some(key) = gang.clone().filter(|key| self.gangs[key].counts_on(uid)) {
+        if let Some(key) = gang.clone().filter(|key| self.gangs[key].search.counts_on(uid)) {
             self.abandon_attempt(driver, &key);
         }
         self.withdraw(driver, &name);

@@ -4,6 +4,7 @@
 //! [`Scheduler::settle`] then works out what the cluster should hold and be asked for, before any round begins.
 
 mod asking;
+mod attempts;
 mod explain;
 mod gangs;
 mod nodes;

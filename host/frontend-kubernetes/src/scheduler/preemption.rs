@@ -137,9 +137,8 @@ impl Scheduler {
     pub(crate) fn eviction_refused(&mut self, driver: &mut Driver, uid: &Uid, cause: &str) {
         let Some(entry) = self.pods.get(uid) else { return };
         warn!(pod = &*entry.name, cause, "eviction refused");
-        let is_missing = |member: &Entry| member.pod.is_terminating || member.waiting().is_some();
         // What is left of a gang is of no use, so it goes as soon as it may.
-        if entry.gang.as_ref().is_some_and(|key| self.members_of(key).any(is_missing)) {
+        if entry.gang.as_ref().is_some_and(|key| self.is_below_minimum(key)) {
             let retry = Timer::Evict(uid.clone(), "the rest of its gang has been evicted".to_owned());
             self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, retry));
         } else {

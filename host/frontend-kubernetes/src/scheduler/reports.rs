@@ -104,8 +104,9 @@ impl Scheduler {
     fn look_at(&mut self, driver: &Driver, uid: &Uid, surveys: &mut Surveys) -> bool {
         let (entry, now) = (&self.pods[uid], driver.cluster.now());
         let ask = self.ask_of(entry);
-        let nominated =
-            ask.and_then(|id| driver.cluster.view().standing(id).preempting_on).filter(|_| entry.gang.is_none());
+        // Of a gang's members, the one that is next to get an offer stands for all.
+        let own_ask = ask.filter(|id| self.asks[*id].pods.last() == Some(uid));
+        let nominated = own_ask.and_then(|id| driver.cluster.view().standing(id).preempting_on);
         let obstacle = self.obstacle_of(driver, entry).or_else(|| Some(self.diagnose_ask(driver, ask?, surveys)));
         let Some(Obstacle { reason, message }) = obstacle.map(|obstacle| self.under_limits(driver, uid, obstacle))
         else {
@@ -130,18 +131,22 @@ impl Scheduler {
         if ![UNSCHEDULABLE, WAITING_FOR_TURN].contains(&obstacle.reason) {
             return obstacle;
         }
-        let entry = &self.pods[uid];
-        let (role, size) = (self.settings.charged_role(&entry.pod), entry.pod.size.clone());
-        let of_gang = entry.gang.as_ref().and_then(|key| self.size_to_start(key, driver.cluster.now()));
-        for (limited, left) in driver.cluster.view().left_under_limits(&role) {
-            // A gang's size has its members in it, some of which may have been admitted already.
-            let needed = of_gang.clone().unwrap_or_else(|| {
-                let mut sum = self.reports.admitted.get(&limited).cloned().unwrap_or_default();
-                sum.add(&size);
-                sum
-            });
-            let (needed, own) =
-                (self.settings.quantities(&needed), self.settings.quantities(of_gang.as_ref().unwrap_or(&size)));
+        let role = self.settings.charged_role(&self.pods[uid].pod);
+        let limits = Vec::from_iter(driver.cluster.view().left_under_limits(&role));
+        if limits.is_empty() {
+            return obstacle;
+        }
+        // The members of a gang are admitted together or not at all.
+        let of_gang = self.pods[uid].gang.as_ref().map(|key| self.members_to_start(key, driver.cluster.now()));
+        let mut newcomers = of_gang.filter(|members| members.contains(uid)).unwrap_or_else(|| [uid.clone()].into());
+        newcomers.retain(|uid| self.pods[uid].waiting().is_some_and(|it| it.reported.admitted.is_none()));
+        let mut size = Size::default();
+        newcomers.iter().for_each(|uid| size.add(&self.pods[uid].pod.size));
+
+        for (limited, left) in limits {
+            let mut needed = self.reports.admitted.get(&limited).cloned().unwrap_or_default();
+            needed.add(&size);
+            let (needed, own) = (self.settings.quantities(&needed), self.settings.quantities(&size));
             if let Some((resource, _)) =
                 left.iter().find(|&(name, left)| own.get(name).is_some() && needed.get(name) > Some(left))
             {
@@ -152,10 +157,11 @@ impl Scheduler {
             }
         }
         path(&role).for_each(|role| self.reports.admitted.entry(role).or_default().add(&size));
-        self.entry_mut(uid)
-            .waiting_mut()
-            .into_iter()
-            .for_each(|it| it.reported.admitted = Some((role.clone(), size.clone())));
+        for uid in &newcomers {
+            let entry = self.entry_mut(uid);
+            let admitted = (role.clone(), entry.pod.size.clone());
+            entry.waiting_mut().into_iter().for_each(|waiting| waiting.reported.admitted = Some(admitted.clone()));
+        }
         obstacle
     }
 }
