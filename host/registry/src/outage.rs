@@ -4,7 +4,10 @@ use std::fmt;
 
 use anyhow::Error;
 use oci_client::errors::{OciDistributionError, OciEnvelope, OciErrorCode};
-use serde_json::Value;
+
+/// What token services, and the gateways in front of them, say with the statuses 429 and 5xx.
+const WORDS_OF_OUTAGES: [&str; 6] =
+    ["toomanyrequests", "too many requests", "internal server error", "gateway", "unavailable", "upstream"];
 
 /// A failure that a later attempt may not meet.
 #[derive(Debug)]
@@ -23,12 +26,12 @@ pub fn is_outage(error: &Error) -> bool {
     match error.downcast_ref() {
         Some(RequestError(_) | ServerError { code: 408 | 429 | 500.., .. }) => true,
         Some(RegistryError { envelope, .. }) => asks_for_patience(envelope),
-        // The client drops the status of a token service's answer. Those services refuse in JSON, and the gateways in
-        // front of them fail in text or HTML.
-        Some(AuthenticationFailure(body)) => match serde_json::from_str::<Value>(body) {
-            Ok(json) => serde_json::from_value(json).is_ok_and(|envelope| asks_for_patience(&envelope)),
-            Err(_) => !body.to_lowercase().contains("unauthorized"),
-        },
+        // The client drops the status of a token service's answer, so only its words can tell. In doubt it is a refusal,
+        // since sending a wrong password again and again can lock its user out.
+        Some(AuthenticationFailure(body)) => {
+            let body = body.to_lowercase();
+            WORDS_OF_OUTAGES.iter().any(|words| body.contains(words))
+        }
         _ => error.is::<Outage>(),
     }
 }

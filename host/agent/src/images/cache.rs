@@ -17,7 +17,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use apportion_execution::Variables;
 use apportion_execution::container::IMAGE;
@@ -51,6 +51,15 @@ pub(super) struct Description {
     pub(super) working_dir: Option<PathBuf>,
 }
 
+/// The last pull of an image, if it failed. Those who were waiting for it share its fate, and do not each repeat it.
+pub(super) struct FailedPull {
+    pub(super) at: Instant,
+    /// Somebody else's credentials may do better.
+    pub(super) puller: String,
+    pub(super) cause: String,
+    pub(super) is_trouble: bool,
+}
+
 /// Its methods may block.
 pub(super) struct Cache {
     images: PathBuf,
@@ -59,7 +68,7 @@ pub(super) struct Cache {
     /// Keeps an image from being evicted just as it is claimed.
     claiming: Mutex<()>,
     /// By key, so that of the tasks which need one image, one pulls it and the others wait.
-    turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
+    turns: Mutex<HashMap<String, Weak<Turn<Option<FailedPull>>>>>,
 }
 
 impl Cache {
@@ -121,7 +130,7 @@ impl Cache {
         self.evict(0, 0);
     }
 
-    pub(super) fn turn_to_pull(&self, image: &Image) -> Arc<Turn<()>> {
+    pub(super) fn turn_to_pull(&self, image: &Image) -> Arc<Turn<Option<FailedPull>>> {
         let (key, mut turns) = (key_of(image), self.turns.lock());
         turns.retain(|_, turn| turn.strong_count() > 0);
         let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use apportion_execution::container::apply_layer;
 use apportion_execution::os::on_own_thread;
@@ -15,7 +16,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::cache::{Cache, Description, ROOT};
+use super::cache::{Cache, Description, FailedPull, ROOT};
 use super::puller::Puller;
 
 /// The cache is asked for this much room at a time.
@@ -36,25 +37,36 @@ pub(super) async fn obtain(
     image: &Image,
     puller: &Puller,
 ) -> io::Result<Description> {
+    let asked_at = Instant::now();
     let turn = cache.turn_to_pull(image).lock_owned().await;
     let claim = {
         let (cache, launch, image) = (cache.clone(), launch.to_owned(), image.clone());
         move || cache.claim(&launch, &image)
     };
     let cached = spawn_blocking(claim).await??;
+    if cached.is_none()
+        && let Some(failed) = turn.as_ref().filter(|failed| failed.at > asked_at && failed.puller == puller.name())
+    {
+        return Err(if failed.is_trouble { trouble(&failed.cause) } else { io::Error::other(failed.cause.clone()) });
+    }
     // A pull that is cancelled late still replaces the image, so the next one has to wait for that.
     let turn = cached.is_none().then_some(turn);
     let (cache, image, puller, cancel) = (cache.clone(), image.clone(), puller.clone(), CancellationToken::default());
     let _cancel_when_dropped = cancel.clone().drop_guard();
     on_own_thread(move |_| {
-        let _turn = turn;
+        let mut turn = turn;
         let description = match cached {
             Some(description) if cache.allows(&image, &puller) => return Ok(description),
             Some(description) => check_access(&image, &puller.credentials()?).map(|()| description).map_err(failure)?,
             None => {
                 info!(%image, "pulling an image");
                 let credentials = puller.credentials()?;
-                cache.add(&image, |dir| unpack(&image, &credentials, dir, Room::new(&cache, &cancel)))?
+                let pulled = cache.add(&image, |dir| unpack(&image, &credentials, dir, Room::new(&cache, &cancel)));
+                if let (Err(error), Some(turn), false) = (&pulled, &mut turn, cancel.is_cancelled()) {
+                    let (cause, is_trouble) = (error.to_string(), is_trouble(error));
+                    **turn = Some(FailedPull { at: Instant::now(), puller: puller.name(), cause, is_trouble });
+                }
+                pulled?
             }
         };
         cache.allow(&image, &puller).map(|()| description)

@@ -143,12 +143,13 @@ impl Cluster {
         }
         let (has_members, count) = (job.running() > 0, job.spec.demand.count);
         let Some(gang) = job.gang.as_mut().filter(|gang| gang.disruption.is_some() && !has_members) else { return };
-        let (parked, mut attempts) = (std::mem::take(&mut gang.parked), gang.attempts.clone());
+        let (parked, mut attempts) =
+            (std::mem::take(&mut gang.parked), Attempts { outages: 0, ..gang.attempts.clone() });
         if job.killed || job.results.finished == count || !gang.is_to_restart(&job.spec, &self.config) {
             job.results.failed += parked;
             job.results.killed += parked;
         } else if gang.disruption == Some(Disruption::Unpulled) {
-            attempts.outages = attempts.outages.saturating_add(1);
+            attempts.outages = gang.attempts.outages.saturating_add(1);
             let retry_at = self.now + attempts.backoff();
             job.restart_gang(attempts, retry_at);
             job.retried = job.retried.saturating_add(count);

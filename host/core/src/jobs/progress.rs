@@ -120,6 +120,9 @@ impl Cluster {
         let earlier = job.reruns.attempts(position);
         let mut attempts =
             Attempts { ended: earlier.ended.saturating_add(1), failed_on: None, moving_to: None, ..earlier };
+        if ending != Ending::Unpulled {
+            attempts.outages = 0;
+        }
         let stage = match ending {
             Ending::Finished if !service => return None,
             _ if job.killed => Stage::Stopped,

@@ -34,7 +34,7 @@ pub(crate) struct Attempts {
     /// How many died with their machine, and how many failed. A retry of the job starts both afresh.
     pub(crate) crashes: u32,
     pub(crate) failures: u32,
-    /// How many could not get their image because of an outage. It only lengthens the back-off, and is not saved.
+    /// How many in a row could not get their image because of an outage. It only lengthens the back-off, and is not saved.
     pub(crate) outages: u32,
     /// The agent of the last one, if that failed.
     pub(crate) failed_on: Option<Arc<str>>,

@@ -31,6 +31,7 @@ pub use self::layer::apply_layer;
 pub use self::mounts::{IfMissing, Mount};
 pub use self::runtime::Runtime;
 use crate::isolation::{Ending, Isolation};
+use crate::os::trouble::is_trouble;
 use crate::os::user::User;
 use crate::spec::{ProcessSpec, Program};
 use crate::supervisor::inputs::words_for;
@@ -47,6 +48,8 @@ const CHANGES: &str = "changes";
 const PLAN: &str = "plan.json";
 /// Why the program was not started.
 const FAILURE: &str = "failure";
+/// The same, where the machine is to blame.
+const TROUBLE: &str = "trouble";
 /// A link whose target is the id of the init process on the host, once the program has been started.
 const INIT_PID: &str = "init.pid";
 
@@ -82,6 +85,7 @@ struct Plan {
 struct Failure {
     exit_code: i32,
     cause: String,
+    is_trouble: bool,
 }
 
 impl Container {
@@ -128,9 +132,11 @@ pub(crate) fn entering(dir: &Path, program: &Program) -> io::Result<Program> {
 /// Puts in an ending why the container has not started its program, if it has not.
 pub(crate) fn explain(spec: &ProcessSpec, ending: Ending) -> Ending {
     let dir = spec.container.as_ref().filter(|_| matches!(ending.exit_code, Some(FAILED..=NOT_FOUND)));
-    match dir.and_then(|dir| fs::read_to_string(dir.join(FAILURE)).ok()) {
-        Some(message) => Ending { message, wait_status: None, ..ending },
-        None => ending,
+    match [FAILURE, TROUBLE].map(|name| dir.and_then(|dir| fs::read_to_string(dir.join(name)).ok())) {
+        [Some(message), _] => Ending { message, wait_status: None, ..ending },
+        // Tasks without an image may still do well here, so this counts as an outage and not against the agent.
+        [_, Some(message)] => Ending { is_trouble: true, lacks_image: true, ..Ending::without_status(message) },
+        _ => ending,
     }
 }
 
@@ -147,8 +153,8 @@ pub(crate) fn run_if_asked() {
     if argument == ENTER_ARGUMENT {
         process::exit(enter::run(&plan).unwrap_or(FAILED));
     }
-    let Err(Failure { exit_code, cause }) = init::run(&plan);
-    if fs::write(FAILURE, &cause).is_err() {
+    let Err(Failure { exit_code, cause, is_trouble }) = init::run(&plan);
+    if fs::write(if is_trouble { TROUBLE } else { FAILURE }, &cause).is_err() {
         eprintln!("error: {cause}");
     }
     process::exit(exit_code)
@@ -164,7 +170,11 @@ impl Plan {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self { exit_code: FAILED, cause: format!("cannot start the container: {error}") }
+        Self {
+            exit_code: FAILED,
+            cause: format!("cannot start the container: {error}"),
+            is_trouble: is_trouble(&error),
+        }
     }
 }
 

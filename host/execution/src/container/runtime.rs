@@ -1,9 +1,9 @@
 //! The command line of crun or runc, from within a container's directory.
 
+use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, io};
 
 use apportion_types::printable;
 use nix::sys::signal::SigSet;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{FAILED, Failure, NOT_EXECUTABLE, NOT_FOUND};
+use crate::os::trouble::trouble;
 
 const LOG: &str = "runtime.log";
 const MAX_CAUSE_CHARS: usize = 1000;
@@ -45,7 +46,7 @@ impl Runtime {
     pub(super) fn run(&self, words: &[&str], dir: &Path) -> Result<(), Failure> {
         let log = dir.join(LOG).display().to_string();
         let status = self.command(&[&["--log", &log, "--log-format", "json"], words].concat(), dir).status();
-        let status = status.map_err(|error| io::Error::other(format!("cannot run {:?}: {error}", self.0)))?;
+        let status = status.map_err(|error| trouble(format!("cannot run {:?}: {error}", self.0)))?;
         if status.success() {
             return Ok(());
         }
@@ -62,10 +63,14 @@ fn last_error(log: &str) -> Option<String> {
 /// A runtime has one exit code for all that can go wrong, so its words have to tell.
 fn failure(message: &str) -> Failure {
     let Some(start) = PROGRAM_FAULTS.iter().filter_map(|words| message.find(words)).min() else {
-        return Failure { exit_code: FAILED, cause: format!("cannot start the container: {message}") };
+        return Failure {
+            exit_code: FAILED,
+            cause: format!("cannot start the container: {message}"),
+            is_trouble: false,
+        };
     };
     let cause = &message[start..];
     let is_missing = ["not found", "no such file"].iter().any(|words| cause.to_lowercase().contains(words));
     let exit_code = if is_missing { NOT_FOUND } else { NOT_EXECUTABLE };
-    Failure { exit_code, cause: format!("cannot start the program in its image: {cause}") }
+    Failure { exit_code, cause: format!("cannot start the program in its image: {cause}"), is_trouble: false }
 }

@@ -1,10 +1,13 @@
 //! A registry's trouble is no task's failure.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::symlink;
 use std::thread;
 
 use apportion_process_kit::images::can_contain;
+use apportion_process_kit::registry::{Registry, installed};
 use serde_json::Value;
 
 use super::start;
@@ -69,6 +72,8 @@ fn only_a_definite_answer_fails_a_job() {
         (answering("/v2/", "429 Too Many Requests", limited), "waiting", "slow down"),
         (answering("/token", "502 Bad Gateway", "<h1>no upstream</h1>"), "waiting", "no upstream"),
         (answering("/token", "401 Unauthorized", r#"{"details": "who?"}"#), "failed", "wants credentials"),
+        (answering("/token", "403 Forbidden", ""), "failed", "wants credentials"),
+        (answering("/token", "503 Service Unavailable", r#"{"message": "Unavailable"}"#), "waiting", "Unavailable"),
     ];
     for (index, (address, ..)) in cases.iter().enumerate() {
         cluster.run(&format!("run --detach --name {index} --image {address}/a -- echo")).success();
@@ -77,4 +82,22 @@ fn only_a_definite_answer_fails_a_job() {
         let job = settled(&cluster, &index.to_string(), cause);
         assert!(job["state"] == state && job.to_string().contains(cause), "{job}");
     }
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
+fn a_job_waits_while_the_runtime_is_gone() {
+    if !can_contain() {
+        return;
+    }
+    let (registry, dir) = (Registry::open(), tempfile::tempdir().unwrap());
+    let (image, runtime) = (registry.push_busybox("busybox:1", "one"), dir.path().join("runc"));
+    fs::copy(installed("runc"), &runtime).unwrap();
+    let cluster = Cluster::start(&[&format!("cpus:4 --container-runtime {}", runtime.display())]);
+    fs::remove_file(&runtime).unwrap();
+    cluster.run(&format!("run --detach --name waits --image {image} -- echo")).success();
+    assert_eq!(settled(&cluster, "waits", "cannot run")["state"], "waiting");
+
+    symlink(installed("runc"), &runtime).unwrap();
+    assert_eq!(cluster.run("wait waits").code, Some(0));
 }
