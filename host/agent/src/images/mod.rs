@@ -88,6 +88,10 @@ impl Images {
         found: &[Found],
         isolation: &dyn Isolation,
     ) -> Result<Self, Invalid> {
+        options
+            .container_mounts
+            .iter()
+            .try_for_each(|path| path.check().map_err(|error| error.at("--container-mount")))?;
         let records = found.iter().map(|(_, record)| record);
         let live = records.filter(|it| it.was_under_way() && !it.past().state().is_terminal()).map(|it| it.id());
         let max_bytes = (options.image_cache_size.to_f64() * f64::from(1 << 20)) as u64;

@@ -95,6 +95,16 @@ impl FromStr for RegistryPath {
     }
 }
 
+impl HostPath {
+    /// A container does without a path that its user cannot reach, so a typing error would go unnoticed there.
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        match self.path.try_exists() {
+            Ok(false) => Err(Invalid::new(format!("{:?} does not exist", self.path))),
+            Ok(true) | Err(_) => Ok(()),
+        }
+    }
+}
+
 impl RegistryPath {
     pub(super) fn contains(&self, image: &Image) -> bool {
         format!("{}/", image.repository()).starts_with(&self.0)

@@ -141,6 +141,7 @@ fn a_job_waits_for_an_agent_that_can_run_images() {
 
     cluster.agents[0].stop(Signal::KILL);
     cluster.start_agent(0, "cpus:4 --container-runtime /bin/false").wait().assert_error("does not work here");
+    cluster.start_agent(0, "cpus:4 --container-mount /no/such").wait().assert_error("\"/no/such\" does not exist");
     assert_eq!(cluster.find("jobs", "waits").unwrap()["launched_tasks"], 0);
     cluster.agents[0] = cluster.start_agent(0, &agent_with_runc());
     assert_eq!(cluster.first_line("waits"), "one");
