@@ -1,6 +1,7 @@
-//! Jobs whose tasks must be together or apart, under policies that know nothing of that.
+//! Jobs whose tasks must be together or apart, whatever the policies.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use apportion_abi::Topics;
 use apportion_core::{Affinity, Demand, JobSpec};
@@ -60,6 +61,59 @@ fn a_gang_gathers_within_its_rule() {
     rig.job("stream", "s", "cpus:1", 1000).settle().submit_job(ruled(gang("g", "cpus:2", 3), Some("rack"), None));
     (0..100).find(|_| !rig.finish("stream", 1).wait(1).placed("ruled").is_empty()).expect("it starves");
     assert_eq!(spread_of(&rig), [3, 3, 1]);
+}
+
+#[test]
+fn a_gang_that_its_rule_makes_impossible_holds_back_nothing() {
+    for allocator in ["drf", "fifo", "backfill", "fairshare"] {
+        for (count, together, apart) in
+            [(7, Some("rack"), None), (4, None, Some("rack")), (4, Some("rack"), Some("hostname"))]
+        {
+            let mut rig = racks(allocator, "pack");
+            rig.job("old", "s", "cpus:1", 16).settle().submit_job(ruled(gang("g", "cpus:1", count), together, apart));
+            rig.job("new", "s", "cpus:1", 15);
+            for started in 1..=15 {
+                assert_eq!(
+                    rig.finish("old", 1).wait(200).placed("new").len(),
+                    started,
+                    "{allocator} {together:?} {apart:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_gang_is_promised_room_that_keeps_to_its_rule() {
+    let estimated =
+        |size, minutes: u64| Demand { estimate: Some(Duration::from_secs(60 * minutes)), ..demand("s", size, 1) };
+    for allocator in ["backfill", "fairshare"] {
+        let mut rig = Rig::new(allocator, "pack");
+        for (name, minutes) in [("a1", 10), ("b1", 20), ("b2", 30), ("a2", 600)] {
+            rig.agent_with(name, "cpus:2", &format!("rack:{}", &name[..1]))
+                .submit(name, estimated("cpus:2", minutes))
+                .settle();
+        }
+        rig.submit_job(ruled(gang("g", "cpus:2", 2), Some("rack"), None)).wait(1);
+        let reason = rig.reason("ruled");
+        assert!(reason.contains("within 1800 s"), "{allocator}: {reason}");
+    }
+}
+
+#[test]
+fn preemption_makes_room_that_keeps_to_the_rule() {
+    let (rack, host) = (Some("rack"), Some("hostname"));
+    for (together, apart, spread) in [(rack, None, [3, 3, 1]), (None, rack, [3, 3, 3]), (rack, host, [3, 3, 1])] {
+        let mut rig = Rig::reclaiming(r#"drf {"lend": true}"#, "preempt");
+        for name in ["b1", "b2", "b3", "c1", "c2", "a1"] {
+            rig.agent_with(name, "cpus:2", &format!("rack:{}", &name[..1])).job(name, "other", "cpus:2", 1).wait(10);
+        }
+        rig.quota("owner", "cpus:6", "")
+            .submit_job(ruled(gang("owner", "cpus:2", 3), together, apart))
+            .wait(1)
+            .wait(30);
+        assert_eq!((spread_of(&rig), rig.killed.len()), (spread, 3), "{together:?} {apart:?}");
+    }
 }
 
 #[test]

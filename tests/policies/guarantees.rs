@@ -100,3 +100,13 @@ fn one_that_is_larger_than_an_agent_is_kept_in_several() {
         assert_eq!(rig.placed("cpus").len(), 40);
     }
 }
+
+#[test]
+fn a_guarantee_that_is_never_reached_gives_no_lead_beyond_one_that_is() {
+    for allocator in ["drf", "fairshare"] {
+        let mut rig = Rig::new(allocator, "pack");
+        rig.agent("n", "cpus:8;mem:2000").quota("a", "cpus:2;mem:1000", "");
+        rig.job("a", "a", "cpus:1;mem:1", 100).job("b", "b", "cpus:1;mem:1", 100).settle();
+        assert_eq!([rig.placed("a").len(), rig.placed("b").len()], [4, 4], "{allocator}");
+    }
+}

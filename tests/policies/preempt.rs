@@ -1,7 +1,7 @@
 //! Taking back what `drf` has lent.
 
-use apportion_core::{Config, Demand};
-use apportion_core_kit::{Audited, Rig, accept, demand, eager_config, gang, task};
+use apportion_core::{Config, Demand, JobSpec};
+use apportion_core_kit::{Audited, Rig, accept, demand, eager_config, gang, named_job, task};
 
 use crate::amounts::amount;
 use crate::timeline::{Timeline, lasting};
@@ -28,6 +28,21 @@ fn a_guarantee_is_taken_back_after_the_grace_period_and_no_more() {
     assert_eq!((cpus_being_preempted(&rig, "other"), rig.killed.len()), (4, 0));
     assert_eq!(rig.wait(1).placed("j").len(), 4);
     assert_eq!((rig.wait(3600).killed.len(), rig.cluster.next_deadline()), (4, None));
+}
+
+#[test]
+fn the_victim_is_the_one_that_loses_the_least_work() {
+    let mut rig = rig();
+    rig.agent("n", "cpus:9").job("small", "other", "cpus:1", 1).wait(60).job("large", "other", "cpus:8", 1).wait(60);
+    assert_eq!(&*rig.job("j", "owner", "cpus:1", 1).wait(31).killed[0].name, "small");
+}
+
+#[test]
+fn a_task_that_would_not_be_run_again_is_spared() {
+    let mut rig = rig();
+    let once = JobSpec { no_requeue: true, ..named_job("once", demand("other", "cpus:1", 1)) };
+    rig.agent("n", "cpus:2").job("old", "other", "cpus:1", 1).wait(60).submit_job(once).wait(1);
+    assert_eq!(&*rig.job("j", "owner", "cpus:1", 1).wait(31).killed[0].name, "old");
 }
 
 #[test]

@@ -93,12 +93,12 @@ impl Allocator for Drf {
         Setting {
             name: "gather",
             default: "true",
-            description: "Whether work that finds no room and is passed may hold placeholders.",
+            description: "Whether room is kept for work that finds none and is passed.",
         },
         Setting {
             name: "patience",
             default: "\"10m\"",
-            description: "How long a gang waits before it gathers out of turn.",
+            description: "How long a gang waits before room is kept for it though nobody has passed it.",
         },
     ];
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use apportion_plugin::{AgentId, Budget, Forecast, Holding, Reclaiming};
+use apportion_plugin::{AgentId, Budget, Cluster, Forecast, Holding, Reclaiming, Seating};
 
 use crate::MOST_STEPS;
 use crate::claim::Claim;
@@ -25,6 +25,10 @@ struct Stake {
 
 pub(crate) struct Plan<'a> {
     claim: &'a Claim<'a>,
+    /// The agents that it keeps to, in order, if the claim's tasks must be together.
+    domain: Option<Vec<AgentId>>,
+    /// Where they must be apart: for each value of that attribute, the one agent that has a seat.
+    seated: BTreeMap<String, AgentId>,
     victims: Vec<Victim>,
     stakes: BTreeMap<AgentId, Stake>,
     seats: u32,
@@ -57,9 +61,33 @@ impl<'a> Plan<'a> {
 
     /// Finds room for some of the claim's tasks, or for all of a gang's.
     fn draw_up(scene: &mut Scene<'_>, claim: &'a Claim<'a>) -> Option<Self> {
+        let (cluster, id) = (scene.cluster, claim.request);
+        let last_step = scene.steps.get() + if cluster[id].gang { MOST_STEPS_FOR_A_GANG } else { MOST_STEPS };
+        let Some(domains) = Seating::new(cluster, id).domains(|agent| cluster.may_go(id, agent)) else {
+            return Self::draw_up_in(scene, claim, None, last_step);
+        };
+        let mut plans = Vec::new();
+        for domain in domains {
+            plans.extend(
+                Self::draw_up_in(scene, claim, Some(domain), last_step).inspect(|it| it.count_in_floors(scene, -1)),
+            );
+            if plans.len() == CHOICE || scene.steps.get() > last_step {
+                break;
+            }
+        }
+        let cheapest = plans.into_iter().min_by_key(|plan| Cost::of(scene, &plan.victims.concat()));
+        cheapest.inspect(|plan| plan.count_in_floors(scene, 1))
+    }
+
+    fn draw_up_in(
+        scene: &mut Scene<'_>,
+        claim: &'a Claim<'a>,
+        domain: Option<Vec<AgentId>>,
+        last_step: usize,
+    ) -> Option<Self> {
         let is_gang = scene.cluster[claim.request].gang;
-        let last_step = scene.steps.get() + if is_gang { MOST_STEPS_FOR_A_GANG } else { MOST_STEPS };
-        let mut plan = Self { claim, victims: Vec::new(), stakes: BTreeMap::new(), seats: 0 };
+        let (seated, victims, stakes) = Default::default();
+        let mut plan = Self { claim, domain, seated, victims, stakes, seats: 0 };
         plan.use_free_room(scene);
         if !plan.is_whole() {
             plan.take_cheapest(scene, last_step);
@@ -76,9 +104,29 @@ impl<'a> Plan<'a> {
         Site { claim: self.claim, agent, freed: self.stakes.get(&agent).map_or(&[], |stake| &stake.freed) }
     }
 
+    fn agents<'b>(&self, cluster: &'b Cluster) -> impl Iterator<Item = AgentId> + use<'b> {
+        let all = self.domain.is_none().then(|| cluster.agents().iter().map(|(agent, _)| agent));
+        all.into_iter().flatten().chain(self.domain.clone().into_iter().flatten())
+    }
+
+    /// How many of the claim's tasks may be on `agent`, whatever room it has.
+    fn most_on(&self, cluster: &Cluster, agent: AgentId) -> u32 {
+        let is_outside = self.domain.as_ref().is_some_and(|domain| domain.binary_search(&agent).is_err());
+        match Seating::new(cluster, self.claim.request).exclusive_value(agent) {
+            _ if is_outside || !cluster.may_go(self.claim.request, agent) => 0,
+            Some(value) => self.seated.get(value).is_none_or(|&seated| seated == agent).into(),
+            None => u32::MAX,
+        }
+    }
+
     fn recount(&mut self, scene: &Scene<'_>, agent: AgentId) {
-        let seats =
-            if scene.cluster.may_go(self.claim.request, agent) { self.site(agent).seats(scene, &[]).count } else { 0 };
+        let most = self.most_on(scene.cluster, agent);
+        let seats = if most > 0 { self.site(agent).seats(scene, &[]).count.min(most) } else { 0 };
+        match Seating::new(scene.cluster, self.claim.request).exclusive_value(agent).filter(|_| most > 0) {
+            Some(value) if seats > 0 => _ = self.seated.insert(value.into(), agent),
+            Some(value) => _ = self.seated.remove(value),
+            None => {}
+        }
         self.seats = self.seats + seats - std::mem::replace(&mut self.stakes.entry(agent).or_default().seats, seats);
     }
 
@@ -86,7 +134,7 @@ impl<'a> Plan<'a> {
     fn use_free_room(&mut self, scene: &Scene<'_>) {
         let (cluster, claim) = (scene.cluster, self.claim);
         claim.replaces.iter().for_each(|&it| self.stakes.entry(it.agent(cluster)).or_default().freed.push(it));
-        for (agent, _) in cluster.agents().iter() {
+        for agent in self.agents(cluster) {
             scene.steps.set(scene.steps.get() + 1);
             if self.stakes.contains_key(&agent) || scene.forecast.may_fit(agent, claim.size) {
                 self.recount(scene, agent);
@@ -100,15 +148,27 @@ impl<'a> Plan<'a> {
     /// The victims that would make one more seat on `agent`.
     fn one_more(&self, scene: &Scene<'_>, agent: AgentId) -> Option<(Cost, Vec<Victim>)> {
         let seats = self.stakes.get(&agent).map_or(0, |stake| stake.seats);
+        if seats >= self.most_on(scene.cluster, agent) {
+            return None;
+        }
         let victims = self.site(agent).victims(scene, seats + 1, self.seats + 1)?;
         Some((Cost::of(scene, &victims.concat()), victims))
     }
 
     fn take_cheapest(&mut self, scene: &mut Scene<'_>, last_step: usize) {
         let (cluster, claim) = (scene.cluster, self.claim);
-        let agents = cluster.agents().iter().filter(|&(id, _)| cluster.may_go(claim.request, id));
-        let quotes = agents.filter_map(|(id, _)| Some(Reverse((self.one_more(scene, id)?.0, id))));
-        let mut choices: BinaryHeap<_> = quotes.take(claim.tasks as usize + CHOICE).collect();
+        // Agents that cannot both have a seat widen the choice, but count as one.
+        let (seating, mut values, mut choices) =
+            (Seating::new(cluster, claim.request), BTreeSet::new(), BinaryHeap::new());
+        let mut wanted = claim.tasks as usize + CHOICE;
+        for agent in self.agents(cluster) {
+            let Some((cost, _)) = self.one_more(scene, agent) else { continue };
+            choices.push(Reverse((cost, agent)));
+            wanted -= usize::from(seating.exclusive_value(agent).is_none_or(|value| values.insert(value)));
+            if wanted == 0 {
+                break;
+            }
+        }
         while self.seats < claim.tasks
             && let Some(Reverse((quoted, agent))) = choices.pop()
         {

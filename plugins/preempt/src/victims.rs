@@ -21,8 +21,10 @@ enum Worth {
 pub(crate) struct Cost {
     dearest: Option<Worth>,
     tasks: usize,
-    /// How long the tasks have run in all.
-    lost_work: i64,
+    /// Those of the tasks that would not be run again.
+    ended_for_good: usize,
+    /// The sum of each task's time so far, times the billionths of the cluster that it holds.
+    lost_work: i128,
     offers: usize,
 }
 
@@ -33,8 +35,14 @@ impl Cost {
             cost.dearest = cost.dearest.max(Some(worth(cluster, holding)));
             match holding {
                 Holding::Task(id) => {
-                    (cost.tasks, cost.lost_work) =
-                        (cost.tasks + 1, cost.lost_work + scene.survey.now - cluster[id].launched_at)
+                    let task = &cluster[id];
+                    let part = |(resource, amount)| {
+                        i128::from(amount) * 1_000_000_000 / i128::from(i64::max(cluster.total()[resource], 1))
+                    };
+                    let share = task.lots.amounts().iter().map(part).max().unwrap_or(0);
+                    cost.tasks += 1;
+                    cost.ended_for_good += usize::from(!task.job().may_requeue);
+                    cost.lost_work += share * i128::from(scene.survey.now - task.launched_at);
                 }
                 _ => cost.offers += 1,
             }

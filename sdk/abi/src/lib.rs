@@ -15,7 +15,7 @@ pub use ids::{
     ShapeId, TaskId,
 };
 pub use rows::Row;
-pub use update::{GangRule, LOAD_PROPERTIES, MINIMUM_PROPERTY, Topics, Update};
+pub use update::{AFFINITY_PROPERTIES, GangRule, LOAD_PROPERTIES, MINIMUM_PROPERTY, Topics, Update};
 
 /// How many ended tasks a policy is told of when it starts, and how many the SDKs keep.
 pub const ENDINGS_KEPT: usize = 1000;

@@ -10,6 +10,9 @@ pub const LOAD_PROPERTIES: [&str; 2] = ["load.cpu", "load.memory"];
 /// The accounts' property that [`Topics::MINIMUMS`] brings. Each row's pairs are one size that an offer may meet.
 pub const MINIMUM_PROPERTY: &str = "minimum-offer";
 
+/// How the names of the requests' properties begin that [`Topics::AFFINITY`] brings. An attribute's name follows.
+pub const AFFINITY_PROPERTIES: [&str; 2] = ["together:", "apart:"];
+
 bitflags::bitflags! {
     /// The optional parts of the picture. A policy is sent only those that it asks for.
     ///
@@ -42,6 +45,8 @@ bitflags::bitflags! {
         const LOAD = 1 << 11;
         /// The minimum offer of each account that has its own. The SDK asks for it wherever offers are weighed.
         const MINIMUMS = 1 << 12;
+        /// The rules of gangs that are to be together or apart. The SDK asks for it wherever room is planned.
+        const AFFINITY = 1 << 13;
     }
 }
 
@@ -125,6 +130,9 @@ impl Change {
             Self::Removed(removal) => of_subject(removal.subject),
             Self::Properties(property) if LOAD_PROPERTIES.contains(&property.name.as_str()) => Topics::LOAD,
             Self::Properties(property) if property.name == MINIMUM_PROPERTY => Topics::MINIMUMS,
+            Self::Properties(property) if AFFINITY_PROPERTIES.iter().any(|it| property.name.starts_with(it)) => {
+                Topics::AFFINITY.union(Topics::REQUESTS)
+            }
             Self::Properties(property) => of_subject(property.subject),
             Self::Free(_) | Self::Devices(_) | Self::Taken(_) => Topics::FREE,
             Self::Shapes(_) | Self::Requests(_) | Self::Avoided(_) => Topics::REQUESTS,

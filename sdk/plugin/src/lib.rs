@@ -59,7 +59,7 @@ pub use apportion_abi::{
 };
 pub use cluster::{
     Account, Agent, Changes, Cluster, Device, Fate, History, Holding, Job, Load, Lot, Lots, Offer, Placeholder, Pool,
-    Request, Resource, Role, Seats, Shape, Shares, Task,
+    Request, Resource, Role, Seating, Seats, Shape, Shares, Task,
 };
 /// Random numbers. Make one with `Rng::with_seed` from the seed that a policy is started with.
 pub use fastrand::Rng;

@@ -1,12 +1,14 @@
 //! Jobs whose tasks must all share the value of an attribute, or must all differ in it.
 //!
-//! A gang is placed at once, so whoever runs the placer is told its rule, and the commit checks it. Any other job asks
-//! for one task at a time where that matters, on just the agents that its running tasks leave.
+//! A gang is placed at once, so whoever runs the placer is told its rule, and the commit checks it. Policies that plan
+//! room for it may ask for the rule too. Any other job asks for one task at a time where that matters, on just the
+//! agents that its running tasks leave.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use apportion_abi::{AgentId, GangRule, Id, RequestId, TaskId};
+use apportion_abi::wire::{Change, Property, Rows, Subject};
+use apportion_abi::{AFFINITY_PROPERTIES, AgentId, GangRule, Id, RequestId, TaskId, headers};
 use apportion_types::{Constraint, Invalid};
 use rustc_hash::FxHashMap;
 
@@ -129,6 +131,22 @@ impl Cluster {
             let own = value(agent, &affinity.together);
             *shared.get_or_insert(own) == own && value(agent, &affinity.apart).is_none_or(|own| taken.insert(own))
         })
+    }
+
+    /// The rules of those of `requests` that are gangs, as properties.
+    pub(crate) fn describe_affinities(&self, requests: &[RequestId], out: &mut Vec<Change>) {
+        let mut properties = BTreeMap::new();
+        let gangs = self.requests.select(requests).filter(|(_, request)| request.origin.gang);
+        for (id, JobSpec { affinity, .. }) in gangs.filter_map(|(id, _)| Some((id, self.ruled_job(id)?))) {
+            for (prefix, attribute) in AFFINITY_PROPERTIES.into_iter().zip([&affinity.together, &affinity.apart]) {
+                let Some(attribute) = attribute else { continue };
+                let rows =
+                    properties.entry(format!("{prefix}{attribute}")).or_insert_with(Rows::of::<headers::Property>);
+                rows.add(headers::Property { id: id.0, value: 1 }, std::iter::empty::<(AgentId, i64)>());
+            }
+        }
+        let property = |(name, values)| Change::Properties(Property { subject: Subject::Request, name, values });
+        out.extend(properties.into_iter().map(property));
     }
 
     pub(crate) fn gang_rule(&self, id: RequestId) -> Option<GangRule> {

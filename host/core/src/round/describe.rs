@@ -54,6 +54,9 @@ impl Cluster {
         if topics.contains(Topics::REQUESTS) {
             self.describe_requests(scope, out);
         }
+        if topics.contains(Topics::REQUESTS | Topics::AFFINITY) {
+            self.describe_affinities(&scope.ids(&self.requests, INFO), out);
+        }
         if topics.contains(Topics::FREE) {
             self.describe_free(scope, out);
         }

@@ -141,7 +141,8 @@ impl<A: Allocator> Driver for AllocatorDriver<A> {
         .union(Topics::WAITING)
         .union(Topics::USAGE)
         .union(Topics::FILTERS)
-        .union(Topics::MINIMUMS);
+        .union(Topics::MINIMUMS)
+        .union(Topics::AFFINITY);
 
     fn new(settings: &str, seed: u64) -> Result<Self, String> {
         Ok(Self {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::prospect::Prospect;
 use crate::cluster::Room;
-use crate::{Budget, Cluster, Task};
+use crate::{Budget, Cluster, Seating, Task};
 
 /// The earliest room for a request's next task, or for its whole gang, if tasks end by their estimates.
 #[derive(Debug)]
@@ -49,7 +49,7 @@ impl Promise {
     ) -> Option<Self> {
         let Prospect { cluster, id, size, now, .. } = *prospect;
         let needed = cluster[id].tasks_at_once();
-        let mut outlook = Outlook { prospect, agents: FxHashMap::default(), seats: 0 };
+        let mut outlook = Outlook { prospect, agents: FxHashMap::default(), seating: Seating::new(cluster, id) };
         if needed > 1 {
             let with_room = agents().filter(|&agent| cluster[agent].free().amounts().covers(size));
             with_room.for_each(|agent| outlook.change(agent, |_| {}));
@@ -57,7 +57,7 @@ impl Promise {
         let mut end = None;
         for task in tasks.filter(|task| prospect.awaits(task)) {
             // Whatever else ends at the very same moment leaves more to spare.
-            if outlook.seats >= needed.into() && (end.is_none() || task.expected_end() != end) {
+            if outlook.seating.count() >= needed && (end.is_none() || task.expected_end() != end) {
                 break;
             }
             end = task.expected_end();
@@ -65,13 +65,13 @@ impl Promise {
         }
         // Offers and placeholders have no date either, but do not last.
         for agent in agents() {
-            if outlook.seats >= needed.into() {
+            if outlook.seating.count() >= needed {
                 break;
             }
             end = None;
             outlook.change(agent, |room| *room = prospect.room_in_the_end(agent));
         }
-        if outlook.seats < needed.into() {
+        if outlook.seating.count() < needed {
             return None;
         }
 
@@ -88,7 +88,7 @@ struct Outlook<'a, 'b> {
     prospect: &'b Prospect<'a>,
     /// Each with the number of tasks that fit.
     agents: FxHashMap<AgentId, (Room, u32)>,
-    seats: u64,
+    seating: Seating<'a>,
 }
 
 impl Outlook<'_, '_> {
@@ -97,23 +97,25 @@ impl Outlook<'_, '_> {
         let (room, seats) = self.agents.entry(agent).or_insert_with(|| (Room::of(cluster, agent), 0));
         change(room);
         let now = if room.lots.amounts().covers(size) { self.prospect.seats(room) } else { 0 };
-        self.seats = self.seats + u64::from(now) - u64::from(std::mem::replace(seats, now));
+        self.seating.add(agent, now.saturating_sub(std::mem::replace(seats, now)));
     }
 
     /// Seats `count` tasks, and returns what is left on their agents. GPUs count as whole devices, since
     /// nobody knows on which one a share will land.
     fn spare_beside(&self, mut count: u32) -> BTreeMap<AgentId, Amounts> {
-        let Prospect { cluster, role, size, .. } = *self.prospect;
+        let Prospect { cluster, id, role, size, .. } = *self.prospect;
         let each = in_whole_devices(cluster, size);
-        let mut seated = Vec::from_iter(self.agents.iter().filter(|(_, (_, seats))| *seats > 0));
+        let seated = self.agents.iter().filter(|&(&agent, it)| it.1 > 0 && self.seating.is_in_best_domain(agent));
+        let (mut seated, mut seating) = (Vec::from_iter(seated), Seating::new(cluster, id));
         // Agents that are busy anyway come first, which leaves those that are free now to others.
         seated.sort_unstable_by_key(|&(&agent, _)| (cluster[agent].free().amounts().covers(size), agent));
         let mut spare = BTreeMap::new();
         for (&agent, (room, seats)) in seated {
-            let (mut left, tasks) = (cluster.usable_by(role, &room.lots), count.min(*seats));
+            let tasks = seating.add(agent, count.min(*seats));
             if tasks == 0 {
-                break;
+                continue;
             }
+            let mut left = cluster.usable_by(role, &room.lots);
             if let Some(gpus) = cluster.gpus() {
                 let whole = room.seats(cluster, role, &Amounts::from_iter([(gpus, UNIT)]), &Budget::default());
                 left[gpus] = if size[gpus] > 0 { i64::from(whole.count) * UNIT } else { i64::MAX };

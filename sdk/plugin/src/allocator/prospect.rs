@@ -12,7 +12,7 @@ use apportion_abi::{AgentId, Amounts, RequestId, RoleId};
 use rustc_hash::FxHashMap;
 
 use crate::cluster::Room;
-use crate::{Budget, Cluster, Fate, Task};
+use crate::{Budget, Cluster, Fate, Seating, Task};
 
 /// The host takes no more placeholders than this on one agent.
 const MOST_PER_AGENT: u32 = 1024;
@@ -82,7 +82,12 @@ impl<'a> Prospect<'a> {
     pub(super) fn choose(&self, count: u32, stalls: &Stalls, spared: impl Fn(AgentId) -> bool) -> Vec<AgentId> {
         let Self { cluster, id, role, size, .. } = *self;
         let mut held: FxHashMap<AgentId, u32> = FxHashMap::default();
-        cluster.placeholders_of(id).for_each(|(_, placeholder)| *held.entry(placeholder.agent).or_default() += 1);
+        let mut seating = Seating::new(cluster, id);
+        for (_, placeholder) in cluster.placeholders_of(id) {
+            *held.entry(placeholder.agent).or_default() += 1;
+            seating.add(placeholder.agent, 1);
+        }
+        let wanted = seating.count() + count;
 
         // The `nth` new placeholder on an agent, ranked by how many tasks' worth has yet to come free for it.
         let seat = |agent: AgentId, nth: u32| {
@@ -92,17 +97,19 @@ impl<'a> Prospect<'a> {
             let stalls = if lacking > 0.0 { stalls.get(&agent).copied().unwrap_or(0) } else { 0 };
             Reverse((spared(agent), stalls, lacking.to_bits(), agent, nth))
         };
-        let mut seats: BinaryHeap<_> = cluster.hosts_for(id).map(|agent| seat(agent, 1)).collect();
+        let hosts = cluster.hosts_for(id).filter(|&agent| held.is_empty() || seating.is_in_best_domain(agent));
+        let mut seats: BinaryHeap<_> = hosts.map(|agent| seat(agent, 1)).collect();
         let mut chosen = Vec::new();
-        while chosen.len() < count as usize
+        while seating.count() < wanted
             && let Some(Reverse((.., agent, nth))) = seats.pop()
         {
             let most = self.seats(&self.room_in_the_end(agent)).min(MOST_PER_AGENT);
-            if nth + held.get(&agent).copied().unwrap_or(0) <= most {
+            if nth + held.get(&agent).copied().unwrap_or(0) <= most && seating.add(agent, 1) > 0 {
                 chosen.push(agent);
                 seats.push(seat(agent, nth + 1));
             }
         }
+        chosen.retain(|&agent| seating.is_in_best_domain(agent));
         chosen
     }
 }
@@ -139,14 +146,14 @@ impl Cluster {
         room: impl Fn(AgentId) -> Room,
     ) -> u32 {
         let (role, size, members) = (self[self[id].account].role, &self[self[id].shape].size, self.members(id));
-        let mut seats = 0u32;
+        let mut seating = Seating::new(self, id);
         for agent in agents {
-            seats = seats.saturating_add(room(agent).seats(self, role, size, &Budget::default()).count);
-            if seats >= members {
+            seating.add(agent, room(agent).seats(self, role, size, &Budget::default()).count);
+            if seating.count() >= members {
                 return members;
             }
         }
-        seats
+        seating.count()
     }
 
     /// Whether limits would allow the tasks that start together, if their roles consumed nothing else.

@@ -220,6 +220,7 @@ pub struct Request {
     pub gang: bool,
     /// Agents on which its tasks were declined, and may not go.
     pub avoided: Vec<AgentId>,
+    pub(crate) affinity: Option<Box<super::seating::Affinity>>,
     pub(crate) job: Option<Arc<Job>>,
 }
 

@@ -56,6 +56,9 @@ impl Cluster {
     }
 
     fn set_property(&mut self, property: &wire::Property, changes: &mut Changes) {
+        if self.set_affinity(property) {
+            return;
+        }
         let values = self.properties.entry(property.name.clone()).or_default();
         for (headers::Property { id, value }, _) in property.values.read() {
             values.insert((property.subject as u8, id), value);
@@ -224,6 +227,7 @@ impl Cluster {
             estimate: known(info.estimate),
             gang: info.gang,
             avoided: Vec::new(),
+            affinity: None,
             job: None,
         });
         changes.requests.insert(info.id.into());

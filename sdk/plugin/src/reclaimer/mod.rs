@@ -119,6 +119,7 @@ impl<R: Reclaimer> Driver for ReclaimerDriver<R> {
         .union(Topics::USAGE)
         .union(Topics::FILTERS)
         .union(Topics::MINIMUMS)
+        .union(Topics::AFFINITY)
         .union(Topics::OFFERS);
 
     fn new(settings: &str, seed: u64) -> Result<Self, String> {

@@ -142,10 +142,17 @@ impl Guarantees {
         self.is_keeping_any() && !self.claims(role).is_zero()
     }
 
-    /// Whether a request asks for something on which its role has a claim.
+    /// Whether a request asks for something on which its role has a claim, and for nothing of which it has reached its
+    /// guarantee. Otherwise a guarantee of memory that small tasks never reach would put them first for every CPU.
+    /// GPUs that are owed must not stay idle, so a claim on those is enough.
     #[inline]
     pub fn is_claimed_by(&self, cluster: &Cluster, id: RequestId) -> bool {
-        self.claims(cluster[cluster[id].account].role).overlaps(&cluster[cluster[id].shape].size)
+        let (role, size) = (cluster[cluster[id].account].role, &cluster[cluster[id].shape].size);
+        let claims = self.claims(role);
+        let is_reached =
+            |(resource, _)| claims[resource] == 0 && cluster.path(role).any(|(_, it)| it.guarantee_of(resource) > 0);
+        claims.overlaps(size)
+            && (cluster.gpus().is_some_and(|gpus| claims[gpus] > 0 && size[gpus] > 0) || !size.iter().any(is_reached))
     }
 
     /// What is free of `resource` beyond all needs, which may be negative. It is unbounded if none is kept.
