@@ -1,5 +1,7 @@
 """The reclaimer takes room back for the guarantee of the namespace beta."""
 
+import time
+
 from rig.case import ClusterTest
 from rig.gangs import yunikorn_members
 from rig.objects import foreign_pod, new, node, pod
@@ -39,6 +41,20 @@ class Preemption(ClusterTest):
         large, small = yunikorn_members("job", [3, 1], namespace="beta")
         small["spec"]["nodeSelector"] = {"pool": "none"}
         self.api.create(large, small)
+        self.assert_evicts_nobody(large)
+
+    def test_a_gang_whose_parts_fit_only_separately_does_not_evict_again(self):
+        first, second = pod("first", cpu=4), pod("second", cpu=4)
+        self.api.create(node("n1"), first)
+        self.start_master(CONFIG)
+        self.start(first)
+        large, small = yunikorn_members("job", [3, 2], namespace="beta")
+        self.api.create(large, small, second)
+        self.api.delete(self.victim())
+        self.start(second)
+
+        # Long enough for several attempts.
+        time.sleep(6)
         self.assert_evicts_nobody(large)
 
     def test_a_node_that_is_tainted_while_a_gang_holds_it_is_not_used(self):

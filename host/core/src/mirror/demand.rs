@@ -101,6 +101,11 @@ impl View<'_> {
         }
     }
 
+    pub fn is_preempting_on(&self, request: &str, agent: &str) -> bool {
+        let held = self.mirrored_request(request).into_iter().flat_map(|id| self.requests[id].placeholders());
+        held.map(|id| &self.placeholders[id]).any(|it| it.preempts && *self.agents[it.agent].spec.id == *agent)
+    }
+
     pub fn explain_mirrored(&self, request: &str, order: &ServingOrder) -> Vec<Finding> {
         self.mirrored_request(request).map(|id| self.explain_request(id, order)).unwrap_or_default()
     }

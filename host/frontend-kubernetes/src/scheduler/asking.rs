@@ -8,6 +8,7 @@ use apportion_driver::Driver;
 use apportion_kubernetes::{ClassId, Size, Uid};
 use apportion_types::Role;
 
+use super::attempts::Search;
 use super::gangs::GangKey;
 use super::pods::Entry;
 use super::{Obstacle, Scheduler};
@@ -75,14 +76,15 @@ impl Scheduler {
             ..Demand::default()
         };
         // A gang that keeps out of dead ends has a screen of its own, for the moment that its attempt lasts.
-        let dead_ends = ask.gang.as_ref().map(|key| &self.gangs[key].search.dead_ends).filter(|it| !it.is_empty());
+        let search = ask.gang.as_ref().map(|key| &self.gangs[key].search);
+        let dead_ends = search.map(|search| &search.dead_ends).filter(|it| !it.is_empty());
         let demand = MirroredDemand {
             demand,
             screen: Screen(if dead_ends.is_some() { u64::MAX - arrival } else { ask.terms.class.0 }),
             arrival: *arrival,
             arrived_at: Time::from_millis(pod.created_ms).min(driver.cluster.now()),
             is_entangled: has_sequel || pod.is_entangled(),
-            may_hold: pod.may_preempt && dead_ends.is_none(),
+            may_hold: pod.may_preempt && dead_ends.is_none() && search.is_none_or(Search::may_preempt),
         };
         let allowed =
             self.placement.allowed(ask.terms.class).filter(|node| dead_ends.is_none_or(|it| !it.contains(node)));

@@ -23,6 +23,9 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// After a failed attempt a gang pauses for this long, doubled for each earlier one.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// Parts can each find victims though they never fit all at once. So a gang that has had pods evicted in vain may have
+/// no more for this long, doubled for each earlier time.
+const FIRST_RESTRAINT: Duration = Duration::from_secs(600);
 
 /// A gang's attempt, and what the failed ones have taught.
 #[derive(Default)]
@@ -35,6 +38,10 @@ pub(super) struct Search {
     pub(super) dead_ends: FxHashSet<NodeId>,
     failures: u32,
     paused_until: Time,
+    /// Whether pods have been evicted for it since it last failed.
+    has_victims: bool,
+    restraints: u32,
+    restrained_until: Option<Time>,
 }
 
 struct Attempt {
@@ -58,6 +65,10 @@ impl Search {
         self.attempt.as_ref().is_some_and(|attempt| attempt.members.contains(uid))
     }
 
+    pub(super) fn may_preempt(&self) -> bool {
+        self.restrained_until.is_none()
+    }
+
     /// The id of the part that it is waiting for.
     pub(super) fn asking(&self) -> Option<&Arc<str>> {
         self.attempt.as_ref()?.parts.last()
@@ -67,6 +78,14 @@ impl Search {
 impl Scheduler {
     fn search_mut(&mut self, key: &GangKey) -> &mut Search {
         &mut self.gang_mut(key).search
+    }
+
+    /// Notes that a pod is being evicted from `node`, for whichever gang is preempting there.
+    pub(super) fn note_victim_on(&mut self, driver: &Driver, node: &str) {
+        let is_preempting = |id: &Arc<str>| driver.cluster.view().is_preempting_on(id, node);
+        for search in self.gangs.values_mut().map(|gang| &mut gang.search) {
+            search.has_victims |= search.asking().is_some_and(is_preempting);
+        }
     }
 
     /// Ends an attempt that is not for the members that are `wanted` now.
@@ -95,7 +114,11 @@ impl Scheduler {
         members: BTreeSet<Uid>,
         timeout: Duration,
     ) {
-        let (now, gang) = (driver.cluster.now(), self.gang_mut(key));
+        let now = driver.cluster.now();
+        if self.search_mut(key).restrained_until.take_if(|until| now >= *until).is_some() {
+            self.abandon_attempt(driver, key);
+        }
+        let gang = self.gang_mut(key);
         if now < gang.search.paused_until {
             return;
         }
@@ -134,8 +157,8 @@ impl Scheduler {
         }
     }
 
-    /// Asks for the member that is likeliest to find no place, and for those like it. So little is held, and nothing
-    /// preempted again and again, for a gang that cannot start.
+    /// Asks for the member that is likeliest to find no place, and for those like it. So little is held for a gang that
+    /// cannot start.
     fn ask_for_part(&mut self, driver: &mut Driver, key: &GangKey) {
         let Search { attempt: Some(attempt), hardest, .. } = &self.gangs[key].search else { return };
         let served = FxHashSet::from_iter(attempt.held.iter().map(|held| &held.member));
@@ -185,6 +208,7 @@ impl Scheduler {
 
         let Some(dead_ends) = dead_ends else { return self.fail_attempt(driver, key, obstacle) };
         self.abandon_attempt(driver, key);
+        self.restrain(key, driver.cluster.now());
         self.search_mut(key).dead_ends.extend(dead_ends);
         self.gang_mut(key).obstacle = Some(obstacle);
     }
@@ -235,6 +259,17 @@ impl Scheduler {
         (search.paused_until, search.failures) = (until, search.failures.saturating_add(1));
         search.dead_ends.clear();
         self.timers.insert((until, Timer::Gang(key.clone())));
+        self.restrain(key, driver.cluster.now());
+    }
+
+    /// Keeps a gang from preempting for a while, if its attempt has had victims and come to nothing.
+    fn restrain(&mut self, key: &GangKey, now: Time) {
+        let search = self.search_mut(key);
+        if std::mem::take(&mut search.has_victims) {
+            let until = now + FIRST_RESTRAINT * (1 << search.restraints.min(16));
+            (search.restrained_until, search.restraints) = (Some(until), search.restraints + 1);
+            self.timers.insert((until, Timer::Gang(key.clone())));
+        }
     }
 
     /// Gives back all that an attempt holds.

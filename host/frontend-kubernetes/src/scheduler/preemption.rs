@@ -120,9 +120,10 @@ impl Scheduler {
     }
 
     /// Carries out the cluster's order to kill a task.
-    pub(super) fn preempt(&self, driver: &Driver, task: &str) {
+    pub(super) fn preempt(&mut self, driver: &Driver, task: &str) {
         if let Some((uid, task)) = self.uids.get(task).zip(driver.cluster.task(KUBERNETES.framework, task)) {
             self.evict(uid, task.message);
+            self.note_victim_on(driver, &task.launch.agent.id);
         }
     }
 
