@@ -62,7 +62,13 @@ fn place_one(round: &mut Round<'_>, account: AccountId, only_owed: bool, lends: 
         round.requests().iter().filter(|(_, it)| it.account == account).map(|(id, _)| id).collect();
     if only_owed {
         let claimed = claimed(round, role);
-        requests.retain(|&id| round[round[id].shape].size.iter().any(|(resource, _)| claimed.contains(&resource)));
+        let is_guaranteed = |resource| round.path(role).any(|(_, it)| amount_in(&it.guarantee, resource) > Some(0));
+        requests.retain(|&id| {
+            let asked = round[round[id].shape].size.iter().map(|(resource, _)| resource);
+            let (owed, others): (Vec<_>, Vec<_>) = asked.partition(|resource| claimed.contains(resource));
+            owed.iter().any(|&it| Some(it) == round.gpus())
+                || !owed.is_empty() && !others.into_iter().any(is_guaranteed)
+        });
     }
     requests.sort_by_key(|&id| (Reverse(round[id].priority), round[id].serial));
     let Some(budget) = (!requests.is_empty()).then(|| budget(round, role, lends)) else { return false };

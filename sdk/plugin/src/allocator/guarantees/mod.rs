@@ -84,6 +84,7 @@ impl Guarantees {
         // Consuming more cannot raise a need, so with none there is nothing to lower.
         if self.is_keeping_any() {
             self.recount_noting(cluster, role, |_| {});
+            self.trim_pieces(cluster, role);
         }
     }
 

@@ -157,6 +157,23 @@ impl Guarantees {
         self.is_keeping_any() && self.pieces.all.iter().any(is_there)
     }
 
+    /// After a grant to `taker`, cuts the pieces of its roles down to what those still lack. Laying them out again for
+    /// each grant would cost too much.
+    #[inline]
+    pub(super) fn trim_pieces(&mut self, cluster: &Cluster, taker: RoleId) {
+        if self.pieces.all.is_empty() {
+            return;
+        }
+        for (role, _) in cluster.path(taker) {
+            let mut left = self.needs[role].total.clone();
+            left -= &self.needs[role].of_children;
+            for piece in self.pieces.all.iter_mut().filter(|piece| piece.role == role) {
+                piece.size.merge(&left, i64::min);
+                left -= &piece.size;
+            }
+        }
+    }
+
     pub(super) fn serve_beside_pieces(
         &mut self,
         round: &mut Round<'_>,
