@@ -117,6 +117,19 @@ fn preemption_makes_room_that_keeps_to_the_rule() {
 }
 
 #[test]
+fn what_a_role_can_lose_is_spent_where_nothing_else_would_do() {
+    let mut rig = Rig::reclaiming(r#"drf {"lend": true}"#, "preempt");
+    rig.quota("x", "cpus:1", "").quota("owner", "cpus:2", "");
+    rig.agent("b", "cpus:1").job("only", "x", "cpus:1", 1).wait(100);
+    rig.agent("a", "cpus:2").job("other", "y", "cpus:1", 1).wait(100).job("cheapest", "x", "cpus:1", 1).wait(1);
+    rig.submit_job(ruled(gang("owner", "cpus:1", 2), None, Some("hostname"))).wait(1).wait(30);
+    let mut victims = rig.victims();
+    victims.sort_unstable();
+    assert_eq!(victims, ["only", "other"]);
+    assert_eq!(rig.placed("ruled").len(), 2);
+}
+
+#[test]
 fn a_dry_run_keeps_to_the_rules() {
     let mut rig = racks("drf", "pack");
     let preview = rig.cluster.preview_job(ruled(demand("r", "cpus:1", 5), None, Some("rack")), Topics::all()).unwrap();

@@ -391,3 +391,24 @@ fn room_that_comes_free_does_not_go_to_a_rich_role_only_to_be_taken_for_a_share(
         assert_eq!(rig.killed.len(), 4, "{allocator}");
     }
 }
+
+#[test]
+fn a_share_is_not_taken_out_of_room_that_is_kept_for_a_guarantee() {
+    for allocator in ["drf", "fairshare"] {
+        let mut rig = Rig::reclaiming(allocator, r#"preempt {"share": true}"#);
+        rig.agent("n", "cpus:8;gpus:4").quota("owner", "gpus:2", "").job("rich", "y", "gpus:2", 1).wait(1);
+        rig.job("more", "y", "gpus:1", 1).wait(1).job("poor", "z", "gpus:1", 1).wait(1000);
+        assert_eq!((rig.job("j", "owner", "gpus:2", 1).wait(1).placed("j").len(), rig.killed.len()), (1, 0));
+    }
+}
+
+#[test]
+fn one_large_victim_is_preferred_for_many_small_tasks_too() {
+    for waiting in [gang("owner", "cpus:1", 4), demand("owner", "cpus:1", 4)] {
+        let mut rig = rig();
+        rig.agent("a", "cpus:4").job("crowd", "other", "cpus:1", 4).wait(1);
+        rig.agent("b", "cpus:4").job("large", "other", "cpus:4", 1).wait(60);
+        assert_eq!(rig.submit("j", waiting).wait(31).victims(), ["large"]);
+        assert_eq!(rig.placed("j").len(), 4);
+    }
+}

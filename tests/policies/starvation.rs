@@ -52,6 +52,22 @@ fn nor_can_it_by_using_up_a_limit_or_what_guarantees_leave_over() {
 }
 
 #[test]
+fn nor_can_it_by_coming_first_again_whenever_it_has_been_held_back() {
+    for (allocator, has_estimates) in PASSING.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let (mut rig, mut timeline) = (Rig::new(allocator, "pack"), Timeline::default());
+        let cpus = if has_estimates { "cpus:4" } else { "cpus:8" };
+        timeline.job("share", 0, 9000, estimated(has_estimates, 9000, demand("other", cpus, 1)));
+        for index in 0..200 {
+            let small = estimated(has_estimates, 100, demand("stream", "gpus:1", 1));
+            timeline.job(&format!("s{index}"), 25 * index, 100, small);
+        }
+        timeline.job("large", 110, 100, estimated(has_estimates, 100, demand("other", "gpus:4", 1)));
+        let wait = timeline.play(rig.agent("n", "cpus:16;gpus:4"), 5000).wait_of("large");
+        assert!(wait.is_some_and(|wait| wait < 1800), "{allocator} {has_estimates}: {wait:?}");
+    }
+}
+
+#[test]
 fn urgent_work_that_is_passed_gathers_room() {
     let mut rig = Rig::new("drf", "pack");
     rig.agent("n", "cpus:4").job("stream", "r", "cpus:1", 99).settle();
@@ -127,6 +143,22 @@ fn idle_frameworks_cannot_pass_an_agent_among_themselves_for_ever() {
         assert_eq!(seconds_until_offered(), Some(8), "{allocator}");
         let again = seconds_until_offered();
         assert!(again.is_some_and(|again| (8..20).contains(&again)), "{allocator} is to go in turns: {again:?}");
+    }
+}
+
+#[test]
+fn nor_can_they_keep_it_from_a_job() {
+    for allocator in PASSING {
+        let mut rig = Rig::new(allocator, "pack");
+        rig.agent("n", "cpus:4").job("share", "busy", "cpus:1", 1).settle();
+        (0..8).for_each(|index| _ = rig.framework(&format!("f{index}"), &format!("idle{index}")));
+        rig.settle().job("next", "busy", "cpus:1", 1);
+        let seconds = (1..40).find(|_| {
+            let offer = rig.wait(1).cluster.view().offers().remove(0);
+            rig.cluster.decline(&offer.framework, &[offer.id], Some(Duration::from_secs(5))).unwrap();
+            rig.settle().placed("next") == ["n"]
+        });
+        assert!(seconds.is_some_and(|seconds| seconds <= 8), "{allocator}: {seconds:?}");
     }
 }
 

@@ -102,7 +102,7 @@ impl Allocator for Backfill {
         }
 
         loop {
-            let step = match backfilling.has_promised().then(|| backfilling.keep_further(round, |_, _, _| true)) {
+            let step = match backfilling.has_promised().then(|| backfilling.keep_promises(round, false)) {
                 Some(Step::Done) if backfilling.backlog.hope() == Hope::None => break,
                 Some(Step::Done) | None => backfilling.step(round, QUEUE),
                 Some(step) => step,

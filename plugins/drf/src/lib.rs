@@ -181,10 +181,8 @@ impl Drf {
         while !self.order.is_empty(stage.open())
             && let Some(agent) = self.agenda.next(round)
         {
-            // Shaped demand that is poorer than whoever would take the agent gets its turn first.
             while let Some(shaped) = self.next_shaped(stage)
-                && let Some(open) = self.first_taker(round, agent, stage)
-                && !self.order.precedes(open, shaped)
+                && self.would_pass(round, shaped, agent, stage)
             {
                 self.serve(round, shaped, stage)?;
             }
@@ -198,17 +196,8 @@ impl Drf {
 
     /// Serves the requests that have been promised a start, or keeps what they wait for from the rest of the round.
     fn keep_promises(&mut self, round: &mut Round<'_>, stage: Stage) -> Result<(), RoundOver> {
-        // A promise keeps nothing from a guarantee, unless it is for one.
-        let is_due = |shaped: &Backfilling<Key>, cluster: &Cluster, id| {
-            stage == Stage::Everyone || shaped.guarantees.is_claimed_by(cluster, id)
-        };
         loop {
-            let is_first_due = self.shaped.gathering.promised().is_some_and(|id| is_due(&self.shaped, round, id));
-            let step = match is_first_due.then(|| self.shaped.keep_promise(round)) {
-                Some(Step::Done) | None => self.shaped.keep_further(round, is_due),
-                Some(step) => step,
-            };
-            match step {
+            match self.shaped.keep_promises(round, stage == Stage::Guarantees) {
                 Step::RoundOver => return Err(RoundOver),
                 Step::Served(request) => self.note_served(round, request),
                 _ => break,

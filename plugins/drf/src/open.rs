@@ -21,10 +21,19 @@ impl Drf {
         Some(cluster.candidate(account, agent, &budget))
     }
 
-    pub(crate) fn first_taker(&self, cluster: &Cluster, agent: AgentId, stage: Stage) -> Option<AccountId> {
-        let takes =
-            |&account: &AccountId| self.candidate(cluster, account, agent, stage).is_some_and(|it| it.unfit.is_none());
-        if cluster.is_offerable(agent) { self.order.walk(stage.open()).find(takes) } else { None }
+    /// Whether the agent would be offered to somebody who comes after the account `shaped`: one that is no poorer, or
+    /// has had its turn.
+    pub(crate) fn would_pass(&self, cluster: &Cluster, shaped: AccountId, agent: AgentId, stage: Stage) -> bool {
+        let mut has_taker = false;
+        for account in self.order.walk(stage.open()).take_while(|_| cluster.is_offerable(agent)) {
+            let candidate = self.candidate(cluster, account, agent, stage).filter(|it| it.unfit.is_none());
+            let Some(Candidate { lots, .. }) = candidate else { continue };
+            if stage == Stage::Guarantees || !cluster.has_had_its_turn(account, agent, &lots) {
+                return !self.order.precedes(account, shaped);
+            }
+            has_taker = true;
+        }
+        has_taker
     }
 
     /// Goes through the accounts in the order that they have at the start, for as long as anything is left.

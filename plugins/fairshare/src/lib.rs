@@ -109,11 +109,16 @@ impl Allocator for Fairshare {
         self.catch_up(round, changes);
         let mut offering = self.start_offering(round);
         loop {
+            let had_promised = self.backfilling.has_promised();
             let first =
                 self.order.first(self.shaped_lane().into_iter().chain(offering.has_agents().then_some(Lane::Open)));
-            match self.keep_further(round, first.is_some_and(|(_, is_owed)| is_owed)) {
+            match self.keep_promises(round, first.is_some_and(|(_, is_owed)| is_owed)) {
                 Step::RoundOver => return,
                 Step::Served(_) => continue,
+                _ if self.backfilling.has_promised() != had_promised => {
+                    self.review_touched(round, None);
+                    continue;
+                }
                 _ => {}
             }
             let Some((leaf, is_owed)) = first else { break };
@@ -141,13 +146,14 @@ impl Allocator for Fairshare {
                     step => (Lane::Waiting, step == Step::Done),
                 },
             };
-            self.review_touched(round, leaf);
+            self.review_touched(round, Some(leaf));
             if is_done && self.order.subject(leaf).is_some() {
                 self.order.list(leaf, lane, false, false);
                 self.done.push(leaf);
             }
         }
         self.finish_offering(round, offering);
+        self.backfilling.insist_if_overtaken(round);
         self.backfilling.finish(round, changes, &mut self.agenda);
     }
 }
@@ -208,19 +214,16 @@ impl Fairshare {
         }
     }
 
-    /// Sees to the requests that have room kept beside the first. Such a promise keeps nothing from a guarantee, unless it
-    /// is for one.
-    fn keep_further(&mut self, round: &mut Round<'_>, is_owed: bool) -> Step {
-        if !self.backfilling.has_promised() {
-            return Step::Done;
-        }
-        let step = self
-            .backfilling
-            .keep_further(round, |it, cluster, id| !is_owed || it.guarantees.is_claimed_by(cluster, id));
+    /// Sees to the requests that have room kept whatever the order.
+    fn keep_promises(&mut self, round: &mut Round<'_>, is_owed: bool) -> Step {
+        let step = match self.backfilling.has_promised() {
+            true => self.backfilling.keep_promises(round, is_owed),
+            false => self.backfilling.keep_gatherers_promise(round, is_owed),
+        };
         if let Step::Served(id) = step {
             self.charge_user(round, id);
             let leaf = self.order.user(round, round[id].account, &round[id].job().user);
-            self.review_touched(round, leaf);
+            self.review_touched(round, Some(leaf));
         }
         step
     }
@@ -232,14 +235,14 @@ impl Fairshare {
         granted.merge(&cluster[request.shape].size, |sum, each| sum + each * tasks);
     }
 
-    /// After a turn of `leaf`.
-    fn review_touched(&mut self, cluster: &Cluster, leaf: NodeId) {
+    /// After a turn, which may have been that of a `leaf`.
+    fn review_touched(&mut self, cluster: &Cluster, leaf: Option<NodeId>) {
         while let Some(queue) = self.backfilling.backlog.pop_touched() {
-            if queue != queue_of(leaf) {
+            if Some(queue) != leaf.map(queue_of) {
                 self.review(cluster, queue.0 as NodeId);
             }
         }
-        self.review(cluster, leaf);
+        leaf.into_iter().for_each(|leaf| self.review(cluster, leaf));
     }
 
     fn is_owed(&self, cluster: &Cluster, leaf: NodeId) -> bool {

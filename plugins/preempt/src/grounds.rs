@@ -29,6 +29,8 @@ pub(crate) struct Survey {
     shares: Shares,
     /// By their parent, the roles that hold anything.
     families: FxHashMap<Option<RoleId>, Family>,
+    /// What roles are short of their guarantees, in sum.
+    owed: Amounts,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -58,6 +60,9 @@ impl Enabled {
         }
         if self.share {
             survey.note_families(cluster);
+            for (_, role) in cluster.roles().iter() {
+                role.guarantee.iter().for_each(|&(id, least)| survey.owed[id] += (least - role.consumed[id]).max(0));
+            }
         }
         survey
     }
@@ -179,6 +184,7 @@ impl Scene<'_> {
 
     /// Whether free room on `agent`, which brings the claim to `seats`, could go to older work of a role that is far
     /// richer. An allocator that serves by arrival would start that work, only for it to be killed for this claim.
+    /// Room that guarantees lack is for the allocator to keep or to lend.
     pub(crate) fn is_contested(&self, claim: &Claim<'_>, agent: AgentId, seats: u32) -> bool {
         let cluster = self.cluster;
         let could_start = |id: RequestId| {
@@ -195,7 +201,11 @@ impl Scene<'_> {
                     && could_start(rival)
             })
         };
-        claim.ground == Ground::Share && cluster.path(claim.role).any(has_rival)
+        let is_spare = |(resource, each): (_, i64)| {
+            let owed = self.survey.owed[resource];
+            owed == 0 || each * i64::from(seats) <= cluster.unreserved_free()[resource] - owed
+        };
+        claim.ground == Ground::Share && claim.size.iter().all(is_spare) && cluster.path(claim.role).any(has_rival)
     }
 }
 

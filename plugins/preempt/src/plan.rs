@@ -14,6 +14,17 @@ use crate::victims::{Cost, Site, Victim};
 const CHOICE: usize = 64;
 /// A gang cannot be planned in parts, so it may take longer than a round otherwise would.
 const MOST_STEPS_FOR_A_GANG: usize = 20 * MOST_STEPS;
+/// How many [orders](Order) are tried for one plan.
+const MOST_ORDERS: usize = 4;
+
+/// The order in which agents give up victims. Taking the cheapest seat each time is not always best, nor always enough.
+#[derive(Default, Clone, PartialEq)]
+struct Order {
+    /// Whether victims are priced by all the seats that they make. One large task may do in place of many small ones.
+    counts_seats: bool,
+    /// The agents that go first, because victims elsewhere used up what the roles of theirs could lose.
+    first: BTreeSet<AgentId>,
+}
 
 /// What a plan frees on one agent, and for how many tasks there is then room.
 #[derive(Default)]
@@ -75,8 +86,13 @@ impl<'a> Plan<'a> {
                 break;
             }
         }
-        let cheapest = plans.into_iter().min_by_key(|plan| Cost::of(scene, &plan.victims.concat()));
-        cheapest.inspect(|plan| plan.count_in_floors(scene, 1))
+        Self::best_of(scene, plans)
+    }
+
+    /// Chooses among plans that are not counted in the scene's floors, and counts that one.
+    fn best_of(scene: &mut Scene<'_>, plans: Vec<Self>) -> Option<Self> {
+        let rank = |it: &Self| (Reverse(it.seats.min(it.claim.tasks)), Cost::of(scene, &it.victims.concat()));
+        plans.into_iter().min_by_key(rank).inspect(|plan| plan.count_in_floors(scene, 1))
     }
 
     fn draw_up_in(
@@ -86,18 +102,27 @@ impl<'a> Plan<'a> {
         last_step: usize,
     ) -> Option<Self> {
         let is_gang = scene.cluster[claim.request].gang;
-        let (seated, victims, stakes) = Default::default();
-        let mut plan = Self { claim, domain, seated, victims, stakes, seats: 0 };
-        plan.use_free_room(scene);
-        if !plan.is_whole() {
-            plan.take_cheapest(scene, last_step);
-        }
-        if plan.seats < if is_gang { claim.tasks } else { 1 } {
+        let (mut plans, mut order) = (Vec::new(), Order::default());
+        for _ in 0..MOST_ORDERS {
+            let (seated, victims, stakes) = Default::default();
+            let mut plan = Self { claim, domain: domain.clone(), seated, victims, stakes, seats: 0 };
+            plan.use_free_room(scene);
+            let mut next = if plan.is_whole() { order.clone() } else { plan.take_in_order(scene, &order, last_step) };
+            let is_enough = plan.seats >= if is_gang { claim.tasks } else { 1 };
+            if is_enough {
+                plan.spare(scene);
+                next = Order {
+                    counts_seats: order.counts_seats || next.counts_seats && plan.victims.len() > 1,
+                    ..order.clone()
+                };
+            }
             plan.count_in_floors(scene, -1);
-            return None;
+            plans.extend(is_enough.then_some(plan));
+            if std::mem::replace(&mut order, next) == order || scene.steps.get() > last_step {
+                break;
+            }
         }
-        plan.spare(scene);
-        Some(plan)
+        Self::best_of(scene, plans)
     }
 
     fn site(&self, agent: AgentId) -> Site<'_> {
@@ -145,44 +170,58 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The victims that would make one more seat on `agent`.
-    fn one_more(&self, scene: &Scene<'_>, agent: AgentId) -> Option<(Cost, Vec<Victim>)> {
-        let seats = self.stakes.get(&agent).map_or(0, |stake| stake.seats);
-        if seats >= self.most_on(scene.cluster, agent) {
+    /// The victims that would make one more seat on `agent`, and how many of the missing seats they make.
+    fn one_more(&self, scene: &Scene<'_>, agent: AgentId) -> Option<(Vec<Victim>, u32)> {
+        let (seats, most) =
+            (self.stakes.get(&agent).map_or(0, |stake| stake.seats), self.most_on(scene.cluster, agent));
+        if seats >= most {
             return None;
         }
-        let victims = self.site(agent).victims(scene, seats + 1, self.seats + 1)?;
-        Some((Cost::of(scene, &victims.concat()), victims))
+        let site = self.site(agent);
+        let victims = site.victims(scene, seats + 1, self.seats + 1)?;
+        let wanted = (self.claim.tasks - self.seats).min(most - seats);
+        let gained = if wanted > 1 { site.seats(scene, &victims.concat()).count.saturating_sub(seats) } else { 1 };
+        Some((victims, gained.clamp(1, wanted)))
     }
 
-    fn take_cheapest(&mut self, scene: &mut Scene<'_>, last_step: usize) {
-        let (cluster, claim) = (scene.cluster, self.claim);
+    /// Takes victims until there are seats for all the tasks. Returns an order that may do better.
+    fn take_in_order(&mut self, scene: &mut Scene<'_>, order: &Order, last_step: usize) -> Order {
+        let (cluster, claim, mut next) = (scene.cluster, self.claim, order.clone());
+        let price = |scene: &Scene<'_>, agent, (victims, seats): &(Vec<Victim>, u32)| {
+            let cost = Cost::of(scene, &victims.concat());
+            (!order.first.contains(&agent), if order.counts_seats { cost.per_seat(*seats) } else { cost })
+        };
         // Agents that cannot both have a seat widen the choice, but count as one.
         let (seating, mut values, mut choices) =
             (Seating::new(cluster, claim.request), BTreeSet::new(), BinaryHeap::new());
         let mut wanted = claim.tasks as usize + CHOICE;
         for agent in self.agents(cluster) {
-            let Some((cost, _)) = self.one_more(scene, agent) else { continue };
-            choices.push(Reverse((cost, agent)));
+            let Some(quote) = self.one_more(scene, agent) else { continue };
+            choices.push(Reverse((price(scene, agent, &quote), agent)));
+            next.counts_seats |= quote.1 > 1;
             wanted -= usize::from(seating.exclusive_value(agent).is_none_or(|value| values.insert(value)));
             if wanted == 0 {
                 break;
             }
         }
-        while self.seats < claim.tasks
+        while !self.is_whole()
+            && scene.steps.get() <= last_step
             && let Some(Reverse((quoted, agent))) = choices.pop()
         {
             // Victims elsewhere may have used up what a role can lose since this was quoted.
-            let Some((cost, victims)) = self.one_more(scene, agent) else { continue };
-            for victim in victims.into_iter().filter(|_| cost <= quoted) {
+            let Some(quote) = self.one_more(scene, agent) else {
+                let is_unused = self.stakes.get(&agent).is_none_or(|stake| stake.seats == 0);
+                next.first.extend((is_unused && self.most_on(cluster, agent) > 0).then_some(agent));
+                continue;
+            };
+            let price = price(scene, agent, &quote);
+            for victim in quote.0.into_iter().filter(|_| price <= quoted) {
                 self.count(scene, &victim, 1);
                 self.victims.push(victim);
             }
-            if scene.steps.get() > last_step {
-                return;
-            }
-            choices.push(Reverse((cost, agent)));
+            choices.push(Reverse((price, agent)));
         }
+        next
     }
 
     /// Counts a victim in with a `sign` of 1, or out with -1.

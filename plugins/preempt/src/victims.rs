@@ -49,6 +49,19 @@ impl Cost {
         }
         cost
     }
+
+    /// For comparing what makes room for different numbers of tasks.
+    pub(crate) fn per_seat(self, seats: u32) -> Self {
+        const PARTS: usize = 1024;
+        let part = |count: usize| count * PARTS / seats as usize;
+        Self {
+            tasks: part(self.tasks),
+            ended_for_good: part(self.ended_for_good),
+            lost_work: self.lost_work / i128::from(seats),
+            offers: part(self.offers),
+            ..self
+        }
+    }
 }
 
 fn worth(cluster: &Cluster, holding: Holding) -> Worth {

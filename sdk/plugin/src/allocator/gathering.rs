@@ -160,7 +160,7 @@ impl Gathering {
     }
 
     /// The request whose turn it is to be promised a start.
-    pub fn promised(&self) -> Option<RequestId> {
+    pub(super) fn promised(&self) -> Option<RequestId> {
         self.holder().filter(|_| matches!(self.turn, Some((_, Phase::Promised))))
     }
 

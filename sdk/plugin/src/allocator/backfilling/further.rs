@@ -65,11 +65,9 @@ impl<K: Copy + Ord> Backfilling<K> {
         self.backlog.defer(id, until);
     }
 
-    /// Sees to the requests that have a further turn and are due: it serves one, or keeps from the rest of the round
-    /// what each waits for. Call it until it is [done](Step::Done), once the first request has been seen to.
     #[inline]
-    pub fn keep_further(&mut self, round: &mut Round<'_>, is_due: impl Fn(&Self, &Cluster, RequestId) -> bool) -> Step {
-        while let Some(index) = self.further.iter().position(|it| !it.is_seen && is_due(self, round, it.id)) {
+    pub(super) fn keep_further(&mut self, round: &mut Round<'_>, is_owed: bool) -> Step {
+        while let Some(index) = self.further.iter().position(|it| !it.is_seen && self.is_due(round, it.id, is_owed)) {
             let id = self.further[index].id;
             match self.serve_out_of_turn(round, id) {
                 Step::Done => {}

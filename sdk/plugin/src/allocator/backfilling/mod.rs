@@ -18,6 +18,8 @@ use crate::{
 
 /// How long a task with no date is awaited at least, and how long a request waits before it gets a further turn.
 const PATIENCE_MS: i64 = 120_000;
+/// How often a promise may be broken by work that it had held back, before it is kept whatever the order.
+const MOST_OVERTAKINGS: u32 = 3;
 /// Quota is kept for no more requests than this at a time.
 const MOST_EARMARKS: usize = 32;
 /// Searches that find nothing may look at about this many agents and tasks in each interval.
@@ -72,7 +74,7 @@ struct Vain {
 pub enum Step {
     /// A task of this request, or its gang, has been placed.
     Served(RequestId),
-    /// A request has been promised a start. Those with [further turns](Backfilling::keep_further) come next.
+    /// A request has been promised a start. Those with [further turns](Backfilling::keep_promises) come next.
     Promised,
     /// The queue has nothing more for this round.
     Done,
@@ -196,10 +198,23 @@ impl<K: Copy + Ord> Backfilling<K> {
         }
     }
 
-    /// For an allocator that does not [`step`](Self::step), and so promises a start only to the request that
-    /// [has the turn](Gathering::promised). It serves that request, or keeps from the rest of the round what it waits for.
-    pub fn keep_promise(&mut self, round: &mut Round<'_>) -> Step {
-        let Some(id) = self.gathering.promised().filter(|_| self.has_date.is_none()) else { return Step::Done };
+    /// Sees to the request that has the turn to gather and is promised a start instead, and then to those with further
+    /// turns. It serves one of them, or keeps from the rest of the round what each waits for. Call it until it is
+    /// [done](Step::Done). While work that a guarantee covers `is_owed` a turn, it sees only to requests of that kind.
+    #[inline]
+    pub fn keep_promises(&mut self, round: &mut Round<'_>, is_owed: bool) -> Step {
+        match self.keep_gatherers_promise(round, is_owed) {
+            Step::Done => self.keep_further(round, is_owed),
+            step => step,
+        }
+    }
+
+    /// The first half of [`keep_promises`](Self::keep_promises). An allocator that [steps](Self::step) calls only this
+    /// until it [has promised](Self::has_promised) a start, since further promises give way to that one.
+    #[inline]
+    pub fn keep_gatherers_promise(&mut self, round: &mut Round<'_>, is_owed: bool) -> Step {
+        let is_due = |&id: &RequestId| self.has_date.is_none() && self.is_due(round, id, is_owed);
+        let Some(id) = self.gathering.promised().filter(is_due) else { return Step::Done };
         match self.serve_out_of_turn(round, id) {
             Step::Done => {}
             step => return step,
@@ -215,6 +230,20 @@ impl<K: Copy + Ord> Backfilling<K> {
             round.wake_at(round.now());
         }
         Step::Done
+    }
+
+    /// A promise keeps nothing from a guarantee, unless it is for one.
+    fn is_due(&self, cluster: &Cluster, id: RequestId, is_owed: bool) -> bool {
+        !is_owed || self.guarantees.is_claimed_by(cluster, id)
+    }
+
+    /// Gives the turn to gather to the first request, if the work that it has held back has overtaken it time and again.
+    /// That happens where the order goes by usage: those who wait for the room to come free soon have the lower share.
+    /// The room would then stand idle, and yet never be enough.
+    pub fn insist_if_overtaken(&mut self, cluster: &Cluster) {
+        if let Some(id) = self.promises.first_if_overtaken(MOST_OVERTAKINGS) {
+            self.gathering.note_passed(cluster, id);
+        }
     }
 
     /// Serves a request that room is kept for, ahead of its queue. If this is [done](Step::Done), the request still waits.
@@ -246,6 +275,7 @@ impl<K: Copy + Ord> Backfilling<K> {
         };
         if result.is_ok() {
             self.has_started_tasks = true;
+            self.promises.note_served(round, id);
             self.further.retain(|further| further.id != id);
             self.gathering.note_served(round, id);
             self.note_passing(round);

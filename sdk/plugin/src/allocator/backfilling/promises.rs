@@ -13,6 +13,9 @@ struct Entry {
     promise: Promise,
     /// Whether the request's reason gives this start.
     is_told: bool,
+    made_at: i64,
+    /// How often work that it held back has gone first after all.
+    overtakings: u32,
 }
 
 impl Entry {
@@ -100,8 +103,9 @@ impl Promises {
         self.former.iter().find(|it| (it.id, it.serial) == request)?.promise.renewed(prospect, &self.freed)
     }
 
-    pub(super) fn add(&mut self, cluster: &Cluster, id: RequestId, turn: Turn, promise: Promise) {
-        let mut entry = Entry { id, serial: cluster[id].serial, turn, promise, is_told: false };
+    pub(super) fn add(&mut self, round: &Round<'_>, id: RequestId, turn: Turn, promise: Promise) {
+        let (serial, made_at) = (round[id].serial, round.now());
+        let mut entry = Entry { id, serial, turn, promise, is_told: false, made_at, overtakings: 0 };
         let former = self.former.extract_if(.., |former| former.id == id).last();
         let terms = |it: &Entry| (it.serial, it.turn, it.promise.start);
         let is_same = former.as_ref().is_some_and(|former| terms(former) == terms(&entry));
@@ -111,12 +115,30 @@ impl Promises {
         }
         if let Some(former) = former {
             entry.is_told = former.is_told && is_same;
+            entry.overtakings = if former.serial == serial { former.overtakings } else { 0 };
             if former.turn == Turn::Further && !(is_same && former.agents().eq(entry.agents())) {
                 self.loosened.extend(former.agents());
             }
         }
         self.agents.extend(entry.agents());
         self.current.push(entry);
+    }
+
+    /// Notes that a task of the request has been placed, which may be before the first promise has been made again.
+    #[inline]
+    pub(super) fn note_served(&mut self, cluster: &Cluster, id: RequestId) {
+        let Some(first) = self.former.iter_mut().find(|it| it.turn == Turn::First) else { return };
+        let request = &cluster[id];
+        if first.id == id {
+            first.overtakings = 0;
+        } else if request.arrived_at < first.made_at && request.estimate.is_none_or(|it| it > first.promise.window) {
+            first.overtakings += 1;
+        }
+    }
+
+    /// The request that has the first promise, if that has been overtaken so many `times`.
+    pub(super) fn first_if_overtaken(&self, times: u32) -> Option<RequestId> {
+        self.current.iter().find(|it| it.turn == Turn::First).filter(|it| it.overtakings >= times).map(|it| it.id)
     }
 
     fn loosen_former(&mut self) {
