@@ -24,6 +24,13 @@ pub struct Limits {
     pub time: Option<TimeLimit>,
 }
 
+impl Limits {
+    /// The memory that its allowance comes to so far, if any is named.
+    pub fn memory_mib(&self) -> Option<f64> {
+        self.share.as_ref()?.allowance.terms().limit_mib(None)
+    }
+}
+
 /// It counts from the program's start, and holds while there is no agent. Supervisors are sent this, so its names
 /// must not change.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -79,7 +79,7 @@ impl Cache {
         children(&containers).filter(|dir| !is_live(dir)).for_each(|dir| remove(&dir));
         children(&images).filter(|dir| is_scrap(dir)).for_each(|dir| remove(&dir));
         let cache = Self { images, containers, max_bytes, claiming: Mutex::default(), turns: Mutex::default() };
-        cache.evict(0, 0);
+        cache.evict(0);
         cache
     }
 
@@ -99,7 +99,7 @@ impl Cache {
         let _ = fs::remove_file(&link);
         symlink(Path::new("../..").join(IMAGES).join(key_of(image)).join(ROOT), link)?;
         let _ = File::open(dir.join(DESCRIPTION)).and_then(|file| file.set_modified(SystemTime::now()));
-        Ok(describe(&dir).map(|(_, description)| description))
+        Ok(describe(&dir).filter(|_| dir.join(ROOT).is_dir()).map(|(_, description)| description))
     }
 
     /// Notes that `name` stands for an image that is here.
@@ -127,7 +127,7 @@ impl Cache {
     /// Removes a container that has ended, and lets go of its image.
     pub(super) fn release(&self, launch: &str) {
         remove(&self.container_dir(launch));
-        self.evict(0, 0);
+        self.evict(0);
     }
 
     pub(super) fn turn_to_pull(&self, image: &Image) -> Arc<Turn<Option<FailedPull>>> {
@@ -150,16 +150,17 @@ impl Cache {
             let description = fill(&draft)?;
             fs::write(draft.join(DESCRIPTION), serde_json::to_vec(&description)?)?;
             rustix::fs::syncfs(File::open(&draft)?)?;
-            // One that is there already has lost its description.
+            // One that is there already has lost its description or its files.
             remove(&image);
             fs::rename(&draft, &image).map(|()| description)
         };
         let outcome = make().inspect_err(|_| remove(&draft));
-        self.evict(0, 0);
+        self.evict(0);
         outcome
     }
 
-    /// Makes room for an image that is being unpacked, of which `unwritten` bytes are not on the disk yet.
+    /// Makes room for an image that is being unpacked, of which `unwritten` bytes are not on the disk yet. It does not
+    /// count towards the bound until it is whole, or one that turns out too large would have emptied the cache.
     pub(super) fn make_room(&self, bytes: u64, unwritten: u64) -> io::Result<()> {
         if bytes > self.max_bytes {
             let mib = self.max_bytes >> 20;
@@ -167,21 +168,21 @@ impl Cache {
                 "the image is larger than the agent's --image-cache-size, {mib} MiB"
             )));
         }
-        self.evict(bytes, unwritten);
+        self.evict(unwritten);
         if self.is_disk_short(unwritten) {
             return Err(trouble("the agent's disk has no room for the image"));
         }
         Ok(())
     }
 
-    /// Removes the images that no container uses, the least recently used first, until the rest and `coming` more bytes
-    /// fit the bound and the disk.
-    fn evict(&self, coming: u64, unwritten: u64) {
+    /// Removes the images that no container uses, the least recently used first, until the rest fit the bound, and the
+    /// disk has room for `unwritten` more bytes.
+    fn evict(&self, unwritten: u64) {
         let images = children(&self.images).filter(|dir| !is_scrap(dir));
         let mut images =
             Vec::from_iter(images.filter_map(|dir| describe(&dir).map(|(used, it)| (used, it.bytes, dir))));
         images.sort_unstable();
-        let mut total = coming + images.iter().map(|(_, bytes, _)| bytes).sum::<u64>();
+        let mut total: u64 = images.iter().map(|(_, bytes, _)| bytes).sum();
         for (_, bytes, dir) in images {
             if total <= self.max_bytes && !self.is_disk_short(unwritten) {
                 break;

@@ -112,19 +112,20 @@ impl Images {
         self.release_at_end(task);
     }
 
-    /// Gets the image, and has `process` run in it. `switch` and the task's own cut that short.
+    /// Gets the image, and has `process` run in it with the volumes and the MiB of memory that are `held` for it.
+    /// `switch` and the task's own cut that short.
     pub(crate) async fn contain(
         &self,
         task: &Task,
         plan: ImagePlan,
-        links: &Mounts,
+        held: (&Mounts, Option<f64>),
         process: &mut ProcessSpec,
         switch: &KillSwitch,
     ) -> Result<(), Outcome> {
         self.release_at_end(task);
         let (mut orders, mut own_orders) = (switch.orders(), task.switch.orders());
         let order = tokio::select! {
-            prepared = self.prepare(task, plan, links, process) => return prepared,
+            prepared = self.prepare(task, plan, held, process) => return prepared,
             order = orders.next() => order,
             order = own_orders.next() => order,
         };
@@ -136,7 +137,7 @@ impl Images {
         &self,
         task: &Task,
         plan: ImagePlan,
-        links: &Mounts,
+        (links, memory_mib): (&Mounts, Option<f64>),
         process: &mut ProcessSpec,
     ) -> Result<(), Outcome> {
         let ImagePlan { name, version, entrypoint_arguments, uses_working_dir, mut mounts, host_mounts } = plan;
@@ -163,7 +164,7 @@ impl Images {
         Environment::add_base_of_image(process, image.env);
         let (dir, working_dir) =
             (self.cache.container_dir(task.record.id()), image.working_dir.filter(|_| uses_working_dir));
-        Ok(Container { runtime, dir, mounts, devices, working_dir }
+        Ok(Container { runtime, dir, mounts, devices, working_dir, memory_mib }
             .wrap(process)
             .map_err(failed_to("prepare the container"))?)
     }

@@ -115,7 +115,7 @@ impl HostMounts {
     pub(super) fn within(self, allowed: &[HostPath]) -> Result<Vec<Mount>, Invalid> {
         let whole = |it: &HostPath| Mount {
             is_read_only: it.is_read_only,
-            if_missing: IfMissing::Skip,
+            if_missing: IfMissing::SkipIfDenied,
             ..Mount::in_place(&it.path)
         };
         match self {

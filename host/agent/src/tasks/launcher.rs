@@ -68,7 +68,9 @@ impl Launcher {
         match plan.image {
             None => self.environment.add_base(process),
             Some(_) if found.is_some() => self.images.resume(task, process),
-            Some(image) => self.images.contain(task, image, &plan.mounts, process, switch).await?,
+            Some(image) => {
+                self.images.contain(task, image, (&plan.mounts, workload.limits.memory_mib()), process, switch).await?
+            }
         }
         let instance = match (found, switch.standing()) {
             (Some(instance), _) => instance,

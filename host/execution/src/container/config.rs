@@ -47,11 +47,13 @@ const HOOK_SECONDS: u32 = 60;
 /// The container has no cgroups, no network of its own and no namespace of processes, which the keeper has made already.
 pub(super) fn container(plan: &Plan) -> Value {
     let devices = &plan.container.devices;
+    // Polling does not see files in memory, so only this size bounds them.
+    let shm_size = plan.container.memory_mib.map_or("size=50%".into(), |mib| format!("size={}m", mib.ceil()));
     let mut mounts = vec![
         mount("proc", "proc", "/proc", &["nosuid", "noexec", "nodev"]),
         mount("tmpfs", "tmpfs", "/dev", &["nosuid", "mode=755", "size=65536k"]),
         mount("devpts", "devpts", "/dev/pts", &["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]),
-        mount("tmpfs", "tmpfs", "/dev/shm", &["nosuid", "nodev", "mode=1777"]),
+        mount("tmpfs", "tmpfs", "/dev/shm", &["nosuid", "nodev", "mode=1777", &shm_size]),
         mount("mqueue", "mqueue", "/dev/mqueue", &["nosuid", "noexec", "nodev"]),
     ];
     // The host's own nodes, so that the host's permissions hold.

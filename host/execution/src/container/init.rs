@@ -23,7 +23,7 @@ use rustix::process::{
 };
 
 use super::terminal::{self, Relay};
-use super::{FAILED, Failure, INIT_PID, Plan, config, mounts};
+use super::{FAILED, Failure, INIT_PID, Plan, config, mounts, script};
 use crate::os::user::User;
 
 const PROGRAM_PID: &str = "program.pid";
@@ -38,6 +38,7 @@ pub(super) fn run(plan: &Plan) -> Result<Infallible, Failure> {
     let is_rootless = !geteuid().is_root();
     mounts::detach_from_host()?;
     let directory = mounts::assemble(plan, is_rootless)?;
+    script::check_interpreter(plan)?;
     fs::write("config.json", config::container(plan).to_string())?;
 
     let (ending, report) = io::pipe()?;

@@ -19,6 +19,7 @@ mod layer;
 mod mounts;
 mod root;
 mod runtime;
+mod script;
 mod terminal;
 
 use std::ffi::OsString;
@@ -68,6 +69,8 @@ pub struct Container {
     pub devices: cdi::Edits,
     /// Where a process that names no directory starts, if not in its sandbox. It is made if the image lacks it.
     pub working_dir: Option<PathBuf>,
+    /// The memory that it holds, if it names any.
+    pub memory_mib: Option<f64>,
 }
 
 /// All that the keeper is told. A later release reads this too, to run checks in the container.
@@ -115,8 +118,8 @@ impl Container {
         [&sandbox, &dir.join(IMAGE)].into_iter().try_for_each(fs::create_dir)?;
         let program = Program { argv: vec!["/missing".into()], ..Program::default() };
         let mut spec = ProcessSpec { program, sandbox, ..ProcessSpec::default() };
-        let (mounts, devices, working_dir) = Default::default();
-        Self { runtime: runtime.clone(), dir: dir.into(), mounts, devices, working_dir }.wrap(&mut spec)?;
+        let (mounts, devices, working_dir, memory_mib) = Default::default();
+        Self { runtime: runtime.clone(), dir: dir.into(), mounts, devices, working_dir, memory_mib }.wrap(&mut spec)?;
         let ending = explain(&spec, isolation.run_aside(spec.clone()).await?);
         let has_looked = ending.exit_code == Some(NOT_FOUND) && dir.join(FAILURE).exists();
         if has_looked { Ok(()) } else { Err(io::Error::other(ending.message)) }

@@ -20,7 +20,7 @@ use super::root::{Root, look_up, path_of};
 use super::{CHANGES, IMAGE, Plan};
 use crate::os::confined::Dir;
 use crate::os::removal::mounts_in;
-use crate::os::trouble::failed_to;
+use crate::os::trouble::{failed_to, trouble};
 use crate::os::user::{User, act_as};
 
 /// Where the root file system is, in the container's directory.
@@ -48,7 +48,9 @@ pub struct Mount {
 pub enum IfMissing {
     #[default]
     Fail,
-    Skip,
+    /// It is left out if the user is not allowed there. If it has gone, the machine is to blame: what the task wrote in
+    /// its place would be lost.
+    SkipIfDenied,
     /// The user makes a directory there.
     Create,
 }
@@ -66,7 +68,8 @@ impl Mount {
         };
         match (open(), self.if_missing) {
             (Ok(source), _) => Ok(Some(source)),
-            (Err(_), IfMissing::Skip) => Ok(None),
+            (Err(error), IfMissing::SkipIfDenied) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            (Err(error), IfMissing::SkipIfDenied) => Err(trouble(error)),
             (Err(error), _) if Errno::from_io_error(&error) == Some(Errno::XDEV) => {
                 Err(io::Error::other(format!("a link in it leads out of {:?}", self.root)))
             }

@@ -89,6 +89,10 @@ fn the_least_recently_used_image_makes_room() {
     };
     assert_eq!(["a", "b", "a", "c", "a", "b"].map(downloads_after), [1, 2, 2, 3, 3, 4]);
     assert_eq!(count_on_disk(&cluster, "images"), 2);
+
+    let large = registry.push_image("large:1", &[busybox(), busybox(), busybox(), busybox()], json!({}));
+    assert!(cluster.run(&format!("run --image {large} -- true")).stderr.contains("--image-cache-size"));
+    assert_eq!(count_on_disk(&cluster, "images"), 2);
 }
 
 #[test]

@@ -63,6 +63,43 @@ fn a_task_ends_as_its_program_does() {
     }
     let late = cluster.run(&format!("run --image {image} -- sh -c (sleep 0.3; echo late) & echo early"));
     assert_eq!(late.success(), "early\nlate\n");
+
+    cluster.write("script", "#!/bin/bash -e\necho");
+    let script = cluster.run_at_home(&format!("run --image {image} -- ./script"));
+    assert!(script.code == Some(127) && script.stderr.contains("\"/bin/bash\", is not in the image"), "{script:?}");
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
+fn files_in_memory_are_bounded_by_the_memory_that_a_task_holds() {
+    if !can_contain() {
+        return;
+    }
+    let (_registry, cluster, image) = start("");
+    let write =
+        |mib| cluster.run(&format!("run --mem 64 --image {image} -- dd if=/dev/zero of=/dev/shm/a bs=1M count={mib}"));
+    write(16).success();
+    assert_ne!(write(80).code, Some(0));
+}
+
+#[test]
+#[ignore = "needs tests/registry/install"]
+fn a_job_waits_for_a_host_path_that_has_gone() {
+    if !can_contain() {
+        return;
+    }
+    let host = tempfile::tempdir().unwrap();
+    let data = host.path().join("data");
+    fs::create_dir(&data).unwrap();
+    let (_registry, cluster, image) = start(&format!("--container-mount {}", data.display()));
+    fs::remove_dir(&data).unwrap();
+    let script = format!("mkdir -p {0} && touch {0}/result", data.display());
+    cluster.run(&format!("run --detach --name saves --image {image} -- sh -c {script}")).success();
+    let is_dropped = |task: &serde_json::Value| task["message"].as_str().is_some_and(|it| it.contains("cannot mount"));
+    wait_until("a launch to be dropped", || cluster.list("tasks").iter().any(is_dropped));
+    fs::create_dir(&data).unwrap();
+    cluster.run("wait saves").success();
+    assert!(data.join("result").exists());
 }
 
 #[test]
