@@ -27,6 +27,7 @@ class Differential(ClusterTest):
         """Waits until the master has answered each pod and binds no more, and returns those that it left pending."""
 
         def answered():
+            world.collect_garbage(self.api)
             pods = list(filter(is_ours, self.api.items(PODS)))
             is_done = all(map(is_answered, pods)) and placements(pods) == master.placements()
             return is_done and {key_of(pod): node_of(pod) or condition(pod)["reason"] for pod in pods}

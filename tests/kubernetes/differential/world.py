@@ -17,6 +17,7 @@ class World:
         self.cluster = clusters.cluster(self._dice, is_roomy=seed % 2 == 0)
         self._foreign = workloads.foreign_pods(self._dice, 25)
         self.pods = workloads.our_pods(self._dice, pods)
+        self._gone: str | None = None
 
     def set_up(self, api: Api) -> None:
         """Replaces what the cluster has with all of this world but `pods`."""
@@ -53,9 +54,12 @@ class World:
                 api.delete(item)
         for namespace in self.cluster.namespaces:
             api.patch(namespace, {"metadata": {"labels": {"team": dice.choice(clusters.TEAMS)}}})
-        # The garbage collector would delete the pods of a node that is gone.
         gone = dice.choice(self.cluster.nodes)
         api.delete(gone)
-        for pod in api.items(PODS):
-            if node_of(pod) == gone["metadata"]["name"]:
+        self._gone = gone["metadata"]["name"]
+
+    def collect_garbage(self, api: Api) -> None:
+        """Deletes the pods of the node that is gone, as the controller manager would. A binding to it may land late."""
+        for pod in api.items(PODS) if self._gone else []:
+            if node_of(pod) == self._gone:
                 api.delete(pod)
