@@ -23,6 +23,9 @@ class Lease(ClusterTest):
         self.waits(for_second, "OverQuota")
         self.assert_stays_pending(for_second)
         self.assertEqual(self.holder(), first_holder)
+        self.until("a warning", lambda: "does not hold the Lease" in second.attempt("status").stdout)
+        status = first.ask("status")
+        self.assertEqual((status["warnings"], status["agents"], status["disconnected_agents"]), ([], 1, 0))
 
         first.pause()
         self.bound(for_second)

@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 
 use apportion_kubernetes::Pod;
 use apportion_types::{Role, printable};
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 /// Which pods are ours, and whom they are charged to.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
     /// What our pods have in `schedulerName`. The Lease has this name too.
+    #[serde(deserialize_with = "object_name")]
     pub(crate) scheduler_name: String,
+    #[serde(deserialize_with = "object_name")]
     pub(crate) lease_namespace: String,
     /// The extended resource that policies and quota know as `gpus`.
+    #[serde(deserialize_with = "extended_resource")]
     pub(crate) gpu_resource: String,
     /// By namespace, the roles that its pods may choose with a label.
     queues: BTreeMap<String, Vec<Role>>,
@@ -53,6 +57,21 @@ impl Settings {
     }
 }
 
+fn object_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    let is_label = |label: &str| {
+        let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '-';
+        !label.is_empty() && label.trim_matches('-') == label && label.chars().all(is_allowed)
+    };
+    let is_valid = name.len() <= 253 && name.split('.').all(is_label);
+    is_valid.then_some(name).ok_or_else(|| D::Error::custom("Kubernetes takes only a name like \"my-name.example\""))
+}
+
+fn extended_resource<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let name = Some(String::deserialize(deserializer)?).filter(|name| name.contains('/'));
+    name.ok_or_else(|| D::Error::custom("it must be an extended resource, such as \"amd.com/gpu\""))
+}
+
 fn role_of_namespace(pod: &Pod) -> Role {
     pod.namespace.parse().unwrap_or_default()
 }
@@ -60,4 +79,22 @@ fn role_of_namespace(pod: &Pod) -> Role {
 /// A label's value cannot have a slash.
 fn queue_name(role: &Role) -> String {
     role.as_str().replace('/', ".")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Settings;
+
+    #[test]
+    fn names_that_kubernetes_would_refuse_are_refused_at_once() {
+        let read =
+            |key: &str, name| serde_json::from_value::<Settings>(json!({key: name})).map_err(|it| it.to_string());
+        for name in ["Bad Name", "", "-a", "a..b"] {
+            assert!(read("scheduler_name", name).unwrap_err().contains("a name like"), "{name}");
+        }
+        assert!(read("gpu_resource", "cpu").unwrap_err().contains("extended resource"));
+        assert_eq!(read("scheduler_name", "batch-2.example").unwrap().scheduler_name, "batch-2.example");
+    }
 }

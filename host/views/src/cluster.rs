@@ -22,6 +22,7 @@ view!(Status from status: v1::ClusterStatus {
     store: String,
     store_failure: Option<String> = non_empty(status.store_failure),
     store_warnings: Vec<String>,
+    warnings: Vec<String>,
     agents: u64,
     disconnected_agents: u64,
     unreachable_agents: u64,

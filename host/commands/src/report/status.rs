@@ -24,7 +24,9 @@ fn text(status: &Status) -> String {
     let (leader, epoch, store) = (escape(&status.leader), status.epoch, escape(&status.store));
     let cluster = escape(&status.cluster_id);
     let failing = |cause: &String| format!("\n            FAILING, so changes are refused: {}", escape(cause));
-    let filling = status.store_warnings.iter().map(|warning| format!("\n            WARNING: {}", escape(warning)));
+    let warning = |text: &String| format!("\n            WARNING: {}", escape(text));
+    let (warnings_of_master, filling) =
+        (String::from_iter(status.warnings.iter().map(warning)), status.store_warnings.iter().map(warning));
     let failing: String = status.store_failure.iter().map(failing).chain(filling).collect();
     let disconnected = unless_zero(status.disconnected_agents, |count| format!(" ({count} disconnected)"));
     let unreachable = unless_zero(status.unreachable_agents, |count| format!(", and {count} unreachable"));
@@ -43,13 +45,14 @@ fn text(status: &Status) -> String {
     let resources = Table::new(["RESOURCE", "TOTAL", "USED", "OFFERED", "HELD"])
         .align_right(1..5)
         .with_rows(names.into_iter().map(row));
-    let resources = resources.or_if_empty("No resources yet. Add some with `apportion agent`.");
+    let advice = if status.warnings.is_empty() { " Add some with `apportion agent`." } else { "" };
+    let resources = resources.or_if_empty(&format!("No resources yet.{advice}"));
     let policies = Table::new(["POLICY", "NAME", "VERSION", "FAULTS", "LAST FAULT"])
         .align_right([3])
         .with_rows(status.policies.iter().map(policy_row));
     let policies = with_remarks(policies.to_string(), status.policies.iter().flat_map(warnings));
     format!(
-        "Master      {version}, up {uptime}\n\
+        "Master      {version}, up {uptime}{warnings_of_master}\n\
          Cluster     {cluster}\n\
          Leader      {leader}, epoch {epoch}\n\
          Store       {store}{failing}\n\

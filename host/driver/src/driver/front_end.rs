@@ -35,6 +35,11 @@ pub trait FrontEnd: Any + Send {
         None
     }
 
+    /// What keeps the front end from doing its work, for operators.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+
     /// When [`tick`](Self::tick) next has something to do.
     fn deadline(&self) -> Option<Time> {
         None

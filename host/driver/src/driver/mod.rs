@@ -91,13 +91,18 @@ pub struct Status {
     pub started_at: Time,
     pub policies: Vec<PolicyStatus>,
     pub store_failure: Option<String>,
+    /// Those of the front ends.
+    pub warnings: Vec<String>,
 }
 
 impl Driver {
     pub fn status(&self) -> Status {
+        let summary = self.cluster.view().summary();
         Status {
-            summary: self.cluster.view().summary(),
-            connected_agents: self.agents.len(),
+            // A mirror's agents have no connection to lose.
+            connected_agents: self.cluster.check_not_mirror().map_or(summary.agents, |()| self.agents.len()),
+            summary,
+            warnings: self.front_ends.iter().flatten().filter_map(|it| it.warning()).collect(),
             started_at: self.started_at(),
             policies: self.policies(),
             store_failure: self.store_failure().map(str::to_owned),

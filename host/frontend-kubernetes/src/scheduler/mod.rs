@@ -221,6 +221,17 @@ impl FrontEnd for Scheduler {
         self.explain_pod(driver, question)
     }
 
+    fn warning(&self) -> Option<String> {
+        let what = if self.known.is_empty() {
+            "it has not been able to read the Kubernetes cluster yet"
+        } else if self.writer.is_none() && !self.is_observer {
+            "it does not hold the Lease, and so binds no pod"
+        } else {
+            return None;
+        };
+        Some(format!("{what}; its log says why"))
+    }
+
     fn deadline(&self) -> Option<Time> {
         self.timers.first().map(|&(at, _)| at).into_iter().chain(self.reports.deadline()).min()
     }

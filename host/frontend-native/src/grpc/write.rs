@@ -21,13 +21,14 @@ use crate::leader::LeaderInfo;
 const MAX_PROBLEMS_LISTED: usize = 10;
 
 pub(crate) fn cluster_status(status: Status, leader: &LeaderInfo) -> v1::ClusterStatus {
-    let Status { summary, connected_agents, started_at, policies, store_failure } = status;
+    let Status { summary, connected_agents, started_at, policies, store_failure, warnings } = status;
     v1::ClusterStatus {
         cluster_id: leader.identity.cluster_id.clone(),
         leader: leader.address.clone(),
         epoch: leader.store.epoch(),
         store_kind: leader.store.kind().to_owned(),
         store: leader.store.to_string(),
+        warnings,
         store_warnings: leader.store.warnings(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         started_at: started_at.as_secs_f64(),
