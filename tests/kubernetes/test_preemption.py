@@ -1,11 +1,9 @@
 """The reclaimer takes room back for the guarantee of the namespace beta."""
 
-import time
-
 from rig.case import ClusterTest
 from rig.gangs import yunikorn_members
-from rig.objects import foreign_pod, new, node, pod
-from rig.pods import condition, key_of
+from rig.objects import HOSTNAME, ZONE, apart, foreign_pod, new, node, pod, required
+from rig.pods import condition, key_of, node_of
 
 WITHOUT_CONSENT = """
 allocator.settings.lend = true
@@ -43,19 +41,75 @@ class Preemption(ClusterTest):
         self.api.create(large, small)
         self.assert_evicts_nobody(large)
 
-    def test_a_gang_whose_parts_fit_only_separately_does_not_evict_again(self):
-        first, second = pod("first", cpu=4), pod("second", cpu=4)
-        self.api.create(node("n1"), first)
-        self.start_master(CONFIG)
-        self.start(first)
-        large, small = yunikorn_members("job", [3, 2], namespace="beta")
-        self.api.create(large, small, second)
-        self.api.delete(self.victim())
-        self.start(second)
+    def borrow(self, config, *nodes, free=()):
+        """Starts a master, with a borrower that fills each node but the `free` ones, and has its name."""
+        names = {each["metadata"]["name"]: each["status"]["capacity"]["cpu"] for each in nodes}
+        borrowers = [pod(name, cpu, nodeSelector={HOSTNAME: name}) for name, cpu in names.items() if name not in free]
+        self.api.create(*nodes, *borrowers)
+        master = self.start_master(config)
+        self.start(*borrowers)
+        return master
 
-        # Long enough for several attempts.
-        time.sleep(6)
-        self.assert_evicts_nobody(large)
+    def evict_until_bound(self, *pods):
+        """Does the kubelets' part, and returns the names of the victims."""
+        victims = set()
+
+        def are_bound():
+            for victim in self.terminating():
+                victims.add(victim["metadata"]["name"])
+                self.api.delete(victim)
+            return all(node_of(self.now(each)) for each in pods)
+
+        self.until("the pods to be bound", are_bound)
+        return sorted(victims)
+
+    def test_each_part_of_a_gang_gets_its_victims(self):
+        master = self.borrow(CONFIG, node("n1"), node("n2"), node("n3"))
+        self.assertEqual(len(self.evict_until_bound(*self.gang([4, 2]))), 2)
+        self.assert_books_right(master)
+
+    def test_members_that_must_be_apart_get_theirs_on_different_nodes(self):
+        master = self.borrow(CONFIG, node("n1"), node("n2"), node("n3"))
+        members = self.gang([2, 2], affinity=apart({"gang": "job"}))
+        self.assertEqual(self.evict_until_bound(*members), sorted(self.bound(*members)))
+        self.assert_books_right(master)
+
+    def test_a_gang_evicts_only_in_a_zone_that_can_hold_it(self):
+        nodes = [node(name, 2, labels={ZONE: name[0]}) for name in ["a1", "b1", "b2", "c1"]]
+        master = self.borrow(CONFIG, *nodes, free=["a1"])
+        near = {"podAffinity": required([{"labelSelector": {"matchLabels": {"gang": "job"}}, "topologyKey": ZONE}])}
+        self.assertEqual(self.evict_until_bound(*self.gang([2, 2], affinity=near)), ["b1", "b2"])
+        self.assert_books_right(master)
+
+    def test_room_that_a_gang_holds_while_its_victims_end_is_not_idle(self):
+        self.borrow(CONFIG.replace("priority = true", 'idle = "1ms"'), node("n1", 3), node("n2", 2), free=["n1"])
+        members = self.gang([3, 2])
+        victim = self.victim()
+        self.api.create(opportunist := pod("opportunist", cpu=3))
+        self.waits(opportunist, "Unschedulable")
+        self.assert_stays_pending(opportunist)
+        self.api.delete(victim)
+        self.assertEqual(self.bound(*members), ["n1", "n2"])
+
+    def test_nothing_is_evicted_for_a_gang_that_could_not_start_whole(self):
+        master = self.borrow(CONFIG + '\nroles.beta.limit = "cpus:8"', node("n1"), node("n2"), node("n3", 2))
+        members = self.gang([4, 4, 1])
+
+        def has_failed():
+            findings = master.ask("explain", key_of(members[0]))["findings"]
+            return any("no place for job-2" in finding["text"] for finding in findings)
+
+        self.until("the attempt to fail", lambda: has_failed() or self.terminating())
+        self.assert_evicts_nobody(members[0])
+        # Those that were marked may still be victims.
+        self.api.create(owner := pod("owner", cpu=4, namespace="beta"))
+        self.assertEqual(len(self.evict_until_bound(owner)), 1)
+        self.assert_books_right(master)
+
+    def gang(self, cpus, **spec):
+        members = yunikorn_members("job", cpus, namespace="beta", **spec)
+        self.api.create(*members)
+        return members
 
     def test_a_node_that_is_tainted_while_a_gang_holds_it_is_not_used(self):
         borrower = pod("borrower", cpu=2)

@@ -30,9 +30,12 @@ pub struct MirroredDemand {
 #[derive(Debug, Clone, Default)]
 pub struct Standing {
     pub cause: Option<Cause>,
-    pub is_gathering: bool,
+    /// The agent of each of its placeholders.
+    pub gathering_on: Vec<Arc<str>>,
     /// An agent on which tasks are being preempted for it.
     pub preempting_on: Option<Arc<str>>,
+    /// Whether the reclaimer may kill for it, and has not said that it will not.
+    pub may_yet_preempt: bool,
 }
 
 impl Cluster {
@@ -92,12 +95,16 @@ impl View<'_> {
     /// Costs no walk over the agents, unlike an explanation.
     pub fn standing(&self, request: &str) -> Standing {
         let Some(id) = self.mirrored_request(request) else { return Standing::default() };
-        let held = self.requests[id].placeholders();
-        let preempting = held.iter().map(|&it| &self.placeholders[it]).find(|it| it.preempts);
+        let request = &self.requests[id];
+        let held = request.placeholders().into_iter().map(|it| &self.placeholders[it]);
+        let name_of = |agent: AgentId| self.agents[agent].spec.id.clone();
         Standing {
             cause: self.why_waiting(id),
-            is_gathering: !held.is_empty(),
-            preempting_on: preempting.map(|it| self.agents[it.agent].spec.id.clone()),
+            gathering_on: held.clone().map(|it| name_of(it.agent)).collect(),
+            preempting_on: held.clone().find(|it| it.preempts).map(|it| name_of(it.agent)),
+            may_yet_preempt: self.config.preemptions_per_minute > 0
+                && *request.may_hold_from <= self.now
+                && request.not_preempting.is_none(),
         }
     }
 

@@ -15,6 +15,10 @@ use crate::requests::Request;
 use crate::time::millis;
 use crate::tracking::{AMOUNTS, AVOIDED, INFO};
 
+/// A mirror's front end keeps an offer only while the rest of its gang is being placed, and bounds that time itself.
+/// Such offers are dated this far ahead, so that no reclaimer takes them for idle.
+const MIRRORED_OFFER_LEAD_MS: i64 = 24 * 60 * 60 * 1000;
+
 pub(super) fn amounts(amounts: &[(ResourceId, i64)]) -> Vec<wire::Amount> {
     amounts.iter().map(|&(resource, amount)| wire::Amount { resource: resource.0, amount }).collect()
 }
@@ -83,6 +87,7 @@ impl Cluster {
                 for (id, offer) in self.offers.select(&offers_ids) {
                     let serial = offer.request.map_or(0, |request| self.requests[request].origin.serial);
                     let (account, agent, made_at) = (offer.account, offer.agent, offer.made_at.as_millis());
+                    let made_at = made_at + self.config.mirrored.map_or(0, |_| MIRRORED_OFFER_LEAD_MS);
                     rows.add(headers::Offer { offer: id, account, agent, serial, made_at }, offer.bundle.amounts());
                 }
             });

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use apportion_abi::AgentId;
 use apportion_core::{Demand, MirroredDemand, OfferInfo, Screen, Time};
 use apportion_driver::Driver;
-use apportion_kubernetes::{ClassId, Size, Uid};
+use apportion_kubernetes::{ClassId, Objection, Size, Uid};
 use apportion_types::Role;
 
 use super::attempts::Search;
@@ -75,21 +76,16 @@ impl Scheduler {
             gang: ask.pods.len() > 1,
             ..Demand::default()
         };
-        // A gang that keeps out of dead ends has a screen of its own, for the moment that its attempt lasts.
-        let search = ask.gang.as_ref().map(|key| &self.gangs[key].search);
-        let dead_ends = search.map(|search| &search.dead_ends).filter(|it| !it.is_empty());
         let demand = MirroredDemand {
             demand,
-            screen: Screen(if dead_ends.is_some() { u64::MAX - arrival } else { ask.terms.class.0 }),
+            screen: self.own_screen(&ask).unwrap_or(Screen(ask.terms.class.0)),
             arrival: *arrival,
             arrived_at: Time::from_millis(pod.created_ms).min(driver.cluster.now()),
             is_entangled: has_sequel || pod.is_entangled(),
-            may_hold: pod.may_preempt && dead_ends.is_none() && search.is_none_or(Search::may_preempt),
+            may_hold: pod.may_preempt && self.search_of(&ask).is_none_or(Search::may_preempt),
         };
-        let allowed =
-            self.placement.allowed(ask.terms.class).filter(|node| dead_ends.is_none_or(|it| !it.contains(node)));
-        let (id, allowed) = (name.clone(), allowed.filter_map(|node| self.nodes.agent(node)));
-        if let Err(error) = driver.cluster.mirror_demand(id.clone(), demand, allowed) {
+        let id = name.clone();
+        if let Err(error) = driver.cluster.mirror_demand(id.clone(), demand, self.allowed_for(&ask)) {
             self.withdraw(driver, &id);
             let obstacle = Obstacle { reason: "Unsupported", message: format!("It cannot be counted: {error}.") };
             ask.pods.iter().for_each(|uid| self.pause(driver, uid, obstacle.clone()));
@@ -97,6 +93,23 @@ impl Scheduler {
         }
         self.asks.insert(id.clone(), ask);
         Some(id)
+    }
+
+    fn search_of(&self, ask: &Ask) -> Option<&Search> {
+        ask.gang.as_ref().map(|key| &self.gangs[key].search)
+    }
+
+    /// A part has a screen of its own if it keeps out of dead ends, or if counting it as placed would close its node
+    /// to its class. That screen follows the rules only while the part is the last.
+    fn own_screen(&self, ask: &Ask) -> Option<Screen> {
+        let (search, Entry { pod, arrival, .. }) = (self.search_of(ask)?, &self.pods[ask.pods.first()?]);
+        (pod.is_entangled() || !search.dead_ends.is_empty()).then_some(Screen(u64::MAX - arrival))
+    }
+
+    fn allowed_for(&self, ask: &Ask) -> impl Iterator<Item = AgentId> {
+        let search = self.search_of(ask);
+        let is_open = move |node: &_| search.is_none_or(|search| !search.dead_ends.contains(node));
+        self.placement.allowed(ask.terms.class).filter(is_open).filter_map(|node| self.nodes.agent(node))
     }
 
     pub(super) fn withdraw(&mut self, driver: &mut Driver, id: &str) {
@@ -118,6 +131,12 @@ impl Scheduler {
     pub(super) fn update_screen(&self, driver: &mut Driver, class: ClassId) {
         let allowed = self.placement.allowed(class).filter_map(|node| self.nodes.agent(node));
         driver.cluster.set_screen(Screen(class.0), allowed);
+        let last_parts = self.gangs.values().filter_map(|gang| self.asks.get(gang.search.parts().last()?));
+        for ask in last_parts.filter(|ask| ask.terms.class == class) {
+            self.own_screen(ask)
+                .into_iter()
+                .for_each(|screen| driver.cluster.set_screen(screen, self.allowed_for(ask)));
+        }
     }
 
     /// The rules have the last word here, since an earlier grant of the same round may have changed what they allow.
@@ -129,7 +148,10 @@ impl Scheduler {
         if !driver.cluster.has_offer(&offer.id) {
             return;
         }
-        match (self.placement.objection(&uid, node), ask.gang.clone()) {
+        // A member that waits for victims is counted beside them, and against itself. Its gang is checked in the end.
+        let expected = || self.search_of(ask).into_iter().flat_map(Search::expected);
+        let is_valid = |objection: &Objection| !expected().any(|member| *member == uid || objection.is_room());
+        match (self.placement.objection(&uid, node).filter(is_valid), ask.gang.clone()) {
             (None, None) => {
                 self.asks.remove(id);
                 self.bind(driver, &uid, &offer.id, offer.agent.id.clone());

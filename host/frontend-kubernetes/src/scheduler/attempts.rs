@@ -3,12 +3,15 @@
 //! To the policies a gang is some tasks of one size. So an **attempt** asks for the members in parts, each of one size
 //! and class, and holds the offers until it has one for every member. Most gangs are a single part. Members that bear
 //! on each other's placement are a part each.
+//!
+//! A part for which victims have been marked counts as placed where they are, and the next is asked for at once. No
+//! victim is evicted until every member has a place in one way or the other.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{OfferInfo, Time};
+use apportion_core::{OfferInfo, Standing, Time};
 use apportion_driver::Driver;
 use apportion_kubernetes::{NodeId, Size, Uid};
 use rustc_hash::FxHashSet;
@@ -20,12 +23,14 @@ use super::{Obstacle, Scheduler, Timer};
 
 /// How long an attempt waits for its next part, unless the policies are making room for that.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// The same, until the reclaimer has looked at the part. It looks once a second.
+const PATIENCE_FOR_VICTIMS: Duration = Duration::from_millis(2500);
 /// After a failed attempt a gang pauses for this long, doubled for each earlier one.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// Parts can each find victims though they never fit all at once. So a gang that has had pods evicted in vain may have
-/// no more for this long, doubled for each earlier time.
-const FIRST_RESTRAINT: Duration = Duration::from_secs(600);
+/// A gang that has had victims in vain may have no more for so long: if they were only marked, and if they were evicted.
+const RESTRAINT_AFTER_MARKS: Duration = Duration::from_secs(30);
+const RESTRAINT_AFTER_EVICTIONS: Duration = Duration::from_secs(600);
 
 /// A gang's attempt, and what the failed ones have taught.
 #[derive(Default)]
@@ -38,25 +43,27 @@ pub(super) struct Search {
     pub(super) dead_ends: FxHashSet<NodeId>,
     failures: u32,
     paused_until: Time,
-    /// Whether pods have been evicted for it since it last failed.
-    has_victims: bool,
-    restraints: u32,
+    /// For how long it may not preempt, should it fail now.
+    stake: Duration,
     restrained_until: Option<Time>,
 }
 
 struct Attempt {
     members: BTreeSet<Uid>,
-    /// The ids of the parts that have been asked for. All but the last are served.
+    /// The ids of the parts that have been asked for. All but the last have their places.
     parts: Vec<Arc<str>>,
     /// In the order in which they came, on which the rules between pods depend.
     held: Vec<Held>,
     /// When the first offer came, and the latest.
     holding: Option<(Time, Time)>,
+    /// The victims whose time is up, each with what it will be told.
+    doomed: Vec<(Uid, String)>,
 }
 
 struct Held {
     member: Uid,
-    offer: String,
+    /// There is none yet where victims have to go first.
+    offer: Option<String>,
     node: Arc<str>,
 }
 
@@ -69,9 +76,24 @@ impl Search {
         self.restrained_until.is_none()
     }
 
-    /// The id of the part that it is waiting for.
-    pub(super) fn asking(&self) -> Option<&Arc<str>> {
-        self.attempt.as_ref()?.parts.last()
+    /// The ids of the parts that have been asked for.
+    pub(super) fn parts(&self) -> &[Arc<str>] {
+        self.attempt.as_ref().map_or(&[], |attempt| &attempt.parts)
+    }
+
+    /// The members that count as placed where victims still are.
+    pub(super) fn expected(&self) -> impl Iterator<Item = &Uid> {
+        self.attempt.iter().flat_map(|attempt| &attempt.held).filter(|it| it.offer.is_none()).map(|it| &it.member)
+    }
+}
+
+impl Attempt {
+    fn hold(&mut self, new: Held, now: Time) {
+        match self.held.iter_mut().find(|held| held.member == new.member) {
+            Some(held) => *held = new,
+            None => self.held.push(new),
+        }
+        self.holding = Some((self.holding.map_or(now, |(first, _)| first), now));
     }
 }
 
@@ -80,12 +102,20 @@ impl Scheduler {
         &mut self.gang_mut(key).search
     }
 
-    /// Notes that a pod is being evicted from `node`, for whichever gang is preempting there.
-    pub(super) fn note_victim_on(&mut self, driver: &Driver, node: &str) {
+    /// The gangs for which pods are being preempted on `node`.
+    pub(super) fn gangs_preempting_on(&self, driver: &Driver, node: &str) -> Vec<GangKey> {
         let is_preempting = |id: &Arc<str>| driver.cluster.view().is_preempting_on(id, node);
-        for search in self.gangs.values_mut().map(|gang| &mut gang.search) {
-            search.has_victims |= search.asking().is_some_and(is_preempting);
-        }
+        self.gangs.iter().filter(|(_, it)| it.search.parts().iter().any(is_preempting)).map(|it| it.0.clone()).collect()
+    }
+
+    /// Has a victim evicted once the gang is sure of all its places.
+    pub(super) fn evict_for(&mut self, key: &GangKey, victim: Uid, message: String) {
+        self.search_mut(key)
+            .attempt
+            .as_mut()
+            .into_iter()
+            .for_each(|it| it.doomed.push((victim.clone(), message.clone())));
+        self.due_gangs.insert(key.clone());
     }
 
     /// Ends an attempt that is not for the members that are `wanted` now.
@@ -126,35 +156,74 @@ impl Scheduler {
         gang.obstacle.take_if(|_| gang.search.failures == 0 && !is_detour);
         // A detour may have no node left to begin on, so it does not wait long for its first offer either.
         let holding = is_detour.then_some((now, now));
-        gang.search.attempt.get_or_insert_with(|| Attempt { members, parts: Vec::new(), held: Vec::new(), holding });
+        let (parts, held, doomed) = Default::default();
+        gang.search.attempt.get_or_insert(Attempt { members, parts, held, holding, doomed });
         let Some(attempt) = &self.gangs[key].search.attempt else { return };
 
-        if !attempt.held.iter().all(|held| driver.cluster.has_offer(&held.offer)) {
+        if !self.has_kept_its_places(driver, attempt) {
             let message = "Room that was held for its gang has been taken back.".to_owned();
             return self.fail_attempt(driver, key, waiting_for_gang(message));
         }
-        if attempt.held.len() == attempt.members.len() {
-            return match self.check_held(key) {
+        let unserved = attempt.parts.last().filter(|id| !self.asks[*id].pods.is_empty()).cloned();
+        let unplaced = attempt.members.len() - attempt.held.len();
+        match unserved {
+            Some(part) => self.await_part(driver, key, &part, unplaced, timeout),
+            None if unplaced > 0 => self.ask_for_part(driver, key),
+            None if attempt.held.iter().any(|held| held.offer.is_none()) => self.await_victims(key, now),
+            None => match self.check_held(key) {
                 Ok(()) => self.bind_attempt(driver, key, timeout),
                 Err(obstacle) => self.fail_attempt(driver, key, obstacle),
-            };
+            },
         }
-        let Some((id, ask)) =
-            attempt.parts.last().map(|id| (id.clone(), &self.asks[id])).filter(|it| !it.1.pods.is_empty())
-        else {
-            return self.ask_for_part(driver, key);
+    }
+
+    fn has_kept_its_places(&self, driver: &Driver, attempt: &Attempt) -> bool {
+        let is_on_its_way = |id: &Arc<str>| {
+            let unserved = self.asks[id].pods.len();
+            unserved == 0 || driver.cluster.view().standing(id).gathering_on.len() == unserved
         };
-        if ask.pods.iter().any(|uid| self.terms_of(&self.pods[uid], now).ok().as_ref() != Some(&ask.terms)) {
-            self.withdraw(driver, &id);
+        attempt.held.iter().filter_map(|held| held.offer.as_ref()).all(|offer| driver.cluster.has_offer(offer))
+            && attempt.parts.iter().rev().skip(1).all(is_on_its_way)
+    }
+
+    /// Sees to the last part, which has no offers yet. So many members are `unplaced`, its own included.
+    fn await_part(&mut self, driver: &mut Driver, key: &GangKey, part: &Arc<str>, unplaced: usize, timeout: Duration) {
+        let (now, Ask { terms, pods, .. }) = (driver.cluster.now(), &self.asks[part]);
+        if pods.iter().any(|uid| self.terms_of(&self.pods[uid], now).ok().as_ref() != Some(terms)) {
+            self.withdraw(driver, part);
             self.search_mut(key).attempt.iter_mut().for_each(|attempt| drop(attempt.parts.pop()));
             return self.ask_for_part(driver, key);
         }
-        let Some((first, latest)) = attempt.holding else { return };
-        if now < latest + PATIENCE || (now < first + timeout && driver.cluster.view().standing(&id).is_gathering) {
+        let Standing { gathering_on, preempting_on, may_yet_preempt, .. } = driver.cluster.view().standing(part);
+        if preempting_on.is_some() && gathering_on.len() == pods.len() {
+            if pods.len() == unplaced {
+                return self.await_victims(key, now);
+            }
+            for (member, node) in pods.clone().into_iter().zip(gathering_on) {
+                self.hold(key, Held { member, offer: None, node }, now);
+            }
+            let search = self.search_mut(key);
+            search.stake = search.stake.max(RESTRAINT_AFTER_MARKS);
+            return self.ask_for_part(driver, key);
+        }
+        let Some((first, latest)) = self.gangs[key].search.attempt.as_ref().and_then(|it| it.holding) else { return };
+        let patience = if may_yet_preempt { PATIENCE_FOR_VICTIMS } else { PATIENCE };
+        if now < latest + patience || (now < first + timeout && !gathering_on.is_empty()) {
             self.timers.insert((now + PATIENCE, Timer::Gang(key.clone())));
         } else {
-            self.give_up_on_part(driver, key, &id);
+            self.give_up_on_part(driver, key, part);
         }
+    }
+
+    /// Every member has a place, or will have once the victims have gone.
+    fn await_victims(&mut self, key: &GangKey, now: Time) {
+        let search = self.search_mut(key);
+        let doomed = search.attempt.as_mut().map(|attempt| std::mem::take(&mut attempt.doomed)).unwrap_or_default();
+        if !doomed.is_empty() {
+            search.stake = RESTRAINT_AFTER_EVICTIONS;
+        }
+        doomed.into_iter().for_each(|(victim, message)| self.evict(&victim, message));
+        self.timers.insert((now + PATIENCE, Timer::Gang(key.clone())));
     }
 
     /// Asks for the member that is likeliest to find no place, and for those like it. So little is held for a gang that
@@ -208,21 +277,26 @@ impl Scheduler {
 
         let Some(dead_ends) = dead_ends else { return self.fail_attempt(driver, key, obstacle) };
         self.abandon_attempt(driver, key);
-        self.restrain(key, driver.cluster.now());
         self.search_mut(key).dead_ends.extend(dead_ends);
         self.gang_mut(key).obstacle = Some(obstacle);
     }
 
-    /// Keeps an offer for a member. The rules count the member as being there from now on.
+    /// Keeps an offer for a member.
     pub(super) fn hold_offer(&mut self, driver: &Driver, key: &GangKey, offer: &OfferInfo) {
-        let member = offer.request.as_ref().and_then(|id| self.asks.get_mut(id)?.pods.pop());
-        let attempt = self.gangs.get_mut(key).and_then(|gang| gang.search.attempt.as_mut());
-        let Some((member, attempt)) = member.zip(attempt) else { return };
-        let now = driver.cluster.now();
-        self.placement.place(self.pods[&member].pod.clone(), &offer.agent.id);
-        attempt.held.push(Held { member, offer: offer.id.clone(), node: offer.agent.id.clone() });
-        attempt.holding = Some((attempt.holding.map_or(now, |(first, _)| first), now));
+        let Some(member) = offer.request.as_ref().and_then(|id| self.asks.get_mut(id)?.pods.pop()) else { return };
+        self.hold(
+            key,
+            Held { member, offer: Some(offer.id.clone()), node: offer.agent.id.clone() },
+            driver.cluster.now(),
+        );
         self.due_gangs.insert(key.clone());
+    }
+
+    /// The rules count the member as being on its node from now on.
+    fn hold(&mut self, key: &GangKey, held: Held, now: Time) {
+        let Some(attempt) = self.gangs.get_mut(key).and_then(|gang| gang.search.attempt.as_mut()) else { return };
+        self.placement.place(self.pods[&held.member].pod.clone(), &held.node);
+        attempt.hold(held, now);
     }
 
     /// Puts the members to the rules again, since a node may have changed while an offer of it was held.
@@ -243,10 +317,13 @@ impl Scheduler {
     }
 
     fn bind_attempt(&mut self, driver: &mut Driver, key: &GangKey, timeout: Duration) {
-        let Some(Attempt { parts, held, .. }) = std::mem::take(self.search_mut(key)).attempt else { return };
+        let Some(Attempt { parts, held, doomed, .. }) = std::mem::take(self.search_mut(key)).attempt else { return };
+        doomed.iter().for_each(|(victim, _)| self.reprieve(driver, victim));
         self.gang_mut(key).obstacle = None;
         parts.iter().for_each(|id| drop(self.asks.remove(id)));
-        held.into_iter().for_each(|Held { member, offer, node }| self.bind(driver, &member, &offer, node));
+        for Held { member, offer, node } in held {
+            self.bind(driver, &member, &offer.expect("a gang is bound once it has all its offers"), node);
+        }
         self.await_bindings(key, driver.cluster.now() + timeout);
         self.due_gangs.insert(key.clone());
     }
@@ -265,16 +342,17 @@ impl Scheduler {
     /// Keeps a gang from preempting for a while, if its attempt has had victims and come to nothing.
     fn restrain(&mut self, key: &GangKey, now: Time) {
         let search = self.search_mut(key);
-        if std::mem::take(&mut search.has_victims) {
-            let until = now + FIRST_RESTRAINT * (1 << search.restraints.min(16));
-            (search.restrained_until, search.restraints) = (Some(until), search.restraints + 1);
+        if !search.stake.is_zero() {
+            let until = now + std::mem::take(&mut search.stake);
+            search.restrained_until = Some(until);
             self.timers.insert((until, Timer::Gang(key.clone())));
         }
     }
 
     /// Gives back all that an attempt holds.
     pub(super) fn abandon_attempt(&mut self, driver: &mut Driver, key: &GangKey) {
-        let Some(Attempt { parts, held, .. }) = self.search_mut(key).attempt.take() else { return };
+        let Some(Attempt { parts, held, doomed, .. }) = self.search_mut(key).attempt.take() else { return };
+        doomed.iter().for_each(|(victim, _)| self.reprieve(driver, victim));
         parts.iter().for_each(|id| self.withdraw(driver, id));
         held.iter().for_each(|held| self.placement.unplace(&held.member));
         self.due_gangs.insert(key.clone());

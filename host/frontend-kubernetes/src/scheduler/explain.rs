@@ -43,8 +43,8 @@ impl Scheduler {
 
     /// The id of the request on which a waiting pod's start depends, if there is one now.
     pub(super) fn ask_of<'a>(&'a self, entry: &'a Entry) -> Option<&'a Arc<str>> {
-        let of_gang = entry.gang.as_ref().and_then(|key| self.gangs[key].search.asking());
-        of_gang.or(Some(&entry.name)).filter(|id| self.asks.get(*id).is_some_and(|ask| !ask.pods.is_empty()))
+        let parts = entry.gang.iter().flat_map(|key| self.gangs[key].search.parts());
+        parts.rev().chain([&entry.name]).find(|id| self.asks.get(*id).is_some_and(|ask| !ask.pods.is_empty()))
     }
 
     /// What keeps a waiting pod from being asked for, or what its gang's last attempt failed on.

@@ -62,6 +62,7 @@ impl Scheduler {
         if self.budgets.victims.insert(uid.clone()) {
             let immune = self.immune_with(&uid);
             immune.iter().for_each(|uid| self.shield(driver, uid));
+            self.due_gangs.extend(self.gangs_preempting_on(driver, &task.launch.agent.id));
         }
     }
 
@@ -121,10 +122,21 @@ impl Scheduler {
 
     /// Carries out the cluster's order to kill a task.
     pub(super) fn preempt(&mut self, driver: &Driver, task: &str) {
-        if let Some((uid, task)) = self.uids.get(task).zip(driver.cluster.task(KUBERNETES.framework, task)) {
-            self.evict(uid, task.message);
-            self.note_victim_on(driver, &task.launch.agent.id);
+        let Some((uid, task)) = self.uids.get(task).zip(driver.cluster.task(KUBERNETES.framework, task)) else {
+            return;
+        };
+        let nodes = self.casualties(uid).into_iter().filter_map(|it| Some(&it.seat()?.node));
+        match nodes.flat_map(|node| self.gangs_preempting_on(driver, node)).min() {
+            Some(key) => self.evict_for(&key, uid.clone(), task.message),
+            None => self.evict(uid, task.message),
         }
+    }
+
+    /// Takes back the order to kill a victim that has not been evicted.
+    pub(super) fn reprieve(&mut self, driver: &mut Driver, uid: &Uid) {
+        let Some(Entry { name, .. }) = self.pods.get(uid) else { return };
+        [true, false].into_iter().for_each(|is_shielded| driver.cluster.shield_mirrored(name, is_shielded));
+        self.budgets.victims.remove(uid);
     }
 
     /// The pod gets its own grace period, and its room is free only once it is gone.

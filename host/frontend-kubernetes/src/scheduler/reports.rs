@@ -147,13 +147,16 @@ impl Scheduler {
             let mut needed = self.reports.admitted.get(&limited).cloned().unwrap_or_default();
             needed.add(&size);
             let (needed, own) = (self.settings.quantities(&needed), self.settings.quantities(&size));
-            if let Some((resource, _)) =
+            if let Some((resource, left)) =
                 left.iter().find(|&(name, left)| own.get(name).is_some() && needed.get(name) > Some(left))
             {
-                return Obstacle {
-                    reason: "OverQuota",
-                    message: format!("Role {limited} would be over its limit on {resource}."),
+                let others = if own.get(resource) > Some(left) {
+                    ""
+                } else {
+                    ", with its pods that are Unschedulable or WaitingForTurn"
                 };
+                let message = format!("Role {limited} would be over its limit on {resource}{others}.");
+                return Obstacle { reason: "OverQuota", message };
             }
         }
         path(&role).for_each(|role| self.reports.admitted.entry(role).or_default().add(&size));
