@@ -26,6 +26,10 @@ impl Space {
         self.percent() >= REFUSAL_PERCENT
     }
 
+    pub(crate) fn is_filling(self) -> bool {
+        self.percent() >= WARNING_PERCENT
+    }
+
     fn percent(self) -> u64 {
         self.used_bytes.saturating_mul(100) / self.capacity_bytes.max(1)
     }
@@ -73,7 +77,7 @@ impl Gauge {
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let filling = self.space().filter(|space| space.percent() >= WARNING_PERCENT).map(|space| {
+        let filling = self.space().filter(|space| space.is_filling()).map(|space| {
             let (percent, mib) = (space.percent().min(100), space.capacity_bytes >> 20);
             format!("{percent}% of its {mib} MiB are used, and new jobs are refused from {REFUSAL_PERCENT}%")
         });

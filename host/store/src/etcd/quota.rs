@@ -59,7 +59,13 @@ impl Scraper {
 impl Etcd {
     /// It never returns.
     pub(super) async fn watch_space(self, gauge: Gauge) -> Result<(), Error> {
+        let client = self.patient_client().await;
         loop {
+            // etcd counts the pages that a compaction has freed only at its next write, and with new jobs refused there
+            // may be none. A lease that is left to lapse is a write that needs no rights and leaves no history.
+            if gauge.space().is_some_and(Space::is_filling) {
+                let _ = client.grant(1).await;
+            }
             let scraper = self.0.scraper.clone();
             let scrape = async { spawn_blocking(move || scraper.measure()).await.map_err(|cause| cause.to_string())? };
             gauge.measure(scrape).await;
