@@ -1,5 +1,6 @@
 //! What an agent makes of stored state: an earlier version's, a damaged one, and one on a full disk.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use crate::recovery::{gather, lingering};
 
 trials![
     a_work_directory_of_version_1_is_taken_over,
+    a_work_directory_of_version_2_is_taken_over,
     a_damaged_record_is_set_aside_and_the_journal_renamed,
     a_log_that_cannot_be_read_costs_its_tasks_and_no_more,
     a_launch_is_lost_and_not_repeated_if_a_power_cut_took_its_supervisors_files,
@@ -78,6 +80,21 @@ async fn a_work_directory_of_version_1_is_taken_over() {
     let journal_id = cluster.registration.journal_id.clone();
     let cluster = cluster.detach().await.resume().await;
     assert_eq!(cluster.registration.journal_id, journal_id);
+}
+
+async fn a_work_directory_of_version_2_is_taken_over() {
+    let dir = WorkDir::new();
+    copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/agent/data/work-dir-2"), dir.path());
+    let mut cluster = Cluster::start_in(dir, listing("cpus:4")).await;
+    assert_eq!((cluster.registration.cluster_id.as_str(), cluster.registration.tasks.len()), ("kept", 2));
+    assert!(!cluster.dir.path().join("journal/set-aside").exists());
+
+    let mut ends = BTreeMap::new();
+    while ends.len() < 2 {
+        let update = cluster.session.update().await;
+        ends.extend(update.exit_code.map(|code| (update.task_id, code)));
+    }
+    assert_eq!(ends, [("job-3569f1-2.0".into(), 7), ("job-3569f1-3.0".into(), 3)].into());
 }
 
 async fn a_damaged_record_is_set_aside_and_the_journal_renamed() {
