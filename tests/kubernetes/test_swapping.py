@@ -35,7 +35,7 @@ class Swapping(ClusterTest):
 
     def test_a_placer_is_shadowed_and_swapped_in_while_pods_arrive(self):
         self.api.create(*(node(f"n{index}", cpu=64, more={"pods": "4000"}) for index in range(4)))
-        master = self.start_master()
+        master = self.start_master('placer.policy = "pack"')
 
         with self.pods_arriving():
             master.ask("policy", "shadow", "placer", "spread")

@@ -21,5 +21,5 @@ SCHEDULERS: dict[str, Callable[[ControlPlane], Process]] = {
     BASELINE: lambda plane: kube_scheduler(plane, PROFILE),
     "most-allocated": lambda plane: kube_scheduler(plane, PROFILE | PACKING),
     "apportion": Master,
-    "lookahead": lambda plane: Master(plane, 'placer.policy = "lookahead"'),
+    "pack": lambda plane: Master(plane, 'placer.policy = "pack"'),
 }

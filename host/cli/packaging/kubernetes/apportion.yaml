@@ -73,6 +73,10 @@ metadata:
 data:
   # The master reads this at start. After an edit: kubectl -n kube-system rollout restart deployment/apportion
   master.toml: |
+    # Of the shipped placers, this one leaves the fewest GPUs stranded.
+    [placer]
+    policy = "lookahead"
+
     [kubernetes]
     scheduler_name = "apportion"
 
