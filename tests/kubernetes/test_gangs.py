@@ -24,6 +24,13 @@ class AnyConvention:
         self.assertEqual(self.bound(*early, last)[2:], ["n1", "n2"])
         self.assert_books_right(master)
 
+    def test_members_are_packed_where_no_order_of_sizes_would_fit_them(self):
+        members = self.gang("job", [3, 3, 2, 2, 2, 2])
+        self.api.create(node("n1", cpu=7), node("n2", cpu=7), *members)
+        master = self.start_master()
+        self.assertCountEqual(self.bound(*members)[:2], ["n1", "n2"])
+        self.assert_books_right(master)
+
     def test_members_keep_away_from_each_other(self):
         members = self.gang("job", [1, 1, 2], affinity=apart({"gang": "job"}))
         self.api.create(node("n1"), node("n2"), *members)

@@ -99,16 +99,16 @@ impl Scheduler {
         ask.gang.as_ref().map(|key| &self.gangs[key].search)
     }
 
-    /// A part has a screen of its own if it keeps out of dead ends, or if counting it as placed would close its node
+    /// A part has a screen of its own if it is on a detour, or if counting it as placed would close its node
     /// to its class. That screen follows the rules only while the part is the last.
     fn own_screen(&self, ask: &Ask) -> Option<Screen> {
         let (search, Entry { pod, arrival, .. }) = (self.search_of(ask)?, &self.pods[ask.pods.first()?]);
-        (pod.is_entangled() || !search.dead_ends.is_empty()).then_some(Screen(u64::MAX - arrival))
+        (pod.is_entangled() || search.detour.is_some()).then_some(Screen(u64::MAX - arrival))
     }
 
     fn allowed_for(&self, ask: &Ask) -> impl Iterator<Item = AgentId> {
-        let search = self.search_of(ask);
-        let is_open = move |node: &_| search.is_none_or(|search| !search.dead_ends.contains(node));
+        let steered = self.search_of(ask).and_then(|search| search.detour.as_ref()).zip(ask.pods.first());
+        let is_open = move |node: &_| steered.is_none_or(|(detour, member)| detour.allows(member, *node));
         self.placement.allowed(ask.terms.class).filter(is_open).filter_map(|node| self.nodes.agent(node))
     }
 

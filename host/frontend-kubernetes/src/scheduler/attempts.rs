@@ -13,10 +13,11 @@ use std::time::Duration;
 
 use apportion_core::{OfferInfo, Standing, Time};
 use apportion_driver::Driver;
-use apportion_kubernetes::{NodeId, Size, Uid};
+use apportion_kubernetes::{Size, Uid};
 use rustc_hash::FxHashSet;
 
 use super::asking::{Ask, Terms};
+use super::detours::Detour;
 use super::gangs::{GangKey, waiting_for_gang};
 use super::pods::Entry;
 use super::{Obstacle, Scheduler, Timer};
@@ -38,9 +39,7 @@ pub(super) struct Search {
     attempt: Option<Attempt>,
     /// The member that the last attempt found no place for.
     hardest: Option<Uid>,
-    /// The nodes of the zones, or the like, that have proved too small for members that must be near each other.
-    /// The placer sees one member at a time, and would otherwise begin in the same zone every time.
-    pub(super) dead_ends: FxHashSet<NodeId>,
+    pub(super) detour: Option<Detour>,
     failures: u32,
     paused_until: Time,
     /// For how long it may not preempt, should it fail now.
@@ -134,6 +133,7 @@ impl Scheduler {
             Err(obstacle) if !attempt.held.is_empty() => self.fail_attempt(driver, key, obstacle.clone()),
             _ => self.abandon_attempt(driver, key),
         }
+        self.search_mut(key).detour = None;
     }
 
     /// Takes the attempt's next step: to ask for a part, to bind all members, or to give up.
@@ -152,7 +152,7 @@ impl Scheduler {
         if now < gang.search.paused_until {
             return;
         }
-        let is_detour = !gang.search.dead_ends.is_empty();
+        let is_detour = gang.search.detour.is_some();
         gang.obstacle.take_if(|_| gang.search.failures == 0 && !is_detour);
         // A detour may have no node left to begin on, so it does not wait long for its first offer either.
         let holding = is_detour.then_some((now, now));
@@ -229,7 +229,7 @@ impl Scheduler {
     /// Asks for the member that is likeliest to find no place, and for those like it. So little is held for a gang that
     /// cannot start.
     fn ask_for_part(&mut self, driver: &mut Driver, key: &GangKey) {
-        let Search { attempt: Some(attempt), hardest, .. } = &self.gangs[key].search else { return };
+        let Search { attempt: Some(attempt), hardest, detour, .. } = &self.gangs[key].search else { return };
         let served = FxHashSet::from_iter(attempt.held.iter().map(|held| &held.member));
         let left =
             self.members_of(key).filter(|it| attempt.members.contains(&it.pod.uid) && !served.contains(&it.pod.uid));
@@ -243,7 +243,10 @@ impl Scheduler {
             (!must_follow, is_barred, hardest.as_ref() == Some(&member.pod.uid), bulk(&terms.size))
         };
         let Some((first, terms)) = left.iter().rev().max_by_key(precedence) else { return };
-        let alike = left.iter().filter(|(member, its)| its == terms && !member.pod.is_entangled());
+        let seat = |member: &Entry| detour.as_ref().and_then(|detour| detour.seat_of(&member.pod.uid));
+        let alike = left
+            .iter()
+            .filter(|(member, its)| its == terms && seat(member) == seat(first) && !member.pod.is_entangled());
         let pods = match first.pod.is_entangled() {
             true => vec![first.pod.uid.clone()],
             false => alike.map(|(member, _)| member.pod.uid.clone()).collect(),
@@ -257,7 +260,7 @@ impl Scheduler {
         self.due_gangs.insert(key.clone());
     }
 
-    /// Ends an attempt whose last part has found no place. If that had to be near others, the next begins elsewhere.
+    /// Ends an attempt whose last part has found no place. The next follows at once if there is a detour to try.
     fn give_up_on_part(&mut self, driver: &mut Driver, key: &GangKey, part: &str) {
         let (gang, ask) = (&self.gangs[key], &self.asks[part]);
         let held = gang.search.attempt.as_ref().map_or(&[][..], |attempt| &attempt.held);
@@ -271,14 +274,24 @@ impl Scheduler {
         let obstacle =
             Obstacle { message: format!("Its gang has no place for {}. {}", member.name, cause.message), ..cause };
         let tried = held.iter().filter_map(|held| self.placement.find_node(&held.node));
-        let dead_ends = (member.has_affinity() && !held.is_empty())
-            .then(|| Vec::from_iter(tried.chain(self.placement.allowed(ask.terms.class))));
+        let dead_ends = member.has_affinity().then(|| tried.chain(self.placement.allowed(ask.terms.class)).collect());
+        let has_begun = !held.is_empty();
+        let members = Vec::from_iter(gang.search.attempt.iter().flat_map(|attempt| &attempt.members).cloned());
         self.search_mut(key).hardest = Some(member.uid.clone());
-
-        let Some(dead_ends) = dead_ends else { return self.fail_attempt(driver, key, obstacle) };
         self.abandon_attempt(driver, key);
-        self.search_mut(key).dead_ends.extend(dead_ends);
-        self.gang_mut(key).obstacle = Some(obstacle);
+
+        let detour = match (dead_ends, self.search_mut(key).detour.take()) {
+            (Some(dead_ends), former) if has_begun => Some(Detour::avoiding(dead_ends, former)),
+            (None, None) if has_begun => self.seated(&members),
+            _ => None,
+        };
+        match detour {
+            Some(_) => {
+                let gang = self.gang_mut(key);
+                (gang.search.detour, gang.obstacle) = (detour, Some(obstacle));
+            }
+            None => self.fail_attempt(driver, key, obstacle),
+        }
     }
 
     /// Keeps an offer for a member.
@@ -334,7 +347,7 @@ impl Scheduler {
         let search = self.search_mut(key);
         let until = driver.cluster.now() + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << search.failures.min(16)));
         (search.paused_until, search.failures) = (until, search.failures.saturating_add(1));
-        search.dead_ends.clear();
+        search.detour = None;
         self.timers.insert((until, Timer::Gang(key.clone())));
         self.restrain(key, driver.cluster.now());
     }

@@ -5,6 +5,7 @@
 
 mod asking;
 mod attempts;
+mod detours;
 mod explain;
 mod gangs;
 mod nodes;

@@ -12,6 +12,7 @@ mod claims;
 mod classes;
 mod filter;
 mod nodes;
+mod packing;
 mod roster;
 mod storage;
 mod topology;

@@ -4,6 +4,7 @@ mod between_pods;
 mod classes;
 mod kit;
 mod nodes;
+mod packing;
 mod pods;
 mod random;
 mod sizes;
