@@ -89,7 +89,7 @@ impl Runtime {
 
     fn world_of(&self, code: &Code, expected: Option<PolicyKind>) -> Result<World, String> {
         let bytes = code.bytes();
-        if bytes.len() > self.limits.file_mib as usize * MIB {
+        if !code.is_shipped() && bytes.len() > self.limits.file_mib as usize * MIB {
             return Err(format!("it is larger than {} MiB (sandbox.file_mib)", self.limits.file_mib));
         }
         if !bytes.starts_with(b"\0asm") {
