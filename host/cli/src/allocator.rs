@@ -10,8 +10,20 @@ use std::sync::LazyLock;
 
 use mimalloc::MiMalloc;
 
-const HARD_WORKERS: [&str; 9] =
-    ["master", "agent", "dev", "demo", "plugin", "compare", "scenario", "bench", "__compile"];
+const HARD_WORKERS: [&str; 12] = [
+    "master",
+    "agent",
+    "dev",
+    "demo",
+    "plugin",
+    "compare",
+    "scenario",
+    "bench",
+    "__compile",
+    "agents",
+    "jobs",
+    "tasks",
+];
 
 /// The first allocation comes before `main`, and asking for the arguments in the usual way would be another.
 static WORKS_HARD: LazyLock<bool> = LazyLock::new(|| {

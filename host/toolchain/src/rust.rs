@@ -96,11 +96,12 @@ fn cargo() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }
 
-/// Turns on SIMD, and keeps the builder's paths out of panic messages. Those within a workspace are relative anyway.
+/// Turns on SIMD, and inlines more than is usual, since each call in the sandbox checks the stack and the deadline.
+/// Also keeps the builder's paths out of panic messages. Those within a workspace are relative anyway.
 fn rustflags() -> OsString {
     let cargo_home = env::var_os("CARGO_HOME").map_or_else(|| home().join(".cargo"), PathBuf::from);
     let registries = cargo_home.join("registry/src").read_dir().into_iter().flatten().flatten();
-    let mut flags = OsString::from("-Ctarget-feature=+simd128");
+    let mut flags = OsString::from("-Ctarget-feature=+simd128\x1f-Cllvm-args=-inline-threshold=1200");
     for prefix in [home()].into_iter().chain(registries.map(|registry| registry.path())) {
         flags.push("\x1f--remap-path-prefix=");
         flags.push(prefix);
