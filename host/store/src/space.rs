@@ -83,6 +83,9 @@ impl Gauge {
         });
         let readings = self.0.lock();
         let unknown = readings.failure.as_ref().map(|cause| format!("there is no telling how full it is: {cause}"));
-        [filling, unknown, readings.uncompacted.clone()].into_iter().flatten().collect()
+        let full = readings.measured.filter(|space| space.percent() >= 100).map(|_| {
+            "it is full, so it cannot even record a kill; see \"A store that fills up\" in the manual".to_owned()
+        });
+        [filling, full, unknown, readings.uncompacted.clone()].into_iter().flatten().collect()
     }
 }

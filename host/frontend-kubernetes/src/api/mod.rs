@@ -55,9 +55,17 @@ impl Link {
     pub async fn new(kubeconfig: Option<&Path>) -> Result<Self, Error> {
         let mut config = match kubeconfig {
             Some(path) => {
-                let unusable = |cause| Error::Kubeconfig { path: path.to_owned(), cause: causes(&cause) };
-                let file = Kubeconfig::read_from(path).map_err(unusable)?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)?
+                let read = async {
+                    // This read has a bound. Only `read_from` resolves relative paths, but a pipe cannot be read twice.
+                    let text = apportion_types::read_text_file(path)?;
+                    let file = if path.is_file() { Kubeconfig::read_from(path) } else { Kubeconfig::from_yaml(&text) }?;
+                    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+                };
+                let unusable = |cause: Box<dyn std::error::Error + Send + Sync>| Error::Kubeconfig {
+                    path: path.to_owned(),
+                    cause: causes(&*cause),
+                };
+                read.await.map_err(unusable)?
             }
             None => Config::infer().await.map_err(|cause| Error::NoCluster(cause.to_string()))?,
         };

@@ -1,4 +1,3 @@
-use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -116,7 +115,7 @@ fn is_loopback(uri: &Uri) -> bool {
 }
 
 fn read(path: &Path) -> Result<String, Error> {
-    fs::read_to_string(path).map_err(|cause| Error::Options(format!("cannot read {path:?}: {cause}")))
+    apportion_types::read_text_file(path).map_err(|cause| Error::Options(format!("cannot read {path:?}: {cause}")))
 }
 
 pub(super) fn read_pem(path: &Path) -> Result<String, Error> {

@@ -51,8 +51,11 @@ impl Scraper {
                 .map(|bytes| bytes as u64)
                 .ok_or_else(|| format!("{url} gives no {name}"))
         };
-        // The quota bounds the file. Its free pages are used again, but many lie too scattered for a large value.
-        Ok(Space { used_bytes: value(IN_USE)?.midpoint(value(FILE)?), capacity_bytes: value(QUOTA)? })
+        // The quota bounds the file. Its free pages are used again, but many lie too scattered for a large value, and
+        // etcd takes no write at all once the file has reached the quota.
+        let (file, quota) = (value(FILE)?, value(QUOTA)?);
+        let used_bytes = if file < quota { value(IN_USE)?.midpoint(file) } else { file };
+        Ok(Space { used_bytes, capacity_bytes: quota })
     }
 }
 
