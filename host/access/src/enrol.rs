@@ -44,7 +44,7 @@ pub struct Enrolment {
     #[arg(long, conflicts_with = "users")]
     any_user: bool,
 
-    /// Where its token is. If there is no such file, it is made with a new token [default: NAME.token]
+    /// Where its token is. If there is no such file, it is made with a new token [default: a new NAME.token]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 }
@@ -69,6 +69,12 @@ impl Enrolment {
         check("").map_err(|cause| unusable(&cause))?;
         check(&stand_in).map_err(|_| unusable(&format!("it has {} already; edit it to change that", self.name)))?;
 
+        // A file that was left by a principal of this name may hold a token that has been revoked.
+        if self.token_file.is_none() && self.token_file().exists() {
+            let cause =
+                "it exists already; delete it to get a new token, or name it with --token-file to keep its token";
+            return Err(Error::file("token file", &self.token_file(), cause));
+        }
         let token = read_or_make_token(&self.token_file())?;
         if token.reveal().len() < MIN_TOKEN_CHARS {
             let cause = format!("the token is shorter than {MIN_TOKEN_CHARS} characters");

@@ -47,6 +47,7 @@ fn a_principal_is_listed_until_it_is_removed_which_leaves_the_file_as_it_was() {
 
     run("remove eve@eng").success();
     run("remove eve@eng").assert_error("it has no principal \"eve@eng\"");
+    run("add eve@eng --kind read-only").assert_error("delete it to get a new token");
     assert_eq!(text(), before);
 }
 
