@@ -75,6 +75,16 @@ async fn a_new_timeout_holds_for_the_offers_that_are_out() {
 }
 
 #[test]
+fn a_config_that_is_no_regular_file_is_not_taken_for_an_empty_one() {
+    let mut cluster = Cluster::with_config("roles.eng.weight = 2", &[]);
+    let path = cluster.dir.path().join("config.toml");
+    fs::remove_file(&path).and_then(|()| std::os::unix::fs::symlink("/dev/null", &path)).unwrap();
+    let outcome = reload(&mut cluster, "");
+    assert!(outcome["cause"].as_str().is_some_and(|it| it.contains("not a regular file")), "{outcome}");
+    assert_eq!(settings(&cluster), json!([2.0, null]));
+}
+
+#[test]
 fn an_agent_outlives_sighup() {
     let mut cluster = Cluster::start(&["cpus:1"]);
     cluster.agents[0].signal(Signal::HUP);

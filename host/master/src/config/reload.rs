@@ -42,6 +42,10 @@ impl Reloader {
         let mut config = self.config.lock().await;
         let renewal = self.certificate.as_ref().map(Certificate::read_again).transpose()?;
         let path = Some(config.path.clone()).filter(|path| !path.as_os_str().is_empty());
+        // A pipe would now read as an empty config, or block.
+        if path.as_ref().is_some_and(|path| path.exists() && !path.is_file()) {
+            return Err(config.error(None, "it is not a regular file, so it cannot be read again"));
+        }
         let read = spawn_blocking(|| path.map_or_else(|| Ok(Config::default()), |path| Config::load(&path)));
         let file = read.await.map_err(|_| apportion_driver::Error::Panicked { thread: "loader" })??;
         let file = file.with_kubernetes(config.kubernetes.clone());
