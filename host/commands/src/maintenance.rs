@@ -124,6 +124,9 @@ impl Drain {
 fn summary(agent: &v1::Agent) -> String {
     let meaning = match agent.state() {
         AgentState::Deactivated => ": its tasks carry on, and it gets no new work until `apportion reactivate`",
+        AgentState::Draining if agent.gone_when_drained => {
+            &format!(" (live tasks: {}), and will then be marked gone", agent.live_tasks)
+        }
         AgentState::Draining => &format!(" (live tasks: {})", agent.live_tasks),
         AgentState::Drained => ": it has no tasks, and gets none until `apportion reactivate`",
         AgentState::Unreachable => ": if it will not come back, use `apportion mark-gone`",

@@ -18,6 +18,7 @@ interface Agent {
   container_runtime: string | null;
   problem: string | null;
   drain_reason: string | null;
+  gone_when_drained: boolean;
   attributes: Record<string, string>;
   total_text: string;
   total: Amounts;

@@ -61,6 +61,7 @@ view!(Agent read from agent: v1::Agent {
     connected: bool,
     problem: Option<String> = non_empty(agent.problem),
     drain_reason: Option<String> = non_empty(agent.drain_reason),
+    gone_when_drained: bool,
     attributes: BTreeMap<String, String> = attribute_map(agent.attributes),
     attribute_overrides: BTreeMap<String, Option<String>> =
         agent.attribute_overrides.into_iter().map(|it| (it.name, it.value)).collect(),

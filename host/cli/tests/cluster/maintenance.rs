@@ -99,6 +99,9 @@ fn several_agents_are_drained_for_a_reason_while_their_work_finishes() {
     cluster.run(&format!("drain agent-0 agent-1 --reason {}", "x".repeat(256))).assert_error("reason: ");
     assert_eq!(states(), vec![json!(["active", null]); 2]);
 
+    cluster.run("drain agent-0 --let-finish --mark-gone").success();
+    assert!(cluster.run("agents").success().contains("\nagent-0 is draining, and will then be marked gone"));
+
     let mut drain = cluster.spawn("drain agent-0 agent-1 --let-finish --reason kernel --wait");
     wait_until("the drain to begin", || states() == vec![json!(["draining", "kernel"]); 2]);
     assert!(cluster.run("agents").success().contains("\nagent-1 is draining: kernel"));

@@ -22,7 +22,10 @@ pub(crate) async fn show(options: &Options) -> Result<()> {
 }
 
 fn drain_line(agent: &Agent) -> Option<String> {
-    Some(escape(&format!("{} is {}: {}", agent.hostname, agent.state, agent.drain_reason.as_ref()?)).into_owned())
+    let fate = if agent.gone_when_drained { ", and will then be marked gone" } else { "" };
+    let reason = agent.drain_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let line = format!("{} is {}{fate}{reason}", agent.hostname, agent.state);
+    (agent.gone_when_drained || !reason.is_empty()).then(|| escape(&line).into_owned())
 }
 
 pub(super) fn problem_line(hostname: &str, problem: &str) -> String {

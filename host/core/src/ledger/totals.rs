@@ -30,7 +30,9 @@ impl Catalog {
         let refuse = |cause: String| Err(Error::Invalid(format!("resources: {cause}")));
         let quantities = total.quantities();
         if self.lacks_room_for_names(total) {
-            return refuse(format!("the cluster would have more than {MAX_NAMES} resource names"));
+            return refuse(format!(
+                "the cluster would have more than {MAX_NAMES} resource names; `mark-gone` frees those of an agent that has left"
+            ));
         }
         if quantities.get(GPUS) > Some(Quantity::whole(MAX_GPUS)) {
             return refuse(format!("an agent can have at most {MAX_GPUS} GPUs"));

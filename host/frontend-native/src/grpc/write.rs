@@ -70,6 +70,8 @@ pub(crate) fn agent(agent: AgentInfo) -> v1::Agent {
         state: agent_state(agent.state).into(),
         connected: agent.connected,
         problem: agent.problem.unwrap_or_default(),
+        gone_when_drained: agent.state == AgentState::Draining
+            && agent.drain.as_ref().is_some_and(|drain| drain.mark_gone),
         drain_reason: agent.drain.map(|drain| drain.reason).unwrap_or_default(),
         attributes: write_attributes(&agent.spec.attributes),
         attribute_overrides: agent.spec.overrides.iter().map(attribute_override).collect(),

@@ -76,6 +76,7 @@ export const agent = (query) => ({
       Host: it.hostname,
       State: state(shown),
       Reason: it.drain_reason,
+      "Once drained": it.gone_when_drained ? "marked gone" : null,
       Problem: it.problem,
       Address: it.address,
       Version: it.version,
