@@ -47,6 +47,10 @@ pub struct AgentOptions {
     #[arg(skip)]
     pub resources: Option<Resources>,
 
+    /// Its place, from 0, among the agents that one program runs on this machine. Each detects other ports.
+    #[arg(skip)]
+    pub sibling: usize,
+
     /// What to offer, such as 'cpus:4;mem:4096', JSON or file://PATH; cpus, mem, disk and ports are detected
     /// unless named
     #[arg(long = "resources", value_name = "TEXT", value_parser = |text: &str| parse_resources(&flag_text(text)?))]

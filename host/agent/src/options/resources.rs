@@ -16,7 +16,7 @@ pub(crate) fn configured(
     work_dir: &Path,
     visible: &VisibleDevices,
 ) -> Result<Resources, Error> {
-    let detected = || detect::resources(work_dir, visible).map_err(Error::Detect);
+    let detected = || detect::resources(work_dir, visible, options.sibling).map_err(Error::Detect);
     let mut resources = match (&options.resources, &options.listed_resources) {
         (Some(exact), _) => exact.clone(),
         (None, Some(listed)) if options.no_detect => listed.resources.clone(),

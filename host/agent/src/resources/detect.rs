@@ -14,9 +14,10 @@ const GIB: u64 = 1 << 30;
 // Mesos's figures.
 const SYSTEM_MEMORY: u64 = GIB;
 const SYSTEM_DISK: u64 = 5 * GIB;
-const PORTS: (u64, u64) = (31000, 32000);
+const FIRST_PORT: u64 = 31000;
+const PORTS: u64 = 1001;
 
-pub(crate) fn resources(work_dir: &Path, visible: &VisibleDevices) -> io::Result<Resources> {
+pub(crate) fn resources(work_dir: &Path, visible: &VisibleDevices, sibling: usize) -> io::Result<Resources> {
     let whole = |units: u64| Value::Scalar(Quantity::whole(units.try_into().unwrap_or(u32::MAX)));
     let disk = rustix::fs::statvfs(work_dir)?;
     let detected = [
@@ -24,7 +25,7 @@ pub(crate) fn resources(work_dir: &Path, visible: &VisibleDevices) -> io::Result
         ("cpus", whole(thread::available_parallelism()?.get() as u64)),
         ("mem", whole(memory_mib())),
         ("disk", whole(offered_mib(disk.f_blocks.saturating_mul(disk.f_frsize), SYSTEM_DISK))),
-        ("ports", Value::Ranges(Ranges::new([PORTS]).map_err(io::Error::other)?)),
+        ("ports", Value::Ranges(ports(sibling))),
         (GPUS, whole(visible.usable(cards::minors(Path::new("/dev"))?.len()) as u64)),
     ];
     let mut resources = Resources::default();
@@ -32,6 +33,11 @@ pub(crate) fn resources(work_dir: &Path, visible: &VisibleDevices) -> io::Result
         resources.add(Resource::new(name, value)).map_err(io::Error::other)?;
     }
     Ok(resources)
+}
+
+/// Further agents on one machine go downwards, since the kernel hands out the ports from 32768. There is room for 29.
+fn ports(sibling: usize) -> Ranges {
+    Ranges::span(FIRST_PORT - PORTS * (sibling % 29) as u64, PORTS)
 }
 
 pub(crate) fn hostname() -> String {

@@ -17,6 +17,16 @@ fn is_empty(dir: &TempDir) -> bool {
 }
 
 #[test]
+fn the_agents_of_dev_detect_different_ports() {
+    let (mut dev, _temporary) = spawn("dev --listen 127.0.0.1:0 --agents 2");
+    dev.wait_to_print("Ctrl-C");
+    let welcome = dev.stdout();
+    let address = welcome.split(' ').skip_while(|&word| word != "--master").nth(1).unwrap();
+    let agents = run(&format!("agents --master {address}")).success();
+    assert!(agents.contains("ports:[31000-32000]") && agents.contains("ports:[29999-30999]"), "{agents}");
+}
+
+#[test]
 fn dev_suggests_a_command_that_works_and_cleans_up_on_ctrl_c() {
     let (mut dev, temporary) =
         spawn("dev --listen 127.0.0.1:0 --agents 2 --resources cpus:1 --storage-size 8 --revocable cpus:2");
