@@ -140,9 +140,14 @@ impl JobRun {
 
     /// Says what the ends of the job's tasks have not.
     async fn note_end(&self, job: &v1::Job) {
-        let is_failed_gang = job.state() == v1::JobState::Failed && job.demand.as_ref().is_some_and(|it| it.gang);
-        if let Some(v1::job::Failure { task_id, message, .. }) = job.first_failure.as_ref().filter(|_| is_failed_gang) {
-            self.console.note(format!("the gang has failed because of task {task_id}: {message}")).await;
+        let failure = job.first_failure.as_ref().filter(|_| job.state() == v1::JobState::Failed);
+        if let Some((v1::job::Failure { task_id, message, .. }, demand)) = failure.zip(job.demand.as_ref()) {
+            if demand.gang {
+                self.console.note(format!("the gang has failed because of task {task_id}: {message}")).await;
+            } else if demand.count > 1 && !task_id.is_empty() {
+                let (failed, count) = (job.failed_tasks, demand.count);
+                self.console.note(format!("{failed} of {count} tasks have failed, first {task_id}: {message}")).await;
+            }
         }
         let is_said = job.first_failure.as_ref().is_some_and(|failure| failure.message == job.end_reason);
         if !job.end_reason.is_empty() && !is_said {
