@@ -98,7 +98,8 @@ impl Report {
             details.extend(others.first().filter(|next| !next.is_baseline).and_then(|next| self.on_next(winner, next)));
             let remedy = if self.are_seeds_samples { "--seeds 10" } else { "--resample 20" };
             let is_untested = lead.is_some_and(|lead| lead.interval.is_none());
-            details.extend(is_untested.then(|| format!("To tell that from chance, add {remedy}.")));
+            let can_be_tested = self.are_seeds_samples || self.can_resample;
+            details.extend((is_untested && can_be_tested).then(|| format!("To tell that from chance, add {remedy}.")));
         }
         details.extend(actual.map(|actual| format!("In reality it was {actual}.")));
         details.extend(self.on_price(winner, others));
