@@ -60,7 +60,8 @@ impl Span {
                 Err(Invalid::new(format!("the range {first}-{last} runs backwards")))
             }
             [Some(first), Some(last), Some(step @ 1..)] => {
-                Ok(Self { first, last: last - (last - first) % step, step, position: 0 })
+                let last = last - (last - first) % step;
+                Ok(Self { first, last, step: if first == last { 1 } else { step }, position: 0 })
             }
             _ => Err(Invalid::new(format!("{} is not an index, or a range such as 1-100 or 0-100:10", quoted(text)))),
         }
@@ -121,6 +122,7 @@ mod tests {
         let indices = Vec::from_iter((0..array.count()).map(|position| array.index_at(position)));
         assert_eq!((indices, array.max_running()), (vec![1, 2, 3, 10, 20, 30, 250], Some(8)));
         assert_eq!(array.to_string(), "1-3,10-30:10,250%8");
+        assert_eq!("5-9:10".parse::<Array>(), "5".parse());
     }
 
     #[test]

@@ -5,8 +5,10 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
+use apportion_access::Parameters;
 use apportion_mesos::convert::{self, Form};
-use apportion_types::{Attributes, Constraint, Quantities, Quantity, Resource, Resources, Role, Value};
+use apportion_registry::{Image, Reference};
+use apportion_types::{Array, Attributes, Constraint, Quantities, Quantity, Resource, Resources, Role, Value};
 use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|text: &str| {
@@ -15,6 +17,10 @@ fuzz_target!(|text: &str| {
     read::<Constraint>(text);
     read::<Attributes>(text);
     read::<Resources>(text).inspect(survives_mesos);
+    read::<Array>(text).inspect(|array| assert!(array.index_at(0) <= array.index_at(array.count() - 1)));
+    settles::<Image>(text);
+    settles::<Reference>(text);
+    Parameters::parse(text.as_bytes());
     if let Some(role) = read::<Role>(text) {
         let mut reserved = Resources::default();
         reserved.add(Resource::new("cpus", Value::Scalar(Quantity::ONE)).reserved(Some(role))).unwrap();
@@ -40,6 +46,12 @@ fn read<T: FromStr<Err: Display> + Display + Debug + PartialEq>(text: &str) -> O
 
 fn prints_back<T: FromStr + Display + Debug + PartialEq>(value: &T) {
     assert_eq!(value.to_string().parse().ok().as_ref(), Some(value), "printed as {value}");
+}
+
+/// For names that get their defaults filled in: printing and reading again changes nothing more.
+fn settles<T: FromStr<Err: Debug> + Display>(text: &str) {
+    let Ok(printed) = text.parse().map(|name: T| name.to_string()) else { return };
+    assert_eq!(printed.parse::<T>().unwrap().to_string(), printed);
 }
 
 /// Mesos gives every volume a path, so only those that have one come back the same.
