@@ -66,7 +66,7 @@ export class Cluster {
   /** Runs a command. @param {string} line Split at spaces. @param {string[]} rest Passed as they are. */
   async run(line, ...rest) {
     const env = { ...process.env, APPORTION_MASTER: this.address };
-    const options = { cwd: this.dir, env, timeout: PATIENCE_MS };
+    const options = { cwd: this.dir, env, timeout: PATIENCE_MS, maxBuffer: 1 << 30 };
     return (await promisify(execFile)(BINARY, [...line.split(" "), ...rest], options)).stdout.trim();
   }
 

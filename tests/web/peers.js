@@ -4,11 +4,17 @@ import { credentials, makeClientConstructor } from "@grpc/grpc-js";
 import { loadSync } from "@grpc/proto-loader";
 import { ROOT } from "./cluster.js";
 
-const PROTOS = loadSync(["apportion/v1/agent.proto", "apportion/v1/framework.proto"], {
-  includeDirs: [`${ROOT}sdk/proto/proto`],
-});
+const FILES = ["agent", "framework", "operator", "policy"].map((name) => `apportion/v1/${name}.proto`);
+const PROTOS = loadSync(FILES, { includeDirs: [`${ROOT}sdk/proto/proto`] });
 
 const SESSIONS_PER_CONNECTION = 100;
+
+/** A client with a connection of its own. @param {string} service @param {string} address @returns {any} */
+export function connect(service, address) {
+  const Client = makeClientConstructor(/** @type {any} */ (PROTOS[`apportion.v1.${service}`]), service);
+  const options = { "grpc.enable_http_proxy": 0, "grpc.use_local_subchannel_pool": 1 };
+  return new Client(address, credentials.createInsecure(), options);
+}
 
 export class Peers {
   /** @type {import("@grpc/grpc-js").ClientDuplexStream<object, any>[]} */
@@ -27,9 +33,7 @@ export class Peers {
   /** @param {string} service @param {object} first */
   #open(service, first) {
     if (!this.#newest.has(service) || this.#sessions.length % SESSIONS_PER_CONNECTION === 0) {
-      const Client = makeClientConstructor(/** @type {any} */ (PROTOS[`apportion.v1.${service}`]), service);
-      const options = { "grpc.enable_http_proxy": 0, "grpc.use_local_subchannel_pool": 1 };
-      const connection = new Client(this.#address, credentials.createInsecure(), options);
+      const connection = connect(service, this.#address);
       this.#connections.push(connection);
       this.#newest.set(service, connection);
     }
