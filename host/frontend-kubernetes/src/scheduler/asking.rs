@@ -103,12 +103,12 @@ impl Scheduler {
     /// to its class. That screen follows the rules only while the part is the last.
     fn own_screen(&self, ask: &Ask) -> Option<Screen> {
         let (search, Entry { pod, arrival, .. }) = (self.search_of(ask)?, &self.pods[ask.pods.first()?]);
-        (pod.is_entangled() || search.detour.is_some()).then_some(Screen(u64::MAX - arrival))
+        (pod.is_entangled() || search.is_on_a_detour()).then_some(Screen(u64::MAX - arrival))
     }
 
     fn allowed_for(&self, ask: &Ask) -> impl Iterator<Item = AgentId> {
-        let steered = self.search_of(ask).and_then(|search| search.detour.as_ref()).zip(ask.pods.first());
-        let is_open = move |node: &_| steered.is_none_or(|(detour, member)| detour.allows(member, *node));
+        let steered = self.search_of(ask).zip(ask.pods.first());
+        let is_open = move |node: &_| steered.is_none_or(|(search, member)| search.allows(member, *node));
         self.placement.allowed(ask.terms.class).filter(is_open).filter_map(|node| self.nodes.agent(node))
     }
 

@@ -5,7 +5,6 @@
 
 mod asking;
 mod attempts;
-mod detours;
 mod explain;
 mod gangs;
 mod nodes;

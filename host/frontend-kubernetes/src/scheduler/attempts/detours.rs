@@ -4,7 +4,7 @@
 use apportion_kubernetes::{NodeId, Uid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Scheduler;
+use crate::scheduler::Scheduler;
 
 pub(super) enum Detour {
     /// The nodes of the zones, or the like, that have proved too small for members that must be near each other.

@@ -7,25 +7,23 @@
 //! A part for which victims have been marked counts as placed where they are, and the next is asked for at once. No
 //! victim is evicted until every member has a place in one way or the other.
 
+mod detours;
+mod parts;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apportion_core::{OfferInfo, Standing, Time};
+use apportion_core::{OfferInfo, Time};
 use apportion_driver::Driver;
-use apportion_kubernetes::{Size, Uid};
-use rustc_hash::FxHashSet;
+use apportion_kubernetes::{NodeId, Uid};
 
-use super::asking::{Ask, Terms};
-use super::detours::Detour;
+use self::detours::Detour;
 use super::gangs::{GangKey, waiting_for_gang};
-use super::pods::Entry;
 use super::{Obstacle, Scheduler, Timer};
 
 /// How long an attempt waits for its next part, unless the policies are making room for that.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// The same, until the reclaimer has looked at the part. It looks once a second.
-const PATIENCE_FOR_VICTIMS: Duration = Duration::from_millis(2500);
 /// After a failed attempt a gang pauses for this long, doubled for each earlier one.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -39,7 +37,7 @@ pub(super) struct Search {
     attempt: Option<Attempt>,
     /// The member that the last attempt found no place for.
     hardest: Option<Uid>,
-    pub(super) detour: Option<Detour>,
+    detour: Option<Detour>,
     failures: u32,
     paused_until: Time,
     /// For how long it may not preempt, should it fail now.
@@ -73,6 +71,15 @@ impl Search {
 
     pub(super) fn may_preempt(&self) -> bool {
         self.restrained_until.is_none()
+    }
+
+    pub(super) fn is_on_a_detour(&self) -> bool {
+        self.detour.is_some()
+    }
+
+    /// Whether the detour, if there is one, leaves this node open to the member.
+    pub(super) fn allows(&self, member: &Uid, node: NodeId) -> bool {
+        self.detour.as_ref().is_none_or(|detour| detour.allows(member, node))
     }
 
     /// The ids of the parts that have been asked for.
@@ -152,7 +159,7 @@ impl Scheduler {
         if now < gang.search.paused_until {
             return;
         }
-        let is_detour = gang.search.detour.is_some();
+        let is_detour = gang.search.is_on_a_detour();
         gang.obstacle.take_if(|_| gang.search.failures == 0 && !is_detour);
         // A detour may have no node left to begin on, so it does not wait long for its first offer either.
         let holding = is_detour.then_some((now, now));
@@ -186,35 +193,6 @@ impl Scheduler {
             && attempt.parts.iter().rev().skip(1).all(is_on_its_way)
     }
 
-    /// Sees to the last part, which has no offers yet. So many members are `unplaced`, its own included.
-    fn await_part(&mut self, driver: &mut Driver, key: &GangKey, part: &Arc<str>, unplaced: usize, timeout: Duration) {
-        let (now, Ask { terms, pods, .. }) = (driver.cluster.now(), &self.asks[part]);
-        if pods.iter().any(|uid| self.terms_of(&self.pods[uid], now).ok().as_ref() != Some(terms)) {
-            self.withdraw(driver, part);
-            self.search_mut(key).attempt.iter_mut().for_each(|attempt| drop(attempt.parts.pop()));
-            return self.ask_for_part(driver, key);
-        }
-        let Standing { gathering_on, preempting_on, may_yet_preempt, .. } = driver.cluster.view().standing(part);
-        if preempting_on.is_some() && gathering_on.len() == pods.len() {
-            if pods.len() == unplaced {
-                return self.await_victims(key, now);
-            }
-            for (member, node) in pods.clone().into_iter().zip(gathering_on) {
-                self.hold(key, Held { member, offer: None, node }, now);
-            }
-            let search = self.search_mut(key);
-            search.stake = search.stake.max(RESTRAINT_AFTER_MARKS);
-            return self.ask_for_part(driver, key);
-        }
-        let Some((first, latest)) = self.gangs[key].search.attempt.as_ref().and_then(|it| it.holding) else { return };
-        let patience = if may_yet_preempt { PATIENCE_FOR_VICTIMS } else { PATIENCE };
-        if now < latest + patience || (now < first + timeout && !gathering_on.is_empty()) {
-            self.timers.insert((now + PATIENCE, Timer::Gang(key.clone())));
-        } else {
-            self.give_up_on_part(driver, key, part);
-        }
-    }
-
     /// Every member has a place, or will have once the victims have gone.
     fn await_victims(&mut self, key: &GangKey, now: Time) {
         let search = self.search_mut(key);
@@ -224,74 +202,6 @@ impl Scheduler {
         }
         doomed.into_iter().for_each(|(victim, message)| self.evict(&victim, message));
         self.timers.insert((now + PATIENCE, Timer::Gang(key.clone())));
-    }
-
-    /// Asks for the member that is likeliest to find no place, and for those like it. So little is held for a gang that
-    /// cannot start.
-    fn ask_for_part(&mut self, driver: &mut Driver, key: &GangKey) {
-        let Search { attempt: Some(attempt), hardest, detour, .. } = &self.gangs[key].search else { return };
-        let served = FxHashSet::from_iter(attempt.held.iter().map(|held| &held.member));
-        let left =
-            self.members_of(key).filter(|it| attempt.members.contains(&it.pod.uid) && !served.contains(&it.pod.uid));
-        let left =
-            Vec::from_iter(left.filter_map(|member| Some((member, self.terms_of(member, driver.cluster.now()).ok()?))));
-        let bulk = |size: &Size| [self.settings.gpu_resource.as_str(), "cpu", "memory"].map(|name| size.get(name));
-        let precedence = |(member, terms): &&(&Entry, Terms)| {
-            let is_barred = self.placement.allowed(terms.class).next().is_none();
-            // The pod that it wants to be near may be another member.
-            let must_follow = is_barred && member.pod.has_affinity();
-            (!must_follow, is_barred, hardest.as_ref() == Some(&member.pod.uid), bulk(&terms.size))
-        };
-        let Some((first, terms)) = left.iter().rev().max_by_key(precedence) else { return };
-        let seat = |member: &Entry| detour.as_ref().and_then(|detour| detour.seat_of(&member.pod.uid));
-        let alike = left
-            .iter()
-            .filter(|(member, its)| its == terms && seat(member) == seat(first) && !member.pod.is_entangled());
-        let pods = match first.pod.is_entangled() {
-            true => vec![first.pod.uid.clone()],
-            false => alike.map(|(member, _)| member.pod.uid.clone()).collect(),
-        };
-        let (has_sequel, ask) = (pods.len() < left.len(), Ask { terms: terms.clone(), pods, gang: Some(key.clone()) });
-        match self.ask(driver, ask, has_sequel) {
-            Some(id) => self.search_mut(key).attempt.iter_mut().for_each(|attempt| attempt.parts.push(id.clone())),
-            None => self.abandon_attempt(driver, key),
-        }
-        // The next review starts the time for which the attempt waits, or says why there is none.
-        self.due_gangs.insert(key.clone());
-    }
-
-    /// Ends an attempt whose last part has found no place. The next follows at once if there is a detour to try.
-    fn give_up_on_part(&mut self, driver: &mut Driver, key: &GangKey, part: &str) {
-        let (gang, ask) = (&self.gangs[key], &self.asks[part]);
-        let held = gang.search.attempt.as_ref().map_or(&[][..], |attempt| &attempt.held);
-        if held.is_empty()
-            && let Some(of_last_dead_end) = gang.obstacle.clone()
-        {
-            return self.fail_attempt(driver, key, of_last_dead_end);
-        }
-        let member = self.pods[&ask.pods[0]].pod.clone();
-        let cause = self.diagnose_ask(driver, part, &mut Default::default());
-        let obstacle =
-            Obstacle { message: format!("Its gang has no place for {}. {}", member.name, cause.message), ..cause };
-        let tried = held.iter().filter_map(|held| self.placement.find_node(&held.node));
-        let dead_ends = member.has_affinity().then(|| tried.chain(self.placement.allowed(ask.terms.class)).collect());
-        let has_begun = !held.is_empty();
-        let members = Vec::from_iter(gang.search.attempt.iter().flat_map(|attempt| &attempt.members).cloned());
-        self.search_mut(key).hardest = Some(member.uid.clone());
-        self.abandon_attempt(driver, key);
-
-        let detour = match (dead_ends, self.search_mut(key).detour.take()) {
-            (Some(dead_ends), former) if has_begun => Some(Detour::avoiding(dead_ends, former)),
-            (None, None) if has_begun => self.seated(&members),
-            _ => None,
-        };
-        match detour {
-            Some(_) => {
-                let gang = self.gang_mut(key);
-                (gang.search.detour, gang.obstacle) = (detour, Some(obstacle));
-            }
-            None => self.fail_attempt(driver, key, obstacle),
-        }
     }
 
     /// Keeps an offer for a member.
