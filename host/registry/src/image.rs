@@ -65,7 +65,9 @@ impl FromStr for Image {
     fn from_str(text: &str) -> Result<Self> {
         // Other tools ask for these.
         let name = ["docker://", "oci://"].iter().find_map(|scheme| text.strip_prefix(scheme)).unwrap_or(text);
-        Ok(Self(Reference(name.parse().ok().context(FORM)?)))
+        // The first reading lets `Team/app` pass, since a host may have capitals. With Docker Hub's before it, it is refused.
+        let named: oci_client::Reference = name.parse().ok().context(FORM)?;
+        Ok(Self(Reference(named.whole().parse().ok().context(FORM)?)))
     }
 }
 
@@ -146,7 +148,7 @@ mod tests {
         let whole = |name: &str| name.parse::<Image>().map_or_else(|error| error.to_string(), |it| it.to_string());
         assert_eq!(whole("python"), "docker.io/library/python:latest");
         assert_eq!(whole("docker://a.example:5000/team/b:1"), "a.example:5000/team/b:1");
-        assert_eq!([whole("Python"), whole("a b"), whole("a@sha256:12"), whole("")], [FORM; 4]);
+        assert_eq!([whole("Python"), whole("a b"), whole("a@sha256:12"), whole(""), whole("Team/app")], [FORM; 5]);
     }
 
     #[test]
