@@ -17,18 +17,19 @@ pub struct Query {
 
 pub(crate) async fn show(Query { filter, options }: Query) -> Result<()> {
     let (filter, master) = (filter.into_message()?, options.connect().await?);
+    let is_filtered = filter != Default::default();
+    let if_none = if is_filtered { "No job matches." } else { "No jobs. Submit one with `apportion run`." };
     let jobs = master.jobs(filter).await?;
-    options.print_list("jobs", each(jobs), text)
+    options.print_list("jobs", each(jobs), |jobs| table(jobs).or_if_empty(if_none))
 }
 
-fn text(jobs: &[Job]) -> String {
+fn table(jobs: &[Job]) -> Table {
     Table::new([
         "ID", "NAME", "ROLE", "STATE", "HELD", "LIVE", "FINISHED", "FAILED", "KILLED", "EXIT", "AGE", "USER", "SIZE",
         "REASON",
     ])
     .align_right(4..11)
     .with_rows(jobs.iter().map(row))
-    .or_if_empty("No jobs. Submit one with `apportion run`.")
 }
 
 pub(super) fn details(job: &Job) -> String {
@@ -121,7 +122,7 @@ mod tests {
     fn the_table_counts_failed_tasks() {
         let job =
             v1::Job { id: "j".into(), name: "n".into(), finished_tasks: 1, failed_tasks: 7, ..Default::default() };
-        let table = text(&[job.into()]);
+        let table = table(&[job.into()]).to_string();
         let column: Vec<_> = table.lines().filter_map(|line| line.split_whitespace().nth(7)).collect();
         assert_eq!(column, ["FAILED", "7"]);
     }
