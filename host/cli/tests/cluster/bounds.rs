@@ -31,6 +31,8 @@ fn a_file_without_end_is_soon_refused() {
         ("principal add ann --kind agent --principals /dev/zero", too_large),
         ("status --master 127.0.0.1:1 --tls-ca /dev/zero", too_large),
         ("agent --master 127.0.0.1:1 --work-dir agent --resources file:///dev/zero", too_large),
+        ("backup copy --etcd http://127.0.0.1:1 --etcd-credentials /dev/zero", too_large),
+        ("master --listen 127.0.0.1:0 --work-dir master --kubernetes --kubeconfig /dev/zero", too_large),
     ] {
         let exit = spawn_limited("-v 2000000", &dir, line).wait();
         assert!(exit.code != Some(0) && exit.stderr.contains(cause), "{line}: {exit:?}");

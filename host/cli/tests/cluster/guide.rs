@@ -21,6 +21,7 @@ fn every_command_in_the_guide_succeeds() {
     bash.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
     let exit = Process::spawn(bash.env("APPORTION_MASTER", &cluster.address)).wait();
     assert!(!exit.stderr.contains("waiting: no agent"), "a job does not fit the guide's cluster:\n{}", exit.stderr);
+    assert!(exit.stderr.contains("1 of 3 tasks have failed, first job-"), "{}", exit.stderr);
     let output = exit.success();
     assert!(output.contains("3: rank 3 of 4"), "{output}");
     assert_eq!([cluster.read("count.txt"), cluster.read("squares/3/square")], ["3\n", "9\n"]);

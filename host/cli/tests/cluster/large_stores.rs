@@ -106,6 +106,7 @@ mod etcd {
         (0..12).for_each(|_| drop(submit(&cluster).success()));
         etcd.restart_with("--quota-backend-bytes 4000000");
         wait_until("etcd to be full", || cluster.run("weight set a 2").stderr.contains("raise etcd's --quota"));
+        wait_until("status to say so", || cluster.run("status").stdout.contains("it is full"));
 
         etcd.restart_with(SMALL);
         etcd.ctl("alarm disarm");

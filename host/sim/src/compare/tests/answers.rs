@@ -92,6 +92,13 @@ fn resamples_give_an_interval_and_leave_the_metrics_those_of_the_trace() {
 }
 
 #[test]
+fn resampling_is_advised_only_for_jobs_that_arrive_over_time() {
+    let advises = |jobs: &str| report(jobs, "--allocator fifo,drf").to_string().contains("add --resample");
+    assert!(advises(JOBS));
+    assert!(!advises("role,submit,run_time,cpus\na,0,100,3\nb,0,50,4\nc,0,10,1"));
+}
+
+#[test]
 fn a_lead_that_comes_from_one_week_may_be_chance() {
     let quiet: String = (1..12).map(|week| format!("a,{},1,1\n", week * WEEK)).collect();
     let report = report(&(weeks(1) + &quiet), "--allocator fifo,drf --resample 20");
