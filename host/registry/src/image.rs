@@ -65,7 +65,8 @@ impl FromStr for Image {
     fn from_str(text: &str) -> Result<Self> {
         // Other tools ask for these.
         let name = ["docker://", "oci://"].iter().find_map(|scheme| text.strip_prefix(scheme)).unwrap_or(text);
-        // The first reading lets `Team/app` pass, since a host may have capitals. With Docker Hub's before it, it is refused.
+        // The parser takes `Team/app`, since a host may have capitals, and then makes `Team` part of a name on Docker Hub.
+        // Parsing that whole name refuses it.
         let named: oci_client::Reference = name.parse().ok().context(FORM)?;
         Ok(Self(Reference(named.whole().parse().ok().context(FORM)?)))
     }

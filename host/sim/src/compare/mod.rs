@@ -163,8 +163,12 @@ impl CompareCommand {
 
     /// How to cut up the trace and how many resamples to make, if any. The report says so.
     fn resamples(&self, input: &Input<'_>, report: &mut Report) -> Option<(Blocks, u16)> {
-        let count = self.resample.or(self.seeds).filter(|&count| count > 1 && !report.are_seeds_samples)?;
+        if report.are_seeds_samples {
+            return None;
+        }
         let blocks = Blocks::of(&input.trace);
+        report.can_resample = blocks.is_some();
+        let count = self.resample.or(self.seeds).filter(|&count| count > 1)?;
         report
             .notes
             .extend(blocks.is_none().then(|| "The jobs arrive at once, so they cannot be resampled.".to_owned()));

@@ -18,7 +18,6 @@ use serde::Serialize;
 use self::finding::Finding;
 pub(super) use self::output::OutputOptions;
 pub(super) use self::row::{ACTUAL, Grouping, Row};
-use super::arrivals::Blocks;
 use super::measure::Metric;
 use super::trace::Trace;
 use super::workload::{SkipCause, Skipped};
@@ -51,6 +50,7 @@ pub(crate) struct Report {
     /// Whether each seed has a workload of its own, as with a made-up one or in a fill.
     #[serde(skip)]
     pub(super) are_seeds_samples: bool,
+    /// Whether seeds are no samples, and the trace can be cut up to make some.
     #[serde(skip)]
     pub(super) can_resample: bool,
     /// The waits that a terminal is to show. A page shows all.
@@ -85,7 +85,7 @@ impl Report {
             actual: None,
             results: Vec::new(),
             are_seeds_samples: true,
-            can_resample: Blocks::of(trace).is_some(),
+            can_resample: false,
             waits_by: Vec::new(),
         }
     }
