@@ -111,7 +111,9 @@ impl LocalCluster {
             (options.masters, options.listen) = (vec![self.address()], ANY_PORT.to_owned());
             (options.hostname, options.resources) = (Some(name), each_agent.resources.clone());
             (options.storage_size, options.revocable) = (each_agent.storage_size, each_agent.revocable.clone());
-            (options.access, options.sibling) = (self.agent_access.clone(), self.agent_ids.len());
+            options.access = self.agent_access.clone();
+            // A directory that is kept may hold reservations of the usual ports, and would not open with others.
+            options.sibling = if self.temporary.is_some() { self.agent_ids.len() } else { 0 };
             // Nothing restarts these agents, so their tasks must not outlive this process.
             options.recovery_timeout = Duration::ZERO;
             let agent = Agent::start(options).await?;

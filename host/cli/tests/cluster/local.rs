@@ -16,14 +16,25 @@ fn is_empty(dir: &TempDir) -> bool {
     dir.path().read_dir().unwrap().next().is_none()
 }
 
-#[test]
-fn the_agents_of_dev_detect_different_ports() {
-    let (mut dev, _temporary) = spawn("dev --listen 127.0.0.1:0 --agents 2");
+fn agents_of_dev(flags: &str) -> String {
+    let (mut dev, _temporary) = spawn(&format!("dev --listen 127.0.0.1:0 {flags}"));
     dev.wait_to_print("Ctrl-C");
     let welcome = dev.stdout();
     let address = welcome.split(' ').skip_while(|&word| word != "--master").nth(1).unwrap();
-    let agents = run(&format!("agents --master {address}")).success();
+    run(&format!("agents --master {address}")).success()
+}
+
+#[test]
+fn the_agents_of_dev_detect_different_ports() {
+    let agents = agents_of_dev("--agents 2");
     assert!(agents.contains("ports:[31000-32000]") && agents.contains("ports:[29999-30999]"), "{agents}");
+}
+
+#[test]
+fn in_a_directory_that_is_kept_the_agents_of_dev_have_the_ports_that_it_may_have_reserved() {
+    let dir = TempDir::new().unwrap();
+    let agents = agents_of_dev(&format!("--agents 2 --work-dir {}", dir.path().display()));
+    assert_eq!(agents.matches("ports:[31000-32000]").count(), 2, "{agents}");
 }
 
 #[test]
