@@ -56,8 +56,10 @@ class ClusterTest(unittest.TestCase):
                 for master in self.masters:
                     print(f"--- The end of a master's log:\n{master.log_tail()}", file=sys.stderr)
 
-    def start_master(self, config: str | None = None, deployment: str = "apportion") -> Master:
-        master = self.enterContext(Master(self.plane, config, deployment))
+    def start_master(
+        self, config: str | None = None, deployment: str = "apportion", proxy: str | None = None
+    ) -> Master:
+        master = self.enterContext(Master(self.plane, config, deployment, proxy))
         self.masters.append(master)
         master.wait_until_serving()
         return master

@@ -54,12 +54,12 @@ class ControlPlane:
         options = [f"--kubeconfig={self.kubeconfig('admin')}", f"--cache-dir={self.directory / 'kubectl'}"]
         return run([KUBERNETES / "kubectl", *options, *arguments]).stdout
 
-    def kubeconfig(self, user: str) -> Path:
+    def kubeconfig(self, user: str, proxy: str | None = None) -> Path:
         """Writes a kubeconfig for `admin`, `kube-scheduler`, or a ServiceAccount of the manifests."""
         if user not in self._tokens:
             path = f"/api/v1/namespaces/kube-system/serviceaccounts/{user}/token"
             self._tokens[user] = self.api.post(path, {"spec": {"expirationSeconds": 86_400}})["status"]["token"]
-        cluster = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": str(self._authority)}
+        cluster = {"server": proxy or f"https://127.0.0.1:{self._port}", "certificate-authority": str(self._authority)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -21,10 +21,13 @@ LEASE: Json = {
 class Master(Process):
     """Runs a Deployment of the manifests as a plain process, with its arguments and its ServiceAccount's token.
 
-    The container's volumes are in `root`. `config` replaces the file in the ConfigMap.
+    The container's volumes are in `root`. `config` replaces the file in the ConfigMap. `proxy` is a URL to use
+    in place of the API server's.
     """
 
-    def __init__(self, plane: ControlPlane, config: str | None = None, deployment: str = "apportion") -> None:
+    def __init__(
+        self, plane: ControlPlane, config: str | None = None, deployment: str = "apportion", proxy: str | None = None
+    ) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="master-", dir=plane.directory))
         self._address = f"127.0.0.1:{free_ports(1)[0]}"
         pod = plane.api.get(f"/apis/apps/v1/namespaces/kube-system/deployments/{deployment}")["spec"]["template"]
@@ -35,7 +38,7 @@ class Master(Process):
                 shipped = plane.api.get(f"/api/v1/namespaces/kube-system/configmaps/{deployment}")["data"]
                 (self.root / "etc/apportion/master.toml").write_text(config or shipped["master.toml"])
         arguments = [argument.replace("=/", f"={self.root}/") for argument in container["args"]]
-        kubeconfig = plane.kubeconfig(pod["spec"]["serviceAccountName"])
+        kubeconfig = plane.kubeconfig(pod["spec"]["serviceAccountName"], proxy)
         command = [str(APPORTION), *arguments, f"--kubeconfig={kubeconfig}", f"--listen={self._address}"]
         super().__init__(command, self.root / "master.log")
 

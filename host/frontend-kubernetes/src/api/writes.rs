@@ -6,10 +6,11 @@ use std::time::Duration;
 use apportion_driver::Handle;
 use apportion_kubernetes::Pod;
 use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1;
 use k8s_openapi::jiff::Timestamp;
-use kube::Client;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::core::{Request, Status};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
@@ -90,8 +91,8 @@ struct Server {
 }
 
 enum Failure {
-    /// The pod is gone, or is not as we knew it. The watch will say what has become of it.
-    Overtaken,
+    /// The server says that the pod is gone, or is not as we knew it.
+    Overtaken(String),
     Refused(String),
     /// The server has an internal error, which a broken admission webhook causes for as long as it is broken.
     Broken(String),
@@ -105,7 +106,7 @@ impl Failure {
         let Status { code, message, details, .. } = &**status;
         let is_for_budget = details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == "DisruptionBudget");
         match code {
-            404 | 409 => Self::Overtaken,
+            404 | 409 => Self::Overtaken(message.clone()),
             500 => Self::Broken(message.clone()),
             401 | 408 | 429 | 501.. if !is_for_budget => {
                 let seconds = details.as_ref().map_or(0, |details| details.retry_after_seconds);
@@ -122,7 +123,9 @@ impl Server {
             Order::Bind { pod, node } => {
                 let metadata = json!({ "name": &*pod.name, "uid": &*pod.uid });
                 let binding = || json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": { "kind": "Node", "name": &*node } });
-                if let Err(Failure::Refused(cause)) = self.insist(&pod, "binding", binding).await {
+                if let Err(cause) = self.insist(&pod, "binding", binding).await
+                    && Box::pin(self.is_intact(&pod, &["spec.nodeName="])).await
+                {
                     let _ = tell(&self.driver, move |it, driver| it.binding_refused(driver, &pod.uid, &cause)).await;
                 }
             }
@@ -145,7 +148,7 @@ impl Server {
                 self.patch_status(&pod, json!({ "uid": &*pod.uid }), json!({ "conditions": [condition] })).await;
                 self.post_event(&pod, "Normal", "Preempted", &message).await;
             }
-            Err(Failure::Refused(cause)) => {
+            Err(cause) if self.is_intact(&pod, &[]).await => {
                 let _ = tell(&self.driver, move |it, driver| it.eviction_refused(driver, &pod.uid, &cause)).await;
             }
             Err(_) => {}
@@ -166,9 +169,9 @@ impl Server {
         }
     }
 
-    /// Posts to one of a pod's subresources until the outcome is known. An internal error that lasts is a refusal, so
-    /// that no decision is carried out long after it was made.
-    async fn insist(&self, pod: &Pod, subresource: &str, body: impl Fn() -> Value) -> Result<(), Failure> {
+    /// Posts to one of a pod's subresources until the server accepts or refuses. An internal error that lasts is a
+    /// refusal, so that no decision is carried out long after it was made.
+    async fn insist(&self, pod: &Pod, subresource: &str, body: impl Fn() -> Value) -> Result<(), String> {
         let mut pause = FIRST_PAUSE;
         loop {
             let slot = self.slots.acquire().await;
@@ -177,15 +180,38 @@ impl Server {
             let outcome = Box::pin(self.send(request)).await;
             drop(slot);
             let (cause, asked) = match outcome {
-                Err(Failure::Broken(cause)) if pause == LONGEST_PAUSE => return Err(Failure::Refused(cause)),
+                Ok(()) => return Ok(()),
+                Err(Failure::Refused(cause) | Failure::Overtaken(cause)) => return Err(cause),
+                Err(Failure::Broken(cause)) if pause == LONGEST_PAUSE => return Err(cause),
                 Err(Failure::Broken(cause)) => (cause, Duration::ZERO),
                 Err(Failure::Unknown(cause, asked)) => (cause, asked),
-                known => return known,
             };
             if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
                 warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "the {subresource} keeps failing");
             }
             sleep(pause.max(asked)).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Whether the pod exists, is not terminating and matches these field selectors, however long it takes to find out.
+    ///
+    /// A refusal alone does not show that an order was not carried out. An earlier try may have landed unanswered, and
+    /// a server that has just restarted refuses everything. If the pod has changed, the watch will tell the scheduler.
+    async fn is_intact(&self, pod: &Pod, fields: &[&str]) -> bool {
+        // A list needs no right beyond those of the watch.
+        let selector = [&[&*format!("metadata.name={}", pod.name)], fields].concat().join(",");
+        let (pods, query) =
+            (Api::<v1::Pod>::namespaced(self.client.clone(), &pod.namespace), ListParams::default().fields(&selector));
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let slot = self.slots.acquire().await;
+            if let Ok(Ok(found)) = timeout(REQUEST_TIMEOUT, pods.list_metadata(&query)).await {
+                let mut found = found.iter().map(|it| &it.metadata);
+                return found.any(|it| it.uid.as_deref() == Some(&*pod.uid) && it.deletion_timestamp.is_none());
+            }
+            drop(slot);
+            sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
