@@ -104,6 +104,9 @@ async fn jobs_that_pass_what_a_stock_client_takes_come_in_pages() {
     assert_eq!((pages.len(), &pages.concat()), (3, &submitted));
     assert!(cluster.list("jobs").iter().map(|job| &job["id"]).eq(&submitted));
 
+    let page_token = operator.list_jobs(request.clone()).await.unwrap().into_inner().next_page_token;
+    let of_another_list = operator.list_agents(v1::ListAgentsRequest { page_token, ..Default::default() }).await;
+    assert_eq!(of_another_list.map(drop).unwrap_err().code(), Code::InvalidArgument);
     request.page_token = "page 2".into();
     assert_eq!(operator.list_jobs(request).await.map(drop).unwrap_err().code(), Code::InvalidArgument);
 }

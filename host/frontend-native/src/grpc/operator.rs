@@ -62,12 +62,13 @@ impl Service {
     /// Takes a page on the driver's thread, and on this one writes its messages and the token for the next.
     async fn list<T: Send + 'static, M: Message>(
         &self,
-        wanted: Paging,
+        wanted: paging::Wanted,
         take: impl FnOnce(&View<'_>, &Paging) -> Page<T> + Send + 'static,
         write: fn(T) -> M,
     ) -> Result<(Vec<M>, String), Status> {
         let _turn = self.lists.acquire().await;
-        let (page, wanted) = self.query(move |driver| Ok((take(&driver.cluster.view(), &wanted), wanted))).await?;
+        let (page, wanted) =
+            self.query(move |driver| Ok((take(&driver.cluster.view(), &wanted.paging), wanted))).await?;
         Ok(paging::write(page, &wanted, write))
     }
 
@@ -94,33 +95,33 @@ impl OperatorService for Service {
     }
 
     async fn list_agents(&self, request: Request<v1::ListAgentsRequest>) -> Reply<v1::ListAgentsResponse> {
-        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let wanted = paging::read("agents", request.get_ref().page_size, &request.get_ref().page_token)?;
         let (agents, next_page_token) = self.list(wanted, |view, it| view.page_of_agents(it), write::agent).await?;
         Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token }))
     }
 
     async fn list_roles(&self, request: Request<v1::ListRolesRequest>) -> Reply<v1::ListRolesResponse> {
-        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let wanted = paging::read("roles", request.get_ref().page_size, &request.get_ref().page_token)?;
         let (roles, next_page_token) = self.list(wanted, |view, it| view.page_of_roles(it), write::role).await?;
         Ok(Response::new(v1::ListRolesResponse { roles, next_page_token }))
     }
 
     async fn list_frameworks(&self, request: Request<v1::ListFrameworksRequest>) -> Reply<v1::ListFrameworksResponse> {
-        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let wanted = paging::read("frameworks", request.get_ref().page_size, &request.get_ref().page_token)?;
         let (frameworks, next_page_token) =
             self.list(wanted, |view, it| view.page_of_frameworks(it), write::framework).await?;
         Ok(Response::new(v1::ListFrameworksResponse { frameworks, next_page_token }))
     }
 
     async fn list_offers(&self, request: Request<v1::ListOffersRequest>) -> Reply<v1::ListOffersResponse> {
-        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let wanted = paging::read("offers", request.get_ref().page_size, &request.get_ref().page_token)?;
         let (offers, next_page_token) = self.list(wanted, |view, it| view.page_of_offers(it), write::offer).await?;
         Ok(Response::new(v1::ListOffersResponse { offers, next_page_token }))
     }
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
         let (caller, request) = (Caller::of(request.extensions()), request.into_inner());
-        let wanted = paging::read(request.page_size, &request.page_token)?;
+        let wanted = paging::read("jobs", request.page_size, &request.page_token)?;
         let selection = jobs::read_job_filter(&caller, request.filter).map_err(refusal)?;
         let (jobs, next_page_token) =
             self.list(wanted, move |view, it| view.select_jobs(&selection, it), jobs::write_job).await?;
@@ -129,10 +130,12 @@ impl OperatorService for Service {
 
     async fn list_tasks(&self, request: Request<v1::ListTasksRequest>) -> Reply<v1::ListTasksResponse> {
         let (caller, request) = (Caller::of(request.extensions()), request.into_inner());
-        let (id, wanted) = (read::non_empty(request.id), paging::read(request.page_size, &request.page_token)?);
+        let (id, wanted) =
+            (read::non_empty(request.id), paging::read("tasks", request.page_size, &request.page_token)?);
         let selection = jobs::read_task_filter(&caller, request.filter).map_err(refusal)?;
-        let take =
-            move |driver: &Driver| Ok((driver.list_tasks(caller.owner(), id.as_deref(), &selection, &wanted)?, wanted));
+        let take = move |driver: &Driver| {
+            Ok((driver.list_tasks(caller.owner(), id.as_deref(), &selection, &wanted.paging)?, wanted))
+        };
         let _turn = self.lists.acquire().await;
         let (TaskList { tasks, forgotten }, wanted) = self.query(take).await?;
         let (tasks, next_page_token) = paging::write(tasks, &wanted, jobs::write_task);
@@ -220,7 +223,7 @@ impl OperatorService for Service {
     }
 
     async fn list_operations(&self, request: Request<v1::ListOperationsRequest>) -> Reply<v1::ListOperationsResponse> {
-        let wanted = paging::read(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let wanted = paging::read("operations", request.get_ref().page_size, &request.get_ref().page_token)?;
         let (operations, next_page_token) =
             self.list(wanted, |view, it| view.page_of_operations(it), write::operation).await?;
         Ok(Response::new(v1::ListOperationsResponse { operations, next_page_token }))
