@@ -9,10 +9,10 @@ use axum::http::request::Parts;
 use tokio::sync::watch;
 
 use crate::principal::Principal;
-use crate::principals::Principals;
+use crate::principals::{Principals, Staleness};
 use crate::refusal::Refusal;
 use crate::secret::{Credentials, Digest};
-use crate::{Caller, LocalUser, Right, browser};
+use crate::{Caller, Kind, LocalUser, Right, browser};
 
 /// What it takes for a request to be let through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,9 +124,14 @@ impl Guard {
             Rule::Needs(right) => right,
         };
         let Credentials { name, digest } = Credentials::of(&head.headers).ok_or(Refusal::WrongCredentials)?;
-        let principal = principals.borrow().find(&digest).cloned();
-        let principal =
-            principal.filter(|it| name.is_none_or(|name| name == it.name)).ok_or(Refusal::WrongCredentials)?;
+        let principals = principals.borrow();
+        let principal = principals.find(&digest).filter(|it| name.is_none_or(|name| name == it.name)).cloned();
+        // Agents that were kept out would lose their tasks.
+        let is_agent = principal.as_ref().is_some_and(|it| it.kind == Kind::Agent);
+        if principals.staleness == Some(Staleness::Withheld) && !is_agent {
+            return Err(Refusal::PrincipalsWithheld);
+        }
+        let principal = principal.ok_or(Refusal::WrongCredentials)?;
         Caller::known(principal.clone()).require(right)?;
         Ok(Pass::Principal(digest, principal))
     }

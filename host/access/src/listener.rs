@@ -18,7 +18,7 @@ use tracing::warn;
 
 use crate::connection::{Connection, Site};
 use crate::guard::Guard;
-use crate::principals::PrincipalsFile;
+use crate::principals_file::{PrincipalsFile, PrincipalsHealth};
 use crate::refusal::Refusal;
 use crate::tls::Certificate;
 use crate::{Callback, Error, Rule, ServerOptions};
@@ -66,6 +66,11 @@ impl Listener {
     /// Whether it has principals.
     pub fn authenticates(&self) -> bool {
         self.principals.is_some()
+    }
+
+    /// Follows how it gets on with its principals file.
+    pub fn principals_health(&self) -> PrincipalsHealth {
+        PrincipalsHealth(self.principals.as_ref().map(PrincipalsFile::subscribe))
     }
 
     /// Its certificate, if it serves TLS.

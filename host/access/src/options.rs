@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use apportion_client::{Connector, Token};
 
 use crate::Error;
-use crate::principals::PrincipalsFile;
+use crate::principals_file::PrincipalsFile;
 use crate::tls::Certificate;
 
 /// The flags that protect a master's or an agent's port.

@@ -1,18 +1,11 @@
 //! The file that lists the principals.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use apportion_types::{Role, check_id, printable, read_text_file};
+use apportion_types::{Role, check_id, printable};
 use serde::Deserialize;
-use tokio::sync::watch;
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
-use tracing::{error, info};
 
-use crate::Error;
 use crate::principal::{Kind, Principal};
 use crate::secret::Digest;
 
@@ -21,7 +14,6 @@ pub(crate) const VERSION: u32 = 1;
 pub(crate) const ANONYMOUS: &str = "anonymous";
 const MAX_NAME_BYTES: usize = 64;
 const MAX_CAUSE_CHARS: usize = 300;
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,9 +45,22 @@ pub struct Entry {
     pub any_user: bool,
 }
 
-/// Each principal, under the digest of each of its tokens.
 #[derive(Debug, Default)]
-pub(crate) struct Principals(Vec<(Digest, Arc<Principal>)>);
+pub(crate) struct Principals {
+    /// Each principal, under the digest of each of its tokens.
+    tokens: Vec<(Digest, Arc<Principal>)>,
+    /// Why these are no longer what the file says.
+    pub(crate) staleness: Option<Staleness>,
+}
+
+/// The graver comes last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Staleness {
+    /// The file is missing or has a mistake, which `principal list` shows to whoever has edited it.
+    Unusable,
+    /// The daemon may not read the file. It may be valid and revoke anybody, and looks right to its editor.
+    Withheld,
+}
 
 impl Document {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
@@ -96,14 +101,14 @@ impl Principals {
             if let Some(other) = self.find(&digest) {
                 return Err(format!("{} has the same token", other.name));
             }
-            self.0.push((digest, principal.clone()));
+            self.tokens.push((digest, principal.clone()));
         }
         Ok(())
     }
 
     /// Looks at every entry, so that the time it takes says nothing about which one matched.
     pub(crate) fn find(&self, digest: &Digest) -> Option<&Arc<Principal>> {
-        self.0.iter().fold(None, |found, (own, principal)| if own == digest { Some(principal) } else { found })
+        self.tokens.iter().fold(None, |found, (own, principal)| if own == digest { Some(principal) } else { found })
     }
 }
 
@@ -124,52 +129,6 @@ fn without_values(message: &str) -> String {
         None => message.to_owned(),
     };
     printable(&short, MAX_CAUSE_CHARS)
-}
-
-/// The principals as the file last listed them validly.
-#[derive(Debug)]
-pub(crate) struct PrincipalsFile {
-    path: PathBuf,
-    text: Result<String, String>,
-    current: watch::Sender<Principals>,
-}
-
-impl PrincipalsFile {
-    pub(crate) fn load(path: &Path) -> Result<Self, Error> {
-        let text = read_text_file(path).map_err(|error| error.to_string());
-        let principals = text.clone().and_then(|text| Principals::parse(&text));
-        let principals = principals.map_err(|cause| Error::file("principals file", path, cause))?;
-        Ok(Self { path: path.to_owned(), text, current: watch::Sender::new(principals) })
-    }
-
-    pub(crate) fn subscribe(&self) -> watch::Receiver<Principals> {
-        self.current.subscribe()
-    }
-
-    pub(crate) async fn follow_changes(mut self) {
-        let mut unsettled = None;
-        loop {
-            sleep(RELOAD_INTERVAL / 2).await;
-            let path = self.path.clone();
-            let Ok(text) = spawn_blocking(|| read_text_file(path).map_err(|error| error.to_string())).await else {
-                return;
-            };
-            // Half of a file that is being written can be valid, and would cut off those in the other half.
-            if unsettled.replace(text.clone()).as_ref() != Some(&text) || text == self.text {
-                continue;
-            }
-            self.text = text.clone();
-            match text.and_then(|text| Principals::parse(&text)) {
-                Ok(principals) => {
-                    self.current.send_replace(principals);
-                    info!(path = ?self.path, "principals reloaded");
-                }
-                Err(cause) => {
-                    error!(path = ?self.path, cause, "the principals file is unusable, so they stay as they were")
-                }
-            }
-        }
-    }
 }
 
 #[cfg(test)]
@@ -225,7 +184,7 @@ mod tests {
             let at = at.index(file.len() - cut);
             file.replace_range(at..at + cut, &text);
             match Principals::parse(&file) {
-                Ok(principals) => prop_assert!(principals.0.iter().all(|(_, it)| it.roles.is_some() && it.users.is_some())),
+                Ok(principals) => prop_assert!(principals.tokens.iter().all(|(_, it)| it.roles.is_some() && it.users.is_some())),
                 Err(cause) => prop_assert!(!cause.contains(char::is_control), "{}", cause),
             }
         }

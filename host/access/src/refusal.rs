@@ -36,6 +36,10 @@ pub(crate) enum Refusal {
     NoCredentials,
     #[error("the credentials are not valid")]
     WrongCredentials,
+    #[error(
+        "the daemon at this address has had no permission to read its principals file, and lets in only agents until it can; its log names the file"
+    )]
+    PrincipalsWithheld,
     #[error("this takes the token that was issued for it, as `Authorization: Bearer`")]
     NoIssuedToken,
     #[error(
@@ -50,6 +54,7 @@ impl Refusal {
     pub(crate) fn answer(&self, head: &Parts) -> Response {
         let (status, code) = match self {
             Self::Crowded(_) => (StatusCode::SERVICE_UNAVAILABLE, Code::ResourceExhausted),
+            Self::PrincipalsWithheld => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
             Self::PlainText => (StatusCode::BAD_REQUEST, Code::FailedPrecondition),
             Self::ForeignHost | Self::CrossSite | Self::UnknownUser(_) | Self::Denied(_) => {
                 (StatusCode::FORBIDDEN, Code::PermissionDenied)

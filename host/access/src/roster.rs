@@ -40,7 +40,10 @@ fn without(text: &str, name: &str) -> Result<String, String> {
     }
     let rest = lines_of(text, name).map(|lines| [&text[..lines.start], &text[lines.end..]].concat());
     let rest = rest.filter(|rest| Document::parse(rest).is_ok_and(|left| left == wanted));
-    rest.ok_or_else(|| format!("the lines of {name} are mixed with others; edit it to remove them"))
+    let rest = rest.ok_or_else(|| format!("the lines of {name} are mixed with others; edit it to remove them"))?;
+    // Daemons would ignore the file, and go on letting the principal in.
+    Principals::parse(&rest).map_err(|cause| format!("{cause}; nothing is removed until an edit has mended that"))?;
+    Ok(rest)
 }
 
 /// From the first line of a principal to its last, with the empty line before them if there is one.
@@ -68,6 +71,10 @@ mod tests {
         ] {
             assert_eq!(without(&[head, ann, tail].concat(), "ann"), Ok([head, tail].concat()));
         }
+        let faulty = "[principals.cy]\nkind = 'user'\ntoken_sha256 = []\n";
+        let with_faulty = [head, faulty, tail].concat();
+        assert!(without(&with_faulty, "bob").unwrap_err().starts_with("the principal \"cy\": a user needs"));
+        assert_eq!(without(&with_faulty, "cy"), Ok([head, tail].concat()));
         let mixed = "ann.kind = 'agent'\ncy = { kind = 'agent', token_sha256 = [] }\nann.token_sha256 = []\n";
         assert!(without(&[head, mixed].concat(), "ann").unwrap_err().contains("mixed with others"));
     }

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use apportion_access::PrincipalsHealth;
 use apportion_core::Error;
 use apportion_driver::Unavailable;
 use apportion_driver::outbox::Ending;
@@ -26,14 +27,15 @@ pub struct LeaderInfo {
     pub store: Store,
     pub identity: Identity,
     pub(crate) address: String,
+    pub(crate) principals: PrincipalsHealth,
     pub(crate) refused: Arc<RefusedAgents>,
     last_warning: Arc<Mutex<Option<Instant>>>,
 }
 
 impl LeaderInfo {
     /// `address` is where others reach this master.
-    pub fn new(store: Store, identity: Identity, address: String) -> Self {
-        Self { store, identity, address, refused: Arc::default(), last_warning: Arc::default() }
+    pub fn new(store: Store, identity: Identity, address: String, principals: PrincipalsHealth) -> Self {
+        Self { store, identity, address, principals, refused: Arc::default(), last_warning: Arc::default() }
     }
 
     /// Taking in an agent that will not obey would have this master count on launches and kills that never happen.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
+use apportion_access::PrincipalsHealth;
 use apportion_access::is_grpc;
 use apportion_core::RestoreError;
 use apportion_driver::policy::{PolicyConfig, PolicyManager};
@@ -30,6 +31,7 @@ pub(crate) struct TermConfig {
     policies: PolicyConfig,
     location: Location,
     work_dir: PathBuf,
+    principals: PrincipalsHealth,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) record: Option<PathBuf>,
 }
@@ -48,12 +50,25 @@ pub(crate) struct Leader {
 
 impl TermConfig {
     /// Finds all that is wrong with the config now, rather than after an election.
-    pub(crate) async fn new(config: Config, location: Location, work_dir: PathBuf) -> Result<Self, Error> {
+    pub(crate) async fn new(
+        config: Config,
+        location: Location,
+        work_dir: PathBuf,
+        principals: PrincipalsHealth,
+    ) -> Result<Self, Error> {
         config.cluster(String::new(), Clock::start().now())?;
         let metrics = Arc::default();
         blocking(move || {
             let policies = config.policies(Some(&work_dir))?;
-            Ok(Self { policies, config: Arc::new(config.into()), location, work_dir, metrics, record: None })
+            Ok(Self {
+                policies,
+                config: Arc::new(config.into()),
+                location,
+                work_dir,
+                principals,
+                metrics,
+                record: None,
+            })
         })
         .await
     }
@@ -64,7 +79,7 @@ impl TermConfig {
         contents: Contents,
         advertised: Option<Arc<str>>,
     ) -> Result<Leader, Error> {
-        let Self { config, policies, location, work_dir, metrics, record } = self.clone();
+        let Self { config, policies, location, work_dir, principals, metrics, record } = self.clone();
         let config = config.lock_owned().await;
         blocking(move || {
             let clock = Clock::start();
@@ -76,7 +91,7 @@ impl TermConfig {
             let mut driver = Driver::restore(cluster, clock, store.clone(), &contents, policies, front_ends, metrics)?;
             let identity = settle_identity(&mut driver, &store, &contents, &config)?;
             let address = advertised.as_deref().map_or_else(|| location.address.to_string(), str::to_owned);
-            let info = LeaderInfo::new(store, identity, address);
+            let info = LeaderInfo::new(store, identity, address, principals);
             let mut leader = Leader { driver, config, info, location, work_dir, advertised };
             record.map_or(Ok(()), |path| leader.record_to(&path))?;
             Ok(leader)

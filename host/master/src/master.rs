@@ -55,7 +55,7 @@ impl Master {
 
         let location = Location::new(local_addr, listen, election.as_ref().and_then(|it| it.advertise.as_deref()));
         let candidate = election.map(|election| Candidate::new(&election, listen, local_addr, work_dir)).transpose()?;
-        let term_config = TermConfig::new(config, location, work_dir.to_owned()).await?;
+        let term_config = TermConfig::new(config, location, work_dir.to_owned(), listener.principals_health()).await?;
         let mode = match candidate {
             Some(candidate) => Mode::Elected(candidate),
             None => {

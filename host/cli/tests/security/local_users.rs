@@ -244,3 +244,35 @@ fn an_executor_without_a_token_is_known_by_its_unix_user() {
     wait_until("the executor's own user to be let in", || call_as("tenant") == 200);
     assert_eq!(["eve", "apportion-agent"].map(call_as), [403, 403]);
 }
+
+#[test]
+fn a_master_that_may_no_longer_read_its_principals_lets_in_only_agents() {
+    let Some(machine) = Machine::new() else { return };
+    let principal = |line: &str| {
+        machine.spawn("root", &format!("./apportion principal {line} --principals principals.toml")).wait().success()
+    };
+    let set_mode = |mode| fs::set_permissions(machine.path("principals.toml"), Permissions::from_mode(mode)).unwrap();
+    for line in ["add admin --kind operator", "add leaver --kind operator", "add nodes --kind agent"] {
+        principal(line);
+    }
+    set_mode(0o644);
+    let line = "./apportion master --listen 127.0.0.1:0 --work-dir master --principals principals.toml";
+    let master = machine.daemon("apportion-master", line);
+    let status_as = |name: &str| machine.run("root", &master, &format!("status --token-file {name}.token"));
+    status_as("leaver").success();
+
+    set_mode(0o600);
+    principal("remove leaver");
+    wait_until("the master to notice", || master.process.stderr().contains("only agents are let in"));
+    status_as("leaver").assert_error("no permission to read its principals file");
+    let _agent = machine.agent("root", &format!("{AGENT} --token-file nodes.token"), &master, REGISTERED);
+
+    fs::rename(machine.path("principals.toml"), machine.path("aside")).unwrap();
+    wait_until("the master to miss the file", || master.process.stderr().contains("No such file"));
+    status_as("leaver").assert_error("no permission to read its principals file");
+
+    fs::rename(machine.path("aside"), machine.path("principals.toml")).unwrap();
+    set_mode(0o644);
+    wait_until("the operator to be let in", || status_as("admin").code == Some(0));
+    status_as("leaver").assert_error("the credentials are not valid");
+}

@@ -63,13 +63,14 @@ async fn changes_apply_to_a_running_master_and_to_open_streams() {
     let listed = fs::read_to_string(&path).unwrap();
     fs::write(&path, format!("{listed}\n{}", cluster.dir.token("ann"))).unwrap();
     wait_until("the mistake to be logged", || cluster.master.process.stderr().contains("principals file is unusable"));
-    cluster.run("ann", "status").success();
+    assert!(cluster.run("ann", "status").success().contains("WARNING: it cannot use its principals file"));
 
     fs::write(&path, listed).unwrap();
     cluster.dir.run("principal remove ann --principals principals.toml").success();
     ann.next().await.unwrap();
     assert!(matches!(soon(ann.next()).await, Err(Error::Disconnected(_))));
     cluster.run("ann", "status").assert_error("the credentials are not valid");
+    assert!(!cluster.run("bob", "status").success().contains("WARNING"));
     soon(bob.teardown()).await.unwrap();
     cluster.dir.assert_no_token_in(&cluster.master.process.stderr());
 }

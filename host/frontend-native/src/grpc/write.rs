@@ -28,7 +28,7 @@ pub(crate) fn cluster_status(status: Status, leader: &LeaderInfo) -> v1::Cluster
         epoch: leader.store.epoch(),
         store_kind: leader.store.kind().to_owned(),
         store: leader.store.to_string(),
-        warnings,
+        warnings: warnings.into_iter().chain(leader.principals.warning()).collect(),
         store_warnings: leader.store.warnings(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         started_at: started_at.as_secs_f64(),
