@@ -29,3 +29,4 @@ use apportion_terminal::output;
 pub use command::Command;
 pub use master::{Master, Options};
 pub use report::roles::roles_table;
+pub use run::check_job_file;

@@ -83,6 +83,12 @@ impl Typed {
     }
 }
 
+/// Does all that `run --file` does short of calling a master. It is public only for `tests/fuzz`.
+pub fn check_job_file(path: &Path) -> Result<()> {
+    let words = [OsString::from("run"), "--file".into(), path.into()];
+    Typed(Flags::augment_args(Command::new("run")).try_get_matches_from(words)?).read()?.spec.into_request().map(drop)
+}
+
 fn read_table(path: &Path) -> Result<Table> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;

@@ -21,6 +21,7 @@ use anyhow::{Context, Result};
 use apportion_client::Purpose;
 use apportion_views::Job;
 use clap::Args;
+pub use job_file::check_job_file;
 use job_run::JobRun;
 use spec::Spec;
 
