@@ -31,12 +31,6 @@ class Recovery(ClusterTest):
             items += yunikorn_members(f"{name}-app-{index}", GANG, timeout_seconds=10)
         self.api.create_all(items)
 
-    def revive(self, master):
-        """Does what a Deployment would for a master that has stopped because it could not renew its Lease."""
-        if not master.is_running():
-            self.assertIn("lease", master.log_tail().lower())
-            master.start()
-
     def check_and_reap(self):
         """Checks that no node is overcommitted, removes what was evicted, and returns the pods and each node's use."""
         pods, used = self.api.items(PODS), Counter()
@@ -68,7 +62,7 @@ class Recovery(ClusterTest):
         self.plane.restart_api_server()
 
         def settled():
-            self.revive(master)
+            master.check_running()
             pods, used = self.check_and_reap()
             gangs = Counter(each["metadata"].get("labels", {}).get("gang") for each in pods if node_of(each))
             in_part = [name for name, count in gangs.items() if name and count != len(GANG)]
@@ -98,7 +92,7 @@ class Recovery(ClusterTest):
         self.api.create(successor)
         master.resume()
 
-        self.until("the successor to be bound", lambda: self.revive(master) or node_of(self.now(successor)))
+        self.until("the successor to be bound", lambda: master.check_running() or node_of(self.now(successor)))
         self.until("the node to go", lambda: master.ask("status")["total"]["cpus"] == 6)
         self.assertEqual(master.role("alpha")["used"]["cpus"], 6)
         self.assert_books_right(master)

@@ -1,6 +1,7 @@
 """Stands between a master and the API server, and misbehaves on cue as a restarting server does by chance."""
 
 import json
+import socket
 import threading
 from contextlib import closing, suppress
 from http.client import HTTPException, HTTPResponse
@@ -23,6 +24,9 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         # The paths whose next request is carried out, but never answered. From then on the watch of pods lags.
         self.unanswered: set[str] = set()
+        # The paths whose next request is cut off, and passed on only once `lets_stragglers_go` is set.
+        self.straggling: set[str] = set()
+        self.lets_stragglers_go = threading.Event()
         # The status with which a path is refused otherwise.
         self.refusals: dict[str, int] = {}
         self.refused: list[str] = []
@@ -47,7 +51,11 @@ class _Relay(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         # Either end may be killed at any time.
         with suppress(OSError, HTTPException), closing(self.server.api.connect()) as upstream:
-            if path in self.server.refusals and path not in self.server.unanswered:
+            if path in self.server.straggling:
+                self.server.straggling.remove(path)
+                self.connection.shutdown(socket.SHUT_RDWR)
+                self.server.lets_stragglers_go.wait(PATIENCE_SECONDS)
+            elif path in self.server.refusals and path not in self.server.unanswered:
                 return self.refuse(path)
             if path in self.server.unanswered:
                 self.server.pods_are_watched.clear()

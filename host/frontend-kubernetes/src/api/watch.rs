@@ -26,7 +26,6 @@ const POD_GROUPS: &str = "podgroups";
 
 /// The first list of each kind, once all are there, and the changes that follow.
 pub(super) async fn everything(client: &Client) -> (Vec<Change>, impl Stream<Item = Change> + use<>) {
-    let pod_group = ApiResource::from_gvk(&GroupVersionKind::gvk("scheduling.x-k8s.io", "v1alpha1", "PodGroup"));
     let client = || client.clone();
     // Pods come last, so that the first lists bring what they depend on before them.
     let mut watches = [
@@ -37,12 +36,16 @@ pub(super) async fn everything(client: &Client) -> (Vec<Change>, impl Stream<Ite
         watch("csinodes", Api::<CSINode>::all(client()), Object::of_fact),
         watch("volumeattachments", Api::<VolumeAttachment>::all(client()), Object::of_fact),
         watch("poddisruptionbudgets", Api::all(client()), Object::of_budget),
-        watch(POD_GROUPS, Api::all_with(client(), &pod_group), Object::of_pod_group),
+        watch(POD_GROUPS, Api::all_with(client(), &pod_group()), Object::of_pod_group),
         watch("nodes", Api::all(client()), Object::of_node),
         watch("pods", Api::all(client()), Object::of_pod),
     ];
     let lists = join_all(watches.iter_mut().map(StreamExt::next)).await;
     (lists.into_iter().flatten().collect(), select_all(watches))
+}
+
+fn pod_group() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("scheduling.x-k8s.io", "v1alpha1", "PodGroup"))
 }
 
 /// A list, and then changes. After any trouble that resuming does not cure, a list comes again. It never ends.
@@ -97,9 +100,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
 
     /// Logs an error that is new, and pauses after one that repeats. Returns whether the kind has turned out to be absent.
     async fn recover(&mut self, error: &watcher::Error) -> bool {
-        let is_absent = self.kind == POD_GROUPS
-            && matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(it)) if matches!(it.code, 403 | 404));
-        let (cause, former) = (causes(error), self.trouble.take());
+        let is_absent = self.kind == POD_GROUPS && self.is_undefined(error).await;
+        let cause = if is_absent { "the cluster does not define the kind".to_owned() } else { causes(error) };
+        let former = self.trouble.take();
         let is_new = former.as_ref().is_none_or(|(former, _)| *former != cause);
         match (is_new, is_absent) {
             (true, true) => info!(kind = self.kind, cause, "taken to have none"),
@@ -110,5 +113,16 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
         self.trouble = Some((cause, pause));
         sleep(pause).await;
         is_new && is_absent
+    }
+
+    /// A 403 alone does not tell, since rights are checked first and a server that has just restarted grants none.
+    async fn is_undefined(&mut self, error: &watcher::Error) -> bool {
+        let has_code = |error: &kube::Error, code| matches!(error, kube::Error::Api(status) if status.code == code);
+        let watcher::Error::InitialListFailed(error) = error else { return false };
+        if !has_code(error, 403) {
+            return has_code(error, 404);
+        }
+        let (client, version) = (self.api.clone().into_client(), pod_group().api_version);
+        client.list_api_group_resources(&version).await.is_err_and(|error| has_code(&error, 404))
     }
 }

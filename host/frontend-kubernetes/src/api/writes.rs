@@ -13,7 +13,7 @@ use kube::core::{Request, Status};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::{causes, tell};
@@ -23,6 +23,9 @@ const MAX_ORDERS_IN_FLIGHT: usize = 64;
 const MAX_REPORTS_IN_FLIGHT: usize = 4;
 const MAX_QUEUED_REPORTS: usize = 256;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long after it was sent a request can still be carried out, by the API server's default.
+const LANDING_TIME: Duration = Duration::from_secs(60);
+const BINDING: &str = "binding";
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -58,7 +61,7 @@ impl Writer {
         let _ = self.orders.send(Order::Bind { pod, node });
     }
 
-    /// It is tried until the API server gives an answer. A refusal goes to the scheduler.
+    /// It is tried for some seconds. The scheduler hears if it has come to nothing.
     pub(crate) fn evict(&self, eviction: Eviction) {
         let _ = self.orders.send(Order::Evict(eviction));
     }
@@ -90,31 +93,51 @@ struct Server {
     slots: Semaphore,
 }
 
-enum Failure {
+struct Failure {
+    kind: FailureKind,
+    cause: String,
+    /// How long the server has asked us to wait.
+    retry_after: Duration,
+}
+
+#[derive(PartialEq)]
+enum FailureKind {
     /// The server says that the pod is gone, or is not as we knew it.
-    Overtaken(String),
-    Refused(String),
+    Conflict,
+    Refused,
     /// The server has an internal error, which a broken admission webhook causes for as long as it is broken.
-    Broken(String),
-    /// It may or may not have been done. The duration is how long the server has asked us to wait.
-    Unknown(String, Duration),
+    Broken,
+    /// It may or may not have been done, and may be done yet.
+    Unknown,
 }
 
 impl Failure {
+    fn new(kind: FailureKind, cause: String) -> Self {
+        Self { kind, cause, retry_after: Duration::ZERO }
+    }
+
     fn of(error: &kube::Error) -> Self {
-        let kube::Error::Api(status) = error else { return Self::Unknown(causes(error), Duration::ZERO) };
+        let kube::Error::Api(status) = error else { return Self::new(FailureKind::Unknown, causes(error)) };
         let Status { code, message, details, .. } = &**status;
         let is_for_budget = details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == "DisruptionBudget");
-        match code {
-            404 | 409 => Self::Overtaken(message.clone()),
-            500 => Self::Broken(message.clone()),
-            401 | 408 | 429 | 501.. if !is_for_budget => {
-                let seconds = details.as_ref().map_or(0, |details| details.retry_after_seconds);
-                Self::Unknown(message.clone(), Duration::from_secs(seconds.into()))
-            }
-            _ => Self::Refused(message.clone()),
-        }
+        let kind = match code {
+            404 | 409 => FailureKind::Conflict,
+            500 => FailureKind::Broken,
+            401 | 408 | 429 | 501.. if !is_for_budget => FailureKind::Unknown,
+            _ => FailureKind::Refused,
+        };
+        let seconds = details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        Self { kind, cause: message.clone(), retry_after: Duration::from_secs(seconds.into()) }
     }
+}
+
+/// How an order has ended.
+enum Outcome {
+    Done,
+    /// The pod has changed, perhaps through an earlier try. The watch will tell the scheduler.
+    Overtaken,
+    /// It has not been carried out, for this cause.
+    Refused(String),
 }
 
 impl Server {
@@ -123,9 +146,7 @@ impl Server {
             Order::Bind { pod, node } => {
                 let metadata = json!({ "name": &*pod.name, "uid": &*pod.uid });
                 let binding = || json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": { "kind": "Node", "name": &*node } });
-                if let Err(cause) = self.insist(&pod, "binding", binding).await
-                    && Box::pin(self.is_intact(&pod, &["spec.nodeName="])).await
-                {
+                if let Outcome::Refused(cause) = self.insist(&pod, BINDING, binding).await {
                     let _ = tell(&self.driver, move |it, driver| it.binding_refused(driver, &pod.uid, &cause)).await;
                 }
             }
@@ -140,7 +161,7 @@ impl Server {
             json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options })
         };
         match self.insist(&pod, "eviction", eviction).await {
-            Ok(()) => {
+            Outcome::Done => {
                 // The server has set this condition already, with a reason that does not say who wanted it.
                 let reason = "PreemptionByScheduler";
                 let condition =
@@ -148,10 +169,10 @@ impl Server {
                 self.patch_status(&pod, json!({ "uid": &*pod.uid }), json!({ "conditions": [condition] })).await;
                 self.post_event(&pod, "Normal", "Preempted", &message).await;
             }
-            Err(cause) if self.is_intact(&pod, &[]).await => {
+            Outcome::Refused(cause) => {
                 let _ = tell(&self.driver, move |it, driver| it.eviction_refused(driver, &pod.uid, &cause)).await;
             }
-            Err(_) => {}
+            Outcome::Overtaken => {}
         }
     }
 
@@ -169,38 +190,45 @@ impl Server {
         }
     }
 
-    /// Posts to one of a pod's subresources until the server accepts or refuses. An internal error that lasts is a
-    /// refusal, so that no decision is carried out long after it was made.
-    async fn insist(&self, pod: &Pod, subresource: &str, body: impl Fn() -> Value) -> Result<(), String> {
-        let mut pause = FIRST_PAUSE;
+    /// Posts to one of a pod's subresources until the outcome is known.
+    ///
+    /// A refusal alone does not make it known: an earlier try may have landed unanswered, and a server that has just
+    /// restarted refuses everything. So the pod is read. Trouble that lasts counts as a refusal, so that no decision is
+    /// carried out long after it was made. Only a binding that may yet land is never given up, since its room would go
+    /// to another pod.
+    async fn insist(&self, pod: &Pod, subresource: &str, body: impl Fn() -> Value) -> Outcome {
+        let (mut pause, mut in_doubt_until) = (FIRST_PAUSE, Instant::now());
         loop {
             let slot = self.slots.acquire().await;
             let request = pods(pod).create_subresource(subresource, &pod.name, &PostParams::default(), bytes(&body()));
             // Thousands of these may wait for a slot, and each stays small until it has one.
-            let outcome = Box::pin(self.send(request)).await;
-            drop(slot);
-            let (cause, asked) = match outcome {
-                Ok(()) => return Ok(()),
-                Err(Failure::Refused(cause) | Failure::Overtaken(cause)) => return Err(cause),
-                Err(Failure::Broken(cause)) if pause == LONGEST_PAUSE => return Err(cause),
-                Err(Failure::Broken(cause)) => (cause, Duration::ZERO),
-                Err(Failure::Unknown(cause, asked)) => (cause, asked),
+            let Err(Failure { kind, cause, retry_after }) = Box::pin(self.send(request)).await else {
+                return Outcome::Done;
             };
+            drop(slot);
+            if kind == FailureKind::Unknown && subresource == BINDING {
+                in_doubt_until = Instant::now() + LANDING_TIME;
+            } else if matches!(kind, FailureKind::Conflict | FailureKind::Refused) || pause == LONGEST_PAUSE {
+                let is_final = Instant::now() >= in_doubt_until;
+                match Box::pin(self.still_needs(pod, subresource)).await {
+                    false => return Outcome::Overtaken,
+                    true if is_final => return Outcome::Refused(cause),
+                    true => {}
+                }
+            }
             if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
                 warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "the {subresource} keeps failing");
             }
-            sleep(pause.max(asked)).await;
+            sleep(pause.max(retry_after)).await;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 
-    /// Whether the pod exists, is not terminating and matches these field selectors, however long it takes to find out.
-    ///
-    /// A refusal alone does not show that an order was not carried out. An earlier try may have landed unanswered, and
-    /// a server that has just restarted refuses everything. If the pod has changed, the watch will tell the scheduler.
-    async fn is_intact(&self, pod: &Pod, fields: &[&str]) -> bool {
+    /// Whether the pod exists, is not terminating and, for a binding, has no node. It tries until the server says.
+    async fn still_needs(&self, pod: &Pod, subresource: &str) -> bool {
         // A list needs no right beyond those of the watch.
-        let selector = [&[&*format!("metadata.name={}", pod.name)], fields].concat().join(",");
+        let unbound = if subresource == BINDING { ",spec.nodeName=" } else { "" };
+        let selector = format!("metadata.name={}{unbound}", pod.name);
         let (pods, query) =
             (Api::<v1::Pod>::namespaced(self.client.clone(), &pod.namespace), ListParams::default().fields(&selector));
         let mut pause = FIRST_PAUSE;
@@ -221,7 +249,7 @@ impl Server {
         let patch = Patch::Strategic(json!({ "metadata": metadata, "status": status }));
         let outcome =
             self.send(pods(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &patch)).await;
-        if let Err(Failure::Refused(cause)) = &outcome {
+        if let Err(Failure { kind: FailureKind::Refused, cause, .. }) = &outcome {
             warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "cannot write the pod's condition");
         }
         outcome.is_ok()
@@ -237,16 +265,16 @@ impl Server {
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,
         });
         let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
-        if let Err(Failure::Refused(cause)) = self.send(events.create(&PostParams::default(), bytes(&event))).await {
+        if let Err(Failure { cause, .. }) = self.send(events.create(&PostParams::default(), bytes(&event))).await {
             debug!(namespace, pod = name, cause, "cannot write an event");
         }
     }
 
     async fn send(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> Result<(), Failure> {
-        let request = request.map_err(|error| Failure::Refused(error.to_string()))?;
+        let request = request.map_err(|error| Failure::new(FailureKind::Refused, error.to_string()))?;
         match timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
             Ok(answer) => answer.map(drop).map_err(|error| Failure::of(&error)),
-            Err(_) => Err(Failure::Unknown("the API server does not answer".to_owned(), Duration::ZERO)),
+            Err(_) => Err(Failure::new(FailureKind::Unknown, "the API server does not answer".to_owned())),
         }
     }
 }

@@ -232,7 +232,9 @@ impl Scheduler {
     fn review_start(&mut self, key: &GangKey, rules: &Rules, now: Time) {
         let Some(give_up_at) = self.gangs[key].give_up_at else { return };
         let is_whole = rules.missing(self.members_of_run(key).filter(was_bound)).is_empty();
-        if !is_whole && now < give_up_at {
+        // A binding that has not been refused may well have landed, however long the watch takes to show it.
+        let is_under_way = |member: &&Entry| was_bound(member) || member.seat().is_some();
+        if !is_whole && (now < give_up_at || rules.missing(self.members_of_run(key).filter(is_under_way)).is_empty()) {
             return;
         }
         self.gang_mut(key).give_up_at = None;

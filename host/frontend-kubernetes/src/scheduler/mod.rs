@@ -77,7 +77,8 @@ enum Timer {
     HeadStart,
     /// For the pods of a namespace.
     Unshield(Arc<str>),
-    Evict(Uid, String),
+    /// For a gang's member whose eviction has come to nothing.
+    Remnant(Uid),
 }
 
 /// Why a pod waits, for its `PodScheduled` condition.
@@ -196,7 +197,7 @@ impl Scheduler {
                 self.review_everything();
             }
             Timer::Unshield(namespace) => self.unshield(driver, &namespace),
-            Timer::Evict(uid, message) => self.evict(&uid, message),
+            Timer::Remnant(uid) => self.evict_remnant(driver, &uid),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Nothing is worked out ahead. When a victim is marked, and is critical or more than a disruption budget allows, it is
 //! shielded from the policies for a while. That calls the preemption off, and the reclaimer looks elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -117,7 +117,7 @@ impl Scheduler {
     pub(super) fn call_off_preemptions(&mut self, driver: &mut Driver) {
         let victims = Vec::from_iter(self.budgets.victims.iter().filter(|uid| self.pods.contains_key(*uid)));
         let doomed = victims.into_iter().flat_map(|uid| self.casualties(uid)).map(|it| it.pod.uid.clone());
-        Vec::from_iter(doomed).iter().for_each(|uid| self.shield(driver, uid));
+        BTreeSet::from_iter(doomed).iter().for_each(|uid| self.call_off_eviction(driver, uid));
     }
 
     /// Carries out the cluster's order to kill a task.
@@ -150,12 +150,32 @@ impl Scheduler {
     pub(crate) fn eviction_refused(&mut self, driver: &mut Driver, uid: &Uid, cause: &str) {
         let Some(entry) = self.pods.get(uid) else { return };
         warn!(pod = &*entry.name, cause, "eviction refused");
-        // What is left of a gang is of no use, so it goes as soon as it may.
-        if entry.gang.as_ref().is_some_and(|key| self.is_below_minimum(key)) {
-            let retry = Timer::Evict(uid.clone(), "the rest of its gang has been evicted".to_owned());
-            self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, retry));
-        } else {
+        self.call_off_eviction(driver, uid);
+    }
+
+    fn call_off_eviction(&mut self, driver: &mut Driver, uid: &Uid) {
+        // Others of its gang may have been evicted, even if the watch does not show that yet.
+        if self.pods[uid].gang.is_some() {
+            self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, Timer::Remnant(uid.clone())));
+        }
+        if !self.is_remnant(uid) {
             self.shield(driver, uid);
+        }
+    }
+
+    fn is_remnant(&self, uid: &Uid) -> bool {
+        self.pods[uid].gang.as_ref().is_some_and(|key| self.is_below_minimum(key))
+    }
+
+    /// What is left of a gang is of no use, so it goes as soon as it may.
+    pub(super) fn evict_remnant(&mut self, driver: &Driver, uid: &Uid) {
+        if !self.pods.contains_key(uid) {
+            return;
+        }
+        if self.writer.is_none() {
+            self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, Timer::Remnant(uid.clone())));
+        } else if self.is_remnant(uid) {
+            self.evict(uid, "the rest of its gang has been evicted".to_owned());
         }
     }
 }
