@@ -1,4 +1,4 @@
-//! The policies in `sdk/examples`, each built as a project of its own, and what they do to a cluster.
+//! The policies in `sdk/examples`, each built as a user would, and what they do to a cluster.
 
 use std::fs;
 use std::path::Path;
@@ -6,27 +6,20 @@ use std::path::Path;
 use apportion_core::{Config, JobSpec, PolicyKind};
 use apportion_core_kit::{RUNTIME, Rig, choice, defaults_with, demand, eager_config, gang, named_job};
 
-use super::{Project, assert_passes};
+use super::{assert_passes, build_rust};
 use crate::fixture::Cluster;
 use crate::process::wait_until;
 
-/// Builds an example and checks it. The project has to outlive the use of the path.
-fn build(example: &str, kind: PolicyKind) -> (Project, String) {
-    let project = Project::new(example, kind.as_str(), "rust");
+/// Builds an example and checks it. Returns the path of the component.
+fn build(example: &str) -> String {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../sdk/examples/{example}.rs"));
-    project.write("src/lib.rs", &fs::read_to_string(source).unwrap());
-    let shipped = "[dependencies]\npack.path = 'sdk/policies/pack'\nspread.path = 'sdk/policies/spread'";
-    project.write(
-        "Cargo.toml",
-        &fs::read_to_string(project.dir.join("Cargo.toml")).unwrap().replace("[dependencies]", shipped),
-    );
-    let component = project.build();
+    let component = build_rust(example, &fs::read_to_string(source).unwrap());
     assert_passes(&component);
-    (project, component)
+    component
 }
 
 fn rig(example: &str, kind: PolicyKind, settings: &str) -> Rig {
-    let (_project, component) = build(example, kind);
+    let component = build(example);
     let policies = defaults_with(RUNTIME.load(kind, &choice(&component, settings)).unwrap());
     Rig::configured(Config { preemptions_per_minute: 10, ..eager_config() }, policies)
 }
@@ -74,7 +67,7 @@ fn keep_apart_gives_labelled_jobs_an_agent_each_even_in_one_round() {
 #[test]
 #[ignore = "needs a WebAssembly toolchain"]
 fn cheapest_power_follows_a_price_that_changes_while_the_master_runs() {
-    let (_project, component) = build("cheapest_power", PolicyKind::Placer);
+    let component = build("cheapest_power");
     let cluster = Cluster::start(&["cpus:1", "cpus:1"]);
     let agents = Vec::from_iter(cluster.list("agents").iter().map(|it| it["id"].as_str().unwrap().to_owned()));
     let set_price =

@@ -1,6 +1,6 @@
 //! Policies with a flaw, which `plugin check` must find and describe.
 
-use super::{Project, assert_found, assert_passes, finish};
+use super::{Project, assert_found, assert_passes, build_rust, finish};
 use crate::process::apportion;
 
 /// The number of the line that has `text`.
@@ -11,9 +11,8 @@ fn line_of(source: &str, text: &str) -> usize {
 #[test]
 #[ignore = "needs a WebAssembly toolchain"]
 fn each_flaw_of_a_rust_allocator_is_found() {
-    let (project, source) = (Project::new("flawed", "allocator", "rust"), include_str!("flawed/allocator.rs"));
-    project.write("src/lib.rs", source);
-    let file = project.build();
+    let source = include_str!("flawed/allocator.rs");
+    let file = build_rust("flawed", source);
     assert_passes(&format!("{file} --set flaw=none"));
     let place = format!("src/lib.rs:{}", line_of(source, "panic!"));
     for (flaw, kind, words) in [

@@ -10,7 +10,7 @@ mod updating;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -28,7 +28,10 @@ struct Project {
 
 impl Project {
     fn new(name: &str, kind: &str, lang: &str) -> Self {
-        let parent = TempDir::new().unwrap();
+        Self::within(TempDir::new().unwrap(), name, kind, lang)
+    }
+
+    fn within(parent: TempDir, name: &str, kind: &str, lang: &str) -> Self {
         finish(apportion(&format!("plugin new {name} --kind {kind} --lang {lang}")).current_dir(&parent)).success();
         Self { dir: parent.path().join(name), _parent: parent }
     }
@@ -64,6 +67,25 @@ impl Project {
         exit.success();
         self.dir.join("built.wasm").to_str().unwrap().to_owned()
     }
+}
+
+/// Builds a policy from its source, and returns the path of the component. All share one project, since each project
+/// has its own copy of the SDK, which takes most of a minute to build.
+fn build_rust(name: &str, source: &str) -> String {
+    static SHARED: LazyLock<Mutex<Project>> = LazyLock::new(|| {
+        // A static is never dropped, so its directory goes where `cargo clean` finds it.
+        let project =
+            Project::within(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), "shared", "placer", "rust");
+        let manifest = fs::read_to_string(project.dir.join("Cargo.toml")).unwrap();
+        let shipped = "[dependencies]\npack.path = 'sdk/policies/pack'\nspread.path = 'sdk/policies/spread'";
+        project.write("Cargo.toml", &manifest.replace("[dependencies]", shipped));
+        project.into()
+    });
+    let project = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    project.write("src/lib.rs", source);
+    let component = project.dir.join(name).with_extension("wasm");
+    fs::rename(project.build(), &component).unwrap();
+    component.to_str().unwrap().to_owned()
 }
 
 /// Waits without a limit, because the first build on a machine installs toolchains.
