@@ -30,7 +30,7 @@ struct Fault {
 }
 
 /// Tells whether a listener's principals are still those of its file.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct PrincipalsHealth(pub(crate) Option<watch::Receiver<Principals>>);
 
 impl PrincipalsHealth {

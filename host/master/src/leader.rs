@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
-use apportion_access::PrincipalsHealth;
-use apportion_access::is_grpc;
+use apportion_access::{PrincipalsHealth, is_grpc};
 use apportion_core::RestoreError;
 use apportion_driver::policy::{PolicyConfig, PolicyManager};
 use apportion_driver::{Clock, Driver, Handle, Metrics};

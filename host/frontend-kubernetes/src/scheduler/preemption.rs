@@ -156,11 +156,15 @@ impl Scheduler {
     fn call_off_eviction(&mut self, driver: &mut Driver, uid: &Uid) {
         // Others of its gang may have been evicted, even if the watch does not show that yet.
         if self.pods[uid].gang.is_some() {
-            self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, Timer::Remnant(uid.clone())));
+            self.plan_remnant_check(driver, uid);
         }
         if !self.is_remnant(uid) {
             self.shield(driver, uid);
         }
+    }
+
+    fn plan_remnant_check(&mut self, driver: &Driver, uid: &Uid) {
+        self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, Timer::Remnant(uid.clone())));
     }
 
     fn is_remnant(&self, uid: &Uid) -> bool {
@@ -173,7 +177,7 @@ impl Scheduler {
             return;
         }
         if self.writer.is_none() {
-            self.timers.insert((driver.cluster.now() + EVICTION_RETRY_PAUSE, Timer::Remnant(uid.clone())));
+            self.plan_remnant_check(driver, uid);
         } else if self.is_remnant(uid) {
             self.evict(uid, "the rest of its gang has been evicted".to_owned());
         }
